@@ -1,0 +1,152 @@
+"""The `args` of the Serve application, and plain messages about what is wrong with them."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
+
+
+class ConfigError(ValueError):
+    """The message names each bad key."""
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number, not true or false")
+    return value
+
+
+def _folded(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+NotBoolean = BeforeValidator(_not_boolean)
+AnyCase = BeforeValidator(_folded)
+Count = Annotated[int, Field(ge=0), NotBoolean]
+PositiveCount = Annotated[int, Field(ge=1), NotBoolean]
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False), NotBoolean]
+PositiveAmount = Annotated[float, Field(gt=0, allow_inf_nan=False), NotBoolean]
+Name = Annotated[str, Field(min_length=1, max_length=512, pattern=r"^[^\x00-\x1f\x7f]*$")]
+
+
+def describe_unknown_keys(given: Iterable[Any], known: Iterable[str]) -> list[str]:
+    valid = list(known)
+    return [
+        f"unknown key {key!r}; the nearest valid key is "
+        f"{difflib.get_close_matches(str(key).lower(), valid, n=1, cutoff=0)[0]!r}"
+        for key in given
+        if key not in valid
+    ]
+
+
+def field_path(location: Iterable[int | str]) -> str:
+    """Such as `models[0].name`."""
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location).removeprefix(".")
+
+
+def describe_errors(error: ValidationError, within: tuple[int | str, ...] = ()) -> str:
+    lines = []
+    for problem in error.errors():
+        message = problem["msg"].removeprefix("Value error, ")
+        if isinstance(problem["input"], str | int | float):
+            message += f" (got {problem['input']!r})"
+        path = field_path((*within, *problem["loc"]))
+        lines.append(f"{path}: {message}" if path else message)
+    return "\n".join(lines)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, str_strip_whitespace=True, extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        if unknown := describe_unknown_keys(given, cls.model_fields):
+            raise ValueError("; ".join(unknown))
+        return {key: value for key, value in given.items() if value is not None}
+
+
+class ModelConfig(Section):
+    name: Name
+    source: Name | None = None
+    revision: Name | None = None
+    min_replicas: PositiveCount = 1
+    max_replicas: PositiveCount | None = None
+    target_ongoing_requests: PositiveAmount = 16
+    scale_down_after_s: Amount = 300
+    num_gpus: Amount | None = None
+    """None is `auto`."""
+    num_cpus: Amount = 0
+    num_threads: PositiveCount | None = None
+    max_context: Annotated[PositiveCount, Field(ge=2)] | None = None
+    max_prompt_tokens: PositiveCount | None = None
+    max_generation_tokens: PositiveCount | None = None
+    max_batch_size: PositiveCount = 64
+    max_step_tokens: PositiveCount | None = None
+    max_queued_requests: Count = 256
+    kv_cache_gb: PositiveAmount | None = None
+    chat_template: Annotated[str, Field(min_length=1)] | None = None
+    truncation: Annotated[Literal["disabled", "auto"], AnyCase] = "disabled"
+
+    @field_validator("num_gpus", mode="wrap")
+    @classmethod
+    def _auto_or_share(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        count = None if _folded(value) == "auto" else validate(value)
+        if count and count > 1:
+            raise ValueError("a replica uses one GPU at most: give auto, 0, 1 or a fraction")
+        return count
+
+    @field_validator("chat_template", mode="wrap")
+    @classmethod
+    def _keep_whitespace(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        validate(value)
+        return value
+
+    @model_validator(mode="after")
+    def _check_replicas(self) -> Self:
+        if self.min_replicas > self.most_replicas:
+            raise ValueError(f"min_replicas ({self.min_replicas}) is above max_replicas ({self.max_replicas})")
+        return self
+
+    @property
+    def most_replicas(self) -> int:
+        return self.max_replicas or max(1, self.min_replicas)
+
+    @property
+    def max_in_flight(self) -> int:
+        """The requests that one replica holds, running or queued."""
+        return self.max_batch_size + self.max_queued_requests
+
+
+class AppConfig(Section):
+    models: Annotated[list[ModelConfig], Field(min_length=1)]
+    request_timeout_s: PositiveAmount = 3600
+    keep_alive_s: PositiveAmount = 10
+    max_body_mb: PositiveAmount = 16
+
+    @field_validator("models")
+    @classmethod
+    def _check_names(cls, models: list[ModelConfig]) -> list[ModelConfig]:
+        names = [model.name for model in models]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"two models have the name {repeated[0]!r}")
+        return models
+
+
+def parse_config(args: Any, within: tuple[int | str, ...] = ("args",)) -> AppConfig:
+    try:
+        return AppConfig.model_validate(args)
+    except ValidationError as error:
+        raise ConfigError(describe_errors(error, within)) from None

@@ -1,0 +1,1 @@
+"""Control: what the cluster knows as a whole, kept off the path of a request."""

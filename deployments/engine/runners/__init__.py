@@ -1,0 +1,1 @@
+"""Runners turn a batch of tokens into logits, and own the KV cache."""

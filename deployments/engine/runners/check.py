@@ -1,0 +1,69 @@
+"""The load-time check: a runner must agree with transformers' plain forward before it serves."""
+
+import contextlib
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from deployments.engine.runners.base import Runner, UnsupportedModelError
+from deployments.kernels.types import Batch
+
+_LENGTH = 20  # crosses a block edge
+_FIRST_CHUNK = 13
+_FLOAT32_TOLERANCE = 0.02
+# Two correct 16-bit forwards differ by rounding, so they are compared on average.
+_HALF_TOLERANCE = 0.25
+
+
+class PlainForward:
+    """Logprobs from the unmodified model with eager attention; in float32 on a CPU."""
+
+    @torch.no_grad()
+    def __init__(self, model: Any) -> None:
+        generator, vocabulary = random.Random(0), model.get_input_embeddings().num_embeddings
+        self._prompts = [[generator.randrange(vocabulary // 2) for _ in range(_LENGTH)] for _ in range(2)]
+        on_cpu = model.device.type == "cpu"
+        with _computing_in_float32(model) if on_cpu else contextlib.nullcontext():
+            logits = model(input_ids=torch.tensor(self._prompts, device=model.device), use_cache=False).logits
+        self._exact = logits.dtype == torch.float32 and (on_cpu or model.dtype == torch.float32)
+        self._logprobs = logits.float().log_softmax(dim=-1)
+
+    @torch.inference_mode()
+    def verify(self, runner: Runner) -> None:
+        """Runs two prompts side by side in two steps, which also exposes state kept outside the KV cache."""
+        runner.allocate_cache(4)
+        steps = []
+        for start, end in ((0, _FIRST_CHUNK), (_FIRST_CHUNK, _LENGTH)):
+            batch = Batch()
+            for prompt, blocks in zip(self._prompts, ([3, 0], [1, 2]), strict=True):
+                batch.add(prompt[start:end], start, blocks, range(start, end))
+            steps.append(runner.forward(batch).log_softmax(dim=-1).unflatten(0, (2, -1)))
+        actual = torch.cat(steps, dim=1)
+        errors = torch.where(actual == self._logprobs, 0, (actual - self._logprobs).abs())
+        error, tolerance = (errors.max(), _FLOAT32_TOLERANCE) if self._exact else (errors.mean(), _HALF_TOLERANCE)
+        if not error <= tolerance:
+            raise UnsupportedModelError(f"its logprobs differ from the plain forward's by {error:.3g}")
+
+
+@contextlib.contextmanager
+def _computing_in_float32(model: torch.nn.Module) -> Iterator[None]:
+    """Widens each module's weights only while it runs, so that there is never a float32 copy of them all."""
+    originals: list[list[tuple[torch.nn.Parameter, torch.Tensor]]] = []
+
+    def widen(module: torch.nn.Module, *_: Any) -> None:
+        own = [parameter for parameter in module.parameters(recurse=False) if parameter.is_floating_point()]
+        originals.append([(parameter, parameter.data) for parameter in own])
+        for parameter in own:
+            parameter.data = parameter.data.float()
+
+    def restore(*_: Any) -> None:
+        for parameter, data in originals.pop():
+            parameter.data = data
+
+    with contextlib.ExitStack() as hooks:
+        for module in model.modules():
+            hooks.enter_context(module.register_forward_pre_hook(widen))
+            hooks.enter_context(module.register_forward_hook(restore, always_call=True))
+        yield

@@ -1,0 +1,132 @@
+"""Decides which tokens each step computes: first come, first served, under one token budget."""
+
+from collections import OrderedDict
+from typing import NamedTuple
+
+from deployments.engine.block_pool import BlockPool, hash_block, hash_scope
+from deployments.engine.sequence import Sequence
+
+
+class Chunk(NamedTuple):
+    """The positions from `start` up to `end` of a sequence."""
+
+    sequence: Sequence
+    start: int
+    end: int
+
+
+class Scheduler:
+    def __init__(self, pool: BlockPool, block_tokens: int, max_sequences: int, step_tokens: int) -> None:
+        self.pool = pool
+        self.running: list[Sequence] = []
+        self.waiting: OrderedDict[Sequence, None] = OrderedDict()
+        self.preemptions = 0
+        self._block_tokens = block_tokens
+        self._max_sequences = max_sequences
+        self._step_tokens = step_tokens
+
+    @property
+    def idle(self) -> bool:
+        return not self.running and not self.waiting
+
+    def add(self, sequence: Sequence) -> None:
+        longest = sequence.prompt_length + sequence.params.max_tokens
+        if self._blocks_for(longest) > self.pool.size:
+            raise ValueError(f"a sequence of {longest} tokens can never fit the KV cache")
+        self.waiting[sequence] = None
+
+    def remove(self, sequence: Sequence) -> None:
+        """Ends a sequence at any stage. Removing it again does nothing."""
+        if sequence in self.waiting:
+            del self.waiting[sequence]
+        elif sequence in self.running:
+            self.running.remove(sequence)
+            self._release(sequence)
+
+    def schedule(self) -> list[Chunk]:
+        """Plans a step and counts it as computed. If it then fails, the caller must call `abandon_step`.
+
+        Blocks are published as they are planned, so requests that arrive together share a prefix even
+        within one step.
+        """
+        chunks: list[Chunk] = []
+        budget = self._step_tokens
+        while budget and (len(chunks) < len(self.running) or self._admit()):
+            sequence = self.running[len(chunks)]
+            end = min(len(sequence.tokens), sequence.computed + budget)
+            if not self._make_room(sequence, end):
+                break
+            chunks.append(Chunk(sequence, sequence.computed, end))
+            budget -= end - sequence.computed
+            self._advance(sequence, end)
+        return chunks
+
+    def abandon_step(self) -> list[Sequence]:
+        """Drops the running sequences, and the prefix cache, which may name blocks that were never filled."""
+        dropped = list(self.running)
+        for sequence in dropped:
+            self.remove(sequence)
+        self.pool.forget_prefixes()
+        return dropped
+
+    def _admit(self) -> bool:
+        """Starts the oldest waiting sequence if all its known tokens fit."""
+        if not self.waiting or len(self.running) >= self._max_sequences:
+            return False
+        sequence = next(iter(self.waiting))
+        hits = self._cached_prefix(sequence)
+        in_use = sum(self.pool.references(block) > 0 for block in hits)
+        # A spare block for each running sequence keeps a newcomer from being preempted at once.
+        if self._blocks_for(len(sequence.tokens)) - in_use + len(self.running) > self.pool.available:
+            return False
+        del self.waiting[sequence]
+        self.running.append(sequence)
+        for block in hits:
+            self.pool.share(block)
+        sequence.blocks = hits
+        sequence.computed = len(hits) * self._block_tokens
+        if sequence.cached_tokens is None:
+            sequence.cached_tokens = sequence.computed
+        return True
+
+    def _cached_prefix(self, sequence: Sequence) -> list[int]:
+        hits = []
+        for index in range(sequence.reusable_tokens // self._block_tokens):
+            block = self.pool.find(self._block_hash(sequence, index))
+            if block is None:
+                break
+            hits.append(block)
+        return hits
+
+    def _make_room(self, sequence: Sequence, end: int) -> bool:
+        """Gives the sequence blocks up to `end`, preempting the newest. False if that was the sequence itself."""
+        needed = self._blocks_for(end) - len(sequence.blocks)
+        while needed > self.pool.available:
+            victim = self.running.pop()
+            self._release(victim)
+            self.waiting[victim] = None
+            self.waiting.move_to_end(victim, last=False)
+            self.preemptions += 1
+            if victim is sequence:
+                return False
+        sequence.blocks += [self.pool.allocate() for _ in range(needed)]
+        return True
+
+    def _advance(self, sequence: Sequence, end: int) -> None:
+        for index in range(sequence.computed // self._block_tokens, end // self._block_tokens):
+            self.pool.publish(sequence.blocks[index], self._block_hash(sequence, index))
+        sequence.computed = end
+
+    def _release(self, sequence: Sequence) -> None:
+        self.pool.release(sequence.blocks)
+        sequence.blocks, sequence.computed = [], 0
+
+    def _block_hash(self, sequence: Sequence, index: int) -> bytes:
+        hashes, size = sequence.block_hashes, self._block_tokens
+        while len(hashes) <= index:
+            parent, start = hashes[-1] if hashes else hash_scope(sequence.cache_scope), len(hashes) * size
+            hashes.append(hash_block(parent, sequence.tokens[start : start + size]))
+        return hashes[index]
+
+    def _blocks_for(self, tokens: int) -> int:
+        return -(-tokens // self._block_tokens)

@@ -1,0 +1,84 @@
+"""Runs the engine in a thread of its own, so that a step never blocks the replica's event loop."""
+
+import logging
+import queue
+import threading
+from collections.abc import Callable, Iterable
+from typing import Protocol
+
+from deployments.engine.engine import Engine, Output
+from deployments.engine.sequence import Sequence
+
+logger = logging.getLogger(__name__)
+
+
+class Listener(Protocol):
+    def __call__(self, output: Output, /) -> bool:
+        """Takes a sequence's output, on the engine's thread. True ends the sequence."""
+
+
+class EngineThread:
+    """Other threads reach the engine only through commands, which run between steps."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._listeners: dict[Sequence, Listener] = {}
+        self._stopping = False
+        self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
+        self._thread.start()
+
+    @property
+    def alive(self) -> bool:
+        return self._thread.is_alive()
+
+    def submit(self, listeners: dict[Sequence, Listener]) -> None:
+        self._commands.put(lambda: self._add(listeners))
+
+    def cancel(self, sequences: Iterable[Sequence]) -> None:
+        self._commands.put(lambda: self._remove(sequences))
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._commands.put(lambda: None)
+        self._thread.join()
+
+    def _run(self) -> None:
+        while not self._stopping:
+            if self.engine.scheduler.idle or not self._commands.empty():
+                self._commands.get()()
+            else:
+                for output in self._step():
+                    self._deliver(output)
+
+    def _step(self) -> list[Output]:
+        try:
+            return self.engine.step()
+        except Exception as error:
+            logger.exception("A step failed; its requests fail and the engine goes on")
+            reason = f"{type(error).__name__}: {error}"
+            return [Output(sequence, error=reason) for sequence in self.engine.scheduler.abandon_step()]
+
+    def _deliver(self, output: Output) -> None:
+        listener = self._listeners[output.sequence]
+        try:
+            ended = listener(output)
+        except Exception as error:
+            logger.exception("A request's output could not be processed")
+            ended = True
+            listener(Output(output.sequence, error=f"{type(error).__name__}: {error}"))
+        if ended or output.finish_reason or output.error:
+            self._remove([output.sequence])
+
+    def _add(self, listeners: dict[Sequence, Listener]) -> None:
+        self._listeners.update(listeners)
+        for sequence in listeners:
+            try:
+                self.engine.scheduler.add(sequence)
+            except ValueError as error:
+                self._deliver(Output(sequence, error=str(error)))
+
+    def _remove(self, sequences: Iterable[Sequence]) -> None:
+        for sequence in sequences:
+            if self._listeners.pop(sequence, None) is not None:
+                self.engine.scheduler.remove(sequence)

@@ -1,0 +1,167 @@
+"""The one request type and its events. Every protocol translates to and from these.
+
+The events are a generation's whole state: `Accepted` and the tokens of the deltas received so far are
+enough to continue it on any replica of the same weights (see `Resume`).
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+FinishReason = Literal["stop", "length"]
+
+
+@dataclass(frozen=True)
+class Chat:
+    """Messages as chat templates expect them: a role, text content, and perhaps tool calls."""
+
+    messages: list[dict[str, Any]]
+    add_generation_prompt: bool = True
+    continue_final_message: bool = False
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+    add_special_tokens: bool = True
+
+
+Prompt = Chat | Text | list[int]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How to pick tokens and when to stop. None leaves a value to the model's defaults."""
+
+    max_tokens: int | None = None
+    min_tokens: int = 0
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    min_p: float | None = None
+    repetition_penalty: float | None = None
+    frequency_penalty: float = 0.0
+    presence_penalty: float = 0.0
+    logit_bias: dict[int, float] = field(default_factory=dict)
+    seed: int | None = None
+    stop: tuple[str, ...] = ()
+    stop_token_ids: tuple[int, ...] = ()
+    ignore_eos: bool = False
+
+
+@dataclass(frozen=True)
+class AcceptedPrompt:
+    token_ids: list[int]
+    seed: int
+
+
+@dataclass(frozen=True)
+class Accepted:
+    """The first event. It fixes everything that a replay must repeat."""
+
+    id: str
+    prompts: list[AcceptedPrompt]
+    revision: str
+    fingerprint: str
+
+
+@dataclass(frozen=True)
+class Resume:
+    """Where an interrupted generation stood: the tokens already delivered for each unfinished choice."""
+
+    accepted: Accepted
+    token_ids: dict[int, list[int]]
+
+
+@dataclass(frozen=True)
+class GenerationRequest:
+    """`n` choices for each prompt. Choice `c` of prompt `p` has index `p * n + c`."""
+
+    prompts: list[Prompt]
+    sampling: Sampling = field(default_factory=Sampling)
+    n: int = 1
+    logprobs: int | None = None
+    """How many alternatives to report beside each token's logprob; None reports no logprobs."""
+    echo: bool = False
+    stream: bool = True
+    """False tells the replica that nobody is waiting for partial output."""
+    truncate: bool | None = None
+    """Whether to cut a prompt that does not fit; None leaves it to the model's config."""
+    truncate_to: int | None = None
+    cache_scope: str = ""
+    """Only requests of the same scope share cached prefixes."""
+    resume: Resume | None = None
+    field_names: dict[str, str] = field(default_factory=dict)
+    """What the client's protocol calls our fields, for error messages."""
+
+
+class Candidate(NamedTuple):
+    token_id: int
+    piece: bytes
+    logprob: float | None
+    """None for a prompt's first token, which nothing predicts."""
+
+
+class TokenLogprobs(NamedTuple):
+    chosen: Candidate
+    top: list[Candidate]
+    text_offset: int
+
+
+@dataclass
+class Delta:
+    """What one choice added. Text may lag behind its tokens while it could still become a stop string.
+
+    A choice's first delta reports its cached tokens and, with `echo`, begins with the prompt's text
+    and logprobs. `token_ids` are always generated tokens.
+    """
+
+    index: int
+    token_ids: list[int] = field(default_factory=list)
+    text: str = ""
+    logprobs: list[TokenLogprobs] = field(default_factory=list)
+    cached_tokens: int = 0
+    finish_reason: FinishReason | None = None
+
+    def extend(self, later: "Delta") -> None:
+        self.token_ids += later.token_ids
+        self.text += later.text
+        self.logprobs += later.logprobs
+        self.cached_tokens += later.cached_tokens
+        self.finish_reason = later.finish_reason
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a request was refused or cut short. As an event, it is the last one."""
+
+    status: int
+    message: str
+    code: str | None = None
+    param: str | None = None
+    retry_after_s: int | None = None
+
+
+class RequestError(Exception):
+    """Raises a `Failure` inside one process. Between processes the failure travels as a value."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure)
+        self.failure = failure
+
+
+def invalid(message: str, param: str | None = None, code: str = "invalid_value") -> RequestError:
+    return RequestError(Failure(400, message, code, param))
+
+
+def overloaded(message: str) -> RequestError:
+    return RequestError(Failure(503, message, "overloaded", retry_after_s=1))
+
+
+Event = Accepted | list[Delta] | Failure
+
+
+@dataclass(frozen=True)
+class Tokenized:
+    token_ids: list[int]
+    pieces: list[bytes]
+    max_context: int

@@ -1,0 +1,30 @@
+"""OpenAI's error envelope."""
+
+import json
+from typing import Any
+
+from starlette.responses import Response
+
+from deployments.generation import Failure
+
+_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+INTERNAL_ERROR = Failure(500, "The server failed to handle the request; its log has the cause.", "internal_error")
+
+
+def to_json(value: Any) -> str:
+    # ASCII only: some clients split a stream at Unicode line separators too.
+    return json.dumps(value, separators=(",", ":"), allow_nan=False)
+
+
+def json_response(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(to_json(value), status, headers, media_type="application/json")
+
+
+def envelope(failure: Failure) -> dict[str, Any]:
+    kind = _TYPES.get(failure.status, "server_error" if failure.status >= 500 else "invalid_request_error")
+    return {"error": {"message": failure.message, "type": kind, "param": failure.param, "code": failure.code}}
+
+
+def error_response(failure: Failure) -> Response:
+    headers = {"Retry-After": str(failure.retry_after_s)} if failure.retry_after_s else None
+    return json_response(envelope(failure), failure.status, headers)

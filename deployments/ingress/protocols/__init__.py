@@ -1,0 +1,1 @@
+"""Wire protocols. Each only translates a body to a GenerationRequest, and events to replies."""

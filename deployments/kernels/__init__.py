@@ -1,0 +1,1 @@
+"""Numerical kernels: a torch reference that runs anywhere, and C++ for CPUs."""

@@ -1,0 +1,1 @@
+"""The C++ CPU kernels in src/ and their Python bindings."""

@@ -1,0 +1,61 @@
+"""Finds the build of the kernels that suits this CPU, and calls it. ctypes releases the GIL for each call."""
+
+import ctypes
+import platform
+import weakref
+from collections.abc import Sequence
+from ctypes import POINTER, c_bool, c_int32, c_int64, c_void_p
+from importlib.util import find_spec
+from itertools import starmap
+
+import torch
+
+from deployments.kernels.cpu import abi
+from deployments.kernels.types import Draw
+
+
+def usable_builds() -> dict[str, str]:
+    """The installed builds that this CPU can run, fastest first: instruction set to file."""
+    if platform.machine() in ("aarch64", "arm64"):
+        names = ["neon"]
+    else:
+        names = {"AVX512": ["avx512", "avx2"], "AVX2": ["avx2"]}.get(torch.backends.cpu.get_cpu_capability(), [])
+    specs = {name: find_spec(f"{__package__}._{name}") for name in names}
+    return {name: spec.origin for name, spec in specs.items() if spec and spec.origin}
+
+
+class CpuKernels:
+    """One build of the kernels with its thread pool. Use it from one thread at a time."""
+
+    def __init__(self, instruction_set: str, threads: int) -> None:
+        self.instruction_set = instruction_set
+        library = self._library = ctypes.CDLL(usable_builds()[instruction_set])
+        library.rayloom_open.argtypes = [c_int32]
+        library.rayloom_open.restype = c_void_p
+        library.rayloom_close.argtypes = [c_void_p]
+        library.rayloom_close.restype = None
+        library.rayloom_forward.argtypes = [c_void_p, POINTER(abi.Model), POINTER(abi.Batch)]
+        library.rayloom_draw.argtypes = [c_void_p, c_void_p, c_int64, c_int32, c_void_p, c_int32, c_void_p]
+        library.rayloom_forward.restype = library.rayloom_draw.restype = c_bool
+        self.lanes: int = library.rayloom_lanes()
+        self._context = library.rayloom_open(threads)
+        _require(self._context is not None)
+        # Not at exit: the engine's thread may still be inside a step then.
+        weakref.finalize(self, library.rayloom_close, self._context).atexit = False
+
+    def forward(self, model: abi.Model, batch: abi.Batch) -> None:
+        _require(self._library.rayloom_forward(self._context, model, batch))
+
+    def draw_tokens(self, logits: torch.Tensor, draws: Sequence[Draw]) -> list[int]:
+        if logits.dtype != torch.float32 or logits.stride(1) != 1:
+            logits = logits.float().contiguous()
+        count = len(draws)
+        packed, tokens = (abi.Draw * count)(*starmap(abi.Draw, draws)), (c_int32 * count)()
+        address, stride, vocabulary = logits.data_ptr(), logits.stride(0), logits.shape[1]
+        _require(self._library.rayloom_draw(self._context, address, stride, vocabulary, packed, count, tokens))
+        return list(tokens)
+
+
+def _require(succeeded: bool) -> None:
+    if not succeeded:
+        raise MemoryError("the CPU kernels could not allocate working memory")

@@ -1,0 +1,158 @@
+// Causal attention that reads the paged cache in place.
+//
+// A query's scores, softmax and weighted sum each run in position order, and masked positions add an
+// exact zero. So its result is the same in a prefill chunk of any size and in a decode step.
+#pragma once
+
+#include <algorithm>
+
+#include "buffers.h"
+
+namespace rayloom {
+
+constexpr int kBlockTokens = 16;
+constexpr int kTileQueries = 6;
+constexpr int kTileVectors = kRegisters / 8;
+constexpr int kGroupQueries = 4 * kTileQueries;     // queries that share one pass over the cache
+constexpr int kSpanTokens = kTileVectors * kLanes;  // positions in one tile of scores
+static_assert(kSpanTokens % kBlockTokens == 0);
+
+// One key-value head of one sequence in one layer. A block holds keys as [dim][token], so that scores
+// need no sum across lanes, and then values as [token][dim].
+struct HeadCache {
+  float* base;
+  const int32_t* blocks;
+  size_t block_stride;
+  int dim;
+
+  float* block(unsigned position) const { return base + blocks[position / kBlockTokens] * block_stride; }
+  float* key(unsigned position) const { return block(position) + position % kBlockTokens; }
+  float* value(unsigned position) const { return block(position) + (kBlockTokens + position % kBlockTokens) * dim; }
+};
+
+// Up to kGroupQueries queries of one head cache, in order of position.
+struct QueryGroup {
+  int count;
+  int window;  // 0: the whole context
+  int position[kGroupQueries];
+  const float* query[kGroupQueries];  // already scaled
+
+  int first_visible(int index) const { return window ? std::max(0, position[index] - window + 1) : 0; }
+};
+
+// Scores the span at `start`. Keys past `last` are masked later, so any mapped block will do for them.
+template <int Queries>
+__attribute__((noinline)) void score_tile(const HeadCache& cache, const float* const* queries, int start, int last,
+                                          float* scores, size_t stride) {
+  const int last_block = last / kBlockTokens * kBlockTokens;
+  auto keys_at = [&](int position) { return cache.key(position <= last ? position : last_block); };
+  const float *keys[kTileVectors], *next_keys[kTileVectors];
+  Floats sums[Queries][kTileVectors];
+  UNROLL for (int v = 0; v < kTileVectors; v++) {
+    keys[v] = keys_at(start + v * kLanes);
+    next_keys[v] = keys_at(start + kSpanTokens + v * kLanes);
+    UNROLL for (int q = 0; q < Queries; q++) sums[q][v] = splat(0);
+  }
+  for (int d = 0; d < cache.dim; d++) {
+    Floats key[kTileVectors];
+    UNROLL for (int v = 0; v < kTileVectors; v++) {
+      key[v] = load(keys[v] + d * kBlockTokens);
+      if (v % kStripeVectors == 0) __builtin_prefetch(next_keys[v] + d * kBlockTokens, 0, 2);
+    }
+    UNROLL for (int q = 0; q < Queries; q++) {
+      Floats query = splat(queries[q][d]);
+      UNROLL for (int v = 0; v < kTileVectors; v++) sums[q][v] = fma(query, key[v], sums[q][v]);
+    }
+  }
+  UNROLL for (int q = 0; q < Queries; q++) {
+    UNROLL for (int v = 0; v < kTileVectors; v++) store(scores + q * stride + v * kLanes, sums[q][v]);
+  }
+}
+
+// Adds the span at `start` to `Vectors` vectors of each query's output, from dimension `column` on.
+template <int Queries, int Vectors>
+__attribute__((noinline)) void mix_tile(const HeadCache& cache, const float* weights, size_t stride, int start,
+                                        int last, int column, float* outputs) {
+  Floats sums[Queries][Vectors];
+  const int dim = cache.dim;
+  UNROLL for (int q = 0; q < Queries; q++) {
+    UNROLL for (int v = 0; v < Vectors; v++) sums[q][v] = load(outputs + q * dim + column + v * kLanes);
+  }
+  for (int block = start; block < start + kSpanTokens && block <= last; block += kBlockTokens) {
+    const float* values = cache.value(block) + column;
+    const float* next_values = cache.value(block + kSpanTokens <= last ? block + kSpanTokens : block) + column;
+    const int tokens = std::min(kBlockTokens, last + 1 - block);
+    for (int token = 0; token < tokens; token++, values += dim, next_values += dim, weights++) {
+      Floats value[Vectors];
+      UNROLL for (int v = 0; v < Vectors; v++) {
+        value[v] = load(values + v * kLanes);
+        if (v % kStripeVectors == 0) __builtin_prefetch(next_values + v * kLanes, 0, 2);
+      }
+      UNROLL for (int q = 0; q < Queries; q++) {
+        Floats weight = splat(weights[q * stride]);
+        UNROLL for (int v = 0; v < Vectors; v++) sums[q][v] = fma(weight, value[v], sums[q][v]);
+      }
+    }
+  }
+  UNROLL for (int q = 0; q < Queries; q++) {
+    UNROLL for (int v = 0; v < Vectors; v++) store(outputs + q * dim + column + v * kLanes, sums[q][v]);
+  }
+}
+
+// Turns scores into unnormalised weights, zero outside [first, last], and returns their sum.
+inline float soften(float* scores, int count, int first, int last) {
+  std::fill(scores, scores + first, -kInfinity);
+  std::fill(scores + last + 1, scores + count, -kInfinity);
+  const Floats top = splat(maximum(scores, count));
+  return ordered_sum(count, [&](int i) {
+    Floats weight = exponential(load(scores + i) - top);
+    store(scores + i, weight);
+    return weight;
+  });
+}
+
+inline size_t attention_scratch_floats(int context, int dim) {
+  return size_t(kGroupQueries) * (dim + round_up(context, kSpanTokens) + kStripe);
+}
+
+// Leaves each query's output at the start of `scratch`, as [query][dim].
+inline void attend(const HeadCache& cache, const QueryGroup& group, float* scratch) {
+  const int dim = cache.dim, last = group.position[group.count - 1];
+  const int origin = group.first_visible(0) / kSpanTokens * kSpanTokens;
+  const int length = round_up(last + 1 - origin, kSpanTokens);
+  const size_t stride = length + kStripe;
+  float *outputs = scratch, *scores = scratch + kGroupQueries * dim;
+
+  auto each_tile = [&](auto body) {
+    for (int start = origin; start <= last; start += kSpanTokens) {
+      for (int q = 0; q < group.count; q += kTileQueries) {
+        with_constant<kTileQueries>(std::min(kTileQueries, group.count - q),
+                                    [&](auto count) { body(count, q, start, scores + q * stride + start - origin); });
+      }
+    }
+  };
+
+  each_tile([&](auto count, int q, int start, float* tile) {
+    score_tile<decltype(count)::value>(cache, group.query + q, start, last, tile, stride);
+  });
+  float totals[kGroupQueries];
+  for (int q = 0; q < group.count; q++) {
+    totals[q] = soften(scores + q * stride, length, group.first_visible(q) - origin, group.position[q] - origin);
+  }
+  std::fill(outputs, outputs + group.count * dim, 0.f);
+  each_tile([&](auto count, int q, int start, float* tile) {
+    constexpr int kQueries = decltype(count)::value, kWide = kTileVectors * kLanes;
+    int column = 0;
+    for (; column + kWide <= dim; column += kWide) {
+      mix_tile<kQueries, kTileVectors>(cache, tile, stride, start, last, column, outputs + q * dim);
+    }
+    for (; column < dim; column += kLanes) {
+      mix_tile<kQueries, 1>(cache, tile, stride, start, last, column, outputs + q * dim);
+    }
+  });
+  for (int q = 0; q < group.count; q++) {
+    for (int d = 0; d < dim; d += kLanes) store(outputs + q * dim + d, load(outputs + q * dim + d) / totals[q]);
+  }
+}
+
+}  // namespace rayloom

@@ -1,0 +1,58 @@
+// The C interface that library.py loads. Built once for each instruction set.
+#include <exception>
+
+#include "decoder.h"
+#include "sampling.h"
+
+#define EXPORT extern "C" __attribute__((visibility("default")))
+
+using namespace rayloom;
+
+namespace {
+
+// Threads and working memory. One caller at a time.
+struct Context {
+  explicit Context(int threads) : pool(threads), decoder(pool), weights(threads) {}
+  ThreadPool pool;
+  Decoder decoder;
+  std::vector<Scratch> weights;
+};
+
+// Exceptions must not cross into Python. Only allocations throw here.
+template <class Body>
+bool succeeds(Body body) {
+  try {
+    body();
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+EXPORT int32_t rayloom_lanes() { return kLanes; }
+
+EXPORT void* rayloom_open(int32_t threads) {
+  Context* context = nullptr;
+  succeeds([&] { context = new Context(threads); });
+  return context;
+}
+
+EXPORT void rayloom_close(void* context) { delete static_cast<Context*>(context); }
+
+EXPORT bool rayloom_forward(void* context, const Model* model, const Batch* batch) {
+  return succeeds([&] { static_cast<Context*>(context)->decoder.forward(*model, *batch); });
+}
+
+EXPORT bool rayloom_draw(void* opaque, const float* logits, int64_t stride, int32_t vocabulary, const Draw* draws,
+                         int32_t count, int32_t* tokens) {
+  Context& context = *static_cast<Context*>(opaque);
+  return succeeds([&] {
+    for (Scratch& scratch : context.weights) scratch.reserve(round_up(vocabulary, kDrawChunk));
+    context.pool.run(count, [&](int task, int thread) {
+      const Draw& draw = draws[task];
+      tokens[task] = draw_token(logits + draw.row * stride, vocabulary, draw, context.weights[thread].data());
+    });
+  });
+}

@@ -1,0 +1,125 @@
+// A parallel-for that shares its cores gracefully with Ray's processes.
+//
+// Each thread owns a contiguous run of tasks, which keeps its prefetching useful, and steals from the
+// far end of the others' runs when done. A loop ends when its tasks are done, not when every thread
+// has arrived, so a thread that the kernel has descheduled holds up at most the task it was in.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "simd.h"
+
+namespace rayloom {
+
+class ThreadPool {
+ public:
+  explicit ThreadPool(int threads) : runs_(threads) {
+    for (int thread = 1; thread < threads; thread++) workers_.emplace_back([this, thread] { serve(thread); });
+  }
+
+  ~ThreadPool() {
+    stopping_ = true;
+    announce();
+    for (auto& worker : workers_) worker.join();
+  }
+
+  int size() const { return int(runs_.size()); }
+
+  // Calls body(task, thread) for each task below `count`. The body must not throw.
+  template <class Body>
+  void run(int count, const Body& body) {
+    if (count <= 1 || size() == 1) {
+      for (int task = 0; task < count; task++) body(task, 0);
+      return;
+    }
+    body_ = &body;
+    call_ = [](const void* erased, int task, int thread) { (*static_cast<const Body*>(erased))(task, thread); };
+    unfinished_.store(count, std::memory_order_relaxed);
+    for (int thread = 0; thread < size(); thread++) {
+      uint64_t begin = uint64_t(count) * thread / size(), end = uint64_t(count) * (thread + 1) / size();
+      runs_[thread].bounds.store(end << 32 | begin, std::memory_order_release);
+    }
+    announce();
+    work(0);
+    for (int spins = 0; unfinished_.load(std::memory_order_acquire) != 0; spins++) relax(spins);
+  }
+
+ private:
+  static constexpr int kSpinsBeforeYield = 256;
+  // Long enough to stay awake through the Python between two steps.
+  static constexpr std::chrono::microseconds kIdleBeforeSleep{1000};
+
+  struct alignas(64) Run {
+    std::atomic<uint64_t> bounds{0};  // end << 32 | begin
+
+    int take(bool from_front) {
+      uint64_t seen = bounds.load(std::memory_order_relaxed);
+      for (;;) {
+        uint32_t begin = uint32_t(seen), end = uint32_t(seen >> 32);
+        if (begin == end) return -1;
+        uint64_t rest = from_front ? seen + 1 : seen - (uint64_t(1) << 32);
+        if (bounds.compare_exchange_weak(seen, rest, std::memory_order_acquire)) return from_front ? begin : end - 1;
+      }
+    }
+  };
+
+  static void relax(int spins) { spins < kSpinsBeforeYield ? spin_hint() : std::this_thread::yield(); }
+
+  void announce() {
+    epoch_++;
+    if (sleepers_ > 0) {
+      std::lock_guard<std::mutex> lock(mutex_);
+      wake_.notify_all();
+    }
+  }
+
+  // Holding an unreported task keeps the loop open, so body_ and call_ are safe to read after take().
+  void work(int thread) {
+    int finished = 0;
+    for (int offset = 0; offset < size(); offset++) {
+      Run& run = runs_[(thread + offset) % size()];
+      for (int task; (task = run.take(offset == 0)) >= 0; finished++) call_(body_, task, thread);
+    }
+    if (finished) unfinished_.fetch_sub(finished, std::memory_order_release);
+  }
+
+  void await_epoch_after(uint64_t seen) {
+    auto sleep_at = std::chrono::steady_clock::now() + kIdleBeforeSleep;
+    for (int spins = 0; epoch_ == seen; spins++) {
+      relax(spins);
+      if (spins > kSpinsBeforeYield && std::chrono::steady_clock::now() > sleep_at) {
+        std::unique_lock<std::mutex> lock(mutex_);
+        sleepers_++;
+        wake_.wait(lock, [&] { return epoch_ != seen; });
+        sleepers_--;
+      }
+    }
+  }
+
+  void serve(int thread) {
+    for (uint64_t seen = 0;;) {
+      await_epoch_after(seen);
+      seen = epoch_;
+      if (stopping_) return;
+      work(thread);
+    }
+  }
+
+  std::vector<Run> runs_;
+  std::vector<std::thread> workers_;
+  const void* body_ = nullptr;
+  void (*call_)(const void*, int, int) = nullptr;
+  alignas(64) std::atomic<int> unfinished_{0};
+  alignas(64) std::atomic<uint64_t> epoch_{0};
+  std::atomic<int> sleepers_{0};
+  std::atomic<bool> stopping_{false};
+  std::mutex mutex_;
+  std::condition_variable wake_;
+};
+
+}  // namespace rayloom

@@ -1,0 +1,55 @@
+"""What every kernel backend takes as input."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+
+BLOCK_TOKENS = 16
+"""Tokens in a KV cache block. The C++ attention is laid out for this size."""
+
+NO_TOKEN = -1
+"""Drawn from logits that are no distribution: one is NaN, or all are banned."""
+
+
+@dataclass
+class Batch:
+    """The tokens of one step: the sequences' chunks laid end to end, one row a token.
+
+    A sequence may read blocks that another one fills in the same batch, so in each layer a backend
+    must write every row's keys and values before it attends.
+    """
+
+    tokens: list[int] = field(default_factory=list)
+    positions: list[int] = field(default_factory=list)
+    row_starts: list[int] = field(default_factory=lambda: [0])
+    block_tables: list[Sequence[int]] = field(default_factory=list)
+    logit_rows: list[int] = field(default_factory=list)
+
+    def add(self, tokens: Sequence[int], start: int, blocks: Sequence[int], logits_at: range) -> None:
+        """Appends a chunk that begins at position `start`, asking for logits at some of its positions."""
+        shift = len(self.tokens) - start
+        self.logit_rows += [position + shift for position in logits_at]
+        self.tokens += tokens
+        self.positions += range(start, start + len(tokens))
+        self.row_starts.append(len(self.tokens))
+        self.block_tables.append(blocks)
+
+
+class Draw(NamedTuple):
+    """One token to draw: temperature (0 is greedy), then top-k (0 is off), top-p and min-p.
+
+    Tokens that tie at a cut-off all stay. `uniform`, in [0, 1), picks from the cumulative
+    distribution in vocabulary order.
+    """
+
+    uniform: float
+    temperature: float
+    top_p: float
+    min_p: float
+    top_k: int
+    row: int
+
+
+DrawTokens = Callable[[torch.Tensor, Sequence[Draw]], list[int]]

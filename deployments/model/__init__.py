@@ -1,0 +1,1 @@
+"""The model replica: loading, prompts and text around the engine."""

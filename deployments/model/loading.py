@@ -1,0 +1,126 @@
+"""Loads a checkpoint into an engine, and works out its limits and defaults."""
+
+import hashlib
+import json
+import logging
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers.utils.logging import disable_progress_bar
+
+from deployments.config import ModelConfig
+from deployments.engine.engine import Engine
+from deployments.engine.runners.base import Runner, UnsupportedModelError
+from deployments.engine.runners.configs import longest_context, require_attention_only
+from deployments.engine.runners.select import select_runner
+from deployments.kernels.types import BLOCK_TOKENS
+from deployments.model.admission import Admission, Defaults, Limits
+from deployments.model.download import LoadError, fetch
+from deployments.model.prompts import PromptEncoder
+from deployments.model.resources import GIB, default_cache_bytes, usable_cores
+from deployments.model.vocabulary import Vocabulary
+
+logger = logging.getLogger(__name__)
+
+_CONTEXT_IF_UNSTATED = 2048
+# On a CPU, a larger step gains no speed and makes running streams stutter.
+_STEP_TOKENS = {"cpu": 256, "cuda": 2048}
+_GPU_SHARE_FOR_WEIGHTS_AND_CACHE = 0.8
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    engine: Engine
+    vocabulary: Vocabulary
+    admission: Admission
+    revision: str
+    fingerprint: str
+
+
+def load_model(config: ModelConfig, device_name: str = "cpu", cache_sharers: int = 1) -> LoadedModel:
+    device, threads = torch.device(device_name), config.num_threads or usable_cores()
+    folder, revision = fetch(config)
+    if not (folder / "config.json").is_file():
+        raise LoadError(f"{folder} has no config.json")
+    model_config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    vocabulary = Vocabulary(tokenizer)
+    encoder = PromptEncoder(tokenizer, vocabulary, config.chat_template)
+
+    torch.set_num_threads(threads)
+    try:
+        require_attention_only(model_config.get_text_config())
+        runner = select_runner(_load_weights(folder, device), threads)
+    except UnsupportedModelError as reason:
+        raise LoadError(f"this {model_config.model_type} model is not supported: {reason}") from reason
+    if runner.name == "fused":
+        torch.set_num_threads(1)  # torch's idle threads would spin on the kernels' cores
+
+    blocks = _cache_bytes(config, runner, device, cache_sharers) // runner.block_bytes
+    context = _context(config, longest_context(model_config.get_text_config()), blocks * BLOCK_TOKENS)
+    engine = Engine(runner, blocks, config.max_batch_size, config.max_step_tokens or _STEP_TOKENS[device.type])
+    limits = Limits(context, config.max_prompt_tokens, config.max_generation_tokens, runner.vocab_size)
+    defaults = _read_defaults(folder, model_config.get_text_config(), tokenizer, config)
+    build = f"{version('rayloom')} {revision} {runner.name} {runner.kernels} {device.type}"
+    logger.info(
+        "Loaded %s on %s: %s runner, %s kernels, a context of %d tokens, a KV cache of %d",
+        *(config.name, device, runner.name, runner.kernels, context, blocks * BLOCK_TOKENS),
+    )
+    fingerprint = "fp_" + hashlib.sha256(build.encode()).hexdigest()[:10]
+    return LoadedModel(engine, vocabulary, Admission(encoder, limits, defaults), revision, fingerprint)
+
+
+def _load_weights(folder: Path, device: torch.device) -> Any:
+    disable_progress_bar()
+    loaded: Any = AutoModelForCausalLM.from_pretrained(
+        folder, dtype="auto", attn_implementation="eager", trust_remote_code=False, output_loading_info=True
+    )
+    model, report = loaded
+    # transformers fills these with random numbers and carries on.
+    if missing := sorted(report["missing_keys"]):
+        raise LoadError(f"the checkpoint lacks {len(missing)} weights of a causal language model, such as {missing[0]}")
+    return model.to(device).eval().requires_grad_(False)
+
+
+def _cache_bytes(config: ModelConfig, runner: Runner, device: torch.device, sharers: int) -> int:
+    if config.kv_cache_gb:
+        return int(config.kv_cache_gb * GIB)
+    if device.type == "cpu":
+        return default_cache_bytes(sharers)
+    # Ray's fractional GPUs do not divide memory.
+    share = torch.cuda.get_device_properties(device).total_memory * (config.num_gpus or 1)
+    return max(0, int(share * _GPU_SHARE_FOR_WEIGHTS_AND_CACHE) - runner.weight_bytes)
+
+
+def _context(config: ModelConfig, longest: int | None, cache_tokens: int) -> int:
+    if config.max_context and longest and config.max_context > longest:
+        raise LoadError(f"max_context is {config.max_context}, but the model can be served up to {longest} tokens")
+    wanted = config.max_context or longest or _CONTEXT_IF_UNSTATED
+    if wanted <= cache_tokens:
+        return wanted
+    problem = f"the KV cache holds {cache_tokens} tokens, fewer than a context of {wanted}; raise kv_cache_gb"
+    if config.max_context or not cache_tokens:
+        raise LoadError(problem)
+    logger.warning("%s is limited to a shorter context: %s", config.name, problem)
+    return cache_tokens
+
+
+def _read_defaults(folder: Path, model_config: Any, tokenizer: Any, config: ModelConfig) -> Defaults:
+    # Read as JSON, because only values that the model's authors wrote should count as its defaults.
+    path = folder / "generation_config.json"
+    written = json.loads(path.read_text(encoding="utf-8-sig")) if path.is_file() else {}
+    sampling = {
+        name: written[name]
+        for name in ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
+        if written.get(name) is not None
+    }
+    if written.get("do_sample") is False:
+        sampling["temperature"] = 0.0
+    eos_ids: set[int] = set()
+    for ids in (written.get("eos_token_id"), getattr(model_config, "eos_token_id", None), tokenizer.eos_token_id):
+        eos_ids.update(ids if isinstance(ids, list) else [] if ids is None else [ids])
+    return Defaults(sampling, written.get("max_new_tokens"), frozenset(eos_ids), config.truncation == "auto")

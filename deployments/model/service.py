@@ -1,0 +1,103 @@
+"""Serves requests from a loaded model. The replica is a thin Ray wrapper around this."""
+
+import asyncio
+import uuid
+from collections.abc import AsyncGenerator
+from functools import partial
+
+from deployments.engine.engine import Output
+from deployments.engine.thread import EngineThread
+from deployments.generation import (
+    Accepted,
+    AcceptedPrompt,
+    Chat,
+    Event,
+    Failure,
+    GenerationRequest,
+    RequestError,
+    Text,
+    Tokenized,
+    overloaded,
+)
+from deployments.model.choice import Choice
+from deployments.model.loading import LoadedModel
+from deployments.model.mailbox import Mailbox
+
+# A yield costs milliseconds of CPU across Ray's processes, so streams yield less often as they multiply.
+_SHORTEST_PAUSE_S = 0.05
+_PAUSE_PER_STREAM_S = 0.025
+_LONGEST_PAUSE_S = 0.2
+_UNARY_PAUSE_S = 1.0
+
+
+class ModelService:
+    def __init__(self, model: LoadedModel, max_in_flight: int) -> None:
+        self.model = model
+        self.thread = EngineThread(model.engine)
+        self.in_flight = 0
+        self._max_in_flight = max_in_flight
+
+    async def generate(self, request: GenerationRequest) -> AsyncGenerator[Event]:
+        """Closing or cancelling the generator frees the request's blocks, at any stage."""
+        if self.in_flight >= self._max_in_flight:
+            yield overloaded(f"The model's queue is full ({self._max_in_flight} requests). Try again shortly.").failure
+            return
+        self.in_flight += 1
+        choices: list[Choice] = []
+        try:
+            try:
+                accepted, choices = await asyncio.to_thread(self._accept, request)
+            except RequestError as error:
+                yield error.failure
+                return
+            loop = asyncio.get_running_loop()
+            mailbox = Mailbox(len(choices), loop)
+            self.thread.submit({choice.sequence: partial(_forward, choice, mailbox) for choice in choices})
+            yield accepted
+            text_sent = False
+            while not mailbox.drained:
+                pause = _UNARY_PAUSE_S if not request.stream else self._pause() if text_sent else 0
+                if deltas := await mailbox.take(not_before=loop.time() + pause):
+                    text_sent = text_sent or any(delta.text for delta in deltas)
+                    yield deltas
+            if mailbox.failure:
+                yield mailbox.failure
+        finally:
+            self.in_flight -= 1
+            self.thread.cancel([choice.sequence for choice in choices])
+
+    def tokenize(self, prompt: Chat | Text, with_pieces: bool) -> Tokenized:
+        admission = self.model.admission
+        token_ids = admission.encoder.encode(prompt).token_ids
+        pieces = [self.model.vocabulary.piece(token) for token in token_ids] if with_pieces else []
+        return Tokenized(token_ids, pieces, admission.limits.context)
+
+    def detokenize(self, token_ids: list[int]) -> str:
+        self.model.admission.require_known_ids(token_ids, "tokens")
+        return self.model.vocabulary.decode(token_ids)
+
+    def _pause(self) -> float:
+        return min(max(_PAUSE_PER_STREAM_S * self.in_flight, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
+
+    def _accept(self, request: GenerationRequest) -> tuple[Accepted, list[Choice]]:
+        model, resume = self.model, request.resume
+        if resume and resume.accepted.revision != model.revision:
+            raise RequestError(Failure(503, "The model's weights changed during the reply.", "model_changed"))
+        plans = model.admission.plan(request)
+        delivered = resume.token_ids if resume else {index: [] for index in range(len(plans) * request.n)}
+        choices = []
+        for index, token_ids in delivered.items():
+            choices.append(Choice(request, index, plans[index // request.n], model.vocabulary))
+            choices[-1].replay(token_ids)
+        prompts = [AcceptedPrompt(plan.prompt.token_ids, plan.params.seed) for plan in plans]
+        accepted = resume.accepted if resume else Accepted(uuid.uuid4().hex, prompts, model.revision, model.fingerprint)
+        return accepted, choices
+
+
+def _forward(choice: Choice, mailbox: Mailbox, output: Output) -> bool:
+    if output.error:
+        mailbox.put(Failure(500, f"Generation failed: {output.error}", "generation_failed"))
+        return True
+    delta = choice.advance(output)
+    mailbox.put(delta)
+    return delta.finish_reason is not None

@@ -1,0 +1,89 @@
+"""From token ids back to bytes and text."""
+
+import json
+import re
+from typing import Any
+
+from tokenizers.decoders import DecodeStream
+
+from deployments.model.download import LoadError
+
+_REPLACEMENT = "\ufffd"
+_CONTEXT_TOKENS = 4
+_BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
+
+
+def _byte_level_alphabet() -> dict[str, int]:
+    """Byte-level BPE spells a printable byte as itself, and the others in order from U+0100."""
+    printable = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
+    others = [byte for byte in range(256) if byte not in printable]
+    return {chr(byte): byte for byte in printable} | {chr(256 + index): byte for index, byte in enumerate(others)}
+
+
+_BYTE_OF_LETTER = _byte_level_alphabet()
+
+
+class Vocabulary:
+    def __init__(self, tokenizer: Any) -> None:
+        if not hasattr(tokenizer, "backend_tokenizer"):
+            raise LoadError("the model's tokenizer cannot be loaded by the tokenizers library")
+        self.backend = tokenizer.backend_tokenizer
+        self.longest_token = max(map(len, self.backend.get_vocab()), default=1)
+        self._added = {index: token.content for index, token in self.backend.get_added_tokens_decoder().items()}
+        decoder = json.loads(self.backend.decoder.__getstate__()) if self.backend.decoder else {}
+        self._byte_level = any(step.get("type") == "ByteLevel" for step in decoder.get("decoders", [decoder]))
+
+    def piece(self, token_id: int) -> bytes:
+        """One token's exact bytes, which may be part of a character. Ids that only pad the model have none."""
+        if token_id in self._added:
+            return str(self._added[token_id]).encode()
+        spelling: str = self.backend.id_to_token(token_id) or ""
+        if self._byte_level:
+            return b"".join(bytes([_BYTE_OF_LETTER[c]]) if c in _BYTE_OF_LETTER else c.encode() for c in spelling)
+        if byte := _BYTE_TOKEN.fullmatch(spelling):
+            return bytes.fromhex(byte[1])
+        return spelling.replace("\u2581", " ").encode()
+
+    def decode(self, token_ids: list[int], skip_special: bool = False) -> str:
+        return str(self.backend.decode(token_ids, skip_special_tokens=skip_special))
+
+
+class Detokenizer:
+    """Decodes one token at a time, holding back a character until it is whole."""
+
+    _held: list[int]
+
+    def __init__(self, vocabulary: Vocabulary, after: list[int], skip_special: bool = True) -> None:
+        """`after` is the text being continued, which decides whether the first token keeps its leading space."""
+        self._vocabulary = vocabulary
+        self._skip_special = skip_special
+        context = after[-_CONTEXT_TOKENS:]
+        if vocabulary.decode(context).endswith(_REPLACEMENT):
+            context = []
+        self._restart(context)
+
+    def add(self, token_id: int) -> str:
+        self._held.append(token_id)
+        try:
+            text = self._stream.step(self._vocabulary.backend, token_id)
+        except Exception:
+            # Bytes that are no UTF-8 can change how earlier ones decode, which DecodeStream refuses.
+            text = self._vocabulary.decode(self._held, self._skip_special)
+            self._restart([])
+        if text is None:
+            return ""
+        self._context, self._held = self._held, []
+        return str(text)
+
+    def finish(self) -> str:
+        """What is still held, without a character that was cut short."""
+        if not self._held:
+            return ""
+        before = self._vocabulary.decode(self._context, self._skip_special)
+        text = self._vocabulary.decode(self._context + self._held, self._skip_special)
+        return text[len(before) :].rstrip(_REPLACEMENT)
+
+    def _restart(self, context: list[int]) -> None:
+        self._stream = DecodeStream(context, skip_special_tokens=self._skip_special)
+        self._context = context
+        self._held = []

@@ -1,0 +1,44 @@
+"""Builds the CPU kernels, once for each instruction set. The rest of the build is in pyproject.toml."""
+
+import platform
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+SOURCE = Path("deployments/kernels/cpu/src")
+# Contraction is off because the compiler would fuse differently in different tiles.
+COMMON_FLAGS = ["-std=c++17", "-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hidden", "-pthread"]
+AVX2_FLAGS = ["-mavx2", "-mfma", "-mf16c"]
+X86 = {"avx2": AVX2_FLAGS, "avx512": [*AVX2_FLAGS, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]}
+ARM = {"neon": []}
+TARGETS = {"x86_64": X86, "aarch64": ARM, "arm64": ARM}
+
+
+class BuildApart(build_ext):
+    """The targets share a source file, so each needs its own folder for the object file."""
+
+    def build_extension(self, ext: Extension) -> None:
+        shared = self.build_temp
+        self.build_temp = str(Path(shared, ext.name))
+        try:
+            super().build_extension(ext)
+        finally:
+            self.build_temp = shared
+
+
+setup(
+    cmdclass={"build_ext": BuildApart},
+    ext_modules=[
+        Extension(
+            f"deployments.kernels.cpu._{name}",
+            sources=[str(SOURCE / "exports.cpp")],
+            depends=sorted(map(str, SOURCE.glob("*.h"))),
+            extra_compile_args=COMMON_FLAGS + flags,
+            extra_link_args=["-pthread"],
+            language="c++",
+            optional=True,  # without a compiler, models run on the torch reference
+        )
+        for name, flags in TARGETS.get(platform.machine(), {}).items()
+    ],
+)
