@@ -3,11 +3,6 @@ http_options:
   host: 127.0.0.1
   port: 8000
 
-# Serve's own log. Its access log would cost CPU on every request.
-logging_config:
-  log_level: WARNING
-  enable_access_log: false
-
 applications:
   - name: rayloom
     import_path: deployments.app:build

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import sys
@@ -104,7 +105,11 @@ def _start_service(config: ModelConfig, has_gpu: bool, cache_sharers: int) -> "M
     if has_gpu and not on_cuda:
         logger.warning("Ray gave %s a GPU, but torch cannot use CUDA here; running on the CPU", config.name)
     # Ray sets CUDA_VISIBLE_DEVICES, so this replica's GPU is always the first.
-    return ModelService(load_model(config, "cuda:0" if on_cuda else "cpu", cache_sharers), config.max_in_flight)
+    model = load_model(config, "cuda:0" if on_cuda else "cpu", cache_sharers)
+    # A full collection would otherwise walk all of torch and transformers, in the middle of a stream.
+    gc.collect()
+    gc.freeze()
+    return ModelService(model, config.max_in_flight)
 
 
 async def _off_the_loop(work: Callable[[], _Result]) -> _Result | Failure:
