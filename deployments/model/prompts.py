@@ -55,7 +55,9 @@ class PromptEncoder:
     def encode(self, prompt: Chat | Text) -> Encoded:
         if isinstance(prompt, Text):
             # Unlike encode, encode_batch releases the GIL.
-            (encoding,) = self._vocabulary.backend.encode_batch([prompt.text], add_special_tokens=prompt.add_special_tokens)
+            (encoding,) = self._vocabulary.backend.encode_batch(
+                [prompt.text], add_special_tokens=prompt.add_special_tokens
+            )
             return Encoded(encoding.ids, prompt.text, encoding)
         try:
             return Encoded(self._render(prompt))

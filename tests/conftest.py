@@ -1,0 +1,14 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import models
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def scripted_folder(tmp_path_factory):
+    return models.save_scripted(tmp_path_factory.mktemp("scripted"))

@@ -1,0 +1,107 @@
+"""The engine against plain transformers in float32."""
+
+import pytest
+import torch
+
+from deployments.engine.engine import Engine
+from deployments.engine.runners.fused import FusedRunner, read_weights
+from deployments.engine.runners.packed import PackedRunner
+from deployments.engine.runners.select import select_runner
+from deployments.kernels.cpu.library import CpuKernels
+from tests.support import models, needs
+from tests.support.engines import random_prompts, roomy, run
+
+TOLERANCE = 0.02
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 500.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 32,
+}
+YARN_ROPE = {"rope_type": "yarn", "rope_theta": 1000.0, "factor": 4.0, "original_max_position_embeddings": 128}
+LLAMA_FAMILY = {
+    "llama": ("llama", {}),
+    "llama, bfloat16, tied": ("llama", {"dtype": torch.bfloat16, "tie_word_embeddings": True}),
+    "llama, float16, biases": ("llama", {"dtype": torch.float16, "attention_bias": True, "mlp_bias": True}),
+    "llama, scaled rope, wide heads": ("llama", {"rope_parameters": LLAMA3_ROPE, "head_dim": 80}),
+    "llama, one kv head": ("llama", {"num_attention_heads": 8, "num_key_value_heads": 1, "head_dim": 128}),
+    "llama, stray window key": ("llama", {"sliding_window": 8, "num_key_value_heads": 4}),
+    "qwen2": ("qwen2", {"use_sliding_window": True, "sliding_window": 24, "max_window_layers": 1}),
+    "qwen3": ("qwen3", {"rope_parameters": YARN_ROPE}),
+    "mistral": ("mistral", {"sliding_window": 21}),
+    "smollm3": ("smollm3", {"no_rope_layers": [1, 0]}),
+}
+EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
+OTHERS = {
+    "gemma2": ("gemma2", {"sliding_window": 21, "attn_logit_softcapping": 1.0, "query_pre_attn_scalar": 9}),
+    "gpt2": ("gpt2", {"scale_attn_by_inverse_layer_idx": True}),
+    "mixtral": ("mixtral", EXPERTS | {"sliding_window": 30}),
+    "gpt_oss, with sinks": ("gpt_oss", EXPERTS | {"sliding_window": 21, "rope_parameters": YARN_ROPE}),
+    "phimoe, window only in its config": ("phimoe", EXPERTS | {"sliding_window": 21}),
+}
+
+
+def assert_matches(oracle, results):
+    for sequence, scores in results:
+        expected = models.plain_logprobs(oracle, sequence.tokens)[:-1]
+        start = sequence.prompt_length - 1
+        assert sequence.tokens[start + 1 :] == expected[start:].argmax(dim=-1).tolist()
+        if sequence.params.score_prompt:
+            scores, start = sequence.prompt_scores + scores, 0
+        for position, score in zip(range(start, len(expected)), scores, strict=True):
+            wanted = [expected[position, sequence.tokens[position + 1]].item(), *expected[position].topk(3)[0].tolist()]
+            assert [score.logprob, *(value for _, value in score.top)] == pytest.approx(wanted, abs=TOLERANCE)
+
+
+def assert_exact_under_stress(runner, oracle, prompts):
+    """The prompts share 36 tokens, and the longest has 105."""
+    greedy = {"max_tokens": 24, "temperature": 0, "logprobs": 3}
+    assert_matches(oracle, run(roomy(runner), prompts, **greedy, score_prompt=True))
+
+    chunked = run(roomy(runner, step_tokens=7), prompts, **greedy)
+    assert [sequence.cached_tokens for sequence, _ in chunked] == [0] + [32] * (len(prompts) - 1)
+    assert_matches(oracle, chunked)
+
+    for score_prompt in (False, True):
+        tight = Engine(runner, cache_blocks=9, max_sequences=8, step_tokens=50)
+        assert_matches(oracle, run(tight, prompts, **greedy | {"max_tokens": 39}, score_prompt=score_prompt))
+        assert tight.scheduler.preemptions > 0
+
+
+PROMPTS = random_prompts([1, 11, 12, 69], shared=36)
+
+
+@pytest.mark.parametrize("name", LLAMA_FAMILY)
+def test_fused_runner_on_tiny_models(name):
+    model_type, overrides = LLAMA_FAMILY[name]
+    model = models.tiny(model_type, **overrides)
+    runners = [FusedRunner(read_weights(model), CpuKernels(build, threads=2)) for build in needs.cpu_builds()]
+    for runner in runners:
+        assert_exact_under_stress(runner, model.float(), PROMPTS)
+
+
+@pytest.mark.parametrize("name", LLAMA_FAMILY | OTHERS)
+def test_packed_runner_on_tiny_models(name):
+    model_type, overrides = (LLAMA_FAMILY | OTHERS)[name]
+    served, oracle = (models.tiny(model_type, **overrides).float() for _ in range(2))
+    assert_exact_under_stress(PackedRunner(served), oracle, PROMPTS)
+
+
+@pytest.mark.parametrize(("name", "runner_name"), [(models.SMOL, "fused"), (models.GPT2, "packed")])
+def test_real_models(name, runner_name):
+    needs.cpu_builds()
+    runner = select_runner(models.pretrained(name), threads=2)
+    assert runner.name == runner_name
+    words = models.tokenizer(name).encode(" ".join(f"On day {day} the tide came in at {day + 3}." for day in range(20)))
+    prompts = [words[:37], words[:47], words[:36] + words[50:62], words[:36] + words[60:129]]
+    assert_exact_under_stress(runner, models.oracle(name), prompts)
+
+
+def test_packed_runner_in_half_precision_as_on_a_gpu():
+    served = models.tiny("gemma2", dtype=torch.bfloat16)
+    ((sequence, _),) = run(roomy(PackedRunner(served)), PROMPTS[-1:], max_tokens=0, score_prompt=True)
+    expected = models.plain_logprobs(models.tiny("gemma2", dtype=torch.bfloat16).float(), sequence.tokens)
+    actual = torch.tensor([score.logprob for score in sequence.prompt_scores])
+    assert (actual - expected[range(len(actual)), sequence.tokens[1:]]).abs().mean() < 0.05

@@ -1,0 +1,113 @@
+"""The replica's generator, without Ray."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from deployments.config import ModelConfig
+from deployments.generation import Accepted, Chat, Delta, Failure, GenerationRequest, Resume, Sampling, Text
+from deployments.model.loading import load_model
+from deployments.model.mailbox import Mailbox
+from deployments.model.service import ModelService
+from tests.support import models, needs
+
+
+def serving(source):
+    needs.cpu_builds()
+    service = ModelService(load_model(ModelConfig(name=str(source))), max_in_flight=8)
+    yield service
+    service.thread.stop()
+
+
+@pytest.fixture(scope="module")
+def smol():
+    yield from serving(models.SMOL)
+
+
+@pytest.fixture(scope="module")
+def scripted(scripted_folder):
+    yield from serving(scripted_folder)
+
+
+def events_of(service, request):
+    async def collect():
+        return [event async for event in service.generate(request)]
+
+    return asyncio.run(collect())
+
+
+def token_by_token(service, request, monkeypatch):
+    """The first event, and each delta as the engine made it, before any merging."""
+    deltas, put = [], Mailbox.put
+    with monkeypatch.context() as patch:
+        patch.setattr(Mailbox, "put", lambda self, delta: (deltas.append(delta), put(self, delta)))
+        return events_of(service, request)[0], deltas
+
+
+def folded(deltas, choices):
+    whole = [Delta(index) for index in range(choices)]
+    for delta in deltas:
+        whole[delta.index].extend(replace(delta, cached_tokens=0))
+    return whole
+
+
+def assert_resumes_anywhere(service, request, monkeypatch, stride=1):
+    accepted, deltas = token_by_token(service, request, monkeypatch)
+    expected = folded(deltas, request.n)
+    for cut in range(0, len(deltas), stride):
+        received = folded(deltas[:cut], request.n)
+        resume = Resume(accepted, {choice.index: choice.token_ids for choice in received if not choice.finish_reason})
+        again, rest = token_by_token(service, replace(request, resume=resume), monkeypatch)
+        assert again == accepted
+        assert folded(deltas[:cut] + rest, request.n) == expected
+    return expected
+
+
+def test_an_unseeded_generation_resumes_from_its_events(smol, monkeypatch):
+    sampling = Sampling(max_tokens=12, ignore_eos=True, frequency_penalty=1.5, repetition_penalty=1.2)
+    request = GenerationRequest([Chat([{"role": "user", "content": "Tell a story."}])], sampling, n=2, logprobs=2)
+    choices = assert_resumes_anywhere(smol, request, monkeypatch, stride=5)
+    assert [len(choice.token_ids) for choice in choices] == [12, 12]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "stop", "text"), [("Now start", "een bl", "Now start red gr"), ("Now spell", "龘!", "Now spell🦩 龘ñ")]
+)
+def test_half_a_stop_string_or_character_survives_a_resume(scripted, monkeypatch, prompt, stop, text):
+    request = GenerationRequest([Text(prompt)], Sampling(temperature=0, stop=(stop,)), logprobs=1, echo=True)
+    assert assert_resumes_anywhere(scripted, request, monkeypatch)[0].text == text
+
+
+def test_other_weights_refuse_to_resume(smol, scripted):
+    request = GenerationRequest([[5]], Sampling(max_tokens=2))
+    (refusal,) = events_of(smol, replace(request, resume=Resume(events_of(scripted, request)[0], {0: []})))
+    assert refusal.code == "model_changed"
+
+
+def test_a_failed_step_fails_its_request_and_poisons_nothing(smol, monkeypatch):
+    request = GenerationRequest([list(range(100, 140))], Sampling(max_tokens=3, temperature=0), stream=False)
+    with monkeypatch.context() as patch:
+        patch.setattr(smol.model.engine.runner, "forward", lambda batch: 1 / 0)
+        accepted, failure = events_of(smol, request)
+    assert isinstance(accepted, Accepted)
+    assert failure == Failure(500, "Generation failed: ZeroDivisionError: division by zero", "generation_failed")
+    (delta,) = events_of(smol, request)[1]
+    assert (delta.cached_tokens, delta.finish_reason) == (0, "length")
+
+
+def test_the_mailbox_merges_what_waits_and_the_end_cuts_a_pause_short():
+    async def scenario():
+        loop = asyncio.get_running_loop()
+        mailbox = Mailbox(1, loop)
+        mailbox.put(Delta(0, [1], "a"))
+        assert await mailbox.take(not_before=0) == [Delta(0, [1], "a")]
+        taking = asyncio.create_task(mailbox.take(not_before=loop.time() + 3600))
+        mailbox.put(Delta(0, [2], "b"))
+        await asyncio.sleep(0.01)
+        assert not taking.done()
+        mailbox.put(Delta(0, [3], "c", finish_reason="stop"))
+        assert await taking == [Delta(0, [2, 3], "bc", finish_reason="stop")]
+        assert mailbox.drained
+
+    asyncio.run(scenario())

@@ -1,0 +1,18 @@
+import pytest
+
+from tests.support import models, needs
+from tests.support.server import serve
+
+
+@pytest.fixture(scope="package")
+def server(tmp_path_factory, scripted_folder):
+    needs.cpu_builds()
+    entries = [
+        {"name": models.SMOL},
+        {"name": models.GPT2},
+        {"name": "scripted", "source": str(scripted_folder), "max_generation_tokens": 50},
+        {"name": "narrow", "source": models.SMOL, "max_batch_size": 1, "max_queued_requests": 1},
+        {"name": "broken", "source": "/no/such/model"},
+    ]
+    with serve(tmp_path_factory.mktemp("server"), models=entries, keep_alive_s=0.3, max_body_mb=8) as started:
+        yield started

@@ -1,0 +1,86 @@
+"""Real, tiny random and scripted models, and plain transformers as the oracle."""
+
+import functools
+from itertools import pairwise
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+from deployments.config import ModelConfig
+from deployments.model.download import fetch
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GPT2 = "distilbert/distilgpt2"
+
+TINY_SIZES = {
+    "vocab_size": 211,
+    "hidden_size": 48,
+    "intermediate_size": 80,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 16,
+    "max_position_embeddings": 512,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+    "pad_token_id": 0,
+}
+
+
+@functools.cache
+def folder(name):
+    return fetch(ModelConfig(name=name)).folder
+
+
+@functools.cache
+def tokenizer(name):
+    return AutoTokenizer.from_pretrained(folder(name))
+
+
+def pretrained(name, dtype="auto"):
+    return AutoModelForCausalLM.from_pretrained(folder(name), dtype=dtype, attn_implementation="eager").eval()
+
+
+@functools.cache
+def oracle(name):
+    return pretrained(name, torch.float32)
+
+
+def tiny(model_type, dtype=torch.float32, **overrides):
+    """The same weights on every call. Norms and biases are random too, so that ignoring one shows."""
+    config = AutoConfig.for_model(model_type, **(TINY_SIZES | overrides))
+    model = AutoModelForCausalLM.from_config(config, attn_implementation="eager", dtype=dtype).eval()
+    generator = torch.Generator().manual_seed(0)
+    for name, parameter in model.named_parameters():
+        noise = torch.randn(parameter.shape, generator=generator) * 0.2
+        parameter.data.copy_(noise + 1 if parameter.ndim == 1 and name.endswith("weight") else noise)
+    return model.requires_grad_(False)
+
+
+@torch.no_grad()
+def plain_logprobs(model, token_ids):
+    """Row i is the distribution of token i + 1."""
+    return model(torch.tensor([token_ids]), use_cache=False).logits[0].float().log_softmax(dim=-1)
+
+
+# Each script's first token, as the end of a prompt, makes the scripted model write the rest and then stop.
+SCRIPTS = {"colours": " start red green blue", "characters": " spell🦩 龘ñ"}
+SCRIPTED_END_OF_TURN = 7  # only the generation config knows it
+
+
+def save_scripted(path):
+    """A real Llama checkpoint whose layers add nothing, so that each token picks the next from a table."""
+    words = tokenizer(SMOL)
+    model = tiny("llama", vocab_size=len(words), num_hidden_layers=1, max_position_embeddings=128)
+    for parameter in model.parameters():
+        parameter.data.fill_(float(parameter.ndim == 1))
+    chains = [[*words.encode(script), SCRIPTED_END_OF_TURN] for script in SCRIPTS.values()]
+    steps = [step for chain in chains for step in pairwise(chain)]
+    assert len(dict(steps)) == len(steps), "a token can have only one successor"
+    for slot, (token, successor) in enumerate(steps):
+        model.model.embed_tokens.weight.data[token, slot] = 1
+        model.lm_head.weight.data[successor, slot] = 10
+    model.generation_config.eos_token_id = [2, SCRIPTED_END_OF_TURN]
+    model.save_pretrained(path)
+    words.save_pretrained(path)
+    return path

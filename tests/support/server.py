@@ -1,0 +1,132 @@
+"""Starts a real server, as a user would, on a Ray of its own that talks to this machine only."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import httpx
+import openai
+import psutil
+import yaml
+from huggingface_hub.constants import HF_HOME
+
+ROOT = Path(__file__).parents[2]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def eventually(check, seconds=90):
+    """Polls until `check` gives something true. The limit only guards against a hang."""
+    deadline = time.monotonic() + seconds
+    while not (result := check()):
+        assert time.monotonic() < deadline, f"still false after {seconds} s"
+        time.sleep(0.1)
+    return result
+
+
+def serve_config(port, **args):
+    application = {"name": "rayloom", "import_path": "deployments.app:build", "args": args}
+    return {"http_options": {"host": "127.0.0.1", "port": port}, "applications": [application]}
+
+
+@contextlib.contextmanager
+def ray_environment():
+    # Short, because Ray puts Unix sockets under it.
+    home = Path(tempfile.mkdtemp(prefix="rl", dir="/tmp"))
+    # Without this file, a starting head asks cloud metadata addresses which cloud it is on.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("RAY", "XDG_DATA"))}
+    try:
+        yield inherited | {
+            "HOME": str(home),
+            "HF_HOME": HF_HOME,
+            "RAY_TMPDIR": str(home),
+            "RAY_ADDRESS": "local",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+            "RAY_DEDUP_LOGS": "0",
+        }
+    finally:
+        shutil.rmtree(home, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def running(command, log_path, **options):
+    """Ends the process, and whatever it started, on the way out."""
+    with log_path.open("wb") as log:
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **options)
+    try:
+        yield process
+    finally:
+        if process.poll() is None:
+            children = psutil.Process(process.pid).children(recursive=True)
+            process.send_signal(signal.SIGTERM)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(20)
+            for leftover in (process, *children):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    leftover.kill()
+            process.wait()
+
+
+class Server:
+    def __init__(self, port, process, log_path):
+        self.port = port
+        self.process = process
+        self.url = f"http://127.0.0.1:{port}"
+        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
+        self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key="unused", max_retries=0, timeout=120)
+        self._log_path = log_path
+
+    @property
+    def log(self):
+        return self._log_path.read_text(errors="replace")
+
+    def models(self):
+        return {model["name"]: model for model in self.http.get("/admin/models").raise_for_status().json()["data"]}
+
+    def wait_until_loaded(self):
+        def settled():
+            assert self.process.poll() is None, self.log
+            with contextlib.suppress(httpx.HTTPError):
+                return all(model["state"] != "loading" for model in self.models().values())
+
+        eventually(settled, seconds=400)
+
+    def load_of(self, name):
+        """The requests in flight and the KV blocks in use, as last reported."""
+        replicas = self.models()[name]["replicas"]
+        return tuple(sum(replica[key] for replica in replicas) for key in ("in_flight", "kv_blocks_used"))
+
+    @contextlib.contextmanager
+    def abandoned(self, path, body):
+        """Sends a request, and hangs up on leaving the block."""
+        payload = json.dumps(body).encode()
+        head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+        with socket.create_connection(("127.0.0.1", self.port)) as connection:
+            connection.sendall(f"{head}Content-Length: {len(payload)}\r\n\r\n".encode() + payload)
+            yield
+
+
+@contextlib.contextmanager
+def serve(folder, command=(ROOT / "scripts/serve",), env=None, **args):
+    port, log_path = free_port(), folder / "server.log"
+    (folder / "serve_config.yaml").write_text(yaml.safe_dump(serve_config(port, **args)))
+    with (
+        ray_environment() as environment,
+        running([*command, "serve_config.yaml"], log_path, cwd=folder, env=environment | (env or {})) as process,
+    ):
+        server = Server(port, process, log_path)
+        server.wait_until_loaded()
+        yield server

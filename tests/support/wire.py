@@ -1,0 +1,78 @@
+"""Reads replies off the wire and validates them against the SDK's types, which the SDK itself never does."""
+
+import json
+
+from openai.types import Completion
+from openai.types.chat import ChatCompletion, ChatCompletionChunk
+
+CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
+
+
+def user(text):
+    return [{"role": "user", "content": text}]
+
+
+def unary(server, path, **body):
+    reply = server.http.post(path, json=body)
+    assert reply.status_code == 200, reply.text
+    (ChatCompletion if path == CHAT else Completion).model_validate(reply.json(), strict=True)
+    return reply.json()
+
+
+def frames(text):
+    assert text.endswith("\n\ndata: [DONE]\n\n")
+    blocks = [block for block in text.split("\n\n")[:-2] if not block.startswith(":")]
+    assert all(block.startswith("data: {") and len(block.splitlines()) == 1 for block in blocks)
+    return [json.loads(block.removeprefix("data: ")) for block in blocks]
+
+
+def streamed(server, path, **body):
+    reply = server.http.post(path, json=body | {"stream": True})
+    assert reply.status_code == 200, reply.text
+    assert reply.headers["content-type"].startswith("text/event-stream")
+    chunks = frames(reply.text)
+    for chunk in chunks:
+        if path == CHAT:
+            ChatCompletionChunk.model_validate(chunk, strict=True)
+        else:  # the SDK reuses its unary type, although OpenAI too streams a null finish_reason
+            choices = [choice | {"finish_reason": choice["finish_reason"] or "stop"} for choice in chunk["choices"]]
+            Completion.model_validate(chunk | {"choices": choices}, strict=True)
+    assert len({(chunk["id"], chunk["created"]) for chunk in chunks}) == 1
+    return chunks
+
+
+def fold(chunks):
+    """The choices of the unary reply that these chunks add up to."""
+    choices = {}
+    for part in (choice for chunk in chunks for choice in chunk["choices"]):
+        whole = choices.setdefault(part["index"], {"index": part["index"], "logprobs": None, "finish_reason": None})
+        assert whole["finish_reason"] is None, "a choice went on after its finish reason"
+        whole["finish_reason"] = part["finish_reason"]
+        if "delta" in part:
+            assert ("role" in part["delta"]) == ("message" not in whole)
+            whole.setdefault("message", {"role": part["delta"].get("role"), "content": "", "refusal": None})
+            whole["message"]["content"] += part["delta"].get("content", "")
+        else:
+            whole["text"] = whole.get("text", "") + part["text"]
+        if part["logprobs"]:
+            earlier = whole["logprobs"] or {}
+            whole["logprobs"] = {k: v and earlier.get(k, []) + v for k, v in part["logprobs"].items()}
+    return [choices[index] for index in sorted(choices)]
+
+
+def both_ways(server, path, **body):
+    """The unary reply, after checking that the stream says the same."""
+    whole = unary(server, path, **body)
+    *chunks, last = streamed(server, path, **body, stream_options={"include_usage": True})
+    assert fold(chunks) == whole["choices"]
+    assert last["choices"] == []
+    assert all(chunk["usage"] is None for chunk in chunks)
+    assert last["usage"] | {"prompt_tokens_details": 0} == whole["usage"] | {"prompt_tokens_details": 0}
+    return whole
+
+
+def error_of(reply, status):
+    assert (reply.status_code, reply.headers["content-type"]) == (status, "application/json"), reply.text
+    error = reply.json()["error"]
+    assert error.keys() == {"message", "type", "param", "code"}
+    return error
