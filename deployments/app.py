@@ -1,16 +1,19 @@
 """The Serve application: `import_path: deployments.app:build`."""
 
-import hashlib
-import re
+import warnings
 from typing import Any
 
 import ray
 from ray import serve
+from ray.serve.config import AutoscalingConfig, AutoscalingPolicy
 
-from deployments.config import AppConfig, ModelConfig, parse_config
+from deployments.config import MAX_REPLICAS, AppConfig, ModelConfig, parse_config
+from deployments.control.board import ON_HEAD_NODE
 from deployments.control.deployment import Control
+from deployments.control.models.placement import gpus_for
+from deployments.control.policy import IntentPolicy
 from deployments.ingress.deployment import Ingress
-from deployments.model.replica import ModelReplica
+from deployments.model.replica import ModelReplica, ReplicaSettings
 
 # Serve's own access log costs CPU on every request and every hop.
 _LOGGING = {"enable_access_log": False, "log_level": "WARNING"}
@@ -21,49 +24,70 @@ _SPARE_REQUESTS = 64
 
 def build(args: dict[str, Any]) -> serve.Application:
     config = parse_config(args)
-    control = _deployment(Control, "control", max_ongoing_requests=_INGRESS_REQUESTS).bind(config)
-    models = {model.name: _bind_model(model, config, control) for model in config.models}
+    # On the head node, which has the SQLite file and is never scaled away.
+    control = _deployment(Control, "control", {"resources": ON_HEAD_NODE}, max_ongoing_requests=_INGRESS_REQUESTS).bind(
+        config, bind_model
+    )
+    # Starting with replicas keeps the application "deploying" until they serve, which KubeRay's upgrades wait for.
+    models = [
+        bind_model(model, config, control, max(1, model.fewest_replicas) if model.load == "startup" else 0)
+        for model in config.models
+    ]
     ingress = _deployment(
         serve.ingress()(Ingress),
         "ingress",
+        {},
         max_ongoing_requests=_INGRESS_REQUESTS,
         graceful_shutdown_timeout_s=config.request_timeout_s,
+        autoscaling_config=_autoscaling(
+            min_replicas=config.ingress.min_replicas,
+            max_replicas=config.ingress.most_replicas,
+            target_ongoing_requests=config.ingress.target_ongoing_requests,
+            upscale_delay_s=1,
+            downscale_delay_s=config.ingress.scale_down_after_s,
+        ),
     )
     return ingress.bind(config, control, models)
 
 
-def _deployment(target: type, name: str, num_cpus: float = 0, num_gpus: float = 0, **options: Any) -> serve.Deployment:
-    resources = {"num_cpus": num_cpus, "num_gpus": num_gpus}
+def bind_model(model: ModelConfig, config: AppConfig, control: Any, initial_replicas: int = 0) -> serve.Application:
+    """Control calls this too, for models added at run time."""
+    num_gpus = gpus_for(model, ray.cluster_resources() if ray.is_initialized() else {})
+    deployment = _deployment(
+        ModelReplica,
+        model.deployment_name,
+        {"num_cpus": model.num_cpus, "num_gpus": num_gpus},
+        max_ongoing_requests=model.max_in_flight + _SPARE_REQUESTS,
+        max_queued_requests=model.max_in_flight + _SPARE_REQUESTS,
+        graceful_shutdown_timeout_s=config.request_timeout_s,
+        # The real bounds and delays are the policy's.
+        autoscaling_config=_autoscaling(
+            min_replicas=0,
+            initial_replicas=initial_replicas,
+            max_replicas=MAX_REPLICAS,
+            target_ongoing_requests=model.target_ongoing_requests,
+            upscale_delay_s=0,
+            downscale_delay_s=0,
+            downscale_to_zero_delay_s=0,
+            policy=AutoscalingPolicy(
+                policy_function=IntentPolicy, policy_kwargs={"scale_down_after_s": model.scale_down_after_s}
+            ),
+        ),
+    )
+    cache_sharers = sum({other.name: other.most_replicas for other in (model, *config.models)}.values())
+    settings = ReplicaSettings(model.model_copy(update={"num_gpus": num_gpus}), cache_sharers, config.log_level)
+    return deployment.bind(settings, control)
+
+
+def _deployment(target: type, name: str, resources: dict[str, Any], **options: Any) -> serve.Deployment:
     deployment: serve.Deployment = serve.deployment(target).options(
-        name=name, ray_actor_options=resources, logging_config=_LOGGING, **options
+        name=name, ray_actor_options={"num_cpus": 0} | resources, logging_config=_LOGGING, **options
     )
     return deployment
 
 
-def _bind_model(model: ModelConfig, config: AppConfig, control: serve.Application) -> serve.Application:
-    cluster_has_gpus = ray.is_initialized() and ray.cluster_resources().get("GPU", 0) > 0
-    num_gpus = float(cluster_has_gpus) if model.num_gpus is None else model.num_gpus
-    deployment = _deployment(
-        ModelReplica,
-        deployment_name(model.name),
-        num_cpus=model.num_cpus,
-        num_gpus=num_gpus,
-        max_ongoing_requests=model.max_in_flight + _SPARE_REQUESTS,
-        max_queued_requests=model.max_in_flight + _SPARE_REQUESTS,
-        graceful_shutdown_timeout_s=config.request_timeout_s,
-        max_constructor_retry_count=1,
-        autoscaling_config={
-            "min_replicas": model.min_replicas,
-            "max_replicas": model.most_replicas,
-            "target_ongoing_requests": model.target_ongoing_requests,
-            "downscale_delay_s": model.scale_down_after_s,
-        },
-    )
-    cache_sharers = sum(other.most_replicas for other in config.models)
-    return deployment.bind(model.model_copy(update={"num_gpus": num_gpus}), cache_sharers, control)
-
-
-def deployment_name(model_name: str) -> str:
-    """Serve puts the name in file names and actor names, so it is reduced to safe characters."""
-    readable = re.sub(r"[^A-Za-z0-9.]+", "-", model_name)[-48:].strip("-")
-    return f"model-{readable}-{hashlib.sha256(model_name.encode()).hexdigest()[:6]}"
+def _autoscaling(**options: Any) -> AutoscalingConfig:
+    with warnings.catch_warnings():
+        # Its replacement is an environment variable of the whole cluster, which an application cannot set.
+        warnings.filterwarnings("ignore", "The `metrics_interval_s` field")
+        return AutoscalingConfig(metrics_interval_s=1, look_back_period_s=3, **options)

@@ -1,19 +1,27 @@
 """The `args` of the Serve application, and plain messages about what is wrong with them."""
 
 import difflib
+import hashlib
+import json
+import re
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
+    IPvAnyNetwork,
     ValidationError,
     ValidatorFunctionWrapHandler,
     field_validator,
     model_validator,
 )
+
+MAX_REPLICAS = 1000
 
 
 class ConfigError(ValueError):
@@ -42,10 +50,9 @@ Name = Annotated[str, Field(min_length=1, max_length=512, pattern=r"^[^\x00-\x1f
 def describe_unknown_keys(given: Iterable[Any], known: Iterable[str]) -> list[str]:
     valid = list(known)
     return [
-        f"unknown key {key!r}; the nearest valid key is "
-        f"{difflib.get_close_matches(str(key).lower(), valid, n=1, cutoff=0)[0]!r}"
-        for key in given
-        if key not in valid
+        f"unknown key {str(key)[:80]!r}; the nearest valid key is "
+        f"{difflib.get_close_matches(str(key)[:80].lower(), valid, n=1, cutoff=0)[0]!r}"
+        for key in islice((key for key in given if key not in valid), 5)
     ]
 
 
@@ -78,12 +85,18 @@ class Section(BaseModel):
         return {key: value for key, value in given.items() if value is not None}
 
 
+def _require_ordered(fewest: int, most: int) -> None:
+    if fewest > most:
+        raise ValueError(f"min_replicas ({fewest}) is above max_replicas ({most})")
+
+
 class ModelConfig(Section):
     name: Name
     source: Name | None = None
     revision: Name | None = None
-    min_replicas: PositiveCount = 1
-    max_replicas: PositiveCount | None = None
+    load: Annotated[Literal["startup", "on_demand", "manual"], AnyCase] = "startup"
+    min_replicas: Annotated[Count, Field(le=MAX_REPLICAS)] | None = None
+    max_replicas: Annotated[PositiveCount, Field(le=MAX_REPLICAS)] | None = None
     target_ongoing_requests: PositiveAmount = 16
     scale_down_after_s: Amount = 300
     num_gpus: Amount | None = None
@@ -116,18 +129,71 @@ class ModelConfig(Section):
 
     @model_validator(mode="after")
     def _check_replicas(self) -> Self:
-        if self.min_replicas > self.most_replicas:
-            raise ValueError(f"min_replicas ({self.min_replicas}) is above max_replicas ({self.max_replicas})")
+        _require_ordered(self.fewest_replicas, self.most_replicas)
         return self
 
     @property
+    def fewest_replicas(self) -> int:
+        return int(self.load != "on_demand") if self.min_replicas is None else self.min_replicas
+
+    @property
     def most_replicas(self) -> int:
-        return self.max_replicas or max(1, self.min_replicas)
+        return self.max_replicas or max(1, self.fewest_replicas)
 
     @property
     def max_in_flight(self) -> int:
         """The requests that one replica holds, running or queued."""
         return self.max_batch_size + self.max_queued_requests
+
+    @property
+    def as_written(self) -> dict[str, Any]:
+        """Without defaults, so that a release that adds a key changes neither this nor the digest."""
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps(self.as_written, sort_keys=True).encode()).hexdigest()[:16]
+
+    @property
+    def deployment_name(self) -> str:
+        """Serve puts the name in file names and actor names, so it is reduced to safe characters."""
+        readable = re.sub(r"[^A-Za-z0-9.]+", "-", self.name)[-48:].strip("-")
+        return f"model-{readable}-{hashlib.sha256(self.name.encode()).hexdigest()[:6]}"
+
+
+Limit = Annotated[PositiveCount, Field(lt=2**63)]
+
+
+class KeyLimits(Section):
+    """None is no limit in `key_defaults`, and the default in a key."""
+
+    models: Annotated[list[Name], Field(max_length=1000)] | None = None
+    requests_per_minute: Limit | None = None
+    tokens_per_day: Limit | None = None
+    max_concurrent: Limit | None = None
+
+
+class IngressConfig(Section):
+    min_replicas: PositiveCount = 1
+    max_replicas: PositiveCount | None = None
+    target_ongoing_requests: PositiveAmount = 128
+    scale_down_after_s: Amount = 300
+
+    @model_validator(mode="after")
+    def _check_replicas(self) -> Self:
+        _require_ordered(self.min_replicas, self.most_replicas)
+        return self
+
+    @property
+    def most_replicas(self) -> int:
+        return self.max_replicas or max(4, self.min_replicas)
+
+
+def _origin(text: str) -> str:
+    origin = text.lower().rstrip("/")
+    if origin != "*" and not re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/\s*]+", origin):
+        raise ValueError("should be * or an origin such as https://chat.example.com, with no path")
+    return origin
 
 
 class AppConfig(Section):
@@ -135,6 +201,20 @@ class AppConfig(Section):
     request_timeout_s: PositiveAmount = 3600
     keep_alive_s: PositiveAmount = 10
     max_body_mb: PositiveAmount = 16
+    max_concurrent_requests: PositiveCount | None = None
+    drain_timeout_s: Amount = 60
+    placement_timeout_s: PositiveAmount = 30
+    load_timeout_s: PositiveAmount = 1800
+    ingress: IngressConfig = IngressConfig()
+    auth: Annotated[Literal["auto", "disabled"], AnyCase] = "auto"
+    key_defaults: KeyLimits = KeyLimits()
+    share_prefix_cache: bool = False
+    public_metrics: bool = False
+    cors_origins: list[Annotated[str, AfterValidator(_origin)]] = []
+    trusted_proxies: list[Annotated[IPvAnyNetwork, AnyCase]] = []
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
+    access_log: bool = True
+    access_log_file: Annotated[str, Field(min_length=1)] | None = None
 
     @field_validator("models")
     @classmethod

@@ -1,35 +1,160 @@
-"""What crosses Ray besides generations."""
+"""What crosses Ray besides generations: keys, intent, usage, and the state of replicas and ingresses.
 
+Reports carry totals, never increments. One that is lost or sent twice does no harm, and a restarted
+Control learns everything again from the next.
+"""
+
+import hashlib
+import time
+from collections import Counter
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
-ModelState = Literal["loading", "serving", "failed"]
+from prometheus_client import Metric
+
+from deployments.config import KeyLimits
+
+ModelState = Literal["unloaded", "sleeping", "loading", "serving", "draining", "failed"]
 
 REPORT_INTERVAL_S = 1.0
+RATE_WINDOW_S = 60
+ALL_KEYS = "*"
+"""Stands for every key together, where loads are listed by key id."""
+SECONDS_BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
+
+
+def hash_key(secret: str) -> str:
+    """A fast hash is enough for what is stored, as created keys hold 256 random bits."""
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def today() -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime())
+
+
+@dataclass(frozen=True)
+class Key:
+    id: str
+    name: str
+    admin: bool
+    limits: KeyLimits = field(default_factory=KeyLimits)
+    weight: float = 1.0
+    source: Literal["created", "environment", "file", "keyless"] = "created"
+    created: int | None = None
+
+
+@dataclass(frozen=True)
+class KeySet:
+    version: str
+    by_hash: dict[str, Key]
+    ever_had_key: bool
+
+
+class UsageScope(NamedTuple):
+    day: str
+    key_id: str
+    model: str
+
+
+class Usage(NamedTuple):
+    requests: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cached_tokens: int = 0
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens
+
+
+@dataclass
+class KeyLoad:
+    """What a key is using now, on one ingress or several."""
+
+    active: int = 0
+    reserved_tokens: int = 0
+    """The most that its running requests can still be billed."""
+    started: Counter[int] = field(default_factory=Counter)
+    """Requests by the second in which they were admitted."""
+
+    def __add__(self, other: "KeyLoad") -> "KeyLoad":
+        reserved = self.reserved_tokens + other.reserved_tokens
+        return KeyLoad(self.active + other.active, reserved, self.started + other.started)
+
+    def forget_before(self, second: int) -> None:
+        self.started = Counter({at: count for at, count in self.started.items() if at >= second})
 
 
 @dataclass(frozen=True)
 class ReplicaReport:
     """Replicas push this to Control, because polling them through handles would count as load."""
 
+    app: str
     model: str
     id: str
     node: str
     pid: int
     device: str
-    state: ModelState
+    state: Literal["loading", "serving", "failed", "stopped"]
     error: str | None = None
     runner: str | None = None
     kernels: str | None = None
+    max_context: int = 0
     memory_bytes: int = 0
     in_flight: int = 0
     kv_blocks: int = 0
     kv_blocks_used: int = 0
 
 
+class Demand(NamedTuple):
+    """One ingress's requests for one model."""
+
+    waiting: int
+    running: int
+    used: bool
+    """Whether there was any since the last report."""
+    gate_open: bool
+
+
+@dataclass(frozen=True)
+class IngressReport:
+    id: str
+    sequence: int
+    keys_version: str | None
+    demand: dict[str, Demand]
+    loads: dict[str, KeyLoad]
+    usage: dict[UsageScope, Usage]
+    """This ingress's totals, for the scopes that changed after the last stored sequence."""
+    metrics: list[Metric] | None
+    stopping: bool = False
+
+
 @dataclass(frozen=True)
 class ModelStatus:
-    state: ModelState = "loading"
+    app: str
+    deployment: str
+    state: ModelState
+    wakes: bool
+    """Whether a request brings it up."""
+    drain_expired: bool
+    max_waiting: int
+    max_context: int
     error: str | None = None
-    replicas: list[ReplicaReport] = field(default_factory=list)
-    """Those that are serving."""
+
+    @property
+    def accepting(self) -> bool:
+        return self.state in ("serving", "loading", "sleeping") or (self.state == "draining" and self.wakes)
+
+
+@dataclass(frozen=True)
+class ClusterView:
+    """Control's answer to an ingress's report."""
+
+    keys: KeySet | None
+    """None if the ingress has them already."""
+    models: dict[str, ModelStatus]
+    ingresses: int
+    loads_elsewhere: dict[str, KeyLoad]
+    day: str
+    tokens_elsewhere: dict[str, int]
+    stored_sequence: int

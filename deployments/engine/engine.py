@@ -1,5 +1,7 @@
 """One step: schedule, run the model, sample."""
 
+import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -28,19 +30,23 @@ class Engine:
         runner.allocate_cache(cache_blocks)
         self.runner = runner
         self.scheduler = Scheduler(BlockPool(cache_blocks), BLOCK_TOKENS, max_sequences, step_tokens)
+        self.on_step: Callable[[int, int], None] = lambda sequences, preemptions: None
 
     @torch.inference_mode()
     def step(self) -> list[Output]:
         """Advances the scheduled sequences, and removes those that end."""
+        preempted = self.scheduler.preemptions
         chunks = self.scheduler.schedule()
         if not chunks:
             return []
+        self.on_step(len(chunks), self.scheduler.preemptions - preempted)
         batch = Batch()
         prompt_rows: list[tuple[Sequence, int]] = []
         next_rows: dict[Sequence, int] = {}
         outputs = []
         for chunk in chunks:
             sequence, first_row = chunk.sequence, len(batch.logit_rows)
+            sequence.scheduled_at = sequence.scheduled_at or time.monotonic()
             to_score, caught_up = _positions_to_score(chunk), chunk.end == len(sequence.tokens)
             prompt_rows += [(sequence, first_row + offset) for offset in range(len(to_score))]
             # Prompt positions to score end where the one to sample from begins.

@@ -54,6 +54,7 @@ class Sequence:
         self.score_prompt = params.score_prompt
         self.prompt_scores: list[Score] = []
         """Entry i scores prompt token i + 1."""
+        self.scheduled_at: float | None = None
         self.output_counts: Counter[int] = Counter()
 
     @property

@@ -14,16 +14,19 @@ _Body = TypeVar("_Body", bound=BaseModel)
 _LONGEST_QUOTE = 60
 
 
-async def read_body(request: Request, schema: type[_Body]) -> _Body:
+async def read_body(request: Request, schema: type[_Body], required: bool = True) -> _Body:
+    raw = await _read_bytes(request)
+    if not required and not raw.strip():
+        return schema()
     media_type = request.headers.get("content-type", "application/json").partition(";")[0].strip().lower()
     if media_type != "application/json" and not media_type.endswith("+json"):
         raise _unsupported(f"Content-Type must be application/json, not {quote(media_type)}.")
     if (encoding := request.headers.get("content-encoding", "identity").lower()) != "identity":
         raise _unsupported(f"Content-Encoding {quote(encoding)} is not supported.")
-    return parse_body(await _read_bytes(request), schema)
+    return validate(_parse(raw), schema)
 
 
-def parse_body(raw: bytes, schema: type[_Body]) -> _Body:
+def _parse(raw: bytes) -> dict[str, Any]:
     try:
         # Windows PowerShell writes UTF-16 with a byte-order mark.
         text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
@@ -35,6 +38,10 @@ def parse_body(raw: bytes, schema: type[_Body]) -> _Body:
         raise invalid(f"The body is not valid JSON: {reason}.", code="invalid_json") from None
     if not isinstance(value, dict):
         raise invalid("The body must be a JSON object.", code="invalid_json")
+    return value
+
+
+def validate(value: dict[str, Any], schema: type[_Body]) -> _Body:
     try:
         return schema.model_validate(value)
     except ValidationError as error:
@@ -44,7 +51,7 @@ def parse_body(raw: bytes, schema: type[_Body]) -> _Body:
             raise invalid(f"{param} is required.", param, "missing_required_parameter") from None
         reason = "Input should be an object" if problem["type"] == "model_type" else problem["msg"]
         given = f" (got {quote(problem['input'])})" if isinstance(problem["input"], str | int | float) else ""
-        message = f"{param or 'The body'}: {reason.removeprefix('Value error, ')}{given}."
+        message = f"{param or 'The request'}: {reason.removeprefix('Value error, ')}{given}."
         raise invalid(message, param or None) from None
 
 
@@ -54,7 +61,7 @@ def quote(value: object) -> str:
     return text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
 
 
-def documented_body(schema: type[BaseModel]) -> dict[str, Any]:
+def documented_body(schema: type[BaseModel], required: bool = True) -> dict[str, Any]:
     """The OpenAPI entry for a route that calls `read_body`."""
     described = schema.model_json_schema()
     definitions = described.pop("$defs", {})
@@ -66,7 +73,7 @@ def documented_body(schema: type[BaseModel]) -> dict[str, Any]:
             return {key: inline(child) for key, child in node.items()}
         return [inline(child) for child in node] if isinstance(node, list) else node
 
-    return {"requestBody": {"required": True, "content": {"application/json": {"schema": inline(described)}}}}
+    return {"requestBody": {"required": required, "content": {"application/json": {"schema": inline(described)}}}}
 
 
 async def _read_bytes(request: Request) -> bytes:

@@ -1,64 +1,45 @@
-"""The models this ingress can route to, and their state as last heard from Control."""
+"""Which models a key can see and use."""
 
-import asyncio
-import logging
-import time
-from collections import Counter
-from typing import Any
-
-from ray.serve.handle import DeploymentHandle
-
-from deployments.config import AppConfig
-from deployments.generation import Failure, RequestError, overloaded
+from deployments.generation import Failure, RequestError
 from deployments.ingress.body import quote
-from deployments.messages import REPORT_INTERVAL_S, ModelStatus
-
-logger = logging.getLogger(__name__)
-Handle = DeploymentHandle[Any]
-
-_CONTROL_TIMEOUT_S = 5
-_LOADING_POLL_S = 0.1
+from deployments.ingress.gates import Gate, Gates
+from deployments.ingress.link import ControlLink
+from deployments.messages import Key
 
 
 class Catalog:
-    def __init__(self, config: AppConfig, control: Handle, handles: dict[str, Handle]) -> None:
-        self.created = int(time.time())
-        self.statuses = {model.name: ModelStatus() for model in config.models}
-        self._configs = {model.name: model for model in config.models}
-        self._control = control
-        self._handles = handles
-        self._waiting: Counter[str] = Counter()
+    def __init__(self, gates: Gates, link: ControlLink) -> None:
+        self._gates = gates
+        self._link = link
 
-    async def follow_control(self) -> None:
-        while True:
-            try:
-                async with asyncio.timeout(_CONTROL_TIMEOUT_S):
-                    self.statuses = await self._control.statuses.remote()
-            except Exception as error:
-                logger.debug("Keeping the last known state, as Control did not answer: %r", error)
-            await asyncio.sleep(REPORT_INTERVAL_S)
+    def allowed(self, key: Key) -> list[Gate]:
+        names = key.limits.models
+        return [gate for name, gate in self._gates.by_name.items() if names is None or name in names]
 
-    def resolve(self, name: str | None) -> str:
-        """The model a request means: the first one if it names none."""
+    def usable(self, key: Key) -> list[Gate]:
+        return [gate for gate in self.allowed(key) if gate.status.accepting]
+
+    async def resolve(self, key: Key, name: str | None) -> Gate:
+        """The model a request means: if it names none, the first that the key may use."""
         if name is None:
-            return next(iter(self._configs))
-        if name not in self._configs:
-            message = f"The model {quote(name)} does not exist. GET /v1/models lists those that do."
-            raise RequestError(Failure(404, message, "model_not_found", "model"))
-        return name
+            name = next((gate.name for gate in self.allowed(key)), next(iter(self._gates.by_name)))
+        gate = self._gates.by_name.get(name)
+        if gate is None or gate.status.state != "serving":
+            await self._link.refresh()  # an admin may have just loaded it, through another ingress
+            gate = self._gates.by_name.get(name)
+        if gate is None:
+            raise not_found(name)
+        if gate not in self.allowed(key):
+            raise RequestError(Failure(403, f"This key may not use {quote(name)}.", "model_not_allowed", "model"))
+        return gate
 
-    async def serving(self, name: str) -> Handle:
-        """Waits while the model loads. Serve itself would wait forever on a model that failed to."""
-        if self.statuses[name].state == "loading":
-            if self._waiting[name] >= self._configs[name].max_in_flight:
-                raise overloaded(f"The model {quote(name)} is loading and its queue is full.")
-            self._waiting[name] += 1
-            try:
-                while self.statuses[name].state == "loading":  # noqa: ASYNC110
-                    await asyncio.sleep(_LOADING_POLL_S)
-            finally:
-                self._waiting[name] -= 1
-        if (status := self.statuses[name]).state == "failed":
-            message = f"The model {quote(name)} could not be loaded: {status.error}"
-            raise RequestError(Failure(503, message, "model_load_failed", "model"))
-        return self._handles[name]
+    def readiness(self) -> str:
+        states = {gate.status.state for gate in self._gates.by_name.values()}
+        if "serving" in states or (states and states <= {"sleeping", "unloaded", "draining"}):
+            return "ready"
+        return "failed" if "failed" in states and "loading" not in states else "loading"
+
+
+def not_found(name: str) -> RequestError:
+    message = f"The model {quote(name)} does not exist. GET /v1/models lists those that do."
+    return RequestError(Failure(404, message, "model_not_found", "model"))

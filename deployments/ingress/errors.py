@@ -26,5 +26,7 @@ def envelope(failure: Failure) -> dict[str, Any]:
 
 
 def error_response(failure: Failure) -> Response:
-    headers = {"Retry-After": str(failure.retry_after_s)} if failure.retry_after_s else None
+    headers = {"Retry-After": str(failure.retry_after_s)} if failure.retry_after_s else {}
+    if failure.status == 401:
+        headers["WWW-Authenticate"] = "Bearer"
     return json_response(envelope(failure), failure.status, headers)

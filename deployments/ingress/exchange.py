@@ -1,77 +1,72 @@
-"""What one HTTP request holds while it lives, and the middleware that lets go of it."""
+"""What one HTTP request holds while it lives."""
 
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
-from starlette.requests import ClientDisconnect, Request
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.requests import HTTPConnection
 
 from deployments.config import AppConfig
 from deployments.generation import Failure, RequestError
-from deployments.ingress.errors import INTERNAL_ERROR, error_response
+from deployments.ingress.errors import INTERNAL_ERROR
+from deployments.messages import Key, Usage
 
 logger = logging.getLogger(__name__)
+SCOPE_KEY = "rayloom.exchange"
 
 
-@dataclass
+@dataclass(eq=False)
 class Exchange:
     config: AppConfig
-    started: float
+    started: float = field(default_factory=time.monotonic)
     cleanup: contextlib.AsyncExitStack = field(default_factory=contextlib.AsyncExitStack)
     """Unwound however the request ends, a disconnect included."""
+    key: Key | None = None
+    reply_headers: dict[str, str] = field(default_factory=dict)
+    # For the access log and the metrics.
+    model: str | None = None
+    usage: Usage | None = None
+    first_token_s: float | None = None
+    failure: Failure | None = None
+    _abort: Failure | None = None
+    _timeout: asyncio.Timeout | None = None
 
     @staticmethod
-    def of(request: Request) -> "Exchange":
-        exchange: Exchange = request.scope["rayloom.exchange"]
+    def of(request: HTTPConnection) -> "Exchange":
+        exchange: Exchange = request.scope[SCOPE_KEY]
         return exchange
+
+    @property
+    def caller(self) -> Key:
+        assert self.key is not None, "only public routes run without a key"
+        return self.key
 
     @contextlib.asynccontextmanager
     async def within_deadline(self) -> AsyncIterator[None]:
+        """Every wait of a request runs inside this, so that the deadline or `abort` can end it."""
+        if self._abort:
+            raise RequestError(self._abort)
         limit = self.config.request_timeout_s
         try:
-            async with asyncio.timeout_at(self.started + limit):
+            async with asyncio.timeout(self.started + limit - time.monotonic()) as self._timeout:
                 yield
         except TimeoutError:
             message = f"The request did not finish within the server's limit of {limit:g} seconds."
-            raise RequestError(Failure(504, message, "deadline_exceeded")) from None
+            raise RequestError(self._abort or Failure(504, message, "deadline_exceeded")) from None
+        finally:
+            self._timeout = None
 
+    def abort(self, failure: Failure) -> None:
+        self._abort = failure
+        if self._timeout and not self._timeout.expired():
+            self._timeout.reschedule(0)
 
-class ExchangeMiddleware:
-    """Pure ASGI, because Starlette's BaseHTTPMiddleware hides disconnects from the handler."""
-
-    def __init__(self, app: ASGIApp, config: AppConfig) -> None:
-        self._app = app
-        self._config = config
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self._app(scope, receive, send)
-        exchange = scope["rayloom.exchange"] = Exchange(self._config, asyncio.get_running_loop().time())
-        responded = False
-
-        async def watched_send(message: Message) -> None:
-            nonlocal responded
-            responded = True
-            await send(message)
-
-        try:
-            async with exchange.cleanup:
-                await self._app(scope, receive, watched_send)
-        except ClientDisconnect:
-            pass
-        except Exception as error:
-            if not responded:
-                await error_response(failure_of(error))(scope, receive, send)
-            else:
-                raise
-        return None
-
-
-def failure_of(error: Exception) -> Failure:
-    if isinstance(error, RequestError):
-        return error.failure
-    logger.error("A request failed", exc_info=error)
-    return INTERNAL_ERROR
+    def fail(self, error: Exception) -> Failure:
+        """Records what went wrong, and returns what the client may be told."""
+        if not isinstance(error, RequestError):
+            logger.error("A request failed", exc_info=error)
+        self.failure = error.failure if isinstance(error, RequestError) else INTERNAL_ERROR
+        return self.failure

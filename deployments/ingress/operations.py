@@ -1,14 +1,26 @@
-"""Routes for operators and their probes. None of them touches a model."""
+"""Routes for probes and monitoring. None of them touches a model."""
 
-from dataclasses import asdict
+from dataclasses import dataclass
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
+from prometheus_client import Metric, generate_latest
 
+from deployments.generation import invalid
 from deployments.ingress.catalog import Catalog
 from deployments.ingress.errors import json_response
+from deployments.ingress.exchange import Exchange
+from deployments.ingress.link import ControlLink
 
 
-def operation_routes(catalog: Catalog) -> APIRouter:
+@dataclass
+class _Collected:
+    metrics: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.metrics
+
+
+def operation_routes(catalog: Catalog, link: ControlLink) -> APIRouter:
     router = APIRouter(tags=["Operations"])
 
     @router.get("/health")
@@ -18,18 +30,28 @@ def operation_routes(catalog: Catalog) -> APIRouter:
 
     @router.get("/ready")
     @router.head("/ready", include_in_schema=False)
-    async def ready() -> Response:
-        serving = [name for name, status in catalog.statuses.items() if status.state == "serving"]
-        loading = any(status.state == "loading" for status in catalog.statuses.values())
-        status = "ready" if serving else "loading" if loading else "failed"
-        return json_response({"status": status, "models": serving}, 200 if serving else 503)
+    async def ready(http: Request) -> Response:
+        key, status = Exchange.of(http).key, catalog.readiness()
+        serving = [gate.name for gate in catalog.allowed(key) if gate.status.state == "serving"] if key else []
+        return json_response({"status": status, "models": serving}, 200 if status == "ready" else 503)
 
-    @router.get("/admin/models")
-    async def model_states() -> Response:
-        data = [
-            {"name": name, "state": status.state, "error": status.error, "replicas": list(map(asdict, status.replicas))}
-            for name, status in catalog.statuses.items()
+    @router.get("/metrics")
+    async def metrics(format: str = "prometheus") -> Response:
+        if format.lower() not in ("prometheus", "json"):
+            raise invalid("format should be prometheus or json.", "format")
+        await link.refresh(with_metrics=True)
+        families: list[Metric] = await link.call("metrics")
+        if format.lower() == "prometheus":
+            return Response(generate_latest(_Collected(families)), media_type="text/plain; version=0.0.4")
+        described = [
+            {
+                "name": family.name,
+                "type": family.type,
+                "help": family.documentation,
+                "samples": [{"name": s.name, "labels": s.labels, "value": float(s.value)} for s in family.samples],
+            }
+            for family in families
         ]
-        return json_response({"object": "list", "data": data})
+        return json_response({"metrics": described})
 
     return router

@@ -1,42 +1,65 @@
-"""The one generation path: sends a request to a replica and hands its events to a protocol."""
+"""The one generation path: limits, the call to a replica, cancellation and billing, beneath every protocol."""
 
 import contextlib
+import time
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from typing import Any
 
 from ray.exceptions import RayActorError
 from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError
 from starlette.requests import Request
 
-from deployments.generation import Accepted, Delta, Event, Failure, GenerationRequest, RequestError, overloaded
+from deployments.generation import Accepted, Chat, Delta, Failure, GenerationRequest, RequestError, Text, overloaded
 from deployments.ingress.catalog import Catalog
 from deployments.ingress.exchange import Exchange
+from deployments.ingress.gates import Gate, Handle
+from deployments.ingress.ledger import Ledger
+from deployments.ingress.limits import Limiter
+from deployments.ingress.metrics import IngressMetrics
+from deployments.messages import Usage
+
+_ENDED_EARLY = Failure(500, "The model's reply ended early.", "generation_failed")
+_TEMPLATE_TOKENS = 64
+_CONTEXT_IF_UNKNOWN = 2**17
 
 
 class Generation:
-    """An accepted request. Read it once, through `deltas` or `fold`."""
+    """A request on its way through a replica. Read it once, through `deltas` or `fold`."""
 
-    def __init__(self, model: str, request: GenerationRequest, accepted: Accepted, events: "_Events") -> None:
+    accepted: Accepted
+
+    def __init__(self, exchange: Exchange, model: str, request: GenerationRequest, events: Any) -> None:
         self.model = model
         self.request = request
-        self.accepted = accepted
-        self.prompt_tokens = sum(len(prompt.token_ids) for prompt in accepted.prompts)
+        self.prompt_tokens = 0
         self.completion_tokens = 0
         self.cached_tokens = 0
-        self.unfinished = len(request.prompts) * request.n
+        self.finish_reasons: list[str] = []
+        self._exchange = exchange
         self._events = events
 
+    @property
+    def unfinished(self) -> int:
+        return len(self.request.prompts) * self.request.n - len(self.finish_reasons)
+
+    async def accept(self) -> None:
+        self.accepted = await self._next_event()
+        self.prompt_tokens = sum(len(prompt.token_ids) for prompt in self.accepted.prompts)
+        self._publish_usage()
+
     async def deltas(self) -> AsyncIterator[list[Delta]]:
+        exchange = self._exchange
         while self.unfinished:
-            deltas = await self._events.next()
-            assert isinstance(deltas, list)
+            deltas: list[Delta] = await self._next_event()
+            exchange.first_token_s = exchange.first_token_s or time.monotonic() - exchange.started
             for delta in deltas:
                 self.completion_tokens += len(delta.token_ids)
-                self.unfinished -= delta.finish_reason is not None
+                self.finish_reasons += [delta.finish_reason] if delta.finish_reason else []
                 if delta.index % self.request.n == 0:  # a prompt counts once, however many choices it has
                     self.cached_tokens += delta.cached_tokens
+            self._publish_usage()
             yield deltas
-        self._events.finish()
 
     async def fold(self) -> list[Delta]:
         """Each choice's whole output, which makes a unary reply equal to the stream by construction."""
@@ -46,55 +69,100 @@ class Generation:
                 choices[delta.index].extend(delta)
         return choices
 
+    def cancel(self) -> None:
+        if self.unfinished:  # otherwise the stream ends by itself, and cancelling would only cost a call
+            self._events.cancel()
+
+    async def _next_event(self) -> Any:
+        async with _calling_replica(self._exchange):
+            return _unless_failed(await anext(self._events, _ENDED_EARLY))
+
+    def _publish_usage(self) -> None:
+        self._exchange.usage = Usage(1, self.prompt_tokens, self.completion_tokens, self.cached_tokens)
+
 
 class Relay:
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, limiter: Limiter, ledger: Ledger, metrics: IngressMetrics) -> None:
         self._catalog = catalog
+        self._limiter = limiter
+        self._ledger = ledger
+        self._metrics = metrics
 
     async def generate(self, http: Request, model: str | None, request: GenerationRequest) -> Generation:
         """Returns once a replica has accepted the request, so that a refusal can still be an HTTP error."""
-        exchange, name = Exchange.of(http), self._catalog.resolve(model)
+        exchange = Exchange.of(http)
+        if not exchange.config.share_prefix_cache:
+            request = replace(request, cache_scope=exchange.caller.id)
         async with _calling_replica(exchange):
-            handle = await self._catalog.serving(name)
-            events = _Events(exchange, handle.options(stream=True).generate.remote(request))
-        accepted = await events.next()
-        assert isinstance(accepted, Accepted)
-        return Generation(name, request, accepted, events)
+            gate, handle = await self._admit(exchange, model, request)
+            generation = Generation(exchange, gate.name, request, handle.options(stream=True).generate.remote(request))
+            exchange.cleanup.callback(self._settle, exchange, generation)
+        await generation.accept()
+        return generation
 
     async def call(self, http: Request, model: str | None, method: str, *arguments: Any) -> Any:
-        async with _calling_replica(Exchange.of(http)):
-            handle = await self._catalog.serving(self._catalog.resolve(model))
-            result = await getattr(handle, method).remote(*arguments)
-        if isinstance(result, Failure):
-            raise RequestError(result)
-        return result
+        """A replica's method that generates nothing. It counts as a request, but bills no tokens."""
+        exchange = Exchange.of(http)
+        async with _calling_replica(exchange):
+            _, handle = await self._admit(exchange, model, None)
+            return _unless_failed(await getattr(handle, method).remote(*arguments))
+
+    async def _admit(
+        self, exchange: Exchange, model: str | None, request: GenerationRequest | None
+    ) -> tuple[Gate, Handle]:
+        key = exchange.caller
+        gate = await self._catalog.resolve(key, model)
+        exchange.model = gate.name
+        if gate.refusal:
+            raise RequestError(gate.refusal)
+        context = gate.status.max_context or _CONTEXT_IF_UNKNOWN
+        try:
+            tokens = most_tokens(request, context) if request and key.limits.tokens_per_day else 0
+            exchange.cleanup.callback(await self._limiter.admit(key, tokens))
+        finally:
+            exchange.reply_headers |= self._limiter.headers(key)
+        return gate, await gate.enter(exchange)
+
+    def _settle(self, exchange: Exchange, generation: Generation) -> None:
+        """Bills what was generated, also when the client has hung up."""
+        generation.cancel()
+        metrics, model, usage = self._metrics, generation.model, exchange.usage
+        if usage is None:
+            return
+        self._ledger.bill(exchange.caller.id, model, usage)
+        metrics.prompt_tokens.labels(model).inc(usage.prompt_tokens)
+        metrics.completion_tokens.labels(model).inc(usage.completion_tokens)
+        metrics.cached_tokens.labels(model).inc(usage.cached_tokens)
+        for prompt in generation.accepted.prompts:
+            metrics.prompt_length.labels(model).observe(len(prompt.token_ids))
+        for reason in generation.finish_reasons + ["abort"] * generation.unfinished:
+            metrics.finishes.labels(model, reason).inc()
+        # A unary request's tokens travel in bulk, so their arrival says nothing.
+        if generation.request.stream and exchange.first_token_s:
+            metrics.first_token.labels(model).observe(exchange.first_token_s)
+            if not generation.unfinished and (gaps := usage.completion_tokens / len(generation.finish_reasons) - 1) > 0:
+                metrics.per_token.labels(model).observe(
+                    (time.monotonic() - exchange.started - exchange.first_token_s) / gaps
+                )
 
 
-class _Events:
-    """A replica's event stream. It is cancelled when the HTTP request ends first."""
+def most_tokens(request: GenerationRequest, context: int) -> int:
+    """An upper estimate of the bill, made without a tokenizer: a token is at least a byte."""
+    reply = context if request.sampling.max_tokens is None else min(request.sampling.max_tokens, context)
+    total = 0
+    for prompt in request.prompts:
+        if isinstance(prompt, Chat):
+            size = sum(len(str(message).encode()) + _TEMPLATE_TOKENS for message in prompt.messages)
+        else:
+            size = len(prompt.text.encode()) + 1 if isinstance(prompt, Text) else len(prompt) + 1
+        total += min(size, context) + request.n * reply
+    return total
 
-    def __init__(self, exchange: Exchange, stream: Any) -> None:
-        self._exchange = exchange
-        self._stream = stream
-        self._ended = False
-        exchange.cleanup.callback(self._cancel)
 
-    async def next(self) -> Event:
-        async with _calling_replica(self._exchange):
-            event: Event = await anext(
-                self._stream, Failure(500, "The model's reply ended early.", "generation_failed")
-            )
-        if isinstance(event, Failure):
-            raise RequestError(event)
-        return event
-
-    def finish(self) -> None:
-        """The last delta has come, so the stream ends by itself and cancelling would only cost a call."""
-        self._ended = True
-
-    def _cancel(self) -> None:
-        if not self._ended:
-            self._stream.cancel()
+def _unless_failed(result: Any) -> Any:
+    if isinstance(result, Failure):
+        raise RequestError(result)
+    return result
 
 
 @contextlib.asynccontextmanager

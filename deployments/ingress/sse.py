@@ -9,11 +9,10 @@ from starlette.types import Receive, Scope, Send
 
 from deployments.generation import Failure
 from deployments.ingress.errors import to_json
-from deployments.ingress.exchange import failure_of
+from deployments.ingress.exchange import SCOPE_KEY
 
 _HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
-    (b"cache-control", b"no-cache"),
     (b"x-accel-buffering", b"no"),
 ]
 
@@ -55,7 +54,7 @@ class EventStream(Response):
             async for text in self._frames:
                 await write(text)
         except Exception as error:
-            ending = self._on_failure(failure_of(error))
+            ending = self._on_failure(scope[SCOPE_KEY].fail(error))
         finally:
             comments.cancel()
         await write(ending, more=False)

@@ -9,6 +9,8 @@ import sys
 from pathlib import Path
 
 from deployments.config import AppConfig, ConfigError
+from deployments.control.key_sources import read_configured_keys
+from deployments.control.store.database import database_url
 from deployments.launch.serve_file import ServeFile, read_serve_file
 from deployments.model.download import LoadError, fetch
 
@@ -18,14 +20,16 @@ _WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/serve", description="Starts Rayloom on this machine.")
     parser.add_argument("config", type=Path, help="a Serve config file (default: serve_config.yaml)")
-    parser.add_argument("--check", action="store_true", help="only check the config file")
+    parser.add_argument("--check", action="store_true", help="only check the config file and the key files")
     arguments = parser.parse_args()
     try:
         serve_file = read_serve_file(arguments.config)
     except ConfigError as error:
         sys.exit(f"{arguments.config}: {error}")
+    key_ids = _check_environment()
     if arguments.check:
         print(f"{arguments.config} is valid:\n{serve_file.app.model_dump_json(indent=2, exclude_none=True)}")
+        print("Keys from the environment and files:", ", ".join(key_ids) or "none")
         return
     _require_free_port(serve_file.host, serve_file.port)
     _download(serve_file.app)
@@ -34,6 +38,17 @@ def main() -> None:
     subprocess.Popen(announcer, stdin=subprocess.DEVNULL)
     serve = Path(sys.executable).with_name("serve")
     os.execv(serve, [str(serve), "run", str(arguments.config)])
+
+
+def _check_environment() -> list[str]:
+    try:
+        database_url()
+    except ConfigError as error:
+        sys.exit(str(error))
+    keys, problems = read_configured_keys()
+    if problems:
+        sys.exit("\n".join(problems))
+    return sorted(key.id for key in keys.values())
 
 
 def _require_free_port(host: str, port: int) -> None:
@@ -49,7 +64,7 @@ def _require_free_port(host: str, port: int) -> None:
 def _download(app: AppConfig) -> None:
     """Done here so that progress shows on the terminal. One broken model does not stop the others."""
     failures = 0
-    for model in app.models:
+    for model in (model for model in app.models if model.load == "startup"):
         print(f"Fetching {model.name}", file=sys.stderr)
         try:
             fetch(model)

@@ -20,7 +20,7 @@ class Choice:
         self._stops = StopMatcher(plan.stops)
         self._echo, self._echo_offsets = _spell_prompt(plan, vocabulary) if request.echo else ("", [])
         self._text_length = len(self._echo)
-        self._started = False
+        self.started = False
 
     def replay(self, token_ids: list[int]) -> None:
         """Takes tokens that the client already has."""
@@ -30,8 +30,8 @@ class Choice:
             self.sequence.score_prompt = False
 
     def advance(self, output: Output) -> Delta:
-        delta = Delta(self._index) if self._started else self._first_delta()
-        self._started = True
+        delta = Delta(self._index) if self.started else self._first_delta()
+        self.started = True
         text = ""
         if output.token is not None:
             delta.token_ids.append(output.token)

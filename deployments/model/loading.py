@@ -19,7 +19,7 @@ from deployments.engine.runners.configs import longest_context, require_attentio
 from deployments.engine.runners.select import select_runner
 from deployments.kernels.types import BLOCK_TOKENS
 from deployments.model.admission import Admission, Defaults, Limits
-from deployments.model.download import LoadError, fetch
+from deployments.model.download import Checkpoint, LoadError
 from deployments.model.prompts import PromptEncoder
 from deployments.model.resources import GIB, default_cache_bytes, usable_cores
 from deployments.model.vocabulary import Vocabulary
@@ -41,9 +41,11 @@ class LoadedModel:
     fingerprint: str
 
 
-def load_model(config: ModelConfig, device_name: str = "cpu", cache_sharers: int = 1) -> LoadedModel:
+def load_model(
+    config: ModelConfig, checkpoint: Checkpoint, device_name: str = "cpu", cache_sharers: int = 1
+) -> LoadedModel:
     device, threads = torch.device(device_name), config.num_threads or usable_cores()
-    folder, revision = fetch(config)
+    folder, revision = checkpoint
     if not (folder / "config.json").is_file():
         raise LoadError(f"{folder} has no config.json")
     model_config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
@@ -57,6 +59,8 @@ def load_model(config: ModelConfig, device_name: str = "cpu", cache_sharers: int
         runner = select_runner(_load_weights(folder, device), threads)
     except UnsupportedModelError as reason:
         raise LoadError(f"this {model_config.model_type} model is not supported: {reason}") from reason
+    except (MemoryError, torch.OutOfMemoryError) as error:
+        raise LoadError(f"out of memory on {device}: {error}") from error
     if runner.name == "fused":
         torch.set_num_threads(1)  # torch's idle threads would spin on the kernels' cores
 

@@ -7,7 +7,7 @@ import logging
 import os
 import sys
 from collections.abc import AsyncIterator, Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import ray
@@ -16,8 +16,10 @@ from ray.serve.handle import DeploymentHandle
 
 from deployments.config import ModelConfig
 from deployments.generation import Chat, Event, Failure, GenerationRequest, RequestError, Text, Tokenized
+from deployments.logs import configure_logging
 from deployments.messages import REPORT_INTERVAL_S, ReplicaReport
-from deployments.model.download import LoadError
+from deployments.model.download import LoadError, fetch
+from deployments.model.metrics import ReplicaMetrics
 
 if TYPE_CHECKING:
     from deployments.model.service import ModelService
@@ -25,20 +27,30 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 _Result = TypeVar("_Result")
 
-_REPORT_TIMEOUT_S = 10
+_REPORT_TIMEOUT_S = 3
 # The engine's thread waits this long for the GIL between two steps while the event loop is busy.
 _GIL_SWITCH_INTERVAL_S = 0.0005
 
 
+@dataclass(frozen=True)
+class ReplicaSettings:
+    model: ModelConfig
+    cache_sharers: int
+    """How many replicas, of any model, might share this node's memory."""
+    log_level: str
+
+
 class ModelReplica:
-    async def __init__(self, config: ModelConfig, cache_sharers: int, control: DeploymentHandle[Any]) -> None:  # type: ignore[misc]
-        _log_to_stderr()
+    async def __init__(self, settings: ReplicaSettings, control: DeploymentHandle[Any]) -> None:  # type: ignore[misc]
+        configure_logging(settings.log_level)
         sys.setswitchinterval(_GIL_SWITCH_INTERVAL_S)
         self._control = control
-        gpus = ray.get_gpu_ids()
+        self._metrics = ReplicaMetrics(settings.model.name)
+        context, gpus = serve.get_replica_context(), ray.get_gpu_ids()
         self._state = ReplicaReport(
-            model=config.name,
-            id=serve.get_replica_context().replica_id.unique_id,
+            app=context.app_name,
+            model=settings.model.name,
+            id=context.replica_id.unique_id,
             node=ray.get_runtime_context().get_node_id(),
             pid=os.getpid(),
             device=f"cuda:{gpus[0]}" if gpus else "cpu",
@@ -46,14 +58,30 @@ class ModelReplica:
         )
         self._reporter = asyncio.create_task(self._keep_reporting())
         try:
-            self._service = await asyncio.to_thread(_start_service, config, bool(gpus), cache_sharers)
+            self._service = await asyncio.to_thread(_start_service, settings, bool(gpus), self._metrics)
         except Exception as error:
             reason = str(error) if isinstance(error, LoadError) else f"{type(error).__name__}: {error}"
+            logger.error("%s could not be loaded: %s", settings.model.name, reason)
             self._state = replace(self._state, state="failed", error=reason)
-            await self._report()
-            raise LoadError(f"{config.name} could not be loaded: {reason}") from None
-        runner = self._service.model.engine.runner
-        self._state = replace(self._state, state="serving", runner=runner.name, kernels=runner.kernels)
+            # If this raised, Serve would fail the whole application and never try the model again.
+            # A replica that stays in its constructor gets no traffic, and Control scales it away.
+            await asyncio.Event().wait()
+        model = self._service.model
+        runner, pool = model.engine.runner, model.engine.scheduler.pool
+        self._state = replace(
+            self._state,
+            state="serving",
+            runner=runner.name,
+            kernels=runner.kernels,
+            max_context=model.admission.limits.context,
+            memory_bytes=runner.weight_bytes + pool.size * runner.block_bytes,
+            kv_blocks=pool.size,
+        )
+        await self._report()
+
+    async def __del__(self) -> None:
+        self._reporter.cancel()
+        self._state = replace(self._state, state="stopped")
         await self._report()
 
     async def generate(self, request: GenerationRequest) -> AsyncIterator[Event]:
@@ -77,25 +105,25 @@ class ModelReplica:
             await asyncio.sleep(REPORT_INTERVAL_S)
 
     async def _report(self) -> None:
-        state = self._state
+        state, metrics = self._state, self._metrics
         if state.state == "serving":
-            engine = self._service.model.engine
-            pool = engine.scheduler.pool
-            state = replace(
-                state,
-                in_flight=self._service.in_flight,
-                memory_bytes=engine.runner.weight_bytes + pool.size * engine.runner.block_bytes,
-                kv_blocks=pool.size,
-                kv_blocks_used=pool.size - pool.available,
-            )
+            scheduler = self._service.model.engine.scheduler
+            used = scheduler.pool.size - scheduler.pool.available
+            state = replace(state, in_flight=self._service.in_flight, kv_blocks_used=used)
+            metrics.running.set(len(scheduler.running))
+            metrics.waiting.set(len(scheduler.waiting))
+            metrics.kv_blocks.set(state.kv_blocks)
+            metrics.kv_blocks_used.set(used)
         try:
             async with asyncio.timeout(_REPORT_TIMEOUT_S):
-                await self._control.report.remote(state)
+                await self._control.report.remote(state, list(metrics.registry.collect()))
         except Exception as error:
             logger.debug("Control did not take a report: %r", error)
 
 
-def _start_service(config: ModelConfig, has_gpu: bool, cache_sharers: int) -> "ModelService":
+def _start_service(settings: ReplicaSettings, has_gpu: bool, metrics: ReplicaMetrics) -> "ModelService":
+    config = settings.model
+    checkpoint = fetch(config)  # first, so that a wrong name fails before the slow imports
     import torch
 
     from deployments.model.loading import load_model
@@ -105,11 +133,11 @@ def _start_service(config: ModelConfig, has_gpu: bool, cache_sharers: int) -> "M
     if has_gpu and not on_cuda:
         logger.warning("Ray gave %s a GPU, but torch cannot use CUDA here; running on the CPU", config.name)
     # Ray sets CUDA_VISIBLE_DEVICES, so this replica's GPU is always the first.
-    model = load_model(config, "cuda:0" if on_cuda else "cpu", cache_sharers)
+    model = load_model(config, checkpoint, "cuda:0" if on_cuda else "cpu", settings.cache_sharers)
     # A full collection would otherwise walk all of torch and transformers, in the middle of a stream.
     gc.collect()
     gc.freeze()
-    return ModelService(model, config.max_in_flight)
+    return ModelService(model, config.max_in_flight, metrics)
 
 
 async def _off_the_loop(work: Callable[[], _Result]) -> _Result | Failure:
@@ -117,10 +145,3 @@ async def _off_the_loop(work: Callable[[], _Result]) -> _Result | Failure:
         return await asyncio.to_thread(work)
     except RequestError as error:
         return error.failure
-
-
-def _log_to_stderr() -> None:
-    package = logging.getLogger("deployments")
-    package.addHandler(logging.StreamHandler())
-    package.setLevel(logging.INFO)
-    package.propagate = False

@@ -1,6 +1,7 @@
 """Serves requests from a loaded model. The replica is a thin Ray wrapper around this."""
 
 import asyncio
+import time
 import uuid
 from collections.abc import AsyncGenerator
 from functools import partial
@@ -22,6 +23,7 @@ from deployments.generation import (
 from deployments.model.choice import Choice
 from deployments.model.loading import LoadedModel
 from deployments.model.mailbox import Mailbox
+from deployments.model.metrics import ReplicaMetrics
 
 # A yield costs milliseconds of CPU across Ray's processes, so streams yield less often as they multiply.
 _SHORTEST_PAUSE_S = 0.05
@@ -31,8 +33,10 @@ _UNARY_PAUSE_S = 1.0
 
 
 class ModelService:
-    def __init__(self, model: LoadedModel, max_in_flight: int) -> None:
+    def __init__(self, model: LoadedModel, max_in_flight: int, metrics: ReplicaMetrics) -> None:
         self.model = model
+        self._metrics = metrics
+        model.engine.on_step = metrics.step_ran
         self.thread = EngineThread(model.engine)
         self.in_flight = 0
         self._max_in_flight = max_in_flight
@@ -52,7 +56,8 @@ class ModelService:
                 return
             loop = asyncio.get_running_loop()
             mailbox = Mailbox(len(choices), loop)
-            self.thread.submit({choice.sequence: partial(_forward, choice, mailbox) for choice in choices})
+            forward = partial(self._forward, mailbox, time.monotonic())
+            self.thread.submit({choice.sequence: partial(forward, choice) for choice in choices})
             yield accepted
             text_sent = False
             while not mailbox.drained:
@@ -83,7 +88,8 @@ class ModelService:
         model, resume = self.model, request.resume
         if resume and resume.accepted.revision != model.revision:
             raise RequestError(Failure(503, "The model's weights changed during the reply.", "model_changed"))
-        plans = model.admission.plan(request)
+        with self._metrics.tokenize.time():
+            plans = model.admission.plan(request)
         delivered = resume.token_ids if resume else {index: [] for index in range(len(plans) * request.n)}
         choices = []
         for index, token_ids in delivered.items():
@@ -93,11 +99,13 @@ class ModelService:
         accepted = resume.accepted if resume else Accepted(uuid.uuid4().hex, prompts, model.revision, model.fingerprint)
         return accepted, choices
 
-
-def _forward(choice: Choice, mailbox: Mailbox, output: Output) -> bool:
-    if output.error:
-        mailbox.put(Failure(500, f"Generation failed: {output.error}", "generation_failed"))
-        return True
-    delta = choice.advance(output)
-    mailbox.put(delta)
-    return delta.finish_reason is not None
+    def _forward(self, mailbox: Mailbox, submitted_at: float, choice: Choice, output: Output) -> bool:
+        """Runs on the engine's thread."""
+        if output.error:
+            mailbox.put(Failure(500, f"Generation failed: {output.error}", "generation_failed"))
+            return True
+        if not choice.started and (scheduled_at := choice.sequence.scheduled_at):
+            self._metrics.first_output(scheduled_at - submitted_at, time.monotonic() - scheduled_at)
+        delta = choice.advance(output)
+        mailbox.put(delta)
+        return delta.finish_reason is not None

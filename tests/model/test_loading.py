@@ -17,7 +17,8 @@ def folder(scripted_folder, tmp_path):
 
 
 def load(folder, **settings):
-    return load_model(ModelConfig(name="m", source=str(folder), **settings))
+    config = ModelConfig(name="m", source=str(folder), **settings)
+    return load_model(config, fetch(config))
 
 
 def test_the_generation_config_gives_defaults_that_a_request_overrides(folder):

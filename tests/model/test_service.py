@@ -7,15 +7,18 @@ import pytest
 
 from deployments.config import ModelConfig
 from deployments.generation import Accepted, Chat, Delta, Failure, GenerationRequest, Resume, Sampling, Text
+from deployments.model.download import fetch
 from deployments.model.loading import load_model
 from deployments.model.mailbox import Mailbox
+from deployments.model.metrics import ReplicaMetrics
 from deployments.model.service import ModelService
 from tests.support import models, needs
 
 
 def serving(source):
     needs.cpu_builds()
-    service = ModelService(load_model(ModelConfig(name=str(source))), max_in_flight=8)
+    config = ModelConfig(name=str(source))
+    service = ModelService(load_model(config, fetch(config)), 8, ReplicaMetrics(config.name))
     yield service
     service.thread.stop()
 

@@ -75,6 +75,7 @@ def test_probes_and_bad_requests_leave_a_stream_untouched(server):
 def test_a_model_that_failed_to_load_says_why_and_spares_the_rest(server):
     error = error_of(server.http.post(COMPLETIONS, json={"model": "broken", "prompt": "Hi"}), 503)
     assert "no such folder or Hugging Face repository: /no/such/model" in error["message"]
+    assert "/no/such/model" in server.models()["broken"]["error"]
     assert server.http.get("/ready").json() == {
         "status": "ready",
         "models": [models.SMOL, models.GPT2, "scripted", "narrow"],

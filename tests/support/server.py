@@ -16,6 +16,7 @@ import openai
 import psutil
 import yaml
 from huggingface_hub.constants import HF_HOME
+from prometheus_client.parser import text_string_to_metric_families
 
 ROOT = Path(__file__).parents[2]
 
@@ -34,9 +35,13 @@ def eventually(check, seconds=90):
     return result
 
 
-def serve_config(port, **args):
+def bearer(key):
+    return {"Authorization": f"Bearer {key}"} if key else {}
+
+
+def serve_config(port, host="127.0.0.1", **args):
     application = {"name": "rayloom", "import_path": "deployments.app:build", "args": args}
-    return {"http_options": {"host": "127.0.0.1", "port": port}, "applications": [application]}
+    return {"http_options": {"host": host, "port": port}, "applications": [application]}
 
 
 @contextlib.contextmanager
@@ -81,12 +86,13 @@ def running(command, log_path, **options):
 
 
 class Server:
-    def __init__(self, port, process, log_path):
+    def __init__(self, port, process, log_path, key):
         self.port = port
         self.process = process
+        self.key = key
         self.url = f"http://127.0.0.1:{port}"
-        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
-        self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key="unused", max_retries=0, timeout=120)
+        self.http = httpx.Client(base_url=self.url, timeout=240, trust_env=False, headers=bearer(key))
+        self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key=key or "unused", max_retries=0, timeout=120)
         self._log_path = log_path
 
     @property
@@ -104,29 +110,58 @@ class Server:
 
         eventually(settled, seconds=400)
 
+    def admin(self, method, path, **body):
+        reply = self.http.request(method, f"/admin/{path}", json=body or None)
+        assert reply.status_code == 200, reply.text
+        return reply.json()
+
+    def new_key(self, **fields):
+        """Its id, and the headers that present it."""
+        created = self.admin("POST", "keys", name="test", **fields)
+        return created["id"], bearer(created["key"])
+
+    def metric(self, name, **labels):
+        """The sum of the series that have these labels."""
+        families = text_string_to_metric_families(self.http.get("/metrics").raise_for_status().text)
+        samples = [sample for family in families for sample in family.samples if sample.name == name]
+        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+    def replica_processes(self, deployment):
+        found = []
+        for child in psutil.Process(self.process.pid).children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                found += [child] if f"ServeReplica:rayloom:{deployment}" in " ".join(child.cmdline()) else []
+        return found
+
     def load_of(self, name):
         """The requests in flight and the KV blocks in use, as last reported."""
         replicas = self.models()[name]["replicas"]
         return tuple(sum(replica[key] for replica in replicas) for key in ("in_flight", "kv_blocks_used"))
 
     @contextlib.contextmanager
-    def abandoned(self, path, body):
+    def abandoned(self, path, body, key=None):
         """Sends a request, and hangs up on leaving the block."""
         payload = json.dumps(body).encode()
         head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+        head += f"x-api-key: {key or self.key}\r\n"
         with socket.create_connection(("127.0.0.1", self.port)) as connection:
             connection.sendall(f"{head}Content-Length: {len(payload)}\r\n\r\n".encode() + payload)
             yield
 
 
 @contextlib.contextmanager
-def serve(folder, command=(ROOT / "scripts/serve",), env=None, **args):
+def serve(
+    folder, command=(ROOT / "scripts/serve",), env=None, key=None, wait=Server.wait_until_loaded, document=None, **args
+):
+    """`key` is the admin key that the returned server sends. `document` is a whole config, in place of `args`."""
     port, log_path = free_port(), folder / "server.log"
-    (folder / "serve_config.yaml").write_text(yaml.safe_dump(serve_config(port, **args)))
+    document = document or serve_config(port, **args)
+    document["http_options"]["port"] = port
+    (folder / "serve_config.yaml").write_text(yaml.safe_dump(document))
     with (
         ray_environment() as environment,
         running([*command, "serve_config.yaml"], log_path, cwd=folder, env=environment | (env or {})) as process,
     ):
-        server = Server(port, process, log_path)
-        server.wait_until_loaded()
+        server = Server(port, process, log_path, key)
+        wait(server)
         yield server

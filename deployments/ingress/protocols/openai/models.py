@@ -2,25 +2,30 @@
 
 from typing import Any
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 
-from deployments.ingress.catalog import Catalog
+from deployments.ingress.catalog import Catalog, not_found
 from deployments.ingress.errors import json_response
+from deployments.ingress.exchange import Exchange
 
 
 def model_routes(catalog: Catalog) -> APIRouter:
     router = APIRouter(tags=["OpenAI"])
 
-    def describe(name: str) -> dict[str, Any]:
-        return {"id": name, "object": "model", "created": catalog.created, "owned_by": "rayloom"}
+    def usable(http: Request) -> dict[str, dict[str, Any]]:
+        return {
+            gate.name: {"id": gate.name, "object": "model", "created": gate.created, "owned_by": "rayloom"}
+            for gate in catalog.usable(Exchange.of(http).caller)
+        }
 
     @router.get("/v1/models")
-    async def list_models() -> Response:
-        usable = [name for name, status in catalog.statuses.items() if status.state != "failed"]
-        return json_response({"object": "list", "data": list(map(describe, usable))})
+    async def list_models(http: Request) -> Response:
+        return json_response({"object": "list", "data": list(usable(http).values())})
 
     @router.get("/v1/models/{name:path}")
-    async def retrieve_model(name: str) -> Response:
-        return json_response(describe(catalog.resolve(name)))
+    async def retrieve_model(http: Request, name: str) -> Response:
+        if described := usable(http).get(name):
+            return json_response(described)
+        raise not_found(name)
 
     return router

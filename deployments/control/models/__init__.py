@@ -1,0 +1,1 @@
+"""Loading, unloading and scaling models."""

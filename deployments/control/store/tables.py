@@ -1,0 +1,52 @@
+"""The current schema. Every change to it needs a migration."""
+
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Float, Integer, MetaData, String, Table
+
+metadata = MetaData()
+
+keys = Table(
+    "keys",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("hash", String, nullable=False, unique=True),
+    Column("name", String, nullable=False),
+    Column("admin", Boolean, nullable=False),
+    Column("limits", JSON, nullable=False),
+    Column("weight", Float, nullable=False),
+    Column("created", BigInteger, nullable=False),
+    Column("revoked", BigInteger),
+)
+
+facts = Table("facts", metadata, Column("name", String, primary_key=True))
+
+# Each ingress process has rows of its own, so writers never overwrite each other and a retry counts nothing twice.
+usage = Table(
+    "usage",
+    metadata,
+    Column("day", String, primary_key=True),
+    Column("key_id", String, primary_key=True),
+    Column("model", String, primary_key=True),
+    Column("ingress", String, primary_key=True),
+    Column("requests", BigInteger, nullable=False),
+    Column("prompt_tokens", BigInteger, nullable=False),
+    Column("completion_tokens", BigInteger, nullable=False),
+    Column("cached_tokens", BigInteger, nullable=False),
+)
+
+overrides = Table(
+    "model_overrides",
+    metadata,
+    Column("name", String, primary_key=True),
+    Column("config_digest", String, nullable=False),
+    Column("loaded", Boolean, nullable=False),
+    Column("min_replicas", Integer),
+    Column("max_replicas", Integer),
+)
+
+added_models = Table(
+    "added_models",
+    metadata,
+    Column("name", String, primary_key=True),
+    Column("config", JSON, nullable=False),
+    Column("created", BigInteger, nullable=False),
+)

@@ -1,0 +1,154 @@
+"""Holds each key to its limits across all ingress replicas.
+
+An ingress decides from its own counts plus the others' as last heard. Between two syncs it admits at most
+its share of a tenth of a limit, or one request, so together they overshoot by no more than that. Only a
+request beyond that allowance, or one about to be refused, waits for Control.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+from deployments.config import KeyLimits
+from deployments.generation import Failure, RequestError, overloaded
+from deployments.ingress.ledger import Ledger
+from deployments.messages import ALL_KEYS, RATE_WINDOW_S, Key, KeyLoad
+
+_SLACK = 0.1
+_SECONDS_A_DAY = 86400
+_RESERVATION_POLL_S = 0.1
+
+
+class Link(Protocol):
+    reachable: bool
+
+    def hurry(self) -> None: ...
+
+    async def refresh(self) -> None: ...
+
+
+class _Claim(NamedTuple):
+    key_id: str
+    limits: KeyLimits
+    tokens: int
+
+
+class Limiter:
+    def __init__(self, ledger: Ledger, link: Link, max_concurrent: int | None) -> None:
+        self._ledger = ledger
+        self._link = link
+        self._global = KeyLimits(max_concurrent=max_concurrent)
+
+    async def admit(self, key: Key, most_tokens: int) -> Callable[[], None]:
+        """Returns the function that gives the slot back. `most_tokens` bounds what the request can be billed."""
+        wanted = _Claim(key.id, key.limits, most_tokens), _Claim(ALL_KEYS, self._global, 0)
+        claims = [claim for claim in wanted if _is_limited(claim.limits)]
+        fresh = False
+        while True:
+            shared = self._ledger.ingresses > 1 and self._link.reachable
+            refusal = next(filter(None, map(self._refusal, claims)), None)
+            if refusal and (fresh or not shared):
+                raise RequestError(refusal)
+            if refusal or (shared and any(map(self._allowance_spent, claims))):
+                await self._link.refresh()
+                fresh = True
+            elif any(map(self._tokens_reserved, claims)):
+                # Running requests could use up the day's tokens, but seldom do. Wait and see.
+                await asyncio.sleep(_RESERVATION_POLL_S)
+                fresh = False
+            else:
+                break
+        self._take(claims)
+        return lambda: self._release(claims)
+
+    def headers(self, key: Key) -> dict[str, str]:
+        meters = {}
+        if limit := key.limits.requests_per_minute:
+            load = self._ledger.total_load(key.id)
+            meters["requests"] = limit, load.started.total(), _seconds_until_below(load, 1)
+        if limit := key.limits.tokens_per_day:
+            meters["tokens"] = limit, self._ledger.tokens_today(key.id), _seconds_until_midnight()
+        return {
+            f"x-ratelimit-{field}-{unit}": str(value)
+            for unit, (limit, used, reset) in meters.items()
+            for field, value in (("limit", limit), ("remaining", max(0, limit - used)), ("reset", f"{reset}s"))
+        }
+
+    def _refusal(self, claim: _Claim) -> Failure | None:
+        limits, ledger = claim.limits, self._ledger
+        if limits.tokens_per_day and ledger.tokens_today(claim.key_id) >= limits.tokens_per_day:
+            return _limited("tokens_per_day", limits.tokens_per_day, _seconds_until_midnight())
+        views = [(ledger.total_load(claim.key_id), 1)]
+        if not self._link.reachable:  # the others' counts are going stale, so each keeps to an equal share
+            views.append((ledger.own_load(claim.key_id), ledger.ingresses))
+        for load, sharers in views:
+            if (rate := limits.requests_per_minute) and load.started.total() * sharers >= rate:
+                return _limited("requests_per_minute", rate, _seconds_until_below(load, math.ceil(rate / sharers)))
+            if limits.max_concurrent and load.active * sharers >= limits.max_concurrent:
+                if claim.key_id == ALL_KEYS:
+                    return overloaded(f"The server is at its limit of {limits.max_concurrent} requests.").failure
+                return _limited("max_concurrent", limits.max_concurrent, 1)
+        return None
+
+    def _tokens_reserved(self, claim: _Claim) -> bool:
+        limit, ledger = claim.limits.tokens_per_day, self._ledger
+        if not limit:
+            return False
+        load = ledger.total_load(claim.key_id) if self._link.reachable else ledger.own_load(claim.key_id)
+        return ledger.tokens_today(claim.key_id) + load.reserved_tokens >= limit
+
+    def _allowance_spent(self, claim: _Claim) -> bool:
+        requests, tokens = self._ledger.unsynced_requests[claim.key_id], self._ledger.unsynced_tokens[claim.key_id]
+        limits, share = claim.limits, _SLACK / self._ledger.ingresses
+        counted = (
+            (requests, limits.requests_per_minute),
+            (requests, limits.max_concurrent),
+            (tokens, limits.tokens_per_day),
+        )
+        return any(limit and amount > limit * share for amount, limit in counted)
+
+    def _take(self, claims: list[_Claim]) -> None:
+        for key_id, limits, tokens in claims:
+            load = self._ledger.loads[key_id]
+            load.active += 1
+            load.reserved_tokens += tokens
+            if limits.requests_per_minute:
+                load.started[int(time.time())] += 1
+            self._ledger.unsynced_requests[key_id] += 1
+            self._ledger.unsynced_tokens[key_id] += tokens
+        self._tell_others(claims)
+
+    def _release(self, claims: list[_Claim]) -> None:
+        for key_id, _, tokens in claims:
+            self._ledger.loads[key_id].active -= 1
+            self._ledger.loads[key_id].reserved_tokens -= tokens
+        self._tell_others(claims)
+
+    def _tell_others(self, claims: list[_Claim]) -> None:
+        if claims and self._ledger.ingresses > 1:
+            self._link.hurry()
+
+
+def _is_limited(limits: KeyLimits) -> bool:
+    return bool(limits.requests_per_minute or limits.tokens_per_day or limits.max_concurrent)
+
+
+def _limited(name: str, limit: int, retry_after_s: int) -> Failure:
+    message = f"This key has reached its {name} limit of {limit}."
+    return Failure(429, message, "rate_limit_exceeded", name, max(1, retry_after_s))
+
+
+def _seconds_until_below(load: KeyLoad, limit: int) -> int:
+    """Until fewer than `limit` of the requests are within the window."""
+    count, wait = load.started.total(), 0
+    for second in sorted(load.started):
+        if count < limit:
+            break
+        count, wait = count - load.started[second], second + RATE_WINDOW_S + 1 - int(time.time())
+    return wait
+
+
+def _seconds_until_midnight() -> int:
+    return _SECONDS_A_DAY - int(time.time()) % _SECONDS_A_DAY

@@ -1,0 +1,98 @@
+# The drain times nest: request_timeout_s in the Serve config (600), then Ray's drain of a stopping
+# node (630), then the pod's grace period and an upgrade's wait before it deletes the old cluster (660).
+apiVersion: ray.io/v1
+kind: RayService
+metadata:
+  name: rayloom
+spec:
+  rayClusterDeletionDelaySeconds: 660
+  rayClusterConfig:
+    rayVersion: 2.61.0
+    authOptions:
+      mode: token
+    enableInTreeAutoscaling: true
+    autoscalerOptions:
+      idleTimeoutSeconds: 120
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities: {drop: [ALL]}
+    headGroupSpec:
+      rayStartParams:
+        num-cpus: "0" # keeps model replicas on the workers
+      template:
+        metadata:
+          labels: {app: rayloom, role: head}
+        spec:
+          terminationGracePeriodSeconds: 660
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 1000
+            fsGroup: 1000
+            seccompProfile: {type: RuntimeDefault}
+          containers:
+            - name: ray-head
+              image: rayloom
+              securityContext:
+                allowPrivilegeEscalation: false
+                capabilities: {drop: [ALL]}
+              ports:
+                - {name: gcs, containerPort: 6379}
+                - {name: dashboard, containerPort: 8265}
+                - {name: serve, containerPort: 8000}
+              # Control runs here, so only the head needs keys and the database.
+              env:
+                - {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: "630"}
+                - {name: RAYLOOM_ADMIN_KEYS_FILE, value: /secrets/admin-keys}
+                - name: RAYLOOM_API_KEYS
+                  valueFrom:
+                    secretKeyRef: {name: rayloom, key: metrics-key, optional: true}
+                - name: RAYLOOM_DATABASE_URL
+                  valueFrom:
+                    secretKeyRef: {name: rayloom, key: database-url}
+              volumeMounts:
+                - {name: secrets, mountPath: /secrets, readOnly: true}
+              resources:
+                requests: {cpu: "2", memory: 6Gi}
+                limits: {cpu: "2", memory: 6Gi}
+          volumes:
+            - name: secrets
+              secret:
+                secretName: rayloom
+                defaultMode: 0440
+                items:
+                  - {key: admin-keys, path: admin-keys}
+    workerGroupSpecs:
+      - groupName: models
+        minReplicas: 1
+        maxReplicas: 4
+        rayStartParams: {}
+        template:
+          metadata:
+            labels: {app: rayloom, role: worker}
+          spec:
+            terminationGracePeriodSeconds: 660
+            securityContext:
+              runAsNonRoot: true
+              runAsUser: 1000
+              fsGroup: 1000
+              fsGroupChangePolicy: OnRootMismatch
+              seccompProfile: {type: RuntimeDefault}
+            containers:
+              - name: ray-worker
+                image: rayloom
+                securityContext:
+                  allowPrivilegeEscalation: false
+                  capabilities: {drop: [ALL]}
+                ports:
+                  - {name: serve, containerPort: 8000}
+                env:
+                  - {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: "630"}
+                  - {name: HF_HOME, value: /models}
+                  - name: HF_TOKEN
+                    valueFrom:
+                      secretKeyRef: {name: rayloom, key: hf-token, optional: true}
+                volumeMounts:
+                  - {name: models, mountPath: /models}
+            volumes:
+              - name: models
+                persistentVolumeClaim: {claimName: rayloom-models}

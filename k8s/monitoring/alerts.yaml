@@ -1,0 +1,47 @@
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: rayloom
+spec:
+  groups:
+    - name: rayloom
+      rules:
+        - alert: RayloomUnreachable
+          expr: absent(rayloom_ingress_replicas)
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: Rayloom's metrics cannot be scraped. The cluster or Control is down, or the key is wrong.
+        - alert: RayloomModelFailed
+          expr: rayloom_model_state{state="failed"} == 1
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: "{{ $labels.model }} cannot be loaded. GET /admin/models has the cause."
+        - alert: RayloomDatabaseDown
+          expr: rayloom_database_up == 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: Keys and models cannot be changed, and usage is held in memory.
+        - alert: RayloomServerErrors
+          expr: >-
+            sum(rate(rayloom_requests_total{status=~"5..", route=~"/v1/.*"}[5m]))
+            / sum(rate(rayloom_requests_total{route=~"/v1/.*"}[5m])) > 0.05
+          for: 10m
+          labels: {severity: critical}
+          annotations:
+            summary: More than 5% of API requests end in a 5xx.
+        - alert: RayloomSlowFirstToken
+          expr: >-
+            histogram_quantile(0.95, sum by (model, le) (rate(rayloom_time_to_first_token_seconds_bucket[5m]))) > 10
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "One in twenty streams of {{ $labels.model }} waits over 10 s for its first token."
+        - alert: RayloomCacheTooSmall
+          expr: sum by (model) (rate(rayloom_preemptions_total[5m])) > 0.1
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.model }} keeps running out of KV cache. Raise kv_cache_gb or max_replicas."

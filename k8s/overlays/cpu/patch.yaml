@@ -1,0 +1,23 @@
+- op: add
+  path: /spec/serveConfigV2
+  value: |
+    proxy_location: EveryNode
+    http_options: {host: 0.0.0.0, port: 8000}
+    applications:
+      - name: rayloom
+        import_path: deployments.app:build
+        args:
+          request_timeout_s: 600
+          placement_timeout_s: 900  # a new node may have to boot
+          ingress: {min_replicas: 2, max_replicas: 8}
+          models:
+            - name: HuggingFaceTB/SmolLM2-360M-Instruct
+              num_cpus: 4  # a whole worker, so that one more replica means one more pod
+              num_gpus: 0
+              max_replicas: 4
+              kv_cache_gb: 4
+- op: add
+  path: /spec/rayClusterConfig/workerGroupSpecs/0/template/spec/containers/0/resources
+  value:
+    requests: {cpu: "4", memory: 12Gi}
+    limits: {cpu: "4", memory: 12Gi}

@@ -1,0 +1,134 @@
+"""Two ingress replicas on PostgreSQL, and what happens when Control or the database goes away."""
+
+import contextlib
+import re
+
+import pytest
+
+from tests.support import models
+from tests.support.server import eventually, serve
+from tests.support.traffic import at_once, traffic
+from tests.support.wire import COMPLETIONS, error_of
+
+SHORT = {"model": "scripted", "prompt": "Now start"}  # 2 tokens in, 4 out
+ENDLESS = {"model": "smol", "prompt": "Count:", "max_tokens": 8000, "ignore_eos": True, "stream": True}
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, scripted_folder, postgres):
+    settings = {
+        "models": [
+            {"name": "scripted", "source": str(scripted_folder), "num_threads": 1},
+            {"name": "smol", "source": models.SMOL, "num_threads": 1},
+        ],
+        "ingress": {"max_replicas": 2, "target_ongoing_requests": 2, "scale_down_after_s": 3600},
+        "share_prefix_cache": True,
+        "trusted_proxies": ["127.0.0.1"],
+    }
+    env = {"RAYLOOM_ADMIN_KEYS": "boss", "RAYLOOM_DATABASE_URL": postgres.new_database()}
+    with serve(tmp_path_factory.mktemp("ingresses"), env=env, key="boss", **settings) as started:
+        assert started.metric("rayloom_ingress_replicas") == 1
+        with traffic(started, 6, **ENDLESS | {"max_tokens": 20}):
+            eventually(lambda: len(ingresses_that_served(started, "env_")) == 2, seconds=150)
+        yield started
+
+
+def ingresses_that_served(server, key_id):
+    return set(re.findall(rf'ingress pid=(\d+).*"key_id":"{key_id}', server.log))
+
+
+def statuses(server, headers, count):
+    return [
+        reply.status_code
+        for reply in at_once(count, lambda: server.http.post(COMPLETIONS, json=SHORT, headers=headers))
+    ]
+
+
+def billed(server, key_id):
+    reply = server.http.get(f"/admin/usage?key_id={key_id}")
+    return sum(row["total_tokens"] for row in reply.json()["data"]) if reply.status_code == 200 else None
+
+
+def test_the_ingress_scaled_to_two_and_both_take_a_new_key_and_its_revocation(server):
+    assert server.metric("rayloom_ingress_replicas") == 2
+    key_id, headers = server.new_key()
+    assert statuses(server, headers, 16) == [200] * 16
+    eventually(lambda: len(ingresses_that_served(server, key_id)) == 2)
+    server.admin("DELETE", f"keys/{key_id}")
+    eventually(lambda: statuses(server, headers, 16) == [401] * 16, seconds=20)
+
+
+@pytest.mark.parametrize("limit", [{"requests_per_minute": 20}, {"tokens_per_day": 120}])
+def test_a_limit_of_twenty_requests_holds_across_both(server, limit):
+    key_id, headers = server.new_key(**limit)
+    results = statuses(server, headers, 30) + statuses(server, headers, 30)
+    assert set(results) == {200, 429}
+    assert 20 <= results.count(200) <= 24
+    eventually(lambda: len(ingresses_that_served(server, key_id)) == 2)
+    eventually(lambda: billed(server, key_id) == 6 * results.count(200))
+
+
+def test_a_concurrency_limit_holds_across_both(server):
+    _, headers = server.new_key(max_concurrent=4)
+    with contextlib.ExitStack() as stack:
+
+        def open_stream():
+            return stack.enter_context(
+                server.http.stream("POST", COMPLETIONS, json=ENDLESS, headers=headers)
+            ).status_code
+
+        results = at_once(16, open_stream)
+    assert set(results) == {200, 429}
+    assert 4 <= results.count(200) <= 6
+    eventually(lambda: statuses(server, headers, 4) == [200] * 4)
+
+
+def test_a_shared_prefix_cache_and_a_trusted_proxy(server):
+    body = SHORT | {"prompt": [9] * 40, "max_tokens": 1}
+    for _ in range(2):
+        reply = server.http.post(
+            COMPLETIONS, json=body, headers=server.new_key()[1] | {"x-forwarded-for": "203.0.113.7"}
+        )
+    assert reply.json()["usage"]["prompt_tokens_details"]["cached_tokens"] == 32
+    assert eventually(lambda: '"client":"203.0.113.7"' in server.log)
+
+
+def test_control_killed_under_load_loses_no_request_usage_or_count(server):
+    key_id, headers = server.new_key(requests_per_minute=100_000)
+    replicas = [model["replicas"][0]["pid"] for model in server.models().values()]
+    counter = {"name": "rayloom_completion_tokens_total", "model": "scripted"}
+    eventually(lambda: server.metric("rayloom_active_requests") == 1)
+    before = server.metric(**counter)
+    with traffic(server, 3, headers, **SHORT, max_tokens=10) as usages:
+        eventually(lambda: len(usages) > 10)
+        (control,) = server.replica_processes("control")
+        control.kill()
+        refused = server.http.post("/admin/keys", json={"name": "too early"})
+        assert error_of(refused, 503)["code"] == "control_unavailable"
+        served = len(usages)
+        eventually(lambda: server.http.get("/admin/models").status_code == 200, seconds=150)
+        assert len(usages) > served
+    eventually(lambda: billed(server, key_id) == 12 * len(usages))
+    eventually(lambda: server.metric(**counter) - before == 10 * len(usages))
+    assert [model["replicas"][0]["pid"] for model in server.models().values()] == replicas
+    assert "too early" not in [key["name"] for key in server.admin("GET", "keys")["data"]]
+
+
+def test_while_the_database_is_down_keys_are_served_and_usage_is_kept(server, postgres):
+    key_id, headers = server.new_key()
+    postgres.stop()
+    try:
+        assert statuses(server, headers, 8) == [200] * 8
+        for path in ("/admin/keys", "/admin/models"):
+            assert error_of(server.http.post(path, json={"name": "new"}), 503)["code"] == "store_unavailable"
+        error_of(server.http.post("/admin/models/smol/unload"), 503)
+        assert (server.metric("rayloom_database_up"), server.models()["smol"]["state"]) == (0, "serving")
+        # A Control that starts now knows no keys, and must not make the ingresses forget theirs.
+        (control,) = server.replica_processes("control")
+        control.kill()
+        eventually(lambda: set(re.findall(r"pid=(\d+).*The database is unavailable", server.log)) - {str(control.pid)})
+        assert statuses(server, headers, 8) == [200] * 8
+    finally:
+        postgres.start()
+    eventually(lambda: billed(server, key_id) == 6 * 16)
+    assert "hunter2" not in server.log

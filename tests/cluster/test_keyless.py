@@ -1,0 +1,82 @@
+"""A server that starts without keys, and what survives its restart."""
+
+import httpx
+
+from tests.support.server import bearer, eventually, serve
+from tests.support.wire import COMPLETIONS, error_of
+
+IDLE = {"name": "idle", "source": "/unused", "load": "manual"}
+
+
+def status(server, path="/v1/models", **headers):
+    return httpx.get(server.url + path, headers=headers, trust_env=False).status_code
+
+
+def test_keyless_mode_fails_closed_and_the_store_survives_a_restart(tmp_path, scripted_folder):
+    env = {"RAYLOOM_DATABASE_URL": f"sqlite:///{tmp_path}/db"}
+    scripted = {"source": str(scripted_folder)}
+    kept, edited = {"name": "kept"} | scripted, {"name": "edited", "load": "manual"} | scripted
+    options = {"env": env, "key_defaults": {"tokens_per_day": 1000}, "cors_origins": ["https://ours.example"]}
+
+    with serve(tmp_path, models=[kept, edited], **options) as server:
+        for host in ("localhost", f"[::1]:{server.port}"):
+            assert status(server, host=host) == 200
+        for host in ("rebound.example", "127.0.0.1.example", "localhost@rebound.example"):
+            assert status(server, host=host) == 401
+        assert [status(server, origin=origin) for origin in (server.url, "https://ours.example")] == [200, 200]
+        for origin in ("https://theirs.example", "null", "http://127.0.0.1:1"):
+            assert status(server, "/admin/keys", origin=origin) == 403
+
+        reply = server.http.post(COMPLETIONS, json={"prompt": "Now start"})
+        assert reply.headers["x-ratelimit-limit-tokens"] == "1000"
+        server.admin("POST", "models/kept/unload")
+        server.admin("POST", "models/edited/load")
+        server.admin("POST", "models", name="added/one", **scripted)
+
+        assert "must be an admin key" in error_of(server.http.post("/admin/keys", json={"name": "k"}), 400)["message"]
+        key = server.admin("POST", "keys", name="boss", admin=True)
+        assert (status(server), status(server, **bearer(key["key"]))) == (401, 200)
+        server.http.headers.update(bearer(key["key"]))
+        server.http.post(COMPLETIONS, json={"model": "added/one", "prompt": "Now start"}).raise_for_status()
+        usage = server.admin("GET", "usage")["data"]
+        assert [row["total_tokens"] for row in usage] == [6, 6]
+
+    with serve(tmp_path, models=[kept, edited | {"max_context": 64}], key=key["key"], **options) as server:
+        states = {name: model["state"] for name, model in server.models().items()}
+        assert states == {"kept": "unloaded", "edited": "unloaded", "added/one": "serving"}
+        assert server.admin("GET", "usage")["data"] == usage
+        reply = server.http.post(COMPLETIONS, json={"model": "added/one", "prompt": "Now start"})
+        assert (reply.status_code, reply.headers["x-ratelimit-remaining-tokens"]) == (200, "994")
+        server.admin("DELETE", f"keys/{key['id']}")
+        assert (status(server), server.http.get("/v1/models").status_code) == (401, 401)
+
+
+def until_status(path, wanted):
+    def wait(server):
+        def reached():
+            try:
+                return status(server, path) == wanted
+            except httpx.TransportError:
+                return False
+
+        eventually(reached, seconds=200)
+
+    return wait
+
+
+def test_bound_beyond_loopback_it_needs_a_key_even_from_loopback(tmp_path):
+    with serve(
+        tmp_path, host="0.0.0.0", models=[IDLE], public_metrics=True, wait=until_status("/ready", 200)
+    ) as server:
+        assert "listens beyond loopback" in error_of(server.http.get("/v1/models"), 401)["message"]
+        assert (status(server, "/admin/models"), status(server, "/metrics")) == (401, 200)
+
+
+def test_until_the_keys_are_learned_it_answers_503_and_auth_can_be_disabled(tmp_path):
+    (tmp_path / "not yet a folder").touch()
+    env = {"RAYLOOM_DATABASE_URL": f"sqlite:///{tmp_path}/not yet a folder/db", "RAYLOOM_API_KEYS": "unneeded"}
+    with serve(tmp_path, env=env, auth="Disabled", models=[IDLE], wait=until_status("/health", 200)) as server:
+        assert (error_of(server.http.get("/v1/models"), 503)["code"], status(server, "/ready")) == ("starting", 503)
+        eventually(lambda: "The database is unavailable" in server.log)
+        (tmp_path / "not yet a folder").unlink()
+        eventually(lambda: status(server, "/admin/models", host="anywhere.example") == 200)

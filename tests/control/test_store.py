@@ -1,0 +1,110 @@
+"""The store, on SQLite and on a real PostgreSQL."""
+
+import subprocess
+import sys
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import text
+
+from deployments.config import ConfigError, KeyLimits, ModelConfig
+from deployments.control.store import tables
+from deployments.control.store.database import connect, database_url, migrate
+from deployments.control.store.queries import Override, Settings, Store
+from deployments.messages import Key, Usage, UsageScope
+from tests.support.traffic import at_once
+
+AWKWARD = "O'Brien\"; DROP TABLE keys; -- 🦩 %s"
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def open_store(request, tmp_path, monkeypatch):
+    """Each call is what a new Control does."""
+    sqlite = f"sqlite:///{tmp_path}/new folder/rayloom.db"
+    url = sqlite if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
+    monkeypatch.setenv("RAYLOOM_DATABASE_URL", f" {url}\n")
+    engines = []
+
+    def opened():
+        engines.append(connect(database_url()))
+        migrate(engines[-1])
+        return Store(engines[-1])
+
+    yield opened
+    for engine in engines:
+        engine.dispose()
+
+
+def test_the_migrations_build_the_declared_schema(open_store):
+    store = open_store()
+    with store.engine.connect() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": "rayloom_schema"})
+        assert compare_metadata(context, tables.metadata) == []
+    assert store.read_settings() == Settings({}, False, {}, [])
+
+
+def test_several_processes_can_migrate_at_once(open_store):
+    script = "from deployments.control.store.database import *; e = connect(database_url()); input(); migrate(e)"
+    processes = [subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE) for _ in range(3)]
+    for process in processes:
+        process.stdin.write(b"\n")
+        process.stdin.close()
+    assert [process.wait() for process in processes] == [0, 0, 0]
+    assert open_store().read_settings().keys == {}
+
+
+def test_a_newer_schema_is_left_alone(open_store):
+    with open_store().engine.begin() as connection:
+        connection.execute(text("UPDATE rayloom_schema SET version_num = '999'"))
+    with pytest.raises(ConfigError, match="newer Rayloom"):
+        open_store()
+
+
+def test_keys_survive_and_revoking_the_last_is_remembered(open_store):
+    key = Key("key_1", AWKWARD, True, KeyLimits(models=[AWKWARD], tokens_per_day=2**62), 2.5, created=7)
+    open_store().add_key("hash", key)
+    assert open_store().read_settings().keys == {"hash": key}
+    open_store().revoke_key("key_1")
+    assert open_store().read_settings() == Settings({}, True, {}, [])
+
+
+def test_models_and_overrides_survive(open_store):
+    store, model = open_store(), ModelConfig(name=AWKWARD, load="on_demand", num_gpus=0.5, chat_template="{{ 1 }}\n")
+    assert [store.add_model(model), store.add_model(model)] == [True, False]
+    store.set_override(AWKWARD, Override("a", False))
+    store.set_override(AWKWARD, Override(model.digest, True, 0, 3))
+    settings = open_store().read_settings()
+    assert (settings.added_models, settings.overrides) == ([model], {AWKWARD: Override(model.digest, True, 0, 3)})
+    assert settings.added_models[0].digest == model.digest
+    store.remove_model(AWKWARD)
+    assert store.read_settings() == Settings({}, False, {}, [])
+
+
+def test_usage_of_several_writers_adds_and_a_repeat_or_a_stale_write_does_not(open_store):
+    store, scope = open_store(), UsageScope("2027-01-02", "key_1", AWKWARD)
+    store.add_key("hash", Key("key_1", "team", False, created=1))
+    writers = iter(range(4))
+
+    def write():
+        ingress = str(next(writers))
+        for used in (Usage(1, 10, 1, 0), Usage(3, 2**40, 5, 2), Usage(3, 2**40, 5, 2), Usage(2, 20, 2, 1)):
+            store.write_usage({(ingress, scope): used})
+
+    at_once(4, write)
+    store.write_usage({("0", scope._replace(day="2027-01-03", key_id="keyless")): Usage(1, 1, 1, 0)})
+    (row,) = open_store().report_usage(None, AWKWARD, "2027-01-01", "2027-01-02")
+    totals = {"requests": 12, "prompt_tokens": 2**42, "completion_tokens": 20, "cached_tokens": 8}
+    assert row == scope._asdict() | totals | {"key_name": "team", "total_tokens": 2**42 + 20}
+    assert [row["day"] for row in store.report_usage("keyless", None, "0001-01-01", "9999-12-31")] == ["2027-01-03"]
+    assert store.read_day("2027-01-02") == {(str(i), scope): Usage(3, 2**40, 5, 2) for i in range(4)}
+
+
+@pytest.mark.parametrize(
+    "url", ["hunter2", "mysql://user:hunter2@host/name", "sqlite://", "postgres://u:hunter2@h:x/n"]
+)
+def test_a_bad_url_is_named_without_its_password(monkeypatch, url):
+    monkeypatch.setenv("RAYLOOM_DATABASE_URL", url)
+    with pytest.raises(ConfigError, match="RAYLOOM_DATABASE_URL") as caught:
+        database_url()
+    assert "hunter2" not in str(caught.value)
