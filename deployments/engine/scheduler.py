@@ -1,10 +1,11 @@
 """Decides which tokens each step computes: first come, first served, under one token budget."""
 
-from collections import OrderedDict
+from collections import Counter
 from typing import NamedTuple
 
 from deployments.engine.block_pool import BlockPool, hash_block, hash_scope
 from deployments.engine.sequence import Sequence
+from deployments.engine.waiting import WaitingQueue
 
 
 class Chunk(NamedTuple):
@@ -19,7 +20,7 @@ class Scheduler:
     def __init__(self, pool: BlockPool, block_tokens: int, max_sequences: int, step_tokens: int) -> None:
         self.pool = pool
         self.running: list[Sequence] = []
-        self.waiting: OrderedDict[Sequence, None] = OrderedDict()
+        self.waiting = WaitingQueue()
         self.preemptions = 0
         self._block_tokens = block_tokens
         self._max_sequences = max_sequences
@@ -33,12 +34,12 @@ class Scheduler:
         longest = sequence.prompt_length + sequence.params.max_tokens
         if self._blocks_for(longest) > self.pool.size:
             raise ValueError(f"a sequence of {longest} tokens can never fit the KV cache")
-        self.waiting[sequence] = None
+        self.waiting.add(sequence)
 
     def remove(self, sequence: Sequence) -> None:
         """Ends a sequence at any stage. Removing it again does nothing."""
         if sequence in self.waiting:
-            del self.waiting[sequence]
+            self.waiting.remove(sequence)
         elif sequence in self.running:
             self.running.remove(sequence)
             self._release(sequence)
@@ -49,6 +50,7 @@ class Scheduler:
         Blocks are published as they are planned, so requests that arrive together share a prefix even
         within one step.
         """
+        self._make_way()
         chunks: list[Chunk] = []
         budget = self._step_tokens
         while budget and (len(chunks) < len(self.running) or self._admit()):
@@ -69,17 +71,32 @@ class Scheduler:
         self.pool.forget_prefixes()
         return dropped
 
-    def _admit(self) -> bool:
-        """Starts the oldest waiting sequence if all its known tokens fit."""
-        if not self.waiting or len(self.running) >= self._max_sequences:
-            return False
-        sequence = next(iter(self.waiting))
+    def _make_way(self) -> None:
+        """A request that runs several sequences gives some up for one that runs none."""
+        while self.waiting and self.running:
+            served = Counter(sequence.request for sequence in self.running)
+            ((greediest, count),), newcomer = served.most_common(1), self.waiting.next(served)
+            if count == 1 or newcomer.request in served or self._hits_if_it_fits(newcomer) is not None:
+                return
+            self._preempt(next(sequence for sequence in reversed(self.running) if sequence.request == greediest))
+
+    def _hits_if_it_fits(self, sequence: Sequence) -> list[int] | None:
+        """Its cached blocks, if there is a slot and room for all its known tokens."""
+        if len(self.running) >= self._max_sequences:
+            return None
         hits = self._cached_prefix(sequence)
         in_use = sum(self.pool.references(block) > 0 for block in hits)
         # A spare block for each running sequence keeps a newcomer from being preempted at once.
-        if self._blocks_for(len(sequence.tokens)) - in_use + len(self.running) > self.pool.available:
+        needed = self._blocks_for(len(sequence.tokens)) - in_use + len(self.running)
+        return hits if needed <= self.pool.available else None
+
+    def _admit(self) -> bool:
+        if not self.waiting:
             return False
-        del self.waiting[sequence]
+        sequence = self.waiting.next({running.request for running in self.running})
+        if (hits := self._hits_if_it_fits(sequence)) is None:
+            return False
+        self.waiting.remove(sequence)
         self.running.append(sequence)
         for block in hits:
             self.pool.share(block)
@@ -102,15 +119,17 @@ class Scheduler:
         """Gives the sequence blocks up to `end`, preempting the newest. False if that was the sequence itself."""
         needed = self._blocks_for(end) - len(sequence.blocks)
         while needed > self.pool.available:
-            victim = self.running.pop()
-            self._release(victim)
-            self.waiting[victim] = None
-            self.waiting.move_to_end(victim, last=False)
-            self.preemptions += 1
+            victim = self.running[-1]
+            self._preempt(victim)
             if victim is sequence:
                 return False
         sequence.blocks += [self.pool.allocate() for _ in range(needed)]
         return True
+
+    def _preempt(self, sequence: Sequence) -> None:
+        self.remove(sequence)
+        self.waiting.add(sequence, first=True)
+        self.preemptions += 1
 
     def _advance(self, sequence: Sequence, end: int) -> None:
         for index in range(sequence.computed // self._block_tokens, end // self._block_tokens):

@@ -1,6 +1,7 @@
 """One stream of tokens being generated, and what it asks of the sampler."""
 
 from collections import Counter
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -40,7 +41,16 @@ class Sequence:
     Prefill, decode, prefix hits, preemption and resuming are only different gaps between the two.
     """
 
-    def __init__(self, prompt: list[int], params: SamplingParams, choice: int = 0, cache_scope: str = "") -> None:
+    def __init__(
+        self,
+        prompt: list[int],
+        params: SamplingParams,
+        choice: int = 0,
+        cache_scope: str = "",
+        request: Hashable = None,
+    ) -> None:
+        self.request = self if request is None else request
+        """Equal for the choices of one request."""
         self.tokens = list(prompt)
         self.prompt_length = len(prompt)
         self.params = params

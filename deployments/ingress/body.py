@@ -1,5 +1,7 @@
 """Reads a JSON body within the limits, and says which field is wrong."""
 
+import asyncio
+import re
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -12,6 +14,9 @@ from deployments.ingress.exchange import Exchange
 
 _Body = TypeVar("_Body", bound=BaseModel)
 _LONGEST_QUOTE = 60
+_MAX_CONTAINERS = 100_000
+_PARSED_INLINE_BYTES = 64 * 1024
+_JSON_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 
 
 async def read_body(request: Request, schema: type[_Body], required: bool = True) -> _Body:
@@ -23,6 +28,8 @@ async def read_body(request: Request, schema: type[_Body], required: bool = True
         raise _unsupported(f"Content-Type must be application/json, not {quote(media_type)}.")
     if (encoding := request.headers.get("content-encoding", "identity").lower()) != "identity":
         raise _unsupported(f"Content-Encoding {quote(encoding)} is not supported.")
+    if len(raw) > _PARSED_INLINE_BYTES:  # so that other requests' streams keep flowing
+        return await asyncio.to_thread(lambda: validate(_parse(raw), schema))
     return validate(_parse(raw), schema)
 
 
@@ -30,6 +37,7 @@ def _parse(raw: bytes) -> dict[str, Any]:
     try:
         # Windows PowerShell writes UTF-16 with a byte-order mark.
         text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        _require_few_containers(text)
         value = from_json(text, allow_inf_nan=False)
     except UnicodeError as error:
         raise invalid(f"The body is not UTF-8: {error}.", code="invalid_json") from None
@@ -39,6 +47,16 @@ def _parse(raw: bytes) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise invalid("The body must be a JSON object.", code="invalid_json")
     return value
+
+
+def _require_few_containers(text: str) -> None:
+    """Each costs far more to build and check than its two bytes suggest."""
+
+    def too_many(part: str) -> bool:
+        return part.count("{") + part.count("[") > _MAX_CONTAINERS
+
+    if too_many(text) and too_many(_JSON_STRING.sub("", text)):
+        raise invalid(f"The body has more than {_MAX_CONTAINERS} objects and arrays.", code="invalid_json")
 
 
 def validate(value: dict[str, Any], schema: type[_Body]) -> _Body:

@@ -1,7 +1,7 @@
 """Checks a request against the model, and fills in what it left open."""
 
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,7 +43,7 @@ class Admission:
         self.limits = limits
         self._defaults = defaults
 
-    def plan(self, request: GenerationRequest) -> list[Plan]:
+    def plan(self, request: GenerationRequest) -> Iterator[Plan]:
         """Raises RequestError for a request that the model cannot serve."""
         sampling, most = request.sampling, self.limits.generation_tokens
         self.require_known_ids(sampling.logit_bias, "logit_bias")
@@ -51,13 +51,15 @@ class Admission:
         if most and (sampling.max_tokens or 0) > most:
             name = _name(request, "max_tokens")
             raise invalid(f"{name} is {sampling.max_tokens}, but this model writes at most {most} tokens.", name)
-        return [self._plan_prompt(request, index) for index in range(len(request.prompts))]
+        return (self._plan_prompt(request, index) for index in range(len(request.prompts)))
 
     def require_known_ids(self, token_ids: Collection[int], param: str) -> None:
         size = self.limits.vocab_size
         for token_id in (min(token_ids), max(token_ids)) if token_ids else ():
             if not 0 <= token_id < size:
-                raise invalid(f"{param} has the token id {token_id}; this model's ids run from 0 to {size - 1}.", param)
+                raise invalid(
+                    f"{param} has the token id {str(token_id)[:24]}; this model's ids run from 0 to {size - 1}.", param
+                )
 
     def _plan_prompt(self, request: GenerationRequest, index: int) -> Plan:
         prompt, sampling = request.prompts[index], request.sampling
@@ -96,7 +98,10 @@ class Admission:
             return encoded
         truncate = self._defaults.truncate if request.truncate is None else request.truncate
         if room > 0 and (truncate or request.truncate_to):
-            encoded = self.encoder.encode_end(prompt, room)
+            # Without max_tokens, cutting only as far as needed would leave the reply a single token.
+            usual_reply = min(filter(None, (limits.generation_tokens, limits.context // 4, limits.context)))
+            keep = room if sampling.max_tokens is not None else min(room, limits.context - usual_reply)
+            encoded = self.encoder.encode_end(prompt, keep)
             if len(encoded.token_ids) <= room:
                 return encoded
         raise self._too_long(request, len(encoded.token_ids) if encoded else None, room, reply)
@@ -106,7 +111,7 @@ class Admission:
         if room == self.limits.context - reply:
             message = (
                 f"This model's maximum context length is {self.limits.context} tokens, but the prompt {size} "
-                f"and the reply needs room for {reply} ({_name(request, 'max_tokens')})."
+                f"and the reply needs room for {reply}."
             )
         else:
             message = f"The prompt {size}, but the limit is {room}."

@@ -11,9 +11,11 @@ from deployments.model.vocabulary import Detokenizer, Vocabulary
 class Choice:
     """Its state depends on the tokens alone, so `replay` restores it on any replica."""
 
-    def __init__(self, request: GenerationRequest, index: int, plan: Plan, vocabulary: Vocabulary) -> None:
+    def __init__(
+        self, request: GenerationRequest, request_id: str, index: int, plan: Plan, vocabulary: Vocabulary
+    ) -> None:
         prompt_ids = plan.prompt.token_ids
-        self.sequence = Sequence(prompt_ids, plan.params, index % request.n, request.cache_scope)
+        self.sequence = Sequence(prompt_ids, plan.params, index % request.n, request.cache_scope, request_id)
         self._index = index
         self._vocabulary = vocabulary
         self._detokenizer = Detokenizer(vocabulary, after=prompt_ids if plan.continues_prompt else [])

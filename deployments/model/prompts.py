@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from jinja2 import TemplateSyntaxError
+from jinja2 import TemplateSyntaxError, UndefinedError
 
 from deployments.generation import Chat, Text, invalid
 from deployments.model.download import LoadError
@@ -51,6 +51,8 @@ class PromptEncoder:
             # A model's own template may want more than this, such as a system message.
             if isinstance(error, TemplateSyntaxError):
                 raise LoadError(f"chat_template, line {error.lineno}: {error.message}") from error
+            if configured_template and isinstance(error, UndefinedError):
+                raise LoadError(f"chat_template fails on a single user message: {error.message}") from error
 
     def encode(self, prompt: Chat | Text) -> Encoded:
         if isinstance(prompt, Text):
@@ -66,8 +68,7 @@ class PromptEncoder:
 
     def surely_exceeds(self, prompt: Chat | Text, limit: int) -> bool:
         """True for a prompt so long that tokenizing it would be wasted time."""
-        texts = [prompt.text] if isinstance(prompt, Text) else [message["content"] for message in prompt.messages]
-        return sum(map(len, texts)) > limit * self._vocabulary.longest_token
+        return character_count(prompt) > limit * self._vocabulary.longest_token
 
     def encode_end(self, prompt: Chat | Text | list[int], limit: int) -> Encoded:
         """Cuts a prompt from the front. A chat loses whole turns, and may still be too long after that."""
@@ -108,6 +109,12 @@ class PromptEncoder:
             tokenizer_kwargs={"verbose": False},
         )
         return token_ids
+
+
+def character_count(prompt: Chat | Text) -> int:
+    if isinstance(prompt, Text):
+        return len(prompt.text)
+    return sum(len(message["content"]) + len(str(message.get("tool_calls", ""))) for message in prompt.messages)
 
 
 def _read_template(setting: str) -> str:

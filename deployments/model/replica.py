@@ -6,16 +6,16 @@ import gc
 import logging
 import os
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import ray
 from ray import serve
 from ray.serve.handle import DeploymentHandle
 
 from deployments.config import ModelConfig
-from deployments.generation import Chat, Event, Failure, GenerationRequest, RequestError, Text, Tokenized
+from deployments.generation import Chat, Event, Failure, GenerationRequest, Text, Tokenized
 from deployments.logs import configure_logging
 from deployments.messages import REPORT_INTERVAL_S, ReplicaReport
 from deployments.model.download import LoadError, fetch
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from deployments.model.service import ModelService
 
 logger = logging.getLogger(__name__)
-_Result = TypeVar("_Result")
 
 _REPORT_TIMEOUT_S = 3
 # The engine's thread waits this long for the GIL between two steps while the event loop is busy.
@@ -90,10 +89,10 @@ class ModelReplica:
                 yield event
 
     async def tokenize(self, prompt: Chat | Text, with_pieces: bool) -> Tokenized | Failure:
-        return await _off_the_loop(lambda: self._service.tokenize(prompt, with_pieces))
+        return await self._service.tokenize(prompt, with_pieces)
 
     async def detokenize(self, token_ids: list[int]) -> str | Failure:
-        return await _off_the_loop(lambda: self._service.detokenize(token_ids))
+        return await self._service.detokenize(token_ids)
 
     async def check_health(self) -> None:
         if not self._service.thread.alive:
@@ -138,10 +137,3 @@ def _start_service(settings: ReplicaSettings, has_gpu: bool, metrics: ReplicaMet
     gc.collect()
     gc.freeze()
     return ModelService(model, config.max_in_flight, metrics)
-
-
-async def _off_the_loop(work: Callable[[], _Result]) -> _Result | Failure:
-    try:
-        return await asyncio.to_thread(work)
-    except RequestError as error:
-        return error.failure

@@ -1,10 +1,14 @@
 """Serves requests from a loaded model. The replica is a thin Ray wrapper around this."""
 
 import asyncio
+import threading
 import time
 import uuid
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import takewhile
+from typing import TypeVar
 
 from deployments.engine.engine import Output
 from deployments.engine.thread import EngineThread
@@ -18,18 +22,24 @@ from deployments.generation import (
     RequestError,
     Text,
     Tokenized,
+    invalid,
     overloaded,
 )
 from deployments.model.choice import Choice
 from deployments.model.loading import LoadedModel
 from deployments.model.mailbox import Mailbox
 from deployments.model.metrics import ReplicaMetrics
+from deployments.model.prompts import character_count
 
 # A yield costs milliseconds of CPU across Ray's processes, so streams yield less often as they multiply.
 _SHORTEST_PAUSE_S = 0.05
 _PAUSE_PER_STREAM_S = 0.025
 _LONGEST_PAUSE_S = 0.2
 _UNARY_PAUSE_S = 1.0
+_MAX_TOKENIZE_CHARACTERS = 2**21
+_MAX_TOKENIZER_CALLS = 32
+
+_Result = TypeVar("_Result")
 
 
 class ModelService:
@@ -40,6 +50,9 @@ class ModelService:
         self.thread = EngineThread(model.engine)
         self.in_flight = 0
         self._max_in_flight = max_in_flight
+        # A thread of their own, so that /tokenize and /detokenize never delay a generation.
+        self._tokenizer_thread = ThreadPoolExecutor(1, "tokenizer")
+        self._tokenizer_calls = 0
 
     async def generate(self, request: GenerationRequest) -> AsyncGenerator[Event]:
         """Closing or cancelling the generator frees the request's blocks, at any stage."""
@@ -48,9 +61,10 @@ class ModelService:
             return
         self.in_flight += 1
         choices: list[Choice] = []
+        ended = threading.Event()
         try:
             try:
-                accepted, choices = await asyncio.to_thread(self._accept, request)
+                accepted, choices = await asyncio.to_thread(self._accept, request, ended)
             except RequestError as error:
                 yield error.failure
                 return
@@ -69,34 +83,60 @@ class ModelService:
                 yield mailbox.failure
         finally:
             self.in_flight -= 1
+            ended.set()
             self.thread.cancel([choice.sequence for choice in choices])
 
-    def tokenize(self, prompt: Chat | Text, with_pieces: bool) -> Tokenized:
-        admission = self.model.admission
-        token_ids = admission.encoder.encode(prompt).token_ids
-        pieces = [self.model.vocabulary.piece(token) for token in token_ids] if with_pieces else []
-        return Tokenized(token_ids, pieces, admission.limits.context)
+    async def tokenize(self, prompt: Chat | Text, with_pieces: bool) -> Tokenized | Failure:
+        def work() -> Tokenized:
+            if (length := character_count(prompt)) > _MAX_TOKENIZE_CHARACTERS:
+                param = "prompt" if isinstance(prompt, Text) else "messages"
+                raise invalid(f"{param} has {length} characters, but the limit is {_MAX_TOKENIZE_CHARACTERS}.", param)
+            token_ids = self.model.admission.encoder.encode(prompt).token_ids
+            pieces = {token: self.model.vocabulary.piece(token) for token in set(token_ids)} if with_pieces else {}
+            spelled = [pieces[token] for token in token_ids] if with_pieces else []
+            return Tokenized(token_ids, spelled, self.model.admission.limits.context)
 
-    def detokenize(self, token_ids: list[int]) -> str:
-        self.model.admission.require_known_ids(token_ids, "tokens")
-        return self.model.vocabulary.decode(token_ids)
+        return await self._use_tokenizer(work)
+
+    async def detokenize(self, token_ids: list[int]) -> str | Failure:
+        def work() -> str:
+            self.model.admission.require_known_ids(token_ids, "tokens")
+            return self.model.vocabulary.decode(token_ids)
+
+        return await self._use_tokenizer(work)
+
+    async def _use_tokenizer(self, work: Callable[[], _Result]) -> _Result | Failure:
+        if self._tokenizer_calls >= _MAX_TOKENIZER_CALLS:
+            return overloaded("The tokenizer's queue is full. Try again shortly.").failure
+        self._tokenizer_calls += 1
+        try:
+            return await asyncio.wrap_future(self._tokenizer_thread.submit(work))
+        except RequestError as error:
+            return error.failure
+        finally:
+            self._tokenizer_calls -= 1
 
     def _pause(self) -> float:
         return min(max(_PAUSE_PER_STREAM_S * self.in_flight, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
 
-    def _accept(self, request: GenerationRequest) -> tuple[Accepted, list[Choice]]:
+    def _accept(self, request: GenerationRequest, ended: threading.Event) -> tuple[Accepted, list[Choice]]:
+        """Runs in a worker thread, which cannot be cancelled, so it looks at `ended` as it goes."""
+
+        def while_wanted(items: Iterable[_Result]) -> Iterator[_Result]:
+            return takewhile(lambda _: not ended.is_set(), items)
+
         model, resume = self.model, request.resume
         if resume and resume.accepted.revision != model.revision:
             raise RequestError(Failure(503, "The model's weights changed during the reply.", "model_changed"))
         with self._metrics.tokenize.time():
-            plans = model.admission.plan(request)
+            plans = list(while_wanted(model.admission.plan(request)))
         delivered = resume.token_ids if resume else {index: [] for index in range(len(plans) * request.n)}
-        choices = []
-        for index, token_ids in delivered.items():
-            choices.append(Choice(request, index, plans[index // request.n], model.vocabulary))
+        choices, request_id = [], uuid.uuid4().hex
+        for index, token_ids in while_wanted(delivered.items()):
+            choices.append(Choice(request, request_id, index, plans[index // request.n], model.vocabulary))
             choices[-1].replay(token_ids)
         prompts = [AcceptedPrompt(plan.prompt.token_ids, plan.params.seed) for plan in plans]
-        accepted = resume.accepted if resume else Accepted(uuid.uuid4().hex, prompts, model.revision, model.fingerprint)
+        accepted = resume.accepted if resume else Accepted(request_id, prompts, model.revision, model.fingerprint)
         return accepted, choices
 
     def _forward(self, mailbox: Mailbox, submitted_at: float, choice: Choice, output: Output) -> bool:

@@ -1,5 +1,6 @@
 """From token ids back to bytes and text."""
 
+import codecs
 import json
 import re
 from typing import Any
@@ -10,6 +11,8 @@ from deployments.model.download import LoadError
 
 _REPLACEMENT = "\ufffd"
 _CONTEXT_TOKENS = 4
+# DecodeStream decodes all that it holds at every step, and holds any run that is not text.
+_MOST_HELD_TOKENS = 64
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 
 
@@ -51,6 +54,7 @@ class Vocabulary:
 class Detokenizer:
     """Decodes one token at a time, holding back a character until it is whole."""
 
+    _context: list[int]
     _held: list[int]
 
     def __init__(self, vocabulary: Vocabulary, after: list[int], skip_special: bool = True) -> None:
@@ -58,7 +62,7 @@ class Detokenizer:
         self._vocabulary = vocabulary
         self._skip_special = skip_special
         context = after[-_CONTEXT_TOKENS:]
-        if vocabulary.decode(context).endswith(_REPLACEMENT):
+        if vocabulary.decode(context, skip_special).endswith(_REPLACEMENT):
             context = []
         self._restart(context)
 
@@ -70,6 +74,12 @@ class Detokenizer:
             # Bytes that are no UTF-8 can change how earlier ones decode, which DecodeStream refuses.
             text = self._vocabulary.decode(self._held, self._skip_special)
             self._restart([])
+        if text is None and len(self._held) >= _MOST_HELD_TOKENS:
+            text, unfinished = self._decode_held_bytes()
+            if unfinished and len(self._held) < 2 * _MOST_HELD_TOKENS:
+                return ""
+            self._restart([] if text else self._context)
+            return text
         if text is None:
             return ""
         self._context, self._held = self._held, []
@@ -79,9 +89,17 @@ class Detokenizer:
         """What is still held, without a character that was cut short."""
         if not self._held:
             return ""
-        before = self._vocabulary.decode(self._context, self._skip_special)
-        text = self._vocabulary.decode(self._context + self._held, self._skip_special)
-        return text[len(before) :].rstrip(_REPLACEMENT)
+        decode = self._vocabulary.decode
+        text = decode(self._context + self._held, self._skip_special)
+        if not text.endswith(_REPLACEMENT):
+            return text[len(decode(self._context, self._skip_special)) :]
+        return self._decode_held_bytes()[0]
+
+    def _decode_held_bytes(self) -> tuple[str, bytes]:
+        """The text, and an unfinished character. Only the bytes tell that from a U+FFFD that the model wrote."""
+        words, decoder = self._vocabulary, codecs.getincrementaldecoder("utf-8")("replace")
+        text = decoder.decode(b"".join(words.piece(t) for t in self._held if words.decode([t], self._skip_special)))
+        return text, decoder.getstate()[0]
 
     def _restart(self, context: list[int]) -> None:
         self._stream = DecodeStream(context, skip_special_tokens=self._skip_special)

@@ -12,8 +12,8 @@ from deployments.engine.sequence import SamplingParams, Sequence
 BLOCK = 4
 
 
-def sequence_of(tokens, max_tokens=4, scope="", **params):
-    return Sequence(list(tokens), SamplingParams(max_tokens=max_tokens, **params), cache_scope=scope)
+def sequence_of(tokens, max_tokens=4, scope="", request=None, **params):
+    return Sequence(list(tokens), SamplingParams(max_tokens=max_tokens, **params), cache_scope=scope, request=request)
 
 
 class SchedulerMachine(RuleBasedStateMachine):
@@ -33,8 +33,9 @@ class SchedulerMachine(RuleBasedStateMachine):
         copies=st.integers(1, 3),
     )
     def add(self, stem, tail, max_tokens, scope, score_prompt, copies):
+        request = object()
         for _ in range(copies):
-            self.live.append(sequence_of([0] * stem + tail, max_tokens, scope, score_prompt=score_prompt))
+            self.live.append(sequence_of([0] * stem + tail, max_tokens, scope, request, score_prompt=score_prompt))
             self.scheduler.add(self.live[-1])
 
     @precondition(lambda self: self.live)
@@ -129,6 +130,23 @@ def test_a_long_prompt_is_chunked_behind_running_decodes():
     assert spans(scheduler) == [(0, 1), (0, 5)]
     running.append(1)
     assert spans(scheduler) == [(1, 2), (5, 10)]
+
+
+def test_a_request_with_many_choices_makes_way_for_a_newcomer():
+    scheduler = scheduler_with(*(sequence_of([choice], request="many") for choice in range(20)))
+    for sequence, _, _ in scheduler.schedule():
+        sequence.append(1)
+    scheduler.add(sequence_of([99], request="one"))
+    assert [chunk.sequence.request for chunk in scheduler.schedule()] == ["many"] * 7 + ["one"]
+
+
+def test_requests_take_turns_at_prefill():
+    many = [sequence_of([choice] * 6, request="many") for choice in range(3)]
+    scheduler, order = scheduler_with(*many, sequence_of([9] * 6, request="one"), budget=6), []
+    while chunks := scheduler.schedule():
+        order.append(chunks[0].sequence.request)
+        scheduler.remove(chunks[0].sequence)
+    assert order == ["many", "one", "many", "many"]
 
 
 def test_the_oldest_prefix_is_evicted_first_and_from_its_end():

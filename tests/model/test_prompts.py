@@ -33,7 +33,7 @@ def adds_bos():
 
 def plan(encoder, prompt, limits=(64, None, None), default_max_tokens=None, truncate=None, **sampling):
     admission = Admission(encoder, Limits(*limits, 50257), Defaults({}, default_max_tokens, frozenset(), False))
-    return admission.plan(GenerationRequest([prompt], Sampling(**sampling), truncate=truncate))[0]
+    return next(admission.plan(GenerationRequest([prompt], Sampling(**sampling), truncate=truncate)))
 
 
 @pytest.mark.parametrize("template", ["{{ bos_token }}{{ messages[0].content }}", None])
@@ -53,7 +53,9 @@ def test_a_template_file_as_windows_saves_it(adds_bos, tmp_path):
     assert adds_bos.decode(encoder.encode(chat(("user", "Hi"))).token_ids) == "Q:\nHi"
 
 
-@pytest.mark.parametrize(("template", "reason"), [("{% for %}", "line 1"), ("missing.jinja", "readable file")])
+@pytest.mark.parametrize(
+    ("template", "reason"), [("{% for %}", "line 1"), ("missing.jinja", "readable file"), ("{{ a.b.c }}", "undefined")]
+)
 def test_a_broken_template_fails_the_load(adds_bos, template, reason):
     with pytest.raises(LoadError, match=reason):
         encoder_for(adds_bos, template)
@@ -77,6 +79,12 @@ def test_truncation_drops_only_as_many_old_turns_as_needed(smol):
 def test_a_last_turn_that_cannot_fit_is_refused_even_with_truncation(smol):
     with pytest.raises(RequestError, match="context_length_exceeded"):
         plan(smol, chat(("user", "word " * 100)), truncate=True)
+
+
+@pytest.mark.parametrize(("reply_limit", "expected"), [(None, (48, 16)), (10, (54, 10))])
+def test_truncation_leaves_room_for_a_reply_of_no_stated_length(smol, reply_limit, expected):
+    cut = plan(smol, [5] * 100, (64, None, reply_limit), truncate=True)
+    assert (len(cut.prompt.token_ids), cut.params.max_tokens) == expected
 
 
 def test_truncated_text_keeps_bos_and_its_end(adds_bos):

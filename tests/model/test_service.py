@@ -1,6 +1,7 @@
 """The replica's generator, without Ray."""
 
 import asyncio
+import threading
 from dataclasses import replace
 
 import pytest
@@ -114,3 +115,19 @@ def test_the_mailbox_merges_what_waits_and_the_end_cuts_a_pause_short():
         assert mailbox.drained
 
     asyncio.run(scenario())
+
+
+def test_hanging_up_stops_the_tokenizing_of_a_batch(scripted, monkeypatch):
+    encoder, calls, began, hung_up = scripted.model.admission.encoder, [], threading.Event(), threading.Event()
+    encode = encoder.encode
+    monkeypatch.setattr(encoder, "encode", lambda text: (calls.append(began.set()), hung_up.wait(), encode(text))[-1])
+
+    async def scenario():
+        waiting = asyncio.ensure_future(anext(scripted.generate(GenerationRequest([Text("a")] * 50))))
+        await asyncio.to_thread(began.wait)
+        waiting.cancel()
+        await asyncio.wait([waiting])
+        hung_up.set()
+
+    asyncio.run(scenario())  # waits for the worker thread
+    assert (len(calls), scripted.in_flight) == (1, 0)

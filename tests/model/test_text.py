@@ -80,3 +80,16 @@ def test_a_continuation_keeps_its_leading_space():
     word = encode(words, "a")
     assert "".join(decode_in_steps(words, word)) == "a"
     assert "".join(decode_in_steps(words, word, after=word)) == " a"
+
+
+@KINDS
+@pytest.mark.parametrize("count", [1, 100])
+def test_a_replacement_character_that_the_model_writes_is_kept(kind, count):
+    words = vocabulary(kind)
+    character = encode(words, "a\ufffd")[1:]
+    assert "".join(decode_in_steps(words, encode(words, "a") + character * count)) == "a" + "\ufffd" * count
+
+
+def test_no_prompt_text_is_repeated_in_the_reply():
+    words = vocabulary(models.SMOL)
+    assert decode_in_steps(words, encode(words, " b"), after=encode(words, "My word\ufffd<|im_end|>")) == [" b", ""]

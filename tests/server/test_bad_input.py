@@ -47,6 +47,10 @@ BAD_FIELDS = [
     (COMPLETIONS, {"prompt": None}, "prompt"),
     (COMPLETIONS, {"prompt": [5, "a"]}, "prompt"),
     (COMPLETIONS, {"prompt": [True]}, "prompt"),
+    (COMPLETIONS, {"prompt": []}, "prompt"),
+    (COMPLETIONS, {"prompt": [10**4000]}, "prompt"),
+    (CHAT, {"prediction": {"type": "content", "content": "a"}}, "prediction"),
+    ("/tokenize", {"prompt": "a " * 2**20 + "b"}, "prompt"),
     (COMPLETIONS, {"prompt": [[5], [49152]]}, "prompt"),
     (COMPLETIONS, {"prompt": [-1]}, "prompt"),
     (COMPLETIONS, {"prompt": ["a"] * 2049}, "prompt"),
@@ -78,7 +82,8 @@ def test_a_bad_field_is_named_before_any_frame(server, path, change, param):
         (b'{"prompt": "\\ud83e"}', "not valid JSON"),
         (b'{"prompt": "a", "temperature": NaN}', "not valid JSON"),
         (b'{"prompt": "a", "x": ' + b"[" * 201 + b"]" * 201 + b"}", "200 levels"),
-        (b'{"x": ' + b"[" * 1_000_000, "200 levels"),
+        (b'{"x": ' + b"[" * 1_000_000, "100000 objects and arrays"),
+        (b'{"x": [' + b"[]," * 100_000 + b"0]}", "100000 objects and arrays"),
     ],
     ids=lambda value: str(value)[:40],
 )
@@ -92,6 +97,10 @@ def test_a_body_as_windows_saves_it_is_ordinary(server, encoding):
     headers = {"content-type": "Application/JSON; charset=utf-8"}
     reply = server.http.post(COMPLETIONS, content=text.encode(encoding), headers=headers)
     assert reply.json()["choices"][0]["text"] == " red green"
+
+
+def test_brackets_inside_text_count_for_nothing(server):
+    assert server.http.post(COMPLETIONS, json=GOOD[COMPLETIONS] | {"user": '\\"[{' * 100_000}).status_code == 200
 
 
 @pytest.mark.parametrize("declared", [True, False])

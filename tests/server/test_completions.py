@@ -107,7 +107,7 @@ def test_logprobs_are_bit_identical_among_other_clients(server):
         assert list(pool.map(ask, range(8))) == list(map(ask, range(8)))
 
 
-@pytest.mark.parametrize("prompt", ["", []])
+@pytest.mark.parametrize("prompt", ["", [[]]])
 def test_an_empty_prompt_starts_from_bos(server, prompt):
     assert unary(server, COMPLETIONS, prompt=prompt, max_tokens=1)["usage"]["prompt_tokens"] == 1
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -130,7 +131,7 @@ class Server:
         found = []
         for child in psutil.Process(self.process.pid).children(recursive=True):
             with contextlib.suppress(psutil.Error):
-                found += [child] if f"ServeReplica:rayloom:{deployment}" in " ".join(child.cmdline()) else []
+                found += [child] if re.search(f"ServeReplica:[^:]+:{deployment}", " ".join(child.cmdline())) else []
         return found
 
     def load_of(self, name):

@@ -25,6 +25,7 @@ class ChatBody(GenerationBody, ChatOptions):
     modalities: list[Any] = ["text"]
     audio: Any = None
     moderation: Any = None
+    prediction: Any = None
     web_search_options: Any = None
     reasoning_effort: str = "none"
     verbosity: str = "medium"
@@ -39,6 +40,7 @@ class ChatBody(GenerationBody, ChatOptions):
             "modalities": any(modality != "text" for modality in self.modalities),
             "audio": self.audio is not None,
             "moderation": self.moderation is not None,
+            "prediction": self.prediction is not None,
             "web_search_options": self.web_search_options is not None,
             "reasoning_effort": self.reasoning_effort != "none",
             "verbosity": self.verbosity != "medium",

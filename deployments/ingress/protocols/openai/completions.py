@@ -20,7 +20,9 @@ from deployments.ingress.relay import Relay
 
 
 def _as_batch(prompt: Any) -> list[str | list[int]]:
-    is_batch = isinstance(prompt, list) and prompt and isinstance(prompt[0], str | list)
+    if prompt == []:
+        raise ValueError("should not be an empty list")
+    is_batch = isinstance(prompt, list) and isinstance(prompt[0], str | list)
     prompts = prompt if is_batch else [prompt]
     if len(prompts) > MAX_CHOICES:
         raise ValueError(f"has {len(prompts)} prompts, but the limit is {MAX_CHOICES}")
