@@ -60,6 +60,7 @@ def bind_model(model: ModelConfig, config: AppConfig, control: Any, initial_repl
         max_ongoing_requests=model.max_in_flight + _SPARE_REQUESTS,
         max_queued_requests=model.max_in_flight + _SPARE_REQUESTS,
         graceful_shutdown_timeout_s=config.request_timeout_s,
+        health_check_period_s=3,
         # The real bounds and delays are the policy's.
         autoscaling_config=_autoscaling(
             min_replicas=0,

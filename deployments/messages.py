@@ -99,6 +99,7 @@ class ReplicaReport:
     error: str | None = None
     runner: str | None = None
     kernels: str | None = None
+    fallbacks: tuple[str, ...] = ()
     max_context: int = 0
     memory_bytes: int = 0
     in_flight: int = 0

@@ -1,8 +1,14 @@
+import os
+
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
+# Triton reads this when it is first imported, which transformers may do.
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
 from tests.support import models
-from tests.support.postgres import running_postgres
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]
@@ -17,5 +23,8 @@ def scripted_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def postgres():
+    # Imported here so that tests/engine and tests/cuda need only the engine's own dependencies.
+    from tests.support.postgres import running_postgres
+
     with running_postgres() as server:
         yield server

@@ -1,18 +1,22 @@
-"""One step: schedule, run the model, sample."""
+"""One step: plan it, launch it on the model, and collect what it sampled."""
 
+import logging
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
 
 from deployments.engine.block_pool import BlockPool
 from deployments.engine.runners.base import Runner
-from deployments.engine.sampler import sample, score
+from deployments.engine.sampler import PromptRow, Samples
 from deployments.engine.scheduler import Chunk, Scheduler
 from deployments.engine.sequence import Score, Sequence
 from deployments.generation import FinishReason
 from deployments.kernels.types import BLOCK_TOKENS, NO_TOKEN, Batch
+
+logger = logging.getLogger(__name__)
 
 
 class Output(NamedTuple):
@@ -25,55 +29,125 @@ class Output(NamedTuple):
     error: str | None = None
 
 
+@dataclass
+class _Step:
+    chunks: list[Chunk]
+    batch: Batch = field(default_factory=Batch)
+    prompt_rows: list[PromptRow] = field(default_factory=list)
+    next_rows: dict[Sequence, int] = field(default_factory=dict)
+    wordless: list[Sequence] = field(default_factory=list)
+    """Sequences that end with their prompt."""
+    run: Callable[[], torch.Tensor] = field(init=False)
+    samples: Samples = field(init=False)
+
+
 class Engine:
-    def __init__(self, runner: Runner, cache_blocks: int, max_sequences: int, step_tokens: int) -> None:
+    def __init__(
+        self, runner: Runner, cache_blocks: int, max_sequences: int, step_tokens: int, overlap: bool | None = None
+    ) -> None:
+        """With `overlap`, the default on a GPU, a step is planned while the one before it still runs."""
         runner.allocate_cache(cache_blocks)
+        runner.warm_up(max_sequences)
         self.runner = runner
         self.scheduler = Scheduler(BlockPool(cache_blocks), BLOCK_TOKENS, max_sequences, step_tokens)
         self.on_step: Callable[[int, int], None] = lambda sequences, preemptions: None
+        self.fatal_error: str | None = None
+        """Set once the device is beyond use. Only a new process can recover it."""
+        self._overlap = runner.device.type == "cuda" if overlap is None else overlap
+        self._running: _Step | None = None
+
+    @property
+    def idle(self) -> bool:
+        return self.scheduler.idle and self._running is None
 
     @torch.inference_mode()
     def step(self) -> list[Output]:
-        """Advances the scheduled sequences, and removes those that end."""
-        preempted = self.scheduler.preemptions
-        chunks = self.scheduler.schedule()
-        if not chunks:
-            return []
-        self.on_step(len(chunks), self.scheduler.preemptions - preempted)
-        batch = Batch()
-        prompt_rows: list[tuple[Sequence, int]] = []
-        next_rows: dict[Sequence, int] = {}
-        outputs = []
-        for chunk in chunks:
-            sequence, first_row = chunk.sequence, len(batch.logit_rows)
-            sequence.scheduled_at = sequence.scheduled_at or time.monotonic()
-            to_score, caught_up = _positions_to_score(chunk), chunk.end == len(sequence.tokens)
-            prompt_rows += [(sequence, first_row + offset) for offset in range(len(to_score))]
-            # Prompt positions to score end where the one to sample from begins.
-            logits_at = range(to_score.start if to_score else chunk.end - 1, chunk.end) if caught_up else to_score
-            batch.add(sequence.tokens[chunk.start : chunk.end], chunk.start, sequence.blocks, logits_at)
-            if caught_up and sequence.params.max_tokens == 0:
-                outputs.append(Output(sequence, finish_reason="length"))
-            elif caught_up:
-                next_rows[sequence] = len(batch.logit_rows) - 1
-
-        logits = self.runner.forward(batch)
-
-        for sequence, row in prompt_rows:
-            token = sequence.tokens[len(sequence.prompt_scores) + 1]
-            sequence.prompt_scores.append(score(logits[row].log_softmax(dim=0), token, sequence.params.logprobs or 0))
-        drawn = sample(logits, next_rows, self.runner.draw_tokens)
-        for sequence, (token, token_score) in zip(next_rows, drawn, strict=True):
-            if token == NO_TOKEN:
-                outputs.append(Output(sequence, error="the model's logits are not finite"))
-            else:
-                outputs.append(Output(sequence, token, token_score, sequence.append(token)))
-        for output in outputs:
-            if output.finish_reason or output.error:
-                self.scheduler.remove(output.sequence)
+        """Advances the sequences, and removes those that end. A failure fails those that were running."""
+        outputs: list[Output] = []
+        try:
+            planned = self._plan()
+            outputs += self._collect()
+            if planned:
+                self._launch(planned)
+            if not self._overlap:
+                outputs += self._collect()
+        except Exception as error:
+            logger.exception("A step failed, and so do its requests")
+            outputs += self._abandon(f"{type(error).__name__}: {error}")
         return outputs
 
+    def _plan(self) -> _Step | None:
+        preempted = self.scheduler.preemptions
+        step = _Step(self.scheduler.schedule())
+        if not step.chunks:
+            return None
+        self.on_step(len(step.chunks), self.scheduler.preemptions - preempted)
+        for sequence, start, end in step.chunks:
+            sequence.scheduled_at = sequence.scheduled_at or time.monotonic()
+            to_score = range(max(start, sequence.unscored.start), min(end, sequence.unscored.stop))
+            step.prompt_rows += [
+                PromptRow(sequence, at, row) for row, at in enumerate(to_score, len(step.batch.logit_rows))
+            ]
+            caught_up = end == len(sequence.tokens)
+            # Prompt positions to score end where the one to sample from begins.
+            logits_at = range(to_score.start if to_score else end - 1, end) if caught_up else to_score
+            step.batch.add(sequence.tokens[start:end], start, sequence.blocks, logits_at)
+            if caught_up and sequence.params.max_tokens == 0:
+                step.wordless.append(sequence)
+            elif caught_up:
+                step.next_rows[sequence] = len(step.batch.logit_rows) - 1
+        step.run = self.runner.prepare(step.batch)
+        return step
 
-def _positions_to_score(chunk: Chunk) -> range:
-    unscored = chunk.sequence.unscored
-    return range(max(chunk.start, unscored.start), min(chunk.end, unscored.stop))
+    def _launch(self, step: _Step) -> None:
+        # The last step has been collected since this one was planned: its tokens are known, and some ended a sequence.
+        for (sequence, _, end), row_after in zip(step.chunks, step.batch.row_starts[1:], strict=True):
+            step.batch.tokens[row_after - 1] = sequence.tokens[end - 1]
+        step.next_rows = {sequence: row for sequence, row in step.next_rows.items() if sequence.blocks}
+        step.samples = Samples(step.run(), step.next_rows, step.prompt_rows, self.runner.draw_tokens)
+        self._running = step
+        for sequence in step.next_rows:
+            sequence.expect_token()
+        # The device runs steps in order, so the next one may already reuse these sequences' blocks.
+        for sequence in (*step.wordless, *step.next_rows):
+            if sequence.output_length >= sequence.params.max_tokens:
+                self.scheduler.remove(sequence)
+
+    def _collect(self) -> list[Output]:
+        if (step := self._running) is None:
+            return []
+        drawn, prompt_scores = step.samples.result()
+        self._running = None
+        for (sequence, position, _), score in zip(step.prompt_rows, prompt_scores, strict=True):
+            if position == len(sequence.prompt_scores):  # a preemption can make a position come twice
+                sequence.prompt_scores.append(score)
+        outputs = [Output(sequence, finish_reason="length") for sequence in step.wordless]
+        for sequence, (token, token_score) in zip(step.next_rows, drawn, strict=True):
+            if token == NO_TOKEN:
+                output = Output(sequence, error="the model's logits are not finite")
+            else:
+                output = Output(sequence, token, token_score, sequence.append(token))
+            if output.finish_reason or output.error:
+                self.scheduler.remove(sequence)
+            outputs.append(output)
+        return outputs
+
+    def _abandon(self, reason: str) -> list[Output]:
+        lost, self._running = self._running, None
+        failed = dict.fromkeys(
+            [*self.scheduler.abandon_step(), *(chunk.sequence for chunk in (lost.chunks if lost else ()))]
+        )
+        for sequence in failed:
+            self.scheduler.remove(sequence)
+        try:
+            probe_device(self.runner.device)
+        except Exception as error:
+            self.fatal_error = f"{type(error).__name__}: {error}"
+        return [Output(sequence, error=reason) for sequence in failed]
+
+
+def probe_device(device: torch.device) -> None:
+    """Raises if the device is lost. After running out of memory it is not, and gets the cached memory back."""
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+        torch.cuda.empty_cache()

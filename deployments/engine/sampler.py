@@ -1,14 +1,29 @@
-"""Turns logits into tokens and logprobs. Every row is treated on its own, so batching changes nothing."""
+"""Turns logits into tokens and logprobs: the whole batch at once on its device, with one transfer to the host.
+
+No row's arithmetic involves another, so batching changes nothing.
+"""
 
 import hashlib
+from typing import NamedTuple
 
 import torch
 
 from deployments.engine.sequence import Score, Sequence
-from deployments.kernels.types import NO_TOKEN, Draw, DrawTokens
+from deployments.kernels.transfer import Download, upload
+from deployments.kernels.types import Draw, DrawTokens
 
 # Below this, dividing by the temperature overflows, and the result is greedy anyway.
 _LOWEST_TEMPERATURE = 1e-5
+# Always as many, so that the order of tied alternatives does not depend on what neighbours ask for.
+_ALTERNATIVES = 20
+
+
+class PromptRow(NamedTuple):
+    """The logits at `position` of a prompt, which score the token after it."""
+
+    sequence: Sequence
+    position: int
+    row: int
 
 
 def uniform(seed: int, choice: int, position: int) -> float:
@@ -17,40 +32,81 @@ def uniform(seed: int, choice: int, position: int) -> float:
     return (int.from_bytes(digest) >> 11) / (1 << 53)
 
 
-def score(logprobs: torch.Tensor, token: int, alternatives: int) -> Score:
-    values, ids = logprobs.topk(min(alternatives, len(logprobs)))
-    return Score(logprobs[token].item(), list(zip(ids.tolist(), values.tolist(), strict=True)))
+class Samples:
+    """Queues the work on the device, changing `logits`. Only `result` waits for it."""
+
+    def __init__(
+        self, logits: torch.Tensor, rows: dict[Sequence, int], prompt_rows: list[PromptRow], draw_tokens: DrawTokens
+    ) -> None:
+        self._sequences, self._prompt_rows, device = list(rows), prompt_rows, logits.device
+        self._scored = [index for index, sequence in enumerate(rows) if sequence.params.logprobs is not None]
+        scored_rows = [rows[self._sequences[index]] for index in self._scored] + [entry.row for entry in prompt_rows]
+        if scored_rows:
+            logprobs = logits[upload(scored_rows, torch.long, device)].log_softmax(dim=1)
+        _adjust(logits, rows)
+        tokens = draw_tokens(logits, [_draw(sequence, row, logits.shape[1]) for sequence, row in rows.items()])
+        if scored_rows:
+            known = upload([sequence.tokens[position + 1] for sequence, position, _ in prompt_rows], torch.long, device)
+            targets = torch.cat([tokens[upload(self._scored, torch.long, device)].clamp(min=0), known])
+            top = logprobs.topk(min(_ALTERNATIVES, logits.shape[1]))
+            # Float32 holds any token id exactly, so everything travels as one tensor.
+            table = torch.cat([logprobs.gather(1, targets[:, None]), top.values, top.indices.float()], dim=1)
+            tokens = torch.cat([tokens.float(), table.flatten()])
+        self._download = Download(tokens)
+
+    def result(self) -> tuple[list[tuple[int, Score | None]], list[Score]]:
+        """Each sequence's token and its score, and each prompt row's score."""
+        values, count = self._download.result(), len(self._sequences)
+        owners = [self._sequences[index] for index in self._scored] + [entry.sequence for entry in self._prompt_rows]
+        width = (len(values) - count) // max(1, len(owners))
+        scores = [
+            _score(values[count + index * width : count + (index + 1) * width], owner.params.logprobs or 0)
+            for index, owner in enumerate(owners)
+        ]
+        token_scores = dict(zip(self._scored, scores, strict=False))
+        return [(int(values[index]), token_scores.get(index)) for index in range(count)], scores[len(self._scored) :]
 
 
-def sample(logits: torch.Tensor, rows: dict[Sequence, int], draw_tokens: DrawTokens) -> list[tuple[int, Score | None]]:
-    """Draws each sequence's next token from its row of `logits`, which this changes."""
-    logprobs, draws = {}, []
-    for sequence, row in rows.items():
-        params = sequence.params
-        if params.logprobs is not None:
-            logprobs[sequence] = logits[row].log_softmax(dim=0)
-        _adjust(logits, row, sequence)
-        temperature = params.temperature if params.temperature >= _LOWEST_TEMPERATURE else 0.0
-        random = uniform(params.seed, sequence.choice, sequence.output_length)
-        draws.append(Draw(random, temperature, params.top_p, params.min_p, min(params.top_k, logits.shape[1]), row))
-    results = []
-    for sequence, token in zip(rows, draw_tokens(logits, draws), strict=True):
-        scored = sequence in logprobs and token != NO_TOKEN
-        results.append((token, score(logprobs[sequence], token, sequence.params.logprobs or 0) if scored else None))
-    return results
+def _score(entry: list[float], alternatives: int) -> Score:
+    logprob, *top = entry
+    values, ids = top[: len(top) // 2], top[len(top) // 2 :]
+    return Score(logprob, list(zip(map(int, ids[:alternatives]), values, strict=False)))
 
 
-def _adjust(logits: torch.Tensor, row: int, sequence: Sequence) -> None:
+def _draw(sequence: Sequence, row: int, vocabulary: int) -> Draw:
+    params = sequence.params
+    temperature = params.temperature if params.temperature >= _LOWEST_TEMPERATURE else 0.0
+    random = uniform(params.seed, sequence.choice, sequence.output_length)
+    return Draw(random, temperature, params.top_p, params.min_p, min(params.top_k, vocabulary), row)
+
+
+def _adjust(logits: torch.Tensor, rows: dict[Sequence, int]) -> None:
     """The repetition penalty covers prompt and output; frequency and presence cover the output alone."""
-    params, counts, device = sequence.params, sequence.output_counts, logits.device
-    if params.repetition_penalty != 1:
-        seen = torch.tensor(list(set(sequence.tokens)), device=device)
-        values, penalty = logits[row, seen], params.repetition_penalty
-        logits[row, seen] = torch.where(values > 0, values / penalty, values * penalty)
-    if counts and (params.frequency_penalty or params.presence_penalty):
-        times = torch.tensor(list(counts.values()), device=device)
-        logits[row, list(counts)] -= times * params.frequency_penalty + params.presence_penalty
-    if params.logit_bias:
-        logits[row, list(params.logit_bias)] += torch.tensor(list(params.logit_bias.values()), device=device)
-    if sequence.output_length < params.min_tokens and params.stop_token_ids:
-        logits[row, list(params.stop_token_ids)] = -torch.inf
+    row_ids: list[int] = []
+    token_ids: list[int] = []
+    penalties: list[float] = []
+    shifts: list[float] = []
+    for sequence, row in rows.items():
+        penalty, shifted = sequence.params.repetition_penalty, _shifts(sequence)
+        seen = set(sequence.tokens) if penalty != 1 else set()
+        tokens = list(seen | shifted.keys())
+        row_ids += [row] * len(tokens)
+        token_ids += tokens
+        penalties += [penalty if token in seen else 1 for token in tokens]
+        shifts += [shifted.get(token, 0) for token in tokens]
+    if token_ids:
+        at = tuple(upload([row_ids, token_ids], torch.long, logits.device))
+        factor, shift = upload([penalties, shifts], torch.float32, logits.device)
+        values = logits[at]
+        logits[at] = torch.where(values > 0, values / factor, values * factor) + shift
+
+
+def _shifts(sequence: Sequence) -> dict[int, float]:
+    params = sequence.params
+    shifts = dict(params.logit_bias)
+    if params.frequency_penalty or params.presence_penalty:
+        for token, times in sequence.output_counts.items():
+            shifts[token] = shifts.get(token, 0) - times * params.frequency_penalty - params.presence_penalty
+    if sequence.output_length < params.min_tokens:
+        shifts |= dict.fromkeys(params.stop_token_ids, -torch.inf)
+    return shifts

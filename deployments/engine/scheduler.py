@@ -100,7 +100,7 @@ class Scheduler:
         self.running.append(sequence)
         for block in hits:
             self.pool.share(block)
-        sequence.blocks = hits
+        sequence.blocks, sequence.published_blocks = hits, len(hits)
         sequence.computed = len(hits) * self._block_tokens
         if sequence.cached_tokens is None:
             sequence.cached_tokens = sequence.computed
@@ -132,9 +132,10 @@ class Scheduler:
         self.preemptions += 1
 
     def _advance(self, sequence: Sequence, end: int) -> None:
-        for index in range(sequence.computed // self._block_tokens, end // self._block_tokens):
+        known_blocks = min(end, len(sequence.tokens) - sequence.awaits_token) // self._block_tokens
+        for index in range(sequence.published_blocks, known_blocks):
             self.pool.publish(sequence.blocks[index], self._block_hash(sequence, index))
-        sequence.computed = end
+        sequence.computed, sequence.published_blocks = end, known_blocks
 
     def _release(self, sequence: Sequence) -> None:
         self.pool.release(sequence.blocks)

@@ -59,6 +59,9 @@ class Sequence:
         self.computed = 0
         self.blocks: list[int] = []
         self.block_hashes: list[bytes] = []
+        self.published_blocks = 0
+        self.awaits_token = False
+        """Whether the last of `tokens` only holds the place of one that a running step is choosing."""
         self.cached_tokens: int | None = None
         """Tokens found in the prefix cache when first scheduled."""
         self.score_prompt = params.score_prompt
@@ -81,7 +84,14 @@ class Sequence:
         """How far a prefix hit may reach: up to the first position whose logits are needed."""
         return self.unscored.start if self.unscored else len(self.tokens) - 1
 
+    def expect_token(self) -> None:
+        self.tokens.append(0)
+        self.awaits_token = True
+
     def append(self, token: int) -> FinishReason | None:
+        if self.awaits_token:
+            self.tokens.pop()
+            self.awaits_token = False
         self.tokens.append(token)
         self.output_counts[token] += 1
         if token in self.params.stop_token_ids:

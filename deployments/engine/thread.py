@@ -29,8 +29,9 @@ class EngineThread:
         self._thread.start()
 
     @property
-    def alive(self) -> bool:
-        return self._thread.is_alive()
+    def fault(self) -> str | None:
+        """Why this engine can serve no more."""
+        return self.engine.fatal_error or (None if self._thread.is_alive() else "the engine's thread has stopped")
 
     def submit(self, listeners: dict[Sequence, Listener]) -> None:
         self._commands.put(lambda: self._add(listeners))
@@ -45,22 +46,16 @@ class EngineThread:
 
     def _run(self) -> None:
         while not self._stopping:
-            if self.engine.scheduler.idle or not self._commands.empty():
+            if self.engine.idle or not self._commands.empty():
                 self._commands.get()()
             else:
-                for output in self._step():
+                for output in self.engine.step():
                     self._deliver(output)
 
-    def _step(self) -> list[Output]:
-        try:
-            return self.engine.step()
-        except Exception as error:
-            logger.exception("A step failed; its requests fail and the engine goes on")
-            reason = f"{type(error).__name__}: {error}"
-            return [Output(sequence, error=reason) for sequence in self.engine.scheduler.abandon_step()]
-
     def _deliver(self, output: Output) -> None:
-        listener = self._listeners[output.sequence]
+        listener = self._listeners.get(output.sequence)
+        if listener is None:  # it ended while its step was running
+            return
         try:
             ended = listener(output)
         except Exception as error:

@@ -1,10 +1,11 @@
-"""Paged attention and sampling in plain torch. Runs on any device, and defines what faster kernels compute."""
+"""Every kernel in plain torch. Runs on any device, and defines what faster kernels compute."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 
+from deployments.kernels.transfer import upload
 from deployments.kernels.types import BLOCK_TOKENS, NO_TOKEN, Batch, Draw
 
 # Bounds the keys gathered, and the scores held, at one time.
@@ -33,17 +34,7 @@ class PagedAttention:
     """Attention for one batch. The indices are worked out once and serve every layer."""
 
     def __init__(self, batch: Batch, device: torch.device) -> None:
-        slots = [
-            table[position // BLOCK_TOKENS] * BLOCK_TOKENS + position % BLOCK_TOKENS
-            for index, table in enumerate(batch.block_tables)
-            for position in batch.positions[batch.row_starts[index] : batch.row_starts[index + 1]]
-        ]
-        self._new_slots = torch.tensor(slots, device=device)
         self._groups = [_index_group(batch, chunks, device) for chunks in _group_chunks(batch)]
-
-    def write(self, cache: torch.Tensor, states: torch.Tensor) -> None:
-        """Stores [rows, kv heads, dim] keys or values in a [slots, kv heads, dim] cache."""
-        cache[self._new_slots] = states.to(cache.dtype)
 
     def attend(
         self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, options: AttentionOptions
@@ -101,21 +92,72 @@ def _index_group(batch: Batch, chunks: list[tuple[int, range]], device: torch.de
     )
 
 
-def draw_tokens(logits: torch.Tensor, draws: Sequence[Draw]) -> list[int]:
-    """Works row by row, so that a row's token cannot depend on its neighbours."""
-    return torch.stack([_draw_token(logits[draw.row], draw) for draw in draws]).tolist() if draws else []
+@dataclass(frozen=True)
+class HeadSetup:
+    rotations: torch.Tensor | None  # [rows, (cosine, sine), dim / 2], in float32
+    norms: torch.Tensor | None  # [(query, key), dim]
+    epsilon: float
 
 
-def _draw_token(logits: torch.Tensor, draw: Draw) -> torch.Tensor:
-    top, token = logits.max(dim=0)
-    if draw.temperature > 0:
-        weights = ((logits - top) / draw.temperature).exp()
-        if 0 < draw.top_k < len(weights):
-            weights = weights * (weights >= weights.topk(draw.top_k).values[-1])
-        if draw.top_p < 1:
-            ranked = weights.sort(descending=True).values
-            mass = ranked.double().cumsum(dim=0)
-            weights = weights * (weights >= ranked[(mass < draw.top_p * mass[-1]).sum()])
-        mass = (weights * (weights >= draw.min_p)).double().cumsum(dim=0)
-        token = (mass <= draw.uniform * mass[-1]).sum()
-    return torch.where(top.isfinite(), token, NO_TOKEN)
+def _rms_norm(states: torch.Tensor, weight: torch.Tensor, epsilon: float) -> torch.Tensor:
+    return states * torch.rsqrt(states.square().mean(dim=-1, keepdim=True) + epsilon) * weight
+
+
+def add_and_normalise(
+    update: torch.Tensor, residual: torch.Tensor, weight: torch.Tensor, epsilon: float
+) -> torch.Tensor:
+    """Adds `update` to the float32 `residual` in place, and returns the sum's RMSNorm."""
+    return _rms_norm(residual.add_(update), weight, epsilon).to(update.dtype)
+
+
+def swiglu(gate_up: torch.Tensor) -> torch.Tensor:
+    gate, up = gate_up.float().chunk(2, dim=1)
+    return (torch.nn.functional.silu(gate) * up).to(gate_up.dtype)
+
+
+def rotate_and_cache(
+    qkv: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, slots: torch.Tensor, setup: HeadSetup
+) -> torch.Tensor:
+    """Normalises and rotates queries and keys, stores keys and values at `slots`, and returns the queries."""
+    kv_heads, dim = keys.shape[1:]
+    heads = qkv.unflatten(1, (-1, dim))
+    *rotating, value = heads.split([heads.shape[1] - 2 * kv_heads, kv_heads, kv_heads], dim=1)
+    for index, states in enumerate(rotating):
+        states = states.float()
+        if setup.norms is not None:
+            states = _rms_norm(states, setup.norms[index], setup.epsilon)
+        if setup.rotations is not None:
+            (cosine, sine), (low, high) = setup.rotations.chunk(2, dim=1), states.chunk(2, dim=2)
+            states = torch.cat([low * cosine - high * sine, high * cosine + low * sine], dim=2)
+        rotating[index] = states.to(qkv.dtype)
+    keys[slots], values[slots] = rotating[1], value
+    queries: torch.Tensor = rotating[0]
+    return queries
+
+
+def draw_tokens(logits: torch.Tensor, draws: Sequence[Draw]) -> torch.Tensor:
+    """The whole batch at once. The host decides every branch, so nothing here waits for the device."""
+    if not draws:
+        return logits.new_empty(0, dtype=torch.long)
+    uniform, temperature, top_p, min_p, top_k, rows = upload(draws, torch.float64, logits.device).T[:, :, None]
+    logits = logits[rows[:, 0].long()]
+    top, tokens = logits.max(dim=1, keepdim=True)
+    if any(draw.temperature > 0 for draw in draws):
+        weights = ((logits - top) / temperature.float().clamp(min=1e-30)).exp()
+        cutoff = min_p.float()
+        if any(draw.top_k or draw.top_p < 1 for draw in draws):
+            cutoff = torch.maximum(cutoff, _lightest_kept(weights, top_k.long(), top_p))
+        weights = weights * (weights >= cutoff)
+        mass = weights.cumsum(dim=1, dtype=torch.float64)
+        # A parallel sum need not be monotonic, so a token of no weight is ruled out by name.
+        found, drawn = ((mass > uniform * mass[:, -1:]) & (weights > 0)).max(dim=1, keepdim=True)
+        tokens = torch.where(found & (temperature > 0), drawn, tokens)
+    return torch.where(top.isfinite(), tokens, NO_TOKEN)[:, 0]
+
+
+def _lightest_kept(weights: torch.Tensor, top_k: torch.Tensor, top_p: torch.Tensor) -> torch.Tensor:
+    ranked, last = weights.sort(dim=1, descending=True).values, weights.shape[1] - 1
+    by_rank = ranked.gather(1, torch.where(top_k > 0, top_k - 1, last).clamp(max=last))
+    mass = (ranked * (ranked >= by_rank)).cumsum(dim=1, dtype=torch.float64)
+    by_mass = ranked.gather(1, (mass < top_p * mass[:, -1:]).sum(dim=1, keepdim=True).clamp(max=last))
+    return torch.where(top_p < 1, torch.maximum(by_rank, by_mass), by_rank)

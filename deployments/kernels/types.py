@@ -36,6 +36,18 @@ class Batch:
         self.row_starts.append(len(self.tokens))
         self.block_tables.append(blocks)
 
+    @property
+    def decode_only(self) -> bool:
+        return len(self.tokens) == len(self.block_tables)
+
+    def slots(self) -> list[int]:
+        """Where in the cache each row's keys and values go."""
+        return [
+            table[position // BLOCK_TOKENS] * BLOCK_TOKENS + position % BLOCK_TOKENS
+            for index, table in enumerate(self.block_tables)
+            for position in self.positions[self.row_starts[index] : self.row_starts[index + 1]]
+        ]
+
 
 class Draw(NamedTuple):
     """One token to draw: temperature (0 is greedy), then top-k (0 is off), top-p and min-p.
@@ -52,4 +64,5 @@ class Draw(NamedTuple):
     row: int
 
 
-DrawTokens = Callable[[torch.Tensor, Sequence[Draw]], list[int]]
+DrawTokens = Callable[[torch.Tensor, Sequence[Draw]], torch.Tensor]
+"""From logits to one token id a draw, on the same device."""

@@ -14,7 +14,8 @@ from transformers.utils.logging import disable_progress_bar
 
 from deployments.config import ModelConfig
 from deployments.engine.engine import Engine
-from deployments.engine.runners.base import Runner, UnsupportedModelError
+from deployments.engine.memory import DoesNotFitError, GpuMemory, StepLimits
+from deployments.engine.runners.base import UnsupportedModelError
 from deployments.engine.runners.configs import longest_context, require_attention_only
 from deployments.engine.runners.select import select_runner
 from deployments.kernels.types import BLOCK_TOKENS
@@ -29,7 +30,6 @@ logger = logging.getLogger(__name__)
 _CONTEXT_IF_UNSTATED = 2048
 # On a CPU, a larger step gains no speed and makes running streams stutter.
 _STEP_TOKENS = {"cpu": 256, "cuda": 2048}
-_GPU_SHARE_FOR_WEIGHTS_AND_CACHE = 0.8
 
 
 @dataclass(frozen=True)
@@ -55,18 +55,16 @@ def load_model(
 
     torch.set_num_threads(threads)
     try:
-        require_attention_only(model_config.get_text_config())
-        runner = select_runner(_load_weights(folder, device), threads)
+        engine, context = _build_engine(config, folder, model_config.get_text_config(), device, cache_sharers)
     except UnsupportedModelError as reason:
         raise LoadError(f"this {model_config.model_type} model is not supported: {reason}") from reason
+    except DoesNotFitError as error:
+        raise LoadError(str(error)) from error
     except (MemoryError, torch.OutOfMemoryError) as error:
         raise LoadError(f"out of memory on {device}: {error}") from error
+    runner, blocks = engine.runner, engine.scheduler.pool.size
     if runner.name == "fused":
         torch.set_num_threads(1)  # torch's idle threads would spin on the kernels' cores
-
-    blocks = _cache_bytes(config, runner, device, cache_sharers) // runner.block_bytes
-    context = _context(config, longest_context(model_config.get_text_config()), blocks * BLOCK_TOKENS)
-    engine = Engine(runner, blocks, config.max_batch_size, config.max_step_tokens or _STEP_TOKENS[device.type])
     limits = Limits(context, config.max_prompt_tokens, config.max_generation_tokens, runner.vocab_size)
     defaults = _read_defaults(folder, model_config.get_text_config(), tokenizer, config)
     build = f"{version('rayloom')} {revision} {runner.name} {runner.kernels} {device.type}"
@@ -78,32 +76,47 @@ def load_model(
     return LoadedModel(engine, vocabulary, Admission(encoder, limits, defaults), revision, fingerprint)
 
 
-def _load_weights(folder: Path, device: torch.device) -> Any:
+def _build_engine(
+    config: ModelConfig, folder: Path, model_config: Any, device: torch.device, cache_sharers: int
+) -> tuple[Engine, int]:
+    """The engine and its context length."""
+    require_attention_only(model_config)
+    longest = longest_context(model_config)
+    if config.max_context and longest and config.max_context > longest:
+        raise LoadError(f"max_context is {config.max_context}, but the model can be served up to {longest} tokens")
+    context = config.max_context or longest or _CONTEXT_IF_UNSTATED
+    step_tokens = config.max_step_tokens or _STEP_TOKENS[device.type]
+    cache_bytes = int(config.kv_cache_gb * GIB) if config.kv_cache_gb else None
+    if device.type == "cuda":
+        gpu, model = GpuMemory(device, config.num_gpus or 1), _load_weights(folder, _gpu_dtype(model_config))
+        gpu.require(sum(parameter.nbytes for parameter in model.parameters()), "the weights")
+        runner = select_runner(model.to(device), torch.get_num_threads())
+        blocks = gpu.cache_blocks(runner, StepLimits(config.max_batch_size, step_tokens, context), cache_bytes)
+    else:
+        runner = select_runner(_load_weights(folder, "auto"), torch.get_num_threads())
+        blocks = (cache_bytes or default_cache_bytes(cache_sharers)) // runner.block_bytes
+    context = _context_within_cache(config, context, blocks * BLOCK_TOKENS)
+    return Engine(runner, blocks, config.max_batch_size, step_tokens), context
+
+
+def _gpu_dtype(model_config: Any) -> torch.dtype:
+    native_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if native_bfloat16 and model_config.dtype != torch.float16 else torch.float16
+
+
+def _load_weights(folder: Path, dtype: torch.dtype | str) -> Any:
     disable_progress_bar()
     loaded: Any = AutoModelForCausalLM.from_pretrained(
-        folder, dtype="auto", attn_implementation="eager", trust_remote_code=False, output_loading_info=True
+        folder, dtype=dtype, attn_implementation="eager", trust_remote_code=False, output_loading_info=True
     )
     model, report = loaded
     # transformers fills these with random numbers and carries on.
     if missing := sorted(report["missing_keys"]):
         raise LoadError(f"the checkpoint lacks {len(missing)} weights of a causal language model, such as {missing[0]}")
-    return model.to(device).eval().requires_grad_(False)
+    return model.eval().requires_grad_(False)
 
 
-def _cache_bytes(config: ModelConfig, runner: Runner, device: torch.device, sharers: int) -> int:
-    if config.kv_cache_gb:
-        return int(config.kv_cache_gb * GIB)
-    if device.type == "cpu":
-        return default_cache_bytes(sharers)
-    # Ray's fractional GPUs do not divide memory.
-    share = torch.cuda.get_device_properties(device).total_memory * (config.num_gpus or 1)
-    return max(0, int(share * _GPU_SHARE_FOR_WEIGHTS_AND_CACHE) - runner.weight_bytes)
-
-
-def _context(config: ModelConfig, longest: int | None, cache_tokens: int) -> int:
-    if config.max_context and longest and config.max_context > longest:
-        raise LoadError(f"max_context is {config.max_context}, but the model can be served up to {longest} tokens")
-    wanted = config.max_context or longest or _CONTEXT_IF_UNSTATED
+def _context_within_cache(config: ModelConfig, wanted: int, cache_tokens: int) -> int:
     if wanted <= cache_tokens:
         return wanted
     problem = f"the KV cache holds {cache_tokens} tokens, fewer than a context of {wanted}; raise kv_cache_gb"

@@ -72,6 +72,7 @@ class ModelReplica:
             state="serving",
             runner=runner.name,
             kernels=runner.kernels,
+            fallbacks=tuple(runner.fallbacks),
             max_context=model.admission.limits.context,
             memory_bytes=runner.weight_bytes + pool.size * runner.block_bytes,
             kv_blocks=pool.size,
@@ -95,8 +96,8 @@ class ModelReplica:
         return await self._service.detokenize(token_ids)
 
     async def check_health(self) -> None:
-        if not self._service.thread.alive:
-            raise RuntimeError("the engine's thread has stopped")
+        if fault := self._service.thread.fault:
+            raise RuntimeError(fault)
 
     async def _keep_reporting(self) -> None:
         while True:

@@ -9,9 +9,8 @@ from deployments.engine.runners.packed import PackedRunner
 from deployments.engine.runners.select import select_runner
 from deployments.kernels.cpu.library import CpuKernels
 from tests.support import models, needs
-from tests.support.engines import random_prompts, roomy, run
+from tests.support.engines import assert_matches, random_prompts, roomy, run
 
-TOLERANCE = 0.02
 LLAMA3_ROPE = {
     "rope_type": "llama3",
     "rope_theta": 500.0,
@@ -43,18 +42,6 @@ OTHERS = {
 }
 
 
-def assert_matches(oracle, results):
-    for sequence, scores in results:
-        expected = models.plain_logprobs(oracle, sequence.tokens)[:-1]
-        start = sequence.prompt_length - 1
-        assert sequence.tokens[start + 1 :] == expected[start:].argmax(dim=-1).tolist()
-        if sequence.params.score_prompt:
-            scores, start = sequence.prompt_scores + scores, 0
-        for position, score in zip(range(start, len(expected)), scores, strict=True):
-            wanted = [expected[position, sequence.tokens[position + 1]].item(), *expected[position].topk(3)[0].tolist()]
-            assert [score.logprob, *(value for _, value in score.top)] == pytest.approx(wanted, abs=TOLERANCE)
-
-
 def assert_exact_under_stress(runner, oracle, prompts):
     """The prompts share 36 tokens, and the longest has 105."""
     greedy = {"max_tokens": 24, "temperature": 0, "logprobs": 3}
@@ -65,7 +52,7 @@ def assert_exact_under_stress(runner, oracle, prompts):
     assert_matches(oracle, chunked)
 
     for score_prompt in (False, True):
-        tight = Engine(runner, cache_blocks=9, max_sequences=8, step_tokens=50)
+        tight = Engine(runner, cache_blocks=9, max_sequences=8, step_tokens=50, overlap=score_prompt)
         assert_matches(oracle, run(tight, prompts, **greedy | {"max_tokens": 39}, score_prompt=score_prompt))
         assert tight.scheduler.preemptions > 0
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import needs
-from tests.support.server import ROOT
+from tests.support.needs import ROOT
 
 
 def output(folder, compiler, flags, emulator=()):

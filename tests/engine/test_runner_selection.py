@@ -69,4 +69,4 @@ def test_indices_are_checked_before_they_reach_cpp(token, block):
     runner.allocate_cache(4)
     batch.add([token], 0, [block], range(1))
     with pytest.raises(IndexError):
-        runner.forward(batch)
+        runner.prepare(batch)()

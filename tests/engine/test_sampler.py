@@ -10,7 +10,7 @@ from transformers import (
     TopPLogitsWarper,
 )
 
-from deployments.engine.sampler import sample, uniform
+from deployments.engine.sampler import Samples, uniform
 from deployments.engine.sequence import SamplingParams, Sequence
 from deployments.kernels import reference
 from deployments.kernels.cpu.library import CpuKernels
@@ -20,7 +20,8 @@ from tests.support import needs
 
 @pytest.fixture(params=["reference", "cpu"])
 def draw_tokens(request):
-    return reference.draw_tokens if request.param == "reference" else CpuKernels(needs.cpu_builds()[0], 2).draw_tokens
+    draw = reference.draw_tokens if request.param == "reference" else CpuKernels(needs.cpu_builds()[0], 2).draw_tokens
+    return lambda logits, draws: draw(logits, draws).tolist()
 
 
 def random_logits(vocabulary=700):
@@ -48,6 +49,13 @@ def test_draws_follow_the_distribution_that_transformers_defines(draw_tokens, te
     assert [counts[token] / grid for token in range(700)] == pytest.approx(expected.tolist(), abs=1.1 / grid)
 
 
+def test_rows_with_different_settings_draw_together_as_they_do_alone(draw_tokens):
+    logits = 3 * torch.randn(6, 700, generator=torch.Generator().manual_seed(4))
+    settings = [(0, 1, 0, 0), (1, 1, 0, 0), (2, 0.5, 0, 0), (2, 1, 0, 3), (2, 1, 0.3, 0), (2, 0.9, 0.01, 700)]
+    draws = [Draw(u / 9, *setting, 5 - row) for u in range(9) for row, setting in enumerate(settings)]
+    assert draw_tokens(logits, draws) == [draw_tokens(logits, [draw])[0] for draw in draws]
+
+
 def test_the_ends_of_the_unit_interval_never_pick_a_banned_token(draw_tokens):
     logits = torch.full((1, 1000), -torch.inf)
     logits[0, [300, 600]] = 0
@@ -66,7 +74,7 @@ def adjusted(prompt, output, **params):
     for token in output:
         sequence.append(token)
     logits = random_logits(10)
-    ((token, score),) = sample(logits, {sequence: 0}, reference.draw_tokens)
+    ((token, score),), _ = Samples(logits, {sequence: 0}, [], reference.draw_tokens).result()
     return logits, token, score
 
 

@@ -2,8 +2,13 @@
 
 import random
 
+import pytest
+
 from deployments.engine.engine import Engine
 from deployments.engine.sequence import SamplingParams, Sequence
+from tests.support import models
+
+TOLERANCE = 0.02
 
 
 def random_prompts(lengths, vocabulary=200, shared=0):
@@ -17,7 +22,7 @@ def run(engine, prompts, **params):
     scores = {Sequence(prompt, SamplingParams(**params)): [] for prompt in prompts}
     for sequence in scores:
         engine.scheduler.add(sequence)
-    while not engine.scheduler.idle:
+    while not engine.idle:
         for output in engine.step():
             assert output.error is None
             scores[output.sequence] += [output.score] if output.score else []
@@ -27,3 +32,15 @@ def run(engine, prompts, **params):
 
 def roomy(runner, step_tokens=512):
     return Engine(runner, cache_blocks=256, max_sequences=32, step_tokens=step_tokens)
+
+
+def assert_matches(oracle, results):
+    for sequence, scores in results:
+        expected = models.plain_logprobs(oracle, sequence.tokens)[:-1]
+        start = sequence.prompt_length - 1
+        assert sequence.tokens[start + 1 :] == expected[start:].argmax(dim=-1).tolist()
+        if sequence.params.score_prompt:
+            scores, start = sequence.prompt_scores + scores, 0
+        for position, score in zip(range(start, len(expected)), scores, strict=True):
+            wanted = [expected[position, sequence.tokens[position + 1]].item(), *expected[position].topk(3)[0].tolist()]
+            assert [score.logprob, *(value for _, value in score.top)] == pytest.approx(wanted, abs=TOLERANCE)

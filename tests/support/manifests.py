@@ -5,7 +5,7 @@ import subprocess
 import yaml
 
 from tests.support import needs
-from tests.support.server import ROOT
+from tests.support.needs import ROOT
 
 
 def render(folder):

@@ -4,10 +4,8 @@ import functools
 from itertools import pairwise
 
 import torch
+from huggingface_hub import snapshot_download
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
-
-from deployments.config import ModelConfig
-from deployments.model.download import fetch
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "distilbert/distilgpt2"
@@ -29,7 +27,7 @@ TINY_SIZES = {
 
 @functools.cache
 def folder(name):
-    return fetch(ModelConfig(name=name)).folder
+    return snapshot_download(name, allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns="*/*")
 
 
 @functools.cache

@@ -2,9 +2,13 @@
 
 import os
 import shutil
+from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+
+ROOT = Path(__file__).parents[2]
 
 
 def lacking(reason):
@@ -28,3 +32,16 @@ def cpu_builds():
     from deployments.kernels.cpu.library import usable_builds
 
     return list(usable_builds()) or lacking("the C++ kernels are not built; install a C++ compiler")
+
+
+def triton_device():
+    """Where Triton's kernels run: a GPU, or the CPU under its interpreter."""
+    import torch
+
+    if find_spec("triton") is None:
+        lacking("Triton is not installed")
+    if torch.cuda.is_available():
+        return torch.device("cuda")
+    if tuple(map(int, version("triton").split(".")[:2])) < (3, 8):
+        lacking("Triton's interpreter needs version 3.8 or newer")
+    return torch.device("cpu")

@@ -19,7 +19,7 @@ import yaml
 from huggingface_hub.constants import HF_HOME
 from prometheus_client.parser import text_string_to_metric_families
 
-ROOT = Path(__file__).parents[2]
+from tests.support.needs import ROOT
 
 
 def free_port():

@@ -12,7 +12,18 @@ from deployments.control.store.queries import Override, Store
 from deployments.generation import Failure, RequestError, invalid
 
 _POLL_S = 0.1
-_REPLICA_FIELDS = ("id", "node", "pid", "device", "runner", "kernels", "in_flight", "kv_blocks", "kv_blocks_used")
+_REPLICA_FIELDS = (
+    "id",
+    "node",
+    "pid",
+    "device",
+    "runner",
+    "kernels",
+    "fallbacks",
+    "in_flight",
+    "kv_blocks",
+    "kv_blocks_used",
+)
 
 Write = Callable[[Callable[[Store], Any]], Awaitable[Any]]
 """Changes the store, and returns once Control has read the change back."""

@@ -1,6 +1,6 @@
 """What the engine needs of a model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import torch
@@ -15,6 +15,9 @@ class UnsupportedModelError(Exception):
 class Runner(Protocol):
     name: str
     kernels: str
+    fallbacks: list[str]
+    """What is running on a slower path than it should, and why."""
+    device: torch.device
     vocab_size: int
     weight_bytes: int
     block_bytes: int
@@ -22,7 +25,14 @@ class Runner(Protocol):
     def allocate_cache(self, blocks: int) -> None:
         """Replaces the KV cache with an empty one."""
 
-    def forward(self, batch: Batch) -> torch.Tensor:
-        """Float32 logits for `batch.logit_rows`. The caller may change them; they last until the next call."""
+    def warm_up(self, max_sequences: int) -> None:
+        """Called once the cache is the one that will serve."""
 
-    def draw_tokens(self, logits: torch.Tensor, draws: Sequence[Draw]) -> list[int]: ...
+    def prepare(self, batch: Batch) -> Callable[[], torch.Tensor]:
+        """Does the host's work, and returns the function that runs the batch. Until then its tokens may change.
+
+        That function gives float32 logits for `batch.logit_rows`. The caller may change them, and they last
+        until the next run.
+        """
+
+    def draw_tokens(self, logits: torch.Tensor, draws: Sequence[Draw]) -> torch.Tensor: ...

@@ -31,20 +31,24 @@ class PlainForward:
         self._logprobs = logits.float().log_softmax(dim=-1)
 
     @torch.inference_mode()
-    def verify(self, runner: Runner) -> None:
-        """Runs two prompts side by side in two steps, which also exposes state kept outside the KV cache."""
+    def verify(self, runner: Runner) -> float:
+        """Runs two prompts side by side in two steps, which also exposes state kept outside the KV cache.
+
+        Returns the error, if it is small enough.
+        """
         runner.allocate_cache(4)
         steps = []
         for start, end in ((0, _FIRST_CHUNK), (_FIRST_CHUNK, _LENGTH)):
             batch = Batch()
             for prompt, blocks in zip(self._prompts, ([3, 0], [1, 2]), strict=True):
                 batch.add(prompt[start:end], start, blocks, range(start, end))
-            steps.append(runner.forward(batch).log_softmax(dim=-1).unflatten(0, (2, -1)))
+            steps.append(runner.prepare(batch)().log_softmax(dim=-1).unflatten(0, (2, -1)))
         actual = torch.cat(steps, dim=1)
         errors = torch.where(actual == self._logprobs, 0, (actual - self._logprobs).abs())
         error, tolerance = (errors.max(), _FLOAT32_TOLERANCE) if self._exact else (errors.mean(), _HALF_TOLERANCE)
         if not error <= tolerance:
             raise UnsupportedModelError(f"its logprobs differ from the plain forward's by {error:.3g}")
+        return float(error)
 
 
 @contextlib.contextmanager

@@ -1,15 +1,17 @@
-"""The fused runner: a whole step of a Llama-family model in one call, with no Python between layers."""
+"""The fused runners: a step of a Llama-family model as one C++ call, or on a GPU as one graph launch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from deployments.engine.runners.base import UnsupportedModelError
 from deployments.engine.runners.configs import sliding_window
+from deployments.kernels import reference
 from deployments.kernels.cpu.decoder import CpuDecoder, why_unsupported
 from deployments.kernels.cpu.library import CpuKernels
-from deployments.kernels.types import Draw
+from deployments.kernels.cuda.decoder import CudaDecoder
+from deployments.kernels.types import Batch, Draw
 from deployments.kernels.weights import DecoderWeights, LayerWeights, Projection
 
 _FAMILY = {"llama", "mistral", "qwen2", "qwen3", "smollm3"}
@@ -24,10 +26,24 @@ class FusedRunner(CpuDecoder):
         if reason := why_unsupported(weights):
             raise UnsupportedModelError(reason)
         super().__init__(weights, kernels)
-        self.kernels = kernels.instruction_set
+        self.kernels, self.device = kernels.instruction_set, torch.device("cpu")
+        self.fallbacks: list[str] = []
 
-    def draw_tokens(self, logits: torch.Tensor, draws: Sequence[Draw]) -> list[int]:
+    def warm_up(self, max_sequences: int) -> None:
+        """The kernels need none."""
+
+    def prepare(self, batch: Batch) -> Callable[[], torch.Tensor]:
+        return lambda: self.forward(batch)
+
+    def draw_tokens(self, logits: torch.Tensor, draws: Sequence[Draw]) -> torch.Tensor:
         return self._kernels.draw_tokens(logits, draws)
+
+
+class FusedCudaRunner(CudaDecoder):
+    name = "fused"
+
+    def draw_tokens(self, logits: torch.Tensor, draws: Sequence[Draw]) -> torch.Tensor:
+        return reference.draw_tokens(logits, draws)
 
 
 def read_weights(model: Any) -> DecoderWeights:

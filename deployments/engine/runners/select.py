@@ -6,7 +6,7 @@ from typing import Any
 from deployments.engine.runners.base import Runner, UnsupportedModelError
 from deployments.engine.runners.check import PlainForward
 from deployments.engine.runners.configs import require_attention_only
-from deployments.engine.runners.fused import FusedRunner, read_weights
+from deployments.engine.runners.fused import FusedCudaRunner, FusedRunner, read_weights
 from deployments.engine.runners.packed import PackedRunner
 from deployments.kernels import reference
 from deployments.kernels.cpu.library import CpuKernels, usable_builds
@@ -14,15 +14,19 @@ from deployments.kernels.cpu.library import CpuKernels, usable_builds
 logger = logging.getLogger(__name__)
 
 
-def select_runner(model: Any, threads: int) -> Runner:
-    """Takes over `model`, which must be on its device and use eager attention."""
+def select_runner(model: Any, threads: int, use_triton: bool | None = None) -> Runner:
+    """Takes over `model`, which must be on its device and use eager attention.
+
+    `use_triton` takes the GPU path on a CPU too, for Triton's interpreter.
+    """
     require_attention_only(model.config.get_text_config())
-    on_cpu = model.device.type == "cpu"
+    on_cpu = model.device.type == "cpu" and not use_triton
     kernels = _best_cpu_kernels(threads) if on_cpu else None
     runner: Runner
-    if kernels:
+    if kernels or not on_cpu:
         try:
-            runner = FusedRunner(read_weights(model), kernels)
+            weights = read_weights(model)
+            runner = FusedRunner(weights, kernels) if kernels else FusedCudaRunner(weights)
             PlainForward(model).verify(runner)
             return runner
         except UnsupportedModelError as reason:
@@ -30,7 +34,7 @@ def select_runner(model: Any, threads: int) -> Runner:
     if on_cpu:
         model.float()  # torch's 16-bit matmuls are slow on most CPUs
     plain = PlainForward(model)
-    runner = PackedRunner(model, kernels.draw_tokens if kernels else reference.draw_tokens)
+    runner = PackedRunner(model, kernels.draw_tokens if kernels else reference.draw_tokens, use_triton=not on_cpu)
     plain.verify(runner)
     return runner
 

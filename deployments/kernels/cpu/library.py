@@ -46,14 +46,16 @@ class CpuKernels:
     def forward(self, model: abi.Model, batch: abi.Batch) -> None:
         _require(self._library.rayloom_forward(self._context, model, batch))
 
-    def draw_tokens(self, logits: torch.Tensor, draws: Sequence[Draw]) -> list[int]:
+    def draw_tokens(self, logits: torch.Tensor, draws: Sequence[Draw]) -> torch.Tensor:
         if logits.dtype != torch.float32 or logits.stride(1) != 1:
             logits = logits.float().contiguous()
         count = len(draws)
-        packed, tokens = (abi.Draw * count)(*starmap(abi.Draw, draws)), (c_int32 * count)()
+        packed, tokens = (abi.Draw * count)(*starmap(abi.Draw, draws)), torch.empty(count, dtype=torch.int32)
         address, stride, vocabulary = logits.data_ptr(), logits.stride(0), logits.shape[1]
-        _require(self._library.rayloom_draw(self._context, address, stride, vocabulary, packed, count, tokens))
-        return list(tokens)
+        _require(
+            self._library.rayloom_draw(self._context, address, stride, vocabulary, packed, count, tokens.data_ptr())
+        )
+        return tokens
 
 
 def _require(succeeded: bool) -> None:

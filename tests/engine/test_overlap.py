@@ -1,0 +1,90 @@
+"""Planning a step while the last one runs must change nothing, and a failed step must not take the engine along."""
+
+import queue
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from deployments.engine import engine as engine_module
+from deployments.engine.engine import Engine
+from deployments.engine.runners.fused import FusedRunner, read_weights
+from deployments.engine.sequence import SamplingParams, Sequence
+from deployments.engine.thread import EngineThread
+from deployments.kernels.cpu.library import CpuKernels
+from tests.support import models, needs
+from tests.support.engines import random_prompts, run
+
+
+@pytest.fixture(scope="module")
+def runner():
+    return FusedRunner(read_weights(models.tiny("llama")), CpuKernels(needs.cpu_builds()[0], threads=1))
+
+
+@settings(max_examples=60)
+@given(
+    lengths=st.lists(st.integers(1, 30), min_size=1, max_size=6),
+    sizes=st.tuples(st.integers(6, 12), st.integers(1, 5), st.integers(1, 60)),
+    max_tokens=st.integers(0, 40),
+    score_prompt=st.booleans(),
+)
+def test_overlapped_steps_give_the_same_bits(runner, lengths, sizes, max_tokens, score_prompt):
+    params = {"max_tokens": max_tokens, "score_prompt": score_prompt, "logprobs": 2, "frequency_penalty": 0.7}
+    params |= {"repetition_penalty": 1.3, "stop_token_ids": frozenset(range(0, 211, 25)), "min_tokens": 2}
+
+    def outcome(engine):
+        first = run(engine, random_prompts(lengths, shared=17), **params)
+        # The replies come back as prompts, to read the blocks that were published while tokens were pending.
+        again = run(engine, [sequence.tokens for sequence, _ in first], max_tokens=2, logprobs=0)
+        return [(sequence.tokens, sequence.prompt_scores, scores) for sequence, scores in first + again]
+
+    assert outcome(Engine(runner, *sizes, overlap=True)) == outcome(Engine(runner, 64, 8, 512, overlap=False))
+
+
+def test_a_step_is_planned_before_the_last_ones_tokens_are_read(runner, monkeypatch):
+    engine, order = Engine(runner, 8, 2, 64, overlap=True), []
+    prepare, result = runner.prepare, engine_module.Samples.result
+    monkeypatch.setattr(runner, "prepare", lambda batch: (order.append("plan"), prepare(batch))[1])
+    monkeypatch.setattr(engine_module.Samples, "result", lambda self: (order.append("read"), result(self))[1])
+    run(engine, [[5, 6]], max_tokens=3)
+    assert order == ["plan", "plan", "read", "plan", "read", "read"]
+
+
+def finish(thread, max_tokens=4):
+    outputs = queue.Queue()
+    thread.submit({Sequence([5] * 20, SamplingParams(max_tokens)): lambda output: bool(outputs.put(output))})
+    while not ((output := outputs.get(timeout=60)).finish_reason or output.error):
+        pass
+    return output
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+@pytest.mark.parametrize("failing_call", [1, 2, 4])
+@pytest.mark.parametrize("where", ["forward", "result"])
+def test_running_out_of_memory_fails_the_request_and_not_the_engine(runner, monkeypatch, overlap, failing_call, where):
+    owner = runner if where == "forward" else engine_module.Samples
+    thread, calls, real = EngineThread(Engine(runner, 8, 2, 64, overlap)), iter(range(1, 99)), getattr(owner, where)
+
+    def flaky(argument):
+        if next(calls) == failing_call:
+            raise torch.OutOfMemoryError("no room")
+        return real(argument)
+
+    monkeypatch.setattr(owner, where, flaky)
+    assert finish(thread).error == "OutOfMemoryError: no room"
+    assert (finish(thread).finish_reason, thread.fault) == ("length", None)
+    thread.stop()
+    assert thread.engine.scheduler.pool.available == 8
+
+
+def test_a_lost_device_fails_requests_and_the_health_check(runner, monkeypatch):
+    def lost(_):
+        raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+    monkeypatch.setattr(runner, "forward", lost)
+    monkeypatch.setattr(engine_module, "probe_device", lost)
+    thread = EngineThread(Engine(runner, 8, 2, 64, overlap=True))
+    assert all("illegal memory access" in finish(thread).error for _ in range(2))
+    assert "illegal memory access" in thread.fault
+    thread.stop()
