@@ -38,12 +38,19 @@ def _folded(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _ray_can_count(amount: float) -> float:
+    if 0 < amount < 0.001:
+        raise ValueError("should be 0 or at least 0.001")
+    return amount
+
+
 NotBoolean = BeforeValidator(_not_boolean)
 AnyCase = BeforeValidator(_folded)
 Count = Annotated[int, Field(ge=0), NotBoolean]
 PositiveCount = Annotated[int, Field(ge=1), NotBoolean]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False), NotBoolean]
 PositiveAmount = Annotated[float, Field(gt=0, allow_inf_nan=False), NotBoolean]
+Resource = Annotated[Amount, AfterValidator(_ray_can_count)]
 Name = Annotated[str, Field(min_length=1, max_length=512, pattern=r"^[^\x00-\x1f\x7f]*$")]
 
 
@@ -99,16 +106,16 @@ class ModelConfig(Section):
     max_replicas: Annotated[PositiveCount, Field(le=MAX_REPLICAS)] | None = None
     target_ongoing_requests: PositiveAmount = 16
     scale_down_after_s: Amount = 300
-    num_gpus: Amount | None = None
+    num_gpus: Resource | None = None
     """None is `auto`."""
-    num_cpus: Amount = 0
-    num_threads: PositiveCount | None = None
+    num_cpus: Resource = 0
+    num_threads: Annotated[PositiveCount, Field(le=1024)] | None = None
     max_context: Annotated[PositiveCount, Field(ge=2)] | None = None
     max_prompt_tokens: PositiveCount | None = None
     max_generation_tokens: PositiveCount | None = None
-    max_batch_size: PositiveCount = 64
+    max_batch_size: Annotated[PositiveCount, Field(le=2**16)] = 64
     max_step_tokens: PositiveCount | None = None
-    max_queued_requests: Count = 256
+    max_queued_requests: Annotated[Count, Field(le=2**20)] = 256
     kv_cache_gb: PositiveAmount | None = None
     chat_template: Annotated[str, Field(min_length=1)] | None = None
     truncation: Annotated[Literal["disabled", "auto"], AnyCase] = "disabled"

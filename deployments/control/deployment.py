@@ -44,7 +44,8 @@ def _operation(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable
             if not self._ready.is_set():
                 await self._reread_settings()  # names the cause if that is the database
                 return _STARTING
-            return await method(self, *arguments)
+            # An admin who hangs up must not leave a removal half done.
+            return await asyncio.shield(method(self, *arguments))
         except RequestError as error:
             return error.failure
 
@@ -194,8 +195,7 @@ class Control:
             self._metrics.resume(pickle.loads(kept), time.monotonic())
         await self._fleet.reconcile_apps()
         await listened
-        for model in self._fleet.models.values():
-            model.awake = model.awake or (model.enabled and bool(model.replicas()))
+        self._fleet.resume(self._ingresses)
 
     async def _steer(self) -> None:
         self._fleet.advance(self._ingresses)

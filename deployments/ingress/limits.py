@@ -8,6 +8,7 @@ request beyond that allowance, or one about to be refused, waits for Control.
 import asyncio
 import math
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
@@ -19,6 +20,7 @@ from deployments.messages import ALL_KEYS, RATE_WINDOW_S, Key, KeyLoad
 _SLACK = 0.1
 _SECONDS_A_DAY = 86400
 _RESERVATION_POLL_S = 0.1
+_MOST_WAITING = 256
 
 
 class Link(Protocol):
@@ -39,29 +41,29 @@ class Limiter:
     def __init__(self, ledger: Ledger, link: Link, max_concurrent: int | None) -> None:
         self._ledger = ledger
         self._link = link
-        self._global = KeyLimits(max_concurrent=max_concurrent)
+        self._waiting: Counter[str] = Counter()
+        self.server = Key(ALL_KEYS, "server", False, KeyLimits(max_concurrent=max_concurrent))
+        """Admitting this too holds a request to the cap on all keys together."""
 
     async def admit(self, key: Key, most_tokens: int) -> Callable[[], None]:
         """Returns the function that gives the slot back. `most_tokens` bounds what the request can be billed."""
-        wanted = _Claim(key.id, key.limits, most_tokens), _Claim(ALL_KEYS, self._global, 0)
-        claims = [claim for claim in wanted if _is_limited(claim.limits)]
-        fresh = False
+        if not _is_limited(key.limits):
+            return lambda: None
+        claim, fresh = _Claim(key.id, key.limits, most_tokens), False
         while True:
             shared = self._ledger.ingresses > 1 and self._link.reachable
-            refusal = next(filter(None, map(self._refusal, claims)), None)
+            refusal = self._refusal(claim)
             if refusal and (fresh or not shared):
                 raise RequestError(refusal)
-            if refusal or (shared and any(map(self._allowance_spent, claims))):
+            if refusal or (shared and self._allowance_spent(claim)):
                 await self._link.refresh()
                 fresh = True
-            elif any(map(self._tokens_reserved, claims)):
-                # Running requests could use up the day's tokens, but seldom do. Wait and see.
-                await asyncio.sleep(_RESERVATION_POLL_S)
+            elif self._tokens_reserved(claim):
+                await self._wait_for_reservations(claim)
                 fresh = False
             else:
-                break
-        self._take(claims)
-        return lambda: self._release(claims)
+                self._take(claim)
+                return lambda: self._release(claim)
 
     def headers(self, key: Key) -> dict[str, str]:
         meters = {}
@@ -109,25 +111,35 @@ class Limiter:
         )
         return any(limit and amount > limit * share for amount, limit in counted)
 
-    def _take(self, claims: list[_Claim]) -> None:
-        for key_id, limits, tokens in claims:
-            load = self._ledger.loads[key_id]
-            load.active += 1
-            load.reserved_tokens += tokens
-            if limits.requests_per_minute:
-                load.started[int(time.time())] += 1
-            self._ledger.unsynced_requests[key_id] += 1
-            self._ledger.unsynced_tokens[key_id] += tokens
-        self._tell_others(claims)
+    async def _wait_for_reservations(self, claim: _Claim) -> None:
+        """Running requests could use up the day's tokens, but seldom do. Wait and see."""
+        if self._waiting[claim.key_id] >= _MOST_WAITING:
+            message = "This key's running requests could use up its tokens_per_day, and too many more are waiting."
+            raise RequestError(Failure(429, message, "rate_limit_exceeded", "tokens_per_day", retry_after_s=1))
+        self._waiting[claim.key_id] += 1
+        try:
+            await asyncio.sleep(_RESERVATION_POLL_S)
+        finally:
+            self._waiting[claim.key_id] -= 1
 
-    def _release(self, claims: list[_Claim]) -> None:
-        for key_id, _, tokens in claims:
-            self._ledger.loads[key_id].active -= 1
-            self._ledger.loads[key_id].reserved_tokens -= tokens
-        self._tell_others(claims)
+    def _take(self, claim: _Claim) -> None:
+        load = self._ledger.loads[claim.key_id]
+        load.active += 1
+        load.reserved_tokens += claim.tokens
+        if claim.limits.requests_per_minute:
+            load.started[int(time.time())] += 1
+        self._ledger.unsynced_requests[claim.key_id] += 1
+        self._ledger.unsynced_tokens[claim.key_id] += claim.tokens
+        self._tell_others()
 
-    def _tell_others(self, claims: list[_Claim]) -> None:
-        if claims and self._ledger.ingresses > 1:
+    def _release(self, claim: _Claim) -> None:
+        load = self._ledger.loads[claim.key_id]
+        load.active -= 1
+        load.reserved_tokens -= claim.tokens
+        self._tell_others()
+
+    def _tell_others(self) -> None:
+        if self._ledger.ingresses > 1:
             self._link.hurry()
 
 

@@ -1,6 +1,7 @@
 """The one generation path: limits, the call to a replica, cancellation and billing, beneath every protocol."""
 
 import contextlib
+import operator
 import time
 from collections.abc import AsyncIterator
 from dataclasses import replace
@@ -29,7 +30,7 @@ class Generation:
 
     accepted: Accepted
 
-    def __init__(self, exchange: Exchange, model: str, request: GenerationRequest, events: Any) -> None:
+    def __init__(self, exchange: Exchange, model: str, request: GenerationRequest, events: Any, ledger: Ledger) -> None:
         self.model = model
         self.request = request
         self.prompt_tokens = 0
@@ -38,6 +39,7 @@ class Generation:
         self.finish_reasons: list[str] = []
         self._exchange = exchange
         self._events = events
+        self._ledger = ledger
 
     @property
     def unfinished(self) -> int:
@@ -78,7 +80,10 @@ class Generation:
             return _unless_failed(await anext(self._events, _ENDED_EARLY))
 
     def _publish_usage(self) -> None:
-        self._exchange.usage = Usage(1, self.prompt_tokens, self.completion_tokens, self.cached_tokens)
+        """Bills as tokens arrive, so that a long stream is not lost with its ingress."""
+        exchange, usage = self._exchange, Usage(1, self.prompt_tokens, self.completion_tokens, self.cached_tokens)
+        self._ledger.bill(exchange.caller.id, self.model, Usage(*map(operator.sub, usage, exchange.usage or Usage())))
+        exchange.usage = usage
 
 
 class Relay:
@@ -95,7 +100,9 @@ class Relay:
             request = replace(request, cache_scope=exchange.caller.id)
         async with _calling_replica(exchange):
             gate, handle = await self._admit(exchange, model, request)
-            generation = Generation(exchange, gate.name, request, handle.options(stream=True).generate.remote(request))
+            generation = Generation(
+                exchange, gate.name, request, handle.options(stream=True).generate.remote(request), self._ledger
+            )
             exchange.cleanup.callback(self._settle, exchange, generation)
         await generation.accept()
         return generation
@@ -121,15 +128,17 @@ class Relay:
             exchange.cleanup.callback(await self._limiter.admit(key, tokens))
         finally:
             exchange.reply_headers |= self._limiter.headers(key)
-        return gate, await gate.enter(exchange)
+        handle = await gate.enter(exchange)
+        # Only now, so that requests waiting for one model to load take no room from the others.
+        exchange.cleanup.callback(await self._limiter.admit(self._limiter.server, 0))
+        return gate, handle
 
     def _settle(self, exchange: Exchange, generation: Generation) -> None:
-        """Bills what was generated, also when the client has hung up."""
+        """Runs however the request ends."""
         generation.cancel()
         metrics, model, usage = self._metrics, generation.model, exchange.usage
         if usage is None:
             return
-        self._ledger.bill(exchange.caller.id, model, usage)
         metrics.prompt_tokens.labels(model).inc(usage.prompt_tokens)
         metrics.completion_tokens.labels(model).inc(usage.completion_tokens)
         metrics.cached_tokens.labels(model).inc(usage.cached_tokens)

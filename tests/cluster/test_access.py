@@ -115,6 +115,8 @@ def test_a_key_file_is_reread_and_its_keys_are_not_revoked_through_the_api(serve
         ("keys", {"name": "k", "request_per_minute": 5}, "nearest valid key is 'requests_per_minute'"),
         ("keys", {"name": "k", "tokens_per_day": 10**30}, "tokens_per_day"),
         ("models", {"name": "m", "load": "soon"}, "'startup', 'on_demand' or 'manual'"),
+        ("models", {"name": "m", "num_gpus": 0.00001}, "at least 0.001"),
+        ("models", {"name": "m", "max_queued_requests": 10**10}, "max_queued_requests"),
         ("models/smol/load", {"min_replicas": 3, "max_replicas": 2}, "above max_replicas"),
     ],
 )

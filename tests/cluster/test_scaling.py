@@ -4,6 +4,7 @@ import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import psutil
 import pytest
 
@@ -100,7 +101,9 @@ def test_a_failed_load_gives_its_cause_and_can_be_tried_again(server, scripted_f
     shutil.copytree(scripted_folder, tmp_path / "late", dirs_exist_ok=True)
     assert server.admin("POST", "models/late/load") == {"status": "loaded", "model": "late"}
     assert (text_of(server, "late"), server.models()["late"]["error"]) == (" red green blue", None)
-    server.admin("DELETE", "models/late")
+    with pytest.raises(httpx.TimeoutException):
+        server.http.delete("/admin/models/late", timeout=0.5)
+    eventually(lambda: "late" not in server.models())  # although the admin hung up
 
 
 def test_a_request_to_a_model_that_cannot_be_placed_does_not_hang(server, scripted_folder):

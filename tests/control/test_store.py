@@ -88,7 +88,13 @@ def test_usage_of_several_writers_adds_and_a_repeat_or_a_stale_write_does_not(op
 
     def write():
         ingress = str(next(writers))
-        for used in (Usage(1, 10, 1, 0), Usage(3, 2**40, 5, 2), Usage(3, 2**40, 5, 2), Usage(2, 20, 2, 1)):
+        for used in (
+            Usage(1, 10, 1, 0),
+            Usage(3, 2**40, 4, 2),
+            Usage(3, 2**40, 5, 2),
+            Usage(3, 2**40, 5, 2),
+            Usage(2, 20, 2, 1),
+        ):
             store.write_usage({(ingress, scope): used})
 
     at_once(4, write)

@@ -58,7 +58,8 @@ class TestFromAWheel:
     def test_it_serves_on_the_kernels(self, server):
         reply = unary(server, COMPLETIONS, prompt="The capital of France is", temperature=0, max_tokens=3)
         assert "Paris" in reply["choices"][0]["text"]
-        assert server.models()[models.SMOL]["replicas"][0]["runner"] == "fused"
+        (replica,) = server.models()[models.SMOL]["replicas"]
+        assert (replica["runner"], replica["fallbacks"]) == ("fused", [])
 
     def test_the_deadline_is_a_504_or_an_error_frame(self, server):
         body = ENDLESS | {"ignore_eos": True}

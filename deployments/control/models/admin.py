@@ -58,7 +58,9 @@ class ModelAdmin:
         if config.name in self._fleet.models or not await self._write(lambda store: store.add_model(config)):
             raise _conflict(f"There is already a model {config.name!r}.", "model_exists")
         model = self._fleet.get(config.name)
-        await self._until(model, lambda: self._fleet.is_deployed(model))
+        await self._until(model, lambda: self._fleet.is_deployed(model) or model.error is not None)
+        if not self._fleet.is_deployed(model):
+            raise _load_failed(model)
         if config.load != "startup":
             return "added"
         await self._until_serving(model)
@@ -91,8 +93,7 @@ class ModelAdmin:
         if not model.awake:
             raise _conflict("The model was unloaded before it could serve.", "superseded")
         if not serving():
-            message = f"{model.config.name} could not be loaded: {model.error}"
-            raise RequestError(Failure(422, message, "model_load_failed"))
+            raise _load_failed(model)
 
     async def _until(self, model: Lifecycle, reached: Callable[[], bool]) -> None:
         while not reached():
@@ -116,6 +117,10 @@ class ModelAdmin:
             "max_replicas": model.most,
             "replicas": [{name: getattr(replica, name) for name in _REPLICA_FIELDS} for replica in replicas],
         }
+
+
+def _load_failed(model: Lifecycle) -> RequestError:
+    return RequestError(Failure(422, f"{model.config.name} could not be loaded: {model.error}", "model_load_failed"))
 
 
 def _conflict(message: str, code: str) -> RequestError:

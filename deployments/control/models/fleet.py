@@ -63,6 +63,15 @@ class Fleet:
             models[name] = known
         self.models = models
 
+    def resume(self, ingresses: Ingresses) -> None:
+        """Picks up what an earlier Control left running, once replicas and ingresses have reported."""
+        now = time.monotonic()
+        for name, model in self.models.items():
+            if model.enabled and model.replicas():
+                model.awake = True
+            elif not model.enabled and any(demand.running for demand in ingresses.demand(name, now)):
+                model.unload(now)
+
     def record(self, report: ReplicaReport) -> None:
         model = self.models.get(report.model)
         if model and model.app == report.app:
@@ -95,11 +104,20 @@ class Fleet:
         added = {model.app: model for model in self.models.values() if self.is_added(model)}
         leaving = {app for app, state in existing.items() if state == ApplicationStatus.DELETING}
         for app in existing.keys() - added.keys() - leaving:
-            await asyncio.to_thread(serve.delete, app)
+            try:
+                await asyncio.to_thread(serve.delete, app)
+            except Exception:
+                logger.exception("Serve could not delete %s", app)
         self._deployed = {self._home_app} | (existing.keys() & added.keys()) - leaving
         for app in added.keys() - existing.keys():
-            await asyncio.to_thread(self._deploy, added[app].config, app)
-            self._deployed.add(app)
+            if added[app].waits_to_retry:
+                continue
+            try:
+                await asyncio.to_thread(self._deploy, added[app].config, app)
+                self._deployed.add(app)
+            except Exception as error:  # it must not keep Control from starting, or other models from being added
+                logger.exception("Serve refused %s", added[app].config.name)
+                added[app].fail(f"Serve refused its settings: {error}", time.monotonic())
         return status
 
     @property

@@ -82,7 +82,7 @@ class Lifecycle:
             return 0, 0
         ceiling = self.most
         # A replica that failed waits to be scaled away, so that Serve never gives up on the deployment.
-        if self._retry_at is not None or self.replicas("failed"):
+        if self.waits_to_retry or self.replicas("failed"):
             others_loading = self.replicas("loading") and self.replicas("failed")
             ceiling = min(ceiling, len(self._reports) if others_loading else serving)
         return min(max(1, self.fewest), ceiling), ceiling
@@ -99,6 +99,10 @@ class Lifecycle:
             max_context=self._max_context,
             error=self.error,
         )
+
+    @property
+    def waits_to_retry(self) -> bool:
+        return self._retry_at is not None
 
     def replicas(self, state: str | None = None) -> list[ReplicaReport]:
         return [report for _, report in self._reports.values() if state in (None, report.state)]

@@ -4,7 +4,7 @@ import time
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from sqlalchemy import Connection, Engine, Table, delete, func, select, update
+from sqlalchemy import Connection, Engine, Table, delete, func, select, tuple_, update
 from sqlalchemy.dialects import postgresql, sqlite
 
 from deployments.config import KeyLimits, ModelConfig
@@ -95,12 +95,13 @@ class Store:
                 connection.execute(delete(table).where(table.c.name == name))
 
     def write_usage(self, rows: UsageRows) -> None:
-        """Rows are totals, so one with fewer requests than the stored one is older and is dropped."""
+        """Rows are totals, so one with less than the stored one is older and is dropped."""
         insert = self._insert(tables.usage)
         statement = insert.on_conflict_do_update(
             index_elements=list(tables.usage.primary_key),
             set_={name: insert.excluded[name] for name in Usage._fields},
-            where=tables.usage.c.requests < insert.excluded.requests,
+            where=tuple_(*(tables.usage.c[name] for name in Usage._fields))
+            < tuple_(*(insert.excluded[name] for name in Usage._fields)),
         )
         values = [{"ingress": ingress} | scope._asdict() | used._asdict() for (ingress, scope), used in rows.items()]
         with self.engine.begin() as connection:
