@@ -10,8 +10,9 @@ RUN pip install --no-cache-dir --constraint constraints.txt --prefix /install . 
     && ls /install/lib/python3.11/site-packages/deployments/kernels/cpu/*.so
 
 FROM python:3.11-slim-bookworm
-# KubeRay starts Ray through bash, and its probes use wget.
-RUN apt-get update && apt-get install -y --no-install-recommends bash wget && rm -rf /var/lib/apt/lists/* \
+# KubeRay starts Ray through bash, and its probes use wget. Triton compiles its launchers with gcc.
+RUN apt-get update && apt-get install -y --no-install-recommends bash wget gcc libc6-dev \
+    && rm -rf /var/lib/apt/lists/* \
     && useradd --create-home --uid 1000 rayloom \
     && install -d -o rayloom -g rayloom /models
 # Not a virtual environment, because a login shell would reset PATH.

@@ -58,7 +58,8 @@ class GpuMemory:
         except torch.OutOfMemoryError as error:
             raise DoesNotFitError(
                 f"out of memory: beside the weights ({_gib(runner.weight_bytes)}), a step of {limits.tokens} tokens "
-                f"does not fit this replica's {_gib(self.budget())}; lower max_step_tokens or max_batch_size"
+                f"does not fit this replica's {_gib(self.budget())}; "
+                "lower max_step_tokens, max_batch_size or max_context"
             ) from error
         peak = torch.cuda.max_memory_reserved(self._device) - scratch_blocks * runner.block_bytes
         runner.allocate_cache(0)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 
 from deployments.engine.sequence import Score, Sequence
-from deployments.kernels.transfer import Download, upload
+from deployments.kernels.transfer import Download, staged, upload
 from deployments.kernels.types import Draw, DrawTokens
 
 # Below this, dividing by the temperature overflows, and the result is greedy anyway.
@@ -43,7 +43,8 @@ class Samples:
         scored_rows = [rows[self._sequences[index]] for index in self._scored] + [entry.row for entry in prompt_rows]
         if scored_rows:
             logprobs = logits[upload(scored_rows, torch.long, device)].log_softmax(dim=1)
-        _adjust(logits, rows)
+        _penalise_repetition(logits, rows)
+        _shift(logits, rows)
         tokens = draw_tokens(logits, [_draw(sequence, row, logits.shape[1]) for sequence, row in rows.items()])
         if scored_rows:
             known = upload([sequence.tokens[position + 1] for sequence, position, _ in prompt_rows], torch.long, device)
@@ -80,25 +81,34 @@ def _draw(sequence: Sequence, row: int, vocabulary: int) -> Draw:
     return Draw(random, temperature, params.top_p, params.min_p, min(params.top_k, vocabulary), row)
 
 
-def _adjust(logits: torch.Tensor, rows: dict[Sequence, int]) -> None:
-    """The repetition penalty covers prompt and output; frequency and presence cover the output alone."""
+def _penalise_repetition(logits: torch.Tensor, rows: dict[Sequence, int]) -> None:
+    """Covers prompt and output. Many models turn it on by default, so no Python runs for each token."""
+    penalised = {sequence: row for sequence, row in rows.items() if sequence.params.repetition_penalty != 1}
+    if not penalised:
+        return
+    device, joined = logits.device, bytearray().join(sequence.seen for sequence in penalised)
+    tokens = staged(torch.frombuffer(joined, dtype=torch.long), device).to(device, non_blocking=True)
+    own_rows, counts = upload([list(penalised.values()), [len(s.seen) for s in penalised]], torch.long, device)
+    owners = torch.repeat_interleave(counts, output_size=len(tokens))
+    factors = upload([sequence.params.repetition_penalty for sequence in penalised], torch.float32, device)[owners]
+    at = own_rows[owners], tokens
+    values = logits[at]
+    logits[at] = torch.where(values > 0, values / factors, values * factors)
+
+
+def _shift(logits: torch.Tensor, rows: dict[Sequence, int]) -> None:
+    """Bias, bans, and the frequency and presence penalties, which cover the output alone."""
     row_ids: list[int] = []
     token_ids: list[int] = []
-    penalties: list[float] = []
-    shifts: list[float] = []
+    amounts: list[float] = []
     for sequence, row in rows.items():
-        penalty, shifted = sequence.params.repetition_penalty, _shifts(sequence)
-        seen = set(sequence.tokens) if penalty != 1 else set()
-        tokens = list(seen | shifted.keys())
-        row_ids += [row] * len(tokens)
-        token_ids += tokens
-        penalties += [penalty if token in seen else 1 for token in tokens]
-        shifts += [shifted.get(token, 0) for token in tokens]
+        shifts = _shifts(sequence)
+        row_ids += [row] * len(shifts)
+        token_ids += shifts
+        amounts += shifts.values()
     if token_ids:
         at = tuple(upload([row_ids, token_ids], torch.long, logits.device))
-        factor, shift = upload([penalties, shifts], torch.float32, logits.device)
-        values = logits[at]
-        logits[at] = torch.where(values > 0, values / factor, values * factor) + shift
+        logits[at] += upload(amounts, torch.float32, logits.device)
 
 
 def _shifts(sequence: Sequence) -> dict[int, float]:

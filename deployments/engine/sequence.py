@@ -1,8 +1,10 @@
 """One stream of tokens being generated, and what it asks of the sampler."""
 
+from array import array
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from deployments.generation import FinishReason
@@ -84,6 +86,15 @@ class Sequence:
         """How far a prefix hit may reach: up to the first position whose logits are needed."""
         return self.unscored.start if self.unscored else len(self.tokens) - 1
 
+    @cached_property
+    def _prompt_set(self) -> set[int]:
+        return set(self.tokens[: self.prompt_length])
+
+    @cached_property
+    def seen(self) -> "array[int]":
+        """Each distinct token once. Kept up to date from its first use, as a step cannot afford to rebuild it."""
+        return array("q", self._prompt_set | self.output_counts.keys())
+
     def expect_token(self) -> None:
         self.tokens.append(0)
         self.awaits_token = True
@@ -93,6 +104,8 @@ class Sequence:
             self.tokens.pop()
             self.awaits_token = False
         self.tokens.append(token)
+        if self.params.repetition_penalty != 1 and token not in self._prompt_set and token not in self.output_counts:
+            self.seen.append(token)
         self.output_counts[token] += 1
         if token in self.params.stop_token_ids:
             return "stop"

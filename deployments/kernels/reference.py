@@ -10,7 +10,7 @@ from deployments.kernels.types import BLOCK_TOKENS, NO_TOKEN, Batch, Draw
 
 # Bounds the keys gathered, and the scores held, at one time.
 _MAX_GROUP_PAIRS = 1 << 16
-_MAX_CHUNK_ROWS = 256
+_MAX_CHUNK_PAIRS = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class _Group:
 
     rows: torch.Tensor  # [chunks, queries]
     slots: torch.Tensor  # [chunks, keys]
-    distance: torch.Tensor  # [chunks, queries, keys]: how far back each key lies
+    positions: torch.Tensor  # [chunks, queries]
 
 
 class PagedAttention:
@@ -47,9 +47,10 @@ class PagedAttention:
             scores = torch.einsum("cqhgd,ckhd->chgqk", grouped, keys[group.slots]).float() * options.scale
             if options.softcap:
                 scores = torch.tanh(scores / options.softcap) * options.softcap
-            hidden = group.distance < 0
+            distance = group.positions[:, :, None] - torch.arange(group.slots.shape[1], device=keys.device)
+            hidden = distance < 0
             if options.window:
-                hidden |= group.distance >= options.window
+                hidden |= distance >= options.window
             scores.masked_fill_(hidden[:, None, None], -torch.inf)
             if options.sinks is not None:
                 sinks = options.sinks.float().view(1, kv_heads, -1, 1, 1).expand(*scores.shape[:-1], 1)
@@ -69,7 +70,8 @@ def _group_chunks(batch: Batch) -> Iterator[list[tuple[int, range]]]:
         if len(rows) == 1:
             singles.append((index, rows))
         else:
-            yield from ([(index, rows[i : i + _MAX_CHUNK_ROWS])] for i in range(0, len(rows), _MAX_CHUNK_ROWS))
+            size = max(1, _MAX_CHUNK_PAIRS // (batch.positions[rows[-1]] + 1))
+            yield from ([(index, rows[i : i + size])] for i in range(0, len(rows), size))
     singles.sort(key=lambda chunk: -batch.positions[chunk[1][0]])
     while singles:
         count = max(1, _MAX_GROUP_PAIRS // (batch.positions[singles[0][1][0]] + 1))
@@ -88,7 +90,7 @@ def _index_group(batch: Batch, chunks: list[tuple[int, range]], device: torch.de
     return _Group(
         rows=torch.tensor([list(rows) for _, rows in chunks], device=device),
         slots=torch.stack(slots).to(device),
-        distance=positions.to(device)[:, :, None] - key_positions.to(device),
+        positions=positions.to(device),
     )
 
 

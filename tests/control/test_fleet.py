@@ -8,6 +8,7 @@ from ray.serve.schema import ServeStatus
 from deployments.config import ModelConfig, parse_config
 from deployments.control.ingresses import Ingresses
 from deployments.control.models import fleet as fleet_module
+from deployments.control.models.placement import Resources, shortage
 from deployments.control.store.queries import Override, Settings
 from deployments.messages import Demand, IngressReport, ReplicaReport
 
@@ -32,3 +33,11 @@ def test_a_restarted_control_lets_an_unload_go_on_draining():
     fleet.resume(ingresses)
     fleet.advance(ingresses)
     assert (fleet.get("m").state, fleet.get("m").bounds) == ("draining", (1, 1))
+
+
+def test_a_placed_replica_that_is_slow_to_start_is_not_taken_for_a_lack_of_gpus():
+    fleet = fleet_module.Fleet(CONFIG, "app", bind_model=None)
+    fleet.adopt(Settings({}, False, {}, []))
+    model, taken = fleet.get("m"), Resources(total={"GPU": 1}, free={})
+    assert shortage(model, [model], taken, overdue_s=5) is None
+    assert "no free GPU" in shortage(model, [model], taken, overdue_s=61)

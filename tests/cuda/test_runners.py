@@ -147,9 +147,18 @@ def test_gpu_check_without_a_gpu():
     assert (result.returncode, result.stderr.strip()) == (1, "no CUDA device")
 
 
-def test_gpu_check_at_toy_size(device):
+def test_gpu_check_at_toy_size():
+    needs.triton_device(gpu_will_do=False)
     result = gpu_check("--cpu")
     assert result.returncode == 0, result.stdout + result.stderr
     assert "failed" not in result.stdout
-    for line in ("kernels: match", "logits: match", "prefill", "bandwidth", "generate", "continuous batching"):
+    for line in (
+        "kernels: match",
+        "logits: match",
+        "decoding: matches",
+        "prefill",
+        "bandwidth",
+        "generate",
+        "continuous batching",
+    ):
         assert line in result.stdout

@@ -38,7 +38,8 @@ def test_what_the_fused_runner_does_not_understand_is_packed(caplog, model_type,
 def test_a_mismatch_at_load_takes_the_next_runner(caplog):
     model = models.tiny("llama")
     model.model.layers[0].mlp.register_forward_hook(lambda module, inputs, output: output * 2)
-    assert select.select_runner(model, 1).name == "packed"
+    runner = select.select_runner(model, 1)
+    assert (runner.name, [reason.partition(":")[0] for reason in runner.fallbacks]) == ("packed", ["fused runner"])
     assert "differ from the plain forward" in caplog.text
 
 

@@ -88,6 +88,18 @@ def test_repetition_penalty_is_that_of_transformers():
     assert torch.equal(adjusted([0, 1, 2], [4, 4, 5], repetition_penalty=1.7)[0], expected)
 
 
+def test_each_row_has_its_own_repetition_penalty_as_its_output_grows():
+    penalties = {2: 1.7, 1: 1.0, 0: 0.5}
+    rows = {Sequence([row, 7], SamplingParams(99, repetition_penalty=p)): row for row, p in penalties.items()}
+    for token in (7, 4, 4, 5):
+        logits = random_logits(10).repeat(3, 1)
+        Samples(logits, rows, [], reference.draw_tokens)
+        for sequence, row in rows.items():
+            penalise = RepetitionPenaltyLogitsProcessor(penalties[row])
+            assert torch.equal(logits[row], penalise(torch.tensor([sequence.tokens]), random_logits(10))[0])
+            sequence.append(token)
+
+
 def test_logprobs_are_the_models_own_whatever_the_bias():
     _, token, score = adjusted([1], [], logit_bias={4: 100}, temperature=0.3, logprobs=0)
     assert (token, score.logprob) == (4, random_logits(10)[0].log_softmax(dim=0)[4].item())

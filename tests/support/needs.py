@@ -34,13 +34,13 @@ def cpu_builds():
     return list(usable_builds()) or lacking("the C++ kernels are not built; install a C++ compiler")
 
 
-def triton_device():
+def triton_device(gpu_will_do=True):
     """Where Triton's kernels run: a GPU, or the CPU under its interpreter."""
     import torch
 
     if find_spec("triton") is None:
         lacking("Triton is not installed")
-    if torch.cuda.is_available():
+    if gpu_will_do and torch.cuda.is_available():
         return torch.device("cuda")
     if tuple(map(int, version("triton").split(".")[:2])) < (3, 8):
         lacking("Triton's interpreter needs version 3.8 or newer")

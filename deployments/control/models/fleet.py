@@ -146,7 +146,7 @@ class Fleet:
             logger.info("%s goes to sleep, as %s needs its GPU", victim.config.name, name)
             victim.awake, model.short_since = False, now
         elif unplaced and waited > self._config.placement_timeout_s:
-            reason = shortage(model, models, resources)
+            reason = shortage(model, models, resources, waited - self._config.placement_timeout_s)
         if reason is None and waited > self._config.load_timeout_s:
             reason = f"it did not load within load_timeout_s ({self._config.load_timeout_s:g} seconds)"
         if reason:

@@ -10,6 +10,7 @@ from deployments.config import ModelConfig
 from deployments.control.models.lifecycle import Lifecycle
 
 _ROUNDING = 1e-6
+_PROCESS_START_S = 60
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,15 @@ def model_to_evict(models: Collection[Lifecycle], now: float) -> Lifecycle | Non
     return min((model for model in holders if model.is_idle(0, now)), key=lambda model: model.last_used, default=None)
 
 
-def shortage(model: Lifecycle, models: Collection[Lifecycle], resources: Resources) -> str | None:
-    needs = {"GPU": gpus_for(model.config, resources.total), "CPU": model.config.num_cpus}
-    for name, needed in needs.items():
+def shortage(model: Lifecycle, models: Collection[Lifecycle], resources: Resources, overdue_s: float) -> str | None:
+    """Our own count settles it at once. Ray's also sees other applications, but must first allow for a slow start."""
+    cpus_left = resources.total.get("CPU", 0) - sum(other.config.num_cpus * len(other.replicas()) for other in models)
+    needs = {
+        "GPU": (gpus_for(model.config, resources.total), lacks_gpu(model, models, resources)),
+        "CPU": (model.config.num_cpus, model.config.num_cpus > max(0, cpus_left) + _ROUNDING),
+    }
+    for name, (needed, lacking) in needs.items():
         free, total = resources.free.get(name, 0), resources.total.get(name, 0)
-        if needed > free + _ROUNDING or (name == "GPU" and lacks_gpu(model, models, resources)):
+        if lacking or (overdue_s > _PROCESS_START_S and needed > free + _ROUNDING):
             return f"no free {name}: a replica needs {needed:g}, and the cluster has {free:g} free of {total:g}"
     return None

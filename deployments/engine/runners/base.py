@@ -12,6 +12,10 @@ class UnsupportedModelError(Exception):
     """A runner cannot serve this model; the message says why."""
 
 
+class MismatchError(UnsupportedModelError):
+    """A runner that should have served this model gave other results than transformers."""
+
+
 class Runner(Protocol):
     name: str
     kernels: str

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from deployments.engine.runners.base import Runner, UnsupportedModelError
+from deployments.engine.runners.base import MismatchError, Runner
 from deployments.kernels.types import Batch
 
 _LENGTH = 20  # crosses a block edge
@@ -47,7 +47,7 @@ class PlainForward:
         errors = torch.where(actual == self._logprobs, 0, (actual - self._logprobs).abs())
         error, tolerance = (errors.max(), _FLOAT32_TOLERANCE) if self._exact else (errors.mean(), _HALF_TOLERANCE)
         if not error <= tolerance:
-            raise UnsupportedModelError(f"its logprobs differ from the plain forward's by {error:.3g}")
+            raise MismatchError(f"its logprobs differ from the plain forward's by {error:.3g}")
         return float(error)
 
 

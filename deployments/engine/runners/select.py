@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from deployments.engine.runners.base import Runner, UnsupportedModelError
+from deployments.engine.runners.base import MismatchError, Runner, UnsupportedModelError
 from deployments.engine.runners.check import PlainForward
 from deployments.engine.runners.configs import require_attention_only
 from deployments.engine.runners.fused import FusedCudaRunner, FusedRunner, read_weights
@@ -23,12 +23,16 @@ def select_runner(model: Any, threads: int, use_triton: bool | None = None) -> R
     on_cpu = model.device.type == "cpu" and not use_triton
     kernels = _best_cpu_kernels(threads) if on_cpu else None
     runner: Runner
+    fallbacks = []
     if kernels or not on_cpu:
         try:
             weights = read_weights(model)
             runner = FusedRunner(weights, kernels) if kernels else FusedCudaRunner(weights)
             PlainForward(model).verify(runner)
             return runner
+        except MismatchError as reason:
+            logger.warning("Not using the fused runner: %s", reason)
+            fallbacks.append(f"fused runner: {reason}")
         except UnsupportedModelError as reason:
             logger.info("Not using the fused runner: %s", reason)
     if on_cpu:
@@ -36,6 +40,7 @@ def select_runner(model: Any, threads: int, use_triton: bool | None = None) -> R
     plain = PlainForward(model)
     runner = PackedRunner(model, kernels.draw_tokens if kernels else reference.draw_tokens, use_triton=not on_cpu)
     plain.verify(runner)
+    runner.fallbacks += fallbacks
     return runner
 
 

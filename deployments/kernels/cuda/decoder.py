@@ -61,6 +61,7 @@ class CudaDecoder:
             len(self._layers) * 2 * BLOCK_TOKENS * self._kv_heads * weights.head_dim * weights.head.itemsize
         )
         self._graphs: DecodeGraphs | None = None
+        self._capture_failed = False
 
     def allocate_cache(self, blocks: int) -> None:
         self._graphs, self._cache = None, torch.empty(0)  # let go of the old before taking the new
@@ -71,10 +72,12 @@ class CudaDecoder:
     @torch.inference_mode()
     def warm_up(self, max_sequences: int) -> None:
         capture = self._capture or (CudaCapture() if self.device.type == "cuda" else None)
-        if capture and self._ops.can_be_captured:
+        # A failed capture can leak its memory, so it is not tried again.
+        if capture and self._ops.can_be_captured and not self._capture_failed:
             self._graphs = DecodeGraphs(self._run, self._null_block, self.device)
-            problem = self._graphs.capture(max_sequences, capture)
-            self.fallbacks = self._ops.fallbacks + ([problem] if problem else [])
+            if problem := self._graphs.capture(max_sequences, capture):
+                self._capture_failed = True
+                self.fallbacks.append(problem)
 
     def prepare(self, batch: Batch) -> Callable[[], torch.Tensor]:
         if replay := self._graphs and self._graphs.prepare(batch):

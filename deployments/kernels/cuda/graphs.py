@@ -43,7 +43,7 @@ def bucket_sizes(max_sequences: int) -> list[int]:
 
 class DecodeGraphs:
     def __init__(self, run: Callable[[DeviceBatch], torch.Tensor], null_block: int, device: torch.device) -> None:
-        """Padding rows read and write `null_block`, which no sequence owns."""
+        """Padding rows read and write `null_block`, which no sequence owns. Capturing also overwrites block 0."""
         self._run = run
         self._null_block = null_block
         self._indices = torch.zeros(_INDEX_CAPACITY, dtype=torch.int32, device=device)
@@ -58,7 +58,7 @@ class DecodeGraphs:
             for size in reversed(bucket_sizes(max_sequences)):
                 self._replays[size] = self._capture_bucket(size, capture)
         except Exception as error:
-            self._replays.clear()
+            self._replays, self._captured, self._logits = {}, [], torch.empty(0)
             reason = f"CUDA graphs: {type(error).__name__}: {' '.join(str(error).split())[:200]}"
             logger.warning("Decoding with slower eager steps, without %s", reason)
             return reason
@@ -82,14 +82,19 @@ class DecodeGraphs:
 
         return replay
 
-    def _padded(self, batch: Batch, size: int, token: int = 0) -> Batch:
+    def _padded(self, batch: Batch, size: int) -> Batch:
         padded = Batch(**{name: list(values) for name, values in vars(batch).items()})
         for _ in range(size - len(batch.tokens)):
-            padded.add([token], 0, [self._null_block], range(1))
+            padded.add([0], 0, [self._null_block], range(1))
         return padded
 
     def _capture_bucket(self, size: int, capture: Capture) -> Step:
-        recorded, other = (PackedIndices(self._padded(Batch(), size, token)) for token in (0, 1))
+        # Another token, position and block than the padding that is recorded, and with one key of context.
+        context, probe = Batch(), Batch()
+        context.add([2], 0, [0], range(0))
+        probe.add([1], 1, [0], range(1, 2))
+        self._run(PackedIndices(context).to(self._indices.device))
+        recorded, other = (PackedIndices(self._padded(batch, size)) for batch in (Batch(), probe))
         static = DeviceBatch(recorded, self._indices)
         other.copy_to(self._indices)
         expected = self._run(static)  # also compiles the kernels, which cannot happen during a capture
