@@ -21,6 +21,13 @@ _VOCABULARY = (
     "snow song star stone street sun table train tree wall wind window winter wood"
 )
 _WORDS = _VOCABULARY.split()
+_PLACE = {"name": {"type": "string"}, "size": {"type": "integer"}, "kind": {"enum": ["town", "lake", "hill"]}}
+# More items than any reply has room for, so that replies are as long as without it.
+_SCHEMA = {
+    "type": "array",
+    "minItems": 1000,
+    "items": {"type": "object", "properties": _PLACE, "required": list(_PLACE), "additionalProperties": False},
+}
 
 
 @dataclass(frozen=True)
@@ -73,6 +80,8 @@ class Target:
         body |= {"messages": [{"role": "user", "content": prompt}]} if self._options.chat else {"prompt": prompt}
         if not self._options.no_ignore_eos:
             body["ignore_eos"] = True
+        if self._options.constrained:
+            body["response_format"] = {"type": "json_schema", "json_schema": {"name": "places", "schema": _SCHEMA}}
         route = "chat/completions" if self._options.chat else "completions"
         arrivals, usage, started = [], None, time.perf_counter()
         async with self._session.post(f"{self._base}/{route}", json=body) as reply:
@@ -179,6 +188,7 @@ def main() -> None:
     for name in asdict(_WARM_UP):
         parser.add_argument(f"--{name.replace('_', '-')}", type=positive, metavar="N", help="overrides the workload's")
     parser.add_argument("--chat", action="store_true", help="use chat completions")
+    parser.add_argument("--constrained", action="store_true", help="hold every reply to a JSON schema")
     parser.add_argument("--no-ignore-eos", action="store_true", help="for a server that refuses ignore_eos")
     parser.add_argument("--timeout", type=positive, default=600, help="seconds a request; default: %(default)s")
     parser.add_argument("--json", action="store_true", help="print one JSON line a workload")

@@ -207,6 +207,7 @@ class AppConfig(Section):
     models: Annotated[list[ModelConfig], Field(min_length=1)]
     request_timeout_s: PositiveAmount = 3600
     keep_alive_s: PositiveAmount = 10
+    keep_responses_s: Annotated[PositiveAmount, Field(le=10**10)] = 30 * 86400
     max_body_mb: PositiveAmount = 16
     max_concurrent_requests: PositiveCount | None = None
     drain_timeout_s: Amount = 60

@@ -7,7 +7,34 @@ enough to continue it on any replica of the same weights (see `Resume`).
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-FinishReason = Literal["stop", "length"]
+FinishReason = Literal["stop", "length", "tool_calls"]
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    strict: bool = False
+    """Whether a schema that cannot be enforced in full is an error."""
+
+
+@dataclass(frozen=True)
+class ToolChoice:
+    mode: Literal["none", "auto", "required"] = "auto"
+    names: frozenset[str] | None = None
+    """The tools that may be called; None is all."""
+    parallel: bool = True
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """The form that a reply's text must have."""
+
+    kind: Literal["json_schema", "regex", "choice", "grammar"]
+    value: Any
+    param: str
+    """The client's field, for error messages."""
 
 
 @dataclass(frozen=True)
@@ -17,6 +44,14 @@ class Chat:
     messages: list[dict[str, Any]]
     add_generation_prompt: bool = True
     continue_final_message: bool = False
+    tools: tuple[Tool, ...] = ()
+    tool_choice: ToolChoice = ToolChoice()
+    template_kwargs: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def callable_tools(self) -> list[Tool]:
+        choice = self.tool_choice
+        return [t for t in self.tools if choice.mode != "none" and (choice.names is None or t.name in choice.names)]
 
 
 @dataclass(frozen=True)
@@ -33,6 +68,8 @@ class Sampling:
     """How to pick tokens and when to stop. None leaves a value to the model's defaults."""
 
     max_tokens: int | None = None
+    shorten_to_fit: bool = False
+    """Whether a `max_tokens` that the model cannot reach is lowered, and not refused."""
     min_tokens: int = 0
     temperature: float | None = None
     top_p: float | None = None
@@ -63,6 +100,9 @@ class Accepted:
     revision: str
     fingerprint: str
 
+    def call_id(self, choice: int, position: int) -> str:
+        return f"{self.id[:20]}{choice:03x}{position:02x}"
+
 
 @dataclass(frozen=True)
 class Resume:
@@ -78,6 +118,7 @@ class GenerationRequest:
 
     prompts: list[Prompt]
     sampling: Sampling = field(default_factory=Sampling)
+    constraint: Constraint | None = None
     n: int = 1
     logprobs: int | None = None
     """How many alternatives to report beside each token's logprob; None reports no logprobs."""
@@ -107,9 +148,19 @@ class TokenLogprobs(NamedTuple):
     text_offset: int
 
 
+class CallDelta(NamedTuple):
+    position: int
+    """Among the choice's calls."""
+    name: str | None
+    """Only in a call's first piece."""
+    arguments: str
+
+
 @dataclass
 class Delta:
-    """What one choice added. Text may lag behind its tokens while it could still become a stop string.
+    """What one choice added, in the order reasoning, text, calls.
+
+    Text may lag behind its tokens while it could still become a stop string or markup.
 
     A choice's first delta reports its cached tokens and, with `echo`, begins with the prompt's text
     and logprobs. `token_ids` are always generated tokens.
@@ -121,13 +172,32 @@ class Delta:
     logprobs: list[TokenLogprobs] = field(default_factory=list)
     cached_tokens: int = 0
     finish_reason: FinishReason | None = None
+    stopped_by: str | int | None = None
+    """The stop string or stop token."""
+    reasoning: str = ""
+    reasoning_tokens: int = 0
+    calls: list[CallDelta] = field(default_factory=list)
+
+    @property
+    def shows_something(self) -> bool:
+        return bool(self.text or self.reasoning or self.calls)
+
+    def add_call(self, piece: CallDelta) -> None:
+        if self.calls and (last := self.calls[-1]).position == piece.position:
+            self.calls[-1] = last._replace(arguments=last.arguments + piece.arguments)
+        else:
+            self.calls.append(piece)
 
     def extend(self, later: "Delta") -> None:
         self.token_ids += later.token_ids
         self.text += later.text
         self.logprobs += later.logprobs
         self.cached_tokens += later.cached_tokens
-        self.finish_reason = later.finish_reason
+        self.finish_reason, self.stopped_by = later.finish_reason, later.stopped_by
+        self.reasoning += later.reasoning
+        self.reasoning_tokens += later.reasoning_tokens
+        for piece in later.calls:
+            self.add_call(piece)
 
 
 @dataclass(frozen=True)

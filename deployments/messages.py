@@ -8,7 +8,7 @@ import hashlib
 import time
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from prometheus_client import Metric
 
@@ -100,11 +100,31 @@ class ReplicaReport:
     runner: str | None = None
     kernels: str | None = None
     fallbacks: tuple[str, ...] = ()
+    tool_format: str | None = None
     max_context: int = 0
     memory_bytes: int = 0
     in_flight: int = 0
     kv_blocks: int = 0
     kv_blocks_used: int = 0
+
+
+RecordState = Literal["running", "done", "cancelled", "lost"]
+LEASE_S = 10
+"""A running record whose writer is silent for this long is lost."""
+
+
+@dataclass(frozen=True)
+class Record:
+    """Something that a protocol keeps for one key, such as a response. Only the protocol knows its contents."""
+
+    id: str
+    kind: str
+    key_id: str
+    body: dict[str, Any]
+    context: Any = None
+    """What is needed to continue it. It can be large, so it is read only on request."""
+    state: RecordState = "done"
+    event_count: int = 0
 
 
 class Demand(NamedTuple):

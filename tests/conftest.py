@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
-from tests.support import models
+from tests.support import agent, models
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]
@@ -19,6 +19,11 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def scripted_folder(tmp_path_factory):
     return models.save_scripted(tmp_path_factory.mktemp("scripted"))
+
+
+@pytest.fixture(scope="session")
+def agent_folder(tmp_path_factory):
+    return agent.save(tmp_path_factory.mktemp("agent"))
 
 
 @pytest.fixture(scope="session")

@@ -20,6 +20,7 @@ from deployments.control.keys import KeyRing
 from deployments.control.metrics import MetricTotals
 from deployments.control.models.admin import ModelAdmin
 from deployments.control.models.fleet import Fleet
+from deployments.control.records import RecordKeeper
 from deployments.control.store.access import AsyncStore
 from deployments.control.store.queries import Settings, Store
 from deployments.control.usage import UsageBook
@@ -60,6 +61,7 @@ class Control:
         self._store = AsyncStore()
         self._keys = KeyRing(self._store)
         self._usage = UsageBook(self._store)
+        self._records = RecordKeeper()
         self._ingresses = Ingresses()
         self._metrics = MetricTotals()
         own_handle = functools.partial(serve.get_deployment_handle, context.deployment, self._app)
@@ -121,6 +123,10 @@ class Control:
         return [row | {"key_name": row["key_name"] or names.get(row["key_id"])} for row in rows]
 
     @_operation
+    async def records(self, method: str, *arguments: Any) -> Any:
+        return await self._records.run(method, *arguments)
+
+    @_operation
     async def list_models(self) -> list[dict[str, Any]]:
         return self._admin.describe()
 
@@ -177,6 +183,7 @@ class Control:
             _repeat(self._usage.flush, 0.5),
             _repeat(self._keys.reread_files, 1),
             _repeat(self._reread_settings, 1),
+            _repeat(self._records.sweep, 2),
             _repeat(self._usage.reread, 5),
             _repeat(self._keep_metrics, 5),
         )

@@ -38,6 +38,7 @@ class _Step:
     wordless: list[Sequence] = field(default_factory=list)
     """Sequences that end with their prompt."""
     run: Callable[[], torch.Tensor] = field(init=False)
+    logits: torch.Tensor = field(init=False)
     samples: Samples = field(init=False)
 
 
@@ -65,11 +66,14 @@ class Engine:
         """Advances the sequences, and removes those that end. A failure fails those that were running."""
         outputs: list[Output] = []
         try:
+            if self._running:  # only now, as its masks depend on the outputs that the last call returned
+                self._sample(self._running)
             planned = self._plan()
             outputs += self._collect()
             if planned:
                 self._launch(planned)
-            if not self._overlap:
+            if planned and not self._overlap:
+                self._sample(planned)
                 outputs += self._collect()
         except Exception as error:
             logger.exception("A step failed, and so do its requests")
@@ -103,9 +107,12 @@ class Engine:
         # The last step has been collected since this one was planned: its tokens are known, and some ended a sequence.
         for (sequence, _, end), row_after in zip(step.chunks, step.batch.row_starts[1:], strict=True):
             step.batch.tokens[row_after - 1] = sequence.tokens[end - 1]
-        step.next_rows = {sequence: row for sequence, row in step.next_rows.items() if sequence.blocks}
-        step.samples = Samples(step.run(), step.next_rows, step.prompt_rows, self.runner.draw_tokens)
+        step.logits = step.run()
         self._running = step
+
+    def _sample(self, step: _Step) -> None:
+        step.next_rows = {sequence: row for sequence, row in step.next_rows.items() if sequence.blocks}
+        step.samples = Samples(step.logits, step.next_rows, step.prompt_rows, self.runner.draw_tokens)
         for sequence in step.next_rows:
             sequence.expect_token()
         # The device runs steps in order, so the next one may already reuse these sequences' blocks.

@@ -82,7 +82,9 @@ def run_worst_case(runner: Runner, limits: StepLimits) -> int:
     engine = Engine(runner, blocks, limits.sequences, limits.tokens)
     params = SamplingParams(2, top_p=0.9, top_k=50, repetition_penalty=1.1, logprobs=20, score_prompt=True)
     for _ in range(limits.sequences):
-        engine.scheduler.add(Sequence([1] * length, params))
+        sequence = Sequence([1] * length, params)
+        sequence.allowed = b"\xff" * -(-runner.vocab_size // 8)
+        engine.scheduler.add(sequence)
     while not engine.idle:
         for output in engine.step():
             if output.error:

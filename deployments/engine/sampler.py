@@ -3,6 +3,7 @@
 No row's arithmetic involves another, so batching changes nothing.
 """
 
+import functools
 import hashlib
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ from deployments.kernels.types import Draw, DrawTokens
 _LOWEST_TEMPERATURE = 1e-5
 # Always as many, so that the order of tied alternatives does not depend on what neighbours ask for.
 _ALTERNATIVES = 20
+# Finite, so that a token banned by min_tokens is still drawn when a mask leaves no other.
+_BANNED = -1e30
 
 
 class PromptRow(NamedTuple):
@@ -45,6 +48,7 @@ class Samples:
             logprobs = logits[upload(scored_rows, torch.long, device)].log_softmax(dim=1)
         _penalise_repetition(logits, rows)
         _shift(logits, rows)
+        _mask(logits, rows)
         tokens = draw_tokens(logits, [_draw(sequence, row, logits.shape[1]) for sequence, row in rows.items()])
         if scored_rows:
             known = upload([sequence.tokens[position + 1] for sequence, position, _ in prompt_rows], torch.long, device)
@@ -118,5 +122,21 @@ def _shifts(sequence: Sequence) -> dict[int, float]:
         for token, times in sequence.output_counts.items():
             shifts[token] = shifts.get(token, 0) - times * params.frequency_penalty - params.presence_penalty
     if sequence.output_length < params.min_tokens:
-        shifts |= dict.fromkeys(params.stop_token_ids, -torch.inf)
+        shifts |= dict.fromkeys(params.stop_token_ids, _BANNED)
     return shifts
+
+
+def _mask(logits: torch.Tensor, rows: dict[Sequence, int]) -> None:
+    masks = {row: sequence.allowed for sequence, row in rows.items() if sequence.allowed is not None}
+    if not masks:
+        return
+    device, joined = logits.device, bytearray().join(masks.values())
+    octets = staged(torch.frombuffer(joined, dtype=torch.uint8), device).to(device, non_blocking=True)
+    shifts = torch.embedding(_shifts_of_octets(device), octets.int()).view(len(masks), -1)
+    logits.index_add_(0, upload(list(masks), torch.long, device), shifts[:, : logits.shape[1]])
+
+
+@functools.cache
+def _shifts_of_octets(device: torch.device) -> torch.Tensor:
+    table = [[0.0 if octet >> bit & 1 else -torch.inf for bit in range(8)] for octet in range(256)]
+    return upload(table, torch.float32, device)

@@ -71,6 +71,8 @@ class Sequence:
         """Entry i scores prompt token i + 1."""
         self.scheduled_at: float | None = None
         self.output_counts: Counter[int] = Counter()
+        self.allowed: bytes | None = None
+        """The tokens that may come next, one bit each, lowest first. Its owner may change it after each output."""
 
     @property
     def output_length(self) -> int:

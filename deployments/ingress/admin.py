@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
 from deployments.config import MAX_REPLICAS, Count, KeyLimits, ModelConfig, Name, PositiveAmount, PositiveCount, Section
-from deployments.ingress.body import documented_body, read_body, validate
+from deployments.ingress.body import documented_body, documented_query, read_body, validate
 from deployments.ingress.errors import json_response
 from deployments.ingress.exchange import Exchange
 from deployments.ingress.link import ControlLink
@@ -86,9 +86,7 @@ def admin_routes(link: ControlLink) -> APIRouter:
         await control(http, "revoke_key", key_id)
         return json_response({"status": "revoked", "id": key_id})
 
-    parameters = [{"name": name, "in": "query", "schema": {"type": "string"}} for name in UsageQuery.model_fields]
-
-    @router.get("/usage", openapi_extra={"parameters": parameters})
+    @router.get("/usage", openapi_extra=documented_query(UsageQuery))
     async def usage(http: Request) -> Response:
         query = validate(dict(http.query_params), UsageQuery)
         days = query.start.isoformat(), query.end.isoformat()

@@ -59,12 +59,12 @@ def _require_few_containers(text: str) -> None:
         raise invalid(f"The body has more than {_MAX_CONTAINERS} objects and arrays.", code="invalid_json")
 
 
-def validate(value: dict[str, Any], schema: type[_Body]) -> _Body:
+def validate(value: dict[str, Any], schema: type[_Body], within: tuple[int | str, ...] = ()) -> _Body:
     try:
         return schema.model_validate(value)
     except ValidationError as error:
         problem = error.errors(include_url=False)[0]
-        param = field_path(part for part in problem["loc"] if part != "[key]")[:200]
+        param = field_path(part for part in (*within, *problem["loc"]) if part != "[key]")[:200]
         if problem["type"] == "missing":
             raise invalid(f"{param} is required.", param, "missing_required_parameter") from None
         reason = "Input should be an object" if problem["type"] == "model_type" else problem["msg"]
@@ -92,6 +92,10 @@ def documented_body(schema: type[BaseModel], required: bool = True) -> dict[str,
         return [inline(child) for child in node] if isinstance(node, list) else node
 
     return {"requestBody": {"required": required, "content": {"application/json": {"schema": inline(described)}}}}
+
+
+def documented_query(schema: type[BaseModel]) -> dict[str, Any]:
+    return {"parameters": [{"name": name, "in": "query", "schema": {"type": "string"}} for name in schema.model_fields]}
 
 
 async def _read_bytes(request: Request) -> bytes:

@@ -10,6 +10,7 @@ from starlette.middleware.cors import CORSMiddleware
 from deployments.config import AppConfig
 from deployments.ingress.admin import admin_routes
 from deployments.ingress.auth import Authenticator
+from deployments.ingress.background import Background
 from deployments.ingress.catalog import Catalog
 from deployments.ingress.gates import Gates, Handle
 from deployments.ingress.guard import GuardMiddleware
@@ -19,10 +20,14 @@ from deployments.ingress.link import ControlLink
 from deployments.ingress.metrics import IngressMetrics
 from deployments.ingress.observe import ObserveMiddleware
 from deployments.ingress.operations import operation_routes
+from deployments.ingress.protocols.anthropic.routes import anthropic_error, message_routes
 from deployments.ingress.protocols.openai.chat import chat_routes
 from deployments.ingress.protocols.openai.completions import completion_routes
 from deployments.ingress.protocols.openai.models import model_routes
+from deployments.ingress.protocols.responses.create import response_routes
+from deployments.ingress.protocols.responses.stored import stored_response_routes
 from deployments.ingress.protocols.tokenize import tokenize_routes
+from deployments.ingress.records import Records
 from deployments.ingress.relay import Relay
 from deployments.ingress.routing import routing_error
 from deployments.logs import configure_logging
@@ -33,6 +38,7 @@ _EXPOSED_HEADERS = [
     "x-request-id",
     *(f"x-ratelimit-{field}-{unit}" for field in ("limit", "remaining", "reset") for unit in ("requests", "tokens")),
 ]
+_ERROR_FORMS = {"/v1/messages": anthropic_error}
 
 
 class Ingress:
@@ -42,6 +48,7 @@ class Ingress:
         self._config = config
         self._gates, self._ledger, self._metrics = Gates(), Ledger(), IngressMetrics()
         self._link = ControlLink(control, self._gates, self._ledger, self._metrics)
+        self._background = Background(Records(self._link))
         await self._link.sync()
         self._syncing = asyncio.create_task(self._link.run())
         if self._ledger.ingresses > 1:
@@ -49,6 +56,7 @@ class Ingress:
             await asyncio.sleep(1.5 * REPORT_INTERVAL_S)
 
     async def __del__(self) -> None:
+        await self._background.drain()
         self._syncing.cancel()
         await self._link.sync(stopping=True)
 
@@ -60,14 +68,16 @@ class Ingress:
         app = FastAPI(
             title="Rayloom", version=version("rayloom"), docs_url=None, redoc_url=None, redirect_slashes=False
         )
-        for routes in (chat_routes, completion_routes, tokenize_routes):
+        for routes in (chat_routes, completion_routes, tokenize_routes, message_routes):
             app.include_router(routes(relay))
+        app.include_router(response_routes(relay, self._background))
+        app.include_router(stored_response_routes(self._background.records))
         app.include_router(model_routes(catalog))
         app.include_router(operation_routes(catalog, link))
         app.include_router(admin_routes(link))
         app.exception_handler(HTTPException)(routing_error)
         # Innermost first. CORS lies outside the guard, so preflights need no key and errors carry its headers.
-        app.add_middleware(GuardMiddleware, authenticator=Authenticator(config, link))
+        app.add_middleware(GuardMiddleware, authenticator=Authenticator(config, link), error_forms=_ERROR_FORMS)
         app.add_middleware(
             CORSMiddleware,
             allow_origins=config.cors_origins,

@@ -1,6 +1,7 @@
 """OpenAI's error envelope."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 from starlette.responses import Response
@@ -25,8 +26,8 @@ def envelope(failure: Failure) -> dict[str, Any]:
     return {"error": {"message": failure.message, "type": kind, "param": failure.param, "code": failure.code}}
 
 
-def error_response(failure: Failure) -> Response:
+def error_response(failure: Failure, form: Callable[[Failure], dict[str, Any]] = envelope) -> Response:
     headers = {"Retry-After": str(failure.retry_after_s)} if failure.retry_after_s else {}
     if failure.status == 401:
         headers["WWW-Authenticate"] = "Bearer"
-    return json_response(envelope(failure), failure.status, headers)
+    return json_response(form(failure), failure.status, headers)

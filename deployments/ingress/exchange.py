@@ -4,14 +4,16 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from starlette.requests import HTTPConnection
+from starlette.responses import Response
 
 from deployments.config import AppConfig
 from deployments.generation import Failure, RequestError
-from deployments.ingress.errors import INTERNAL_ERROR
+from deployments.ingress.errors import INTERNAL_ERROR, envelope, error_response
 from deployments.messages import Key, Usage
 
 logger = logging.getLogger(__name__)
@@ -26,6 +28,7 @@ class Exchange:
     """Unwound however the request ends, a disconnect included."""
     key: Key | None = None
     reply_headers: dict[str, str] = field(default_factory=dict)
+    error_form: Callable[[Failure], dict[str, Any]] = envelope
     # For the access log and the metrics.
     model: str | None = None
     usage: Usage | None = None
@@ -63,6 +66,9 @@ class Exchange:
         self._abort = failure
         if self._timeout and not self._timeout.expired():
             self._timeout.reschedule(0)
+
+    def refuse(self, error: Exception) -> Response:
+        return error_response(self.fail(error), self.error_form)
 
     def fail(self, error: Exception) -> Failure:
         """Records what went wrong, and returns what the client may be told."""

@@ -1,17 +1,26 @@
 """The middleware around every route: checks the key, turns failures into replies, and cleans up."""
 
+from collections.abc import Callable, Mapping
+from typing import Any
+
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from deployments.generation import Failure
 from deployments.ingress.auth import Authenticator
-from deployments.ingress.errors import error_response
+from deployments.ingress.errors import envelope
 from deployments.ingress.exchange import Exchange
+from deployments.ingress.routing import route_path
 
 
 class GuardMiddleware:
     """Pure ASGI, because Starlette's BaseHTTPMiddleware hides disconnects from the handler."""
 
-    def __init__(self, app: ASGIApp, authenticator: Authenticator) -> None:
+    def __init__(
+        self, app: ASGIApp, authenticator: Authenticator, error_forms: Mapping[str, Callable[[Failure], dict[str, Any]]]
+    ) -> None:
+        """`error_forms` holds, by the start of their paths, the protocols whose errors are not OpenAI's."""
+        self._error_forms = error_forms
         self._app = app
         self._authenticator = authenticator
 
@@ -26,6 +35,10 @@ class GuardMiddleware:
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
         exchange, responded = Exchange.of(request), False
+        path = route_path(request)
+        exchange.error_form = next(
+            (form for start, form in self._error_forms.items() if path.startswith(start)), envelope
+        )
 
         async def watched_send(message: Message) -> None:
             nonlocal responded
@@ -41,4 +54,4 @@ class GuardMiddleware:
         except Exception as error:
             if responded:
                 raise
-            await error_response(exchange.fail(error))(scope, receive, send)
+            await exchange.refuse(error)(scope, receive, send)

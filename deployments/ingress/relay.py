@@ -9,7 +9,6 @@ from typing import Any
 
 from ray.exceptions import RayActorError
 from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError
-from starlette.requests import Request
 
 from deployments.generation import Accepted, Chat, Delta, Failure, GenerationRequest, RequestError, Text, overloaded
 from deployments.ingress.catalog import Catalog
@@ -22,6 +21,7 @@ from deployments.messages import Usage
 
 _ENDED_EARLY = Failure(500, "The model's reply ended early.", "generation_failed")
 _TEMPLATE_TOKENS = 64
+_TOOL_PROMPT_TOKENS = 256
 _CONTEXT_IF_UNKNOWN = 2**17
 
 
@@ -36,6 +36,7 @@ class Generation:
         self.prompt_tokens = 0
         self.completion_tokens = 0
         self.cached_tokens = 0
+        self.reasoning_tokens = 0
         self.finish_reasons: list[str] = []
         self._exchange = exchange
         self._events = events
@@ -57,6 +58,7 @@ class Generation:
             exchange.first_token_s = exchange.first_token_s or time.monotonic() - exchange.started
             for delta in deltas:
                 self.completion_tokens += len(delta.token_ids)
+                self.reasoning_tokens += delta.reasoning_tokens
                 self.finish_reasons += [delta.finish_reason] if delta.finish_reason else []
                 if delta.index % self.request.n == 0:  # a prompt counts once, however many choices it has
                     self.cached_tokens += delta.cached_tokens
@@ -93,9 +95,8 @@ class Relay:
         self._ledger = ledger
         self._metrics = metrics
 
-    async def generate(self, http: Request, model: str | None, request: GenerationRequest) -> Generation:
+    async def generate(self, exchange: Exchange, model: str | None, request: GenerationRequest) -> Generation:
         """Returns once a replica has accepted the request, so that a refusal can still be an HTTP error."""
-        exchange = Exchange.of(http)
         if not exchange.config.share_prefix_cache:
             request = replace(request, cache_scope=exchange.caller.id)
         async with _calling_replica(exchange):
@@ -107,9 +108,8 @@ class Relay:
         await generation.accept()
         return generation
 
-    async def call(self, http: Request, model: str | None, method: str, *arguments: Any) -> Any:
+    async def call(self, exchange: Exchange, model: str | None, method: str, *arguments: Any) -> Any:
         """A replica's method that generates nothing. It counts as a request, but bills no tokens."""
-        exchange = Exchange.of(http)
         async with _calling_replica(exchange):
             _, handle = await self._admit(exchange, model, None)
             return _unless_failed(await getattr(handle, method).remote(*arguments))
@@ -162,6 +162,7 @@ def most_tokens(request: GenerationRequest, context: int) -> int:
     for prompt in request.prompts:
         if isinstance(prompt, Chat):
             size = sum(len(str(message).encode()) + _TEMPLATE_TOKENS for message in prompt.messages)
+            size += len(str((prompt.tools, prompt.template_kwargs)).encode()) + _TOOL_PROMPT_TOKENS * bool(prompt.tools)
         else:
             size = len(prompt.text.encode()) + 1 if isinstance(prompt, Text) else len(prompt) + 1
         total += min(size, context) + request.n * reply

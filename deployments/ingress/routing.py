@@ -10,7 +10,6 @@ from starlette.routing import Match
 
 from deployments.generation import Failure, RequestError
 from deployments.ingress.body import quote
-from deployments.ingress.errors import error_response
 from deployments.ingress.exchange import Exchange
 
 
@@ -28,6 +27,7 @@ def route_pattern(request: Request) -> str:
 @functools.cache
 def _patterns(app: FastAPI) -> list[tuple[str, re.Pattern[str]]]:
     patterns = [*app.openapi()["paths"], "/openapi.json"]
+    patterns.sort(key=lambda pattern: ("{" in pattern, -len(pattern)))  # the most specific first
     return [(pattern, re.compile(".+".join(map(re.escape, re.split(r"{\w+}", pattern))))) for pattern in patterns]
 
 
@@ -39,7 +39,7 @@ async def routing_error(request: Request, error: HTTPException) -> Response:
         allowed = ", ".join(method for method in ("GET", "HEAD", "POST", "DELETE") if _is_routed(request, method))
         failure = Failure(405, f"{path} takes {allowed}, not {request.method}.", "method_not_allowed")
         Exchange.of(request).reply_headers["allow"] = allowed
-    return error_response(Exchange.of(request).fail(RequestError(failure)))
+    return Exchange.of(request).refuse(RequestError(failure))
 
 
 def _is_routed(request: Request, method: str) -> bool:

@@ -1,7 +1,7 @@
 """Server-sent events, with comments that keep an idle connection alive."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any
 
 from starlette.responses import Response
@@ -19,6 +19,10 @@ _HEADERS = [
 
 def frame(payload: Any) -> str:
     return f"data: {to_json(payload)}\n\n"
+
+
+def named_frames(events: Iterable[dict[str, Any]]) -> str:
+    return "".join(f"event: {event['type']}\n{frame(event)}" for event in events)
 
 
 class EventStream(Response):

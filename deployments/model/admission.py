@@ -8,6 +8,7 @@ from typing import Any
 from deployments.engine.sequence import SamplingParams
 from deployments.generation import Chat, GenerationRequest, Prompt, RequestError, invalid
 from deployments.model.prompts import Encoded, PromptEncoder
+from deployments.model.reply import Replies, Structure
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,13 @@ class Plan:
     stops: tuple[str, ...]
     continues_prompt: bool
     """Whether the output carries on the prompt's text, rather than starting a message."""
+    structure: Structure | None
 
 
 class Admission:
-    def __init__(self, encoder: PromptEncoder, limits: Limits, defaults: Defaults) -> None:
+    def __init__(self, encoder: PromptEncoder, replies: Replies, limits: Limits, defaults: Defaults) -> None:
         self.encoder = encoder
+        self.replies = replies
         self.limits = limits
         self._defaults = defaults
 
@@ -48,7 +51,7 @@ class Admission:
         sampling, most = request.sampling, self.limits.generation_tokens
         self.require_known_ids(sampling.logit_bias, "logit_bias")
         self.require_known_ids(sampling.stop_token_ids, "stop_token_ids")
-        if most and (sampling.max_tokens or 0) > most:
+        if most and (sampling.max_tokens or 0) > most and not sampling.shorten_to_fit:
             name = _name(request, "max_tokens")
             raise invalid(f"{name} is {sampling.max_tokens}, but this model writes at most {most} tokens.", name)
         return (self._plan_prompt(request, index) for index in range(len(request.prompts)))
@@ -74,13 +77,15 @@ class Admission:
         return Plan(
             encoded,
             self._params(request, len(encoded.token_ids), seed),
-            stops=sampling.stop + (self.encoder.chat_stops if is_chat else ()),
+            stops=sampling.stop + (self.encoder.template.stops if is_chat and not request.constraint else ()),
             continues_prompt=not isinstance(prompt, Chat) or prompt.continue_final_message,
+            structure=self.replies.structure(prompt, encoded.token_ids, request.constraint),
         )
 
     def _fit(self, request: GenerationRequest, prompt: Prompt) -> Encoded:
         sampling, limits, param = request.sampling, self.limits, _name(request, "prompt")
-        reply = max(1, sampling.min_tokens) if sampling.max_tokens is None else sampling.max_tokens
+        fixed_reply = None if sampling.shorten_to_fit else sampling.max_tokens
+        reply = max(1, sampling.min_tokens) if fixed_reply is None else fixed_reply
         room = min(
             limits.context - reply, limits.prompt_tokens or limits.context, request.truncate_to or limits.context
         )
@@ -100,7 +105,7 @@ class Admission:
         if room > 0 and (truncate or request.truncate_to):
             # Without max_tokens, cutting only as far as needed would leave the reply a single token.
             usual_reply = min(filter(None, (limits.generation_tokens, limits.context // 4, limits.context)))
-            keep = room if sampling.max_tokens is not None else min(room, limits.context - usual_reply)
+            keep = room if fixed_reply is not None else min(room, limits.context - usual_reply)
             encoded = self.encoder.encode_end(prompt, keep)
             if len(encoded.token_ids) <= room:
                 return encoded
@@ -125,6 +130,7 @@ class Admission:
             max_tokens = min(
                 filter(None, (self.limits.context - prompt_length, self.limits.generation_tokens or usual))
             )
+        max_tokens = min(max_tokens, self.limits.context - prompt_length, self.limits.generation_tokens or max_tokens)
         if sampling.min_tokens > max_tokens:
             raise invalid(
                 f"min_tokens is {sampling.min_tokens}, but the reply is limited to {max_tokens}.", "min_tokens"

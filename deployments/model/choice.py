@@ -4,6 +4,7 @@ from deployments.engine.engine import Output
 from deployments.engine.sequence import Score, Sequence
 from deployments.generation import Candidate, Delta, GenerationRequest, TokenLogprobs
 from deployments.model.admission import Plan
+from deployments.model.reply import Replies, Reply
 from deployments.model.stops import StopMatcher
 from deployments.model.vocabulary import Detokenizer, Vocabulary
 
@@ -11,45 +12,75 @@ from deployments.model.vocabulary import Detokenizer, Vocabulary
 class Choice:
     """Its state depends on the tokens alone, so `replay` restores it on any replica."""
 
-    def __init__(
-        self, request: GenerationRequest, request_id: str, index: int, plan: Plan, vocabulary: Vocabulary
-    ) -> None:
-        prompt_ids = plan.prompt.token_ids
+    def __init__(self, request: GenerationRequest, request_id: str, index: int, plan: Plan, replies: Replies) -> None:
+        prompt_ids, vocabulary = plan.prompt.token_ids, replies.vocabulary
         self.sequence = Sequence(prompt_ids, plan.params, index % request.n, request.cache_scope, request_id)
         self._index = index
         self._vocabulary = vocabulary
         self._detokenizer = Detokenizer(vocabulary, after=prompt_ids if plan.continues_prompt else [])
+        self._reply = Reply(replies, plan.structure, plan.continues_prompt) if plan.structure else None
         self._stops = StopMatcher(plan.stops)
         self._echo, self._echo_offsets = _spell_prompt(plan, vocabulary) if request.echo else ("", [])
         self._text_length = len(self._echo)
+        self._called = False
         self.started = False
 
     def replay(self, token_ids: list[int]) -> None:
-        """Takes tokens that the client already has."""
+        """Takes the tokens that the client already has, if any, and gets ready for the next."""
         for token in token_ids:
-            self.advance(Output(self.sequence, token, finish_reason=self.sequence.append(token)))
+            self._read(Output(self.sequence, token, finish_reason=self.sequence.append(token)))
         if token_ids:
             self.sequence.score_prompt = False
+        self._steer()
 
     def advance(self, output: Output) -> Delta:
+        delta = self._read(output)
+        if not delta.finish_reason:
+            self._steer()
+        return delta
+
+    def _steer(self) -> None:
+        if self._reply:
+            self.sequence.allowed = self._reply.mask()
+
+    def _read(self, output: Output) -> Delta:
         delta = Delta(self._index) if self.started else self._first_delta()
         self.started = True
-        text = ""
         if output.token is not None:
             delta.token_ids.append(output.token)
             if output.score:
                 delta.logprobs.append(self._logprobs(output.token, output.score, self._text_length))
-            if output.finish_reason != "stop":  # a stop token is not part of the text
-                text = self._detokenizer.add(output.token)
-        if output.finish_reason:
-            text += self._detokenizer.finish()
-        self._text_length += len(text)
-        may_stop = self.sequence.output_length >= self.sequence.params.min_tokens
-        delta.text += self._stops.add(text) if may_stop else text
-        delta.finish_reason = "stop" if self._stops.matched else output.finish_reason
-        if delta.finish_reason:
-            delta.text += self._stops.finish()
+        written = self._decode(output)
+        self._text_length += len(written.text)
+        if self.sequence.output_length >= self.sequence.params.min_tokens:
+            written.text = self._stops.add(written.text)
+        if self._stops.matched:
+            written.finish_reason, written.stopped_by, written.calls = "stop", self._stops.matched, []
+        elif written.finish_reason or written.calls:
+            written.text += self._stops.finish()
+        self._called |= bool(written.calls)
+        if self._called and written.finish_reason == "stop":
+            written.finish_reason = "tool_calls"
+        delta.extend(written)
         return delta
+
+    def _decode(self, output: Output) -> Delta:
+        """Stop strings apply to the text of this, and so never to thinking or to a call."""
+        reply, token = self._reply, output.token
+        written = Delta(self._index, finish_reason=output.finish_reason)
+        if output.finish_reason == "stop":  # a stop token is not part of the text
+            written.stopped_by, token = token, None
+        if reply is None:
+            written.text = "" if token is None else self._detokenizer.add(token)
+            written.text += self._detokenizer.finish() if written.finish_reason else ""
+            return written
+        if token is not None:
+            reply.add(token, written)
+        if reply.ended:
+            written.finish_reason = "stop"
+        if written.finish_reason:
+            reply.finish(written, cut_short=written.finish_reason == "length")
+        return written
 
     def _first_delta(self) -> Delta:
         sequence = self.sequence

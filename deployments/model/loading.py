@@ -22,6 +22,7 @@ from deployments.kernels.types import BLOCK_TOKENS
 from deployments.model.admission import Admission, Defaults, Limits
 from deployments.model.download import Checkpoint, LoadError
 from deployments.model.prompts import PromptEncoder
+from deployments.model.reply import Replies
 from deployments.model.resources import GIB, default_cache_bytes, usable_cores
 from deployments.model.vocabulary import Vocabulary
 
@@ -73,7 +74,8 @@ def load_model(
         *(config.name, device, runner.name, runner.kernels, context, blocks * BLOCK_TOKENS),
     )
     fingerprint = "fp_" + hashlib.sha256(build.encode()).hexdigest()[:10]
-    return LoadedModel(engine, vocabulary, Admission(encoder, limits, defaults), revision, fingerprint)
+    replies = Replies(vocabulary, encoder.template.markup, runner.vocab_size, defaults.eos_token_ids)
+    return LoadedModel(engine, vocabulary, Admission(encoder, replies, limits, defaults), revision, fingerprint)
 
 
 def _build_engine(

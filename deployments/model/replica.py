@@ -73,6 +73,7 @@ class ModelReplica:
             runner=runner.name,
             kernels=runner.kernels,
             fallbacks=tuple(runner.fallbacks),
+            tool_format=model.admission.replies.markup.tool_format,
             max_context=model.admission.limits.context,
             memory_bytes=runner.weight_bytes + pool.size * runner.block_bytes,
             kv_blocks=pool.size,

@@ -77,7 +77,7 @@ class ModelService:
             while not mailbox.drained:
                 pause = _UNARY_PAUSE_S if not request.stream else self._pause() if text_sent else 0
                 if deltas := await mailbox.take(not_before=loop.time() + pause):
-                    text_sent = text_sent or any(delta.text for delta in deltas)
+                    text_sent = text_sent or any(delta.shows_something for delta in deltas)
                     yield deltas
             if mailbox.failure:
                 yield mailbox.failure
@@ -133,7 +133,7 @@ class ModelService:
         delivered = resume.token_ids if resume else {index: [] for index in range(len(plans) * request.n)}
         choices, request_id = [], uuid.uuid4().hex
         for index, token_ids in while_wanted(delivered.items()):
-            choices.append(Choice(request, request_id, index, plans[index // request.n], model.vocabulary))
+            choices.append(Choice(request, request_id, index, plans[index // request.n], model.admission.replies))
             choices[-1].replay(token_ids)
         prompts = [AcceptedPrompt(plan.prompt.token_ids, plan.params.seed) for plan in plans]
         accepted = resume.accepted if resume else Accepted(request_id, prompts, model.revision, model.fingerprint)
@@ -146,6 +146,10 @@ class ModelService:
             return True
         if not choice.started and (scheduled_at := choice.sequence.scheduled_at):
             self._metrics.first_output(scheduled_at - submitted_at, time.monotonic() - scheduled_at)
-        delta = choice.advance(output)
+        try:
+            delta = choice.advance(output)
+        except RequestError as error:
+            mailbox.put(error.failure)
+            return True
         mailbox.put(delta)
         return delta.finish_reason is not None

@@ -1,20 +1,23 @@
-"""Finds stop strings in text that arrives in pieces."""
+"""Finds stop strings, or markers, in text that arrives in pieces."""
 
 
 class StopMatcher:
     def __init__(self, stops: tuple[str, ...]) -> None:
         self._stops = stops
         self._held = ""
-        self.matched = False
+        self.rest = ""
+        """What followed the match."""
+        self.matched: str | None = None
 
     def add(self, text: str) -> str:
         """Returns the text that can no longer be part of a stop string."""
         text = self._held + text
         # The stop that is completed first wins, however the text was split into tokens.
-        matches = [(start + len(stop), start) for stop in self._stops if (start := text.find(stop)) >= 0]
+        matches = [(start + len(stop), start, stop) for stop in self._stops if (start := text.find(stop)) >= 0]
         if matches:
-            self.matched, self._held = True, ""
-            return text[: min(matches)[1]]
+            end, start, self.matched = min(matches)
+            self._held, self.rest = "", text[end:]
+            return text[:start]
         cut = min((_start_of_partial_match(text, stop) for stop in self._stops), default=len(text))
         self._held = text[cut:]
         return text[:cut]

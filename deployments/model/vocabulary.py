@@ -3,6 +3,7 @@
 import codecs
 import json
 import re
+from collections.abc import Container
 from typing import Any
 
 from tokenizers.decoders import DecodeStream
@@ -33,22 +34,52 @@ class Vocabulary:
         self.backend = tokenizer.backend_tokenizer
         self.longest_token = max(map(len, self.backend.get_vocab()), default=1)
         self._added = {index: token.content for index, token in self.backend.get_added_tokens_decoder().items()}
+        self.special = {i: t.content for i, t in self.backend.get_added_tokens_decoder().items() if t.special}
         decoder = json.loads(self.backend.decoder.__getstate__()) if self.backend.decoder else {}
-        self._byte_level = any(step.get("type") == "ByteLevel" for step in decoder.get("decoders", [decoder]))
+        self.byte_level = any(step.get("type") == "ByteLevel" for step in decoder.get("decoders", [decoder]))
 
     def piece(self, token_id: int) -> bytes:
         """One token's exact bytes, which may be part of a character. Ids that only pad the model have none."""
         if token_id in self._added:
             return str(self._added[token_id]).encode()
         spelling: str = self.backend.id_to_token(token_id) or ""
-        if self._byte_level:
+        if self.byte_level:
             return b"".join(bytes([_BYTE_OF_LETTER[c]]) if c in _BYTE_OF_LETTER else c.encode() for c in spelling)
         if byte := _BYTE_TOKEN.fullmatch(spelling):
             return bytes.fromhex(byte[1])
         return spelling.replace("\u2581", " ").encode()
 
+    def encode(self, text: str) -> list[int]:
+        """Tokens that spell exactly this text, as they would in the middle of a reply."""
+        for lead in ("", "\x02"):  # SentencePiece puts a space before a text, which the lead then takes
+            token_ids: list[int] = self.backend.encode(lead + text, add_special_tokens=False).ids
+            for start in range(4 if lead else 1):
+                if b"".join(map(self.piece, token_ids[start:])) == text.encode():
+                    return token_ids[start:]
+        return []
+
     def decode(self, token_ids: list[int], skip_special: bool = False) -> str:
         return str(self.backend.decode(token_ids, skip_special_tokens=skip_special))
+
+
+class ByteDecoder:
+    """Decodes tokens from their bytes, so that the text is exactly what a grammar has seen."""
+
+    def __init__(self, vocabulary: Vocabulary, shown_special: Container[int], strip_first_space: bool) -> None:
+        self._vocabulary = vocabulary
+        self._shown_special = shown_special
+        self._strip_space = strip_first_space and not vocabulary.byte_level
+        self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def add(self, token_id: int) -> str:
+        if token_id in self._vocabulary.special and token_id not in self._shown_special:
+            return ""
+        text = self._utf8.decode(self._vocabulary.piece(token_id))
+        strip, self._strip_space = self._strip_space, False
+        return text.removeprefix(" ") if strip else text
+
+    def drop_unfinished_character(self) -> None:
+        self._utf8.reset()
 
 
 class Detokenizer:

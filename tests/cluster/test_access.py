@@ -59,13 +59,19 @@ def test_every_route_but_the_probes_is_closed(server, stranger):
     routes = [(method, re.sub("{.*}", "x", path)) for path in paths for method in paths[path]]
     routes += [("get", path) for path in ("/openapi.json", "/docs", "/", "/health/", "/admin", "/v1/nope")]
     routes += [("options", "/v1/models"), ("put", "/admin/keys"), ("get", "/%61dmin/keys")]
-    assert len(routes) >= 27
+    assert len(routes) >= 35
     for method, path in routes:
         without, wrong, plain = (stranger.request(method, path, headers=bearer(key)) for key in (None, "no", FROM_ENV))
         if path in ("/health", "/ready"):
             assert (without.status_code, wrong.status_code) == (200, 200)
             continue
-        assert (error_of(without, 401)["code"], error_of(wrong, 401)["code"]) == ("missing_api_key", "invalid_api_key")
+        assert {reply.json()["error"]["type"] for reply in (without, wrong)} == {"authentication_error"}
+        assert (without.status_code, wrong.status_code) == (401, 401)
+        if not path.startswith("/v1/messages"):  # Anthropic's errors have no code
+            assert [error_of(reply, 401)["code"] for reply in (without, wrong)] == [
+                "missing_api_key",
+                "invalid_api_key",
+            ]
         assert without.headers["www-authenticate"] == "Bearer"
         assert plain.status_code != 401
         assert (plain.status_code == 403) == ("dmin" in path), path

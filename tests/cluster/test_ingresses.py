@@ -3,12 +3,14 @@
 import contextlib
 import re
 
+import psutil
 import pytest
+from openai.types.responses import ResponseStreamEvent
 
 from tests.support import models
 from tests.support.server import eventually, serve
 from tests.support.traffic import at_once, traffic
-from tests.support.wire import COMPLETIONS, error_of
+from tests.support.wire import COMPLETIONS, RESPONSES, error_of, named_events
 
 SHORT = {"model": "scripted", "prompt": "Now start"}  # 2 tokens in, 4 out
 ENDLESS = {"model": "smol", "prompt": "Count:", "max_tokens": 8000, "ignore_eos": True, "stream": True}
@@ -93,6 +95,23 @@ def test_a_shared_prefix_cache_and_a_trusted_proxy(server):
     assert eventually(lambda: '"client":"203.0.113.7"' in server.log)
 
 
+def test_a_background_stream_is_read_through_both_and_by_its_key_alone(server):
+    (key_id, headers), (_, other) = server.new_key(), server.new_key()
+    body = {"model": "scripted", "input": "Hi", "max_output_tokens": 20, "background": True}
+    path = f"{RESPONSES}/{server.http.post(RESPONSES, json=body, headers=headers).json()['id']}"
+    streams = at_once(16, lambda: server.http.get(f"{path}?stream=true&starting_after=1", headers=headers).text)
+    assert len({str(named_events(stream, ResponseStreamEvent)) for stream in streams}) == 1
+    assert named_events(streams[0], ResponseStreamEvent)[0]["sequence_number"] == 2
+    eventually(lambda: len(ingresses_that_served(server, key_id)) == 2)
+    for method, tail in (("GET", ""), ("DELETE", ""), ("POST", "/cancel"), ("GET", "/input_items")):
+        error_of(server.http.request(method, path + tail, headers=other), 404)
+    error_of(
+        server.http.post(RESPONSES, json=body | {"previous_response_id": path.rpartition("/")[2]}, headers=other), 404
+    )
+    response = server.http.get(path, headers=headers).json()
+    eventually(lambda: billed(server, key_id) == response["usage"]["total_tokens"])
+
+
 def test_control_killed_under_load_loses_no_request_usage_or_count(server):
     key_id, headers = server.new_key(requests_per_minute=100_000)
     replicas = [model["replicas"][0]["pid"] for model in server.models().values()]
@@ -122,6 +141,11 @@ def test_while_the_database_is_down_keys_are_served_and_usage_is_kept(server, po
         for path in ("/admin/keys", "/admin/models"):
             assert error_of(server.http.post(path, json={"name": "new"}), 503)["code"] == "store_unavailable"
         error_of(server.http.post("/admin/models/smol/unload"), 503)
+        respond = {"model": "scripted", "input": "Hi", "max_output_tokens": 2}
+        assert server.http.post(RESPONSES, json=respond).json()["store"] is False
+        last = named_events(server.http.post(RESPONSES, json=respond | {"stream": True}).text, ResponseStreamEvent)[-1]
+        assert (last["type"], last["response"]["store"]) == ("response.incomplete", False)
+        error_of(server.http.post(RESPONSES, json=respond | {"background": True}), 503)
         assert (server.metric("rayloom_database_up"), server.models()["smol"]["state"]) == (0, "serving")
         # A Control that starts now knows no keys, and must not make the ingresses forget theirs.
         (control,) = server.replica_processes("control")
@@ -132,3 +156,17 @@ def test_while_the_database_is_down_keys_are_served_and_usage_is_kept(server, po
         postgres.start()
     eventually(lambda: billed(server, key_id) == 6 * 16)
     assert "hunter2" not in server.log
+
+
+def test_a_background_response_whose_ingress_dies_ends_failed(server):
+    key_id, headers = server.new_key()
+    body = {"model": "smol", "input": "Hi", "max_output_tokens": 8000, "ignore_eos": True, "background": True}
+    path = f"{RESPONSES}/{server.http.post(RESPONSES, json=body, headers=headers).json()['id']}"
+    (pid,) = eventually(lambda: ingresses_that_served(server, key_id))
+    eventually(lambda: server.http.get(path, headers=headers).raise_for_status().json()["output"])
+    psutil.Process(int(pid)).kill()
+    eventually(lambda: server.http.get(path, headers=headers).text.count('"status":"failed"'))
+    events = named_events(server.http.get(f"{path}?stream=true", headers=headers).text, ResponseStreamEvent)
+    assert [event["sequence_number"] for event in events] == list(range(len(events)))
+    assert (events[-1]["type"], events[-1]["response"]["output"][0]["status"]) == ("response.failed", "incomplete")
+    eventually(lambda: server.load_of("smol") == (0, 0))

@@ -40,13 +40,19 @@ def test_keyless_mode_fails_closed_and_the_store_survives_a_restart(tmp_path, sc
         server.http.post(COMPLETIONS, json={"model": "added/one", "prompt": "Now start"}).raise_for_status()
         usage = server.admin("GET", "usage")["data"]
         assert [row["total_tokens"] for row in usage] == [6, 6]
+        response = server.client.with_options(api_key=key["key"]).responses.create(
+            model="added/one", input="Hi", max_output_tokens=2
+        )
+        usage = server.admin("GET", "usage")["data"]
 
     with serve(tmp_path, models=[kept, edited | {"max_context": 64}], key=key["key"], **options) as server:
         states = {name: model["state"] for name, model in server.models().items()}
         assert states == {"kept": "unloaded", "edited": "unloaded", "added/one": "serving"}
         assert server.admin("GET", "usage")["data"] == usage
         reply = server.http.post(COMPLETIONS, json={"model": "added/one", "prompt": "Now start"})
-        assert (reply.status_code, reply.headers["x-ratelimit-remaining-tokens"]) == (200, "994")
+        remaining = str(994 - response.usage.total_tokens)
+        assert (reply.status_code, reply.headers["x-ratelimit-remaining-tokens"]) == (200, remaining)
+        assert server.client.responses.retrieve(response.id) == response
         server.admin("DELETE", f"keys/{key['id']}")
         assert (status(server), server.http.get("/v1/models").status_code) == (401, 401)
 

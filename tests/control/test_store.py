@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+import time
+from dataclasses import replace
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -12,7 +14,8 @@ from deployments.config import ConfigError, KeyLimits, ModelConfig
 from deployments.control.store import tables
 from deployments.control.store.database import connect, database_url, migrate
 from deployments.control.store.queries import Override, Settings, Store
-from deployments.messages import Key, Usage, UsageScope
+from deployments.control.store.records import RecordQueries
+from deployments.messages import LEASE_S, Key, Record, Usage, UsageScope
 from tests.support.traffic import at_once
 
 AWKWARD = "O'Brien\"; DROP TABLE keys; -- 🦩 %s"
@@ -114,3 +117,44 @@ def test_a_bad_url_is_named_without_its_password(monkeypatch, url):
     with pytest.raises(ConfigError, match="RAYLOOM_DATABASE_URL") as caught:
         database_url()
     assert "hunter2" not in str(caught.value)
+
+
+def later(monkeypatch, seconds):
+    now = time.time() + seconds
+    monkeypatch.setattr(time, "time", lambda: now)
+
+
+def test_a_record_is_its_keys_alone_and_expires_with_its_events(open_store, monkeypatch):
+    records = RecordQueries(open_store().engine)
+    record = Record("r", "response", "k", {"text": AWKWARD + "\0"}, [AWKWARD], "running")
+    for _ in range(2):  # a caller that heard nothing tries again
+        records.add(record, 100)
+        assert records.append("r", 0, ["a", "\0"], None, "running")
+    assert records.append("r", 1, ["\0", "c"], None, "done")
+    records = RecordQueries(open_store().engine)
+    assert records.get("k", "response", "r", True) == replace(record, state="done", event_count=3)
+    assert records.events_after("k", "response", "r", 0) == (False, ["\0", "c"])
+    assert (records.get("other", "response", "r"), records.remove("other", "response", "r")) == (None, False)
+    assert (records.get("k", "thread", "r"), records.events_after("other", "response", "r", -1)) == (None, (False, []))
+    later(monkeypatch, 101)
+    assert records.get("k", "response", "r") is None
+    records.sweep(end_leases=False)
+    with open_store().engine.connect() as connection:
+        assert [connection.execute(table.select()).all() for table in (tables.records, tables.record_events)] == [
+            [],
+            [],
+        ]
+
+
+def test_a_writer_learns_that_it_was_cancelled_or_given_up(open_store, monkeypatch):
+    records = RecordQueries(open_store().engine)
+    for name in ("cancelled", "lost", "running"):
+        records.add(Record(name, "response", "k", {}, state="running"), None)
+    records.cancel("k", "response", "cancelled")
+    later(monkeypatch, LEASE_S + 1)
+    records.sweep(end_leases=False)
+    assert records.append("running", 0, [], None, "running")
+    records.sweep(end_leases=True)
+    for name in ("cancelled", "lost", "running"):
+        assert records.get("k", "response", name).state == name
+        assert records.append(name, 0, ["late"], None, "done") == (name == "running")

@@ -42,6 +42,18 @@ def test_overlapped_steps_give_the_same_bits(runner, lengths, sizes, max_tokens,
     assert outcome(Engine(runner, *sizes, overlap=True)) == outcome(Engine(runner, 64, 8, 512, overlap=False))
 
 
+@pytest.mark.parametrize("overlap", [False, True])
+def test_a_mask_set_after_an_output_holds_for_the_very_next_token(runner, overlap):
+    engine, masked = Engine(runner, 8, 2, 64, overlap), Sequence([5], SamplingParams(9, 9, stop_token_ids={200}))
+    masked.allowed = (1 << 25).to_bytes(28, "little")
+    for sequence in (Sequence([6], SamplingParams(9)), masked):
+        engine.scheduler.add(sequence)
+    while not engine.idle:
+        for output in (output for output in engine.step() if output.sequence is masked):
+            masked.allowed = (1 << output.token + 25).to_bytes(29, "little")
+    assert masked.tokens[1:] == list(range(25, 201, 25))  # a mask outranks min_tokens
+
+
 def test_a_step_is_planned_before_the_last_ones_tokens_are_read(runner, monkeypatch):
     engine, order = Engine(runner, 8, 2, 64, overlap=True), []
     prepare, result = runner.prepare, engine_module.Samples.result

@@ -8,6 +8,7 @@ from deployments.model.download import LoadError
 from deployments.model.prompts import PromptEncoder
 from deployments.model.vocabulary import Vocabulary
 from tests.support import models
+from tests.support.replies import plain_replies
 
 
 def encoder_for(tokenizer, template=None):
@@ -32,7 +33,12 @@ def adds_bos():
 
 
 def plan(encoder, prompt, limits=(64, None, None), default_max_tokens=None, truncate=None, **sampling):
-    admission = Admission(encoder, Limits(*limits, 50257), Defaults({}, default_max_tokens, frozenset(), False))
+    admission = Admission(
+        encoder,
+        plain_replies(models.GPT2),
+        Limits(*limits, 50257),
+        Defaults({}, default_max_tokens, frozenset(), False),
+    )
     return next(admission.plan(GenerationRequest([prompt], Sampling(**sampling), truncate=truncate)))
 
 

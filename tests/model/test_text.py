@@ -24,7 +24,7 @@ def test_stops_cut_the_same_text_however_it_is_split(pieces, stops):
         if matcher.matched:
             break
     assert sent + matcher.finish() == (whole[: sum(min(ends))] if ends else whole)
-    assert matcher.matched == bool(ends)
+    assert bool(matcher.matched) == bool(ends)
 
 
 def test_only_a_possible_start_of_a_stop_is_held_back():

@@ -5,12 +5,13 @@ from tests.support.server import serve
 
 
 @pytest.fixture(scope="package")
-def server(tmp_path_factory, scripted_folder):
+def server(tmp_path_factory, scripted_folder, agent_folder):
     needs.cpu_builds()
     entries = [
         {"name": models.SMOL},
         {"name": models.GPT2},
         {"name": "scripted", "source": str(scripted_folder), "max_generation_tokens": 50},
+        {"name": "agent", "source": str(agent_folder)},
         {"name": "narrow", "source": models.SMOL, "max_batch_size": 1, "max_queued_requests": 1},
         {"name": "broken", "source": "/no/such/model"},
     ]

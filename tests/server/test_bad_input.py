@@ -4,14 +4,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from deployments.ingress.protocols.anthropic.body import MessagesBody
 from deployments.ingress.protocols.openai.chat import ChatBody
 from deployments.ingress.protocols.openai.completions import CompletionBody
-from tests.support.wire import CHAT, COMPLETIONS, error_of, user
+from deployments.ingress.protocols.responses.body import ResponseBody
+from tests.support.wire import CHAT, COMPLETIONS, MESSAGES, RESPONSES, error_of, user
 
 JSON = {"content-type": "application/json"}
 GOOD = {
     CHAT: {"model": "scripted", "messages": user("Hi"), "max_tokens": 1},
     COMPLETIONS: {"model": "scripted", "prompt": "Now start", "max_tokens": 1},
+    RESPONSES: {"model": "scripted", "input": "Hi", "max_output_tokens": 1, "store": False},
     "/tokenize": {"prompt": "Hi"},
     "/detokenize": {"tokens": [5]},
 }
@@ -23,7 +26,7 @@ BAD_ANYWHERE = [
     ("stop", ["a"] * 65), ("stop", {"a": 1}), ("stop_token_ids", [49152]), ("logit_bias", {"-1": 1}),
     ("logit_bias", {"99999999999999999999": 1}), ("logit_bias", [1]), ("stream", "maybe"), ("stream_options", 3),
     ("generation_config", "{"), ("truncation", "left"), ("truncate_prompt_tokens", 0),
-    ("response_format", {"type": "json_object"}),
+    ("regex", "(a"), ("choice", []), ("grammar", "start: nothing"), ("guided_json", "{"),
 ]  # fmt: skip
 BAD_FIELDS = [
     *((path, {name: value}, name) for path in (CHAT, COMPLETIONS) for name, value in BAD_ANYWHERE),
@@ -40,7 +43,18 @@ BAD_FIELDS = [
     (CHAT, {"messages": user([{"type": "text"}])}, "messages[0].content[0].text"),
     (CHAT, {"top_logprobs": 2}, "top_logprobs"),
     (CHAT, {"logprobs": True, "top_logprobs": 21}, "top_logprobs"),
-    (CHAT, {"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools"),
+    (CHAT, {"functions": [{"name": "f"}]}, "functions"),
+    (CHAT, {"tools": [{"function": {"name": "a b"}}]}, "tools[0].function.name"),
+    (CHAT, {"tools": [{"function": {"name": "f"}}] * 2}, "tools"),
+    (CHAT, {"tools": [{"function": {"name": "f", "parameters": {"type": "array"}}}]}, "tools[0].function.parameters"),
+    (CHAT, {"tool_choice": "required"}, "tool_choice"),
+    (CHAT, {"tool_choice": {"type": "function", "function": {"name": "f"}}}, "tool_choice"),
+    (CHAT, {"tool_choice": {"type": "function"}}, "tool_choice.function"),
+    (CHAT, {"response_format": {"type": "json_schema"}}, "response_format.json_schema.schema"),
+    (CHAT, {"response_format": {"type": "xml"}}, "response_format.type"),
+    (CHAT, {"response_format": {"type": "json_object"}, "regex": "a"}, "regex"),
+    (CHAT, {"reasoning_effort": "utmost"}, "reasoning_effort"),
+    (CHAT, {"chat_template_kwargs": {"chat_template": "{{ 1 }}"}}, "chat_template_kwargs"),
     (CHAT, {"modalities": ["audio"]}, "modalities"),
     (CHAT, {"store": True}, "store"),
     (CHAT, {"generation_config": {"num_beams": 4}}, "generation_config.num_beams"),
@@ -60,6 +74,20 @@ BAD_FIELDS = [
     (COMPLETIONS, {"best_of": 3}, "best_of"),
     (COMPLETIONS, {"logit_bias": {"5": 101}}, "logit_bias.5"),
     ("/tokenize", {"prompt": None}, "prompt"),
+    (RESPONSES, {"input": None}, "input"),
+    (RESPONSES, {"input": "word " * 200}, "input"),
+    (RESPONSES, {"input": [{"type": "wish"}]}, "input[0].type"),
+    (RESPONSES, {"input": [{"type": "function_call", "name": "f"}]}, "input[0].call_id"),
+    (RESPONSES, {"input": [{"type": "function_call_output", "call_id": "a", "output": 5}]}, "input[0].output"),
+    (RESPONSES, {"input": [{"id": "msg_\0"}]}, "input[0].id"),
+    (RESPONSES, {"input": user([{"type": "input_file"}])}, "input[0].content[0].type"),
+    (RESPONSES, {"tools": [{"type": "function"}]}, "tools[0].name"),
+    (RESPONSES, {"tools": [{"type": "web_search"}], "tool_choice": {"type": "web_search"}}, "tool_choice"),
+    (RESPONSES, {"tools": [{"type": "web_search"}], "tool_choice": "required"}, "tool_choice"),
+    (RESPONSES, {"text": {"format": {"type": "json_schema"}}}, "text.format.schema"),
+    (RESPONSES, {"max_output_tokens": 51, "background": True, "store": True}, "max_output_tokens"),
+    (RESPONSES, {"background": True}, "store"),
+    (RESPONSES, {"conversation": "conv_1"}, "conversation"),
     ("/detokenize", {"tokens": [2**40]}, "tokens"),
     ("/detokenize", {"tokens": ["a"]}, "tokens[0]"),
 ]
@@ -131,11 +159,14 @@ values = st.recursive(
 )
 
 
-@pytest.mark.parametrize(("path", "schema"), [(CHAT, ChatBody), (COMPLETIONS, CompletionBody)])
+@pytest.mark.parametrize(
+    ("path", "schema"),
+    [(CHAT, ChatBody), (COMPLETIONS, CompletionBody), (RESPONSES, ResponseBody), (MESSAGES, MessagesBody)],
+)
 @settings(max_examples=200)
 @given(data=st.data())
 def test_no_value_in_any_field_is_a_server_error(server, path, schema, data):
     change = data.draw(st.dictionaries(st.sampled_from(list(schema.model_fields)), values, min_size=1, max_size=2))
-    reply = server.http.post(path, json=GOOD[path] | change | {"model": "scripted"})
-    assert reply.status_code in (200, 400), reply.text
+    reply = server.http.post(path, json=GOOD.get(path, GOOD[CHAT]) | change | {"model": "scripted"})
+    assert reply.status_code in ((200, 400, 404) if "previous_response_id" in change else (200, 400)), reply.text
     assert "server_error" not in reply.text

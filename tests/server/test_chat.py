@@ -90,7 +90,13 @@ def test_parts_and_the_developer_role_tokenize_like_plain_messages(server):
     plain = [{"role": role, "content": f"I am {role}."} for role in ("system", "user", "assistant", "tool", "user")]
     parts = [message | {"content": [{"type": "text", "text": message["content"]}]} for message in plain]
     parts[0]["role"] = "developer"
-    expected = models.tokenizer(models.SMOL).apply_chat_template(plain, add_generation_prompt=True, return_dict=False)
+    # This template knows no tools, so a result is shown as the user's.
+    shown = [
+        *plain[:3],
+        *user("The function call returned: I am tool.\n\nNow answer in plain words, if you can."),
+        plain[4],
+    ]
+    expected = models.tokenizer(models.SMOL).apply_chat_template(shown, add_generation_prompt=True, return_dict=False)
     assert prompt_ids(server, plain) == prompt_ids(server, parts) == expected
 
 

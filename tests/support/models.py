@@ -66,13 +66,13 @@ SCRIPTS = {"colours": " start red green blue", "characters": " spell🦩 龘ñ"}
 SCRIPTED_END_OF_TURN = 7  # only the generation config knows it
 
 
-def save_scripted(path):
+def save_scripted(path, words=None, scripts=None, context=128):
     """A real Llama checkpoint whose layers add nothing, so that each token picks the next from a table."""
-    words = tokenizer(SMOL)
-    model = tiny("llama", vocab_size=len(words), num_hidden_layers=1, max_position_embeddings=128)
+    words = words or tokenizer(SMOL)
+    model = tiny("llama", vocab_size=len(words), num_hidden_layers=1, max_position_embeddings=context)
     for parameter in model.parameters():
         parameter.data.fill_(float(parameter.ndim == 1))
-    chains = [[*words.encode(script), SCRIPTED_END_OF_TURN] for script in SCRIPTS.values()]
+    chains = [[*words.encode(script), SCRIPTED_END_OF_TURN] for script in scripts or SCRIPTS.values()]
     steps = [step for chain in chains for step in pairwise(chain)]
     assert len(dict(steps)) == len(steps), "a token can have only one successor"
     for slot, (token, successor) in enumerate(steps):

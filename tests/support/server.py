@@ -12,6 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import anthropic
 import httpx
 import openai
 import psutil
@@ -94,6 +95,7 @@ class Server:
         self.url = f"http://127.0.0.1:{port}"
         self.http = httpx.Client(base_url=self.url, timeout=240, trust_env=False, headers=bearer(key))
         self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key=key or "unused", max_retries=0, timeout=120)
+        self.anthropic = anthropic.Anthropic(base_url=self.url, api_key=key or "unused", max_retries=0, timeout=120)
         self._log_path = log_path
 
     @property

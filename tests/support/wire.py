@@ -1,11 +1,14 @@
 """Reads replies off the wire and validates them against the SDK's types, which the SDK itself never does."""
 
+import functools
 import json
 
 from openai.types import Completion
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from pydantic import TypeAdapter
 
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
+RESPONSES, MESSAGES = "/v1/responses", "/v1/messages"
 
 
 def user(text):
@@ -51,7 +54,7 @@ def fold(chunks):
         if "delta" in part:
             assert ("role" in part["delta"]) == ("message" not in whole)
             whole.setdefault("message", {"role": part["delta"].get("role"), "content": "", "refusal": None})
-            whole["message"]["content"] += part["delta"].get("content", "")
+            _add_to_message(whole["message"], part["delta"])
         else:
             whole["text"] = whole.get("text", "") + part["text"]
         if part["logprobs"]:
@@ -60,11 +63,47 @@ def fold(chunks):
     return [choices[index] for index in sorted(choices)]
 
 
+def _add_to_message(message, delta):
+    for field in {"content", "reasoning_content"} & delta.keys():
+        message[field] = (message.get(field) or "") + delta[field]
+    for piece in delta.get("tool_calls", ()):
+        calls = message.setdefault("tool_calls", [])
+        if piece["index"] == len(calls):
+            calls.append({name: piece[name] for name in ("id", "type")} | {"function": dict(piece["function"])})
+        else:
+            assert (piece.keys(), piece["function"].keys()) == ({"index", "function"}, {"arguments"})
+            calls[piece["index"]]["function"]["arguments"] += piece["function"]["arguments"]
+    if "tool_calls" in message:
+        message["content"] = message["content"] or None
+
+
+def without_ids(value):
+    """Ids, and times, differ from one request to the next."""
+    if isinstance(value, dict):
+        return {k: without_ids(v) for k, v in value.items() if k not in ("id", "call_id") and not k.endswith("_at")}
+    return list(map(without_ids, value)) if isinstance(value, list) else value
+
+
+def named_events(text, union):
+    """The events of a stream whose frames have names, each validated against the SDK's union of event types."""
+    events = []
+    for block in text.removesuffix("\n\n").split("\n\n"):
+        if not block.startswith(":"):
+            name, data = block.split("\n")
+            events.append(json.loads(data.removeprefix("data: ")))
+            assert name == f"event: {events[-1]['type']}"
+            _adapter(union).validate_python(events[-1], strict=True)
+    return events
+
+
+_adapter = functools.cache(TypeAdapter)
+
+
 def both_ways(server, path, **body):
     """The unary reply, after checking that the stream says the same."""
     whole = unary(server, path, **body)
     *chunks, last = streamed(server, path, **body, stream_options={"include_usage": True})
-    assert fold(chunks) == whole["choices"]
+    assert without_ids(fold(chunks)) == without_ids(whole["choices"])
     assert last["choices"] == []
     assert all(chunk["usage"] is None for chunk in chunks)
     assert last["usage"] | {"prompt_tokens_details": 0} == whole["usage"] | {"prompt_tokens_details": 0}

@@ -111,6 +111,7 @@ class ModelAdmin:
             "in_flight": model.in_flight,
             "memory_bytes": sum(replica.memory_bytes for replica in replicas),
             "runner": replicas[0].runner if replicas else None,
+            "tool_format": replicas[0].tool_format if replicas else None,
             "error": model.error,
             "added": self._fleet.is_added(model),
             "min_replicas": model.fewest,

@@ -1,4 +1,4 @@
-"""Every read and write of the store. These block; `AsyncStore` runs them in a thread."""
+"""The reads and writes of keys, models and usage. These block; `AsyncStore` runs them in a thread."""
 
 import time
 from dataclasses import asdict, dataclass
@@ -79,13 +79,13 @@ class Store:
             if override is None:
                 connection.execute(delete(tables.overrides).where(tables.overrides.c.name == name))
             else:
-                insert = self._insert(tables.overrides).values(name=name, **asdict(override))
+                insert = upsert(self.engine, tables.overrides).values(name=name, **asdict(override))
                 connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_=asdict(override)))
 
     def add_model(self, config: ModelConfig) -> bool:
         """False if the name is taken."""
         row = {"name": config.name, "config": config.as_written, "created": time.time_ns() // 1000}
-        insert = self._insert(tables.added_models).values(row).on_conflict_do_nothing()
+        insert = upsert(self.engine, tables.added_models).values(row).on_conflict_do_nothing()
         with self.engine.begin() as connection:
             return connection.execute(insert.returning(tables.added_models.c.name)).first() is not None
 
@@ -96,7 +96,7 @@ class Store:
 
     def write_usage(self, rows: UsageRows) -> None:
         """Rows are totals, so one with less than the stored one is older and is dropped."""
-        insert = self._insert(tables.usage)
+        insert = upsert(self.engine, tables.usage)
         statement = insert.on_conflict_do_update(
             index_elements=list(tables.usage.primary_key),
             set_={name: insert.excluded[name] for name in Usage._fields},
@@ -131,7 +131,8 @@ class Store:
         ]
 
     def _note_key(self, connection: Connection) -> None:
-        connection.execute(self._insert(tables.facts).values(name=_HAD_KEY).on_conflict_do_nothing())
+        connection.execute(upsert(self.engine, tables.facts).values(name=_HAD_KEY).on_conflict_do_nothing())
 
-    def _insert(self, table: Table) -> sqlite.Insert | postgresql.Insert:
-        return sqlite.insert(table) if self.engine.dialect.name == "sqlite" else postgresql.insert(table)
+
+def upsert(engine: Engine, table: Table) -> sqlite.Insert | postgresql.Insert:
+    return sqlite.insert(table) if engine.dialect.name == "sqlite" else postgresql.insert(table)

@@ -1,6 +1,6 @@
 """The current schema. Every change to it needs a migration."""
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Float, Integer, MetaData, String, Table
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Float, Integer, MetaData, String, Table, Text
 
 metadata = MetaData()
 
@@ -49,4 +49,27 @@ added_models = Table(
     Column("name", String, primary_key=True),
     Column("config", JSON, nullable=False),
     Column("created", BigInteger, nullable=False),
+)
+
+# Contents are JSON in ASCII, because PostgreSQL's text and JSON types cannot hold every character.
+records = Table(
+    "records",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("kind", String, nullable=False),
+    Column("key_id", String, nullable=False),
+    Column("state", String, nullable=False),
+    Column("event_count", Integer, nullable=False),
+    Column("expires", Float, index=True),
+    Column("lease_ends", Float, index=True),
+    Column("body", Text, nullable=False),
+    Column("context", Text, nullable=False),
+)
+
+record_events = Table(
+    "record_events",
+    metadata,
+    Column("record_id", String, primary_key=True),
+    Column("sequence", Integer, primary_key=True),
+    Column("event", Text, nullable=False),
 )

@@ -5,7 +5,8 @@ from fastapi import APIRouter, Request, Response
 from deployments.generation import Chat, Text, Tokenized, invalid
 from deployments.ingress.body import documented_body, read_body
 from deployments.ingress.errors import json_response
-from deployments.ingress.protocols.openai.fields import Body, TokenIds
+from deployments.ingress.exchange import Exchange
+from deployments.ingress.protocols.fields import Body, TokenIds
 from deployments.ingress.protocols.openai.messages import ChatOptions, Messages
 from deployments.ingress.protocols.openai.replies import token_text
 from deployments.ingress.relay import Relay
@@ -37,7 +38,9 @@ def tokenize_routes(relay: Relay) -> APIRouter:
     @router.post("/tokenize", openapi_extra=documented_body(TokenizeBody))
     async def tokenize(http: Request) -> Response:
         body = await read_body(http, TokenizeBody)
-        result: Tokenized = await relay.call(http, body.model, "tokenize", body.to_prompt(), body.return_token_strs)
+        result: Tokenized = await relay.call(
+            Exchange.of(http), body.model, "tokenize", body.to_prompt(), body.return_token_strs
+        )
         return json_response(
             {
                 "count": len(result.token_ids),
@@ -50,6 +53,6 @@ def tokenize_routes(relay: Relay) -> APIRouter:
     @router.post("/detokenize", openapi_extra=documented_body(DetokenizeBody))
     async def detokenize(http: Request) -> Response:
         body = await read_body(http, DetokenizeBody)
-        return json_response({"prompt": await relay.call(http, body.model, "detokenize", body.tokens)})
+        return json_response({"prompt": await relay.call(Exchange.of(http), body.model, "detokenize", body.tokens)})
 
     return router

@@ -5,11 +5,13 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from deployments.generation import Candidate, Delta, invalid
+from deployments.generation import Accepted, CallDelta, Delta, invalid
 from deployments.ingress.body import documented_body, read_body
-from deployments.ingress.protocols.openai.fields import GenerationBody, TopLogprobs, unsupported
+from deployments.ingress.exchange import Exchange
+from deployments.ingress.protocols.fields import TopLogprobs, unsupported
+from deployments.ingress.protocols.openai.fields import GenerationBody
 from deployments.ingress.protocols.openai.messages import ChatOptions, Messages
-from deployments.ingress.protocols.openai.replies import logprob_of, reply, token_text
+from deployments.ingress.protocols.openai.replies import logprob_entry, reply
 from deployments.ingress.relay import Relay
 
 
@@ -18,8 +20,6 @@ class ChatBody(GenerationBody, ChatOptions):
     logprobs: bool = False
     top_logprobs: TopLogprobs = 0
     # OpenAI's fields that are served only with a value that asks for nothing.
-    tools: list[Any] = []
-    tool_choice: Any = "auto"
     functions: list[Any] = []
     function_call: Any = "auto"
     modalities: list[Any] = ["text"]
@@ -27,14 +27,11 @@ class ChatBody(GenerationBody, ChatOptions):
     moderation: Any = None
     prediction: Any = None
     web_search_options: Any = None
-    reasoning_effort: str = "none"
     verbosity: str = "medium"
     store: bool = False
 
     def refuse_unsupported(self) -> None:
         asked = {
-            "tools": self.tools and self.tool_choice != "none",
-            "tool_choice": self.tool_choice not in ("none", "auto"),
             "functions": self.functions and self.function_call != "none",
             "function_call": self.function_call not in ("none", "auto"),
             "modalities": any(modality != "text" for modality in self.modalities),
@@ -42,7 +39,6 @@ class ChatBody(GenerationBody, ChatOptions):
             "moderation": self.moderation is not None,
             "prediction": self.prediction is not None,
             "web_search_options": self.web_search_options is not None,
-            "reasoning_effort": self.reasoning_effort != "none",
             "verbosity": self.verbosity != "medium",
             "store": self.store,
         }
@@ -56,37 +52,44 @@ class ChatFormat:
     whole_object = "chat.completion"
     chunk_object = "chat.completion.chunk"
 
-    def __init__(self, with_logprobs: bool) -> None:
+    def __init__(self, accepted: Accepted, with_logprobs: bool) -> None:
+        self._accepted = accepted
         self._with_logprobs = with_logprobs
         self._introduced: set[int] = set()
 
     def whole(self, choice: Delta) -> dict[str, Any]:
-        return {
-            "index": choice.index,
-            "message": {"role": "assistant", "content": choice.text, "refusal": None},
-            "logprobs": self._logprobs(choice),
-            "finish_reason": choice.finish_reason,
-        }
+        message: dict[str, Any] = {"role": "assistant", "content": choice.text, "refusal": None}
+        if choice.reasoning:
+            message["reasoning_content"] = choice.reasoning
+        if choice.calls:
+            message |= {"content": choice.text or None, "tool_calls": [self._call(choice, c) for c in choice.calls]}
+        logprobs = self._logprobs(choice)
+        return {"index": choice.index, "message": message, "logprobs": logprobs, "finish_reason": choice.finish_reason}
 
     def chunks(self, delta: Delta) -> Iterator[dict[str, Any]]:
-        # The role goes with the first token: sent earlier, benchmarks would take it for one.
-        role = {} if delta.index in self._introduced else {"role": "assistant"}
-        if delta.text or delta.logprobs or (role and delta.finish_reason):
+        parts: list[dict[str, Any]] = [{"reasoning_content": delta.reasoning}] if delta.reasoning else []
+        parts += [{"content": delta.text}] if delta.text else []
+        parts += [{"tool_calls": [{"index": call.position} | self._call(delta, call)]} for call in delta.calls]
+        is_new = delta.index not in self._introduced
+        if not parts and (delta.logprobs or (is_new and delta.finish_reason)):
+            parts = [{"content": ""}]
+        for position, part in enumerate(parts):
+            # The role goes with the first token: sent earlier, benchmarks would take it for one.
+            role = {"role": "assistant"} if is_new and position == 0 else {}
             self._introduced.add(delta.index)
-            content = role | {"content": delta.text}
-            yield {"index": delta.index, "delta": content, "logprobs": self._logprobs(delta), "finish_reason": None}
+            logprobs = None if position else self._logprobs(delta)
+            yield {"index": delta.index, "delta": role | part, "logprobs": logprobs, "finish_reason": None}
         if delta.finish_reason:
             yield {"index": delta.index, "delta": {}, "logprobs": None, "finish_reason": delta.finish_reason}
 
+    def _call(self, delta: Delta, call: CallDelta) -> dict[str, Any]:
+        if call.name is None:
+            return {"function": {"arguments": call.arguments}}
+        call_id = f"call_{self._accepted.call_id(delta.index, call.position)}"
+        return {"id": call_id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+
     def _logprobs(self, delta: Delta) -> dict[str, Any] | None:
-        if not self._with_logprobs:
-            return None
-        content = [_entry(token.chosen) | {"top_logprobs": list(map(_entry, token.top))} for token in delta.logprobs]
-        return {"content": content, "refusal": None}
-
-
-def _entry(candidate: Candidate) -> dict[str, Any]:
-    return {"token": token_text(candidate.piece), "logprob": logprob_of(candidate), "bytes": list(candidate.piece)}
+        return {"content": list(map(logprob_entry, delta.logprobs)), "refusal": None} if self._with_logprobs else None
 
 
 def chat_routes(relay: Relay) -> APIRouter:
@@ -100,6 +103,7 @@ def chat_routes(relay: Relay) -> APIRouter:
             raise invalid("top_logprobs needs logprobs to be true.", "top_logprobs")
         logprobs = body.top_logprobs if body.logprobs else None
         request = body.to_request([body.to_chat(body.messages)], "messages", logprobs)
-        return await reply(http, body, await relay.generate(http, body.model, request), ChatFormat(body.logprobs))
+        generation = await relay.generate(Exchange.of(http), body.model, request)
+        return await reply(http, body, generation, ChatFormat(generation.accepted, body.logprobs))
 
     return router

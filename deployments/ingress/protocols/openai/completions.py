@@ -8,13 +8,9 @@ from pydantic import BeforeValidator, PlainValidator
 
 from deployments.generation import Delta, Prompt, Text, TokenLogprobs
 from deployments.ingress.body import documented_body, read_body
-from deployments.ingress.protocols.openai.fields import (
-    MAX_CHOICES,
-    MAX_PROMPT_IDS,
-    GenerationBody,
-    TopLogprobs,
-    unsupported,
-)
+from deployments.ingress.exchange import Exchange
+from deployments.ingress.protocols.fields import MAX_CHOICES, MAX_PROMPT_IDS, TopLogprobs, unsupported
+from deployments.ingress.protocols.openai.fields import GenerationBody
 from deployments.ingress.protocols.openai.replies import logprob_of, reply, token_text
 from deployments.ingress.relay import Relay
 
@@ -90,7 +86,7 @@ def completion_routes(relay: Relay) -> APIRouter:
             Text(prompt, body.add_special_tokens) if isinstance(prompt, str) else prompt for prompt in body.prompt
         ]
         generation = await relay.generate(
-            http, body.model, body.to_request(prompts, "prompt", body.logprobs, body.echo)
+            Exchange.of(http), body.model, body.to_request(prompts, "prompt", body.logprobs, body.echo)
         )
         return await reply(http, body, generation, CompletionFormat(body.logprobs is not None))
 

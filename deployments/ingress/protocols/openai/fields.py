@@ -1,76 +1,28 @@
-"""The request fields that chat and completions share, and the limits on them."""
+"""The request fields that chat and completions share."""
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field, StrictInt, model_validator
-from pydantic_core import from_json
+from pydantic import BeforeValidator, Field
 
 from deployments.config import AnyCase, NotBoolean
 from deployments.generation import GenerationRequest, Prompt, Sampling, invalid
-
-MAX_N = 128
-MAX_CHOICES = 2048
-MAX_TOP_LOGPROBS = 20
-MAX_STOPS = 64
-MAX_STOP_CHARACTERS = 1024
-MAX_STOP_TOKEN_IDS = 1024
-MAX_LOGIT_BIASES = 4096
-MAX_PROMPT_IDS = 2**21
-
-
-def at_most(count: int) -> BeforeValidator:
-    """Refuses a long list or object before any of its items is looked at."""
-
-    def check(value: Any) -> Any:
-        if isinstance(value, list | dict) and len(value) > count:
-            raise ValueError(f"has {len(value)} items, but the limit is {count}")
-        return value
-
-    return BeforeValidator(check)
+from deployments.ingress.protocols.fields import (
+    MAX_CHOICES,
+    Body,
+    Choices,
+    LogitBias,
+    Penalty,
+    SamplingFields,
+    Seed,
+    Stops,
+    StopTokenIds,
+    TokenCount,
+    parsed,
+)
+from deployments.ingress.protocols.openai.constraints import ConstraintFields
 
 
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str | int) else value
-
-
-def _parsed(value: Any) -> Any:
-    return from_json(value, allow_inf_nan=False) if isinstance(value, str) else value
-
-
-TokenCount = Annotated[int, Field(ge=0, lt=2**31), NotBoolean]
-TokenIds = Annotated[list[StrictInt], Field(fail_fast=True), at_most(MAX_PROMPT_IDS)]
-StopTokenIds = Annotated[list[StrictInt], at_most(MAX_STOP_TOKEN_IDS), BeforeValidator(_listed)]
-Stops = Annotated[
-    list[Annotated[str, Field(max_length=MAX_STOP_CHARACTERS)]],
-    at_most(MAX_STOPS),
-    BeforeValidator(_listed, json_schema_input_type=str | list[str]),
-]
-TopLogprobs = Annotated[int, Field(ge=0, le=MAX_TOP_LOGPROBS), NotBoolean]
-Probability = Annotated[float, Field(ge=0, le=1), NotBoolean]
-Penalty = Annotated[float, Field(ge=-2, le=2), NotBoolean]
-LogitBias = Annotated[dict[int, Annotated[float, Field(ge=-100, le=100), NotBoolean]], at_most(MAX_LOGIT_BIASES)]
-
-
-class Body(BaseModel):
-    """Null means omitted, and unknown fields are other vendors' and are ignored."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_nulls(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        return {name: given[name] for name in cls.model_fields if given.get(name) is not None}
-
-
-class _SamplingFields(Body):
-    temperature: Annotated[float, Field(ge=0, le=2), NotBoolean] | None = None
-    top_p: Probability | None = None
-    top_k: Annotated[int, Field(ge=-1, lt=2**31), NotBoolean] | None = None
-    min_p: Probability | None = None
-    repetition_penalty: Annotated[float, Field(ge=0.01, le=100), NotBoolean] | None = None
-
-
-class GenerationConfig(_SamplingFields):
+class GenerationConfig(SamplingFields):
     """transformers' names for defaults, as `transformers serve` clients send them."""
 
     do_sample: bool = True
@@ -85,31 +37,28 @@ class StreamOptions(Body):
     include_usage: bool = False
 
 
-class GenerationBody(_SamplingFields):
+class GenerationBody(SamplingFields, ConstraintFields):
     model: str | None = None
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
-    n: Annotated[int, Field(ge=1, le=MAX_N), NotBoolean] = 1
+    n: Choices = 1
     max_tokens: TokenCount | None = None
     max_completion_tokens: TokenCount | None = None
     min_tokens: TokenCount | None = None
     frequency_penalty: Penalty = 0
     presence_penalty: Penalty = 0
     logit_bias: LogitBias = {}
-    seed: Annotated[int, Field(ge=-(2**63), lt=2**64), NotBoolean] | None = None
+    seed: Seed | None = None
     stop: Stops | None = None
     stop_token_ids: StopTokenIds | None = None
     ignore_eos: bool = False
-    generation_config: Annotated[GenerationConfig, BeforeValidator(_parsed)] = GenerationConfig()
+    generation_config: Annotated[GenerationConfig, BeforeValidator(parsed)] = GenerationConfig()
     truncation: Annotated[Literal["auto", "disabled"], AnyCase] | None = None
     truncate_prompt_tokens: Annotated[int, Field(ge=-1, lt=2**31), NotBoolean] | None = None
-    response_format: dict[str, Any] = {"type": "text"}
 
     def to_request(
         self, prompts: list[Prompt], prompt_field: str, logprobs: int | None, echo: bool = False
     ) -> GenerationRequest:
-        if self.response_format.get("type") != "text":
-            raise unsupported("response_format", "only the type text is available")
         if (choices := len(prompts) * self.n) > MAX_CHOICES:
             raise invalid(f"The prompts times n make {choices} choices, but the limit is {MAX_CHOICES}.", "n")
         if self.truncate_prompt_tokens == 0:
@@ -119,6 +68,7 @@ class GenerationBody(_SamplingFields):
         return GenerationRequest(
             prompts=prompts,
             sampling=self._sampling(),
+            constraint=self.constraint(),
             n=self.n,
             logprobs=logprobs,
             echo=echo,
@@ -135,20 +85,19 @@ class GenerationBody(_SamplingFields):
             )
             raise invalid(message, "max_tokens")
         config = self.generation_config
-        top_k = _first(self.top_k, config.top_k)
         return Sampling(
             max_tokens=_first(self.max_completion_tokens, self.max_tokens, config.max_new_tokens),
             min_tokens=_first(self.min_tokens, config.min_new_tokens),
             temperature=_first(self.temperature, config.temperature if config.do_sample else 0.0),
             top_p=_first(self.top_p, config.top_p),
-            top_k=0 if top_k == -1 else top_k,
+            top_k=_first(self.top_k, config.top_k),
             min_p=_first(self.min_p, config.min_p),
             repetition_penalty=_first(self.repetition_penalty, config.repetition_penalty),
             frequency_penalty=self.frequency_penalty,
             presence_penalty=self.presence_penalty,
             logit_bias=self.logit_bias,
             seed=self.seed,
-            stop=tuple(stop for stop in _first(self.stop, config.stop_strings) if stop),
+            stop=tuple(_first(self.stop, config.stop_strings)),
             stop_token_ids=tuple(_first(self.stop_token_ids, config.eos_token_id)),
             ignore_eos=self.ignore_eos,
         )
@@ -156,7 +105,3 @@ class GenerationBody(_SamplingFields):
 
 def _first(*values: Any) -> Any:
     return next((value for value in values if value is not None), None)
-
-
-def unsupported(param: str, detail: str = "") -> Exception:
-    return invalid(f"{param} is not supported{': ' + detail if detail else ''}.", param, "unsupported_parameter")

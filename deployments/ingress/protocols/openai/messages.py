@@ -3,15 +3,20 @@
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
-from pydantic_core import from_json
 
 from deployments.config import AnyCase
-from deployments.generation import Chat, invalid
-from deployments.ingress.body import quote
-from deployments.ingress.protocols.openai.fields import Body, at_most
-
-MAX_MESSAGES = 10_000
-MAX_PARTS = 1024
+from deployments.generation import Chat, ToolChoice, invalid
+from deployments.ingress.protocols.chats import (
+    MAX_TOOLS,
+    AsType,
+    Effort,
+    Function,
+    chat_with_tools,
+    only_text,
+    template_call,
+    thinking_kwargs,
+)
+from deployments.ingress.protocols.fields import MAX_MESSAGES, MAX_PARTS, Body, at_most, required
 
 
 def _as_parts(content: Any) -> Any:
@@ -24,14 +29,14 @@ class Part(Body):
     refusal: str | None = None
 
 
-class Function(Body):
+class CalledFunction(Body):
     name: str
     arguments: Any = "{}"
 
 
 class ToolCall(Body):
     id: str | None = None
-    function: Function
+    function: CalledFunction
 
 
 Parts = Annotated[list[Part], Field(fail_fast=True), at_most(MAX_PARTS)]
@@ -42,6 +47,7 @@ class Message(Body):
     content: Annotated[Parts, BeforeValidator(_as_parts, json_schema_input_type=str | list[Part])] | None = None
     name: str | None = None
     refusal: str | None = None
+    reasoning_content: str | None = None
     tool_call_id: str | None = None
     tool_calls: Annotated[list[ToolCall], Field(fail_fast=True), at_most(MAX_PARTS)] = []
 
@@ -49,7 +55,47 @@ class Message(Body):
 Messages = Annotated[list[Message], Field(min_length=1, fail_fast=True), at_most(MAX_MESSAGES)]
 
 
+class FunctionTool(Body):
+    type: Literal["function"] = "function"
+    function: Function
+
+
+class Named(Body):
+    name: str
+
+
+class NamedTool(Body):
+    function: Named
+
+
+class AllowedTools(Body):
+    mode: Annotated[Literal["auto", "required"], AnyCase] = "auto"
+    tools: Annotated[list[NamedTool], at_most(MAX_TOOLS)]
+
+
+class ChoiceOfTool(Body):
+    type: Annotated[Literal["none", "auto", "required", "function", "allowed_tools"], AnyCase]
+    function: Named | None = None
+    allowed_tools: AllowedTools | None = None
+
+    def to_choice(self, parallel: bool) -> ToolChoice:
+        if self.type == "function":
+            if self.function is None:
+                raise required("tool_choice.function")
+            return ToolChoice("required", frozenset([self.function.name]), parallel=False)
+        if self.type == "allowed_tools":
+            if (allowed := self.allowed_tools) is None:
+                raise required("tool_choice.allowed_tools")
+            return ToolChoice(allowed.mode, frozenset(tool.function.name for tool in allowed.tools), parallel)
+        return ToolChoice(self.type, None, parallel)
+
+
 class ChatOptions(Body):
+    tools: Annotated[list[FunctionTool], Field(fail_fast=True), at_most(MAX_TOOLS)] = []
+    tool_choice: Annotated[ChoiceOfTool, AsType] = ChoiceOfTool(type="auto")
+    parallel_tool_calls: bool = True
+    reasoning_effort: Effort | None = None
+    chat_template_kwargs: dict[str, Any] = {}
     add_generation_prompt: bool | None = None
     continue_final_message: bool = False
 
@@ -57,23 +103,23 @@ class ChatOptions(Body):
         if self.continue_final_message and self.add_generation_prompt:
             message = "continue_final_message and add_generation_prompt cannot both be true."
             raise invalid(message, "continue_final_message")
-        return Chat(
+        chat = Chat(
             [_for_template(message, f"messages[{index}]") for index, message in enumerate(messages)],
             add_generation_prompt=not self.continue_final_message and self.add_generation_prompt is not False,
             continue_final_message=self.continue_final_message,
+            template_kwargs=thinking_kwargs(self.reasoning_effort) | self.chat_template_kwargs,
         )
+        choice = self.tool_choice.to_choice(self.parallel_tool_calls)
+        return chat_with_tools(chat, [tool.function for tool in self.tools], choice)
 
 
 def _for_template(message: Message, path: str) -> dict[str, Any]:
     if message.content is None and message.role != "assistant":
-        raise invalid(f"{path}.content is required.", f"{path}.content", "missing_required_parameter")
+        raise required(f"{path}.content")
     texts = [_text_of(part, f"{path}.content[{index}]") for index, part in enumerate(message.content or [])]
-    calls = [
-        {"type": "function", "function": {"name": call.function.name, "arguments": _arguments(call.function)}}
-        | ({"id": call.id} if call.id else {})
-        for call in message.tool_calls
-    ]
+    calls = [template_call(call.id, call.function.name, call.function.arguments) for call in message.tool_calls]
     optional = {"name": message.name, "tool_call_id": message.tool_call_id, "tool_calls": calls}
+    optional["reasoning_content"] = message.reasoning_content
     return {
         "role": "tool" if message.role == "function" else message.role,
         "content": "\n".join(texts) or message.refusal or "",
@@ -82,16 +128,8 @@ def _for_template(message: Message, path: str) -> dict[str, Any]:
 
 def _text_of(part: Part, path: str) -> str:
     if part.type not in ("text", "refusal"):
-        raise invalid(f"{path} has the type {quote(part.type)}, but this model takes only text.", f"{path}.type")
+        raise only_text(path, part.type)
     text = part.text if part.type == "text" else part.refusal
     if text is None:
-        raise invalid(f"{path}.{part.type} is required.", f"{path}.{part.type}", "missing_required_parameter")
+        raise required(f"{path}.{part.type}")
     return text
-
-
-def _arguments(function: Function) -> Any:
-    """Templates expect an object. Broken JSON, which a model may once have written, stays the text it is."""
-    try:
-        return from_json(function.arguments) if isinstance(function.arguments, str) else function.arguments
-    except ValueError:
-        return function.arguments

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from fastapi import Request, Response
 
-from deployments.generation import Candidate, Delta
+from deployments.generation import Candidate, Delta, TokenLogprobs
 from deployments.ingress.errors import envelope, json_response
 from deployments.ingress.exchange import Exchange
 from deployments.ingress.protocols.openai.fields import GenerationBody
@@ -63,6 +63,7 @@ def _usage(generation: Generation) -> dict[str, Any]:
         "completion_tokens": generation.completion_tokens,
         "total_tokens": generation.prompt_tokens + generation.completion_tokens,
         "prompt_tokens_details": {"cached_tokens": generation.cached_tokens},
+        "completion_tokens_details": {"reasoning_tokens": generation.reasoning_tokens},
     }
 
 
@@ -72,6 +73,13 @@ def token_text(piece: bytes) -> str:
         return piece.decode()
     except UnicodeDecodeError:
         return "bytes:" + "".join(f"\\x{byte:02x}" for byte in piece)
+
+
+def logprob_entry(token: TokenLogprobs) -> dict[str, Any]:
+    def entry(candidate: Candidate) -> dict[str, Any]:
+        return {"token": token_text(candidate.piece), "logprob": logprob_of(candidate), "bytes": list(candidate.piece)}
+
+    return entry(token.chosen) | {"top_logprobs": list(map(entry, token.top))}
 
 
 def logprob_of(candidate: Candidate) -> float | None:

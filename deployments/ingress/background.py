@@ -1,0 +1,125 @@
+"""Runs a generation past the end of its HTTP request, writing its events to the store for any ingress to read."""
+
+import asyncio
+import contextlib
+import contextvars
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import replace
+from typing import Any, Protocol
+
+from deployments.generation import Failure, RequestError
+from deployments.ingress.exchange import Exchange
+from deployments.ingress.records import Records
+from deployments.messages import Record
+
+_FLUSH_S = 0.2
+_HEARTBEAT_S = 1.0
+_GIVE_UP_S = 300
+
+
+class Job(Protocol):
+    record: Record
+    """As it is first stored."""
+
+    def snapshot(self) -> dict[str, Any]:
+        """The record's body now."""
+
+    def events(self) -> AsyncIterator[list[dict[str, Any]]]: ...
+
+    def failed(self, failure: Failure) -> list[dict[str, Any]]:
+        """The last events after a failure."""
+
+
+class Background:
+    def __init__(self, records: Records) -> None:
+        self.records = records
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def start(
+        self, request: Exchange, begin: Callable[[Exchange], Awaitable[Job]], keep_s: float | None
+    ) -> Record:
+        """Returns once the job is stored. A refusal before that is raised here."""
+        stored: asyncio.Future[Record] = asyncio.get_running_loop().create_future()
+        own = Exchange(request.config, key=request.key, reply_headers=request.reply_headers)
+        # In the request's context, Serve would cancel the job's calls when the client hangs up.
+        task = asyncio.create_task(self._run(own, begin, keep_s, stored), context=contextvars.Context())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        try:
+            return await stored
+        except asyncio.CancelledError:
+            task.cancel()
+            raise
+        finally:
+            request.model = own.model
+
+    async def drain(self) -> None:
+        if self._tasks:
+            await asyncio.wait(self._tasks)
+
+    async def _run(
+        self,
+        exchange: Exchange,
+        begin: Callable[[Exchange], Awaitable[Job]],
+        keep_s: float | None,
+        stored: asyncio.Future[Record],
+    ) -> None:
+        async with exchange.cleanup:
+            try:
+                job = await begin(exchange)
+                record = replace(job.record, state="running")
+                await self.records.add(record, keep_s)
+            except Exception as error:
+                stored.set_exception(error)
+                return
+            stored.set_result(record)
+            unwritten: list[dict[str, Any]] = []
+            producing = asyncio.create_task(_produce(job, exchange, unwritten))
+            exchange.cleanup.callback(producing.cancel)
+            await self._write(job, producing, unwritten)
+
+    async def _write(self, job: Job, producing: asyncio.Task[None], unwritten: list[dict[str, Any]]) -> None:
+        """While the store is away the job goes on, and its events wait here."""
+        written, wrote_at, snapshot_at = 0, time.monotonic(), 0.0
+        while True:
+            await asyncio.wait([producing], timeout=_FLUSH_S)
+            now, ended, batch = time.monotonic(), producing.done(), list(unwritten)
+            due = ended or now - snapshot_at >= _HEARTBEAT_S
+            if not batch and not due:
+                continue
+            try:
+                body, record_id = job.snapshot() if due else None, job.record.id
+                wanted = await self.records.append(record_id, written, batch, body, "done" if ended else "running")
+            except RequestError:
+                if now - wrote_at > _GIVE_UP_S:
+                    return
+                await asyncio.sleep(_HEARTBEAT_S)
+                continue
+            if ended or not wanted:
+                return
+            written, wrote_at, snapshot_at = written + len(batch), now, now if due else snapshot_at
+            del unwritten[: len(batch)]
+
+
+async def _produce(job: Job, exchange: Exchange, unwritten: list[dict[str, Any]]) -> None:
+    try:
+        async for events in job.events():
+            unwritten += events
+    except Exception as error:
+        unwritten += job.failed(exchange.fail(error))
+
+
+async def follow(records: Records, exchange: Exchange, record: Record, after: int) -> AsyncIterator[list[Any]]:
+    """A record's events until it ends. Only stored ones are sent, so a client can always resume from the last."""
+    more = True
+    while more:
+        events: list[Any] = []
+        async with exchange.within_deadline():
+            with contextlib.suppress(RequestError):
+                more, events = await records.events_after(record, after)
+            if more and not events:
+                await asyncio.sleep(_FLUSH_S)
+        if events:
+            after += len(events)
+            yield events

@@ -1,0 +1,73 @@
+"""`response_format`, and the extensions that other servers' clients send for the same purpose."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from deployments.config import AnyCase
+from deployments.generation import Constraint, invalid
+from deployments.ingress.protocols.fields import Body, at_most, parsed, required
+
+MAX_OPTIONS = 10_000
+
+Schema = Annotated[dict[str, Any], BeforeValidator(parsed)]
+Options = Annotated[list[str], Field(min_length=1, fail_fast=True), at_most(MAX_OPTIONS)]
+FormatType = Annotated[Literal["text", "json_object", "json_schema"], AnyCase]
+
+
+def format_constraint(kind: str, schema: dict[str, Any] | None, param: str, schema_path: str) -> Constraint | None:
+    if kind == "text":
+        return None
+    if schema is None and kind == "json_schema":
+        raise required(schema_path)
+    return Constraint("json_schema", {"type": "object"} if schema is None else schema, param)
+
+
+class NamedSchema(Body):
+    schema_: Annotated[Schema | None, Field(alias="schema")] = None
+
+
+class ResponseFormat(NamedSchema):
+    type: FormatType
+    json_schema: NamedSchema | None = None
+
+
+class StructuredOutputs(Body):
+    json_: Annotated[Schema | None, Field(alias="json")] = None
+    json_object: bool = False
+    regex: str | None = None
+    choice: Options | None = None
+    grammar: str | None = None
+
+
+class ConstraintFields(Body):
+    response_format: ResponseFormat = ResponseFormat(type="text")
+    structured_outputs: StructuredOutputs = StructuredOutputs()
+    regex: str | None = None
+    choice: Options | None = None
+    grammar: str | None = None
+    ebnf: str | None = None
+    guided_json: Schema | None = None
+    guided_regex: str | None = None
+    guided_choice: Options | None = None
+    guided_grammar: str | None = None
+
+    def constraint(self) -> Constraint | None:
+        form, nested = self.response_format, self.structured_outputs
+        schema = (form.json_schema or form).schema_
+        candidates = [
+            format_constraint(form.type, schema, "response_format", "response_format.json_schema.schema"),
+            Constraint("json_schema", nested.json_, "structured_outputs.json"),
+            Constraint(
+                "json_schema", {"type": "object"} if nested.json_object else None, "structured_outputs.json_object"
+            ),
+            Constraint("json_schema", self.guided_json, "guided_json"),
+            Constraint("grammar", self.ebnf, "ebnf"),
+        ]
+        for kind in ("regex", "choice", "grammar"):
+            candidates += [Constraint(kind, getattr(self, name), name) for name in (kind, f"guided_{kind}")]
+            candidates.append(Constraint(kind, getattr(nested, kind), f"structured_outputs.{kind}"))
+        given = [each for each in candidates if each and each.value not in (None, "")]
+        if len(given) > 1:
+            raise invalid(f"{given[0].param} and {given[1].param} cannot both be given.", given[1].param)
+        return given[0] if given else None

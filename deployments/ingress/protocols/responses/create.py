@@ -1,0 +1,106 @@
+"""POST /v1/responses, and counting a request's tokens."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from dataclasses import replace
+
+from fastapi import APIRouter, Request, Response
+
+from deployments.generation import RequestError, Tokenized, invalid
+from deployments.ingress.background import Background
+from deployments.ingress.body import documented_body, quote, read_body
+from deployments.ingress.errors import json_response
+from deployments.ingress.exchange import Exchange
+from deployments.ingress.protocols.fields import MAX_MESSAGES
+from deployments.ingress.protocols.responses.body import ResponseBody
+from deployments.ingress.protocols.responses.events import KIND, ResponseBuilder, response_of_item
+from deployments.ingress.protocols.responses.items import Stored, to_stored
+from deployments.ingress.protocols.responses.stored import described, found, stored_stream
+from deployments.ingress.records import Records
+from deployments.ingress.relay import Relay
+from deployments.ingress.sse import EventStream, named_frames
+
+_STORE_WAIT_S = 5
+
+
+async def _whole_input(records: Records, key_id: str, body: ResponseBody) -> list[Stored]:
+    """Each response stores its whole conversation, so deleting an earlier one takes nothing from it."""
+    body.refuse_unsupported()
+    items: list[Stored] = []
+    if (previous_id := body.previous_response_id) is not None:
+        previous = found(await records.get(key_id, KIND, previous_id, True), previous_id, "previous_response_id")
+        if previous.state == "running":
+            raise invalid("The previous response is still running.", "previous_response_id")
+        items += previous.context + described(previous)["output"]
+    referable: dict[str, Stored] = {}
+    for index, item in enumerate(body.input):
+        if item.kind == "item_reference":
+            item_id = item.id or ""
+            if item_id not in referable and (record := await records.get(key_id, KIND, response_of_item(item_id))):
+                referable |= {output["id"]: output for output in described(record)["output"]}
+            if item_id not in referable:
+                raise invalid(f"There is no stored output item {quote(item_id)}.", f"input[{index}].id", "not_found")
+            items.append(referable[item_id])
+        elif stored := to_stored(item, f"input[{index}]"):
+            items.append(stored)
+    if len(items) > MAX_MESSAGES:
+        raise invalid(f"The conversation has {len(items)} items, but the limit is {MAX_MESSAGES}.", "input")
+    return items
+
+
+async def _store(records: Records, exchange: Exchange, builder: ResponseBuilder) -> None:
+    """A reply that cannot be stored is still worth sending."""
+    if builder.fields["store"]:
+        try:
+            async with asyncio.timeout(_STORE_WAIT_S):
+                await records.add(replace(builder.record, body=builder.snapshot()), exchange.config.keep_responses_s)
+        except (RequestError, TimeoutError):
+            builder.fields["store"] = False
+
+
+async def _frames(records: Records, exchange: Exchange, builder: ResponseBuilder) -> AsyncIterator[str]:
+    try:
+        async for events in builder.progress():
+            yield named_frames(events)
+    except RequestError as error:
+        yield named_frames([builder.fail(exchange.fail(error))])
+    await _store(records, exchange, builder)
+    yield named_frames([builder.last_event()])
+
+
+def response_routes(relay: Relay, background: Background) -> APIRouter:
+    router, records = APIRouter(tags=["Responses"]), background.records
+
+    @router.post("/v1/responses", openapi_extra=documented_body(ResponseBody))
+    async def create_response(http: Request) -> Response:
+        body, exchange = await read_body(http, ResponseBody), Exchange.of(http)
+        items = await _whole_input(records, exchange.caller.id, body)
+        request = body.to_request(items)
+
+        async def begin(own: Exchange) -> ResponseBuilder:
+            return ResponseBuilder(await relay.generate(own, body.model, request), body.echo(), own.caller.id, items)
+
+        if body.background:
+            if not body.store:
+                raise invalid("A background response must be stored.", "store")
+            record = await background.start(exchange, begin, exchange.config.keep_responses_s)
+            return stored_stream(records, exchange, record, -1) if body.stream else json_response(record.body)
+        builder = await begin(exchange)
+        if body.stream:
+            frames = _frames(records, exchange, builder)
+            return EventStream(
+                frames, lambda failure: named_frames(builder.failed(failure)), exchange.config.keep_alive_s
+            )
+        async for _ in builder.progress():
+            pass
+        await _store(records, exchange, builder)
+        return json_response(builder.snapshot())
+
+    @router.post("/v1/responses/input_tokens", openapi_extra=documented_body(ResponseBody))
+    async def count_input_tokens(http: Request) -> Response:
+        body, exchange = await read_body(http, ResponseBody), Exchange.of(http)
+        chat = body.to_chat(await _whole_input(records, exchange.caller.id, body))
+        counted: Tokenized = await relay.call(exchange, body.model, "tokenize", chat, False)
+        return json_response({"object": "response.input_tokens", "input_tokens": len(counted.token_ids)})
+
+    return router

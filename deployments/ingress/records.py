@@ -1,0 +1,41 @@
+"""The records that Control keeps in the store. Each call raises a 503 while either of them is away."""
+
+import re
+from typing import Any
+
+from deployments.ingress.link import ControlLink
+from deployments.messages import Record, RecordState
+
+_ID = re.compile(r"[A-Za-z0-9_]{1,80}")
+
+
+class Records:
+    def __init__(self, link: ControlLink) -> None:
+        self._link = link
+
+    async def add(self, record: Record, keep_s: float | None) -> None:
+        await self._link.call("records", "add", record, keep_s)
+
+    async def get(self, key_id: str, kind: str, record_id: str, with_context: bool = False) -> Record | None:
+        record: Record | None = await self._on("get", key_id, kind, record_id, with_context)
+        return record
+
+    async def remove(self, key_id: str, kind: str, record_id: str) -> bool:
+        return bool(await self._on("remove", key_id, kind, record_id))
+
+    async def cancel(self, key_id: str, kind: str, record_id: str) -> Record | None:
+        record: Record | None = await self._on("cancel", key_id, kind, record_id)
+        return record
+
+    async def append(self, record_id: str, first: int, events: list[Any], body: Any, state: RecordState) -> bool:
+        return bool(await self._link.call("records", "append", record_id, first, events, body, state))
+
+    async def events_after(self, record: Record, after: int) -> tuple[bool, list[Any]]:
+        more, events = await self._on("events_after", record.key_id, record.kind, record.id, after)
+        return more, events
+
+    async def _on(self, method: str, key_id: str, kind: str, record_id: str, *arguments: Any) -> Any:
+        """An id that we cannot have made is not looked up, as a database may choke on its characters."""
+        if not _ID.fullmatch(record_id):
+            return None
+        return await self._link.call("records", method, key_id, kind, record_id, *arguments)

@@ -1,0 +1,1 @@
+"""Keeps output within a schema or grammar, through llguidance."""

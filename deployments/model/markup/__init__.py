@@ -1,0 +1,1 @@
+"""How models write thinking and tool calls, and how to read them."""

@@ -1,0 +1,138 @@
+"""Reads tool calls as they are written, turning their arguments into JSON on the way."""
+
+import json
+from collections.abc import Callable, Generator, Iterable
+from typing import Any, TypeVar
+
+from deployments.generation import CallDelta, Delta, Tool
+from deployments.model.markup.syntax import CallSyntax, Tagged, is_unescaped, takes_null
+from deployments.model.stops import StopMatcher
+
+_Result = TypeVar("_Result")
+_Reading = Generator[None, str, _Result]
+"""Is sent one character at a time, so how the text was split cannot matter."""
+
+
+def parameters_of(tool: Tool) -> dict[str, Any]:
+    properties = tool.parameters.get("properties")
+    return properties if isinstance(properties, dict) else {}
+
+
+class CallReader:
+    """A grammar holds the text to the syntax, so this only has to find the pieces."""
+
+    def __init__(self, syntax: CallSyntax, trigger: str, tools: Iterable[Tool]) -> None:
+        self._syntax = syntax
+        self._tools = {tool.name: tool for tool in tools}
+        self._position = -1
+        self._delta = Delta(0)
+        self._unread = False
+        self._reading = self._calls(syntax.openings[trigger])
+        next(self._reading)
+
+    def feed(self, text: str, delta: Delta) -> None:
+        self._delta = delta
+        for character in text:
+            self._reading.send(character)
+            if self._unread:
+                self._unread = False
+                self._reading.send(character)
+
+    def _emit(self, arguments: str, name: str | None = None) -> None:
+        if arguments or name is not None:
+            self._delta.add_call(CallDelta(self._position, name, arguments))
+
+    def _calls(self, lead: str) -> _Reading[None]:
+        syntax = self._syntax
+        while True:
+            yield from _until(lead)
+            name = (yield from _until(syntax.after_name))[0]
+            self._position += 1
+            self._emit("", name)
+            if syntax.tagged:
+                yield from self._tagged(syntax.tagged, parameters_of(self._tools[name]) if name in self._tools else {})
+            else:
+                yield from self._json()
+            lead = syntax.between
+
+    def _json(self) -> _Reading[None]:
+        """One value. A number or a word ends at the character after it, which is left unread."""
+        while (character := (yield)).isspace():
+            pass
+        if character not in '{["':
+            while character.isalnum() or character in "+-.":
+                self._emit(character)
+                character = yield
+            self._unread = True
+            return
+        depth, in_string, escaped = 0, False, False
+        while True:
+            self._emit(character)
+            if in_string:
+                in_string, escaped = escaped or character != '"', not escaped and character == "\\"
+            else:
+                in_string, depth = character == '"', depth + (character in "{[") - (character in "}]")
+            if not depth and not in_string:
+                return
+            character = yield
+
+    def _tagged(self, tags: Tagged, schemas: dict[str, Any]) -> _Reading[None]:
+        def key_in(text: str) -> str:
+            return text.removeprefix(tags.separator.strip()).strip().removeprefix(tags.key_open)
+
+        def is_whole(text: str, marker: str) -> bool:
+            """A key may itself contain either marker."""
+            return not key_in(text) if marker == tags.close else bool(text) and (not schemas or key_in(text) in schemas)
+
+        comma = ""
+        self._emit("{")
+        while True:
+            text, marker = yield from _until(tags.close, tags.key_close, accept=is_whole)
+            if marker == tags.close:
+                self._emit("}")
+                return
+            self._emit(f"{comma}{json.dumps(key_in(text), ensure_ascii=False)}: ")
+            comma, schema = ", ", schemas.get(key_in(text), {"type": "string"})
+            if is_unescaped(schema):
+                yield from self._bare_text(*tags.around_string, takes_null(schema))
+            else:
+                yield from self._json()
+                yield from _until(tags.around_json[1])
+
+    def _bare_text(self, opener: str, closer: str, nullable: bool) -> _Reading[None]:
+        if nullable and opener.strip():  # a string would be quoted
+            first, self._unread = (yield), True
+            if first != opener[0]:
+                yield from self._json()
+                return
+            nullable = False
+        for _ in opener:
+            yield
+        end, held, opened = StopMatcher((closer, closer.strip())), "", False
+        while not end.matched:
+            held += end.add((yield))
+            if nullable and not opened and any(word.startswith(held) for word in ("null", "None")):
+                continue
+            self._emit(json.dumps(held, ensure_ascii=False)[opened:-1])
+            held, opened = "", True
+        self._emit('"' if opened else "null" if held in ("null", "None") else json.dumps(held))
+
+
+def _until(*markers: str, accept: Callable[[str, str], bool] = lambda text, marker: True) -> _Reading[tuple[str, str]]:
+    """Reads to the end of a marker, whatever whitespace is in it. Returns the text before it, and the marker."""
+    squeezed, text = {marker: "".join(marker.split()) for marker in markers}, ""
+    while True:
+        for marker, wanted in squeezed.items():
+            before = _without_ending(text, wanted)
+            if before is not None and accept(before.strip(), marker):
+                return before.strip(), marker
+        text += yield
+
+
+def _without_ending(text: str, ending: str) -> str | None:
+    for character in reversed(ending):
+        text = text.rstrip()
+        if not text.endswith(character):
+            return None
+        text = text[:-1]
+    return text
