@@ -5,7 +5,7 @@ from typing import Any
 
 import ray
 from ray import serve
-from ray.serve.config import AutoscalingConfig, AutoscalingPolicy
+from ray.serve.config import AutoscalingConfig, AutoscalingPolicy, RequestRouterConfig
 
 from deployments.config import MAX_REPLICAS, AppConfig, ModelConfig, parse_config
 from deployments.control.board import ON_HEAD_NODE
@@ -13,12 +13,14 @@ from deployments.control.deployment import Control
 from deployments.control.models.placement import gpus_for
 from deployments.control.policy import IntentPolicy
 from deployments.ingress.deployment import Ingress
+from deployments.ingress.router import PrefixRouter
 from deployments.model.replica import ModelReplica, ReplicaSettings
+from deployments.shares import OVERFLOW
 
 # Serve's own access log costs CPU on every request and every hop.
 _LOGGING = {"enable_access_log": False, "log_level": "WARNING"}
 _INGRESS_REQUESTS = 4096
-# Above a replica's own bound, so that the queue forms in its scheduler and it gives the 503 itself.
+# Above a replica's own bound, so that the queue forms in its scheduler and not in Serve's, which knows no keys.
 _SPARE_REQUESTS = 64
 
 
@@ -36,7 +38,8 @@ def build(args: dict[str, Any]) -> serve.Application:
     ingress = _deployment(
         serve.ingress()(Ingress),
         "ingress",
-        {},
+        # A stream outlives its model's node only if its ingress is elsewhere.
+        {"resources": ON_HEAD_NODE} if config.ingress.nodes == "head" else {},
         max_ongoing_requests=_INGRESS_REQUESTS,
         graceful_shutdown_timeout_s=config.request_timeout_s,
         autoscaling_config=_autoscaling(
@@ -57,10 +60,14 @@ def bind_model(model: ModelConfig, config: AppConfig, control: Any, initial_repl
         ModelReplica,
         model.deployment_name,
         {"num_cpus": model.num_cpus, "num_gpus": num_gpus},
-        max_ongoing_requests=model.max_in_flight + _SPARE_REQUESTS,
-        max_queued_requests=model.max_in_flight + _SPARE_REQUESTS,
-        graceful_shutdown_timeout_s=config.request_timeout_s,
+        max_ongoing_requests=OVERFLOW * model.max_in_flight + _SPARE_REQUESTS,
+        # Streams that outlast this move to another replica.
+        graceful_shutdown_timeout_s=max(1, config.drain_timeout_s)
+        if config.failover_attempts
+        else config.request_timeout_s,
         health_check_period_s=3,
+        health_check_timeout_s=config.stall_timeout_s,
+        request_router_config=_routing(model),
         # The real bounds and delays are the policy's.
         autoscaling_config=_autoscaling(
             min_replicas=0,
@@ -85,6 +92,15 @@ def _deployment(target: type, name: str, resources: dict[str, Any], **options: A
         name=name, ray_actor_options={"num_cpus": 0} | resources, logging_config=_LOGGING, **options
     )
     return deployment
+
+
+def _routing(model: ModelConfig) -> RequestRouterConfig:
+    options: dict[str, Any] = {
+        "request_router_class": PrefixRouter,
+        "request_router_kwargs": {"slack": max(1, min(model.target_ongoing_requests, model.max_batch_size) / 2)},
+        "request_routing_stats_period_s": 2,
+    }
+    return RequestRouterConfig(**options)
 
 
 def _autoscaling(**options: Any) -> AutoscalingConfig:

@@ -183,6 +183,7 @@ class KeyLimits(Section):
 class IngressConfig(Section):
     min_replicas: PositiveCount = 1
     max_replicas: PositiveCount | None = None
+    nodes: Annotated[Literal["head", "any"], AnyCase] = "head"
     target_ongoing_requests: PositiveAmount = 128
     scale_down_after_s: Amount = 300
 
@@ -211,6 +212,8 @@ class AppConfig(Section):
     max_body_mb: PositiveAmount = 16
     max_concurrent_requests: PositiveCount | None = None
     drain_timeout_s: Amount = 60
+    failover_attempts: Count = 4
+    stall_timeout_s: Annotated[PositiveCount, Field(ge=5)] = 9
     placement_timeout_s: PositiveAmount = 30
     load_timeout_s: PositiveAmount = 1800
     ingress: IngressConfig = IngressConfig()

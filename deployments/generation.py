@@ -112,6 +112,13 @@ class Resume:
     token_ids: dict[int, list[int]]
 
 
+class Tenant(NamedTuple):
+    """Who a request is served for. Tenants that compete are served in proportion to their weights."""
+
+    id: str = ""
+    weight: float = 1.0
+
+
 @dataclass(frozen=True)
 class GenerationRequest:
     """`n` choices for each prompt. Choice `c` of prompt `p` has index `p * n + c`."""
@@ -130,6 +137,7 @@ class GenerationRequest:
     truncate_to: int | None = None
     cache_scope: str = ""
     """Only requests of the same scope share cached prefixes."""
+    tenant: Tenant = field(default_factory=Tenant)
     resume: Resume | None = None
     field_names: dict[str, str] = field(default_factory=dict)
     """What the client's protocol calls our fields, for error messages."""
@@ -209,6 +217,13 @@ class Failure:
     code: str | None = None
     param: str | None = None
     retry_after_s: int | None = None
+    final: bool = False
+    """Whether clients are asked not to try it again."""
+
+
+REPLICA_LOST = Failure(503, "The model's replica stopped.", "replica_lost", retry_after_s=1)
+REPLICA_UNFIT = Failure(503, "The replica can take no more requests.", "replica_unfit")
+"""A replica's answer to a request that it has not touched."""
 
 
 class RequestError(Exception):

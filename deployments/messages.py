@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 from prometheus_client import Metric
 
 from deployments.config import KeyLimits
+from deployments.generation import Tenant
 
 ModelState = Literal["unloaded", "sleeping", "loading", "serving", "draining", "failed"]
 
@@ -42,12 +43,36 @@ class Key:
     source: Literal["created", "environment", "file", "keyless"] = "created"
     created: int | None = None
 
+    @property
+    def tenant(self) -> Tenant:
+        return Tenant(self.id, self.weight)
+
 
 @dataclass(frozen=True)
 class KeySet:
     version: str
     by_hash: dict[str, Key]
     ever_had_key: bool
+
+
+HEARTBEAT = ("heartbeat",)
+"""What a replica sends an ingress while its engine is at work but has had nothing for it."""
+
+
+@dataclass(eq=False)
+class Ticket:
+    """The first argument of every call to a replica. The router, in the same process, reads and writes it."""
+
+    ingress: str
+    prefixes: list[bytes]
+    suspects: dict[str, float] = field(default_factory=dict)
+    """Replicas to avoid, each until a time on the monotonic clock."""
+    replica: str | None = None
+    tries: int = 0
+
+    def __reduce__(self) -> tuple[type, tuple[str, list[bytes]]]:
+        """All that the replica needs."""
+        return Ticket, (self.ingress, self.prefixes[-1:])
 
 
 class UsageScope(NamedTuple):
@@ -158,7 +183,8 @@ class ModelStatus:
     wakes: bool
     """Whether a request brings it up."""
     drain_expired: bool
-    max_waiting: int
+    capacity: int
+    """The requests that its replicas hold, running or queued."""
     max_context: int
     error: str | None = None
 

@@ -1,11 +1,15 @@
-"""Decides which tokens each step computes: first come, first served, under one token budget."""
+"""Decides which tokens each step computes: the least served tenant first, under one token budget."""
 
-from collections import Counter
+from collections import Counter, deque
 from typing import NamedTuple
 
 from deployments.engine.block_pool import BlockPool, hash_block, hash_scope
+from deployments.engine.fairness import Counters
 from deployments.engine.sequence import Sequence
 from deployments.engine.waiting import WaitingQueue
+
+# How far ahead a tenant may get, in weighted tokens, on a place that cannot be divided.
+_TURN_TOKENS = 512
 
 
 class Chunk(NamedTuple):
@@ -22,6 +26,7 @@ class Scheduler:
         self.running: list[Sequence] = []
         self.waiting = WaitingQueue()
         self.preemptions = 0
+        self._counters = Counters()
         self._block_tokens = block_tokens
         self._max_sequences = max_sequences
         self._step_tokens = step_tokens
@@ -35,6 +40,7 @@ class Scheduler:
         if self._blocks_for(longest) > self.pool.size:
             raise ValueError(f"a sequence of {longest} tokens can never fit the KV cache")
         self.waiting.add(sequence)
+        self._counters.join(sequence.tenant)
 
     def remove(self, sequence: Sequence) -> None:
         """Ends a sequence at any stage. Removing it again does nothing."""
@@ -43,6 +49,9 @@ class Scheduler:
         elif sequence in self.running:
             self.running.remove(sequence)
             self._release(sequence)
+        else:
+            return
+        self._counters.leave(sequence.tenant)
 
     def schedule(self) -> list[Chunk]:
         """Plans a step and counts it as computed. If it then fails, the caller must call `abandon_step`.
@@ -53,10 +62,11 @@ class Scheduler:
         self._make_way()
         chunks: list[Chunk] = []
         budget = self._step_tokens
-        while budget and (len(chunks) < len(self.running) or self._admit()):
-            sequence = self.running[len(chunks)]
+        # Those that need a single token come first, so that no prompt makes a running stream wait.
+        unplanned = deque(sorted(self.running, key=lambda each: (each.behind > 1, self._served(each))))
+        while budget and (sequence := self._next(unplanned)):
             end = min(len(sequence.tokens), sequence.computed + budget)
-            if not self._make_room(sequence, end):
+            if not self._make_room(sequence, end, unplanned):
                 break
             chunks.append(Chunk(sequence, sequence.computed, end))
             budget -= end - sequence.computed
@@ -71,14 +81,51 @@ class Scheduler:
         self.pool.forget_prefixes()
         return dropped
 
+    def _served(self, sequence: Sequence) -> float:
+        return self._counters.served[sequence.tenant]
+
+    def _next(self, unplanned: deque[Sequence]) -> Sequence | None:
+        """The next that is running, unless a tenant who has been served less is waiting and fits."""
+        if not unplanned or unplanned[0].behind > 1:
+            newcomer = self._newcomer()
+            is_due = newcomer and (not unplanned or self._served(newcomer) < self._served(unplanned[0]))
+            if newcomer and is_due and self._admit(newcomer):
+                return newcomer
+        return unplanned.popleft() if unplanned else None
+
+    def _newcomer(self) -> Sequence | None:
+        if not self.waiting.by_tenant:
+            return None
+        tenant = min(self.waiting.by_tenant, key=self._counters.served.__getitem__)
+        return self.waiting.by_tenant[tenant].next({running.request for running in self.running})
+
     def _make_way(self) -> None:
-        """A request that runs several sequences gives some up for one that runs none."""
-        while self.waiting and self.running:
-            served = Counter(sequence.request for sequence in self.running)
-            ((greediest, count),), newcomer = served.most_common(1), self.waiting.next(served)
-            if count == 1 or newcomer.request in served or self._hits_if_it_fits(newcomer) is not None:
+        while self.running and (newcomer := self._newcomer()) and self._hits_if_it_fits(newcomer) is None:
+            if (victim := self._over_its_share(newcomer) or self._greedy_sibling(newcomer)) is None:
                 return
-            self._preempt(next(sequence for sequence in reversed(self.running) if sequence.request == greediest))
+            self._preempt(victim)
+
+    def _over_its_share(self, newcomer: Sequence) -> Sequence | None:
+        """The newest sequence of a tenant that has been served more, and would still hold more places."""
+        if not self._counters.contended:
+            return None
+        places, own, served = Counter(each.tenant for each in self.running), newcomer.tenant, self._counters.served
+        rivals = [tenant for tenant in places if served[tenant] > served[own]]
+        if (rival := max(rivals, key=lambda tenant: places[tenant] / tenant.weight, default=None)) is None:
+            return None
+        if places[own]:
+            is_over = (places[rival] - 1) / rival.weight >= (places[own] + 1) / own.weight
+        else:
+            is_over = places[rival] > 1 or served[rival] - served[own] > _TURN_TOKENS
+        return next(each for each in reversed(self.running) if each.tenant == rival) if is_over else None
+
+    def _greedy_sibling(self, newcomer: Sequence) -> Sequence | None:
+        """Within a tenant, a request that runs several sequences gives some up for one that runs none."""
+        counts = Counter(each.request for each in self.running if each.tenant == newcomer.tenant)
+        greediest, count = counts.most_common(1)[0] if counts else (None, 0)
+        if count < 2 or newcomer.request in counts:
+            return None
+        return next(each for each in reversed(self.running) if each.request == greediest)
 
     def _hits_if_it_fits(self, sequence: Sequence) -> list[int] | None:
         """Its cached blocks, if there is a slot and room for all its known tokens."""
@@ -87,13 +134,10 @@ class Scheduler:
         hits = self._cached_prefix(sequence)
         in_use = sum(self.pool.references(block) > 0 for block in hits)
         # A spare block for each running sequence keeps a newcomer from being preempted at once.
-        needed = self._blocks_for(len(sequence.tokens)) - in_use + len(self.running)
-        return hits if needed <= self.pool.available else None
+        promised = sum(max(1, self._blocks_for(len(each.tokens)) - len(each.blocks)) for each in self.running)
+        return hits if self._blocks_for(len(sequence.tokens)) - in_use + promised <= self.pool.available else None
 
-    def _admit(self) -> bool:
-        if not self.waiting:
-            return False
-        sequence = self.waiting.next({running.request for running in self.running})
+    def _admit(self, sequence: Sequence) -> bool:
         if (hits := self._hits_if_it_fits(sequence)) is None:
             return False
         self.waiting.remove(sequence)
@@ -115,11 +159,11 @@ class Scheduler:
             hits.append(block)
         return hits
 
-    def _make_room(self, sequence: Sequence, end: int) -> bool:
-        """Gives the sequence blocks up to `end`, preempting the newest. False if that was the sequence itself."""
+    def _make_room(self, sequence: Sequence, end: int, unplanned: deque[Sequence]) -> bool:
+        """Gives the sequence blocks up to `end`, preempting the last in line. False if that was the sequence itself."""
         needed = self._blocks_for(end) - len(sequence.blocks)
         while needed > self.pool.available:
-            victim = self.running[-1]
+            victim = unplanned.pop() if unplanned else sequence
             self._preempt(victim)
             if victim is sequence:
                 return False
@@ -127,11 +171,13 @@ class Scheduler:
         return True
 
     def _preempt(self, sequence: Sequence) -> None:
-        self.remove(sequence)
+        self.running.remove(sequence)
+        self._release(sequence)
         self.waiting.add(sequence, first=True)
         self.preemptions += 1
 
     def _advance(self, sequence: Sequence, end: int) -> None:
+        self._counters.charge(sequence, sequence.computed, end)
         known_blocks = min(end, len(sequence.tokens) - sequence.awaits_token) // self._block_tokens
         for index in range(sequence.published_blocks, known_blocks):
             self.pool.publish(sequence.blocks[index], self._block_hash(sequence, index))

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from deployments.generation import FinishReason
+from deployments.generation import FinishReason, Tenant
+
+_ANYONE = Tenant()
 
 
 @dataclass(frozen=True)
@@ -50,9 +52,13 @@ class Sequence:
         choice: int = 0,
         cache_scope: str = "",
         request: Hashable = None,
+        tenant: Tenant = _ANYONE,
     ) -> None:
         self.request = self if request is None else request
         """Equal for the choices of one request."""
+        self.tenant = tenant
+        self.charged = 0
+        """The positions that its tenant has been charged for."""
         self.tokens = list(prompt)
         self.prompt_length = len(prompt)
         self.params = params
@@ -77,6 +83,10 @@ class Sequence:
     @property
     def output_length(self) -> int:
         return len(self.tokens) - self.prompt_length
+
+    @property
+    def behind(self) -> int:
+        return len(self.tokens) - self.computed
 
     @property
     def unscored(self) -> range:

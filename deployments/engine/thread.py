@@ -3,13 +3,16 @@
 import logging
 import queue
 import threading
+import time
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from deployments.engine.engine import Engine, Output
+from deployments.engine.progress import Progress
 from deployments.engine.sequence import Sequence
 
 logger = logging.getLogger(__name__)
+_LONGEST_STEP_S = {"cpu": 900, "cuda": 60}
 
 
 class Listener(Protocol):
@@ -27,6 +30,12 @@ class EngineThread:
         self._stopping = False
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self._thread.start()
+        self._progress = Progress(self._thread.ident or 0, _LONGEST_STEP_S[engine.runner.device.type])
+
+    @property
+    def stuck(self) -> bool:
+        """Unlike a fault, this may pass."""
+        return self._thread.is_alive() and self._progress.stuck
 
     @property
     def fault(self) -> str | None:
@@ -49,8 +58,10 @@ class EngineThread:
             if self.engine.idle or not self._commands.empty():
                 self._commands.get()()
             else:
+                self._progress.step_began = time.monotonic()
                 for output in self.engine.step():
                     self._deliver(output)
+                self._progress.step_began = None
 
     def _deliver(self, output: Output) -> None:
         listener = self._listeners.get(output.sequence)

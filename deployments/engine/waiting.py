@@ -4,9 +4,10 @@ from collections import OrderedDict
 from collections.abc import Container, Hashable, Iterator
 
 from deployments.engine.sequence import Sequence
+from deployments.generation import Tenant
 
 
-class WaitingQueue:
+class _RequestQueue:
     """Requests take turns, so that one with many choices does not hold up the others."""
 
     def __init__(self) -> None:
@@ -41,3 +42,27 @@ class WaitingQueue:
         """Prefers a request that is not among those being served."""
         request = next((request for request in self._requests if request not in served), next(iter(self._requests)))
         return next(iter(self._requests[request]))
+
+
+class WaitingQueue:
+    """A queue for each tenant that has a sequence waiting."""
+
+    def __init__(self) -> None:
+        self.by_tenant: dict[Tenant, _RequestQueue] = {}
+
+    def __len__(self) -> int:
+        return sum(map(len, list(self.by_tenant.values())))  # a copy, as other threads ask too
+
+    def __iter__(self) -> Iterator[Sequence]:
+        return (sequence for queue in self.by_tenant.values() for sequence in queue)
+
+    def __contains__(self, sequence: Sequence) -> bool:
+        return sequence in self.by_tenant.get(sequence.tenant, ())
+
+    def add(self, sequence: Sequence, first: bool = False) -> None:
+        self.by_tenant.setdefault(sequence.tenant, _RequestQueue()).add(sequence, first)
+
+    def remove(self, sequence: Sequence) -> None:
+        self.by_tenant[sequence.tenant].remove(sequence)
+        if not self.by_tenant[sequence.tenant]:
+            del self.by_tenant[sequence.tenant]

@@ -81,15 +81,14 @@ class Background:
 
     async def _write(self, job: Job, producing: asyncio.Task[None], unwritten: list[dict[str, Any]]) -> None:
         """While the store is away the job goes on, and its events wait here."""
-        written, wrote_at, snapshot_at = 0, time.monotonic(), 0.0
+        written, wrote_at = 0, time.monotonic()
         while True:
             await asyncio.wait([producing], timeout=_FLUSH_S)
             now, ended, batch = time.monotonic(), producing.done(), list(unwritten)
-            due = ended or now - snapshot_at >= _HEARTBEAT_S
-            if not batch and not due:
+            if not batch and not ended and now - wrote_at < _HEARTBEAT_S:
                 continue
             try:
-                body, record_id = job.snapshot() if due else None, job.record.id
+                body, record_id = job.snapshot() if batch else None, job.record.id
                 wanted = await self.records.append(record_id, written, batch, body, "done" if ended else "running")
             except RequestError:
                 if now - wrote_at > _GIVE_UP_S:
@@ -98,7 +97,7 @@ class Background:
                 continue
             if ended or not wanted:
                 return
-            written, wrote_at, snapshot_at = written + len(batch), now, now if due else snapshot_at
+            written, wrote_at = written + len(batch), now
             del unwritten[: len(batch)]
 
 

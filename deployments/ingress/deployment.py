@@ -30,6 +30,7 @@ from deployments.ingress.protocols.tokenize import tokenize_routes
 from deployments.ingress.records import Records
 from deployments.ingress.relay import Relay
 from deployments.ingress.routing import routing_error
+from deployments.ingress.watch import Watch
 from deployments.logs import configure_logging
 from deployments.messages import REPORT_INTERVAL_S
 
@@ -49,6 +50,8 @@ class Ingress:
         self._gates, self._ledger, self._metrics = Gates(), Ledger(), IngressMetrics()
         self._link = ControlLink(control, self._gates, self._ledger, self._metrics)
         self._background = Background(Records(self._link))
+        self._watch = Watch(config.stall_timeout_s)
+        self._watching = asyncio.create_task(self._watch.run())
         await self._link.sync()
         self._syncing = asyncio.create_task(self._link.run())
         if self._ledger.ingresses > 1:
@@ -63,7 +66,13 @@ class Ingress:
     def __serve_build_asgi_app__(self) -> FastAPI:
         config, link = self._config, self._link
         catalog = Catalog(self._gates, link)
-        relay = Relay(catalog, Limiter(self._ledger, link, config.max_concurrent_requests), self._ledger, self._metrics)
+        relay = Relay(
+            catalog,
+            Limiter(self._ledger, link, config.max_concurrent_requests),
+            self._ledger,
+            self._metrics,
+            self._watch,
+        )
         # No /docs: that page loads its scripts from another site.
         app = FastAPI(
             title="Rayloom", version=version("rayloom"), docs_url=None, redoc_url=None, redirect_slashes=False

@@ -28,6 +28,8 @@ def envelope(failure: Failure) -> dict[str, Any]:
 
 def error_response(failure: Failure, form: Callable[[Failure], dict[str, Any]] = envelope) -> Response:
     headers = {"Retry-After": str(failure.retry_after_s)} if failure.retry_after_s else {}
+    if failure.final:
+        headers["x-should-retry"] = "false"
     if failure.status == 401:
         headers["WWW-Authenticate"] = "Bearer"
     return json_response(form(failure), failure.status, headers)

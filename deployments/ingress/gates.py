@@ -12,6 +12,7 @@ from deployments.generation import Failure, RequestError, overloaded
 from deployments.ingress.body import quote
 from deployments.ingress.exchange import Exchange
 from deployments.messages import Demand, ModelStatus
+from deployments.shares import Shares
 
 Handle = DeploymentHandle[Any]
 
@@ -24,6 +25,7 @@ class Gate:
     status: ModelStatus
     created: int = field(default_factory=lambda: int(time.time()))
     waiting: int = 0
+    shares: Shares = field(default_factory=Shares)
     running: set[Exchange] = field(default_factory=set)
     used: bool = False
     changed: asyncio.Event = field(default_factory=asyncio.Event)
@@ -39,6 +41,10 @@ class Gate:
         return self._not_loaded
 
     async def enter(self, exchange: Exchange) -> Handle:
+        tenant = exchange.caller.tenant
+        if not self.shares.has_room(tenant, self.status.capacity):
+            raise overloaded(f"The model's queue is full ({self.status.capacity} requests). Try again shortly.")
+        exchange.cleanup.enter_context(self.shares.place(tenant))
         if self.status.state != "serving":
             await self._wait()
         self.used = True
@@ -61,8 +67,6 @@ class Gate:
                     exchange.abort(self.refusal)
 
     async def _wait(self) -> None:
-        if self.status.accepting and self.waiting >= self.status.max_waiting:
-            raise overloaded(f"The model {quote(self.name)} is loading and its queue is full.")
         self.waiting += 1
         try:
             while self.status.state != "serving":

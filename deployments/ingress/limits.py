@@ -6,6 +6,7 @@ request beyond that allowance, or one about to be refused, waits for Control.
 """
 
 import asyncio
+import contextlib
 import math
 import time
 from collections import Counter
@@ -16,10 +17,12 @@ from deployments.config import KeyLimits
 from deployments.generation import Failure, RequestError, overloaded
 from deployments.ingress.ledger import Ledger
 from deployments.messages import ALL_KEYS, RATE_WINDOW_S, Key, KeyLoad
+from deployments.shares import Shares
 
 _SLACK = 0.1
 _SECONDS_A_DAY = 86400
-_RESERVATION_POLL_S = 0.1
+_POLL_S = 0.1
+_NEXT_PLACE_WAIT_S = 5
 _MOST_WAITING = 256
 
 
@@ -43,7 +46,25 @@ class Limiter:
         self._link = link
         self._waiting: Counter[str] = Counter()
         self.server = Key(ALL_KEYS, "server", False, KeyLimits(max_concurrent=max_concurrent))
-        """Admitting this too holds a request to the cap on all keys together."""
+        self._shares = Shares()
+
+    async def admit_to_server(self, key: Key, cleanup: contextlib.AsyncExitStack) -> None:
+        """Holds a request to the cap on all keys together. A key below its share gets the next free place."""
+        if not (cap := self.server.limits.max_concurrent):
+            return
+        entitled = self._shares.is_under_share(key.tenant, math.ceil(cap / self._ledger.ingresses))
+        if self._waiting[ALL_KEYS] >= (_MOST_WAITING if entitled else 1):
+            raise _full(cap)
+        cleanup.enter_context(self._shares.place(key.tenant))
+        deadline = time.monotonic() + _NEXT_PLACE_WAIT_S
+        while True:
+            try:
+                cleanup.callback(await self.admit(self.server, 0))
+                return
+            except RequestError:
+                if not entitled or time.monotonic() > deadline:
+                    raise
+            await self._wait_as(ALL_KEYS)
 
     async def admit(self, key: Key, most_tokens: int) -> Callable[[], None]:
         """Returns the function that gives the slot back. `most_tokens` bounds what the request can be billed."""
@@ -90,7 +111,7 @@ class Limiter:
                 return _limited("requests_per_minute", rate, _seconds_until_below(load, math.ceil(rate / sharers)))
             if limits.max_concurrent and load.active * sharers >= limits.max_concurrent:
                 if claim.key_id == ALL_KEYS:
-                    return overloaded(f"The server is at its limit of {limits.max_concurrent} requests.").failure
+                    return _full(limits.max_concurrent).failure
                 return _limited("max_concurrent", limits.max_concurrent, 1)
         return None
 
@@ -116,11 +137,14 @@ class Limiter:
         if self._waiting[claim.key_id] >= _MOST_WAITING:
             message = "This key's running requests could use up its tokens_per_day, and too many more are waiting."
             raise RequestError(Failure(429, message, "rate_limit_exceeded", "tokens_per_day", retry_after_s=1))
-        self._waiting[claim.key_id] += 1
+        await self._wait_as(claim.key_id)
+
+    async def _wait_as(self, key_id: str) -> None:
+        self._waiting[key_id] += 1
         try:
-            await asyncio.sleep(_RESERVATION_POLL_S)
+            await asyncio.sleep(_POLL_S)
         finally:
-            self._waiting[claim.key_id] -= 1
+            self._waiting[key_id] -= 1
 
     def _take(self, claim: _Claim) -> None:
         load = self._ledger.loads[claim.key_id]
@@ -145,6 +169,10 @@ class Limiter:
 
 def _is_limited(limits: KeyLimits) -> bool:
     return bool(limits.requests_per_minute or limits.tokens_per_day or limits.max_concurrent)
+
+
+def _full(cap: int) -> RequestError:
+    return overloaded(f"The server is at its limit of {cap} requests.")
 
 
 def _limited(name: str, limit: int, retry_after_s: int) -> Failure:

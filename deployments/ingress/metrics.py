@@ -23,6 +23,7 @@ class IngressMetrics:
         self.auth_failures = counter("auth_failures", "Requests refused with 401 or 403.", "code")
         self.rate_limited = counter("rate_limited", "Requests refused with 429.", "limit")
         self.cancellations = counter("cancellations", "Requests whose client hung up.", "route")
+        self.failovers = counter("failovers", "Requests that moved on from a lost replica.", "model")
         self.finishes = counter("finished_choices", "Choices by how they ended.", "model", "reason")
         self.prompt_tokens = counter("prompt_tokens", "Prompt tokens, cached ones included.", "model")
         self.completion_tokens = counter("completion_tokens", "Generated tokens.", "model")

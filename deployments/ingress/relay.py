@@ -1,25 +1,24 @@
 """The one generation path: limits, the call to a replica, cancellation and billing, beneath every protocol."""
 
-import contextlib
 import operator
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from ray.exceptions import RayActorError
-from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError
-
-from deployments.generation import Accepted, Chat, Delta, Failure, GenerationRequest, RequestError, Text, overloaded
+from deployments.generation import Accepted, Chat, Delta, GenerationRequest, RequestError, Resume, Text
 from deployments.ingress.catalog import Catalog
 from deployments.ingress.exchange import Exchange
-from deployments.ingress.gates import Gate, Handle
+from deployments.ingress.failover import Call
 from deployments.ingress.ledger import Ledger
 from deployments.ingress.limits import Limiter
 from deployments.ingress.metrics import IngressMetrics
+from deployments.ingress.prefixes import prefix_hashes
+from deployments.ingress.watch import Watch
 from deployments.messages import Usage
 
-_ENDED_EARLY = Failure(500, "The model's reply ended early.", "generation_failed")
+_Connect = Callable[[list[bytes], Callable[[], tuple[Any, ...]]], Call]
 _TEMPLATE_TOKENS = 64
 _TOOL_PROMPT_TOKENS = 256
 _CONTEXT_IF_UNKNOWN = 2**17
@@ -30,7 +29,9 @@ class Generation:
 
     accepted: Accepted
 
-    def __init__(self, exchange: Exchange, model: str, request: GenerationRequest, events: Any, ledger: Ledger) -> None:
+    def __init__(
+        self, exchange: Exchange, model: str, request: GenerationRequest, connect: _Connect, ledger: Ledger
+    ) -> None:
         self.model = model
         self.request = request
         self.prompt_tokens = 0
@@ -39,7 +40,8 @@ class Generation:
         self.reasoning_tokens = 0
         self.finish_reasons: list[str] = []
         self._exchange = exchange
-        self._events = events
+        self._call = connect(prefix_hashes(request), self._what_is_left)
+        self._received: dict[int, list[int]] | None = None
         self._ledger = ledger
 
     @property
@@ -47,16 +49,22 @@ class Generation:
         return len(self.request.prompts) * self.request.n - len(self.finish_reasons)
 
     async def accept(self) -> None:
-        self.accepted = await self._next_event()
+        self.accepted = await self._call.next()
+        self._received = {index: [] for index in range(self.unfinished)}
         self.prompt_tokens = sum(len(prompt.token_ids) for prompt in self.accepted.prompts)
         self._publish_usage()
 
     async def deltas(self) -> AsyncIterator[list[Delta]]:
-        exchange = self._exchange
+        exchange, received = self._exchange, self._received or {}
         while self.unfinished:
-            deltas: list[Delta] = await self._next_event()
+            deltas: list[Delta] | Accepted = await self._call.next()
+            if isinstance(deltas, Accepted):  # another replica has taken over
+                continue
             exchange.first_token_s = exchange.first_token_s or time.monotonic() - exchange.started
             for delta in deltas:
+                received[delta.index] += delta.token_ids
+                if delta.finish_reason:
+                    del received[delta.index]
                 self.completion_tokens += len(delta.token_ids)
                 self.reasoning_tokens += delta.reasoning_tokens
                 self.finish_reasons += [delta.finish_reason] if delta.finish_reason else []
@@ -75,11 +83,11 @@ class Generation:
 
     def cancel(self) -> None:
         if self.unfinished:  # otherwise the stream ends by itself, and cancelling would only cost a call
-            self._events.cancel()
+            self._call.cancel()
 
-    async def _next_event(self) -> Any:
-        async with _calling_replica(self._exchange):
-            return _unless_failed(await anext(self._events, _ENDED_EARLY))
+    def _what_is_left(self) -> tuple[str, GenerationRequest]:
+        resume = None if self._received is None else Resume(self.accepted, self._received)
+        return "generate", replace(self.request, resume=resume)
 
     def _publish_usage(self) -> None:
         """Bills as tokens arrive, so that a long stream is not lost with its ingress."""
@@ -89,34 +97,40 @@ class Generation:
 
 
 class Relay:
-    def __init__(self, catalog: Catalog, limiter: Limiter, ledger: Ledger, metrics: IngressMetrics) -> None:
+    def __init__(
+        self, catalog: Catalog, limiter: Limiter, ledger: Ledger, metrics: IngressMetrics, watch: Watch
+    ) -> None:
         self._catalog = catalog
         self._limiter = limiter
         self._ledger = ledger
         self._metrics = metrics
+        self._watch = watch
 
     async def generate(self, exchange: Exchange, model: str | None, request: GenerationRequest) -> Generation:
         """Returns once a replica has accepted the request, so that a refusal can still be an HTTP error."""
-        if not exchange.config.share_prefix_cache:
-            request = replace(request, cache_scope=exchange.caller.id)
-        async with _calling_replica(exchange):
-            gate, handle = await self._admit(exchange, model, request)
-            generation = Generation(
-                exchange, gate.name, request, handle.options(stream=True).generate.remote(request), self._ledger
-            )
-            exchange.cleanup.callback(self._settle, exchange, generation)
+        scope = "" if exchange.config.share_prefix_cache else exchange.caller.id
+        request = replace(request, cache_scope=scope, tenant=exchange.caller.tenant)
+        async with exchange.within_deadline():
+            name, connect = await self._admit(exchange, model, request)
+        generation = Generation(exchange, name, request, connect, self._ledger)
+        exchange.cleanup.callback(self._settle, exchange, generation)
         await generation.accept()
         return generation
 
     async def call(self, exchange: Exchange, model: str | None, method: str, *arguments: Any) -> Any:
         """A replica's method that generates nothing. It counts as a request, but bills no tokens."""
-        async with _calling_replica(exchange):
-            _, handle = await self._admit(exchange, model, None)
-            return _unless_failed(await getattr(handle, method).remote(*arguments))
+        async with exchange.within_deadline():
+            _, connect = await self._admit(exchange, model, None)
+        call = connect([], lambda: (method, *arguments))
+        try:
+            return await call.next()
+        except BaseException:
+            call.cancel()
+            raise
 
     async def _admit(
         self, exchange: Exchange, model: str | None, request: GenerationRequest | None
-    ) -> tuple[Gate, Handle]:
+    ) -> tuple[str, _Connect]:
         key = exchange.caller
         gate = await self._catalog.resolve(key, model)
         exchange.model = gate.name
@@ -130,8 +144,10 @@ class Relay:
             exchange.reply_headers |= self._limiter.headers(key)
         handle = await gate.enter(exchange)
         # Only now, so that requests waiting for one model to load take no room from the others.
-        exchange.cleanup.callback(await self._limiter.admit(self._limiter.server, 0))
-        return gate, handle
+        await self._limiter.admit_to_server(key, exchange.cleanup)
+        return gate.name, partial(
+            Call, exchange, handle, self._watch, on_failover=self._metrics.failovers.labels(gate.name).inc
+        )
 
     def _settle(self, exchange: Exchange, generation: Generation) -> None:
         """Runs however the request ends."""
@@ -167,22 +183,3 @@ def most_tokens(request: GenerationRequest, context: int) -> int:
             size = len(prompt.text.encode()) + 1 if isinstance(prompt, Text) else len(prompt) + 1
         total += min(size, context) + request.n * reply
     return total
-
-
-def _unless_failed(result: Any) -> Any:
-    if isinstance(result, Failure):
-        raise RequestError(result)
-    return result
-
-
-@contextlib.asynccontextmanager
-async def _calling_replica(exchange: Exchange) -> AsyncIterator[None]:
-    try:
-        async with exchange.within_deadline():
-            yield
-    except BackPressureError:
-        raise overloaded("The model's queue is full. Try again shortly.") from None
-    except DeploymentUnavailableError:
-        raise RequestError(Failure(503, "The model has no working replica.", "model_unavailable", None, 5)) from None
-    except RayActorError:
-        raise RequestError(Failure(503, "The model's replica stopped.", "replica_lost", retry_after_s=1)) from None

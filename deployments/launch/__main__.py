@@ -13,6 +13,7 @@ from deployments.control.key_sources import read_configured_keys
 from deployments.control.store.database import database_url
 from deployments.launch.serve_file import ServeFile, read_serve_file
 from deployments.model.download import LoadError, fetch
+from deployments.proxy import client_timeout_s
 
 _WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
@@ -43,6 +44,7 @@ def main() -> None:
 def _check_environment() -> list[str]:
     try:
         database_url()
+        client_timeout_s()
     except ConfigError as error:
         sys.exit(str(error))
     keys, problems = read_configured_keys()

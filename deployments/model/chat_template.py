@@ -1,6 +1,7 @@
 """A model's chat template, what it can take, and rendering a chat with it."""
 
 import inspect
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,12 @@ class ChatTemplate:
         )
         lists_tools = _PROBE_TOOL.name in self._try_render([{"role": "user", "content": "Hello"}], [_PROBE_TOOL])
         self.markup = detect_markup(self._source_for_tools, lists_tools, getattr(tokenizer, "response_template", None))
-        self._takes_parallel_calls = "probe2" in self._try_render(_two_calls(), [_PROBE_TOOL])
+        self._takes_parallel_calls = "probe2" in self._try_render(_tool_loop(calls=2), [_PROBE_TOOL])
+        loop, system = _tool_loop(calls=1), {"role": "system", "content": "Rules"}
+        self._keeps_system_in_loops = "Rules" in self._try_render([system, *loop], [_PROBE_TOOL])
+        self._wants_alternation = not self._try_render(_probe("user", "user"), []) or (
+            self.markup.calls is not GENERIC and not self._try_render([*loop, *_probe("user")], [_PROBE_TOOL])
+        )
 
     def render(self, chat: Chat) -> list[int]:
         if reserved := sorted(self._reserved & chat.template_kwargs.keys()):
@@ -68,6 +74,9 @@ class ChatTemplate:
                 **chat.template_kwargs,
             )
         except Exception as error:  # a template can raise anything
+            if "reasoning_effort" in chat.template_kwargs:  # each model knows only some of the levels
+                kwargs = {name: value for name, value in chat.template_kwargs.items() if name != "reasoning_effort"}
+                return self.render(replace(chat, template_kwargs=kwargs))
             raise invalid(f"The model's chat template refused the messages: {str(error)[:500]}", "messages") from error
         return token_ids
 
@@ -78,16 +87,21 @@ class ChatTemplate:
         if self.markup.calls is GENERIC:
             messages = history.with_calls_as_text(history.with_tool_prompt(messages, tools) if tools else messages)
         else:
+            messages = history.with_object_arguments(messages)
             if not self._takes_parallel_calls:
                 messages = history.with_one_call_a_turn(messages)
             if self.markup.calls.name.startswith("mistral"):
                 messages = history.with_short_ids(messages)
-        return history.with_instructions_placed(messages, self._takes_first_system, self._takes_later_system)
+        in_loop = bool(tools) or messages[-1]["role"] == "tool"
+        loses_system = in_loop and self.markup.calls is not GENERIC and not self._keeps_system_in_loops
+        first, later = (takes and not loses_system for takes in (self._takes_first_system, self._takes_later_system))
+        messages = history.with_instructions_placed(messages, first, later)
+        return history.with_alternating_roles(messages) if self._wants_alternation else messages
 
     def _apply(self, messages: list[Message], tools: list[Tool], **options: Any) -> Any:
         uses_tools = tools or any(message["role"] == "tool" for message in messages)
         source = self._source_for_tools if uses_tools else self._source
-        listed = list(map(history.for_template, tools)) or None
+        listed = list(map(history.for_template, tools)) or (None if source == self._source else [])
         return self._tokenizer.apply_chat_template(messages, tools=listed, chat_template=source, **options)
 
     def _require_working(self, configured: bool) -> None:
@@ -116,11 +130,11 @@ def _probe(*roles: str) -> list[Message]:
     return [{"role": role, "content": f"probe{index}"} for index, role in enumerate(roles)]
 
 
-def _two_calls() -> list[Message]:
-    ids = {"probe1": "aaaaaaaaa", "probe2": "bbbbbbbbb"}
-    calls = [{"type": "function", "id": ids[name], "function": {"name": name, "arguments": {"a": "b"}}} for name in ids]
+def _tool_loop(calls: int) -> list[Message]:
+    ids = {f"probe{number}": str(number) * 9 for number in range(1, calls + 1)}
+    made = [{"type": "function", "id": ids[name], "function": {"name": name, "arguments": {"a": "b"}}} for name in ids]
     results = [{"role": "tool", "content": "Done", "name": "probe1", "tool_call_id": each} for each in ids.values()]
-    return [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "", "tool_calls": calls}, *results]
+    return [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "", "tool_calls": made}, *results]
 
 
 def _read_template(setting: str) -> str:

@@ -14,7 +14,9 @@ class Choice:
 
     def __init__(self, request: GenerationRequest, request_id: str, index: int, plan: Plan, replies: Replies) -> None:
         prompt_ids, vocabulary = plan.prompt.token_ids, replies.vocabulary
-        self.sequence = Sequence(prompt_ids, plan.params, index % request.n, request.cache_scope, request_id)
+        self.sequence = Sequence(
+            prompt_ids, plan.params, index % request.n, request.cache_scope, request_id, request.tenant
+        )
         self._index = index
         self._vocabulary = vocabulary
         self._detokenizer = Detokenizer(vocabulary, after=prompt_ids if plan.continues_prompt else [])

@@ -1,9 +1,12 @@
 """Rewrites a conversation into what a chat template can take."""
 
+import contextlib
 import hashlib
 import json
 from itertools import groupby
 from typing import Any
+
+from pydantic_core import from_json
 
 from deployments.generation import Tool
 from deployments.model.markup.syntax import GENERIC
@@ -112,6 +115,32 @@ def with_instructions_placed(messages: list[Message], first: bool, later: bool) 
             placed.append(message)
             joins_next = False
     return placed
+
+
+def with_alternating_roles(messages: list[Message]) -> list[Message]:
+    """Joins a message to one of its role before it, and a user's to a tool result before it."""
+    joined: list[Message] = []
+    for message in messages:
+        pair = (joined[-1]["role"], message["role"]) if joined and "tool_calls" not in joined[-1] else None
+        if pair in (("user", "user"), ("tool", "user")):
+            joined[-1] = _joined(joined[-1], message)
+        elif pair == ("assistant", "assistant"):
+            joined[-1] = message | {"content": _joined(joined[-1], message)["content"]}
+        else:
+            joined.append(message)
+    return joined
+
+
+def with_object_arguments(messages: list[Message]) -> list[Message]:
+    """Templates loop over a call's arguments. Of a call that was cut short, those that are whole are kept."""
+
+    def mended(call: Message) -> Message:
+        arguments = call["function"]["arguments"]
+        with contextlib.suppress(ValueError):
+            arguments = from_json(arguments, allow_partial=True) if isinstance(arguments, str) else arguments
+        return call | {"function": call["function"] | {"arguments": arguments if isinstance(arguments, dict) else {}}}
+
+    return [m | {"tool_calls": list(map(mended, m["tool_calls"]))} if "tool_calls" in m else m for m in messages]
 
 
 def _append_as_user(messages: list[Message], text: str) -> None:

@@ -6,6 +6,7 @@ import gc
 import logging
 import os
 import sys
+from collections import deque
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -15,10 +16,11 @@ from ray import serve
 from ray.serve.handle import DeploymentHandle
 
 from deployments.config import ModelConfig
-from deployments.generation import Chat, Event, Failure, GenerationRequest, Text, Tokenized
+from deployments.generation import REPLICA_UNFIT
 from deployments.logs import configure_logging
-from deployments.messages import REPORT_INTERVAL_S, ReplicaReport
+from deployments.messages import REPORT_INTERVAL_S, ReplicaReport, Ticket
 from deployments.model.download import LoadError, fetch
+from deployments.model.heartbeats import Heartbeats
 from deployments.model.metrics import ReplicaMetrics
 
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _REPORT_TIMEOUT_S = 3
+_REPORTED_PREFIXES = 1024
 # The engine's thread waits this long for the GIL between two steps while the event loop is busy.
 _GIL_SWITCH_INTERVAL_S = 0.0005
 
@@ -44,6 +47,8 @@ class ModelReplica:
         configure_logging(settings.log_level)
         sys.setswitchinterval(_GIL_SWITCH_INTERVAL_S)
         self._control = control
+        self._heartbeats = Heartbeats(self._is_working)
+        self._prefixes: deque[bytes] = deque(maxlen=_REPORTED_PREFIXES)
         self._metrics = ReplicaMetrics(settings.model.name)
         context, gpus = serve.get_replica_context(), ray.get_gpu_ids()
         self._state = ReplicaReport(
@@ -85,20 +90,27 @@ class ModelReplica:
         self._state = replace(self._state, state="stopped")
         await self._report()
 
-    async def generate(self, request: GenerationRequest) -> AsyncIterator[Event]:
-        async with contextlib.aclosing(self._service.generate(request)) as events:
+    async def serve(self, ticket: Ticket, method: str, *arguments: Any) -> AsyncIterator[Any]:
+        """Streams the events or the result of one of the service's methods."""
+        if not self._is_working():
+            yield REPLICA_UNFIT
+            return
+        self._prefixes.extend(ticket.prefixes)
+        work = getattr(self._service, method)(*arguments)
+        async with contextlib.aclosing(self._heartbeats.around(ticket.ingress, work)) as events:
             async for event in events:
                 yield event
 
-    async def tokenize(self, prompt: Chat | Text, with_pieces: bool) -> Tokenized | Failure:
-        return await self._service.tokenize(prompt, with_pieces)
-
-    async def detokenize(self, token_ids: list[int]) -> str | Failure:
-        return await self._service.detokenize(token_ids)
-
     async def check_health(self) -> None:
-        if fault := self._service.thread.fault:
-            raise RuntimeError(fault)
+        if not self._is_working():
+            raise RuntimeError(self._service.thread.fault or "the engine is stuck in a step")
+
+    async def record_routing_stats(self) -> dict[str, Any]:
+        """Lets an ingress route a conversation whose earlier turns went through another."""
+        return {"prefixes": frozenset(self._prefixes)}
+
+    def _is_working(self) -> bool:
+        return not self._service.thread.fault and not self._service.thread.stuck
 
     async def _keep_reporting(self) -> None:
         while True:

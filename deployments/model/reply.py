@@ -1,11 +1,11 @@
 """Reads a reply that has structure (thinking, tool calls or a constraint) and steers it as it is written."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from llguidance import LLMatcher
 
-from deployments.generation import Chat, Constraint, Delta, Prompt
+from deployments.generation import Chat, Constraint, Delta, Prompt, Tool
 from deployments.model.grammar.compiler import Compiler
 from deployments.model.grammar.guide import Guide
 from deployments.model.markup.answer import Answer
@@ -26,8 +26,11 @@ class Structure:
     chat: Chat
     markup: Markup
     prompt_end: str
-    grammar: LLMatcher | None
     constraint: Constraint | None
+    tools: list[Tool]
+    """Those that may be called, with the schemas that the grammar holds them to."""
+    grammar: LLMatcher | None = None
+    leading_space: bool = False
 
     @property
     def forced(self) -> bool:
@@ -58,7 +61,7 @@ class Replies:
         special = {token: text for token, text in vocabulary.special.items() if token not in end_ids}
         self.thinking_ids = {token for token, text in special.items() if text in always}
         self.markup_ids = self.thinking_ids | {token for token, text in special.items() if text in markup.calls.markup}
-        self.compiler = Compiler(vocabulary, size, end_ids, self.markup_ids)
+        self.compiler = Compiler(vocabulary, markup.calls, size, end_ids, self.markup_ids)
 
     def structure(self, prompt: Prompt, token_ids: list[int], constraint: Constraint | None) -> Structure | None:
         """None for a reply that is only free text."""
@@ -68,10 +71,28 @@ class Replies:
         tools, choice = chat.callable_tools, chat.tool_choice
         if tools and choice.mode == "required":
             constraint = None
-        grammar = (
-            self.compiler.matcher(constraint, markup.calls, tools, choice.parallel) if constraint or tools else None
+        prompt_end = self.vocabulary.decode(token_ids[-_PROMPT_END_TOKENS:])
+        structure = Structure(chat, markup, prompt_end, constraint, tools)
+        if not constraint and not tools:
+            return structure
+        # A SentencePiece model starts its reply with a space, which is no part of the text.
+        unambiguous = constraint is None or not _may_start_with_space(constraint)
+        may_think = markup.think or markup.own_template
+        space = (
+            unambiguous
+            and not may_think
+            and not self.vocabulary.byte_level
+            and chat.add_generation_prompt
+            and chat is prompt
         )
-        return Structure(chat, markup, self.vocabulary.decode(token_ids[-_PROMPT_END_TOKENS:]), grammar, constraint)
+        grammar, tools = self.compiler.matcher(constraint, tools, choice.parallel, space)
+        return replace(structure, grammar=grammar, tools=tools, leading_space=space)
+
+
+def _may_start_with_space(constraint: Constraint) -> bool:
+    if constraint.kind == "choice":
+        return any(option.startswith(" ") for option in constraint.value)
+    return constraint.kind != "json_schema"
 
 
 class Reply:
@@ -81,10 +102,16 @@ class Reply:
         chat, markup, forced = structure.chat, structure.markup, structure.forced
         self._replies, self._forced, self._think = replies, forced, markup.think
         self._tokens = self._reasoning_tokens = 0
-        tools = chat.callable_tools
+        tools = structure.tools
         shown = replies.markup_ids if chat.tools or forced else replies.thinking_ids
-        self._decoder = ByteDecoder(replies.vocabulary, shown, strip_first_space=not continues_prompt and not forced)
-        self._opening: Opening = Thinking(markup.think, structure.first_stage)
+        self._decoder = ByteDecoder(
+            replies.vocabulary, shown, structure.leading_space if forced else not continues_prompt
+        )
+        self._opening: Opening = Thinking(
+            markup.think,
+            structure.first_stage,
+            tuple(markup.calls.openings) if tools and not markup.calls.only_at_start else (),
+        )
         # Calls are looked for even if none is allowed, to keep their markup out of the text.
         syntax = markup.calls if tools or (chat.tools and not forced and not markup.calls.only_at_start) else None
         if markup.own_template:

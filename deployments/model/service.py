@@ -1,6 +1,7 @@
 """Serves requests from a loaded model. The replica is a thin Ray wrapper around this."""
 
 import asyncio
+import contextlib
 import threading
 import time
 import uuid
@@ -9,10 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import takewhile
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from deployments.engine.engine import Output
 from deployments.engine.thread import EngineThread
 from deployments.generation import (
+    REPLICA_LOST,
     Accepted,
     AcceptedPrompt,
     Chat,
@@ -20,6 +23,7 @@ from deployments.generation import (
     Failure,
     GenerationRequest,
     RequestError,
+    Tenant,
     Text,
     Tokenized,
     invalid,
@@ -30,6 +34,7 @@ from deployments.model.loading import LoadedModel
 from deployments.model.mailbox import Mailbox
 from deployments.model.metrics import ReplicaMetrics
 from deployments.model.prompts import character_count
+from deployments.shares import Shares
 
 # A yield costs milliseconds of CPU across Ray's processes, so streams yield less often as they multiply.
 _SHORTEST_PAUSE_S = 0.05
@@ -38,6 +43,8 @@ _LONGEST_PAUSE_S = 0.2
 _UNARY_PAUSE_S = 1.0
 _MAX_TOKENIZE_CHARACTERS = 2**21
 _MAX_TOKENIZER_CALLS = 32
+# So that one key's long prompts and grammars leave worker threads for the others.
+_THREADS_A_TENANT = 2
 
 _Result = TypeVar("_Result")
 
@@ -48,23 +55,29 @@ class ModelService:
         self._metrics = metrics
         model.engine.on_step = metrics.step_ran
         self.thread = EngineThread(model.engine)
-        self.in_flight = 0
+        self._shares = Shares()
+        self._accepting: WeakValueDictionary[Tenant, asyncio.Semaphore] = WeakValueDictionary()
         self._max_in_flight = max_in_flight
         # A thread of their own, so that /tokenize and /detokenize never delay a generation.
         self._tokenizer_thread = ThreadPoolExecutor(1, "tokenizer")
         self._tokenizer_calls = 0
 
+    @property
+    def in_flight(self) -> int:
+        return self._shares.total
+
     async def generate(self, request: GenerationRequest) -> AsyncGenerator[Event]:
         """Closing or cancelling the generator frees the request's blocks, at any stage."""
-        if self.in_flight >= self._max_in_flight:
+        if not self._shares.has_room(request.tenant, self._max_in_flight):
             yield overloaded(f"The model's queue is full ({self._max_in_flight} requests). Try again shortly.").failure
             return
-        self.in_flight += 1
-        choices: list[Choice] = []
-        ended = threading.Event()
-        try:
+        with contextlib.ExitStack() as cleanup:
+            cleanup.enter_context(self._shares.place(request.tenant))
+            ended = threading.Event()
+            cleanup.callback(ended.set)
             try:
-                accepted, choices = await asyncio.to_thread(self._accept, request, ended)
+                async with self._accepting.setdefault(request.tenant, asyncio.Semaphore(_THREADS_A_TENANT)):
+                    accepted, choices = await asyncio.to_thread(self._accept, request, ended)
             except RequestError as error:
                 yield error.failure
                 return
@@ -72,6 +85,7 @@ class ModelService:
             mailbox = Mailbox(len(choices), loop)
             forward = partial(self._forward, mailbox, time.monotonic())
             self.thread.submit({choice.sequence: partial(forward, choice) for choice in choices})
+            cleanup.callback(self.thread.cancel, [choice.sequence for choice in choices])
             yield accepted
             text_sent = False
             while not mailbox.drained:
@@ -80,11 +94,7 @@ class ModelService:
                     text_sent = text_sent or any(delta.shows_something for delta in deltas)
                     yield deltas
             if mailbox.failure:
-                yield mailbox.failure
-        finally:
-            self.in_flight -= 1
-            ended.set()
-            self.thread.cancel([choice.sequence for choice in choices])
+                yield REPLICA_LOST if self.thread.fault else mailbox.failure
 
     async def tokenize(self, prompt: Chat | Text, with_pieces: bool) -> Tokenized | Failure:
         def work() -> Tokenized:

@@ -41,7 +41,8 @@ class Vocabulary:
     def piece(self, token_id: int) -> bytes:
         """One token's exact bytes, which may be part of a character. Ids that only pad the model have none."""
         if token_id in self._added:
-            return str(self._added[token_id]).encode()
+            as_written = self.byte_level or token_id in self.special
+            return str(self._added[token_id] if as_written else self._added[token_id].replace("\u2581", " ")).encode()
         spelling: str = self.backend.id_to_token(token_id) or ""
         if self.byte_level:
             return b"".join(bytes([_BYTE_OF_LETTER[c]]) if c in _BYTE_OF_LETTER else c.encode() for c in spelling)

@@ -1,23 +1,25 @@
 """Two nodes with three logical GPUs. Without CUDA the replicas compute on the CPU, but Ray pins them all the same."""
 
+import contextlib
 import sys
 
+import psutil
 import pytest
 
-from tests.support import two_nodes
+from tests.support import models, two_nodes
 from tests.support.server import eventually, serve
-from tests.support.wire import COMPLETIONS, error_of, unary
+from tests.support.wire import COMPLETIONS, error_of, fold, frames, unary
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory, scripted_folder):
     entries = [
-        {"name": "whole", "min_replicas": 2},
+        {"name": "whole", "source": models.SMOL, "min_replicas": 2, "num_threads": 1},
         {"name": "halves", "num_gpus": 0.5, "min_replicas": 2, "load": "manual"},
         {"name": "first", "load": "on_demand"},
         {"name": "second", "load": "on_demand"},
     ]
-    entries = [entry | {"source": str(scripted_folder)} for entry in entries]
+    entries = [{"source": str(scripted_folder)} | entry for entry in entries]
     command = sys.executable, two_nodes.__file__
     with serve(tmp_path_factory.mktemp("gpus"), command, models=entries, placement_timeout_s=8) as started:
         eventually(lambda: len(devices(started, "whole")) == 2)
@@ -47,3 +49,23 @@ def test_an_idle_model_sleeps_early_when_another_needs_its_gpu(server):
     assert unary(server, COMPLETIONS, model="second", prompt="Now start")["choices"][0]["text"] == " red green blue"
     assert (server.models()["first"]["state"], devices(server, "second")) == ("sleeping", device)
     assert len(devices(server, "whole")) == 2
+
+
+def test_streams_outlive_the_node_of_their_replica(server):
+    server.admin("POST", "models/second/unload")
+    body = {"model": "whole", "prompt": "Once", "max_tokens": 250, "ignore_eos": True, "seed": 1, "logprobs": 1}
+    expected = unary(server, COMPLETIONS, **body)["choices"]
+    children = psutil.Process(server.process.pid).children()
+    worker = max((child for child in children if child.name() == "raylet"), key=psutil.Process.create_time)
+    with contextlib.ExitStack() as stack:
+        replies = [
+            stack.enter_context(server.http.stream("POST", COMPLETIONS, json=body | {"stream": True})) for _ in "ab"
+        ]
+        streams = [reply.iter_text() for reply in replies]
+        beginnings = [next(stream) for stream in streams]
+        for process in (*worker.children(recursive=True), worker):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        for beginning, stream in zip(beginnings, streams, strict=True):
+            assert fold(frames(beginning + "".join(stream))) == expected
+    assert server.metric("rayloom_failovers_total") >= 1

@@ -8,12 +8,16 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from deployments.engine.block_pool import BlockPool
 from deployments.engine.scheduler import Scheduler
 from deployments.engine.sequence import SamplingParams, Sequence
+from deployments.generation import Tenant
 
 BLOCK = 4
+ANYONE, LIGHT, HEAVY = Tenant(), Tenant("light"), Tenant("heavy", 3)
 
 
-def sequence_of(tokens, max_tokens=4, scope="", request=None, **params):
-    return Sequence(list(tokens), SamplingParams(max_tokens=max_tokens, **params), cache_scope=scope, request=request)
+def sequence_of(tokens, max_tokens=4, scope="", request=None, tenant=ANYONE, **params):
+    return Sequence(
+        list(tokens), SamplingParams(max_tokens=max_tokens, **params), cache_scope=scope, request=request, tenant=tenant
+    )
 
 
 class SchedulerMachine(RuleBasedStateMachine):
@@ -31,11 +35,14 @@ class SchedulerMachine(RuleBasedStateMachine):
         scope=st.sampled_from(["", "", "other"]),
         score_prompt=st.booleans(),
         copies=st.integers(1, 3),
+        tenant=st.sampled_from([ANYONE, LIGHT, HEAVY]),
     )
-    def add(self, stem, tail, max_tokens, scope, score_prompt, copies):
+    def add(self, stem, tail, max_tokens, scope, score_prompt, copies, tenant):
         request = object()
         for _ in range(copies):
-            self.live.append(sequence_of([0] * stem + tail, max_tokens, scope, request, score_prompt=score_prompt))
+            self.live.append(
+                sequence_of([0] * stem + tail, max_tokens, scope, request, tenant, score_prompt=score_prompt)
+            )
             self.scheduler.add(self.live[-1])
 
     @precondition(lambda self: self.live)

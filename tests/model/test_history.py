@@ -73,3 +73,20 @@ def test_instructions_stay_in_place_whatever_the_template_takes(refused, expecte
     )
     rendered = turns(picky, said("system A", "developer B", "user C", "assistant D", "system E", "user F"))
     assert " ".join(f"{role}:{text}" for role, text in rendered).replace("\n\n", "+") == expected
+
+
+def test_a_template_that_wants_roles_to_alternate_and_shows_the_system_text_only_before_a_question():
+    rules = (
+        "{% if m.role == 'user' and loop.previtem and loop.previtem.role in ('user', 'tool') %}"
+        "{{ raise_exception('no') }}{% endif %}"
+        "{% if m.role == 'system' and messages[-1].role != 'user' %}{% continue %}{% endif %}"
+    )
+    picky = Stand(template('<tool_call>"name', rules=rules))
+    rendered = turns(picky, [*said("system A", "user B"), *LOOP, *said("user C")], TOOLS)
+    assert [role for role, _ in rendered] == ["user", "assistant", "tool", "tool"]
+    assert (rendered[0][1], rendered[-1][1]) == ("A\n\nB\n\nHi", "Found\n\nC[a search]")
+
+
+def test_a_level_of_effort_that_the_template_refuses_is_left_out():
+    picky = Stand(template(rules="{% if reasoning_effort == 'low' %}{{ raise_exception('no') }}{% endif %}"))
+    assert picky.prompt(Chat(LOOP[:1], template_kwargs={"reasoning_effort": "low"})) == picky.prompt(Chat(LOOP[:1]))

@@ -1,19 +1,34 @@
 """The replica's generator, without Ray."""
 
 import asyncio
+import json
 import threading
 from dataclasses import replace
 
 import pytest
 
 from deployments.config import ModelConfig
-from deployments.generation import Accepted, Chat, Delta, Failure, GenerationRequest, Resume, Sampling, Text
+from deployments.engine import progress
+from deployments.generation import (
+    Accepted,
+    Chat,
+    Constraint,
+    Delta,
+    Failure,
+    GenerationRequest,
+    Resume,
+    Sampling,
+    Text,
+    Tool,
+)
+from deployments.messages import HEARTBEAT
+from deployments.model import heartbeats
 from deployments.model.download import fetch
 from deployments.model.loading import load_model
 from deployments.model.mailbox import Mailbox
 from deployments.model.metrics import ReplicaMetrics
 from deployments.model.service import ModelService
-from tests.support import models, needs
+from tests.support import agent, models, needs
 
 
 def serving(source):
@@ -32,6 +47,11 @@ def smol():
 @pytest.fixture(scope="module")
 def scripted(scripted_folder):
     yield from serving(scripted_folder)
+
+
+@pytest.fixture(scope="module")
+def agent_model(agent_folder):
+    yield from serving(agent_folder)
 
 
 def events_of(service, request):
@@ -81,6 +101,62 @@ def test_an_unseeded_generation_resumes_from_its_events(smol, monkeypatch):
 def test_half_a_stop_string_or_character_survives_a_resume(scripted, monkeypatch, prompt, stop, text):
     request = GenerationRequest([Text(prompt)], Sampling(temperature=0, stop=(stop,)), logprobs=1, echo=True)
     assert assert_resumes_anywhere(scripted, request, monkeypatch)[0].text == text
+
+
+def test_thinking_and_half_a_call_survive_a_resume(agent_model, monkeypatch):
+    tools = tuple(Tool(tool["name"], "", tool["parameters"]) for tool in (agent.WEATHER, agent.CLOCK))
+    request = GenerationRequest([Chat([{"role": "user", "content": "WEATHER"}], tools=tools)])
+    (choice,) = assert_resumes_anywhere(agent_model, request, monkeypatch)
+    assert (choice.reasoning, [call[1:] for call in choice.calls]) == (agent.THOUGHT, agent.CALLS)
+
+
+def test_a_schema_survives_a_resume(smol, monkeypatch):
+    constraint = Constraint(
+        "json_schema", {"type": "array", "items": {"type": "boolean"}, "minItems": 4, "maxItems": 4}, ""
+    )
+    (choice,) = assert_resumes_anywhere(smol, GenerationRequest([Text("List:")], constraint=constraint), monkeypatch, 2)
+    assert len(json.loads(choice.text)) == 4
+
+
+@pytest.mark.parametrize("busy", [True, False])
+def test_a_long_step_has_heartbeats_and_a_stuck_one_has_none(scripted, monkeypatch, busy):
+    for module, name in (
+        (heartbeats, "_LOOK_S"),
+        (heartbeats, "_QUIET_S"),
+        (heartbeats, "_REST_S"),
+        (progress, "_IDLE_LIMIT_S"),
+    ):
+        monkeypatch.setattr(module, name, 0.3 if module is progress else 0.01)
+    runner, release = scripted.model.engine.runner, threading.Event()
+    forward = runner.forward
+
+    def held_forward(batch):
+        while not release.wait(0.001 if busy else None):
+            pass
+        return forward(batch)
+
+    async def scenario():
+        beats = heartbeats.Heartbeats(lambda: not scripted.thread.stuck)
+        request, events = GenerationRequest([[5]], Sampling(max_tokens=1)), []
+
+        async def read():
+            async for event in beats.around("ingress", scripted.generate(request)):
+                events.append(event)
+
+        reading = asyncio.create_task(read())
+        await asyncio.sleep(1)
+        while not busy and not scripted.thread.stuck:  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
+        events.clear()
+        await asyncio.sleep(0.5)
+        heard = list(events)
+        release.set()
+        await reading
+        return heard, events[-1]
+
+    monkeypatch.setattr(runner, "forward", held_forward)
+    heard, (last,) = asyncio.run(scenario())
+    assert (set(heard), last.finish_reason) == ({HEARTBEAT} if busy else set(), "length")
 
 
 def test_other_weights_refuse_to_resume(smol, scripted):

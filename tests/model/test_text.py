@@ -1,10 +1,12 @@
 """Stop strings, incremental decoding and token bytes."""
 
 import functools
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tokenizers import Tokenizer
 from transformers import LlamaTokenizer
 
 from deployments.model.stops import StopMatcher
@@ -88,6 +90,12 @@ def test_a_replacement_character_that_the_model_writes_is_kept(kind, count):
     words = vocabulary(kind)
     character = encode(words, "a\ufffd")[1:]
     assert "".join(decode_in_steps(words, encode(words, "a") + character * count)) == "a" + "\ufffd" * count
+
+
+def test_an_added_run_of_spaces_is_spaces_under_sentencepiece():
+    backend = Tokenizer.from_str(vocabulary("sentencepiece").backend.to_str())
+    backend.add_tokens(["\u2581\u2581"])
+    assert Vocabulary(SimpleNamespace(backend_tokenizer=backend)).piece(backend.token_to_id("\u2581\u2581")) == b"  "
 
 
 def test_no_prompt_text_is_repeated_in_the_reply():

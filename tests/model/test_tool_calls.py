@@ -75,7 +75,7 @@ def test_a_reply_cut_anywhere_is_the_start_of_the_whole_and_shows_no_markup(name
 @pytest.mark.parametrize("name", CONSTRAINED)
 @pytest.mark.parametrize(
     ("right", "wrong"),
-    [("search_news", "search_web"), ("5", "99"), ("old", "odd"), ("query", "limit"), ("1.5", "true")],
+    [("search_news", "search_web"), ("5", "99"), ("old", "odd"), ("query", "order"), ("1.5", "true")],
 )
 def test_an_open_call_is_held_to_its_schema(name, right, wrong):
     family = FAMILIES[name]
@@ -125,7 +125,7 @@ def test_with_tools_and_a_schema_the_model_chooses_between_them(name):
     assert stand(name).write(CHAT, family.thinking + "Sure", PERSON) is None
 
 
-@pytest.mark.parametrize("text", ["1 < 2 <", "a <tool", "ends in space \n", '{"nam'])
+@pytest.mark.parametrize("text", ['{"name": "Alice"}', "1 < 2 <", "a <tool", "ends in space \n", '{"nam'])
 @pytest.mark.parametrize("name", ["generic", "llama3_json"])
 def test_text_that_only_resembles_a_call_is_kept(name, text):
     assert stand(name).write(CHAT, text).text == text
@@ -158,3 +158,69 @@ def test_only_a_strict_tool_is_refused_for_a_keyword_we_cannot_enforce(name, sch
     with pytest.raises(RequestError) as refusal:
         stand(name).choice(replace(CHAT, tools=(SEARCH, replace(tool, strict=True))))
     assert all(word in refusal.value.failure.message for word in ("odd", keyword)), refusal.value.failure
+
+
+EDIT = Tool(
+    "edit",
+    "",
+    {
+        "$ref": "#/$defs/edit",
+        "$defs": {
+            "mode": {"enum": ["fast", "safe"]},
+            "edit": {
+                "type": "object",
+                "required": ["url"],
+                "properties": {
+                    "all": {"type": "boolean"},
+                    "mode": {"$ref": "#/$defs/mode"},
+                    "url": {"type": "string", "format": "uri", "minLength": 3},
+                    "steps": {"type": "array", "items": {"type": "object", "properties": {"a": {"type": "string"}}}},
+                },
+            },
+        },
+    },
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (
+            "hermes",
+            '<tool_call>{"name": "edit", "arguments": {"url": "a:b", '
+            '"steps": [{"a": "\\u00e9"}, {}], "mode": "safe", "all": true}}</tool_call>',
+        ),
+        (
+            "qwen_xml",
+            "Unclosed\n<tool_call>\n<function=edit>\n<parameter=url>\na:b\n</parameter>\n"
+            '<parameter=steps>\n[{"a": "é"}, {}]\n</parameter>\n<parameter=mode>\nsafe\n</parameter>\n'
+            "<parameter=all>\nTrue\n</parameter>\n</function>\n</tool_call>",
+        ),
+        (
+            "gemma4",
+            '<|tool_call>call:edit{all:true,mode:<|"|>safe<|"|>,'
+            'steps:[{a:<|"|>é<|"|>},{}],url:<|"|>a:b<|"|>}<tool_call|>',
+        ),
+    ],
+    ids=lambda value: value[:8],
+)
+def test_arguments_come_in_any_order_and_as_the_family_writes_them(name, text):
+    chat, expected = (
+        replace(CHAT, tools=(EDIT,)),
+        {"url": "a:b", "steps": [{"a": "é"}, {}], "mode": "safe", "all": True},
+    )
+    assert calls_of(stand(name).write(chat, text)) == [("edit", expected)]
+    for wrong in (text.replace("a:b", "a"), text.replace("mode", "url")):
+        assert stand(name).write(chat, wrong) is None
+
+
+@pytest.mark.parametrize("name", ["hermes", "qwen_xml", "gemma4"])
+def test_as_many_tools_as_an_agent_brings(name):
+    def tool(number):
+        return Tool(
+            f"tool{number}", "", {"properties": {f"p{n}": {"type": "integer", "maximum": number + n} for n in range(6)}}
+        )
+
+    chat = replace(CHAT, tools=(*TOOLS, *map(tool, range(300))))
+    replies = stand(name).replies
+    assert replies.structure(chat, [1], None).tools == list(chat.tools)

@@ -109,6 +109,7 @@ def test_a_bad_field_is_named_before_any_frame(server, path, change, param):
         (b'{"prompt": "caf\xe9"}', "not UTF-8"),
         (b'{"prompt": "\\ud83e"}', "not valid JSON"),
         (b'{"prompt": "a", "temperature": NaN}', "not valid JSON"),
+        (b'{"prompt": "a", "guided_json": {"maximum": 1e999}}', "too large"),
         (b'{"prompt": "a", "x": ' + b"[" * 201 + b"]" * 201 + b"}", "200 levels"),
         (b'{"x": ' + b"[" * 1_000_000, "100000 objects and arrays"),
         (b'{"x": [' + b"[]," * 100_000 + b"0]}", "100000 objects and arrays"),

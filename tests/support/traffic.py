@@ -1,10 +1,11 @@
 """Bounded background load on a test server."""
 
 import contextlib
+import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.support.wire import COMPLETIONS, frames
+from tests.support.wire import CHAT, COMPLETIONS, frames, unary, user
 
 _MOST_REQUESTS_A_CLIENT = 3000
 
@@ -38,3 +39,24 @@ def traffic(server, clients, headers=None, **body):
 def at_once(count, request):
     with ThreadPoolExecutor(count) as pool:
         return list(pool.map(lambda _: request(), range(count)))
+
+
+def conversations(server, count, turns):
+    """Chats that share a system message, all at once. Returns the cached tokens, and those that could have been."""
+    hits, reusable = [], []
+
+    def converse(number):
+        words = random.Random(number)
+        messages, held = [{"role": "system", "content": "You are a patient guide."}], 0
+        for _ in range(turns):
+            messages += user(" ".join(words.choices(["sea", "hill", "road", "town", "bird", "tree"], k=40)))
+            reply = unary(server, CHAT, messages=messages, max_tokens=words.randint(4, 12), temperature=0)
+            if held:
+                hits.append(min(held, reply["usage"]["prompt_tokens_details"]["cached_tokens"]))
+                reusable.append(held)
+            held = reply["usage"]["prompt_tokens"] // 16 * 16  # the cache holds whole blocks
+            messages.append(reply["choices"][0]["message"])
+
+    with ThreadPoolExecutor(count) as pool:
+        list(pool.map(converse, range(count)))
+    return sum(hits), sum(reusable)

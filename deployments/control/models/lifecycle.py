@@ -95,7 +95,7 @@ class Lifecycle:
             state=self.state,
             wakes=self.enabled,
             drain_expired=self.drain is not None and self.drain.finished is False,
-            max_waiting=self.config.max_in_flight,
+            capacity=self.config.max_in_flight * max(1, len(self.replicas("serving"))),
             max_context=self._max_context,
             error=self.error,
         )

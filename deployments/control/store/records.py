@@ -4,7 +4,7 @@ import json
 import time
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Engine, and_, delete, or_, select, update
+from sqlalchemy import ColumnElement, Connection, Engine, and_, case, delete, or_, select, update
 
 from deployments.control.store.queries import upsert
 from deployments.control.store.tables import record_events as events
@@ -53,6 +53,9 @@ class RecordQueries:
         """Also renews the lease. False if the record is no longer running, which tells its writer to stop."""
         change: dict[str, Any] = {"state": state, "event_count": first + len(new), "lease_ends": _lease_end(state)}
         change |= {"body": json.dumps(body)} if body else {}
+        # However long it ran, its readers get time to fetch its end.
+        soonest = time.time() + 2 * LEASE_S
+        change["expires"] = case((records.c.expires < soonest, soonest), else_=records.c.expires)
         rows = [{"record_id": record_id, "sequence": at, "event": json.dumps(e)} for at, e in enumerate(new, first)]
         with self._engine.begin() as connection:
             if not connection.execute(

@@ -9,7 +9,7 @@ from pydantic_core import from_json
 from deployments.config import AnyCase
 from deployments.generation import Chat, Tool, ToolChoice, invalid
 from deployments.ingress.body import quote
-from deployments.ingress.protocols.fields import Body
+from deployments.ingress.protocols.fields import Body, Schema
 
 MAX_TOOLS = 512
 
@@ -25,7 +25,7 @@ def _describes_object(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:/-]{1,128}$")]
-Parameters = Annotated[dict[str, Any], AfterValidator(_describes_object)]
+Parameters = Annotated[Schema, AfterValidator(_describes_object)]
 
 
 class Function(Body):

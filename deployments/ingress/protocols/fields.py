@@ -1,5 +1,6 @@
 """The request fields that protocols share, and the limits on them."""
 
+import json
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, StrictInt, model_validator
@@ -39,6 +40,15 @@ def parsed(value: Any) -> Any:
     return from_json(value, allow_inf_nan=False) if isinstance(value, str) else value
 
 
+def _finite(schema: dict[str, Any]) -> dict[str, Any]:
+    try:
+        json.dumps(schema, allow_nan=False)
+    except ValueError:
+        raise ValueError("has a number too large to represent") from None
+    return schema
+
+
+Schema = Annotated[dict[str, Any], AfterValidator(_finite), BeforeValidator(parsed)]
 TokenCount = Annotated[int, Field(ge=0, lt=2**31), NotBoolean]
 TokenIds = Annotated[list[StrictInt], Field(fail_fast=True), at_most(MAX_PROMPT_IDS)]
 StopTokenIds = Annotated[list[StrictInt], at_most(MAX_STOP_TOKEN_IDS), BeforeValidator(listed)]

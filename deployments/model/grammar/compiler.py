@@ -13,7 +13,7 @@ from typing import Any
 from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 
 from deployments.generation import Constraint, Tool, invalid, overloaded
-from deployments.model.grammar.lark import calls_grammar, constraint_rule
+from deployments.model.grammar.lark import write_grammar
 from deployments.model.grammar.trial import LIMITS, GrammarError, Trial, first_problem
 from deployments.model.markup.syntax import CallSyntax
 from deployments.model.vocabulary import Vocabulary
@@ -48,7 +48,12 @@ class _Tokens:
 
 class Compiler:
     def __init__(
-        self, vocabulary: Vocabulary, size: int, end_ids: Collection[int], markup_ids: Collection[int]
+        self,
+        vocabulary: Vocabulary,
+        syntax: CallSyntax,
+        size: int,
+        end_ids: Collection[int],
+        markup_ids: Collection[int],
     ) -> None:
         self.end_ids = sorted(token for token in end_ids if 0 <= token < size)
         self._tokens = functools.partial(_Tokens, vocabulary, size, self.end_ids, markup_ids)
@@ -56,35 +61,41 @@ class Compiler:
         for _ in range(_COMPILERS):
             self._trials.put(Trial())
         self._compile = functools.lru_cache(_CACHED_GRAMMARS)(self._compile_anew)
+        self._loosened = functools.lru_cache(_CACHED_GRAMMARS)(self._loosen_anew)
+        self._syntax = syntax
 
     @functools.cached_property
     def tokenizer(self) -> LLTokenizer:
         return LLTokenizer(TokenizerWrapper(self._tokens()), eos_token=self.end_ids)
 
     def matcher(
-        self, constraint: Constraint | None, syntax: CallSyntax, tools: list[Tool], parallel: bool
-    ) -> LLMatcher:
-        """Matches the constraint or calls of the tools. It is shared, so use a copy."""
+        self, constraint: Constraint | None, tools: list[Tool], parallel: bool, leading_space: bool
+    ) -> tuple[LLMatcher, list[Tool]]:
+        """Matches the constraint or calls of the tools, which it returns as enforced. It is shared, so use a copy."""
         if not self.end_ids:
             raise invalid("This model has no end token, so its output cannot be constrained.", "model")
+        write = functools.partial(
+            write_grammar, constraint, self._syntax, parallel=parallel, leading_space=leading_space
+        )
         if constraint:
             with _blaming(constraint.param):
-                if constraint.kind != "grammar":
-                    alone = self._checked(f"start: {constraint_rule(constraint)}")
-                elif tools:
+                if constraint.kind == "grammar" and tools:
                     raise GrammarError("a grammar cannot be combined with tools")
-                else:
-                    alone = self._checked(constraint.value, may_be_gbnf=True)
+                is_grammar = constraint.kind == "grammar"
+                alone = self._checked(constraint.value if is_grammar else write([]), may_be_gbnf=is_grammar)
             if not tools:
-                return alone
-        deadline = time.monotonic() + COMPILE_LIMIT_S
+                return alone, []
         with contextlib.suppress(GrammarError):
-            return self._checked(calls_grammar(syntax, tools, parallel, constraint))
+            return self._checked(write(tools)), tools
         with _blaming("tools"):
-            enforceable = [self._enforceable(tool, syntax, deadline) for tool in tools]
-            return self._checked(calls_grammar(syntax, enforceable, parallel, constraint))
+            tools = self._loosened(json.dumps([vars(tool) for tool in tools]))
+            return self._checked(write(tools)), tools
 
-    def _enforceable(self, tool: Tool, syntax: CallSyntax, deadline: float) -> Tool:
+    def _loosen_anew(self, tools: str) -> list[Tool]:
+        deadline = time.monotonic() + COMPILE_LIMIT_S
+        return [self._enforceable(Tool(**tool), deadline) for tool in json.loads(tools)]
+
+    def _enforceable(self, tool: Tool, deadline: float) -> Tool:
         """A tool that is not strict is held to as much of its schema as can be."""
         looser: list[dict[str, Any]] = [] if tool.strict else [_without_patterns(tool.parameters), {}]
         for parameters in (tool.parameters, *looser):
@@ -92,7 +103,7 @@ class Compiler:
                 raise GrammarError(f"they take over {COMPILE_LIMIT_S:g} s to compile")
             try:
                 candidate = replace(tool, parameters=parameters)
-                self._checked(calls_grammar(syntax, [candidate], parallel=False))
+                self._checked(write_grammar(None, self._syntax, [candidate], parallel=False))
                 return candidate
             except GrammarError as error:
                 problem = f"in the parameters of {tool.name}, {error}"

@@ -16,21 +16,21 @@ class Answer:
     ) -> None:
         """`strays` are dropped from the text. Text that is `constrained` is never changed, nor followed by a call."""
         self.trigger: str | None = None
-        """The marker that began the calls."""
+        """The text that began the calls, as the grammar spells it."""
         self._syntax, self._tools = syntax, tools
         self._calls: CallReader | None = None
         self._space = ""
         self._start = ""
         self._at_start: dict[str, str] = {}
         triggers = tuple(syntax.openings) if syntax else ()
-        if syntax and syntax.only_at_start and constrained:  # only a tool's name tells a call from the JSON asked for
+        if syntax and syntax.only_at_start:  # only a tool's name tells a call from other JSON
             self._at_start = {
-                _squeezed(trigger + lead + tool.name + syntax.after_name): trigger
+                trigger + lead + tool.name + syntax.after_name.rstrip(): trigger
                 for trigger, lead in syntax.openings.items()
                 for tool in tools
             }
-        elif syntax and (syntax.only_at_start or constrained):
-            self._at_start = {_squeezed(trigger): trigger for trigger in triggers}
+        elif syntax and constrained:
+            self._at_start = {trigger: trigger for trigger in triggers}
         self._markers = () if constrained else strays + (() if self._at_start else triggers)
         self._watch = StopMatcher(self._markers)
         self._holds_space = bool(syntax and not constrained and not self._at_start)
@@ -61,12 +61,15 @@ class Answer:
         """Returns the text that no longer has to be held."""
         self._start += text
         squeezed = _squeezed(self._start)
-        trigger = next((trigger for head, trigger in self._at_start.items() if squeezed.startswith(head)), None)
-        if trigger is None and any(head.startswith(squeezed) for head in self._at_start):
+        heads = {head: trigger for head, trigger in self._at_start.items() if _agree(_squeezed(head), squeezed)}
+        head = next((head for head in heads if len(squeezed) >= len(_squeezed(head))), None)
+        if heads and head is None:
+            self._at_start = heads
             return ""
         text, self._start, self._at_start = self._start, "", {}
-        if trigger is not None:
-            self._begin_calls(trigger)
+        if head is not None:
+            self._begin_calls(trigger := heads[head])
+            self.trigger = head
             for _ in _squeezed(trigger):
                 text = text.lstrip()[1:]
         return text
@@ -81,6 +84,10 @@ class Answer:
         shown = text.rstrip() if self._holds_space else text
         self._space = text[len(shown) :]
         delta.text += shown
+
+
+def _agree(one: str, other: str) -> bool:
+    return one.startswith(other) or other.startswith(one)
 
 
 def _squeezed(text: str) -> str:

@@ -2,20 +2,17 @@
 
 import json
 from collections.abc import Callable, Generator, Iterable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from deployments.generation import CallDelta, Delta, Tool
-from deployments.model.markup.syntax import CallSyntax, Tagged, is_unescaped, takes_null
+from deployments.model.markup.schemas import ToolSchema, properties_of, takes_extras
+from deployments.model.markup.syntax import CallSyntax, Tagged
 from deployments.model.stops import StopMatcher
 
 _Result = TypeVar("_Result")
 _Reading = Generator[None, str, _Result]
 """Is sent one character at a time, so how the text was split cannot matter."""
-
-
-def parameters_of(tool: Tool) -> dict[str, Any]:
-    properties = tool.parameters.get("properties")
-    return properties if isinstance(properties, dict) else {}
+_PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 
 
 class CallReader:
@@ -34,7 +31,7 @@ class CallReader:
         self._delta = delta
         for character in text:
             self._reading.send(character)
-            if self._unread:
+            while self._unread:
                 self._unread = False
                 self._reading.send(character)
 
@@ -50,19 +47,22 @@ class CallReader:
             self._position += 1
             self._emit("", name)
             if syntax.tagged:
-                yield from self._tagged(syntax.tagged, parameters_of(self._tools[name]) if name in self._tools else {})
+                yield from self._tagged(syntax.tagged, ToolSchema(self._tools.get(name, Tool(name, "", {}))))
             else:
                 yield from self._json()
             lead = syntax.between
 
-    def _json(self) -> _Reading[None]:
+    def _json(self, opened: str = "") -> _Reading[None]:
         """One value. A number or a word ends at the character after it, which is left unread."""
-        while (character := (yield)).isspace():
-            pass
+        character = opened
+        while not character.strip():
+            character = yield
         if character not in '{["':
+            word = ""
             while character.isalnum() or character in "+-.":
-                self._emit(character)
+                word += character
                 character = yield
+            self._emit(_PYTHON_WORDS.get(word, word))
             self._unread = True
             return
         depth, in_string, escaped = 0, False, False
@@ -76,13 +76,17 @@ class CallReader:
                 return
             character = yield
 
-    def _tagged(self, tags: Tagged, schemas: dict[str, Any]) -> _Reading[None]:
+    def _tagged(self, tags: Tagged, tool: ToolSchema | None) -> _Reading[None]:
+        """`tool` is None for an object inside a value."""
+        schemas = properties_of(tool.root) if tool else {}
+        any_key = tool is None or takes_extras(tool.root)
+
         def key_in(text: str) -> str:
             return text.removeprefix(tags.separator.strip()).strip().removeprefix(tags.key_open)
 
         def is_whole(text: str, marker: str) -> bool:
             """A key may itself contain either marker."""
-            return not key_in(text) if marker == tags.close else bool(text) and (not schemas or key_in(text) in schemas)
+            return not key_in(text) if marker == tags.close else key_in(text) in schemas or (any_key and bool(text))
 
         comma = ""
         self._emit("{")
@@ -93,19 +97,38 @@ class CallReader:
                 return
             self._emit(f"{comma}{json.dumps(key_in(text), ensure_ascii=False)}: ")
             comma, schema = ", ", schemas.get(key_in(text), {"type": "string"})
-            if is_unescaped(schema):
-                yield from self._bare_text(*tags.around_string, takes_null(schema))
+            if tags.nests or tool is None:
+                yield from self._nested(tags)
+            elif tool.is_bare(schema):
+                yield from self._bare_text(*tags.around_string, tool.takes_null(schema))
             else:
                 yield from self._json()
                 yield from _until(tags.around_json[1])
 
+    def _nested(self, tags: Tagged) -> _Reading[None]:
+        while (first := (yield)).isspace():
+            pass
+        if first == "[":
+            self._emit("[")
+            while (mark := (yield)) != "]":
+                if mark in ", \n\t":
+                    self._emit(mark)
+                else:
+                    self._unread = True
+                    yield from self._nested(tags)
+            self._emit("]")
+        elif first == "{":
+            while (inside := (yield)).isspace():
+                pass
+            self._unread = True
+            yield from self._json(opened="{") if inside == '"' else self._tagged(tags, None)
+        else:
+            self._unread = True
+            yield from (
+                self._bare_text(*tags.around_string, False) if first == tags.around_string[0][0] else self._json()
+            )
+
     def _bare_text(self, opener: str, closer: str, nullable: bool) -> _Reading[None]:
-        if nullable and opener.strip():  # a string would be quoted
-            first, self._unread = (yield), True
-            if first != opener[0]:
-                yield from self._json()
-                return
-            nullable = False
         for _ in opener:
             yield
         end, held, opened = StopMatcher((closer, closer.strip())), "", False

@@ -31,6 +31,8 @@ class Tagged:
     around_json: tuple[str, str]
     separator: str
     close: str
+    nests: bool = False
+    """Whether strings and keys inside a value are written this way too. Quotes then show what is a string."""
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,7 @@ GEMMA4 = CallSyntax(
     "{",
     "<tool_call|><|tool_call>call:",
     "<tool_call|>",
-    Tagged("", ":", ('<|"|>', '<|"|>'), ("", ""), ",", "}"),
+    Tagged("", ":", ('<|"|>', '<|"|>'), ("", ""), ",", "}", nests=True),
     closers=("<tool_call|>",),
 )
 GENERIC = json_list("<tool_call>", "</tool_call>", "generic", gap="")
@@ -120,37 +122,10 @@ GENERIC = json_list("<tool_call>", "</tool_call>", "generic", gap="")
 
 # A chat template that has all of these texts writes that syntax. The first match wins.
 SIGNS: tuple[tuple[tuple[str, ...], CallSyntax], ...] = (
-    (("<function=", "<parameter="), QWEN_XML),
+    (("<tool_call>", "<function=", "<parameter="), QWEN_XML),
     (("[TOOL_CALLS]", "[ARGS]"), MISTRAL_ARGS),
     (("[TOOL_CALLS]",), MISTRAL),
     (("<|tool_call>", '<|"|>'), GEMMA4),
     (("<tool_call>", '"name'), HERMES),
     (("ipython", '"parameters'), LLAMA3),
 )
-
-
-def is_unescaped(schema: Any) -> bool:
-    """Whether a tagged value of this schema is bare text. Strings with a pattern or a length stay JSON."""
-    options = alternatives(schema)
-    return any(option.get("type") == "string" for option in options) and all(
-        option.get("type") in ("string", "null") and _LIMITS_ON_TEXT.isdisjoint(option) for option in options
-    )
-
-
-def takes_null(schema: Any) -> bool:
-    return any(option.get("type") == "null" for option in alternatives(schema))
-
-
-_LIMITS_ON_TEXT = {"pattern", "format", "minLength", "maxLength", "const", "$ref", "allOf", "oneOf", "anyOf", "not"}
-
-
-def alternatives(schema: Any) -> list[dict[str, Any]]:
-    """A schema for each branch of a plain `anyOf` or list of types."""
-    if not isinstance(schema, dict):
-        return [{}]
-    if isinstance(branches := schema.get("anyOf"), list) and "type" not in schema and "enum" not in schema:
-        shared = {key: value for key, value in schema.items() if key in _LIMITS_ON_TEXT and key != "anyOf"}
-        return [option | shared for branch in branches for option in alternatives(branch)]
-    if isinstance(types := schema.get("type"), list):
-        return [schema | {"type": kind} for kind in types]
-    return [schema]

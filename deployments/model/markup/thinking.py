@@ -20,10 +20,11 @@ class Opening(Protocol):
 
 
 class Thinking:
-    def __init__(self, tags: ThinkTags | None, stage: Stage) -> None:
+    def __init__(self, tags: ThinkTags | None, stage: Stage, triggers: tuple[str, ...]) -> None:
+        """A call at the start of a line ends the thinking too, as models forget to close it."""
         self.stage: Stage = stage if tags else "answer"
         self._tags = tags or ThinkTags("", "")
-        self._end = StopMatcher((self._tags.close,))
+        self._end = StopMatcher((self._tags.close, *(f"\n{trigger}" for trigger in triggers)))
         self._held = ""
         self._trims = self.stage == "thinking"
 
@@ -38,6 +39,7 @@ class Thinking:
             if not self._end.matched:
                 return ""
             self.stage, self._held, self._trims, text = "answer", "", True, self._end.rest
+            text = text if self._end.matched == self._tags.close else self._end.matched + text
         return self._trimmed(text)
 
     def finish(self, delta: Delta, cut_short: bool) -> str:

@@ -2,15 +2,14 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from deployments.config import AnyCase
 from deployments.generation import Constraint, invalid
-from deployments.ingress.protocols.fields import Body, at_most, parsed, required
+from deployments.ingress.protocols.fields import Body, Schema, at_most, required
 
 MAX_OPTIONS = 10_000
 
-Schema = Annotated[dict[str, Any], BeforeValidator(parsed)]
 Options = Annotated[list[str], Field(min_length=1, fail_fast=True), at_most(MAX_OPTIONS)]
 FormatType = Annotated[Literal["text", "json_object", "json_schema"], AnyCase]
 

@@ -1,0 +1,48 @@
+"""Shows each ingress that this replica is at work while its requests wait in a queue or a long prefill."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Any
+
+from deployments.messages import HEARTBEAT
+
+_LOOK_S = 1.0
+_QUIET_S = 1.5
+# Longer than the above, so that heartbeats do not all go to one stream, which might not be read.
+_REST_S = 2.5
+
+
+class Heartbeats:
+    """One heartbeat speaks for all of an ingress's requests, so a long queue costs no more than a short one."""
+
+    def __init__(self, is_working: Callable[[], bool]) -> None:
+        self._is_working = is_working
+        self._sent_at: dict[str, float] = {}
+
+    async def around(self, ingress: str, work: AsyncGenerator[Any] | Awaitable[Any]) -> AsyncGenerator[Any]:
+        events = work if isinstance(work, AsyncGenerator) else _once(work)
+        rested_at, coming = 0.0, asyncio.ensure_future(anext(events, None))
+        try:
+            while True:
+                if (await asyncio.wait([coming], timeout=_LOOK_S))[0]:
+                    if (event := coming.result()) is None:
+                        return
+                    self._sent_at[ingress] = time.monotonic()
+                    yield event
+                    coming = asyncio.ensure_future(anext(events, None))
+                    continue
+                now = time.monotonic()
+                if now > max(rested_at, self._sent_at.get(ingress, 0) + _QUIET_S) and self._is_working():
+                    self._sent_at[ingress], rested_at = now, now + _REST_S
+                    yield HEARTBEAT
+        finally:
+            if coming.cancel():
+                with contextlib.suppress(asyncio.CancelledError):
+                    await coming
+            await events.aclose()
+
+
+async def _once(work: Awaitable[Any]) -> AsyncGenerator[Any]:
+    yield await work

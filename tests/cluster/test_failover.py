@@ -1,0 +1,136 @@
+"""Replicas are killed, frozen and drained in mid-stream. Two replicas also show where requests are routed."""
+
+import contextlib
+import json
+import socket
+
+import psutil
+import pytest
+
+from tests.support import models
+from tests.support.cases import Client, cases
+from tests.support.server import eventually, serve
+from tests.support.traffic import at_once, conversations
+from tests.support.wire import COMPLETIONS, fold, frames
+
+CASES = {side: cases(f"{side} " * 30, tokens=200) for side in ("left", "right")}
+ENDLESS = {"prompt": "Count:", "max_tokens": 8000, "ignore_eos": True, "stream": True, "logprobs": 20}
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    smol = {"name": "smol", "source": models.SMOL, "num_threads": 1, "min_replicas": 2, "target_ongoing_requests": 64}
+    settings = {"models": [smol], "drain_timeout_s": 1, "share_prefix_cache": True}
+    env = {"RAYLOOM_ADMIN_KEYS": "boss", "RAYLOOM_CLIENT_TIMEOUT_S": "3"}
+    with serve(tmp_path_factory.mktemp("failover"), env=env, key="boss", **settings) as started:
+        until_serving(started, 2)
+        yield started
+
+
+@pytest.fixture(scope="module")
+def undisturbed(server):
+    clients = {(side, name): Client(server, *case) for side in CASES for name, case in CASES[side].items()}
+    return {key: client.result() for key, client in clients.items()}
+
+
+def replicas(server):
+    return [replica for replica in server.models()["smol"]["replicas"] if psutil.pid_exists(replica["pid"])]
+
+
+def until_serving(server, count):
+    eventually(
+        lambda: len(replicas(server)) == count and not any(r["in_flight"] for r in replicas(server)), seconds=200
+    )
+
+
+def busy_replica(server, requests):
+    return psutil.Process(eventually(lambda: [r["pid"] for r in replicas(server) if r["in_flight"] >= requests])[0])
+
+
+@contextlib.contextmanager
+def disturbing(server, undisturbed, sides):
+    """Yields while every case is in mid-stream. Each must then give its undisturbed result, and be billed once."""
+    (key_id, headers), moved = server.new_key(), server.metric("rayloom_failovers_total")
+    clients = {}
+    for side in sides:
+        for name, case in CASES[side].items():
+            clients[side, name] = Client(server, *case, headers)
+    eventually(lambda: all(client.under_way for client in clients.values()))
+    yield
+    results = {key: client.result() for key, client in clients.items()}
+    assert results == {key: undisturbed[key] for key in results}
+    assert (
+        server.metric("rayloom_failovers_total") - moved >= len(CASES["left"]) - 1
+    )  # its tools may send the call elsewhere
+
+    def billed():
+        return [(row["requests"], row["total_tokens"]) for row in server.admin("GET", f"usage?key_id={key_id}")["data"]]
+
+    eventually(lambda: billed() == [(len(results), sum(tokens for _, tokens in results.values()))])
+
+
+def test_conversations_stay_with_the_replica_that_has_them_cached(server):
+    hits, reusable = conversations(server, count=16, turns=3)
+    assert hits >= 0.9 * reusable
+
+
+def test_a_replica_that_is_much_busier_loses_its_claim(server):
+    body = ENDLESS | {"prompt": "shared " * 40, "logprobs": None}
+    with contextlib.ExitStack() as stack:
+        for _ in range(40):
+            stack.enter_context(server.http.stream("POST", COMPLETIONS, json=body))
+        loads = eventually(lambda: sum(now := [r["in_flight"] for r in replicas(server)]) == 40 and sorted(now))
+    assert 0 < loads[0] < 10
+    until_serving(server, 2)
+
+
+def test_a_client_that_stops_reading_loses_its_slot(server):
+    body = json.dumps(ENDLESS | {"n": 8}).encode()
+    head = f"POST {COMPLETIONS} HTTP/1.1\r\nHost: a\r\nx-api-key: boss\r\nContent-Length: {len(body)}\r\n\r\n"
+    with socket.socket() as connection:
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        connection.connect(("127.0.0.1", server.port))
+        connection.sendall(head.encode() + body)
+        busy_replica(server, 1)
+        eventually(lambda: server.load_of("smol") == (0, 0), seconds=40)
+
+
+def test_a_kill(server, undisturbed):
+    with disturbing(server, undisturbed, ["left"]):
+        busy_replica(server, 5).kill()
+    until_serving(server, 2)
+
+
+def test_a_freeze(server, undisturbed):
+    with contextlib.ExitStack() as thaw, disturbing(server, undisturbed, ["left"]):
+        frozen = busy_replica(server, 5)
+        frozen.suspend()
+        thaw.callback(lambda: frozen.is_running() and frozen.resume())
+        # These do not know yet, and some are sent to it.
+        assert at_once(6, lambda: server.http.post("/tokenize", json={"prompt": "a"}).status_code) == [200] * 6
+    until_serving(server, 2)
+    assert server.load_of("smol") == (0, 0)
+
+
+def test_a_drain_that_ends_before_the_streams(server, undisturbed):
+    with disturbing(server, undisturbed, ["left", "right"]):
+        server.admin("POST", "models/smol/load", min_replicas=1, max_replicas=1)
+    until_serving(server, 1)
+
+
+def test_with_one_replica_a_stream_waits_for_the_next_and_a_killer_is_stopped(server):
+    body = {"prompt": "Once", "max_tokens": 300, "ignore_eos": True, "seed": 1, "logprobs": 1, "echo": True}
+    expected = server.http.post(COMPLETIONS, json=body).json()["choices"]
+    innocent = Client(server, COMPLETIONS, body | {"stream": True})
+    eventually(lambda: innocent.text)
+    # Its prefill is long, so it has no output to show when its replicas die.
+    killer = Client(server, COMPLETIONS, {"prompt": [7] * 8000, "max_tokens": 1, "stream": False})
+    for _ in range(2):
+        replica, received = busy_replica(server, 2), innocent.text.count("data:")
+        eventually(lambda received=received: innocent.text.count("data:") > received)
+        replica.kill()
+        eventually(lambda replica=replica: not replica.is_running())
+    killer.join(200)
+    assert (killer.status, json.loads(killer.text)["error"]["code"]) == (500, "replicas_lost")
+    innocent.join(200)
+    assert fold(frames(innocent.text)) == expected
