@@ -14,6 +14,7 @@ from deployments.control.models.placement import gpus_for
 from deployments.control.policy import IntentPolicy
 from deployments.ingress.deployment import Ingress
 from deployments.ingress.router import PrefixRouter
+from deployments.model.pull import pull
 from deployments.model.replica import ModelReplica, ReplicaSettings
 from deployments.shares import OVERFLOW
 
@@ -50,7 +51,7 @@ def build(args: dict[str, Any]) -> serve.Application:
             downscale_delay_s=config.ingress.scale_down_after_s,
         ),
     )
-    return ingress.bind(config, control, models)
+    return ingress.bind(config, control, models, pull)
 
 
 def bind_model(model: ModelConfig, config: AppConfig, control: Any, initial_replicas: int = 0) -> serve.Application:

@@ -220,6 +220,9 @@ class AppConfig(Section):
     auth: Annotated[Literal["auto", "disabled"], AnyCase] = "auto"
     key_defaults: KeyLimits = KeyLimits()
     share_prefix_cache: bool = False
+    incremental_streaming_output: bool = False
+    health_generate_timeout_s: PositiveAmount = 20
+    health_generates: bool = False
     public_metrics: bool = False
     cors_origins: list[Annotated[str, AfterValidator(_origin)]] = []
     trusted_proxies: list[Annotated[IPvAnyNetwork, AnyCase]] = []

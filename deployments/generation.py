@@ -83,6 +83,19 @@ class Sampling:
     stop: tuple[str, ...] = ()
     stop_token_ids: tuple[int, ...] = ()
     ignore_eos: bool = False
+    keep_stop: bool = False
+    """Whether what stopped the reply stays in its text."""
+    keep_special_tokens: bool = False
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    """What an admin asked for when loading a model. It holds until the next load or unload."""
+
+    max_generation_tokens: int | None = None
+    max_prompt_tokens: int | None = None
+    opens_thinking: bool = False
+    """Whether every chat reply begins inside a thinking block, although the template does not show it."""
 
 
 @dataclass(frozen=True)
@@ -130,6 +143,8 @@ class GenerationRequest:
     logprobs: int | None = None
     """How many alternatives to report beside each token's logprob; None reports no logprobs."""
     echo: bool = False
+    score_prompt: bool = False
+    """Whether to report the prompt's logprobs too, which `echo` implies."""
     stream: bool = True
     """False tells the replica that nobody is waiting for partial output."""
     truncate: bool | None = None
@@ -138,6 +153,7 @@ class GenerationRequest:
     cache_scope: str = ""
     """Only requests of the same scope share cached prefixes."""
     tenant: Tenant = field(default_factory=Tenant)
+    load_options: LoadOptions = LoadOptions()
     resume: Resume | None = None
     field_names: dict[str, str] = field(default_factory=dict)
     """What the client's protocol calls our fields, for error messages."""
@@ -185,6 +201,8 @@ class Delta:
     reasoning: str = ""
     reasoning_tokens: int = 0
     calls: list[CallDelta] = field(default_factory=list)
+    waits_s: list[float] = field(default_factory=list, compare=False)
+    """For each token, the time since the one before it, or since the request reached the engine."""
 
     @property
     def shows_something(self) -> bool:
@@ -198,6 +216,7 @@ class Delta:
 
     def extend(self, later: "Delta") -> None:
         self.token_ids += later.token_ids
+        self.waits_s += later.waits_s
         self.text += later.text
         self.logprobs += later.logprobs
         self.cached_tokens += later.cached_tokens
@@ -221,6 +240,7 @@ class Failure:
     """Whether clients are asked not to try it again."""
 
 
+HALTED = Failure(409, "The request was stopped by its key.", "halted", final=True)
 REPLICA_LOST = Failure(503, "The model's replica stopped.", "replica_lost", retry_after_s=1)
 REPLICA_UNFIT = Failure(503, "The replica can take no more requests.", "replica_unfit")
 """A replica's answer to a request that it has not touched."""

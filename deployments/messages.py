@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 from prometheus_client import Metric
 
 from deployments.config import KeyLimits
-from deployments.generation import Tenant
+from deployments.generation import LoadOptions, Tenant
 
 ModelState = Literal["unloaded", "sleeping", "loading", "serving", "draining", "failed"]
 
@@ -133,9 +133,11 @@ class ReplicaReport:
     kv_blocks_used: int = 0
 
 
-RecordState = Literal["running", "done", "cancelled", "lost"]
+RecordState = Literal["running", "waiting", "done", "cancelled", "lost"]
 LEASE_S = 10
 """A running record whose writer is silent for this long is lost."""
+WAIT_S = 600
+"""So is one that waits this long for its client."""
 
 
 @dataclass(frozen=True)
@@ -150,6 +152,22 @@ class Record:
     """What is needed to continue it. It can be large, so it is read only on request."""
     state: RecordState = "done"
     event_count: int = 0
+    parent: str | None = None
+    """It goes when its parent does, which has at most one child that is running or waiting."""
+    label: str | None = None
+    """For picking some of a parent's children."""
+
+
+class Page(NamedTuple):
+    limit: int
+    descending: bool = False
+    after: str | None = None
+    before: str | None = None
+
+
+class PullProgress(NamedTuple):
+    bytes_done: int
+    bytes_total: int
 
 
 class Demand(NamedTuple):
@@ -186,6 +204,10 @@ class ModelStatus:
     capacity: int
     """The requests that its replicas hold, running or queued."""
     max_context: int
+    source: str
+    revision: str | None
+    on_gpu: bool
+    load_options: LoadOptions
     error: str | None = None
 
     @property

@@ -131,8 +131,10 @@ class Control:
         return self._admin.describe()
 
     @_operation
-    async def load_model(self, name: str, min_replicas: int | None, max_replicas: int | None) -> None:
-        await self._admin.load(name, min_replicas, max_replicas)
+    async def load_model(
+        self, name: str, min_replicas: int | None, max_replicas: int | None, options: dict[str, Any]
+    ) -> None:
+        await self._admin.load(name, min_replicas, max_replicas, options)
 
     @_operation
     async def unload_model(self, name: str) -> bool:

@@ -5,6 +5,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from typing import Protocol
 
 from deployments.engine.engine import Engine, Output
@@ -28,6 +29,7 @@ class EngineThread:
         self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._listeners: dict[Sequence, Listener] = {}
         self._stopping = False
+        self.steps = 0
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self._thread.start()
         self._progress = Progress(self._thread.ident or 0, _LONGEST_STEP_S[engine.runner.device.type])
@@ -48,6 +50,19 @@ class EngineThread:
     def cancel(self, sequences: Iterable[Sequence]) -> None:
         self._commands.put(lambda: self._remove(sequences))
 
+    def forget_prefixes(self) -> "Future[bool]":
+        """Only an idle engine does, and says so."""
+        done: Future[bool] = Future()
+
+        def forget() -> None:
+            if idle := self.engine.idle:
+                self.engine.scheduler.pool.forget_prefixes()
+            if done.set_running_or_notify_cancel():
+                done.set_result(idle)
+
+        self._commands.put(forget)
+        return done
+
     def stop(self) -> None:
         self._stopping = True
         self._commands.put(lambda: None)
@@ -62,6 +77,7 @@ class EngineThread:
                 for output in self.engine.step():
                     self._deliver(output)
                 self._progress.step_began = None
+                self.steps += 1
 
     def _deliver(self, output: Output) -> None:
         listener = self._listeners.get(output.sequence)

@@ -1,5 +1,6 @@
 """The /admin routes. Control does the work; these check the request and shape the reply."""
 
+from collections.abc import Awaitable
 from datetime import date
 from typing import Annotated, Any
 
@@ -21,9 +22,12 @@ class NewKey(KeyLimits):
     weight: PositiveAmount = 1
 
 
-class Scale(Section):
+class Load(Section):
     min_replicas: Annotated[Count, Field(le=MAX_REPLICAS)] | None = None
     max_replicas: Annotated[PositiveCount, Field(le=MAX_REPLICAS)] | None = None
+    max_generation_tokens: PositiveCount | None = None
+    max_prompt_tokens: PositiveCount | None = None
+    opens_thinking: bool = False
 
 
 class UsageQuery(Section):
@@ -36,14 +40,8 @@ class UsageQuery(Section):
 def admin_routes(link: ControlLink) -> APIRouter:
     router = APIRouter(prefix="/admin", tags=["Admin"])
 
-    async def control(http: Request, method: str, *arguments: Any) -> Any:
-        """Syncs before and after, so that the answer includes this ingress and the change holds here at once."""
-        async with Exchange.of(http).within_deadline():
-            await link.refresh()
-            result = await link.call(method, *arguments)
-            if http.method != "GET":
-                await link.refresh()
-            return result
+    def control(http: Request, method: str, *arguments: Any) -> Awaitable[Any]:
+        return link.administer(Exchange.of(http), method, *arguments, changes=http.method != "GET")
 
     @router.get("/models")
     async def list_model_states(http: Request) -> Response:
@@ -54,10 +52,11 @@ def admin_routes(link: ControlLink) -> APIRouter:
         config = await read_body(http, ModelConfig)
         return json_response({"status": await control(http, "add_model", config), "model": config.name})
 
-    @router.post("/models/{name:path}/load", openapi_extra=documented_body(Scale, required=False))
+    @router.post("/models/{name:path}/load", openapi_extra=documented_body(Load, required=False))
     async def load_model(http: Request, name: str) -> Response:
-        scale = await read_body(http, Scale, required=False)
-        await control(http, "load_model", name, scale.min_replicas, scale.max_replicas)
+        load = await read_body(http, Load, required=False)
+        options = load.model_dump(exclude={"min_replicas", "max_replicas"}, exclude_defaults=True)
+        await control(http, "load_model", name, load.min_replicas, load.max_replicas, options)
         return json_response({"status": "loaded", "model": name})
 
     @router.post("/models/{name:path}/unload")

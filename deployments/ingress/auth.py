@@ -13,7 +13,9 @@ from deployments.ingress.routing import route_path
 from deployments.messages import Key, hash_key
 
 _KEYLESS = Key("keyless", "keyless", admin=True, source="keyless")
-_PROBES = {"/health", "/ready"}
+_LEMONADE = ("/api/v0", "/api/v1")
+_PROBES = {"/health", "/ready", "/health_generate", *(f"{base}/health" for base in _LEMONADE)}
+_ADMIN = ("/admin", "/flush_cache", *(f"{base}/{name}" for base in _LEMONADE for name in ("pull", "load", "unload")))
 
 
 class Authenticator:
@@ -32,7 +34,7 @@ class Authenticator:
             if path in self._public:
                 return None
             raise
-        if path.startswith("/admin") and not key.admin:
+        if path.startswith(_ADMIN) and not key.admin:
             raise RequestError(Failure(403, "This route needs an admin key.", "admin_key_required"))
         return replace(
             key, limits=self._config.key_defaults.model_copy(update=key.limits.model_dump(exclude_none=True))

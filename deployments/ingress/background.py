@@ -5,7 +5,6 @@ import contextlib
 import contextvars
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from dataclasses import replace
 from typing import Any, Protocol
 
 from deployments.generation import Failure, RequestError
@@ -19,11 +18,11 @@ _GIVE_UP_S = 300
 
 
 class Job(Protocol):
-    record: Record
-    """As it is first stored."""
+    async def store(self, records: Records) -> Record:
+        """Marks it as running in the store, or raises."""
 
-    def snapshot(self) -> dict[str, Any]:
-        """The record's body now."""
+    def standing(self, ended: bool) -> list[Record]:
+        """Its record now, and then those that it has made."""
 
     def events(self) -> AsyncIterator[list[dict[str, Any]]]: ...
 
@@ -36,14 +35,12 @@ class Background:
         self.records = records
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def start(
-        self, request: Exchange, begin: Callable[[Exchange], Awaitable[Job]], keep_s: float | None
-    ) -> Record:
+    async def start(self, request: Exchange, begin: Callable[[Exchange], Awaitable[Job]]) -> Record:
         """Returns once the job is stored. A refusal before that is raised here."""
         stored: asyncio.Future[Record] = asyncio.get_running_loop().create_future()
         own = Exchange(request.config, key=request.key, reply_headers=request.reply_headers)
         # In the request's context, Serve would cancel the job's calls when the client hangs up.
-        task = asyncio.create_task(self._run(own, begin, keep_s, stored), context=contextvars.Context())
+        task = asyncio.create_task(self._run(own, begin, stored), context=contextvars.Context())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         try:
@@ -62,14 +59,12 @@ class Background:
         self,
         exchange: Exchange,
         begin: Callable[[Exchange], Awaitable[Job]],
-        keep_s: float | None,
         stored: asyncio.Future[Record],
     ) -> None:
         async with exchange.cleanup:
             try:
                 job = await begin(exchange)
-                record = replace(job.record, state="running")
-                await self.records.add(record, keep_s)
+                record = await job.store(self.records)
             except Exception as error:
                 stored.set_exception(error)
                 return
@@ -77,19 +72,22 @@ class Background:
             unwritten: list[dict[str, Any]] = []
             producing = asyncio.create_task(_produce(job, exchange, unwritten))
             exchange.cleanup.callback(producing.cancel)
-            await self._write(job, producing, unwritten)
+            await self._write(job, record, producing, unwritten)
 
-    async def _write(self, job: Job, producing: asyncio.Task[None], unwritten: list[dict[str, Any]]) -> None:
+    async def _write(
+        self, job: Job, record: Record, producing: asyncio.Task[None], unwritten: list[dict[str, Any]]
+    ) -> None:
         """While the store is away the job goes on, and its events wait here."""
-        written, wrote_at = 0, time.monotonic()
+        written, wrote_at = record.event_count, time.monotonic()
         while True:
             await asyncio.wait([producing], timeout=_FLUSH_S)
             now, ended, batch = time.monotonic(), producing.done(), list(unwritten)
             if not batch and not ended and now - wrote_at < _HEARTBEAT_S:
                 continue
             try:
-                body, record_id = job.snapshot() if batch else None, job.record.id
-                wanted = await self.records.append(record_id, written, batch, body, "done" if ended else "running")
+                wanted = await self.records.append(
+                    record.id, written, batch, job.standing(ended) if batch or ended else []
+                )
             except RequestError:
                 if now - wrote_at > _GIVE_UP_S:
                     return

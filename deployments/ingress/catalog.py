@@ -19,6 +19,13 @@ class Catalog:
     def usable(self, key: Key) -> list[Gate]:
         return [gate for gate in self.allowed(key) if gate.status.accepting]
 
+    def serving(self, key: Key | None = None) -> list[Gate]:
+        gates = self.allowed(key) if key else self._gates.by_name.values()
+        return [gate for gate in gates if gate.status.state == "serving"]
+
+    def all(self) -> dict[str, Gate]:
+        return self._gates.by_name
+
     async def resolve(self, key: Key, name: str | None) -> Gate:
         """The model a request means: if it names none, the first that the key may use."""
         if name is None:

@@ -8,6 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
 from deployments.config import AppConfig
+from deployments.ingress.activity import Activity, Timing
 from deployments.ingress.admin import admin_routes
 from deployments.ingress.auth import Authenticator
 from deployments.ingress.background import Background
@@ -20,12 +21,26 @@ from deployments.ingress.link import ControlLink
 from deployments.ingress.metrics import IngressMetrics
 from deployments.ingress.observe import ObserveMiddleware
 from deployments.ingress.operations import operation_routes
+from deployments.ingress.probe import Prober
 from deployments.ingress.protocols.anthropic.routes import anthropic_error, message_routes
+from deployments.ingress.protocols.assistants.assistants import assistant_routes
+from deployments.ingress.protocols.assistants.runs import run_routes
+from deployments.ingress.protocols.assistants.threads import thread_routes
+from deployments.ingress.protocols.lemonade.admin import Pull, lemonade_admin_routes
+from deployments.ingress.protocols.lemonade.status import (
+    LEMONADE_PATHS,
+    LEMONADE_PREFIXES,
+    lemonade_error,
+    lemonade_routes,
+)
 from deployments.ingress.protocols.openai.chat import chat_routes
 from deployments.ingress.protocols.openai.completions import completion_routes
 from deployments.ingress.protocols.openai.models import model_routes
 from deployments.ingress.protocols.responses.create import response_routes
 from deployments.ingress.protocols.responses.stored import stored_response_routes
+from deployments.ingress.protocols.sglang.generate import generate_routes
+from deployments.ingress.protocols.sglang.items import sglang_error
+from deployments.ingress.protocols.sglang.server import SGLANG_PATHS, sglang_routes
 from deployments.ingress.protocols.tokenize import tokenize_routes
 from deployments.ingress.records import Records
 from deployments.ingress.relay import Relay
@@ -39,14 +54,18 @@ _EXPOSED_HEADERS = [
     "x-request-id",
     *(f"x-ratelimit-{field}-{unit}" for field in ("limit", "remaining", "reset") for unit in ("requests", "tokens")),
 ]
-_ERROR_FORMS = {"/v1/messages": anthropic_error}
+_ERROR_FORMS = (
+    {"/v1/messages": anthropic_error}
+    | dict.fromkeys(SGLANG_PATHS, sglang_error)
+    | dict.fromkeys(LEMONADE_PATHS, lemonade_error)
+)
 
 
 class Ingress:
-    async def __init__(self, config: AppConfig, control: Handle, models: list[Handle]) -> None:  # type: ignore[misc]
+    async def __init__(self, config: AppConfig, control: Handle, models: list[Handle], pull: Pull) -> None:  # type: ignore[misc]
         """`models` only makes them part of the graph. Handles are looked up by name, as for added models."""
         configure_logging(config.log_level)
-        self._config = config
+        self._config, self._pull, self._activity = config, pull, Activity()
         self._gates, self._ledger, self._metrics = Gates(), Ledger(), IngressMetrics()
         self._link = ControlLink(control, self._gates, self._ledger, self._metrics)
         self._background = Background(Records(self._link))
@@ -63,6 +82,13 @@ class Ingress:
         self._syncing.cancel()
         await self._link.sync(stopping=True)
 
+    async def halt_here(self, key_id: str, name: str | None) -> int:
+        """Like the next, this is called by the ingress that the client happened to reach."""
+        return self._activity.halt_here(key_id, name)
+
+    async def last_timing_here(self, key_id: str) -> Timing | None:
+        return self._activity.last_timing_here(key_id)
+
     def __serve_build_asgi_app__(self) -> FastAPI:
         config, link = self._config, self._link
         catalog = Catalog(self._gates, link)
@@ -72,18 +98,33 @@ class Ingress:
             self._ledger,
             self._metrics,
             self._watch,
+            self._activity,
         )
         # No /docs: that page loads its scripts from another site.
         app = FastAPI(
             title="Rayloom", version=version("rayloom"), docs_url=None, redoc_url=None, redirect_slashes=False
         )
-        for routes in (chat_routes, completion_routes, tokenize_routes, message_routes):
-            app.include_router(routes(relay))
-        app.include_router(response_routes(relay, self._background))
-        app.include_router(stored_response_routes(self._background.records))
-        app.include_router(model_routes(catalog))
-        app.include_router(operation_routes(catalog, link))
-        app.include_router(admin_routes(link))
+        prober, background = Prober(catalog, self._watch, config), self._background
+        openai = chat_routes(relay), completion_routes(relay), response_routes(relay, background)
+        for router in (*openai, stored_response_routes(background.records)):
+            for prefix in ("/v1", *LEMONADE_PREFIXES):
+                app.include_router(router, prefix=prefix)
+        app.include_router(model_routes(catalog), prefix="/v1")
+        for prefix in LEMONADE_PREFIXES:
+            app.include_router(lemonade_routes(catalog, self._activity), prefix=prefix)
+            app.include_router(lemonade_admin_routes(catalog, link, self._pull), prefix=prefix)
+        for router in (
+            tokenize_routes(relay),
+            message_routes(relay),
+            run_routes(relay, background),  # before the threads, whose id could be "runs"
+            assistant_routes(background.records, catalog),
+            thread_routes(background.records),
+            generate_routes(relay),
+            sglang_routes(catalog, self._activity, prober),
+            operation_routes(catalog, link, prober),
+            admin_routes(link),
+        ):
+            app.include_router(router)
         app.exception_handler(HTTPException)(routing_error)
         # Innermost first. CORS lies outside the guard, so preflights need no key and errors carry its headers.
         app.add_middleware(GuardMiddleware, authenticator=Authenticator(config, link), error_forms=_ERROR_FORMS)

@@ -29,6 +29,10 @@ class Exchange:
     key: Key | None = None
     reply_headers: dict[str, str] = field(default_factory=dict)
     error_form: Callable[[Failure], dict[str, Any]] = envelope
+    is_part: bool = False
+    """Whether this is one item of a request, which has been admitted as a whole."""
+    names: tuple[str, ...] = ()
+    """What its client can halt it by."""
     # For the access log and the metrics.
     model: str | None = None
     usage: Usage | None = None

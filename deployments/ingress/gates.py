@@ -24,6 +24,7 @@ class Gate:
     name: str
     status: ModelStatus
     created: int = field(default_factory=lambda: int(time.time()))
+    serving_since: float = 0.0
     waiting: int = 0
     shares: Shares = field(default_factory=Shares)
     running: set[Exchange] = field(default_factory=set)
@@ -50,11 +51,17 @@ class Gate:
         self.used = True
         self.running.add(exchange)
         exchange.cleanup.callback(self.running.discard, exchange)
+        return await self.handle()
+
+    async def handle(self) -> Handle:
+        """A call through it wakes the model, so only one that is serving may be called without `enter`."""
         if self._handle is None:
             self._handle = await asyncio.to_thread(serve.get_deployment_handle, self.status.deployment, self.status.app)
         return self._handle
 
     def adopt(self, status: ModelStatus) -> None:
+        if status.state == "serving" != self.status.state:
+            self.serving_since = time.monotonic()
         self.status = status
         self.changed.set()
         self.changed = asyncio.Event()

@@ -38,6 +38,7 @@ class _Claim(NamedTuple):
     key_id: str
     limits: KeyLimits
     tokens: int
+    requests: int
 
 
 class Limiter:
@@ -66,11 +67,11 @@ class Limiter:
                     raise
             await self._wait_as(ALL_KEYS)
 
-    async def admit(self, key: Key, most_tokens: int) -> Callable[[], None]:
+    async def admit(self, key: Key, most_tokens: int, counts: bool = True) -> Callable[[], None]:
         """Returns the function that gives the slot back. `most_tokens` bounds what the request can be billed."""
         if not _is_limited(key.limits):
             return lambda: None
-        claim, fresh = _Claim(key.id, key.limits, most_tokens), False
+        claim, fresh = _Claim(key.id, key.limits, most_tokens, int(counts)), False
         while True:
             shared = self._ledger.ingresses > 1 and self._link.reachable
             refusal = self._refusal(claim)
@@ -148,17 +149,17 @@ class Limiter:
 
     def _take(self, claim: _Claim) -> None:
         load = self._ledger.loads[claim.key_id]
-        load.active += 1
+        load.active += claim.requests
         load.reserved_tokens += claim.tokens
         if claim.limits.requests_per_minute:
             load.started[int(time.time())] += 1
-        self._ledger.unsynced_requests[claim.key_id] += 1
+        self._ledger.unsynced_requests[claim.key_id] += claim.requests
         self._ledger.unsynced_tokens[claim.key_id] += claim.tokens
         self._tell_others()
 
     def _release(self, claim: _Claim) -> None:
         load = self._ledger.loads[claim.key_id]
-        load.active -= 1
+        load.active -= claim.requests
         load.reserved_tokens -= claim.tokens
         self._tell_others()
 

@@ -12,6 +12,7 @@ from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 
 from deployments.generation import Failure, RequestError
+from deployments.ingress.exchange import Exchange
 from deployments.ingress.gates import Gates
 from deployments.ingress.ledger import Ledger
 from deployments.ingress.metrics import IngressMetrics
@@ -84,6 +85,15 @@ class ControlLink:
         if isinstance(result, Failure):
             raise RequestError(result)
         return result
+
+    async def administer(self, exchange: Exchange, method: str, *arguments: Any, changes: bool = True) -> Any:
+        """Syncs before and after, so that the answer includes this ingress and a change holds here at once."""
+        async with exchange.within_deadline():
+            await self.refresh()
+            result = await self.call(method, *arguments)
+            if changes:
+                await self.refresh()
+            return result
 
     async def sync(self, stopping: bool = False) -> None:
         metrics = None

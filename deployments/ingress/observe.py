@@ -27,7 +27,7 @@ _SECURITY_HEADERS = {
     "cache-control": "no-store",
 }
 _CLIENT_HUNG_UP = 499
-_POLLED_ROUTES = ("/health", "/ready", "/metrics")
+_POLLED_ROUTES = ("/health", "/ready", "/metrics", "/health_generate", "/api/v0/health", "/api/v1/health")
 
 
 class ObserveMiddleware:

@@ -1,4 +1,4 @@
-"""Routes for probes and monitoring. None of them touches a model."""
+"""Routes for probes and monitoring."""
 
 from dataclasses import dataclass
 
@@ -10,6 +10,7 @@ from deployments.ingress.catalog import Catalog
 from deployments.ingress.errors import json_response
 from deployments.ingress.exchange import Exchange
 from deployments.ingress.link import ControlLink
+from deployments.ingress.probe import Prober
 
 
 @dataclass
@@ -20,19 +21,21 @@ class _Collected:
         return self.metrics
 
 
-def operation_routes(catalog: Catalog, link: ControlLink) -> APIRouter:
+def operation_routes(catalog: Catalog, link: ControlLink, prober: Prober) -> APIRouter:
     router = APIRouter(tags=["Operations"])
 
     @router.get("/health")
     @router.head("/health", include_in_schema=False)
-    async def health() -> Response:
+    async def health(http: Request) -> Response:
+        if Exchange.of(http).config.health_generates and not await prober.engines_answer():
+            return json_response({"status": "failing"}, 503)
         return json_response({"status": "ok"})
 
     @router.get("/ready")
     @router.head("/ready", include_in_schema=False)
     async def ready(http: Request) -> Response:
         key, status = Exchange.of(http).key, catalog.readiness()
-        serving = [gate.name for gate in catalog.allowed(key) if gate.status.state == "serving"] if key else []
+        serving = [gate.name for gate in catalog.serving(key)] if key else []
         return json_response({"status": status, "models": serving}, 200 if status == "ready" else 503)
 
     @router.get("/metrics")

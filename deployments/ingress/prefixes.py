@@ -7,6 +7,7 @@ from itertools import pairwise
 from deployments.generation import Chat, GenerationRequest, Prompt, Text
 
 _BLOCK_CHARACTERS = 128
+_FEWEST_CHARACTERS = 64
 _BLOCK_IDS = 32
 _EVEN_BLOCKS = 32
 _MOST_PREFIXES = 128
@@ -15,9 +16,12 @@ _MOST_PREFIXES = 128
 def prefix_hashes(request: GenerationRequest) -> list[bytes]:
     """From the shortest prefix to the longest. Prompts that begin alike share the first few."""
     digest, hashes = hashlib.blake2b(request.cache_scope.encode(), digest_size=8), []
+    length = 0
     for piece in _pieces(request.prompts[0]):
         digest.update(piece.encode())
-        hashes.append(digest.digest())
+        length += len(piece)
+        if length >= _FEWEST_CHARACTERS:  # less would not fill a block of the cache
+            hashes.append(digest.digest())
     half = _MOST_PREFIXES // 2
     return hashes if len(hashes) <= _MOST_PREFIXES else hashes[:half] + hashes[-half:]
 

@@ -3,18 +3,49 @@
 import re
 from typing import Any
 
+from deployments.generation import invalid
 from deployments.ingress.link import ControlLink
-from deployments.messages import Record, RecordState
+from deployments.messages import Page, Record
 
 _ID = re.compile(r"[A-Za-z0-9_]{1,80}")
+
+
+def unknown_cursor(page: Page) -> Exception:
+    param = "before" if page.after is None else "after"
+    return invalid(f"{param} names nothing in this list.", param)
 
 
 class Records:
     def __init__(self, link: ControlLink) -> None:
         self._link = link
 
-    async def add(self, record: Record, keep_s: float | None) -> None:
-        await self._link.call("records", "add", record, keep_s)
+    async def add(self, records: list[Record], keep_s: float | None = None) -> bool:
+        return bool(await self._link.call("records", "add", records, keep_s))
+
+    async def children(
+        self,
+        key_id: str,
+        kind: str,
+        parent: str | None,
+        page: Page,
+        label: str | None = None,
+        with_context: bool = False,
+    ) -> tuple[list[Record], bool]:
+        if label is not None and not _ID.fullmatch(label):
+            return [], False
+        found = None
+        if all(cursor is None or _ID.fullmatch(cursor) for cursor in (page.after, page.before)):
+            found = await self._link.call("records", "children", key_id, kind, parent, page, label, with_context)
+        if found is None:
+            raise unknown_cursor(page)
+        return found[0], found[1]
+
+    async def edit(self, key_id: str, kind: str, record_id: str, changes: dict[str, Any]) -> Record | None:
+        record: Record | None = await self._on("edit", key_id, kind, record_id, changes)
+        return record
+
+    async def resume(self, record: Record) -> bool:
+        return bool(await self._link.call("records", "resume", record))
 
     async def get(self, key_id: str, kind: str, record_id: str, with_context: bool = False) -> Record | None:
         record: Record | None = await self._on("get", key_id, kind, record_id, with_context)
@@ -27,8 +58,8 @@ class Records:
         record: Record | None = await self._on("cancel", key_id, kind, record_id)
         return record
 
-    async def append(self, record_id: str, first: int, events: list[Any], body: Any, state: RecordState) -> bool:
-        return bool(await self._link.call("records", "append", record_id, first, events, body, state))
+    async def append(self, record_id: str, first: int, events: list[Any], now: list[Record]) -> bool:
+        return bool(await self._link.call("records", "append", record_id, first, events, now))
 
     async def events_after(self, record: Record, after: int) -> tuple[bool, list[Any]]:
         more, events = await self._on("events_after", record.key_id, record.kind, record.id, after)

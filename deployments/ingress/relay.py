@@ -1,118 +1,55 @@
 """The one generation path: limits, the call to a replica, cancellation and billing, beneath every protocol."""
 
-import operator
 import time
-from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from deployments.generation import Accepted, Chat, Delta, GenerationRequest, RequestError, Resume, Text
+from deployments.config import KeyLimits
+from deployments.generation import Chat, GenerationRequest, RequestError, Text
+from deployments.ingress.activity import Activity
 from deployments.ingress.catalog import Catalog
 from deployments.ingress.exchange import Exchange
 from deployments.ingress.failover import Call
+from deployments.ingress.gates import Gate
+from deployments.ingress.generation import Connect, Generation
 from deployments.ingress.ledger import Ledger
 from deployments.ingress.limits import Limiter
 from deployments.ingress.metrics import IngressMetrics
-from deployments.ingress.prefixes import prefix_hashes
 from deployments.ingress.watch import Watch
-from deployments.messages import Usage
 
-_Connect = Callable[[list[bytes], Callable[[], tuple[Any, ...]]], Call]
 _TEMPLATE_TOKENS = 64
 _TOOL_PROMPT_TOKENS = 256
 _CONTEXT_IF_UNKNOWN = 2**17
 
 
-class Generation:
-    """A request on its way through a replica. Read it once, through `deltas` or `fold`."""
-
-    accepted: Accepted
-
-    def __init__(
-        self, exchange: Exchange, model: str, request: GenerationRequest, connect: _Connect, ledger: Ledger
-    ) -> None:
-        self.model = model
-        self.request = request
-        self.prompt_tokens = 0
-        self.completion_tokens = 0
-        self.cached_tokens = 0
-        self.reasoning_tokens = 0
-        self.finish_reasons: list[str] = []
-        self._exchange = exchange
-        self._call = connect(prefix_hashes(request), self._what_is_left)
-        self._received: dict[int, list[int]] | None = None
-        self._ledger = ledger
-
-    @property
-    def unfinished(self) -> int:
-        return len(self.request.prompts) * self.request.n - len(self.finish_reasons)
-
-    async def accept(self) -> None:
-        self.accepted = await self._call.next()
-        self._received = {index: [] for index in range(self.unfinished)}
-        self.prompt_tokens = sum(len(prompt.token_ids) for prompt in self.accepted.prompts)
-        self._publish_usage()
-
-    async def deltas(self) -> AsyncIterator[list[Delta]]:
-        exchange, received = self._exchange, self._received or {}
-        while self.unfinished:
-            deltas: list[Delta] | Accepted = await self._call.next()
-            if isinstance(deltas, Accepted):  # another replica has taken over
-                continue
-            exchange.first_token_s = exchange.first_token_s or time.monotonic() - exchange.started
-            for delta in deltas:
-                received[delta.index] += delta.token_ids
-                if delta.finish_reason:
-                    del received[delta.index]
-                self.completion_tokens += len(delta.token_ids)
-                self.reasoning_tokens += delta.reasoning_tokens
-                self.finish_reasons += [delta.finish_reason] if delta.finish_reason else []
-                if delta.index % self.request.n == 0:  # a prompt counts once, however many choices it has
-                    self.cached_tokens += delta.cached_tokens
-            self._publish_usage()
-            yield deltas
-
-    async def fold(self) -> list[Delta]:
-        """Each choice's whole output, which makes a unary reply equal to the stream by construction."""
-        choices = [Delta(index) for index in range(self.unfinished)]
-        async for deltas in self.deltas():
-            for delta in deltas:
-                choices[delta.index].extend(delta)
-        return choices
-
-    def cancel(self) -> None:
-        if self.unfinished:  # otherwise the stream ends by itself, and cancelling would only cost a call
-            self._call.cancel()
-
-    def _what_is_left(self) -> tuple[str, GenerationRequest]:
-        resume = None if self._received is None else Resume(self.accepted, self._received)
-        return "generate", replace(self.request, resume=resume)
-
-    def _publish_usage(self) -> None:
-        """Bills as tokens arrive, so that a long stream is not lost with its ingress."""
-        exchange, usage = self._exchange, Usage(1, self.prompt_tokens, self.completion_tokens, self.cached_tokens)
-        self._ledger.bill(exchange.caller.id, self.model, Usage(*map(operator.sub, usage, exchange.usage or Usage())))
-        exchange.usage = usage
-
-
 class Relay:
     def __init__(
-        self, catalog: Catalog, limiter: Limiter, ledger: Ledger, metrics: IngressMetrics, watch: Watch
+        self,
+        catalog: Catalog,
+        limiter: Limiter,
+        ledger: Ledger,
+        metrics: IngressMetrics,
+        watch: Watch,
+        activity: Activity,
     ) -> None:
         self._catalog = catalog
         self._limiter = limiter
         self._ledger = ledger
         self._metrics = metrics
         self._watch = watch
+        self.activity = activity
 
     async def generate(self, exchange: Exchange, model: str | None, request: GenerationRequest) -> Generation:
         """Returns once a replica has accepted the request, so that a refusal can still be an HTTP error."""
         scope = "" if exchange.config.share_prefix_cache else exchange.caller.id
         request = replace(request, cache_scope=scope, tenant=exchange.caller.tenant)
+        self.activity.track(exchange)
         async with exchange.within_deadline():
-            name, connect = await self._admit(exchange, model, request)
-        generation = Generation(exchange, name, request, connect, self._ledger)
+            gate, connect = await self._admit(exchange, model, request)
+        request = replace(request, load_options=gate.status.load_options)
+        generation = Generation(exchange, gate.name, request, connect, self._ledger)
+        exchange.cleanup.enter_context(self.activity.timing(exchange.caller.id, generation.timing))
         exchange.cleanup.callback(self._settle, exchange, generation)
         await generation.accept()
         return generation
@@ -128,26 +65,39 @@ class Relay:
             call.cancel()
             raise
 
+    async def admit_batch(self, exchange: Exchange, model: str | None) -> Gate:
+        """Counts a request once. Each of its items then generates in an exchange that `is_part`."""
+        async with exchange.within_deadline():
+            gate = await self._admit_key(exchange, model, None)
+            await self._limiter.admit_to_server(exchange.caller, exchange.cleanup)
+        return gate
+
     async def _admit(
         self, exchange: Exchange, model: str | None, request: GenerationRequest | None
-    ) -> tuple[str, _Connect]:
+    ) -> tuple[Gate, Connect]:
+        gate = await self._admit_key(exchange, model, request)
+        handle = await gate.enter(exchange)
+        if not exchange.is_part:  # only now, so that requests waiting for a model to load take no room from others
+            await self._limiter.admit_to_server(exchange.caller, exchange.cleanup)
+        return gate, partial(
+            Call, exchange, handle, self._watch, on_failover=self._metrics.failovers.labels(gate.name).inc
+        )
+
+    async def _admit_key(self, exchange: Exchange, model: str | None, request: GenerationRequest | None) -> Gate:
         key = exchange.caller
         gate = await self._catalog.resolve(key, model)
         exchange.model = gate.name
         if gate.refusal:
             raise RequestError(gate.refusal)
+        if exchange.is_part:
+            key = replace(key, limits=KeyLimits(tokens_per_day=key.limits.tokens_per_day))
         context = gate.status.max_context or _CONTEXT_IF_UNKNOWN
         try:
             tokens = most_tokens(request, context) if request and key.limits.tokens_per_day else 0
-            exchange.cleanup.callback(await self._limiter.admit(key, tokens))
+            exchange.cleanup.callback(await self._limiter.admit(key, tokens, counts=not exchange.is_part))
         finally:
             exchange.reply_headers |= self._limiter.headers(key)
-        handle = await gate.enter(exchange)
-        # Only now, so that requests waiting for one model to load take no room from the others.
-        await self._limiter.admit_to_server(key, exchange.cleanup)
-        return gate.name, partial(
-            Call, exchange, handle, self._watch, on_failover=self._metrics.failovers.labels(gate.name).inc
-        )
+        return gate
 
     def _settle(self, exchange: Exchange, generation: Generation) -> None:
         """Runs however the request ends."""

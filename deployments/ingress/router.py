@@ -22,7 +22,8 @@ _TRIES_FOR_FIRST_CHOICE = 3
 class PrefixRouter(RequestRouter):
     def initialize_state(self, **settings: Any) -> None:
         self._slack: float = settings["slack"]
-        self._sent: dict[ReplicaID, OrderedDict[bytes, None]] = {}
+        self._sent: dict[ReplicaID, OrderedDict[bytes, bool]] = {}
+        """The prefixes that each replica was sent, and whether each was a whole prompt."""
 
     async def choose_replicas(
         self, candidate_replicas: list[RunningReplica], pending_request: PendingRequest | None = None
@@ -50,7 +51,7 @@ class PrefixRouter(RequestRouter):
             self._sent = {known: sent for known, sent in self._sent.items() if known in self.curr_replicas}
         sent = self._sent.setdefault(replica, OrderedDict())
         for prefix in ticket.prefixes:
-            sent[prefix] = None
+            sent[prefix] = prefix == ticket.prefixes[-1]
             sent.move_to_end(prefix)
         while len(sent) > _REMEMBERED_PREFIXES:
             sent.popitem(last=False)
@@ -60,13 +61,20 @@ class PrefixRouter(RequestRouter):
             return replicas
         # Serve's count includes other ingresses' requests, and is asked for again when it has gone stale.
         loads = {r: self.replica_queue_len_cache.get(r.replica_id) or 0 for r in replicas}
-        too_busy = _BUSIER_FACTOR * min(loads.values()) + self._slack
-        return sorted(
-            replicas, key=lambda r: (loads[r] > too_busy, -self._held(r, prefixes), loads[r], random.random())
-        )
+        least = min(loads.values())
 
-    def _held(self, replica: RunningReplica, prefixes: list[bytes]) -> int:
-        """By what this ingress sent it, and by what it says that any has."""
-        sent, reported = self._sent.get(replica.replica_id, ()), replica.routing_stats.get("prefixes", ())
-        places = range(len(prefixes), 0, -1)
-        return next((place for place in places if prefixes[place - 1] in sent or prefixes[place - 1] in reported), 0)
+        def rank(replica: RunningReplica) -> tuple[bool, int, int, float]:
+            held, is_next_turn = self._held(replica, prefixes)
+            # A prefix that many share is worth a copy on a second replica. One conversation's is not.
+            too_busy = loads[replica] > _BUSIER_FACTOR * least + self._slack * (2 if is_next_turn else 1)
+            return too_busy, -held, loads[replica], random.random()
+
+        return sorted(replicas, key=rank)
+
+    def _held(self, replica: RunningReplica, prefixes: list[bytes]) -> tuple[int, bool]:
+        """By what this ingress sent it, and by the whole prompts that it says any has."""
+        sent, reported = self._sent.get(replica.replica_id, OrderedDict()), replica.routing_stats.get("prefixes", ())
+        for count in range(len(prefixes), 0, -1):
+            if (prefix := prefixes[count - 1]) in sent or prefix in reported:
+                return count, count < len(prefixes) and sent.get(prefix, True)
+        return 0, False

@@ -15,20 +15,27 @@ _HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"x-accel-buffering", b"no"),
 ]
+DONE = "data: [DONE]\n\n"
 
 
 def frame(payload: Any) -> str:
     return f"data: {to_json(payload)}\n\n"
 
 
+def named_frame(name: str, payload: Any) -> str:
+    return f"event: {name}\n{frame(payload)}"
+
+
 def named_frames(events: Iterable[dict[str, Any]]) -> str:
-    return "".join(f"event: {event['type']}\n{frame(event)}" for event in events)
+    return "".join(named_frame(event["type"], event) for event in events)
 
 
 class EventStream(Response):
     """Serve cancels the handler when the client goes, so this does not listen for a disconnect itself."""
 
-    def __init__(self, frames: AsyncIterator[str], on_failure: Callable[[Failure], str], keep_alive_s: float) -> None:
+    def __init__(
+        self, frames: AsyncIterator[str], on_failure: Callable[[Failure], str], keep_alive_s: float | None
+    ) -> None:
         self.status_code = 200
         self.raw_headers = list(_HEADERS)
         self.background = None
@@ -46,7 +53,7 @@ class EventStream(Response):
             await send({"type": "http.response.body", "body": text.encode(), "more_body": more})
 
         async def keep_alive() -> None:
-            while True:
+            while self._keep_alive_s:
                 if (wait := last_write + self._keep_alive_s - loop.time()) > 0:
                     await asyncio.sleep(wait)
                 else:

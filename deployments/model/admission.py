@@ -48,7 +48,7 @@ class Admission:
 
     def plan(self, request: GenerationRequest) -> Iterator[Plan]:
         """Raises RequestError for a request that the model cannot serve."""
-        sampling, most = request.sampling, self.limits.generation_tokens
+        sampling, most = request.sampling, self._limits_of(request).generation_tokens
         self.require_known_ids(sampling.logit_bias, "logit_bias")
         self.require_known_ids(sampling.stop_token_ids, "stop_token_ids")
         if most and (sampling.max_tokens or 0) > most and not sampling.shorten_to_fit:
@@ -63,6 +63,13 @@ class Admission:
                 raise invalid(
                     f"{param} has the token id {str(token_id)[:24]}; this model's ids run from 0 to {size - 1}.", param
                 )
+
+    def _limits_of(self, request: GenerationRequest) -> Limits:
+        """A load's options can only tighten the config's limits."""
+        own, options = self.limits, request.load_options
+        prompt = min(filter(None, (own.prompt_tokens, options.max_prompt_tokens)), default=None)
+        reply = min(filter(None, (own.generation_tokens, options.max_generation_tokens)), default=None)
+        return Limits(own.context, prompt, reply, own.vocab_size)
 
     def _plan_prompt(self, request: GenerationRequest, index: int) -> Plan:
         prompt, sampling = request.prompts[index], request.sampling
@@ -79,11 +86,13 @@ class Admission:
             self._params(request, len(encoded.token_ids), seed),
             stops=sampling.stop + (self.encoder.template.stops if is_chat and not request.constraint else ()),
             continues_prompt=not isinstance(prompt, Chat) or prompt.continue_final_message,
-            structure=self.replies.structure(prompt, encoded.token_ids, request.constraint),
+            structure=self.replies.structure(
+                prompt, encoded.token_ids, request.constraint, request.load_options.opens_thinking
+            ),
         )
 
     def _fit(self, request: GenerationRequest, prompt: Prompt) -> Encoded:
-        sampling, limits, param = request.sampling, self.limits, _name(request, "prompt")
+        sampling, limits, param = request.sampling, self._limits_of(request), _name(request, "prompt")
         fixed_reply = None if sampling.shorten_to_fit else sampling.max_tokens
         reply = max(1, sampling.min_tokens) if fixed_reply is None else fixed_reply
         room = min(
@@ -123,14 +132,12 @@ class Admission:
         return invalid(message, _name(request, "prompt"), "context_length_exceeded")
 
     def _params(self, request: GenerationRequest, prompt_length: int, seed: int) -> SamplingParams:
-        sampling, defaults = request.sampling, self._defaults
+        sampling, defaults, most = request.sampling, self._defaults, self._limits_of(request).generation_tokens
         max_tokens = sampling.max_tokens
         if max_tokens is None:
             usual = defaults.max_tokens and max(defaults.max_tokens, sampling.min_tokens)
-            max_tokens = min(
-                filter(None, (self.limits.context - prompt_length, self.limits.generation_tokens or usual))
-            )
-        max_tokens = min(max_tokens, self.limits.context - prompt_length, self.limits.generation_tokens or max_tokens)
+            max_tokens = min(filter(None, (self.limits.context - prompt_length, most or usual)))
+        max_tokens = min(max_tokens, self.limits.context - prompt_length, most or max_tokens)
         if sampling.min_tokens > max_tokens:
             raise invalid(
                 f"min_tokens is {sampling.min_tokens}, but the reply is limited to {max_tokens}.", "min_tokens"
@@ -150,7 +157,7 @@ class Admission:
             stop_token_ids=frozenset((*sampling.stop_token_ids, *eos_ids)),
             seed=seed,
             logprobs=request.logprobs,
-            score_prompt=request.echo and request.logprobs is not None,
+            score_prompt=(request.echo or request.score_prompt) and request.logprobs is not None,
             **(defaults.sampling | chosen),
         )
 

@@ -1,5 +1,7 @@
 """Turns one sequence's tokens into deltas: text, stop strings, logprobs and the echoed prompt."""
 
+import time
+
 from deployments.engine.engine import Output
 from deployments.engine.sequence import Score, Sequence
 from deployments.generation import Candidate, Delta, GenerationRequest, TokenLogprobs
@@ -19,10 +21,16 @@ class Choice:
         )
         self._index = index
         self._vocabulary = vocabulary
-        self._detokenizer = Detokenizer(vocabulary, after=prompt_ids if plan.continues_prompt else [])
+        self._detokenizer = Detokenizer(
+            vocabulary, prompt_ids if plan.continues_prompt else [], not request.sampling.keep_special_tokens
+        )
+        self._keep_stop = request.sampling.keep_stop
+        self._last_output_at = time.monotonic()
         self._reply = Reply(replies, plan.structure, plan.continues_prompt) if plan.structure else None
         self._stops = StopMatcher(plan.stops)
-        self._echo, self._echo_offsets = _spell_prompt(plan, vocabulary) if request.echo else ("", [])
+        self._echo, self._echo_offsets = (
+            _spell_prompt(plan, vocabulary) if request.echo else ("", [0] * len(prompt_ids) * plan.params.score_prompt)
+        )
         self._text_length = len(self._echo)
         self._called = False
         self.started = False
@@ -36,7 +44,8 @@ class Choice:
         self._steer()
 
     def advance(self, output: Output) -> Delta:
-        delta = self._read(output)
+        delta, now = self._read(output), time.monotonic()
+        delta.waits_s, self._last_output_at = [now - self._last_output_at] * len(delta.token_ids), now
         if not delta.finish_reason:
             self._steer()
         return delta
@@ -58,6 +67,7 @@ class Choice:
             written.text = self._stops.add(written.text)
         if self._stops.matched:
             written.finish_reason, written.stopped_by, written.calls = "stop", self._stops.matched, []
+            written.text += self._stops.matched * self._keep_stop
         elif written.finish_reason or written.calls:
             written.text += self._stops.finish()
         self._called |= bool(written.calls)
@@ -71,7 +81,7 @@ class Choice:
         reply, token = self._reply, output.token
         written = Delta(self._index, finish_reason=output.finish_reason)
         if output.finish_reason == "stop":  # a stop token is not part of the text
-            written.stopped_by, token = token, None
+            written.stopped_by, token = token, token if self._keep_stop else None
         if reply is None:
             written.text = "" if token is None else self._detokenizer.add(token)
             written.text += self._detokenizer.finish() if written.finish_reason else ""

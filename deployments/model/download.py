@@ -2,7 +2,7 @@
 
 import hashlib
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError, RevisionNotFoundError
@@ -23,7 +23,7 @@ class Checkpoint(NamedTuple):
     revision: str
 
 
-def fetch(config: ModelConfig) -> Checkpoint:
+def fetch(config: ModelConfig, progress_bar: Any = None) -> Checkpoint:
     source = config.source or config.name
     folder = Path(source).expanduser()
     if folder.is_dir():
@@ -32,7 +32,13 @@ def fetch(config: ModelConfig) -> Checkpoint:
         for weights in _WEIGHT_FILES:
             patterns = [*_SMALL_FILES, weights]
             folder = Path(
-                snapshot_download(source, revision=config.revision, allow_patterns=patterns, ignore_patterns="*/*")
+                snapshot_download(
+                    source,
+                    revision=config.revision,
+                    allow_patterns=patterns,
+                    ignore_patterns="*/*",
+                    tqdm_class=progress_bar,
+                )
             )
             if any(folder.glob(weights)):
                 return Checkpoint(folder, folder.name)

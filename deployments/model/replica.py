@@ -101,6 +101,9 @@ class ModelReplica:
             async for event in events:
                 yield event
 
+    async def flush_cache(self) -> bool:
+        return await self._service.flush_cache()
+
     async def check_health(self) -> None:
         if not self._is_working():
             raise RuntimeError(self._service.thread.fault or "the engine is stuck in a step")

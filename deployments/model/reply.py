@@ -11,7 +11,7 @@ from deployments.model.grammar.guide import Guide
 from deployments.model.markup.answer import Answer
 from deployments.model.markup.detect import Markup
 from deployments.model.markup.own_template import OwnTemplate
-from deployments.model.markup.syntax import GENERIC
+from deployments.model.markup.syntax import GENERIC, THINK_TAGS
 from deployments.model.markup.thinking import Opening, Stage, Thinking
 from deployments.model.vocabulary import ByteDecoder, Vocabulary
 
@@ -63,15 +63,21 @@ class Replies:
         self.markup_ids = self.thinking_ids | {token for token, text in special.items() if text in markup.calls.markup}
         self.compiler = Compiler(vocabulary, markup.calls, size, end_ids, self.markup_ids)
 
-    def structure(self, prompt: Prompt, token_ids: list[int], constraint: Constraint | None) -> Structure | None:
+    def structure(
+        self, prompt: Prompt, token_ids: list[int], constraint: Constraint | None, opens_thinking: bool = False
+    ) -> Structure | None:
         """None for a reply that is only free text."""
         chat, markup = (prompt, self.markup) if isinstance(prompt, Chat) else (_NO_CHAT, Markup(GENERIC))
+        if opens_thinking := opens_thinking and chat is prompt:
+            markup = replace(markup, think=markup.think or THINK_TAGS[0])
         if not (constraint or chat.tools or markup.think or markup.own_template):
             return None
         tools, choice = chat.callable_tools, chat.tool_choice
         if tools and choice.mode == "required":
             constraint = None
         prompt_end = self.vocabulary.decode(token_ids[-_PROMPT_END_TOKENS:])
+        if opens_thinking and markup.think:
+            prompt_end += markup.think.open
         structure = Structure(chat, markup, prompt_end, constraint, tools)
         if not constraint and not tools:
             return structure

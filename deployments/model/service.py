@@ -13,6 +13,7 @@ from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from deployments.engine.engine import Output
+from deployments.engine.sequence import SamplingParams, Sequence
 from deployments.engine.thread import EngineThread
 from deployments.generation import (
     REPLICA_LOST,
@@ -41,6 +42,7 @@ _SHORTEST_PAUSE_S = 0.05
 _PAUSE_PER_STREAM_S = 0.025
 _LONGEST_PAUSE_S = 0.2
 _UNARY_PAUSE_S = 1.0
+_PROBE_POLL_S = 0.02
 _MAX_TOKENIZE_CHARACTERS = 2**21
 _MAX_TOKENIZER_CALLS = 32
 # So that one key's long prompts and grammars leave worker threads for the others.
@@ -89,12 +91,33 @@ class ModelService:
             yield accepted
             text_sent = False
             while not mailbox.drained:
-                pause = _UNARY_PAUSE_S if not request.stream else self._pause() if text_sent else 0
+                pause = self._pause(request.stream, text_sent)
                 if deltas := await mailbox.take(not_before=loop.time() + pause):
                     text_sent = text_sent or any(delta.shows_something for delta in deltas)
                     yield deltas
             if mailbox.failure:
                 yield REPLICA_LOST if self.thread.fault else mailbox.failure
+
+    async def probe(self) -> bool:
+        """Returns once the engine has finished a step: of its own work if it has any, else of a one-token probe."""
+        steps = self.thread.steps
+        while self.thread.steps == steps and not self.model.engine.idle:  # noqa: ASYNC110
+            await asyncio.sleep(_PROBE_POLL_S)
+        if self.thread.steps != steps:
+            return True
+        probe, outputs = Sequence([0], SamplingParams(max_tokens=1)), list[Output]()
+
+        def listen(output: Output) -> bool:
+            outputs.append(output)
+            return True
+
+        self.thread.submit({probe: listen})  # it ends by itself, and is too short to leave a block in the cache
+        while not outputs:  # noqa: ASYNC110
+            await asyncio.sleep(_PROBE_POLL_S)
+        return outputs[0].error is None
+
+    async def flush_cache(self) -> bool:
+        return await asyncio.wrap_future(self.thread.forget_prefixes())
 
     async def tokenize(self, prompt: Chat | Text, with_pieces: bool) -> Tokenized | Failure:
         def work() -> Tokenized:
@@ -126,8 +149,10 @@ class ModelService:
         finally:
             self._tokenizer_calls -= 1
 
-    def _pause(self) -> float:
-        return min(max(_PAUSE_PER_STREAM_S * self.in_flight, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
+    def _pause(self, streamed: bool, text_sent: bool) -> float:
+        if not streamed:  # but a unary request that is halted, or moved, should not lose much
+            return _UNARY_PAUSE_S if text_sent else _LONGEST_PAUSE_S
+        return text_sent * min(max(_PAUSE_PER_STREAM_S * self.in_flight, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
 
     def _accept(self, request: GenerationRequest, ended: threading.Event) -> tuple[Accepted, list[Choice]]:
         """Runs in a worker thread, which cannot be cancelled, so it looks at `ended` as it goes."""

@@ -9,6 +9,8 @@ import httpx
 import openai
 import pytest
 
+from deployments.ingress.protocols.lemonade.status import LEMONADE_PATHS
+from deployments.ingress.protocols.sglang.server import SGLANG_PATHS
 from tests.support import models, needs
 from tests.support.server import bearer, eventually, serve
 from tests.support.traffic import at_once
@@ -59,25 +61,27 @@ def test_every_route_but_the_probes_is_closed(server, stranger):
     routes = [(method, re.sub("{.*}", "x", path)) for path in paths for method in paths[path]]
     routes += [("get", path) for path in ("/openapi.json", "/docs", "/", "/health/", "/admin", "/v1/nope")]
     routes += [("options", "/v1/models"), ("put", "/admin/keys"), ("get", "/%61dmin/keys")]
-    assert len(routes) >= 35
+    assert len(routes) >= 90
     for method, path in routes:
         without, wrong, plain = (stranger.request(method, path, headers=bearer(key)) for key in (None, "no", FROM_ENV))
-        if path in ("/health", "/ready"):
+        if path in ("/health", "/ready", "/health_generate", "/api/v0/health", "/api/v1/health"):
             assert (without.status_code, wrong.status_code) == (200, 200)
             continue
-        assert {reply.json()["error"]["type"] for reply in (without, wrong)} == {"authentication_error"}
         assert (without.status_code, wrong.status_code) == (401, 401)
-        if not path.startswith("/v1/messages"):  # Anthropic's errors have no code
+        if not path.startswith(("/v1/messages", *SGLANG_PATHS, *LEMONADE_PATHS)):  # their errors have other forms
             assert [error_of(reply, 401)["code"] for reply in (without, wrong)] == [
                 "missing_api_key",
                 "invalid_api_key",
             ]
         assert without.headers["www-authenticate"] == "Bearer"
         assert plain.status_code != 401
-        assert (plain.status_code == 403) == ("dmin" in path), path
+        assert (plain.status_code == 403) == ("dmin" in path or path.endswith(("/pull", "load", "/flush_cache"))), path
 
 
 def test_readiness_names_models_only_to_a_key(server, stranger):
+    nothing = {"status": "ok", "model_loaded": None, "checkpoint_loaded": None, "all_models_loaded": []}
+    assert stranger.get("/api/v1/health").json() == nothing
+    assert len(server.http.get("/api/v1/health").json()["all_models_loaded"]) == 2
     assert stranger.get("/ready").json() == {"status": "ready", "models": []}
     assert server.http.get("/ready").json()["models"] == ["smol", "scripted"]
 
@@ -182,6 +186,15 @@ def test_the_global_cap(server):
         refused = ask(server, bearer(FROM_ENV))
         assert (error_of(refused, 503)["code"], refused.headers["retry-after"]) == ("overloaded", "1")
     eventually(lambda: server.models()["smol"]["in_flight"] == 0)
+
+
+def test_a_batch_is_one_request_to_its_key(server):
+    _, headers = server.new_key(max_concurrent=1, requests_per_minute=1)
+    body = {"model": "scripted", "text": ["Now start"] * 8}
+    assert [item["text"] for item in server.http.post("/generate", json=body, headers=headers).json()] == [
+        " red green blue"
+    ] * 8
+    assert server.http.post("/generate", json=body, headers=headers).json()["error"]["code"] == 429
 
 
 def test_keys_do_not_share_a_prefix_cache(server):

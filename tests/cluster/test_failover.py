@@ -21,6 +21,7 @@ ENDLESS = {"prompt": "Count:", "max_tokens": 8000, "ignore_eos": True, "stream":
 def server(tmp_path_factory):
     smol = {"name": "smol", "source": models.SMOL, "num_threads": 1, "min_replicas": 2, "target_ongoing_requests": 64}
     settings = {"models": [smol], "drain_timeout_s": 1, "share_prefix_cache": True}
+    settings |= {"health_generates": True, "health_generate_timeout_s": 5}
     env = {"RAYLOOM_ADMIN_KEYS": "boss", "RAYLOOM_CLIENT_TIMEOUT_S": "3"}
     with serve(tmp_path_factory.mktemp("failover"), env=env, key="boss", **settings) as started:
         until_serving(started, 2)
@@ -125,11 +126,12 @@ def test_with_one_replica_a_stream_waits_for_the_next_and_a_killer_is_stopped(se
     eventually(lambda: innocent.text)
     # Its prefill is long, so it has no output to show when its replicas die.
     killer = Client(server, COMPLETIONS, {"prompt": [7] * 8000, "max_tokens": 1, "stream": False})
-    for _ in range(2):
+    for path in ("/health_generate", "/health"):
         replica, received = busy_replica(server, 2), innocent.text.count("data:")
         eventually(lambda received=received: innocent.text.count("data:") > received)
         replica.kill()
         eventually(lambda replica=replica: not replica.is_running())
+        assert server.http.get(path).status_code == 503
     killer.join(200)
     assert (killer.status, json.loads(killer.text)["error"]["code"]) == (500, "replicas_lost")
     innocent.join(200)

@@ -3,14 +3,14 @@
 import contextlib
 import re
 
-import psutil
 import pytest
 from openai.types.responses import ResponseStreamEvent
 
 from tests.support import models
+from tests.support.cases import ENDLESS_FORMAT, Client
 from tests.support.server import eventually, serve
 from tests.support.traffic import at_once, traffic
-from tests.support.wire import COMPLETIONS, RESPONSES, error_of, named_events
+from tests.support.wire import COMPLETIONS, RESPONSES, error_of, frames, named_events, user
 
 SHORT = {"model": "scripted", "prompt": "Now start"}  # 2 tokens in, 4 out
 ENDLESS = {"model": "smol", "prompt": "Count:", "max_tokens": 8000, "ignore_eos": True, "stream": True}
@@ -25,6 +25,7 @@ def server(tmp_path_factory, scripted_folder, postgres):
         ],
         "ingress": {"max_replicas": 2, "target_ongoing_requests": 2, "scale_down_after_s": 3600},
         "share_prefix_cache": True,
+        "incremental_streaming_output": True,
         "trusted_proxies": ["127.0.0.1"],
     }
     env = {"RAYLOOM_ADMIN_KEYS": "boss", "RAYLOOM_DATABASE_URL": postgres.new_database()}
@@ -112,6 +113,51 @@ def test_a_background_stream_is_read_through_both_and_by_its_key_alone(server):
     eventually(lambda: billed(server, key_id) == response["usage"]["total_tokens"])
 
 
+def test_halting_aborting_and_stats_reach_the_callers_own_requests_on_both(server):
+    (key_id, mine), (_, theirs) = server.new_key(), server.new_key()
+    body = {"model": "smol", "text": "Count:", "rid": "same", "stream": True}
+    body["sampling_params"] = {"max_new_tokens": 8000, "ignore_eos": True}
+    named = [Client(server, "/generate", body, mine) for _ in range(6)]
+    unnamed, other = Client(server, COMPLETIONS, ENDLESS, mine), Client(server, "/generate", body, theirs)
+    eventually(lambda: all(client.text for client in (*named, unnamed, other)))
+    server.http.post("/abort_request", json={"rid": ""}, headers=theirs).raise_for_status()
+    server.http.post("/abort_request", json={"rid": "same"}, headers=mine).raise_for_status()
+    for client in named:
+        client.join(60)
+        *pieces, last = frames(client.text)
+        assert last["meta_info"]["finish_reason"]["type"] == "abort"
+        # This server streams increments.
+        assert sum(len(piece["output_ids"]) for piece in (*pieces, last)) == last["meta_info"]["completion_tokens"]
+    eventually(lambda: len(ingresses_that_served(server, key_id)) == 2)
+    assert (unnamed.is_alive(), other.is_alive()) == (True, True)
+
+    assert server.http.get("/api/v1/halt", headers=mine).json() == {"terminated": True}
+    unnamed.join(60)
+    written = frames(unnamed.text)[-1]["usage"]["completion_tokens"]
+    assert set(at_once(8, lambda: server.http.get("/api/v0/stats", headers=mine).json()["output_tokens"])) == {written}
+    assert (other.is_alive(), server.http.get("/api/v0/stats", headers=theirs).json()["output_tokens"]) == (True, 0)
+    server.http.post("/abort_request", json={"abort_all": True}, headers=theirs).raise_for_status()
+    eventually(lambda: not other.is_alive())
+
+
+def test_one_keys_assistants_and_threads_are_not_found_by_another(server):
+    (_, mine), (_, theirs) = server.new_key(), server.new_key()
+    assistant = server.http.post("/v1/assistants", json={"model": "scripted"}, headers=mine).json()["id"]
+    run = {"assistant_id": assistant, "max_completion_tokens": 2}
+    made = server.http.post("/v1/threads/runs", json=run | {"thread": {"messages": user("Hi")}}, headers=mine).json()
+    thread = f"/v1/threads/{made['thread_id']}"
+    for path in (f"/v1/assistants/{assistant}", thread, f"{thread}/messages", f"{thread}/runs/{made['id']}/steps"):
+        assert [server.http.get(path, headers=key).status_code for key in (mine, theirs)] == [200, 404]
+    for method, path in (
+        ("DELETE", thread),
+        ("POST", thread),
+        ("POST", "/v1/threads/runs"),
+        ("POST", f"{thread}/runs"),
+    ):
+        error_of(server.http.request(method, path, json=run, headers=theirs), 404)
+    assert server.http.get("/v1/assistants", headers=theirs).json()["data"] == []
+
+
 def test_control_killed_under_load_loses_no_request_usage_or_count(server):
     key_id, headers = server.new_key(requests_per_minute=100_000)
     replicas = [model["replicas"][0]["pid"] for model in server.models().values()]
@@ -158,15 +204,28 @@ def test_while_the_database_is_down_keys_are_served_and_usage_is_kept(server, po
     assert "hunter2" not in server.log
 
 
-def test_a_background_response_whose_ingress_dies_ends_failed(server):
-    key_id, headers = server.new_key()
+def test_a_background_response_or_a_run_whose_ingress_dies_ends_failed(server):
+    _, headers = server.new_key()
+    eventually(lambda: set(at_once(8, lambda: server.http.get("/v1/assistants").status_code)) == {200})
+    beta = server.client.beta
+    assistant = beta.assistants.create(model="smol", response_format=ENDLESS_FORMAT)
+    run = beta.threads.create_and_run(assistant_id=assistant.id, thread={"messages": user("Count")})
+    eventually(lambda: len(beta.threads.messages.list(run.thread_id).data) == 2)
     body = {"model": "smol", "input": "Hi", "max_output_tokens": 8000, "ignore_eos": True, "background": True}
     path = f"{RESPONSES}/{server.http.post(RESPONSES, json=body, headers=headers).json()['id']}"
-    (pid,) = eventually(lambda: ingresses_that_served(server, key_id))
     eventually(lambda: server.http.get(path, headers=headers).raise_for_status().json()["output"])
-    psutil.Process(int(pid)).kill()
+    for ingress in server.replica_processes("ingress"):
+        ingress.kill()
     eventually(lambda: server.http.get(path, headers=headers).text.count('"status":"failed"'))
     events = named_events(server.http.get(f"{path}?stream=true", headers=headers).text, ResponseStreamEvent)
     assert [event["sequence_number"] for event in events] == list(range(len(events)))
     assert (events[-1]["type"], events[-1]["response"]["output"][0]["status"]) == ("response.failed", "incomplete")
     eventually(lambda: server.load_of("smol") == (0, 0))
+
+    assert beta.threads.runs.poll(run.id, thread_id=run.thread_id).status == "failed"
+    cut, asked = beta.threads.messages.list(run.thread_id).data
+    assert (cut.incomplete_details.reason, asked.content[0].text.value) == ("run_failed", "Count")
+    again = beta.threads.runs.create_and_poll(
+        thread_id=run.thread_id, assistant_id=assistant.id, max_completion_tokens=1
+    )
+    assert again.status == "incomplete"

@@ -53,6 +53,7 @@ def test_keyless_mode_fails_closed_and_the_store_survives_a_restart(tmp_path, sc
         remaining = str(994 - response.usage.total_tokens)
         assert (reply.status_code, reply.headers["x-ratelimit-remaining-tokens"]) == (200, remaining)
         assert server.client.responses.retrieve(response.id) == response
+        assert server.http.post("/api/v1/unload").json()["message"] == "Unloaded: added/one"
         server.admin("DELETE", f"keys/{key['id']}")
         assert (status(server), server.http.get("/v1/models").status_code) == (401, 401)
 

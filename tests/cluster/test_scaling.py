@@ -54,11 +54,14 @@ def test_one_to_two_to_one_replicas_with_no_failed_request_and_no_falling_counte
 
 
 def test_an_on_demand_model_wakes_for_requests_and_sleeps_again(server):
-    for path in ("/health", "/ready", "/metrics", "/v1/models/lazy"):
+    for path in ("/health", "/ready", "/metrics", "/v1/models/lazy", "/health_generate", "/flush_cache"):
         server.http.get(path).raise_for_status()
     assert (server.models()["lazy"]["state"], listed(server)) == ("sleeping", ["smol", "lazy"])
     assert at_once(3, lambda: text_of(server, "lazy")) == [" red green blue"] * 3
-    eventually(lambda: not server.replica_processes("model-lazy"))
+    # Probing it does not keep it awake.
+    eventually(
+        lambda: server.http.get("/health_generate").raise_for_status() and not server.replica_processes("model-lazy")
+    )
     assert server.models()["lazy"]["state"] == "sleeping"
 
 

@@ -15,7 +15,7 @@ from deployments.control.store import tables
 from deployments.control.store.database import connect, database_url, migrate
 from deployments.control.store.queries import Override, Settings, Store
 from deployments.control.store.records import RecordQueries
-from deployments.messages import LEASE_S, Key, Record, Usage, UsageScope
+from deployments.messages import LEASE_S, WAIT_S, Key, Page, Record, Usage, UsageScope
 from tests.support.traffic import at_once
 
 AWKWARD = "O'Brien\"; DROP TABLE keys; -- 🦩 %s"
@@ -128,9 +128,9 @@ def test_a_record_is_its_keys_alone_and_expires_with_its_events(open_store, monk
     records = RecordQueries(open_store().engine)
     record = Record("r", "response", "k", {"text": AWKWARD + "\0"}, [AWKWARD], "running")
     for _ in range(2):  # a caller that heard nothing tries again
-        records.add(record, 100)
-        assert records.append("r", 0, ["a", "\0"], None, "running")
-    assert records.append("r", 1, ["\0", "c"], None, "done")
+        assert records.add([record], 100)
+        assert records.append("r", 0, ["a", "\0"], [])
+    assert records.append("r", 1, ["\0", "c"], [replace(record, state="done")])
     records = RecordQueries(open_store().engine)
     assert records.get("k", "response", "r", True) == replace(record, state="done", event_count=3)
     assert records.events_after("k", "response", "r", 0) == (False, ["\0", "c"])
@@ -149,12 +149,41 @@ def test_a_record_is_its_keys_alone_and_expires_with_its_events(open_store, monk
 def test_a_writer_learns_that_it_was_cancelled_or_given_up(open_store, monkeypatch):
     records = RecordQueries(open_store().engine)
     for name in ("cancelled", "lost", "running"):
-        records.add(Record(name, "response", "k", {}, state="running"), None)
+        records.add([Record(name, "response", "k", {}, state="running")])
     records.cancel("k", "response", "cancelled")
     later(monkeypatch, LEASE_S + 1)
     records.sweep(end_leases=False)
-    assert records.append("running", 0, [], None, "running")
+    assert records.append("running", 0, [], [])
     records.sweep(end_leases=True)
     for name in ("cancelled", "lost", "running"):
         assert records.get("k", "response", name).state == name
-        assert records.append(name, 0, ["late"], None, "done") == (name == "running")
+        assert records.append(name, 0, ["late"], []) == (name == "running")
+
+
+def test_a_parent_has_one_active_child_and_takes_its_children_along(open_store, monkeypatch):
+    records = RecordQueries(open_store().engine)
+    assert records.add([Record("t", "thread", "k", {})])
+    runs = iter([Record(f"r{number}", "run", "k", {"a": 1}, state="running", parent="t") for number in range(9)])
+    assert sorted(at_once(8, lambda: records.add([next(runs)]))) == [False] * 7 + [True]
+    ((run,), _), message = records.children("k", "run", "t", Page(9)), Record("m", "message", "k", {}, parent="t")
+    assert not records.add([message])
+    records.edit("k", "run", run.id, {"metadata": AWKWARD})
+    assert records.append(run.id, 0, ["e"], [replace(run, body={"a": 2}, state="waiting"), message])
+    waiting = records.get("k", "run", run.id)
+    assert waiting.body == {"a": 2, "metadata": AWKWARD}
+    assert [records.resume(each) for each in (run, waiting, waiting)] == [False, True, False]
+    assert records.append(run.id, 1, [], [replace(run, state="waiting")])
+    later(monkeypatch, WAIT_S + 1)
+    records.sweep(end_leases=True)
+    assert records.add([next(runs)])
+    assert records.remove("k", "thread", "t")
+    assert (records.get("k", "message", "m"), records.add([message])) == (None, False)
+
+
+def test_a_database_of_the_first_schema_is_upgraded(open_store):
+    engine = connect(database_url())
+    migrate(engine, "1")
+    with engine.begin() as connection:
+        connection.execute(text("INSERT INTO model_overrides VALUES ('m', 'digest', true, 1, 2)"))
+    engine.dispose()
+    assert open_store().read_settings().overrides == {"m": Override("digest", True, 1, 2)}

@@ -4,7 +4,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
-import psutil
 
 from tests.drills.stage import stage
 from tests.support.wire import COMPLETIONS, user
@@ -12,8 +11,7 @@ from tests.support.wire import COMPLETIONS, user
 
 def measure(server, path, body, clients=1, status=200):
     """Seconds, and the most that the server's resident memory rose, in MiB."""
-    processes = psutil.Process(server.process.pid).children(recursive=True)
-    processes = [each for each in processes if "Serve" in each.cmdline()[0] or "Proxy" in each.cmdline()[0]]
+    processes = server.replica_processes("")
 
     def resident():
         return sum(each.memory_info().rss for each in processes) / 2**20

@@ -7,6 +7,7 @@ from tests.support.wire import CHAT, MESSAGES, RESPONSES, fold, frames, user, wi
 
 _TEXT = {"type": "object", "properties": {"text": {"type": "string", "minLength": 9000}}, "required": ["text"]}
 _NUMBERS = {"type": "array", "items": {"type": "integer", "minimum": 0, "maximum": 99}, "minItems": 900}
+ENDLESS_FORMAT = {"type": "json_schema", "json_schema": {"name": "numbers", "schema": _NUMBERS}}
 _WORD = "260"  # " the"
 
 

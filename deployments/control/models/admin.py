@@ -37,11 +37,13 @@ class ModelAdmin:
     def describe(self) -> list[dict[str, Any]]:
         return [self._describe(model) for model in self._fleet.models.values()]
 
-    async def load(self, name: str, min_replicas: int | None, max_replicas: int | None) -> None:
+    async def load(
+        self, name: str, min_replicas: int | None, max_replicas: int | None, options: dict[str, Any]
+    ) -> None:
         model = self._fleet.get(name)
         if min_replicas and max_replicas and min_replicas > max_replicas:
             raise invalid(f"min_replicas ({min_replicas}) is above max_replicas ({max_replicas}).", "min_replicas")
-        override = Override(model.config.digest, True, min_replicas, max_replicas)
+        override = Override(model.config.digest, True, min_replicas, max_replicas, options)
         await self._write(lambda store: store.set_override(name, override))
         model.load(time.monotonic())
         await self._until_serving(model)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from deployments.config import ModelConfig
 from deployments.control.store.queries import Override
+from deployments.generation import LoadOptions
 from deployments.messages import Demand, ModelState, ModelStatus, ReplicaReport
 
 _SERVING_REPORT_LIFETIME_S = 5
@@ -97,6 +98,10 @@ class Lifecycle:
             drain_expired=self.drain is not None and self.drain.finished is False,
             capacity=self.config.max_in_flight * max(1, len(self.replicas("serving"))),
             max_context=self._max_context,
+            source=self.config.source or self.config.name,
+            revision=self.config.revision,
+            on_gpu=bool(self.config.num_gpus) or any(replica.device != "cpu" for replica in self.replicas()),
+            load_options=LoadOptions(**self.override.options) if self.override else LoadOptions(),
             error=self.error,
         )
 

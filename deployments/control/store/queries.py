@@ -1,7 +1,7 @@
 """The reads and writes of keys, models and usage. These block; `AsyncStore` runs them in a thread."""
 
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from sqlalchemy import Connection, Engine, Table, delete, func, select, tuple_, update
@@ -25,6 +25,7 @@ class Override:
     loaded: bool
     min_replicas: int | None = None
     max_replicas: int | None = None
+    options: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

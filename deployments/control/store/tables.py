@@ -1,6 +1,6 @@
 """The current schema. Every change to it needs a migration."""
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Float, Integer, MetaData, String, Table, Text
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Float, Index, Integer, MetaData, String, Table, Text
 
 metadata = MetaData()
 
@@ -41,6 +41,7 @@ overrides = Table(
     Column("loaded", Boolean, nullable=False),
     Column("min_replicas", Integer),
     Column("max_replicas", Integer),
+    Column("options", JSON, nullable=False, server_default="{}"),
 )
 
 added_models = Table(
@@ -58,12 +59,18 @@ records = Table(
     Column("id", String, primary_key=True),
     Column("kind", String, nullable=False),
     Column("key_id", String, nullable=False),
+    Column("parent", String),
+    Column("label", String),
+    Column("position", BigInteger, nullable=False),
     Column("state", String, nullable=False),
+    Column("active_in", String, unique=True),  # the parent, while this is running or waiting
     Column("event_count", Integer, nullable=False),
     Column("expires", Float, index=True),
     Column("lease_ends", Float, index=True),
     Column("body", Text, nullable=False),
+    Column("edits", Text, nullable=False),  # the client's changes to the body, which its writer must not undo
     Column("context", Text, nullable=False),
+    Index("records_in_order", "parent", "kind", "key_id", "position"),
 )
 
 record_events = Table(

@@ -59,6 +59,7 @@ Stops = Annotated[
     BeforeValidator(listed, json_schema_input_type=str | list[str]),
 ]
 TopLogprobs = Annotated[int, Field(ge=0, le=MAX_TOP_LOGPROBS), NotBoolean]
+Metadata = Annotated[dict[Annotated[str, Field(max_length=64)], Annotated[str, Field(max_length=512)]], at_most(16)]
 Probability = Annotated[float, Field(ge=0, le=1), NotBoolean]
 Penalty = Annotated[float, Field(ge=-2, le=2), NotBoolean]
 Seed = Annotated[int, Field(ge=-(2**63), lt=2**64), NotBoolean]
@@ -89,6 +90,20 @@ class SamplingFields(Body):
 def as_parts(kind: str) -> BeforeValidator:
     """Takes a string in place of a list with one text part."""
     return BeforeValidator(lambda content: [{"type": kind, "text": content}] if isinstance(content, str) else content)
+
+
+def as_batch(prompt: Any) -> list[str | list[int]]:
+    if prompt == []:
+        raise ValueError("should not be an empty list")
+    is_batch = isinstance(prompt, list) and isinstance(prompt[0], str | list)
+    prompts = prompt if is_batch else [prompt]
+    if len(prompts) > MAX_CHOICES:
+        raise ValueError(f"has {len(prompts)} prompts, but the limit is {MAX_CHOICES}")
+    if (count := sum(len(item) for item in prompts if isinstance(item, list))) > MAX_PROMPT_IDS:
+        raise ValueError(f"has {count} token ids, but the limit is {MAX_PROMPT_IDS}")
+    if not all(isinstance(item, str) or (isinstance(item, list) and set(map(type, item)) <= {int}) for item in prompts):
+        raise ValueError("should be a string, a list of token ids, or a list of either")
+    return list(prompts)
 
 
 def required(param: str) -> Exception:

@@ -10,9 +10,10 @@ from deployments.generation import Delta, Failure, Tokenized
 from deployments.ingress.body import documented_body, read_body
 from deployments.ingress.errors import json_response, to_json
 from deployments.ingress.exchange import Exchange
+from deployments.ingress.generation import Generation
 from deployments.ingress.protocols.anthropic.body import CountBody, MessagesBody
 from deployments.ingress.protocols.blocks import Block, Blocks
-from deployments.ingress.relay import Generation, Relay
+from deployments.ingress.relay import Relay
 from deployments.ingress.sse import EventStream, named_frames
 
 _ERROR_TYPES = {

@@ -95,7 +95,7 @@ class ChatFormat:
 def chat_routes(relay: Relay) -> APIRouter:
     router = APIRouter(tags=["OpenAI"])
 
-    @router.post("/v1/chat/completions", openapi_extra=documented_body(ChatBody))
+    @router.post("/chat/completions", openapi_extra=documented_body(ChatBody))
     async def create_chat_completion(http: Request) -> Response:
         body = await read_body(http, ChatBody)
         body.refuse_unsupported()

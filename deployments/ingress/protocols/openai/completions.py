@@ -9,31 +9,16 @@ from pydantic import BeforeValidator, PlainValidator
 from deployments.generation import Delta, Prompt, Text, TokenLogprobs
 from deployments.ingress.body import documented_body, read_body
 from deployments.ingress.exchange import Exchange
-from deployments.ingress.protocols.fields import MAX_CHOICES, MAX_PROMPT_IDS, TopLogprobs, unsupported
+from deployments.ingress.protocols.fields import TopLogprobs, as_batch, unsupported
 from deployments.ingress.protocols.openai.fields import GenerationBody
 from deployments.ingress.protocols.openai.replies import logprob_of, reply, token_text
 from deployments.ingress.relay import Relay
-
-
-def _as_batch(prompt: Any) -> list[str | list[int]]:
-    if prompt == []:
-        raise ValueError("should not be an empty list")
-    is_batch = isinstance(prompt, list) and isinstance(prompt[0], str | list)
-    prompts = prompt if is_batch else [prompt]
-    if len(prompts) > MAX_CHOICES:
-        raise ValueError(f"has {len(prompts)} prompts, but the limit is {MAX_CHOICES}")
-    if (count := sum(len(item) for item in prompts if isinstance(item, list))) > MAX_PROMPT_IDS:
-        raise ValueError(f"has {count} token ids, but the limit is {MAX_PROMPT_IDS}")
-    if not all(isinstance(item, str) or (isinstance(item, list) and set(map(type, item)) <= {int}) for item in prompts):
-        raise ValueError("should be a string, a list of token ids, or a list of either")
-    return list(prompts)
-
 
 _PromptInput = str | list[int] | list[str] | list[list[int]]
 
 
 class CompletionBody(GenerationBody):
-    prompt: Annotated[list[str | list[int]], PlainValidator(_as_batch, json_schema_input_type=_PromptInput)]
+    prompt: Annotated[list[str | list[int]], PlainValidator(as_batch, json_schema_input_type=_PromptInput)]
     # Clients that share code with chat send false.
     logprobs: Annotated[TopLogprobs | None, BeforeValidator(lambda value: None if value is False else value)] = None
     echo: bool = False
@@ -75,7 +60,7 @@ def _alternatives(token: TokenLogprobs) -> dict[str, float | None]:
 def completion_routes(relay: Relay) -> APIRouter:
     router = APIRouter(tags=["OpenAI"])
 
-    @router.post("/v1/completions", openapi_extra=documented_body(CompletionBody))
+    @router.post("/completions", openapi_extra=documented_body(CompletionBody))
     async def create_completion(http: Request) -> Response:
         body = await read_body(http, CompletionBody)
         if body.suffix:

@@ -26,9 +26,24 @@ class NamedSchema(Body):
     schema_: Annotated[Schema | None, Field(alias="schema")] = None
 
 
+class DescribedSchema(NamedSchema):
+    name: str = "output"
+    description: str | None = None
+    strict: bool | None = None
+
+
 class ResponseFormat(NamedSchema):
     type: FormatType
-    json_schema: NamedSchema | None = None
+    json_schema: DescribedSchema | None = None
+
+    def constraint(self) -> Constraint | None:
+        schema = (self.json_schema or self).schema_
+        return format_constraint(self.type, schema, "response_format", "response_format.json_schema.schema")
+
+    def described(self) -> dict[str, Any]:
+        """As a reply repeats it."""
+        named = (self.json_schema or DescribedSchema(schema=self.schema_)).model_dump(by_alias=True, exclude_none=True)
+        return {"type": "json_schema", "json_schema": named} if "schema" in named else {"type": self.type}
 
 
 class StructuredOutputs(Body):
@@ -52,10 +67,9 @@ class ConstraintFields(Body):
     guided_grammar: str | None = None
 
     def constraint(self) -> Constraint | None:
-        form, nested = self.response_format, self.structured_outputs
-        schema = (form.json_schema or form).schema_
+        nested = self.structured_outputs
         candidates = [
-            format_constraint(form.type, schema, "response_format", "response_format.json_schema.schema"),
+            self.response_format.constraint(),
             Constraint("json_schema", nested.json_, "structured_outputs.json"),
             Constraint(
                 "json_schema", {"type": "object"} if nested.json_object else None, "structured_outputs.json_object"

@@ -1,5 +1,6 @@
 """GET /v1/models."""
 
+from collections.abc import Callable
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -7,22 +8,23 @@ from fastapi import APIRouter, Request, Response
 from deployments.ingress.catalog import Catalog, not_found
 from deployments.ingress.errors import json_response
 from deployments.ingress.exchange import Exchange
+from deployments.ingress.gates import Gate
 
 
-def model_routes(catalog: Catalog) -> APIRouter:
+def model_routes(catalog: Catalog, more: Callable[[Gate], dict[str, Any]] = lambda gate: {}) -> APIRouter:
     router = APIRouter(tags=["OpenAI"])
 
     def usable(http: Request) -> dict[str, dict[str, Any]]:
         return {
-            gate.name: {"id": gate.name, "object": "model", "created": gate.created, "owned_by": "rayloom"}
+            gate.name: {"id": gate.name, "object": "model", "created": gate.created, "owned_by": "rayloom"} | more(gate)
             for gate in catalog.usable(Exchange.of(http).caller)
         }
 
-    @router.get("/v1/models")
+    @router.get("/models")
     async def list_models(http: Request) -> Response:
         return json_response({"object": "list", "data": list(usable(http).values())})
 
-    @router.get("/v1/models/{name:path}")
+    @router.get("/models/{name:path}")
     async def retrieve_model(http: Request, name: str) -> Response:
         if described := usable(http).get(name):
             return json_response(described)

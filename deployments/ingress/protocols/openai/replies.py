@@ -9,11 +9,10 @@ from fastapi import Request, Response
 from deployments.generation import Candidate, Delta, TokenLogprobs
 from deployments.ingress.errors import envelope, json_response
 from deployments.ingress.exchange import Exchange
+from deployments.ingress.generation import Generation
 from deployments.ingress.protocols.openai.fields import GenerationBody
-from deployments.ingress.relay import Generation
-from deployments.ingress.sse import EventStream, frame
+from deployments.ingress.sse import DONE, EventStream, frame
 
-_DONE = "data: [DONE]\n\n"
 _IMPOSSIBLE = -9999.0  # JSON has no infinity; OpenAI sends this
 
 
@@ -41,7 +40,7 @@ async def reply(http: Request, body: GenerationBody, generation: Generation, for
         return json_response(head | {"choices": choices, "usage": _usage(generation)})
     return EventStream(
         _frames(head, generation, form, body.stream_options.include_usage),
-        on_failure=lambda failure: frame(envelope(failure)) + _DONE,
+        on_failure=lambda failure: frame(envelope(failure)) + DONE,
         keep_alive_s=Exchange.of(http).config.keep_alive_s,
     )
 
@@ -52,7 +51,7 @@ async def _frames(head: dict[str, Any], generation: Generation, form: Format, wi
         choices = (choice for delta in deltas for choice in form.chunks(delta))
         text = "".join(frame(head | {"choices": [choice]} | tail) for choice in choices)
         if not generation.unfinished:  # one write, as each costs a trip through Serve's proxy
-            text += (frame(head | {"choices": [], "usage": _usage(generation)}) if with_usage else "") + _DONE
+            text += (frame(head | {"choices": [], "usage": _usage(generation)}) if with_usage else "") + DONE
         if text:
             yield text
 

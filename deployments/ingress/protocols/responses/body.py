@@ -10,6 +10,7 @@ from deployments.ingress.body import quote, validate
 from deployments.ingress.protocols.chats import MAX_TOOLS, AsType, Effort, Function, chat_with_tools, thinking_kwargs
 from deployments.ingress.protocols.fields import (
     Body,
+    Metadata,
     Penalty,
     SamplingFields,
     Seed,
@@ -20,10 +21,8 @@ from deployments.ingress.protocols.fields import (
     required,
     unsupported,
 )
-from deployments.ingress.protocols.openai.constraints import FormatType, NamedSchema, format_constraint
+from deployments.ingress.protocols.openai.constraints import DescribedSchema, FormatType, format_constraint
 from deployments.ingress.protocols.responses.items import Items, Stored, to_messages
-
-Metadata = Annotated[dict[Annotated[str, Field(max_length=64)], Annotated[str, Field(max_length=512)]], at_most(16)]
 
 
 class ToolReference(Body):
@@ -54,11 +53,8 @@ class ChoiceOfTool(ToolReference):
         return self.model_dump(include=fields, exclude_none=True) | {"type": kind} if fields else kind
 
 
-class Format(NamedSchema):
+class Format(DescribedSchema):
     type: FormatType
-    name: str = "output"
-    description: str | None = None
-    strict: bool | None = None
 
 
 class TextOptions(Body):

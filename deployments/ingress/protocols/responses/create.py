@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from dataclasses import replace
 
 from fastapi import APIRouter, Request, Response
 
@@ -48,12 +47,12 @@ async def _whole_input(records: Records, key_id: str, body: ResponseBody) -> lis
     return items
 
 
-async def _store(records: Records, exchange: Exchange, builder: ResponseBuilder) -> None:
+async def _store(records: Records, builder: ResponseBuilder) -> None:
     """A reply that cannot be stored is still worth sending."""
     if builder.fields["store"]:
         try:
             async with asyncio.timeout(_STORE_WAIT_S):
-                await records.add(replace(builder.record, body=builder.snapshot()), exchange.config.keep_responses_s)
+                await builder.store(records)
         except (RequestError, TimeoutError):
             builder.fields["store"] = False
 
@@ -64,26 +63,26 @@ async def _frames(records: Records, exchange: Exchange, builder: ResponseBuilder
             yield named_frames(events)
     except RequestError as error:
         yield named_frames([builder.fail(exchange.fail(error))])
-    await _store(records, exchange, builder)
+    await _store(records, builder)
     yield named_frames([builder.last_event()])
 
 
 def response_routes(relay: Relay, background: Background) -> APIRouter:
     router, records = APIRouter(tags=["Responses"]), background.records
 
-    @router.post("/v1/responses", openapi_extra=documented_body(ResponseBody))
+    @router.post("/responses", openapi_extra=documented_body(ResponseBody))
     async def create_response(http: Request) -> Response:
         body, exchange = await read_body(http, ResponseBody), Exchange.of(http)
         items = await _whole_input(records, exchange.caller.id, body)
         request = body.to_request(items)
 
         async def begin(own: Exchange) -> ResponseBuilder:
-            return ResponseBuilder(await relay.generate(own, body.model, request), body.echo(), own.caller.id, items)
+            return ResponseBuilder(await relay.generate(own, body.model, request), body.echo(), own, items)
 
         if body.background:
             if not body.store:
                 raise invalid("A background response must be stored.", "store")
-            record = await background.start(exchange, begin, exchange.config.keep_responses_s)
+            record = await background.start(exchange, begin)
             return stored_stream(records, exchange, record, -1) if body.stream else json_response(record.body)
         builder = await begin(exchange)
         if body.stream:
@@ -93,10 +92,10 @@ def response_routes(relay: Relay, background: Background) -> APIRouter:
             )
         async for _ in builder.progress():
             pass
-        await _store(records, exchange, builder)
+        await _store(records, builder)
         return json_response(builder.snapshot())
 
-    @router.post("/v1/responses/input_tokens", openapi_extra=documented_body(ResponseBody))
+    @router.post("/responses/input_tokens", openapi_extra=documented_body(ResponseBody))
     async def count_input_tokens(http: Request) -> Response:
         body, exchange = await read_body(http, ResponseBody), Exchange.of(http)
         chat = body.to_chat(await _whole_input(records, exchange.caller.id, body))

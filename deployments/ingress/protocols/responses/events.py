@@ -2,14 +2,17 @@
 
 import time
 from collections.abc import AsyncIterator, Iterator
+from dataclasses import replace
 from typing import Any
 
 from deployments.generation import Delta, Failure, TokenLogprobs
+from deployments.ingress.exchange import Exchange
+from deployments.ingress.generation import Generation
 from deployments.ingress.protocols.blocks import Block, Blocks
 from deployments.ingress.protocols.openai.replies import logprob_entry
 from deployments.ingress.protocols.responses.items import ID_PREFIXES, Stored
-from deployments.ingress.relay import Generation
-from deployments.messages import Record
+from deployments.ingress.records import Records
+from deployments.messages import Record, RecordState
 
 KIND = "response"
 Event = dict[str, Any]
@@ -28,7 +31,9 @@ def failure_event(failure: Failure) -> Event:
 
 
 class ResponseBuilder:
-    def __init__(self, generation: Generation, settings: dict[str, Any], key_id: str, items: list[Stored]) -> None:
+    def __init__(
+        self, generation: Generation, settings: dict[str, Any], exchange: Exchange, items: list[Stored]
+    ) -> None:
         self._generation = generation
         self._blocks = Blocks(generation.accepted)
         self._sequence = 0
@@ -45,7 +50,16 @@ class ResponseBuilder:
             "incomplete_details": None,
             "usage": None,
         }
-        self.record = Record(self.fields["id"], KIND, key_id, self.snapshot(), items)
+        self._exchange, self._items = exchange, items
+
+    async def store(self, records: Records) -> Record:
+        (record,) = self.standing(ended=self.fields["status"] != "queued")
+        await records.add([replace(record, context=self._items)], self._exchange.config.keep_responses_s)
+        return record
+
+    def standing(self, ended: bool) -> list[Record]:
+        state: RecordState = "done" if ended else "running"
+        return [Record(self.fields["id"], KIND, self._exchange.caller.id, self.snapshot(), state=state)]
 
     def snapshot(self) -> dict[str, Any]:
         return self.fields | {"output": [self._item(block) for block in self._blocks.all]}

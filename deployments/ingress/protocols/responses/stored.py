@@ -1,18 +1,18 @@
 """The routes for a stored response: retrieve, resume, cancel, delete and list its input."""
 
 from collections.abc import AsyncIterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
-from deployments.config import AnyCase
 from deployments.generation import Failure, RequestError, invalid
 from deployments.ingress.background import follow
 from deployments.ingress.body import documented_query, quote, validate
 from deployments.ingress.errors import json_response
 from deployments.ingress.exchange import Exchange
 from deployments.ingress.protocols.fields import Body
+from deployments.ingress.protocols.paging import PageQuery, page_of, read_page
 from deployments.ingress.protocols.responses.events import KIND, failure_event
 from deployments.ingress.records import Records
 from deployments.ingress.sse import EventStream, named_frames
@@ -24,12 +24,6 @@ _LOST = {"code": "server_error", "message": "The server that was running this re
 class RetrieveQuery(Body):
     stream: bool = False
     starting_after: Annotated[int, Field(ge=-1, lt=2**31)] = -1
-
-
-class ItemsQuery(Body):
-    limit: Annotated[int, Field(ge=1, le=100)] = 20
-    order: Annotated[Literal["asc", "desc"], AnyCase] = "desc"
-    after: str | None = None
 
 
 def found(record: Record | None, response_id: str, param: str | None = None) -> Record:
@@ -67,7 +61,7 @@ def stored_stream(records: Records, exchange: Exchange, record: Record, after: i
 
 
 def stored_response_routes(records: Records) -> APIRouter:
-    router = APIRouter(prefix="/v1/responses/{response_id}", tags=["Responses"])
+    router = APIRouter(prefix="/responses/{response_id}", tags=["Responses"])
 
     async def own(http: Request, response_id: str, with_input: bool = False) -> Record:
         return found(await records.get(Exchange.of(http).caller.id, KIND, response_id, with_input), response_id)
@@ -94,17 +88,8 @@ def stored_response_routes(records: Records) -> APIRouter:
             raise invalid("Only a background response can be cancelled.")
         return json_response(described(record))
 
-    @router.get("/input_items", openapi_extra=documented_query(ItemsQuery))
+    @router.get("/input_items", openapi_extra=documented_query(PageQuery))
     async def list_input_items(http: Request, response_id: str) -> Response:
-        query = validate(dict(http.query_params), ItemsQuery)
-        items = (await own(http, response_id, with_input=True)).context[:: 1 if query.order == "asc" else -1]
-        if query.after is not None:
-            places = {item["id"]: place for place, item in enumerate(items)}
-            if query.after not in places:
-                raise invalid(f"This response has no input item {quote(query.after)}.", "after")
-            items = items[places[query.after] + 1 :]
-        page = items[: query.limit]
-        ends = {"first_id": page[0]["id"] if page else "", "last_id": page[-1]["id"] if page else ""}
-        return json_response({"object": "list", "data": page, "has_more": len(items) > len(page)} | ends)
+        return page_of((await own(http, response_id, with_input=True)).context, read_page(http))
 
     return router

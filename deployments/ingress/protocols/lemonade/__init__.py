@@ -1,0 +1,1 @@
+"""The routes that Lemonade adds to OpenAI's."""
