@@ -118,6 +118,7 @@ class ModelConfig(Section):
     max_queued_requests: Annotated[Count, Field(le=2**20)] = 256
     kv_cache_gb: PositiveAmount | None = None
     chat_template: Annotated[str, Field(min_length=1)] | None = None
+    images: bool = True
     truncation: Annotated[Literal["disabled", "auto"], AnyCase] = "disabled"
 
     @field_validator("num_gpus", mode="wrap")
@@ -197,6 +198,14 @@ class IngressConfig(Section):
         return self.max_replicas or max(4, self.min_replicas)
 
 
+class ImageConfig(Section):
+    hosts: list[Annotated[str, Field(pattern=r"^(\*\.)?[^\s/*@]+$"), AnyCase]] = []
+    max_mb: PositiveAmount = 10
+    max_megapixels: PositiveAmount = 50
+    max_count: PositiveCount = 32
+    fetch_timeout_s: PositiveAmount = 10
+
+
 def _origin(text: str) -> str:
     origin = text.lower().rstrip("/")
     if origin != "*" and not re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/\s*]+", origin):
@@ -217,6 +226,7 @@ class AppConfig(Section):
     placement_timeout_s: PositiveAmount = 30
     load_timeout_s: PositiveAmount = 1800
     ingress: IngressConfig = IngressConfig()
+    images: ImageConfig = ImageConfig()
     auth: Annotated[Literal["auto", "disabled"], AnyCase] = "auto"
     key_defaults: KeyLimits = KeyLimits()
     share_prefix_cache: bool = False

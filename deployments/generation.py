@@ -8,6 +8,16 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 FinishReason = Literal["stop", "length", "tool_calls"]
+Task = Literal["generate", "embed", "rerank"]
+
+IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP")
+IMAGE_MARK = "\ufdef"
+"""In a chat that has pictures, a pair of these encloses the number of the one that stands there."""
+
+
+class Picture(NamedTuple):
+    data: bytes
+    param: str
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,7 @@ class Chat:
     tools: tuple[Tool, ...] = ()
     tool_choice: ToolChoice = ToolChoice()
     template_kwargs: dict[str, Any] = field(default_factory=dict)
+    pictures: tuple[Picture, ...] = ()
 
     @property
     def callable_tools(self) -> list[Tool]:
@@ -260,6 +271,41 @@ def invalid(message: str, param: str | None = None, code: str = "invalid_value")
 
 def overloaded(message: str) -> RequestError:
     return RequestError(Failure(503, message, "overloaded", retry_after_s=1))
+
+
+def wrong_task(task: Task) -> Failure:
+    does = {
+        "generate": "generates text; use /v1/chat/completions or /v1/completions",
+        "embed": "makes embeddings; use /v1/embeddings",
+        "rerank": "ranks documents; use /v1/rerank",
+    }
+    return Failure(400, f"This model {does[task]}.", "wrong_model_task", "model")
+
+
+@dataclass(frozen=True)
+class EncodeRequest:
+    """Texts or token ids to embed or, with a query, documents to score."""
+
+    inputs: list[str | list[int]]
+    query: str | None = None
+    dimensions: int | None = None
+    truncate: bool | None = None
+    truncate_to: int | None = None
+    tenant: Tenant = field(default_factory=Tenant)
+
+    @property
+    def task(self) -> Task:
+        return "embed" if self.query is None else "rerank"
+
+    @property
+    def param(self) -> str:
+        return "input" if self.query is None else "documents"
+
+
+class Encodings(NamedTuple):
+    values: bytes
+    """Little-endian float32, a row for each input."""
+    lengths: list[int]
 
 
 Event = Accepted | list[Delta] | Failure

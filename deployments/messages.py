@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 from prometheus_client import Metric
 
 from deployments.config import KeyLimits
-from deployments.generation import LoadOptions, Tenant
+from deployments.generation import LoadOptions, Task, Tenant
 
 ModelState = Literal["unloaded", "sleeping", "loading", "serving", "draining", "failed"]
 
@@ -122,6 +122,8 @@ class ReplicaReport:
     device: str
     state: Literal["loading", "serving", "failed", "stopped"]
     error: str | None = None
+    task: Task | None = None
+    takes_images: bool = False
     runner: str | None = None
     kernels: str | None = None
     fallbacks: tuple[str, ...] = ()
@@ -207,6 +209,8 @@ class ModelStatus:
     source: str
     revision: str | None
     on_gpu: bool
+    task: Task | None
+    """None until it has been loaded once."""
     load_options: LoadOptions
     error: str | None = None
 

@@ -10,6 +10,7 @@ import torch
 
 from deployments.engine.block_pool import BlockPool
 from deployments.engine.runners.base import Runner
+from deployments.engine.runners.plain import PlainRunner
 from deployments.engine.sampler import PromptRow, Samples
 from deployments.engine.scheduler import Chunk, Scheduler
 from deployments.engine.sequence import Score, Sequence
@@ -50,7 +51,10 @@ class Engine:
         runner.allocate_cache(cache_blocks)
         runner.warm_up(max_sequences)
         self.runner = runner
-        self.scheduler = Scheduler(BlockPool(cache_blocks), BLOCK_TOKENS, max_sequences, step_tokens)
+        own_caches, splits = isinstance(runner, PlainRunner), not isinstance(runner, PlainRunner) or runner.chunks
+        self.scheduler = Scheduler(
+            BlockPool(cache_blocks), BLOCK_TOKENS, max_sequences, step_tokens, not own_caches, splits
+        )
         self.on_step: Callable[[int, int], None] = lambda sequences, preemptions: None
         self.fatal_error: str | None = None
         """Set once the device is beyond use. Only a new process can recover it."""
@@ -95,7 +99,7 @@ class Engine:
             caught_up = end == len(sequence.tokens)
             # Prompt positions to score end where the one to sample from begins.
             logits_at = range(to_score.start if to_score else end - 1, end) if caught_up else to_score
-            step.batch.add(sequence.tokens[start:end], start, sequence.blocks, logits_at)
+            step.batch.add(sequence.tokens[start:end], start, sequence.blocks, logits_at, sequence.own_state)
             if caught_up and sequence.params.max_tokens == 0:
                 step.wordless.append(sequence)
             elif caught_up:

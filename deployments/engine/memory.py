@@ -8,7 +8,7 @@ import torch
 from deployments.engine.engine import Engine
 from deployments.engine.runners.base import Runner
 from deployments.engine.sequence import SamplingParams, Sequence
-from deployments.kernels.types import BLOCK_TOKENS, Batch
+from deployments.kernels.types import BLOCK_TOKENS, Batch, OwnState
 
 # CUDA's context, compiled kernels and fragmentation, none of which torch's allocator counts.
 _OVERHEAD_BYTES = 768 << 20
@@ -91,6 +91,7 @@ def run_worst_case(runner: Runner, limits: StepLimits) -> int:
                 kind = torch.OutOfMemoryError if output.error.startswith("OutOfMemoryError") else RuntimeError
                 raise kind(output.error)
     rows, batch = min(limits.tokens, limits.context), Batch()
-    batch.add([1] * rows, limits.context - rows, [0] * -(-limits.context // BLOCK_TOKENS), range(0))
+    start = 0 if runner.name == "plain" else limits.context - rows  # that runner cannot begin in the middle
+    batch.add([1] * rows, start, [0] * -(-limits.context // BLOCK_TOKENS), range(0), OwnState())
     runner.prepare(batch)()
     return blocks

@@ -1,6 +1,7 @@
 """Decides which tokens each step computes: the least served tenant first, under one token budget."""
 
 from collections import Counter, deque
+from dataclasses import replace
 from typing import NamedTuple
 
 from deployments.engine.block_pool import BlockPool, hash_block, hash_scope
@@ -21,7 +22,17 @@ class Chunk(NamedTuple):
 
 
 class Scheduler:
-    def __init__(self, pool: BlockPool, block_tokens: int, max_sequences: int, step_tokens: int) -> None:
+    def __init__(
+        self,
+        pool: BlockPool,
+        block_tokens: int,
+        max_sequences: int,
+        step_tokens: int,
+        shares_prefixes: bool = True,
+        splits_prompts: bool = True,
+    ) -> None:
+        self._shares_prefixes = shares_prefixes
+        self._splits_prompts = splits_prompts
         self.pool = pool
         self.running: list[Sequence] = []
         self.waiting = WaitingQueue()
@@ -64,8 +75,9 @@ class Scheduler:
         budget = self._step_tokens
         # Those that need a single token come first, so that no prompt makes a running stream wait.
         unplanned = deque(sorted(self.running, key=lambda each: (each.behind > 1, self._served(each))))
-        while budget and (sequence := self._next(unplanned)):
-            end = min(len(sequence.tokens), sequence.computed + budget)
+        while budget > 0 and (sequence := self._next(unplanned)):
+            indivisible = sequence.own_state.media_tokens if self._splits_prompts else len(sequence.tokens)
+            end = min(len(sequence.tokens), max(sequence.computed + budget, indivisible))
             if not self._make_room(sequence, end, unplanned):
                 break
             chunks.append(Chunk(sequence, sequence.computed, end))
@@ -152,7 +164,7 @@ class Scheduler:
 
     def _cached_prefix(self, sequence: Sequence) -> list[int]:
         hits = []
-        for index in range(sequence.reusable_tokens // self._block_tokens):
+        for index in range(sequence.reusable_tokens // self._block_tokens if self._shares_prefixes else 0):
             block = self.pool.find(self._block_hash(sequence, index))
             if block is None:
                 break
@@ -179,13 +191,14 @@ class Scheduler:
     def _advance(self, sequence: Sequence, end: int) -> None:
         self._counters.charge(sequence, sequence.computed, end)
         known_blocks = min(end, len(sequence.tokens) - sequence.awaits_token) // self._block_tokens
-        for index in range(sequence.published_blocks, known_blocks):
+        for index in range(sequence.published_blocks, known_blocks) if self._shares_prefixes else ():
             self.pool.publish(sequence.blocks[index], self._block_hash(sequence, index))
         sequence.computed, sequence.published_blocks = end, known_blocks
 
     def _release(self, sequence: Sequence) -> None:
         self.pool.release(sequence.blocks)
         sequence.blocks, sequence.computed = [], 0
+        sequence.own_state = replace(sequence.own_state, cache=None)  # a step that is planned keeps the old one
 
     def _block_hash(self, sequence: Sequence, index: int) -> bytes:
         hashes, size = sequence.block_hashes, self._block_tokens

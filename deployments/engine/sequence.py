@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from deployments.generation import FinishReason, Tenant
+from deployments.kernels.types import OwnState
 
 _ANYONE = Tenant()
 
@@ -68,6 +69,7 @@ class Sequence:
         self.blocks: list[int] = []
         self.block_hashes: list[bytes] = []
         self.published_blocks = 0
+        self.own_state = OwnState()
         self.awaits_token = False
         """Whether the last of `tokens` only holds the place of one that a running step is choosing."""
         self.cached_tokens: int | None = None

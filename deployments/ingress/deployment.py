@@ -38,6 +38,7 @@ from deployments.ingress.protocols.openai.completions import completion_routes
 from deployments.ingress.protocols.openai.models import model_routes
 from deployments.ingress.protocols.responses.create import response_routes
 from deployments.ingress.protocols.responses.stored import stored_response_routes
+from deployments.ingress.protocols.retrieval import retrieval_routes
 from deployments.ingress.protocols.sglang.generate import generate_routes
 from deployments.ingress.protocols.sglang.items import sglang_error
 from deployments.ingress.protocols.sglang.server import SGLANG_PATHS, sglang_routes
@@ -115,6 +116,7 @@ class Ingress:
             app.include_router(lemonade_admin_routes(catalog, link, self._pull), prefix=prefix)
         for router in (
             tokenize_routes(relay),
+            retrieval_routes(relay),
             message_routes(relay),
             run_routes(relay, background),  # before the threads, whose id could be "runs"
             assistant_routes(background.records, catalog),

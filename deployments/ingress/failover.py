@@ -1,6 +1,7 @@
 """One call to a model, carried on by another replica whenever the one that has it is lost."""
 
 import asyncio
+import contextvars
 from collections.abc import Callable
 from typing import Any
 
@@ -58,7 +59,8 @@ class Call:
     async def _receive(self) -> Any:
         if self._events is None:
             self._ticket = self._watch.ticket(self._prefixes)
-            self._events = self._method.remote(self._ticket, *self._arguments())
+            # In a context of its own, so that Serve gives it an id of its own. Its router spins on two that share one.
+            self._events = contextvars.Context().run(self._method.remote, self._ticket, *self._arguments())
         try:
             async with self._watch.listening(self._ticket):
                 return await anext(self._events)

@@ -6,19 +6,22 @@ from functools import partial
 from typing import Any
 
 from deployments.config import KeyLimits
-from deployments.generation import Chat, GenerationRequest, RequestError, Text
+from deployments.generation import Chat, EncodeRequest, Encodings, GenerationRequest, RequestError, Text
 from deployments.ingress.activity import Activity
 from deployments.ingress.catalog import Catalog
 from deployments.ingress.exchange import Exchange
 from deployments.ingress.failover import Call
 from deployments.ingress.gates import Gate
 from deployments.ingress.generation import Connect, Generation
+from deployments.ingress.images import count_images, with_pictures
 from deployments.ingress.ledger import Ledger
 from deployments.ingress.limits import Limiter
 from deployments.ingress.metrics import IngressMetrics
 from deployments.ingress.watch import Watch
+from deployments.messages import Usage
 
 _TEMPLATE_TOKENS = 64
+_SPECIAL_TOKENS = 4
 _TOOL_PROMPT_TOKENS = 256
 _CONTEXT_IF_UNKNOWN = 2**17
 
@@ -47,7 +50,8 @@ class Relay:
         self.activity.track(exchange)
         async with exchange.within_deadline():
             gate, connect = await self._admit(exchange, model, request)
-        request = replace(request, load_options=gate.status.load_options)
+            prompts = [await _with_pictures(exchange, prompt) for prompt in request.prompts]
+        request = replace(request, prompts=prompts, load_options=gate.status.load_options)
         generation = Generation(exchange, gate.name, request, connect, self._ledger)
         exchange.cleanup.enter_context(self.activity.timing(exchange.caller.id, generation.timing))
         exchange.cleanup.callback(self._settle, exchange, generation)
@@ -58,12 +62,18 @@ class Relay:
         """A replica's method that generates nothing. It counts as a request, but bills no tokens."""
         async with exchange.within_deadline():
             _, connect = await self._admit(exchange, model, None)
-        call = connect([], lambda: (method, *arguments))
-        try:
-            return await call.next()
-        except BaseException:
-            call.cancel()
-            raise
+            ready = [await _with_pictures(exchange, argument) for argument in arguments]
+        return await _result(connect([], lambda: (method, *ready)))
+
+    async def encode(self, exchange: Exchange, model: str | None, request: EncodeRequest) -> Encodings:
+        request = replace(request, tenant=exchange.caller.tenant)
+        async with exchange.within_deadline():
+            gate, connect = await self._admit(exchange, model, request)
+        result: Encodings = await _result(connect([], lambda: ("encode", request)))
+        exchange.usage = Usage(1, sum(result.lengths))
+        self._ledger.bill(exchange.caller.id, gate.name, exchange.usage)
+        self._metrics.prompt_tokens.labels(gate.name).inc(exchange.usage.prompt_tokens)
+        return result
 
     async def admit_batch(self, exchange: Exchange, model: str | None) -> Gate:
         """Counts a request once. Each of its items then generates in an exchange that `is_part`."""
@@ -73,7 +83,7 @@ class Relay:
         return gate
 
     async def _admit(
-        self, exchange: Exchange, model: str | None, request: GenerationRequest | None
+        self, exchange: Exchange, model: str | None, request: GenerationRequest | EncodeRequest | None
     ) -> tuple[Gate, Connect]:
         gate = await self._admit_key(exchange, model, request)
         handle = await gate.enter(exchange)
@@ -83,7 +93,9 @@ class Relay:
             Call, exchange, handle, self._watch, on_failover=self._metrics.failovers.labels(gate.name).inc
         )
 
-    async def _admit_key(self, exchange: Exchange, model: str | None, request: GenerationRequest | None) -> Gate:
+    async def _admit_key(
+        self, exchange: Exchange, model: str | None, request: GenerationRequest | EncodeRequest | None
+    ) -> Gate:
         key = exchange.caller
         gate = await self._catalog.resolve(key, model)
         exchange.model = gate.name
@@ -121,14 +133,30 @@ class Relay:
                 )
 
 
-def most_tokens(request: GenerationRequest, context: int) -> int:
+async def _result(call: Call) -> Any:
+    try:
+        return await call.next()
+    except BaseException:
+        call.cancel()
+        raise
+
+
+async def _with_pictures(exchange: Exchange, given: Any) -> Any:
+    return await with_pictures(given, exchange.config.images) if isinstance(given, Chat) else given
+
+
+def most_tokens(request: GenerationRequest | EncodeRequest, context: int) -> int:
     """An upper estimate of the bill, made without a tokenizer: a token is at least a byte."""
+    if isinstance(request, EncodeRequest):
+        sizes = (len(each.encode()) if isinstance(each, str) else len(each) for each in request.inputs)
+        return sum(min(context, size + len((request.query or "").encode()) + _SPECIAL_TOKENS) for size in sizes)
     reply = context if request.sampling.max_tokens is None else min(request.sampling.max_tokens, context)
     total = 0
     for prompt in request.prompts:
         if isinstance(prompt, Chat):
             size = sum(len(str(message).encode()) + _TEMPLATE_TOKENS for message in prompt.messages)
             size += len(str((prompt.tools, prompt.template_kwargs)).encode()) + _TOOL_PROMPT_TOKENS * bool(prompt.tools)
+            size += context * count_images(prompt)
         else:
             size = len(prompt.text.encode()) + 1 if isinstance(prompt, Text) else len(prompt) + 1
         total += min(size, context) + request.n * reply

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -11,6 +11,16 @@ BLOCK_TOKENS = 16
 
 NO_TOKEN = -1
 """Drawn from logits that are no distribution: one is NaN, or all are banned."""
+
+
+@dataclass(eq=False)
+class OwnState:
+    """What a sequence has outside the paged cache. Only the plain runner uses it."""
+
+    media: Callable[[], dict[str, Any]] | None = None
+    """Makes the inputs that go with the prompt's tokens, such as pixels, which are too large to queue."""
+    media_tokens: int = 0
+    cache: Any = None
 
 
 @dataclass
@@ -26,8 +36,11 @@ class Batch:
     row_starts: list[int] = field(default_factory=lambda: [0])
     block_tables: list[Sequence[int]] = field(default_factory=list)
     logit_rows: list[int] = field(default_factory=list)
+    own_states: list[OwnState | None] = field(default_factory=list)
 
-    def add(self, tokens: Sequence[int], start: int, blocks: Sequence[int], logits_at: range) -> None:
+    def add(
+        self, tokens: Sequence[int], start: int, blocks: Sequence[int], logits_at: range, state: OwnState | None = None
+    ) -> None:
         """Appends a chunk that begins at position `start`, asking for logits at some of its positions."""
         shift = len(self.tokens) - start
         self.logit_rows += [position + shift for position in logits_at]
@@ -35,6 +48,7 @@ class Batch:
         self.positions += range(start, start + len(tokens))
         self.row_starts.append(len(self.tokens))
         self.block_tables.append(blocks)
+        self.own_states.append(state)
 
     @property
     def decode_only(self) -> bool:

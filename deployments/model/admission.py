@@ -49,20 +49,12 @@ class Admission:
     def plan(self, request: GenerationRequest) -> Iterator[Plan]:
         """Raises RequestError for a request that the model cannot serve."""
         sampling, most = request.sampling, self._limits_of(request).generation_tokens
-        self.require_known_ids(sampling.logit_bias, "logit_bias")
-        self.require_known_ids(sampling.stop_token_ids, "stop_token_ids")
+        require_known_ids(sampling.logit_bias, self.limits.vocab_size, "logit_bias")
+        require_known_ids(sampling.stop_token_ids, self.limits.vocab_size, "stop_token_ids")
         if most and (sampling.max_tokens or 0) > most and not sampling.shorten_to_fit:
             name = _name(request, "max_tokens")
             raise invalid(f"{name} is {sampling.max_tokens}, but this model writes at most {most} tokens.", name)
         return (self._plan_prompt(request, index) for index in range(len(request.prompts)))
-
-    def require_known_ids(self, token_ids: Collection[int], param: str) -> None:
-        size = self.limits.vocab_size
-        for token_id in (min(token_ids), max(token_ids)) if token_ids else ():
-            if not 0 <= token_id < size:
-                raise invalid(
-                    f"{param} has the token id {str(token_id)[:24]}; this model's ids run from 0 to {size - 1}.", param
-                )
 
     def _limits_of(self, request: GenerationRequest) -> Limits:
         """A load's options can only tighten the config's limits."""
@@ -79,7 +71,7 @@ class Admission:
             accepted = request.resume.accepted.prompts[index]
             seed = accepted.seed
             if accepted.token_ids != encoded.token_ids:  # a template may write today's date
-                encoded = Encoded(accepted.token_ids)
+                encoded = Encoded(accepted.token_ids, media=encoded.media)
         is_chat = isinstance(prompt, Chat)
         return Plan(
             encoded,
@@ -100,7 +92,7 @@ class Admission:
         )
         encoded: Encoded | None
         if isinstance(prompt, list):
-            self.require_known_ids(prompt, param)
+            require_known_ids(prompt, self.limits.vocab_size, param)
             encoded = Encoded(prompt)
         else:
             encoded = None if self.encoder.surely_exceeds(prompt, max(room, 1)) else self.encoder.encode(prompt)
@@ -160,6 +152,13 @@ class Admission:
             score_prompt=(request.echo or request.score_prompt) and request.logprobs is not None,
             **(defaults.sampling | chosen),
         )
+
+
+def require_known_ids(token_ids: Collection[int], size: int, param: str) -> None:
+    for token_id in (min(token_ids), max(token_ids)) if token_ids else ():
+        if not 0 <= token_id < size:
+            message = f"{param} has the token id {str(token_id)[:24]}; this model's ids run from 0 to {size - 1}."
+            raise invalid(message, param)
 
 
 def _name(request: GenerationRequest, field: str) -> str:

@@ -1,17 +1,20 @@
 """A model's chat template, what it can take, and rendering a chat with it."""
 
 import inspect
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from jinja2 import TemplateSyntaxError, UndefinedError
 from transformers.utils.chat_template_utils import render_jinja_template
 
-from deployments.generation import Chat, Tool, invalid
+from deployments.generation import Chat, Picture, RequestError, Tool, invalid
 from deployments.model import history
 from deployments.model.download import LoadError
 from deployments.model.history import Message
+from deployments.model.images import as_parts, with_tokens_broken
 from deployments.model.markup.detect import detect_markup
 from deployments.model.markup.syntax import GENERIC
 
@@ -21,15 +24,21 @@ _PLAIN_TEMPLATE = (
     "{% if add_generation_prompt %}Assistant:{% endif %}"
 )
 _PLAIN_STOPS = tuple(f"{gap}{role}:" for role in ("User", "Assistant", "System", "Tool") for gap in ("\n\n", "\n"))
+_TEXT_INPUTS = ("input_ids", "attention_mask")
 _PROBE_TOOL = Tool("probe0", "Probes.", {"type": "object", "properties": {"a": {"type": "string", "description": "A"}}})
+
+Media = Callable[[], dict[str, Any]]
 
 
 class ChatTemplate:
-    def __init__(self, tokenizer: Any, configured: str | None) -> None:
-        self._tokenizer = tokenizer
+    def __init__(self, tokenizer: Any, configured: str | None, processor: Any = None) -> None:
+        self._tokenizer, self._processor = tokenizer, processor
+        self.takes_images = processor is not None
         self.stops: tuple[str, ...] = ()
         if configured:
             self._source = self._source_for_tools = _read_template(configured)
+        elif isinstance(getattr(processor, "chat_template", None), str):
+            self._source = self._source_for_tools = processor.chat_template
         elif tokenizer.chat_template:
             self._source = tokenizer.get_chat_template()
             self._source_for_tools = tokenizer.get_chat_template(tools=[history.for_template(_PROBE_TOOL)])
@@ -39,7 +48,7 @@ class ChatTemplate:
             self.stops = _PLAIN_STOPS
         self._require_working(bool(configured))
         # These would be arguments of the renderer, the template itself among them, and not variables.
-        renderers = tokenizer.apply_chat_template, render_jinja_template
+        renderers = tokenizer.apply_chat_template, (processor or tokenizer).apply_chat_template, render_jinja_template
         self._reserved = {"self", "messages"}.union(*(inspect.signature(f).parameters for f in renderers)) - {
             "documents"
         }
@@ -58,27 +67,41 @@ class ChatTemplate:
             self.markup.calls is not GENERIC and not self._try_render([*loop, *_probe("user")], [_PROBE_TOOL])
         )
 
-    def render(self, chat: Chat) -> list[int]:
+    def render(self, chat: Chat) -> tuple[list[int], Media | None]:
+        if chat.pictures and not self.takes_images:
+            param = chat.pictures[0].param
+            raise invalid(f"{param} is an image, but this model takes only text.", param, "invalid_image")
         if reserved := sorted(self._reserved & chat.template_kwargs.keys()):
             raise invalid(f"chat_template_kwargs cannot set {reserved[0]}.", "chat_template_kwargs")
+        if chat.pictures:  # processors cannot be relied on to sanitize
+            chat = with_tokens_broken(
+                chat, [token.content for token in self._tokenizer.added_tokens_decoder.values() if token.special]
+            )
         tools = list(chat.tools) if chat.tool_choice.mode != "none" else []
         try:
-            token_ids: list[int] = self._apply(
+            apply = partial(
+                self._apply,
                 self._adapt(chat.messages, tools),
                 [] if self.markup.calls is GENERIC else tools,
+                chat.pictures,
                 add_generation_prompt=chat.add_generation_prompt,
                 continue_final_message=chat.continue_final_message,
-                sanitize_control_tokens=True,  # a user who spells a control token gets text
-                return_dict=False,
-                tokenizer_kwargs={"verbose": False},
+                sanitize_control_tokens=not chat.pictures,  # a user who spells a control token gets text
                 **chat.template_kwargs,
             )
+            if not chat.pictures:
+                return apply(return_dict=False, tokenizer_kwargs={"verbose": False}), None
+            process = partial(apply, tokenize=True, return_dict=True, return_tensors="pt")
+            return process()["input_ids"][0].tolist(), lambda: {
+                k: v for k, v in process().items() if k not in _TEXT_INPUTS
+            }
+        except RequestError:
+            raise
         except Exception as error:  # a template can raise anything
             if "reasoning_effort" in chat.template_kwargs:  # each model knows only some of the levels
                 kwargs = {name: value for name, value in chat.template_kwargs.items() if name != "reasoning_effort"}
                 return self.render(replace(chat, template_kwargs=kwargs))
             raise invalid(f"The model's chat template refused the messages: {str(error)[:500]}", "messages") from error
-        return token_ids
 
     def _adapt(self, messages: list[Message], tools: list[Tool]) -> list[Message]:
         if not self._knows_developer:
@@ -98,11 +121,17 @@ class ChatTemplate:
         messages = history.with_instructions_placed(messages, first, later)
         return history.with_alternating_roles(messages) if self._wants_alternation else messages
 
-    def _apply(self, messages: list[Message], tools: list[Tool], **options: Any) -> Any:
+    def _apply(
+        self, messages: list[Message], tools: list[Tool], pictures: tuple[Picture, ...] = (), **options: Any
+    ) -> Any:
         uses_tools = tools or any(message["role"] == "tool" for message in messages)
         source = self._source_for_tools if uses_tools else self._source
         listed = list(map(history.for_template, tools)) or (None if source == self._source else [])
-        return self._tokenizer.apply_chat_template(messages, tools=listed, chat_template=source, **options)
+        if self.takes_images:  # such templates loop over the parts
+            messages = [message | {"content": as_parts(message["content"], pictures)} for message in messages]
+        return (self._processor if pictures else self._tokenizer).apply_chat_template(
+            messages, tools=listed, chat_template=source, **options
+        )
 
     def _require_working(self, configured: bool) -> None:
         try:

@@ -5,6 +5,7 @@ import time
 from deployments.engine.engine import Output
 from deployments.engine.sequence import Score, Sequence
 from deployments.generation import Candidate, Delta, GenerationRequest, TokenLogprobs
+from deployments.kernels.types import OwnState
 from deployments.model.admission import Plan
 from deployments.model.reply import Replies, Reply
 from deployments.model.stops import StopMatcher
@@ -19,6 +20,8 @@ class Choice:
         self.sequence = Sequence(
             prompt_ids, plan.params, index % request.n, request.cache_scope, request_id, request.tenant
         )
+        if plan.prompt.media:
+            self.sequence.own_state = OwnState(plan.prompt.media, len(prompt_ids))
         self._index = index
         self._vocabulary = vocabulary
         self._detokenizer = Detokenizer(

@@ -9,7 +9,9 @@ from huggingface_hub.errors import GatedRepoError, HFValidationError, Repository
 
 from deployments.config import ModelConfig
 
-_SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken"]
+_SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken", "[0-9]*/model.safetensors"]
+# Numbered folders are sentence-transformers' modules. Others hold the model again, in other formats.
+_OTHER_FOLDERS = "[!0-9]*/*"
 # Repositories often hold the weights in several formats; the first that exists is enough.
 _WEIGHT_FILES = ["model*.safetensors", "pytorch_model*.bin"]
 
@@ -36,7 +38,7 @@ def fetch(config: ModelConfig, progress_bar: Any = None) -> Checkpoint:
                     source,
                     revision=config.revision,
                     allow_patterns=patterns,
-                    ignore_patterns="*/*",
+                    ignore_patterns=_OTHER_FOLDERS,
                     tqdm_class=progress_bar,
                 )
             )

@@ -9,14 +9,22 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
-from transformers.utils.logging import disable_progress_bar
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoProcessor,
+    AutoTokenizer,
+)
 
 from deployments.config import ModelConfig
 from deployments.engine.engine import Engine
 from deployments.engine.memory import DoesNotFitError, GpuMemory, StepLimits
 from deployments.engine.runners.base import UnsupportedModelError
-from deployments.engine.runners.configs import longest_context, require_attention_only
+from deployments.engine.runners.configs import longest_context
+from deployments.engine.runners.plain import PlainRunner
 from deployments.engine.runners.select import select_runner
 from deployments.kernels.types import BLOCK_TOKENS
 from deployments.model.admission import Admission, Defaults, Limits
@@ -25,6 +33,7 @@ from deployments.model.prompts import PromptEncoder
 from deployments.model.reply import Replies
 from deployments.model.resources import GIB, default_cache_bytes, usable_cores
 from deployments.model.vocabulary import Vocabulary
+from deployments.model.weights import gpu_dtype, load_weights
 
 logger = logging.getLogger(__name__)
 
@@ -47,16 +56,15 @@ def load_model(
 ) -> LoadedModel:
     device, threads = torch.device(device_name), config.num_threads or usable_cores()
     folder, revision = checkpoint
-    if not (folder / "config.json").is_file():
-        raise LoadError(f"{folder} has no config.json")
     model_config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
     tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     vocabulary = Vocabulary(tokenizer)
-    encoder = PromptEncoder(tokenizer, vocabulary, config.chat_template)
+    processor = _load_processor(config, folder, model_config)
+    encoder = PromptEncoder(tokenizer, vocabulary, config.chat_template, processor)
 
     torch.set_num_threads(threads)
     try:
-        engine, context = _build_engine(config, folder, model_config.get_text_config(), device, cache_sharers)
+        engine, context = _build_engine(config, folder, model_config, device, cache_sharers, processor is not None)
     except UnsupportedModelError as reason:
         raise LoadError(f"this {model_config.model_type} model is not supported: {reason}") from reason
     except DoesNotFitError as error:
@@ -79,43 +87,48 @@ def load_model(
 
 
 def _build_engine(
-    config: ModelConfig, folder: Path, model_config: Any, device: torch.device, cache_sharers: int
+    config: ModelConfig, folder: Path, whole_config: Any, device: torch.device, cache_sharers: int, with_images: bool
 ) -> tuple[Engine, int]:
     """The engine and its context length."""
-    require_attention_only(model_config)
+    kind, model_config = _model_class(whole_config, with_images), whole_config.get_text_config()
     longest = longest_context(model_config)
     if config.max_context and longest and config.max_context > longest:
         raise LoadError(f"max_context is {config.max_context}, but the model can be served up to {longest} tokens")
-    context = config.max_context or longest or _CONTEXT_IF_UNSTATED
+    context, sequences = config.max_context or longest or _CONTEXT_IF_UNSTATED, config.max_batch_size
     step_tokens = config.max_step_tokens or _STEP_TOKENS[device.type]
     cache_bytes = int(config.kv_cache_gb * GIB) if config.kv_cache_gb else None
     if device.type == "cuda":
-        gpu, model = GpuMemory(device, config.num_gpus or 1), _load_weights(folder, _gpu_dtype(model_config))
+        gpu, model = GpuMemory(device, config.num_gpus or 1), load_weights(kind, folder, gpu_dtype(model_config))
         gpu.require(sum(parameter.nbytes for parameter in model.parameters()), "the weights")
-        runner = select_runner(model.to(device), torch.get_num_threads())
-        blocks = gpu.cache_blocks(runner, StepLimits(config.max_batch_size, step_tokens, context), cache_bytes)
+        runner = select_runner(model.to(device), torch.get_num_threads(), paged=not with_images)
+        blocks = gpu.cache_blocks(runner, StepLimits(sequences, step_tokens, context), cache_bytes)
     else:
-        runner = select_runner(_load_weights(folder, "auto"), torch.get_num_threads())
+        runner = select_runner(load_weights(kind, folder, "auto"), torch.get_num_threads(), paged=not with_images)
         blocks = (cache_bytes or default_cache_bytes(cache_sharers)) // runner.block_bytes
+    if isinstance(runner, PlainRunner):
+        sequences, blocks = runner.divide(blocks * runner.block_bytes, sequences, context)
     context = _context_within_cache(config, context, blocks * BLOCK_TOKENS)
-    return Engine(runner, blocks, config.max_batch_size, step_tokens), context
+    return Engine(runner, blocks, sequences, step_tokens), context
 
 
-def _gpu_dtype(model_config: Any) -> torch.dtype:
-    native_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.bfloat16 if native_bfloat16 and model_config.dtype != torch.float16 else torch.float16
+def _load_processor(config: ModelConfig, folder: Path, model_config: Any) -> Any:
+    """None for a model that is served without images."""
+    if type(model_config) not in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING or not config.images:
+        return None
+    try:
+        processor = AutoProcessor.from_pretrained(folder, trust_remote_code=False)
+    except Exception as error:
+        logger.warning("%s is served without images, as its processor does not load: %s", config.name, error)
+        return None
+    return processor if hasattr(processor, "image_processor") else None
 
 
-def _load_weights(folder: Path, dtype: torch.dtype | str) -> Any:
-    disable_progress_bar()
-    loaded: Any = AutoModelForCausalLM.from_pretrained(
-        folder, dtype=dtype, attn_implementation="eager", trust_remote_code=False, output_loading_info=True
-    )
-    model, report = loaded
-    # transformers fills these with random numbers and carries on.
-    if missing := sorted(report["missing_keys"]):
-        raise LoadError(f"the checkpoint lacks {len(missing)} weights of a causal language model, such as {missing[0]}")
-    return model.eval().requires_grad_(False)
+def _model_class(model_config: Any, with_images: bool) -> Any:
+    if not with_images and type(model_config) in MODEL_FOR_CAUSAL_LM_MAPPING:
+        return AutoModelForCausalLM
+    if type(model_config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        return AutoModelForImageTextToText
+    raise UnsupportedModelError("it is not a causal language model")
 
 
 def _context_within_cache(config: ModelConfig, wanted: int, cache_tokens: int) -> int:

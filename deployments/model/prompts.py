@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from deployments.generation import Chat, Text
-from deployments.model.chat_template import ChatTemplate
+from deployments.model.chat_template import ChatTemplate, Media
 from deployments.model.history import INSTRUCTION_ROLES
 from deployments.model.vocabulary import Vocabulary
 
@@ -17,15 +17,18 @@ class Encoded:
     """The prompt as the client wrote it, when the ids spell exactly that."""
     encoding: Any = None
     """Knows where each token lies in `text`."""
+    media: Media | None = None
 
 
 class PromptEncoder:
-    def __init__(self, tokenizer: Any, vocabulary: Vocabulary, configured_template: str | None) -> None:
+    def __init__(
+        self, tokenizer: Any, vocabulary: Vocabulary, configured_template: str | None, processor: Any = None
+    ) -> None:
         self._vocabulary = vocabulary
         self.bos_token_id: int | None = tokenizer.bos_token_id
         # Clears any truncation and padding saved with the tokenizer. From here on it is only read.
         tokenizer.encode("a")
-        self.template = ChatTemplate(tokenizer, configured_template)
+        self.template = ChatTemplate(tokenizer, configured_template, processor)
 
     def encode(self, prompt: Chat | Text) -> Encoded:
         if isinstance(prompt, Text):
@@ -34,7 +37,8 @@ class PromptEncoder:
                 [prompt.text], add_special_tokens=prompt.add_special_tokens
             )
             return Encoded(encoding.ids, prompt.text, encoding)
-        return Encoded(self.template.render(prompt))
+        token_ids, media = self.template.render(prompt)
+        return Encoded(token_ids, media=media)
 
     def surely_exceeds(self, prompt: Chat | Text, limit: int) -> bool:
         """True for a prompt so long that tokenizing it would be wasted time."""

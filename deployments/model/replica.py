@@ -24,6 +24,7 @@ from deployments.model.heartbeats import Heartbeats
 from deployments.model.metrics import ReplicaMetrics
 
 if TYPE_CHECKING:
+    from deployments.model.encoding.service import EncoderService
     from deployments.model.service import ModelService
 
 logger = logging.getLogger(__name__)
@@ -70,19 +71,7 @@ class ModelReplica:
             # If this raised, Serve would fail the whole application and never try the model again.
             # A replica that stays in its constructor gets no traffic, and Control scales it away.
             await asyncio.Event().wait()
-        model = self._service.model
-        runner, pool = model.engine.runner, model.engine.scheduler.pool
-        self._state = replace(
-            self._state,
-            state="serving",
-            runner=runner.name,
-            kernels=runner.kernels,
-            fallbacks=tuple(runner.fallbacks),
-            tool_format=model.admission.replies.markup.tool_format,
-            max_context=model.admission.limits.context,
-            memory_bytes=runner.weight_bytes + pool.size * runner.block_bytes,
-            kv_blocks=pool.size,
-        )
+        self._state = replace(self._state, state="serving")
         await self._report()
 
     async def __del__(self) -> None:
@@ -105,15 +94,15 @@ class ModelReplica:
         return await self._service.flush_cache()
 
     async def check_health(self) -> None:
-        if not self._is_working():
-            raise RuntimeError(self._service.thread.fault or "the engine is stuck in a step")
+        if problem := self._service.problem:
+            raise RuntimeError(problem)
 
     async def record_routing_stats(self) -> dict[str, Any]:
         """Lets an ingress route a conversation whose earlier turns went through another."""
         return {"prefixes": frozenset(self._prefixes)}
 
     def _is_working(self) -> bool:
-        return not self._service.thread.fault and not self._service.thread.stuck
+        return self._service.problem is None
 
     async def _keep_reporting(self) -> None:
         while True:
@@ -123,13 +112,7 @@ class ModelReplica:
     async def _report(self) -> None:
         state, metrics = self._state, self._metrics
         if state.state == "serving":
-            scheduler = self._service.model.engine.scheduler
-            used = scheduler.pool.size - scheduler.pool.available
-            state = replace(state, in_flight=self._service.in_flight, kv_blocks_used=used)
-            metrics.running.set(len(scheduler.running))
-            metrics.waiting.set(len(scheduler.waiting))
-            metrics.kv_blocks.set(state.kv_blocks)
-            metrics.kv_blocks_used.set(used)
+            state = replace(state, **self._service.report())
         try:
             async with asyncio.timeout(_REPORT_TIMEOUT_S):
                 await self._control.report.remote(state, list(metrics.registry.collect()))
@@ -137,20 +120,30 @@ class ModelReplica:
             logger.debug("Control did not take a report: %r", error)
 
 
-def _start_service(settings: ReplicaSettings, has_gpu: bool, metrics: ReplicaMetrics) -> "ModelService":
+def _start_service(
+    settings: ReplicaSettings, has_gpu: bool, metrics: ReplicaMetrics
+) -> "ModelService | EncoderService":
     config = settings.model
     checkpoint = fetch(config)  # first, so that a wrong name fails before the slow imports
     import torch
 
+    from deployments.model.encoding.loading import load_encoder
+    from deployments.model.encoding.service import EncoderService
     from deployments.model.loading import load_model
     from deployments.model.service import ModelService
+    from deployments.model.weights import task_of
 
     on_cuda = has_gpu and torch.cuda.is_available()
     if has_gpu and not on_cuda:
         logger.warning("Ray gave %s a GPU, but torch cannot use CUDA here; running on the CPU", config.name)
     # Ray sets CUDA_VISIBLE_DEVICES, so this replica's GPU is always the first.
-    model = load_model(config, checkpoint, "cuda:0" if on_cuda else "cpu", settings.cache_sharers)
+    device, task = "cuda:0" if on_cuda else "cpu", task_of(checkpoint.folder)
+    service = (
+        ModelService(load_model(config, checkpoint, device, settings.cache_sharers), config.max_in_flight, metrics)
+        if task == "generate"
+        else EncoderService(load_encoder(config, checkpoint.folder, task, device), config.max_in_flight, metrics)
+    )
     # A full collection would otherwise walk all of torch and transformers, in the middle of a stream.
     gc.collect()
     gc.freeze()
-    return ModelService(model, config.max_in_flight, metrics)
+    return service

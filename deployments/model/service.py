@@ -5,11 +5,10 @@ import contextlib
 import threading
 import time
 import uuid
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncGenerator, Iterable, Iterator
 from functools import partial
 from itertools import takewhile
-from typing import TypeVar
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from deployments.engine.engine import Output
@@ -20,6 +19,7 @@ from deployments.generation import (
     Accepted,
     AcceptedPrompt,
     Chat,
+    EncodeRequest,
     Event,
     Failure,
     GenerationRequest,
@@ -27,14 +27,14 @@ from deployments.generation import (
     Tenant,
     Text,
     Tokenized,
-    invalid,
     overloaded,
+    wrong_task,
 )
 from deployments.model.choice import Choice
 from deployments.model.loading import LoadedModel
 from deployments.model.mailbox import Mailbox
 from deployments.model.metrics import ReplicaMetrics
-from deployments.model.prompts import character_count
+from deployments.model.tokenizing import Tokenizing
 from deployments.shares import Shares
 
 # A yield costs milliseconds of CPU across Ray's processes, so streams yield less often as they multiply.
@@ -43,8 +43,6 @@ _PAUSE_PER_STREAM_S = 0.025
 _LONGEST_PAUSE_S = 0.2
 _UNARY_PAUSE_S = 1.0
 _PROBE_POLL_S = 0.02
-_MAX_TOKENIZE_CHARACTERS = 2**21
-_MAX_TOKENIZER_CALLS = 32
 # So that one key's long prompts and grammars leave worker threads for the others.
 _THREADS_A_TENANT = 2
 
@@ -60,9 +58,36 @@ class ModelService:
         self._shares = Shares()
         self._accepting: WeakValueDictionary[Tenant, asyncio.Semaphore] = WeakValueDictionary()
         self._max_in_flight = max_in_flight
-        # A thread of their own, so that /tokenize and /detokenize never delay a generation.
-        self._tokenizer_thread = ThreadPoolExecutor(1, "tokenizer")
-        self._tokenizer_calls = 0
+        limits, encode = model.admission.limits, model.admission.encoder.encode
+        self._tokenizing = Tokenizing(
+            model.vocabulary, limits.vocab_size, limits.context, lambda prompt: encode(prompt).token_ids
+        )
+
+    @property
+    def problem(self) -> str | None:
+        return self.thread.fault or ("the engine is stuck in a step" if self.thread.stuck else None)
+
+    def report(self) -> dict[str, Any]:
+        """The fields of a ReplicaReport. It also brings the gauges up to date."""
+        admission, runner, scheduler = self.model.admission, self.model.engine.runner, self.model.engine.scheduler
+        pool, metrics = scheduler.pool, self._metrics
+        metrics.running.set(len(scheduler.running))
+        metrics.waiting.set(len(scheduler.waiting))
+        metrics.kv_blocks.set(pool.size)
+        metrics.kv_blocks_used.set(used := pool.size - pool.available)
+        return {
+            "task": "generate",
+            "takes_images": admission.encoder.template.takes_images,
+            "runner": runner.name,
+            "kernels": runner.kernels,
+            "fallbacks": tuple(runner.fallbacks),
+            "tool_format": admission.replies.markup.tool_format,
+            "max_context": admission.limits.context,
+            "memory_bytes": runner.weight_bytes + pool.size * runner.block_bytes,
+            "in_flight": self.in_flight,
+            "kv_blocks": pool.size,
+            "kv_blocks_used": used,
+        }
 
     @property
     def in_flight(self) -> int:
@@ -120,34 +145,13 @@ class ModelService:
         return await asyncio.wrap_future(self.thread.forget_prefixes())
 
     async def tokenize(self, prompt: Chat | Text, with_pieces: bool) -> Tokenized | Failure:
-        def work() -> Tokenized:
-            if (length := character_count(prompt)) > _MAX_TOKENIZE_CHARACTERS:
-                param = "prompt" if isinstance(prompt, Text) else "messages"
-                raise invalid(f"{param} has {length} characters, but the limit is {_MAX_TOKENIZE_CHARACTERS}.", param)
-            token_ids = self.model.admission.encoder.encode(prompt).token_ids
-            pieces = {token: self.model.vocabulary.piece(token) for token in set(token_ids)} if with_pieces else {}
-            spelled = [pieces[token] for token in token_ids] if with_pieces else []
-            return Tokenized(token_ids, spelled, self.model.admission.limits.context)
-
-        return await self._use_tokenizer(work)
+        return await self._tokenizing.tokenize(prompt, with_pieces)
 
     async def detokenize(self, token_ids: list[int]) -> str | Failure:
-        def work() -> str:
-            self.model.admission.require_known_ids(token_ids, "tokens")
-            return self.model.vocabulary.decode(token_ids)
+        return await self._tokenizing.detokenize(token_ids)
 
-        return await self._use_tokenizer(work)
-
-    async def _use_tokenizer(self, work: Callable[[], _Result]) -> _Result | Failure:
-        if self._tokenizer_calls >= _MAX_TOKENIZER_CALLS:
-            return overloaded("The tokenizer's queue is full. Try again shortly.").failure
-        self._tokenizer_calls += 1
-        try:
-            return await asyncio.wrap_future(self._tokenizer_thread.submit(work))
-        except RequestError as error:
-            return error.failure
-        finally:
-            self._tokenizer_calls -= 1
+    async def encode(self, request: EncodeRequest) -> Failure:
+        return wrong_task("generate")
 
     def _pause(self, streamed: bool, text_sent: bool) -> float:
         if not streamed:  # but a unary request that is halted, or moved, should not lose much

@@ -53,9 +53,14 @@ def test_without_built_kernels_the_reference_serves_and_the_log_says_so(caplog, 
     ("model_type", "overrides", "reason"),
     [("lfm2", {"layer_types": ["conv", "full_attention"]}, "other than attention"), ("bloom", {}, "interface")],
 )
-def test_models_outside_the_paged_runners_are_refused(model_type, overrides, reason):
-    with pytest.raises(UnsupportedModelError, match=reason):
-        select.select_runner(models.tiny(model_type, **overrides), 1)
+def test_models_outside_the_paged_runners_are_plain(caplog, model_type, overrides, reason):
+    assert select.select_runner(models.tiny(model_type, **overrides), 1).name == "plain"
+    assert reason in caplog.text
+
+
+def test_a_model_that_looks_ahead_is_refused():
+    with pytest.raises(UnsupportedModelError, match="a step at a time"):
+        select.select_runner(models.tiny("bert"), 1)
 
 
 def test_longrope_is_served_only_while_its_frequencies_are_constant():

@@ -132,7 +132,16 @@ def test_tokenize_and_detokenize(server):
 
 def test_models_are_listed_and_found_with_a_raw_or_escaped_slash(server):
     listed = [Model.model_validate(model).id for model in server.http.get("/v1/models").json()["data"]]
-    assert listed == [models.SMOL, models.GPT2, "scripted", "agent", "narrow"]
+    assert listed == [
+        models.SMOL,
+        models.GPT2,
+        "scripted",
+        "agent",
+        "narrow",
+        "vision",
+        models.EMBEDDER,
+        models.RERANKER,
+    ]
     assert server.client.models.retrieve(models.GPT2).id == models.GPT2
     for spelling in (models.GPT2, models.GPT2.replace("/", "%2F")):
         assert server.http.get(f"/v1/models/{spelling}").json()["id"] == models.GPT2

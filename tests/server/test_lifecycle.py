@@ -78,7 +78,7 @@ def test_a_model_that_failed_to_load_says_why_and_spares_the_rest(server):
     assert "/no/such/model" in server.models()["broken"]["error"]
     assert server.http.get("/ready").json() == {
         "status": "ready",
-        "models": [models.SMOL, models.GPT2, "scripted", "agent", "narrow"],
+        "models": [models.SMOL, models.GPT2, "scripted", "agent", "narrow", "vision", models.EMBEDDER, models.RERANKER],
     }
 
 

@@ -9,6 +9,9 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "distilbert/distilgpt2"
+SMOL_VLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 TINY_SIZES = {
     "vocab_size": 211,
@@ -44,9 +47,10 @@ def oracle(name):
     return pretrained(name, torch.float32)
 
 
-def tiny(model_type, dtype=torch.float32, **overrides):
+def tiny(model_type, dtype=torch.float32, without=(), **overrides):
     """The same weights on every call. Norms and biases are random too, so that ignoring one shows."""
-    config = AutoConfig.for_model(model_type, **(TINY_SIZES | overrides))
+    sizes = {name: size for name, size in TINY_SIZES.items() if name not in without}
+    config = AutoConfig.for_model(model_type, **(sizes | overrides))
     model = AutoModelForCausalLM.from_config(config, attn_implementation="eager", dtype=dtype).eval()
     generator = torch.Generator().manual_seed(0)
     for name, parameter in model.named_parameters():

@@ -112,6 +112,8 @@ class ModelAdmin:
             "accepting": model.status.accepting,
             "in_flight": model.in_flight,
             "memory_bytes": sum(replica.memory_bytes for replica in replicas),
+            "task": model.task,
+            "takes_images": any(replica.takes_images for replica in replicas),
             "runner": replicas[0].runner if replicas else None,
             "tool_format": replicas[0].tool_format if replicas else None,
             "error": model.error,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from deployments.config import ModelConfig
 from deployments.control.store.queries import Override
-from deployments.generation import LoadOptions
+from deployments.generation import LoadOptions, Task
 from deployments.messages import Demand, ModelState, ModelStatus, ReplicaReport
 
 _SERVING_REPORT_LIFETIME_S = 5
@@ -36,6 +36,7 @@ class Lifecycle:
         self.awake = self._starts_awake
         self.drain: Drain | None = None
         self.error: str | None = None
+        self.task: Task | None = None
         self.in_flight = 0
         self.last_used = now
         self.short_since: float | None = None
@@ -101,6 +102,7 @@ class Lifecycle:
             source=self.config.source or self.config.name,
             revision=self.config.revision,
             on_gpu=bool(self.config.num_gpus) or any(replica.device != "cpu" for replica in self.replicas()),
+            task=self.task,
             load_options=LoadOptions(**self.override.options) if self.override else LoadOptions(),
             error=self.error,
         )
@@ -125,7 +127,7 @@ class Lifecycle:
         if report.state == "failed":
             self.fail(report.error or "unknown", now)
         elif report.state == "serving":
-            self._max_context, self.last_used = report.max_context, now
+            self.task, self._max_context, self.last_used = report.task, report.max_context, now
             if not self.replicas("failed"):
                 self._forget_failures()
 

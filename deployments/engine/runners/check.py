@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from deployments.engine.runners.base import MismatchError, Runner
-from deployments.kernels.types import Batch
+from deployments.kernels.types import Batch, OwnState
 
 _LENGTH = 20  # crosses a block edge
 _FIRST_CHUNK = 13
@@ -37,11 +37,11 @@ class PlainForward:
         Returns the error, if it is small enough.
         """
         runner.allocate_cache(4)
-        steps = []
+        steps, states = [], (OwnState(), OwnState())
         for start, end in ((0, _FIRST_CHUNK), (_FIRST_CHUNK, _LENGTH)):
             batch = Batch()
-            for prompt, blocks in zip(self._prompts, ([3, 0], [1, 2]), strict=True):
-                batch.add(prompt[start:end], start, blocks, range(start, end))
+            for prompt, blocks, state in zip(self._prompts, ([3, 0], [1, 2]), states, strict=True):
+                batch.add(prompt[start:end], start, blocks, range(start, end), state)
             steps.append(runner.prepare(batch)().log_softmax(dim=-1).unflatten(0, (2, -1)))
         actual = torch.cat(steps, dim=1)
         errors = torch.where(actual == self._logprobs, 0, (actual - self._logprobs).abs())

@@ -8,8 +8,6 @@ _PAGED_LAYER_TYPES = {"full_attention", "sliding_attention", "chunked_attention"
 
 
 def require_attention_only(config: Any) -> None:
-    if config.is_encoder_decoder:
-        raise UnsupportedModelError("it is an encoder-decoder model")
     if others := set(getattr(config, "layer_types", None) or ()) - _PAGED_LAYER_TYPES:
         raise UnsupportedModelError(f"it has layers other than attention: {', '.join(sorted(others))}")
 

@@ -1,47 +1,84 @@
 """Picks the fastest runner that serves a model correctly."""
 
+import contextlib
 import logging
+from collections.abc import Iterator
+from itertools import product
 from typing import Any
+
+import torch
 
 from deployments.engine.runners.base import MismatchError, Runner, UnsupportedModelError
 from deployments.engine.runners.check import PlainForward
 from deployments.engine.runners.configs import require_attention_only
 from deployments.engine.runners.fused import FusedCudaRunner, FusedRunner, read_weights
 from deployments.engine.runners.packed import PackedRunner
+from deployments.engine.runners.plain import PlainRunner
 from deployments.kernels import reference
 from deployments.kernels.cpu.library import CpuKernels, usable_builds
+from deployments.kernels.types import DrawTokens
 
 logger = logging.getLogger(__name__)
 
 
-def select_runner(model: Any, threads: int, use_triton: bool | None = None) -> Runner:
+def select_runner(model: Any, threads: int, use_triton: bool | None = None, paged: bool = True) -> Runner:
     """Takes over `model`, which must be on its device and use eager attention.
 
-    `use_triton` takes the GPU path on a CPU too, for Triton's interpreter.
+    `use_triton` takes the GPU path on a CPU too, for Triton's interpreter. A model that takes images is not `paged`.
     """
-    require_attention_only(model.config.get_text_config())
     on_cpu = model.device.type == "cpu" and not use_triton
     kernels = _best_cpu_kernels(threads) if on_cpu else None
+    draw_tokens = kernels.draw_tokens if kernels else reference.draw_tokens
+    fallbacks: list[str] = []
     runner: Runner
-    fallbacks = []
-    if kernels or not on_cpu:
-        try:
+    if paged and (kernels or not on_cpu):
+        with _trying("fused", fallbacks):
             weights = read_weights(model)
             runner = FusedRunner(weights, kernels) if kernels else FusedCudaRunner(weights)
             PlainForward(model).verify(runner)
             return runner
-        except MismatchError as reason:
-            logger.warning("Not using the fused runner: %s", reason)
-            fallbacks.append(f"fused runner: {reason}")
-        except UnsupportedModelError as reason:
-            logger.info("Not using the fused runner: %s", reason)
     if on_cpu:
         model.float()  # torch's 16-bit matmuls are slow on most CPUs
-    plain = PlainForward(model)
-    runner = PackedRunner(model, kernels.draw_tokens if kernels else reference.draw_tokens, use_triton=not on_cpu)
-    plain.verify(runner)
+    oracle = PlainForward(model)
+    if paged:
+        with _trying("packed", fallbacks):
+            require_attention_only(model.config.get_text_config())
+            runner = PackedRunner(model, draw_tokens, use_triton=not on_cpu)
+            oracle.verify(runner)
+            runner.fallbacks += fallbacks
+            return runner
+    runner = _plain_runner(model, draw_tokens, oracle)
     runner.fallbacks += fallbacks
     return runner
+
+
+def _plain_runner(model: Any, draw_tokens: DrawTokens, oracle: PlainForward) -> Runner:
+    config = model.config.get_text_config()
+    # torch's fused attention never holds a whole score matrix, but it cannot cap scores.
+    may_fuse = getattr(model, "_supports_sdpa", False) and not getattr(config, "attn_logit_softcapping", None)
+    for attention, chunks, positions in product(["sdpa"] * may_fuse + ["eager"], (True, False), (False, True)):
+        try:
+            if model.config._attn_implementation != attention:
+                model.set_attn_implementation(attention)
+            oracle.verify(runner := PlainRunner(model, draw_tokens, chunks, positions))
+            return runner
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            reason = error
+    raise UnsupportedModelError(f"it cannot be run a step at a time: {reason}") from reason
+
+
+@contextlib.contextmanager
+def _trying(name: str, fallbacks: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as reason:  # a model's own code can raise anything at inputs that it does not expect
+        expected = isinstance(reason, UnsupportedModelError) and not isinstance(reason, MismatchError)
+        logger.log(logging.INFO if expected else logging.WARNING, "Not using the %s runner: %s", name, reason)
+        fallbacks += [] if expected else [f"{name} runner: {reason}"]
 
 
 def _best_cpu_kernels(threads: int) -> CpuKernels | None:

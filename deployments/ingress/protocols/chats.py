@@ -69,5 +69,5 @@ def thinking_kwargs(effort: str | None, thinks: bool | None = None) -> dict[str,
     return switches | ({"reasoning_effort": effort} if effort else {})
 
 
-def only_text(path: str, kind: str) -> Exception:
-    return invalid(f"{path} has the type {quote(kind)}, but this model takes only text.", f"{path}.type")
+def unknown_part(path: str, kind: str) -> Exception:
+    return invalid(f"{path} has the type {quote(kind)}, but only text and images are supported.", f"{path}.type")

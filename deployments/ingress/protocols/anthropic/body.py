@@ -7,6 +7,7 @@ from pydantic import Field
 from deployments.config import AnyCase, field_path
 from deployments.generation import Chat, GenerationRequest, Sampling, ToolChoice, invalid
 from deployments.ingress.body import quote, validate
+from deployments.ingress.images import join_parts, mark
 from deployments.ingress.protocols.chats import (
     MAX_TOOLS,
     Effort,
@@ -14,9 +15,9 @@ from deployments.ingress.protocols.chats import (
     Parameters,
     ToolName,
     chat_with_tools,
-    only_text,
     template_call,
     thinking_kwargs,
+    unknown_part,
 )
 from deployments.ingress.protocols.fields import (
     MAX_MESSAGES,
@@ -172,10 +173,15 @@ def _text(blocks: list[Block], at: tuple[int | str, ...], skipped: tuple[str, ..
         path, source = field_path((*at, index)), block.source if isinstance(block.source, dict) else {}
         if block.type == "document" and source.get("type") == "text" and isinstance(source.get("data"), str):
             texts.append(source["data"])
+        elif block.type == "image":
+            given = source.get("url") if source.get("type") == "url" else source.get("data")
+            if not isinstance(given, str):
+                raise invalid(f"{path}.source must have base64 data or a url.", f"{path}.source")
+            texts.append(mark(given if source.get("type") == "url" else f"data:;base64,{given}", path))
         elif block.type == "text":
             if block.text is None:
                 raise required(f"{path}.text")
             texts.append(block.text)
         elif block.type not in skipped + _UNSHOWN and not block.type.endswith("tool_result"):
-            raise only_text(path, block.type)
-    return "\n".join(texts)
+            raise unknown_part(path, block.type)
+    return join_parts(texts)

@@ -12,10 +12,10 @@ from deployments.generation import Failure, RequestError, invalid
 from deployments.ingress.body import quote
 from deployments.ingress.errors import json_response
 from deployments.ingress.exchange import Exchange
-from deployments.ingress.protocols.chats import MAX_TOOLS, Effort, Function, only_text
-from deployments.ingress.protocols.fields import MAX_PARTS, Body, Metadata, Probability, as_parts, at_most, required
+from deployments.ingress.protocols.chats import MAX_TOOLS, Effort, Function
+from deployments.ingress.protocols.fields import MAX_PARTS, Body, Metadata, Probability, as_parts, at_most
 from deployments.ingress.protocols.openai.constraints import ResponseFormat
-from deployments.ingress.protocols.openai.messages import Part
+from deployments.ingress.protocols.openai.messages import Part, text_of
 from deployments.ingress.records import Records
 from deployments.messages import Record
 
@@ -27,9 +27,9 @@ def new_object(kind: str, **fields: Any) -> dict[str, Any]:
     return {"id": f"{_ID_PREFIXES[kind]}_{uuid.uuid4().hex}", "object": kind, "created_at": int(time.time())} | fields
 
 
-def new_message(thread_id: str, role: str, texts: list[str], **fields: Any) -> dict[str, Any]:
+def new_message(thread_id: str, role: str, blocks: list[dict[str, Any]], **fields: Any) -> dict[str, Any]:
     unset = dict.fromkeys(("assistant_id", "run_id", "completed_at", "incomplete_at", "incomplete_details"))
-    own = {"thread_id": thread_id, "role": role, "content": list(map(text_block, texts)), "status": "completed"}
+    own = {"thread_id": thread_id, "role": role, "content": blocks, "status": "completed"}
     return new_object(MESSAGE, **unset, **own, attachments=[], metadata={}) | fields
 
 
@@ -130,12 +130,12 @@ class NewMessage(WithMetadata):
     attachments: NoFiles = None
 
     def to_object(self, thread_id: str) -> dict[str, Any]:
+        blocks = []
         for index, part in enumerate(self.content):
-            if part.type != "text":
-                raise only_text(f"content[{index}]", part.type)
-            if part.text is None:
-                raise required(f"content[{index}].text")
-        return new_message(thread_id, self.role, [part.text or "" for part in self.content], metadata=self.metadata)
+            text = text_of(part, f"content[{index}]")
+            image = part.image_url if part.type == "image_url" else None
+            blocks.append({"type": "image_url", "image_url": image.model_dump()} if image else text_block(text))
+        return new_message(thread_id, self.role, blocks, metadata=self.metadata)
 
 
 NewMessages = Annotated[list[NewMessage], Field(fail_fast=True), at_most(MAX_PARTS)]

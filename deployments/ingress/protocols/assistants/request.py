@@ -7,6 +7,7 @@ from pydantic import Field
 from deployments.config import AnyCase, PositiveCount
 from deployments.generation import Chat, GenerationRequest, Sampling, ToolChoice
 from deployments.ingress.body import validate
+from deployments.ingress.images import join_parts, mark
 from deployments.ingress.protocols.assistants.objects import RUN, NewMessages, NewThread, Settings, new_object
 from deployments.ingress.protocols.chats import AsType, chat_with_tools, template_call, thinking_kwargs
 from deployments.ingress.protocols.fields import MAX_PARTS, Body, at_most
@@ -75,7 +76,7 @@ def next_request(run: dict[str, Any], thread: list[Record]) -> GenerationRequest
     for message in thread[-(strategy["last_messages"] or 0) :] if strategy["type"] == "last_messages" else thread:
         _add_calls(messages, message.context or [])
         messages.append(
-            {"role": message.body["role"], "content": "\n".join(b["text"]["value"] for b in message.body["content"])}
+            {"role": message.body["role"], "content": join_parts(list(map(_text_of, message.body["content"])))}
         )
     _add_calls(messages, run["unshown_calls"])
     # A forced call is made once, or the run would never end.
@@ -93,6 +94,10 @@ def next_request(run: dict[str, Any], thread: list[Record]) -> GenerationRequest
         truncate_to=settings.max_prompt_tokens,
         field_names={"prompt": "thread"},
     )
+
+
+def _text_of(block: dict[str, Any]) -> str:
+    return mark(block["image_url"]["url"], "thread") if block["type"] == "image_url" else str(block["text"]["value"])
 
 
 def _add_calls(messages: list[dict[str, Any]], rounds: list[list[dict[str, Any]]]) -> None:

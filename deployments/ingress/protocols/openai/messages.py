@@ -6,15 +6,16 @@ from pydantic import BeforeValidator, Field
 
 from deployments.config import AnyCase
 from deployments.generation import Chat, ToolChoice, invalid
+from deployments.ingress.images import join_parts, mark
 from deployments.ingress.protocols.chats import (
     MAX_TOOLS,
     AsType,
     Effort,
     Function,
     chat_with_tools,
-    only_text,
     template_call,
     thinking_kwargs,
+    unknown_part,
 )
 from deployments.ingress.protocols.fields import MAX_MESSAGES, MAX_PARTS, Body, at_most, required
 
@@ -23,8 +24,15 @@ def _as_parts(content: Any) -> Any:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
+class ImageUrl(Body):
+    url: str
+
+
 class Part(Body):
     type: str
+    image_url: (
+        Annotated[ImageUrl, BeforeValidator(lambda given: {"url": given} if isinstance(given, str) else given)] | None
+    ) = None
     text: str | None = None
     refusal: str | None = None
 
@@ -116,19 +124,23 @@ class ChatOptions(Body):
 def _for_template(message: Message, path: str) -> dict[str, Any]:
     if message.content is None and message.role != "assistant":
         raise required(f"{path}.content")
-    texts = [_text_of(part, f"{path}.content[{index}]") for index, part in enumerate(message.content or [])]
+    texts = [text_of(part, f"{path}.content[{index}]") for index, part in enumerate(message.content or [])]
     calls = [template_call(call.id, call.function.name, call.function.arguments) for call in message.tool_calls]
     optional = {"name": message.name, "tool_call_id": message.tool_call_id, "tool_calls": calls}
     optional["reasoning_content"] = message.reasoning_content
     return {
         "role": "tool" if message.role == "function" else message.role,
-        "content": "\n".join(texts) or message.refusal or "",
+        "content": join_parts(texts) or message.refusal or "",
     } | {key: value for key, value in optional.items() if value}
 
 
-def _text_of(part: Part, path: str) -> str:
+def text_of(part: Part, path: str) -> str:
+    if part.type == "image_url":
+        if part.image_url is None:
+            raise required(f"{path}.image_url")
+        return mark(part.image_url.url, path)
     if part.type not in ("text", "refusal"):
-        raise only_text(path, part.type)
+        raise unknown_part(path, part.type)
     text = part.text if part.type == "text" else part.refusal
     if text is None:
         raise required(f"{path}.{part.type}")

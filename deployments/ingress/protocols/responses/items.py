@@ -8,7 +8,8 @@ from pydantic import BeforeValidator, Field
 from deployments.config import AnyCase
 from deployments.generation import invalid
 from deployments.ingress.body import quote
-from deployments.ingress.protocols.chats import only_text, template_call
+from deployments.ingress.images import join_parts, mark
+from deployments.ingress.protocols.chats import template_call, unknown_part
 from deployments.ingress.protocols.fields import MAX_MESSAGES, MAX_PARTS, Body, as_parts, at_most, required
 
 Stored = dict[str, Any]
@@ -20,6 +21,7 @@ class Part(Body):
     type: str
     text: str | None = None
     refusal: str | None = None
+    image_url: str | None = None
 
 
 Parts = Annotated[list[Part], Field(fail_fast=True), at_most(MAX_PARTS), as_parts("input_text")]
@@ -71,7 +73,7 @@ def to_stored(item: Item, path: str) -> Stored | None:
     if item.kind == "function_call":
         return head | {name: needed(name, str) for name in ("call_id", "name", "arguments")}
     if item.kind == "function_call_output":
-        return head | {"call_id": needed("call_id"), "output": _output_text(needed("output"), f"{path}.output")}
+        return head | {"call_id": needed("call_id"), "output": _output(needed("output"), f"{path}.output")}
     if item.kind == "reasoning":
         summary = _typed(item.summary, "summary_text", f"{path}.summary")
         return head | {"summary": summary, "content": _typed(item.content or [], "reasoning_text", f"{path}.content")}
@@ -81,24 +83,35 @@ def to_stored(item: Item, path: str) -> Stored | None:
 
 
 def _typed(parts: list[Part], kind: str, path: str) -> list[dict[str, Any]]:
+    typed = []
     for index, part in enumerate(parts):
-        if part.type not in _TEXT_TYPES:
-            raise only_text(f"{path}[{index}]", part.type)
-        if part.text is None and part.refusal is None:
+        if part.type == "input_image" and kind == "input_text":
+            if part.image_url is None:
+                raise required(f"{path}[{index}].image_url")
+            typed.append({"type": "input_image", "image_url": part.image_url, "detail": "auto"})
+        elif part.type not in _TEXT_TYPES:
+            raise unknown_part(f"{path}[{index}]", part.type)
+        elif part.text is None and part.refusal is None:
             raise required(f"{path}[{index}].text")
-    return [{"type": kind, "text": part.text or part.refusal or ""} for part in parts]
+        else:
+            typed.append({"type": kind, "text": part.text or part.refusal or ""})
+    return typed
 
 
-def _output_text(output: Any, path: str) -> str:
+def _output(output: Any, path: str) -> str | list[dict[str, Any]]:
+    if isinstance(output, str):
+        return output
     try:
         parts = Item.model_validate({"content": output}).content or []
     except ValueError:
         raise invalid(f"{path} should be a string or a list of parts.", path) from None
-    return _joined(_typed(parts, "input_text", path))
+    return _typed(parts, "input_text", path)
 
 
-def _joined(parts: list[dict[str, Any]]) -> str:
-    return "\n".join(part["text"] for part in parts)
+def _joined(parts: str | list[dict[str, Any]]) -> str:
+    if isinstance(parts, str):
+        return parts
+    return join_parts([mark(part["image_url"], "input") if "image_url" in part else part["text"] for part in parts])
 
 
 def to_messages(items: list[Stored]) -> list[dict[str, Any]]:
@@ -106,7 +119,7 @@ def to_messages(items: list[Stored]) -> list[dict[str, Any]]:
     messages: list[dict[str, Any]] = []
     for item in items:
         if item["type"] == "function_call_output":
-            messages.append({"role": "tool", "tool_call_id": item["call_id"], "content": item["output"]})
+            messages.append({"role": "tool", "tool_call_id": item["call_id"], "content": _joined(item["output"])})
             continue
         if item.get("role", "assistant") != "assistant":
             messages.append({"role": item["role"], "content": _joined(item["content"])})

@@ -56,7 +56,7 @@ def sglang_routes(catalog: Catalog, activity: Activity, prober: Prober) -> APIRo
         paths = dict.fromkeys(("model_path", "tokenizer_path"), gate.status.source)
         return paths | {
             "served_model_name": gate.name,
-            "is_generation": True,
+            "is_generation": gate.status.task in (None, "generate"),
             "context_length": gate.status.max_context or None,
         }
 

@@ -1,0 +1,151 @@
+"""Serves embeddings or rankings from a loaded encoder."""
+
+import asyncio
+import copy
+from typing import Any
+
+import torch
+
+from deployments.generation import (
+    Chat,
+    EncodeRequest,
+    Encodings,
+    Failure,
+    GenerationRequest,
+    RequestError,
+    Text,
+    Tokenized,
+    invalid,
+    overloaded,
+    wrong_task,
+)
+from deployments.model.admission import require_known_ids
+from deployments.model.encoding.loading import LoadedEncoder
+from deployments.model.metrics import ReplicaMetrics
+from deployments.model.tokenizing import Tokenizing
+from deployments.shares import Shares
+
+_Ids = tuple[list[int], list[int]]
+
+
+class EncoderService:
+    def __init__(self, model: LoadedEncoder, max_in_flight: int, metrics: ReplicaMetrics) -> None:
+        self._model = model
+        self._metrics = metrics
+        self._max_in_flight = max_in_flight
+        self._shares = Shares()
+        model.engine.on_batch = metrics.batch_size.observe
+        self._tokenizing = Tokenizing(model.vocabulary, model.vocab_size, model.context, self._ids_of_text)
+
+    @property
+    def problem(self) -> str | None:
+        return None if self._model.engine.alive else "the engine's thread has stopped"
+
+    def report(self) -> dict[str, Any]:
+        model = self._model
+        fixed = {"task": model.task, "runner": "encoder", "kernels": "transformers", "memory_bytes": model.weight_bytes}
+        return fixed | {"max_context": model.context, "in_flight": self._shares.total}
+
+    async def encode(self, request: EncodeRequest) -> Encodings | Failure:
+        model = self._model
+        if request.task != model.task:
+            return wrong_task(model.task)
+        if (request.dimensions or 0) > model.width:
+            return invalid(
+                f"dimensions is {request.dimensions}, but this model has {model.width}.", "dimensions"
+            ).failure
+        if not self._shares.has_room(request.tenant, self._max_in_flight):
+            return overloaded("The model's queue is full. Try again shortly.").failure
+        with self._shares.place(request.tenant):
+            try:
+                with self._metrics.tokenize.time():
+                    inputs = await asyncio.to_thread(self._tokenize, request)
+            except RequestError as error:
+                return error.failure
+            try:
+                rows = await asyncio.wrap_future(model.engine.submit(request.tenant, inputs))
+            except Exception as error:
+                return Failure(500, f"The model failed: {type(error).__name__}: {error}", "generation_failed")
+        if not rows.isfinite().all():
+            return Failure(500, "The model's output is not finite.", "generation_failed")
+        if request.dimensions:
+            rows = rows[:, : request.dimensions]
+            rows = torch.nn.functional.normalize(rows) if model.normalizes else rows
+        return Encodings(rows.numpy().astype("<f4").tobytes(), [len(token_ids) for token_ids, _ in inputs])
+
+    async def generate(self, request: GenerationRequest) -> Failure:
+        return wrong_task(self._model.task)
+
+    async def tokenize(self, prompt: Chat | Text, with_pieces: bool) -> Tokenized | Failure:
+        return (
+            await self._tokenizing.tokenize(prompt, with_pieces)
+            if isinstance(prompt, Text)
+            else wrong_task(self._model.task)
+        )
+
+    async def detokenize(self, token_ids: list[int]) -> str | Failure:
+        return await self._tokenizing.detokenize(token_ids)
+
+    async def probe(self) -> bool:
+        query = "a" if self._model.task == "rerank" else None
+        answer = await self.encode(EncodeRequest(["a"], query))
+        return not isinstance(answer, Failure) or answer.code == "overloaded"
+
+    async def flush_cache(self) -> bool:
+        return True
+
+    def _ids_of_text(self, prompt: Any) -> list[int]:
+        return list(
+            self._model.vocabulary.backend.encode_batch([prompt.text], add_special_tokens=prompt.add_special_tokens)[
+                0
+            ].ids
+        )
+
+    def _tokenize(self, request: EncodeRequest) -> list[_Ids]:
+        model, backend = self._model, self._model.vocabulary.backend
+        limit = min(model.context, request.truncate_to or model.context)
+        truncate = bool(request.truncate_to) or (model.truncate if request.truncate is None else request.truncate)
+        # Beyond this a text is surely too long, unless it is mostly whitespace, so the rest is not tokenized.
+        most_characters = 4 * limit * model.vocabulary.longest_token
+
+        def prepared(text: str) -> str:
+            text = model.prefix + text[:most_characters]
+            return text.lower() if model.lower_case else text
+
+        texts = [each for each in (request.query, *request.inputs) if isinstance(each, str)]
+        encodings = iter(backend.encode_batch_fast(list(map(prepared, texts)), add_special_tokens=False))
+        query = None if request.query is None else next(encodings)
+        room = limit - backend.num_special_tokens_to_add(query is not None)
+        if room < 1 + (query is not None):
+            raise invalid(f"A limit of {limit} tokens leaves no room for text.", "truncate_prompt_tokens")
+        inputs: list[_Ids] = []
+        for index, each in enumerate(request.inputs):
+            param = f"{request.param}[{index}]"
+            if isinstance(each, list):
+                require_known_ids(each, model.vocab_size, param)
+                fits, length, ids = len(each) <= limit, len(each), (each[:limit], [0] * len(each[:limit]))
+            else:
+                parts = [next(encodings)] if query is None else [copy.copy(query), next(encodings)]
+                length = limit - room + sum(map(len, parts))
+                fits = length <= limit and max(len(each), len(request.query or "")) <= most_characters
+                _shorten(parts, room)
+                whole = backend.post_process(*parts)
+                ids = whole.ids, whole.type_ids
+            if not fits and not truncate:
+                message = (
+                    f"{param} has {length} tokens or more, but the limit is {limit}. Set truncation to auto to cut it."
+                )
+                raise invalid(message, param, "context_length_exceeded")
+            if not ids[0]:
+                raise invalid(f"{param} is empty.", param)
+            inputs.append(ids)
+        return inputs
+
+
+def _shorten(parts: list[Any], room: int) -> None:
+    """Takes from the longer of a pair first, as the tokenizers library does."""
+    *others, longest = sorted(parts, key=len)
+    for shorter in others:
+        if len(shorter) + len(longest) > room:
+            shorter.truncate(min(len(shorter), room // 2))
+    longest.truncate(room - sum(map(len, others)))
