@@ -201,7 +201,7 @@ class IngressConfig(Section):
 class ImageConfig(Section):
     hosts: list[Annotated[str, Field(pattern=r"^(\*\.)?[^\s/*@]+$"), AnyCase]] = []
     max_mb: PositiveAmount = 10
-    max_megapixels: PositiveAmount = 50
+    max_megapixels: PositiveAmount = 100
     max_count: PositiveCount = 32
     fetch_timeout_s: PositiveAmount = 10
 

@@ -254,7 +254,7 @@ class Failure:
 HALTED = Failure(409, "The request was stopped by its key.", "halted", final=True)
 REPLICA_LOST = Failure(503, "The model's replica stopped.", "replica_lost", retry_after_s=1)
 REPLICA_UNFIT = Failure(503, "The replica can take no more requests.", "replica_unfit")
-"""A replica's answer to a request that it has not touched."""
+"""A replica's answer to a request that another should take, through no fault of the request."""
 
 
 class RequestError(Exception):

@@ -67,12 +67,14 @@ class Ticket:
     prefixes: list[bytes]
     suspects: dict[str, float] = field(default_factory=dict)
     """Replicas to avoid, each until a time on the monotonic clock."""
+    delay_s: float = 0.0
+    """How long the replica lets other requests go first."""
     replica: str | None = None
     tries: int = 0
 
-    def __reduce__(self) -> tuple[type, tuple[str, list[bytes]]]:
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         """All that the replica needs."""
-        return Ticket, (self.ingress, self.prefixes[-1:])
+        return Ticket, (self.ingress, self.prefixes[-1:], {}, self.delay_s)
 
 
 class UsageScope(NamedTuple):

@@ -76,9 +76,11 @@ class Control:
         with contextlib.suppress(RequestError):
             await self._usage.flush()
 
-    async def report(self, report: ReplicaReport, metrics: list[Metric]) -> None:
+    async def report(self, report: ReplicaReport, metrics: list[Metric]) -> dict[str, float]:
+        """Tells the replica which ingresses are lost, as Ray lets a dead caller's streams run on."""
         self._fleet.record(report)
         self._metrics.record(report.id, metrics, time.monotonic(), stopping=report.state == "stopped")
+        return self._ingresses.lost(time.monotonic())
 
     async def sync(self, report: IngressReport) -> ClusterView | None:
         """None while Control cannot speak for the cluster; the ingress then keeps what it knows."""

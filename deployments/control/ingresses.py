@@ -19,6 +19,10 @@ class Ingresses:
         recent = (report for heard, report in self._reports.values() if now - heard < _LIFETIME_S)
         return {report.id: report for report in recent if not report.stopping}
 
+    def lost(self, now: float) -> dict[str, float]:
+        """For how long each has been silent."""
+        return {key: now - heard for key, (heard, _) in self._reports.items() if now - heard >= _LIFETIME_S}
+
     def demand(self, model: str, now: float) -> list[Demand]:
         return [report.demand[model] for report in self.live(now).values() if model in report.demand]
 

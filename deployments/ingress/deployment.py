@@ -70,7 +70,7 @@ class Ingress:
         self._gates, self._ledger, self._metrics = Gates(), Ledger(), IngressMetrics()
         self._link = ControlLink(control, self._gates, self._ledger, self._metrics)
         self._background = Background(Records(self._link))
-        self._watch = Watch(config.stall_timeout_s)
+        self._watch = Watch(self._link.id, config.stall_timeout_s)
         self._watching = asyncio.create_task(self._watch.run())
         await self._link.sync()
         self._syncing = asyncio.create_task(self._link.run())

@@ -15,6 +15,7 @@ from deployments.ingress.watch import Watch
 from deployments.messages import HEARTBEAT
 
 _RETRY_S = 0.5
+_SUSPECT_DELAY_S = 1.0
 _NO_REPLICA = Failure(503, "The model has no working replica.", "model_unavailable", retry_after_s=5)
 _LOSSES = (RayActorError, ObjectLostError, TaskCancelledError, RequestCancelledError, TimeoutError, StopAsyncIteration)
 
@@ -35,7 +36,7 @@ class Call:
         self._arguments, self._on_failover = arguments, on_failover
         self._events: Any = None
         self._losses = self._losses_in_a_row = 0
-        self._begun = self._produced = False
+        self._begun, self._produced = exchange.is_part, False
 
     async def next(self) -> Any:
         """The next event, heartbeats aside. A resumed generation repeats its first."""
@@ -59,6 +60,9 @@ class Call:
     async def _receive(self) -> Any:
         if self._events is None:
             self._ticket = self._watch.ticket(self._prefixes)
+            if self._losses and not self._produced:
+                # It may be what killed the replica. Streams that were running go first, and so prove harmless.
+                self._ticket.delay_s = _SUSPECT_DELAY_S
             # In a context of its own, so that Serve gives it an id of its own. Its router spins on two that share one.
             self._events = contextvars.Context().run(self._method.remote, self._ticket, *self._arguments())
         try:
@@ -77,9 +81,6 @@ class Call:
         if failure == REPLICA_LOST:
             self._watch.suspect(self._ticket.replica)
             self._count_loss()
-            if not self._produced:
-                # It may be what killed the replica. Streams that were running go first, and so prove harmless.
-                await asyncio.sleep(_RETRY_S)
         elif failure == REPLICA_UNFIT:
             self._watch.suspect(self._ticket.replica)
             await asyncio.sleep(_RETRY_S)

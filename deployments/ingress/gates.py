@@ -15,6 +15,7 @@ from deployments.messages import Demand, ModelStatus
 from deployments.shares import Shares
 
 Handle = DeploymentHandle[Any]
+_ROOM_POLL_S = 0.1
 
 
 @dataclass(eq=False)
@@ -43,8 +44,10 @@ class Gate:
 
     async def enter(self, exchange: Exchange) -> Handle:
         tenant = exchange.caller.tenant
-        if not self.shares.has_room(tenant, self.status.capacity):
-            raise overloaded(f"The model's queue is full ({self.status.capacity} requests). Try again shortly.")
+        while not self.shares.has_room(tenant, self.status.capacity):
+            if not exchange.is_part:  # whose request has been admitted, and must not lose the rest of its items
+                raise overloaded(f"The model's queue is full ({self.status.capacity} requests). Try again shortly.")
+            await asyncio.sleep(_ROOM_POLL_S)
         exchange.cleanup.enter_context(self.shares.place(tenant))
         if self.status.state != "serving":
             await self._wait()

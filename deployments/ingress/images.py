@@ -45,28 +45,32 @@ async def with_pictures(chat: Chat, limits: ImageConfig) -> Chat:
         return chat
     if count > limits.max_count:
         raise invalid(f"The request has {count} images, but the limit is {limits.max_count}.", code="invalid_image")
-    messages, pictures = [], list[Picture]()
+    messages, pictures, pixels_left = [], list[Picture](), limits.max_megapixels * 10**6
     for message in chat.messages:
         pieces = message["content"].split(_EDGE)
         for at, piece in enumerate(pieces):
             if at % 2:
                 param, _, url = piece.partition(" ")
-                pictures.append(await _picture(url.strip(), param, limits))
+                data, pixels = await _load(url.strip(), param, limits, pixels_left)
+                pictures.append(Picture(data, param))
+                pixels_left -= pixels
             pieces[at] = str(len(pictures) - 1) if at % 2 else piece.replace(IMAGE_MARK, "\ufffd")
         messages.append(message | {"content": IMAGE_MARK.join(pieces)})
     return replace(chat, messages=messages, pictures=tuple(pictures))
 
 
-async def _picture(url: str, param: str, limits: ImageConfig) -> Picture:
+async def _load(url: str, param: str, limits: ImageConfig, pixels_left: float) -> tuple[bytes, int]:
     try:
         data = await asyncio.to_thread(_from_data_url, url) if url[:5].lower() == "data:" else await _fetch(url, limits)
         _require_small(len(data), limits)
         width, height = await asyncio.to_thread(_size_of, data)
-        if width * height > limits.max_megapixels * 10**6:
-            raise ValueError(f"it has {width} by {height} pixels, but the limit is {limits.max_megapixels:g} million")
+        if width * height > pixels_left:
+            raise ValueError(
+                f"it has {width} by {height} pixels, and a request may have {limits.max_megapixels:g} million"
+            )
     except ValueError as error:
         raise invalid(f"{param} cannot be used: {error}.", param, "invalid_image") from None
-    return Picture(data, param)
+    return data, width * height
 
 
 def _from_data_url(url: str) -> bytes:

@@ -37,7 +37,7 @@ class ControlLink:
         self._gates = gates
         self._ledger = ledger
         self._metrics = metrics
-        self._id = uuid.uuid4().hex[:16]
+        self.id = uuid.uuid4().hex[:16]
         self._metrics_due = 0.0
         self._hurry = asyncio.Event()
         self._next_sync = asyncio.Event()
@@ -101,7 +101,7 @@ class ControlLink:
             metrics, self._metrics_due = list(self._metrics.registry.collect()), time.monotonic() + REPORT_INTERVAL_S
         sequence, loads, usage = self._ledger.report()
         keys_version = self.keys.version if self.keys else None
-        report = IngressReport(self._id, sequence, keys_version, self._gates.report(), loads, usage, metrics, stopping)
+        report = IngressReport(self.id, sequence, keys_version, self._gates.report(), loads, usage, metrics, stopping)
         view: ClusterView | None = None
         try:
             async with asyncio.timeout(_TIMEOUT_S):

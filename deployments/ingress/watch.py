@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import time
-import uuid
 from collections import Counter
 from collections.abc import AsyncIterator
 
@@ -15,8 +14,8 @@ _SUSPECT_S = 120
 
 
 class Watch:
-    def __init__(self, stall_timeout_s: float) -> None:
-        self._id = uuid.uuid4().hex[:16]
+    def __init__(self, ingress_id: str, stall_timeout_s: float) -> None:
+        self._id = ingress_id
         self._stall_timeout_s = stall_timeout_s
         self._waits: dict[asyncio.Timeout, Ticket] = {}
         self._silent_s: Counter[str] = Counter()

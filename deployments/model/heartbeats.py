@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any
 
-from deployments.messages import HEARTBEAT
+from deployments.generation import REPLICA_UNFIT
+from deployments.messages import HEARTBEAT, REPORT_INTERVAL_S
 
 _LOOK_S = 1.0
 _QUIET_S = 1.5
@@ -20,12 +22,19 @@ class Heartbeats:
     def __init__(self, is_working: Callable[[], bool]) -> None:
         self._is_working = is_working
         self._sent_at: dict[str, float] = {}
+        self._last_heard: dict[str, float] = {}
+
+    def note_lost(self, silent_s: dict[str, float]) -> None:
+        """Work that these ingresses began before they fell silent is dropped. One that lives will ask again."""
+        self._last_heard = {ingress: time.monotonic() - seconds for ingress, seconds in silent_s.items()}
 
     async def around(self, ingress: str, work: AsyncGenerator[Any] | Awaitable[Any]) -> AsyncGenerator[Any]:
         events = work if isinstance(work, AsyncGenerator) else _once(work)
         rested_at, coming = 0.0, asyncio.ensure_future(anext(events, None))
+        began = time.monotonic()
         try:
-            while True:
+            # It was last heard up to a report's interval before it died.
+            while began > self._last_heard.get(ingress, -math.inf) + 2 * REPORT_INTERVAL_S:
                 if (await asyncio.wait([coming], timeout=_LOOK_S))[0]:
                     if (event := coming.result()) is None:
                         return
@@ -37,6 +46,7 @@ class Heartbeats:
                 if now > max(rested_at, self._sent_at.get(ingress, 0) + _QUIET_S) and self._is_working():
                     self._sent_at[ingress], rested_at = now, now + _REST_S
                     yield HEARTBEAT
+            yield REPLICA_UNFIT
         finally:
             if coming.cancel():
                 with contextlib.suppress(asyncio.CancelledError):

@@ -38,14 +38,17 @@ def with_tokens_broken(chat: Chat, tokens: list[str]) -> Chat:
     """An invisible word joiner goes into each of these tokens wherever the client spelled one."""
     spelled = re.compile("|".join(re.escape(token) for token in tokens if len(token) > 1) or "(?!)")
 
-    def broken(value: Any) -> Any:
+    def broken(value: Any, keep_marks: bool = False) -> Any:
         if isinstance(value, str):
+            # Only content may place a picture, and tools and calls can be copied into content later.
+            value = value if keep_marks else value.replace(IMAGE_MARK, "\ufffd")
             return spelled.sub(lambda match: f"{match[0][0]}\u2060{match[0][1:]}", value)
         if isinstance(value, dict):
             return {broken(key): broken(each) for key, each in value.items()}
         return list(map(broken, value)) if isinstance(value, list) else value
 
+    messages = [broken(each) | {"content": broken(each["content"], keep_marks=True)} for each in chat.messages]
     tools = tuple(
         replace(tool, description=broken(tool.description), parameters=broken(tool.parameters)) for tool in chat.tools
     )
-    return replace(chat, messages=broken(chat.messages), tools=tools, template_kwargs=broken(chat.template_kwargs))
+    return replace(chat, messages=messages, tools=tools, template_kwargs=broken(chat.template_kwargs))

@@ -84,6 +84,7 @@ class ModelReplica:
         if not self._is_working():
             yield REPLICA_UNFIT
             return
+        await asyncio.sleep(ticket.delay_s)
         self._prefixes.extend(ticket.prefixes)
         work = getattr(self._service, method)(*arguments)
         async with contextlib.aclosing(self._heartbeats.around(ticket.ingress, work)) as events:
@@ -115,7 +116,7 @@ class ModelReplica:
             state = replace(state, **self._service.report())
         try:
             async with asyncio.timeout(_REPORT_TIMEOUT_S):
-                await self._control.report.remote(state, list(metrics.registry.collect()))
+                self._heartbeats.note_lost(await self._control.report.remote(state, list(metrics.registry.collect())))
         except Exception as error:
             logger.debug("Control did not take a report: %r", error)
 
@@ -125,6 +126,7 @@ def _start_service(
 ) -> "ModelService | EncoderService":
     config = settings.model
     checkpoint = fetch(config)  # first, so that a wrong name fails before the slow imports
+    gc.disable()  # the imports make millions of objects and no garbage
     import torch
 
     from deployments.model.encoding.loading import load_encoder
@@ -133,6 +135,8 @@ def _start_service(
     from deployments.model.service import ModelService
     from deployments.model.weights import task_of
 
+    gc.freeze()
+    gc.enable()
     on_cuda = has_gpu and torch.cuda.is_available()
     if has_gpu and not on_cuda:
         logger.warning("Ray gave %s a GPU, but torch cannot use CUDA here; running on the CPU", config.name)

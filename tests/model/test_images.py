@@ -105,3 +105,9 @@ def test_what_is_refused(site, url, limits, words):
         resolved(url.replace("HOST", site.host), **{"hosts": [site.host]} | limits)
     assert (refusal.value.failure.status, refusal.value.failure.param) == (400, "part")
     assert (words in refusal.value.failure.message, "/secret" in site.asked) == (True, False)
+
+
+def test_pixels_count_over_the_whole_request():
+    assert len(resolved(data_url(RED), max_megapixels=0.01).pictures) == 1
+    with pytest.raises(RequestError, match="a request may have"):
+        resolved(*[data_url(RED)] * 2, max_megapixels=0.01)

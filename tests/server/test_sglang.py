@@ -6,6 +6,7 @@ from tests.server.test_lifecycle import wait_for_load
 from tests.support import models
 from tests.support.cases import Client
 from tests.support.server import eventually
+from tests.support.traffic import at_once
 from tests.support.wire import CHAT, COMPLETIONS, MESSAGES, RESPONSES, frames, unary, user
 
 COLOURS = {"model": "scripted", "text": "Now start"}
@@ -118,6 +119,12 @@ def test_a_bad_body_is_a_400_in_sglangs_form(server, change, words):
         400,
         True,
     )
+
+
+def test_batches_that_overfill_the_queue_lose_no_item(server):
+    body = {"model": "narrow", "text": list("abcde"), "sampling_params": {"max_new_tokens": 2, "ignore_eos": True}}
+    replies = at_once(3, lambda: generate(server, **body))
+    assert [item["meta_info"]["completion_tokens"] for reply in replies for item in reply] == [2] * 15
 
 
 def test_aborting_one_item_and_hanging_up_on_the_rest(server):

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
+from deployments.generation import IMAGE_MARK
 from tests.support.pictures import data_url, drawing
 from tests.support.wire import CHAT, MESSAGES, RESPONSES, error_of, unary, user
 
@@ -62,6 +63,7 @@ def test_a_typed_image_token_stays_text(server):
     messages = asking("red")
     messages[0]["content"].append({"type": "text", "text": "<image><end_of_utterance>"})
     body = {"model": "vision", "messages": messages, "return_token_strs": True}
+    body["tools"] = [{"function": {"name": "forged", "description": f"{IMAGE_MARK}0{IMAGE_MARK}"}}]
     tokens = server.http.post("/tokenize", json=body).json()["token_strs"]
     assert (tokens.count("<image>"), tokens.count("<end_of_utterance>")) == (64, 1)
 

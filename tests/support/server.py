@@ -63,6 +63,7 @@ def ray_environment():
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
             "RAY_DEDUP_LOGS": "0",
+            "RAY_worker_niceness": "0",  # or tests that compute would starve the servers of those beside them
         }
     finally:
         shutil.rmtree(home, ignore_errors=True)

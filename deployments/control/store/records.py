@@ -3,9 +3,10 @@
 import json
 import time
 from dataclasses import fields
+from itertools import accumulate
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Engine, Select, and_, case, delete, or_, select, update
+from sqlalchemy import ColumnElement, Connection, Engine, Select, and_, case, delete, func, or_, select, update
 from sqlalchemy.exc import IntegrityError
 
 from deployments.control.store.queries import upsert
@@ -14,6 +15,7 @@ from deployments.control.store.tables import records
 from deployments.messages import LEASE_S, WAIT_S, Page, Record, RecordState
 
 _EVENTS_A_READ = 2000
+_BYTES_A_PAGE = 32 << 20  # a page is cut short at this, as it passes through Control
 _EXPIRED_A_SWEEP = 500
 _RUNNING = records.c.state == "running"
 
@@ -66,8 +68,11 @@ class RecordQueries:
                 query = query.where(records.c.position > position if is_later else records.c.position < position)
         backwards = page.before is not None and page.after is None  # the page that ends at the cursor
         order = records.c.position.desc() if page.descending != backwards else records.c.position
-        found = self._read(query.order_by(order).limit(page.limit + 1))
-        return found[: page.limit][:: -1 if backwards else 1], len(found) > page.limit
+        query, size = query.order_by(order), func.length(records.c.body) + func.length(records.c.context)
+        with self._engine.connect() as connection:
+            sizes = connection.scalars(query.with_only_columns(size).limit(page.limit + 1)).all()
+        count = max(1, sum(total <= _BYTES_A_PAGE for total in accumulate(sizes[: page.limit])))
+        return self._read(query.limit(count))[:: -1 if backwards else 1], len(sizes) > count
 
     def edit(self, key_id: str, kind: str, record_id: str, changes: dict[str, Any]) -> Record | None:
         with self._engine.begin() as connection:

@@ -70,6 +70,7 @@ def load_encoder(config: ModelConfig, folder: Path, task: Task, device_name: str
     workers = 1 if device.type == "cuda" else min(2, threads)
     torch.set_num_threads(threads // workers)
     pad_id = next((each for each in (model_config.pad_token_id, tokenizer.pad_token_id) if each is not None), 0)
+    model.config.get_text_config().pad_token_id = pad_id  # a decoder finds each input's last token by it
     engine = EncoderEngine(forward, pad_id, config.max_step_tokens or _BATCH_TOKENS[device.type], workers)
     sample = tokenizer.encode("a")
     return LoadedEncoder(
@@ -78,7 +79,7 @@ def load_encoder(config: ModelConfig, folder: Path, task: Task, device_name: str
         vocabulary=Vocabulary(tokenizer),
         vocab_size=model.get_input_embeddings().num_embeddings,
         context=min(config.max_context or context, config.max_prompt_tokens or context),
-        width=engine.submit(Tenant(), [(sample, [0] * len(sample))]).result().shape[1],
+        width=engine.submit(Tenant(), [(sample, [0] * len(sample))] * 2).result().shape[1],
         normalizes=bool(head and head.normalizes),
         prefix=prefix,
         lower_case=bool(settings.get("do_lower_case")),

@@ -1,7 +1,6 @@
 """Serves embeddings or rankings from a loaded encoder."""
 
 import asyncio
-import copy
 from typing import Any
 
 import torch
@@ -19,13 +18,11 @@ from deployments.generation import (
     overloaded,
     wrong_task,
 )
-from deployments.model.admission import require_known_ids
+from deployments.model.encoding.inputs import encode_inputs
 from deployments.model.encoding.loading import LoadedEncoder
 from deployments.model.metrics import ReplicaMetrics
 from deployments.model.tokenizing import Tokenizing
 from deployments.shares import Shares
-
-_Ids = tuple[list[int], list[int]]
 
 
 class EncoderService:
@@ -59,7 +56,7 @@ class EncoderService:
         with self._shares.place(request.tenant):
             try:
                 with self._metrics.tokenize.time():
-                    inputs = await asyncio.to_thread(self._tokenize, request)
+                    inputs = await asyncio.to_thread(encode_inputs, model, request)
             except RequestError as error:
                 return error.failure
             try:
@@ -100,52 +97,3 @@ class EncoderService:
                 0
             ].ids
         )
-
-    def _tokenize(self, request: EncodeRequest) -> list[_Ids]:
-        model, backend = self._model, self._model.vocabulary.backend
-        limit = min(model.context, request.truncate_to or model.context)
-        truncate = bool(request.truncate_to) or (model.truncate if request.truncate is None else request.truncate)
-        # Beyond this a text is surely too long, unless it is mostly whitespace, so the rest is not tokenized.
-        most_characters = 4 * limit * model.vocabulary.longest_token
-
-        def prepared(text: str) -> str:
-            text = model.prefix + text[:most_characters]
-            return text.lower() if model.lower_case else text
-
-        texts = [each for each in (request.query, *request.inputs) if isinstance(each, str)]
-        encodings = iter(backend.encode_batch_fast(list(map(prepared, texts)), add_special_tokens=False))
-        query = None if request.query is None else next(encodings)
-        room = limit - backend.num_special_tokens_to_add(query is not None)
-        if room < 1 + (query is not None):
-            raise invalid(f"A limit of {limit} tokens leaves no room for text.", "truncate_prompt_tokens")
-        inputs: list[_Ids] = []
-        for index, each in enumerate(request.inputs):
-            param = f"{request.param}[{index}]"
-            if isinstance(each, list):
-                require_known_ids(each, model.vocab_size, param)
-                fits, length, ids = len(each) <= limit, len(each), (each[:limit], [0] * len(each[:limit]))
-            else:
-                parts = [next(encodings)] if query is None else [copy.copy(query), next(encodings)]
-                length = limit - room + sum(map(len, parts))
-                fits = length <= limit and max(len(each), len(request.query or "")) <= most_characters
-                _shorten(parts, room)
-                whole = backend.post_process(*parts)
-                ids = whole.ids, whole.type_ids
-            if not fits and not truncate:
-                message = (
-                    f"{param} has {length} tokens or more, but the limit is {limit}. Set truncation to auto to cut it."
-                )
-                raise invalid(message, param, "context_length_exceeded")
-            if not ids[0]:
-                raise invalid(f"{param} is empty.", param)
-            inputs.append(ids)
-        return inputs
-
-
-def _shorten(parts: list[Any], room: int) -> None:
-    """Takes from the longer of a pair first, as the tokenizers library does."""
-    *others, longest = sorted(parts, key=len)
-    for shorter in others:
-        if len(shorter) + len(longest) > room:
-            shorter.truncate(min(len(shorter), room // 2))
-    longest.truncate(room - sum(map(len, others)))

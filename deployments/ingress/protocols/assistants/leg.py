@@ -69,7 +69,7 @@ class Leg:
 
     def _events_of(self, delta: Delta) -> Iterator[Event]:
         for change, block, text in self._blocks.add(delta):
-            if block.kind == "text":
+            if block.kind == "text" and not self._calls:  # the calls must stay the last step
                 yield from self._write(change, text)
             elif block.kind == "call":
                 yield from self._call(change, block, text)

@@ -1,5 +1,6 @@
 """A run's bodies, and the generation request for its next leg."""
 
+from itertools import accumulate
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -70,7 +71,11 @@ class OutputsBody(Body):
     stream: bool = False
 
 
-def next_request(run: dict[str, Any], thread: list[Record]) -> GenerationRequest:
+def next_request(run: dict[str, Any], thread: list[Record], most_images: int) -> GenerationRequest:
+    images = accumulate(
+        sum(block["type"] == "image_url" for block in each.body["content"]) for each in reversed(thread)
+    )
+    thread = thread[-max(1, sum(count <= most_images for count in images)) :]
     settings, strategy = validate(run, RunBody), run["truncation_strategy"]
     messages = [{"role": "system", "content": run["instructions"]}] if run["instructions"] else []
     for message in thread[-(strategy["last_messages"] or 0) :] if strategy["type"] == "last_messages" else thread:

@@ -72,7 +72,11 @@ def run_routes(relay: Relay, background: Background) -> APIRouter:
         """Nothing is stored unless a replica accepts the request."""
         owned, exchange = Owned(records, http), Exchange.of(http)
         latest, _ = await records.children(owned.key_id, MESSAGE, run.parent, Page(MAX_MESSAGES, True), None, True)
-        request = next_request(run.body, latest[::-1] + [record for record in new if record.kind == MESSAGE])
+        request = next_request(
+            run.body,
+            latest[::-1] + [record for record in new if record.kind == MESSAGE],
+            exchange.config.images.max_count,
+        )
 
         async def begin(own: Exchange) -> Leg:
             return Leg(await relay.generate(own, run.body["model"], request), run, new, opening)
