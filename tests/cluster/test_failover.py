@@ -49,8 +49,11 @@ def busy_replica(server, requests):
 
 
 @contextlib.contextmanager
-def disturbing(server, undisturbed, sides):
-    """Yields while every case is in mid-stream. Each must then give its undisturbed result, and be billed once."""
+def disturbing(server, undisturbed, sides, hit):
+    """Yields while every case is in mid-stream. Each must then give its undisturbed result, and be billed once.
+
+    `hit` is how many are sure to be on the disturbed replica, wherever the router has put them.
+    """
     (key_id, headers), moved = server.new_key(), server.metric("rayloom_failovers_total")
     clients = {}
     for side in sides:
@@ -60,9 +63,7 @@ def disturbing(server, undisturbed, sides):
     yield
     results = {key: client.result() for key, client in clients.items()}
     assert results == {key: undisturbed[key] for key in results}
-    assert (
-        server.metric("rayloom_failovers_total") - moved >= len(CASES["left"]) - 1
-    )  # its tools may send the call elsewhere
+    assert server.metric("rayloom_failovers_total") - moved >= hit
 
     def billed():
         return [(row["requests"], row["total_tokens"]) for row in server.admin("GET", f"usage?key_id={key_id}")["data"]]
@@ -97,13 +98,13 @@ def test_a_client_that_stops_reading_loses_its_slot(server):
 
 
 def test_a_kill(server, undisturbed):
-    with disturbing(server, undisturbed, ["left"]):
+    with disturbing(server, undisturbed, ["left"], hit=5):
         busy_replica(server, 5).kill()
     until_serving(server, 2)
 
 
 def test_a_freeze(server, undisturbed):
-    with contextlib.ExitStack() as thaw, disturbing(server, undisturbed, ["left"]):
+    with contextlib.ExitStack() as thaw, disturbing(server, undisturbed, ["left"], hit=5):
         frozen = busy_replica(server, 5)
         frozen.suspend()
         thaw.callback(lambda: frozen.is_running() and frozen.resume())
@@ -114,12 +115,18 @@ def test_a_freeze(server, undisturbed):
 
 
 def test_a_drain_that_ends_before_the_streams(server, undisturbed):
-    with disturbing(server, undisturbed, ["left", "right"]):
+    with disturbing(server, undisturbed, ["left", "right"], hit=1):
         server.admin("POST", "models/smol/load", min_replicas=1, max_replicas=1)
     until_serving(server, 1)
 
 
-def test_with_one_replica_a_stream_waits_for_the_next_and_a_killer_is_stopped(server):
+def test_with_one_replica_every_case_waits_for_the_next(server, undisturbed):
+    with disturbing(server, undisturbed, ["left"], hit=len(CASES["left"])):
+        busy_replica(server, len(CASES["left"])).kill()
+    until_serving(server, 1)
+
+
+def test_a_request_that_kills_replicas_is_stopped_and_its_neighbour_is_not(server):
     body = {"prompt": "Once", "max_tokens": 300, "ignore_eos": True, "seed": 1, "logprobs": 1, "echo": True}
     expected = server.http.post(COMPLETIONS, json=body).json()["choices"]
     innocent = Client(server, COMPLETIONS, body | {"stream": True})

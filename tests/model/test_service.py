@@ -172,8 +172,8 @@ def test_a_failed_step_fails_its_request_and_poisons_nothing(smol, monkeypatch):
         accepted, failure = events_of(smol, request)
     assert isinstance(accepted, Accepted)
     assert failure == Failure(500, "Generation failed: ZeroDivisionError: division by zero", "generation_failed")
-    (delta,) = events_of(smol, request)[1]
-    assert (delta.cached_tokens, delta.finish_reason) == (0, "length")
+    deltas = [delta for event in events_of(smol, request)[1:] for delta in event]
+    assert (deltas[0].cached_tokens, deltas[-1].finish_reason) == (0, "length")
 
 
 def test_the_mailbox_merges_what_waits_and_the_end_cuts_a_pause_short():

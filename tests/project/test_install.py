@@ -52,7 +52,9 @@ class TestFromAWheel:
         folder = tmp_path_factory.mktemp("wheel")
         subprocess.run([sys.executable, "-m", "build", "--outdir", folder, checkout], check=True)
         command = install(folder, *folder.glob("*.whl"))
-        with serve(folder, command, models=[{"name": models.SMOL}], request_timeout_s=5) as started:
+        with serve(
+            folder, command, models=[{"name": models.SMOL}], request_timeout_s=5, failover_attempts=0
+        ) as started:
             yield started
 
     def test_it_serves_on_the_kernels(self, server):
@@ -68,7 +70,7 @@ class TestFromAWheel:
         assert (first["object"], last["error"]["code"]) == ("text_completion", "deadline_exceeded")
         eventually(lambda: server.load_of(models.SMOL) == (0, 0), seconds=20)
 
-    def test_a_replica_lost_in_mid_stream_is_an_error_that_the_sdk_raises(self, server):
+    def test_without_failover_a_lost_replica_is_an_error_that_the_sdk_raises(self, server):
         pid = server.models()[models.SMOL]["replicas"][0]["pid"]
         stream = server.client.completions.create(**ENDLESS, stream=True, extra_body={"ignore_eos": True})
         next(stream)
