@@ -114,7 +114,9 @@ def test_a_schema_survives_a_resume(smol, monkeypatch):
     constraint = Constraint(
         "json_schema", {"type": "array", "items": {"type": "boolean"}, "minItems": 4, "maxItems": 4}, ""
     )
-    (choice,) = assert_resumes_anywhere(smol, GenerationRequest([Text("List:")], constraint=constraint), monkeypatch, 2)
+    (choice,) = assert_resumes_anywhere(
+        smol, GenerationRequest([Text("List:")], Sampling(temperature=0), constraint), monkeypatch, 3
+    )
     assert len(json.loads(choice.text)) == 4
 
 

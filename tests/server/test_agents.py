@@ -17,7 +17,7 @@ TOOLS = [{"type": "function", "function": function} for function in (agent.WEATH
 ASK = {"model": "agent", "messages": user("The WEATHER"), "tools": TOOLS, "temperature": 0}
 
 
-class Trip(pydantic.BaseModel):
+class Trip(pydantic.BaseModel, extra="forbid"):
     city: Literal["Paris", "Rome"]
     nights: int = pydantic.Field(ge=1, le=9)
 
