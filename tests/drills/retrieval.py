@@ -40,7 +40,7 @@ def rate(work, texts):
 
 
 if __name__ == "__main__":
-    texts, library = texts_of(1024), SentenceTransformer(models.EMBEDDER, device="cpu")
+    texts, library = texts_of(512), SentenceTransformer(models.EMBEDDER, device="cpu")
     with stage(model={"source": models.EMBEDDER}, others=[{"name": models.RERANKER}]) as server:
         print("Embeddings differ by", np.abs(embed(server, texts[:128], 8) - library.encode(texts[:128])).max())
         body = {"model": models.RERANKER, "query": "How are keys limited?", "documents": texts[:64]}
