@@ -117,6 +117,9 @@ class ModelConfig(Section):
     max_step_tokens: PositiveCount | None = None
     max_queued_requests: Annotated[Count, Field(le=2**20)] = 256
     kv_cache_gb: PositiveAmount | None = None
+    quantization: Annotated[Literal["none", "int8"], AnyCase] = "none"
+    speculation: Annotated[Literal["auto", "always", "none"], AnyCase] = "auto"
+    draft_model: Name | None = None
     chat_template: Annotated[str, Field(min_length=1)] | None = None
     images: bool = True
     truncation: Annotated[Literal["disabled", "auto"], AnyCase] = "disabled"
@@ -138,6 +141,12 @@ class ModelConfig(Section):
     @model_validator(mode="after")
     def _check_replicas(self) -> Self:
         _require_ordered(self.fewest_replicas, self.most_replicas)
+        return self
+
+    @model_validator(mode="after")
+    def _check_draft(self) -> Self:
+        if self.draft_model and self.speculation == "none":
+            raise ValueError("draft_model is given, but speculation is none")
         return self
 
     @property

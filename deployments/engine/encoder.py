@@ -10,6 +10,7 @@ from itertools import islice
 
 import torch
 
+from deployments.engine.cores import CoreShare
 from deployments.generation import Tenant
 
 Forward = Callable[[dict[str, torch.Tensor]], torch.Tensor]
@@ -37,10 +38,13 @@ class _Input:
 
 
 class EncoderEngine:
-    def __init__(self, forward: Forward, pad_id: int, batch_tokens: int, workers: int) -> None:
+    def __init__(
+        self, forward: Forward, pad_id: int, batch_tokens: int, workers: int, cores: CoreShare | None = None
+    ) -> None:
         """Two workers with half the cores each lose less to a busy neighbour than one with all."""
         self.on_batch: Callable[[int], None] = lambda inputs: None
         self._forward, self._pad_id, self._batch_tokens = forward, pad_id, batch_tokens
+        self._cores, self._working = cores, 0
         self._queues: dict[Tenant, deque[_Input]] = {}
         self._served: dict[Tenant, float] = {}
         self._changed = threading.Condition()
@@ -64,15 +68,28 @@ class EncoderEngine:
     def _run(self) -> None:
         while True:
             with self._changed:
-                while not (batch := self._take()):
+                while not (batch := self._take() if self._has_a_core() else []):
+                    if self._cores and not self._working:
+                        self._cores.release()
                     self._changed.wait()
+                self._working += 1
             try:
                 rows: torch.Tensor | Exception = self._compute(batch)
             except Exception as error:
                 rows = error
             with self._changed:
+                self._working -= 1
+                self._changed.notify_all()
                 for at, each in enumerate(batch):
                     _deliver(each, rows if isinstance(rows, Exception) else rows[at])
+
+    def _has_a_core(self) -> bool:
+        """Also gives the calling worker its part of the replica's share."""
+        if self._cores is None or not self._queues:
+            return True
+        threads = self._cores.claim()
+        torch.set_num_threads(max(1, threads // len(self._threads)))
+        return self._working < threads
 
     def _take(self) -> list[_Input]:
         """The least served tenant's oldest input, and those nearest to it in length."""

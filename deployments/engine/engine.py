@@ -14,6 +14,7 @@ from deployments.engine.runners.plain import PlainRunner
 from deployments.engine.sampler import PromptRow, Samples
 from deployments.engine.scheduler import Chunk, Scheduler
 from deployments.engine.sequence import Score, Sequence
+from deployments.engine.speculation.drafter import Drafter
 from deployments.generation import FinishReason
 from deployments.kernels.types import BLOCK_TOKENS, NO_TOKEN, Batch
 
@@ -38,6 +39,8 @@ class _Step:
     next_rows: dict[Sequence, int] = field(default_factory=dict)
     wordless: list[Sequence] = field(default_factory=list)
     """Sequences that end with their prompt."""
+    drafts: dict[Sequence, list[int]] = field(default_factory=dict)
+    """Guessed tokens, in the rows that follow each of `next_rows`."""
     run: Callable[[], torch.Tensor] = field(init=False)
     logits: torch.Tensor = field(init=False)
     samples: Samples = field(init=False)
@@ -45,9 +48,18 @@ class _Step:
 
 class Engine:
     def __init__(
-        self, runner: Runner, cache_blocks: int, max_sequences: int, step_tokens: int, overlap: bool | None = None
+        self,
+        runner: Runner,
+        cache_blocks: int,
+        max_sequences: int,
+        step_tokens: int,
+        overlap: bool | None = None,
+        drafter: Drafter | None = None,
     ) -> None:
-        """With `overlap`, the default on a GPU, a step is planned while the one before it still runs."""
+        """With `overlap`, the default on a GPU, a step is planned while the one before it still runs.
+
+        A `drafter` turns that off, as it needs each step's tokens to plan the next.
+        """
         runner.allocate_cache(cache_blocks)
         runner.warm_up(max_sequences)
         self.runner = runner
@@ -56,9 +68,11 @@ class Engine:
             BlockPool(cache_blocks), BLOCK_TOKENS, max_sequences, step_tokens, not own_caches, splits
         )
         self.on_step: Callable[[int, int], None] = lambda sequences, preemptions: None
+        self.drafter = drafter
+        self.guessed = self.confirmed = 0
         self.fatal_error: str | None = None
         """Set once the device is beyond use. Only a new process can recover it."""
-        self._overlap = runner.device.type == "cuda" if overlap is None else overlap
+        self._overlap = not drafter and (runner.device.type == "cuda" if overlap is None else overlap)
         self._running: _Step | None = None
 
     @property
@@ -72,6 +86,8 @@ class Engine:
         try:
             if self._running:  # only now, as its masks depend on the outputs that the last call returned
                 self._sample(self._running)
+                if not self._overlap:  # the rows after right guesses, which need no new run
+                    return self._collect()
             planned = self._plan()
             outputs += self._collect()
             if planned:
@@ -90,7 +106,9 @@ class Engine:
         if not step.chunks:
             return None
         self.on_step(len(step.chunks), self.scheduler.preemptions - preempted)
+        step.drafts = self._draft(step.chunks)
         for sequence, start, end in step.chunks:
+            draft = step.drafts.get(sequence, [])
             sequence.scheduled_at = sequence.scheduled_at or time.monotonic()
             to_score = range(max(start, sequence.unscored.start), min(end, sequence.unscored.stop))
             step.prompt_rows += [
@@ -98,19 +116,28 @@ class Engine:
             ]
             caught_up = end == len(sequence.tokens)
             # Prompt positions to score end where the one to sample from begins.
-            logits_at = range(to_score.start if to_score else end - 1, end) if caught_up else to_score
-            step.batch.add(sequence.tokens[start:end], start, sequence.blocks, logits_at, sequence.own_state)
+            logits_at = range(to_score.start if to_score else end - 1, end + len(draft)) if caught_up else to_score
+            step.batch.add(sequence.tokens[start:end] + draft, start, sequence.blocks, logits_at, sequence.own_state)
             if caught_up and sequence.params.max_tokens == 0:
                 step.wordless.append(sequence)
             elif caught_up:
-                step.next_rows[sequence] = len(step.batch.logit_rows) - 1
+                step.next_rows[sequence] = len(step.batch.logit_rows) - 1 - len(draft)
         step.run = self.runner.prepare(step.batch)
         return step
 
+    def _draft(self, chunks: list[Chunk]) -> dict[Sequence, list[int]]:
+        if self.drafter is None:
+            return {}
+        replying = [sequence for sequence, _, _ in chunks if sequence.output_length and not sequence.behind]
+        rows = sum(end - start for _, start, end in chunks)
+        drafts = self.drafter.draft(replying, rows, self.scheduler.step_tokens, self.scheduler.reserve)
+        self.guessed += sum(map(len, drafts.values()))
+        return drafts
+
     def _launch(self, step: _Step) -> None:
-        # The last step has been collected since this one was planned: its tokens are known, and some ended a sequence.
-        for (sequence, _, end), row_after in zip(step.chunks, step.batch.row_starts[1:], strict=True):
-            step.batch.tokens[row_after - 1] = sequence.tokens[end - 1]
+        if self._overlap:  # the last step has been collected since this one was planned, so its tokens are known
+            for (sequence, _, end), row_after in zip(step.chunks, step.batch.row_starts[1:], strict=True):
+                step.batch.tokens[row_after - 1] = sequence.tokens[end - 1]
         step.logits = step.run()
         self._running = step
 
@@ -141,7 +168,21 @@ class Engine:
             if output.finish_reason or output.error:
                 self.scheduler.remove(sequence)
             outputs.append(output)
+        self._keep_right_guesses(step)
         return outputs
+
+    def _keep_right_guesses(self, step: _Step) -> None:
+        """Their rows are sampled one a call, so that masks and penalties see each token as they always do."""
+        step.next_rows = {
+            sequence: row + 1
+            for sequence, row in step.next_rows.items()
+            if (draft := step.drafts.get(sequence)) and draft.pop(0) == sequence.tokens[-1] and sequence.blocks
+        }
+        for sequence in step.next_rows:
+            self.scheduler.confirm(sequence)
+        if step.next_rows:
+            self.confirmed += len(step.next_rows)
+            step.prompt_rows, step.wordless, self._running = [], [], step
 
     def _abandon(self, reason: str) -> list[Output]:
         lost, self._running = self._running, None

@@ -49,7 +49,7 @@ class Samples:
         _penalise_repetition(logits, rows)
         _shift(logits, rows)
         _mask(logits, rows)
-        tokens = draw_tokens(logits, [_draw(sequence, row, logits.shape[1]) for sequence, row in rows.items()])
+        tokens = draw_tokens(logits, [draw_for(sequence, row, logits.shape[1]) for sequence, row in rows.items()])
         if scored_rows:
             known = upload([sequence.tokens[position + 1] for sequence, position, _ in prompt_rows], torch.long, device)
             targets = torch.cat([tokens[upload(self._scored, torch.long, device)].clamp(min=0), known])
@@ -78,10 +78,10 @@ def _score(entry: list[float], alternatives: int) -> Score:
     return Score(logprob, list(zip(map(int, ids[:alternatives]), values, strict=False)))
 
 
-def _draw(sequence: Sequence, row: int, vocabulary: int) -> Draw:
+def draw_for(sequence: Sequence, row: int, vocabulary: int, ahead: int = 0) -> Draw:
     params = sequence.params
     temperature = params.temperature if params.temperature >= _LOWEST_TEMPERATURE else 0.0
-    random = uniform(params.seed, sequence.choice, sequence.output_length)
+    random = uniform(params.seed, sequence.choice, sequence.output_length + ahead)
     return Draw(random, temperature, params.top_p, params.min_p, min(params.top_k, vocabulary), row)
 
 

@@ -40,7 +40,7 @@ class Scheduler:
         self._counters = Counters()
         self._block_tokens = block_tokens
         self._max_sequences = max_sequences
-        self._step_tokens = step_tokens
+        self.step_tokens = step_tokens
 
     @property
     def idle(self) -> bool:
@@ -72,7 +72,7 @@ class Scheduler:
         """
         self._make_way()
         chunks: list[Chunk] = []
-        budget = self._step_tokens
+        budget = self.step_tokens
         # Those that need a single token come first, so that no prompt makes a running stream wait.
         unplanned = deque(sorted(self.running, key=lambda each: (each.behind > 1, self._served(each))))
         while budget > 0 and (sequence := self._next(unplanned)):
@@ -84,6 +84,17 @@ class Scheduler:
             budget -= end - sequence.computed
             self._advance(sequence, end)
         return chunks
+
+    def reserve(self, sequence: Sequence, guesses: int) -> int:
+        """Room for guessed tokens, as far as blocks are spare. Returns how many fit."""
+        spare = max(0, self.pool.available - len(self.running))
+        needed = self._blocks_for(len(sequence.tokens) + guesses) - len(sequence.blocks)
+        sequence.blocks += [self.pool.allocate() for _ in range(min(needed, spare))]
+        return min(guesses, len(sequence.blocks) * self._block_tokens - len(sequence.tokens))
+
+    def confirm(self, sequence: Sequence) -> None:
+        """Its newest token was guessed, and so has been computed already."""
+        self._advance(sequence, sequence.computed + 1)
 
     def abandon_step(self) -> list[Sequence]:
         """Drops the running sequences, and the prefix cache, which may name blocks that were never filled."""

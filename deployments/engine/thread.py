@@ -8,8 +8,10 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from typing import Protocol
 
+from deployments.engine.cores import CoreShare
 from deployments.engine.engine import Engine, Output
 from deployments.engine.progress import Progress
+from deployments.engine.runners.select import use_threads
 from deployments.engine.sequence import Sequence
 
 logger = logging.getLogger(__name__)
@@ -24,8 +26,9 @@ class Listener(Protocol):
 class EngineThread:
     """Other threads reach the engine only through commands, which run between steps."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, cores: CoreShare | None = None) -> None:
         self.engine = engine
+        self._cores, self._threads = cores, 0
         self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._listeners: dict[Sequence, Listener] = {}
         self._stopping = False
@@ -67,9 +70,12 @@ class EngineThread:
         self._stopping = True
         self._commands.put(lambda: None)
         self._thread.join()
+        if self._cores:
+            self._cores.release()
 
     def _run(self) -> None:
         while not self._stopping:
+            self._share_cores()
             if self.engine.idle or not self._commands.empty():
                 self._commands.get()()
             else:
@@ -78,6 +84,15 @@ class EngineThread:
                     self._deliver(output)
                 self._progress.step_began = None
                 self.steps += 1
+
+    def _share_cores(self) -> None:
+        if self._cores is None:
+            return
+        if self.engine.idle:
+            self._cores.release()
+        elif (threads := self._cores.claim()) != self._threads:
+            self._threads = threads
+            use_threads(self.engine.runner, threads)
 
     def _deliver(self, output: Output) -> None:
         listener = self._listeners.get(output.sequence)

@@ -42,3 +42,8 @@ class DecoderWeights:
     attention_scale: float
     rotary_frequencies: torch.Tensor
     rotary_scale: float
+
+    def tensors(self) -> list[torch.Tensor]:
+        """The large ones."""
+        parts = [part for layer in self.layers for part in vars(layer).values() if isinstance(part, Projection)]
+        return [self.embedding, self.head, *(part.weight for part in parts)]

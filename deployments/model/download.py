@@ -23,10 +23,17 @@ class LoadError(Exception):
 class Checkpoint(NamedTuple):
     folder: Path
     revision: str
+    draft_folder: Path | None = None
 
 
 def fetch(config: ModelConfig, progress_bar: Any = None) -> Checkpoint:
-    source = config.source or config.name
+    checkpoint = _fetch(config.source or config.name, config.revision, progress_bar)
+    if config.draft_model:
+        return checkpoint._replace(draft_folder=_fetch(config.draft_model, None, progress_bar).folder)
+    return checkpoint
+
+
+def _fetch(source: str, revision: str | None, progress_bar: Any) -> Checkpoint:
     folder = Path(source).expanduser()
     if folder.is_dir():
         return Checkpoint(folder, _describe_folder(folder))
@@ -36,7 +43,7 @@ def fetch(config: ModelConfig, progress_bar: Any = None) -> Checkpoint:
             folder = Path(
                 snapshot_download(
                     source,
-                    revision=config.revision,
+                    revision=revision,
                     allow_patterns=patterns,
                     ignore_patterns=_OTHER_FOLDERS,
                     tqdm_class=progress_bar,
@@ -47,7 +54,7 @@ def fetch(config: ModelConfig, progress_bar: Any = None) -> Checkpoint:
     except GatedRepoError as error:
         raise LoadError(f"{source} is gated: accept its licence on Hugging Face and set HF_TOKEN") from error
     except RevisionNotFoundError as error:
-        raise LoadError(f"{source} has no revision {config.revision!r}") from error
+        raise LoadError(f"{source} has no revision {revision!r}") from error
     except (RepositoryNotFoundError, HFValidationError) as error:
         raise LoadError(f"there is no such folder or Hugging Face repository: {source}") from error
     except Exception as error:

@@ -15,6 +15,9 @@ class ReplicaMetrics:
         def gauge(name: str, text: str) -> Gauge:
             return Gauge(name, text, ["model"], "rayloom", registry=registry).labels(model)
 
+        def counter(name: str, text: str) -> Counter:
+            return Counter(name, text, ["model"], "rayloom", registry=registry).labels(model)
+
         self.tokenize = histogram("tokenize_seconds", "Time to template and tokenize a request.")
         self.queue = histogram("queue_seconds", "Time from reaching the engine to being scheduled.")
         self.prefill = histogram("prefill_seconds", "Time from being scheduled to the first token.")
@@ -23,9 +26,16 @@ class ReplicaMetrics:
         self.waiting = gauge("waiting_sequences", "Sequences queued in schedulers.")
         self.kv_blocks = gauge("kv_blocks", "Blocks in the KV caches.")
         self.kv_blocks_used = gauge("kv_blocks_used", "KV blocks that running sequences hold.")
-        self.preemptions = Counter(
-            "preemptions", "Sequences set back for lack of KV blocks.", ["model"], "rayloom", registry=registry
-        ).labels(model)
+        self.preemptions = counter("preemptions", "Sequences set back for lack of KV blocks.")
+        self._drafted = counter("draft_tokens", "Tokens that speculation guessed.")
+        self._accepted = counter("accepted_draft_tokens", "Guessed tokens that were right.")
+        self._drafts_noted = 0, 0
+
+    def note_drafts(self, drafted: int, accepted: int) -> None:
+        """Takes totals."""
+        self._drafted.inc(drafted - self._drafts_noted[0])
+        self._accepted.inc(accepted - self._drafts_noted[1])
+        self._drafts_noted = drafted, accepted
 
     def step_ran(self, sequences: int, preemptions: int) -> None:
         self.batch_size.observe(sequences)

@@ -6,6 +6,9 @@ from pathlib import Path
 
 import psutil
 
+from deployments.config import ModelConfig
+from deployments.engine.cores import CoreShare
+
 _CGROUP = Path("/sys/fs/cgroup")
 GIB = 1 << 30
 _CACHE_SHARE_OF_MEMORY = 0.25
@@ -21,6 +24,10 @@ def usable_cores(cgroup: Path = _CGROUP) -> int:
         if len(quota) == 2:
             limits.append(math.ceil(quota[0] / quota[1]))
     return min(limits)
+
+
+def core_share(config: ModelConfig, device_type: str) -> CoreShare | None:
+    return CoreShare(usable_cores(), config.num_threads) if device_type == "cpu" else None
 
 
 def usable_memory(cgroup: Path = _CGROUP) -> int:

@@ -54,7 +54,7 @@ class ModelService:
         self.model = model
         self._metrics = metrics
         model.engine.on_step = metrics.step_ran
-        self.thread = EngineThread(model.engine)
+        self.thread = EngineThread(model.engine, model.cores)
         self._shares = Shares()
         self._accepting: WeakValueDictionary[Tenant, asyncio.Semaphore] = WeakValueDictionary()
         self._max_in_flight = max_in_flight
@@ -69,12 +69,15 @@ class ModelService:
 
     def report(self) -> dict[str, Any]:
         """The fields of a ReplicaReport. It also brings the gauges up to date."""
-        admission, runner, scheduler = self.model.admission, self.model.engine.runner, self.model.engine.scheduler
+        admission, engine = self.model.admission, self.model.engine
+        runner, scheduler = engine.runner, engine.scheduler
         pool, metrics = scheduler.pool, self._metrics
         metrics.running.set(len(scheduler.running))
         metrics.waiting.set(len(scheduler.waiting))
         metrics.kv_blocks.set(pool.size)
         metrics.kv_blocks_used.set(used := pool.size - pool.available)
+        metrics.note_drafts(engine.guessed, engine.confirmed)
+        runners = [runner, *([engine.drafter.model.runner] if engine.drafter and engine.drafter.model else [])]
         return {
             "task": "generate",
             "takes_images": admission.encoder.template.takes_images,
@@ -83,7 +86,7 @@ class ModelService:
             "fallbacks": tuple(runner.fallbacks),
             "tool_format": admission.replies.markup.tool_format,
             "max_context": admission.limits.context,
-            "memory_bytes": runner.weight_bytes + pool.size * runner.block_bytes,
+            "memory_bytes": sum(each.weight_bytes + pool.size * each.block_bytes for each in runners),
             "in_flight": self.in_flight,
             "kv_blocks": pool.size,
             "kv_blocks_used": used,

@@ -61,6 +61,7 @@ def test_keyless_mode_fails_closed_and_the_store_survives_a_restart(tmp_path, sc
 def until_status(path, wanted):
     def wait(server):
         def reached():
+            assert server.process.poll() is None
             try:
                 return status(server, path) == wanted
             except httpx.TransportError:

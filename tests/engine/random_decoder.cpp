@@ -43,6 +43,21 @@ Matrix random_matrix(int outputs, int inputs, WeightType type, bool paired = fal
   return {packed, nullptr, outputs / kPanel, inputs, type};
 }
 
+Matrix random_int8_matrix(int outputs, int inputs) {
+  const Matrix shape{nullptr, nullptr, outputs / kPanel, inputs, kInt8};
+  char* packed = allocate<char>(shape.panels * panel_bytes(shape));
+  for (int output = 0; output < outputs; output++) {
+    const int column = output % kPanel;
+    for (int input = 0; input < inputs; input++) {
+      char* group = packed + output / kPanel * panel_bytes(shape) + input / kGroupInputs * kGroupBytes;
+      group[input % kGroupInputs / 2 * kPairBytes + 2 * column + input % 2] = char(generator() % 255 - 127);
+      uint16_t* scales = reinterpret_cast<uint16_t*>(group + kGroupInputs * kPanel);
+      scales[2 * (column % kLanes) + column / kLanes] = 0x3b00 + generator() % 128;  // 2^-9 and up
+    }
+  }
+  return {packed, nullptr, shape.panels, inputs, kInt8};
+}
+
 }  // namespace
 
 int main() {
@@ -51,8 +66,9 @@ int main() {
                     random_matrix(192, kHidden, kBFloat16, true), random_matrix(kHidden, 96, kFloat32),
                     random_vector(kHidden, 1), random_vector(kHidden, 1), random_vector(32, 1), random_vector(32, 1),
                     40, 1};
-  const Layer layers[] = {layer, layer};
-  const Matrix head = random_matrix(kVocabulary, kHidden, kBFloat16);
+  Layer layers[] = {layer, layer};
+  layers[1].down = random_int8_matrix(kHidden, 96);
+  const Matrix head = random_int8_matrix(kVocabulary, kHidden);
   const Model model{head, head, layers, random_vector(kHidden, 1), random_vector(16, 0.3f), allocate<float>(1 << 15),
                     5, 2, kHidden, 96, 4, 2, 32, 1e-5f, 0.17f, 1};
   int32_t tokens[kRows], rows[kRows], row_starts[] = {0, kRows}, block_starts[] = {0, 5}, blocks[] = {4, 2, 0, 1, 3};

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import secrets
 import shutil
 import signal
 import socket
@@ -24,8 +25,11 @@ from tests.support.needs import ROOT
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """Above Ray's worker ports and below those that the kernel hands out, so that it is still free when it is used."""
+    while True:
+        port = 20000 + secrets.randbelow(12000)
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def eventually(check, seconds=90):
@@ -108,7 +112,7 @@ class Server:
 
     def wait_until_loaded(self):
         def settled():
-            assert self.process.poll() is None, self.log
+            assert self.process.poll() is None
             with contextlib.suppress(httpx.HTTPError):
                 return all(model["state"] != "loading" for model in self.models().values())
 
@@ -167,5 +171,8 @@ def serve(
         running([*command, "serve_config.yaml"], log_path, cwd=folder, env=environment | (env or {})) as process,
     ):
         server = Server(port, process, log_path, key)
-        wait(server)
+        try:
+            wait(server)
+        except AssertionError as error:
+            raise AssertionError(f"The server did not start. Its log ends:\n{server.log[-6000:]}") from error
         yield server

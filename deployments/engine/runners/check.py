@@ -15,6 +15,7 @@ _FIRST_CHUNK = 13
 _FLOAT32_TOLERANCE = 0.02
 # Two correct 16-bit forwards differ by rounding, so they are compared on average.
 _HALF_TOLERANCE = 0.25
+_INT8_TOLERANCE = 0.5
 
 
 class PlainForward:
@@ -31,7 +32,7 @@ class PlainForward:
         self._logprobs = logits.float().log_softmax(dim=-1)
 
     @torch.inference_mode()
-    def verify(self, runner: Runner) -> float:
+    def verify(self, runner: Runner, int8: bool = False) -> float:
         """Runs two prompts side by side in two steps, which also exposes state kept outside the KV cache.
 
         Returns the error, if it is small enough.
@@ -46,6 +47,8 @@ class PlainForward:
         actual = torch.cat(steps, dim=1)
         errors = torch.where(actual == self._logprobs, 0, (actual - self._logprobs).abs())
         error, tolerance = (errors.max(), _FLOAT32_TOLERANCE) if self._exact else (errors.mean(), _HALF_TOLERANCE)
+        if int8:
+            error, tolerance = errors.mean(), _INT8_TOLERANCE
         if not error <= tolerance:
             raise MismatchError(f"its logprobs differ from the plain forward's by {error:.3g}")
         return float(error)

@@ -22,11 +22,11 @@ _ROPE_TYPES = {"default", "linear", "llama3", "yarn", "dynamic", "longrope"}
 class FusedRunner(CpuDecoder):
     name = "fused"
 
-    def __init__(self, weights: DecoderWeights, kernels: CpuKernels) -> None:
+    def __init__(self, weights: DecoderWeights, kernels: CpuKernels, int8: bool = False) -> None:
         if reason := why_unsupported(weights):
             raise UnsupportedModelError(reason)
-        super().__init__(weights, kernels)
-        self.kernels, self.device = kernels.instruction_set, torch.device("cpu")
+        super().__init__(weights, kernels, int8)
+        self.kernels, self.device = kernels.instruction_set + " int8" * int8, torch.device("cpu")
         self.fallbacks: list[str] = []
 
     def warm_up(self, max_sequences: int) -> None:
@@ -36,7 +36,7 @@ class FusedRunner(CpuDecoder):
         return lambda: self.forward(batch)
 
     def draw_tokens(self, logits: torch.Tensor, draws: Sequence[Draw]) -> torch.Tensor:
-        return self._kernels.draw_tokens(logits, draws)
+        return self.library.draw_tokens(logits, draws)
 
 
 class FusedCudaRunner(CudaDecoder):

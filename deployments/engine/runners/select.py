@@ -16,6 +16,7 @@ from deployments.engine.runners.packed import PackedRunner
 from deployments.engine.runners.plain import PlainRunner
 from deployments.kernels import reference
 from deployments.kernels.cpu.library import CpuKernels, usable_builds
+from deployments.kernels.mapped import MappedFiles
 from deployments.kernels.types import DrawTokens
 
 logger = logging.getLogger(__name__)
@@ -27,18 +28,19 @@ def select_runner(model: Any, threads: int, use_triton: bool | None = None, page
     `use_triton` takes the GPU path on a CPU too, for Triton's interpreter. A model that takes images is not `paged`.
     """
     on_cpu = model.device.type == "cpu" and not use_triton
-    kernels = _best_cpu_kernels(threads) if on_cpu else None
+    kernels = best_cpu_kernels(threads) if on_cpu else None
     draw_tokens = kernels.draw_tokens if kernels else reference.draw_tokens
     fallbacks: list[str] = []
     runner: Runner
     if paged and (kernels or not on_cpu):
         with _trying("fused", fallbacks):
-            weights = read_weights(model)
-            runner = FusedRunner(weights, kernels) if kernels else FusedCudaRunner(weights)
+            if kernels:
+                return fused_on_cpu(model, kernels)
+            runner = FusedCudaRunner(read_weights(model))
             PlainForward(model).verify(runner)
             return runner
     if on_cpu:
-        model.float()  # torch's 16-bit matmuls are slow on most CPUs
+        _widen(model)
     oracle = PlainForward(model)
     if paged:
         with _trying("packed", fallbacks):
@@ -50,6 +52,30 @@ def select_runner(model: Any, threads: int, use_triton: bool | None = None, page
     runner = _plain_runner(model, draw_tokens, oracle)
     runner.fallbacks += fallbacks
     return runner
+
+
+def fused_on_cpu(model: Any, kernels: CpuKernels, int8: bool = False) -> FusedRunner:
+    weights = read_weights(model)
+    oracle = PlainForward(model)  # first, as it reads the whole checkpoint, which packing then lets go of
+    oracle.verify(runner := FusedRunner(weights, kernels, int8), int8)
+    return runner
+
+
+def use_threads(runner: Runner, count: int) -> None:
+    if isinstance(runner, FusedRunner):
+        runner.library.use_threads(count)
+    else:
+        torch.set_num_threads(count)
+
+
+def _widen(model: Any) -> None:
+    """torch's 16-bit matmuls are slow on most CPUs."""
+    sources = MappedFiles(model.parameters())
+    for parameter in model.parameters():
+        if parameter.is_floating_point() and parameter.dtype != torch.float32:
+            parameter.data = parameter.data.float()
+            sources.forget()
+    model.float()
 
 
 def _plain_runner(model: Any, draw_tokens: DrawTokens, oracle: PlainForward) -> Runner:
@@ -81,7 +107,7 @@ def _trying(name: str, fallbacks: list[str]) -> Iterator[None]:
         fallbacks += [] if expected else [f"{name} runner: {reason}"]
 
 
-def _best_cpu_kernels(threads: int) -> CpuKernels | None:
+def best_cpu_kernels(threads: int) -> CpuKernels | None:
     for instruction_set in usable_builds():
         try:
             return CpuKernels(instruction_set, threads)

@@ -9,6 +9,7 @@ import torch
 from deployments.kernels.cpu import abi
 from deployments.kernels.cpu.library import CpuKernels
 from deployments.kernels.cpu.packing import WEIGHT_TYPES, Packer, untouched_memory
+from deployments.kernels.mapped import MappedFiles
 from deployments.kernels.types import BLOCK_TOKENS, Batch
 from deployments.kernels.weights import DecoderWeights, LayerWeights, Projection
 
@@ -27,10 +28,13 @@ def why_unsupported(weights: DecoderWeights) -> str | None:
 
 
 class CpuDecoder:
-    def __init__(self, weights: DecoderWeights, kernels: CpuKernels) -> None:
-        self._kernels = kernels
-        packer = self._packer = Packer(kernels.lanes)
-        self._layers = (abi.Layer * len(weights.layers))(*(_pack_layer(packer, layer) for layer in weights.layers))
+    def __init__(self, weights: DecoderWeights, kernels: CpuKernels, int8: bool = False) -> None:
+        self.library = kernels
+        packer = self._packer = Packer(kernels.lanes, int8)
+        self._layers, sources = (abi.Layer * len(weights.layers))(), MappedFiles(weights.tensors())
+        for index, layer in enumerate(weights.layers):
+            sources.forget()
+            self._layers[index] = _pack_layer(packer, layer)
         head, first = packer.matrix(weights.head), weights.layers[0]
         tied = weights.embedding.data_ptr() == weights.head.data_ptr()
         self._model = abi.Model(
@@ -74,7 +78,7 @@ class CpuDecoder:
         arrays = [array("i", column) for column in columns]
         addresses = [values.buffer_info()[0] for values in arrays]
         sizes = len(batch.tokens), len(batch.block_tables), count
-        self._kernels.forward(self._model, abi.Batch(*addresses, self._logits.data_ptr(), *sizes))
+        self.library.forward(self._model, abi.Batch(*addresses, self._logits.data_ptr(), *sizes))
         return self._logits[:count, : self.vocab_size]
 
 

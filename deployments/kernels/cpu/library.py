@@ -33,7 +33,8 @@ class CpuKernels:
         library.rayloom_open.argtypes = [c_int32]
         library.rayloom_open.restype = c_void_p
         library.rayloom_close.argtypes = [c_void_p]
-        library.rayloom_close.restype = None
+        library.rayloom_use_threads.argtypes = [c_void_p, c_int32]
+        library.rayloom_close.restype = library.rayloom_use_threads.restype = None
         library.rayloom_forward.argtypes = [c_void_p, POINTER(abi.Model), POINTER(abi.Batch)]
         library.rayloom_draw.argtypes = [c_void_p, c_void_p, c_int64, c_int32, c_void_p, c_int32, c_void_p]
         library.rayloom_forward.restype = library.rayloom_draw.restype = c_bool
@@ -42,6 +43,10 @@ class CpuKernels:
         _require(self._context is not None)
         # Not at exit: the engine's thread may still be inside a step then.
         weakref.finalize(self, library.rayloom_close, self._context).atexit = False
+
+    def use_threads(self, count: int) -> None:
+        """At most as many as it was opened with."""
+        self._library.rayloom_use_threads(self._context, count)
 
     def forward(self, model: abi.Model, batch: abi.Batch) -> None:
         _require(self._library.rayloom_forward(self._context, model, batch))

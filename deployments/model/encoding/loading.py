@@ -13,7 +13,7 @@ from deployments.engine.encoder import EncoderEngine
 from deployments.generation import Task, Tenant
 from deployments.model.download import LoadError
 from deployments.model.encoding.heads import EmbeddingHead, Stage, activation, read_json
-from deployments.model.resources import usable_cores
+from deployments.model.resources import core_share, usable_cores
 from deployments.model.vocabulary import Vocabulary
 from deployments.model.weights import gpu_dtype, load_weights
 
@@ -36,6 +36,8 @@ class LoadedEncoder:
 
 
 def load_encoder(config: ModelConfig, folder: Path, task: Task, device_name: str = "cpu") -> LoadedEncoder:
+    if config.quantization != "none" or config.draft_model:
+        raise LoadError("quantization and draft_model are only for models that generate text")
     device, model_config = torch.device(device_name), AutoConfig.from_pretrained(folder, trust_remote_code=False)
     tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     tokenizer.encode("a")  # clears any truncation and padding saved with it
@@ -68,10 +70,10 @@ def load_encoder(config: ModelConfig, folder: Path, task: Task, device_name: str
         raise LoadError(f"max_context is {config.max_context}, but the model can be served up to {context} tokens")
     threads = config.num_threads or usable_cores()
     workers = 1 if device.type == "cuda" else min(2, threads)
-    torch.set_num_threads(threads // workers)
     pad_id = next((each for each in (model_config.pad_token_id, tokenizer.pad_token_id) if each is not None), 0)
     model.config.get_text_config().pad_token_id = pad_id  # a decoder finds each input's last token by it
-    engine = EncoderEngine(forward, pad_id, config.max_step_tokens or _BATCH_TOKENS[device.type], workers)
+    batch_tokens = config.max_step_tokens or _BATCH_TOKENS[device.type]
+    engine = EncoderEngine(forward, pad_id, batch_tokens, workers, core_share(config, device.type))
     sample = tokenizer.encode("a")
     return LoadedEncoder(
         task=task,

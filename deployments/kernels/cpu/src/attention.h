@@ -30,14 +30,23 @@ struct HeadCache {
   float* value(unsigned position) const { return block(position) + (kBlockTokens + position % kBlockTokens) * dim; }
 };
 
-// Up to kGroupQueries queries of one head cache, in order of position.
+// Up to kGroupQueries queries of one KV head. Each part is one sequence's, in order of position.
 struct QueryGroup {
-  int count;
-  int window;  // 0: the whole context
+  struct Part {
+    HeadCache cache;
+    int first, count;
+  };
+
+  int count = 0, part_count = 0;
+  int window = 0;  // 0: the whole context
+  int shared = 0;  // whole spans that are the same blocks for every part, and so are read once for all
+  Part parts[kGroupQueries];
   int position[kGroupQueries];
   const float* query[kGroupQueries];  // already scaled
 
   int first_visible(int index) const { return window ? std::max(0, position[index] - window + 1) : 0; }
+  int origin(const Part& part) const { return first_visible(part.first) / kSpanTokens * kSpanTokens; }
+  int last(const Part& part) const { return position[part.first + part.count - 1]; }
 };
 
 // Scores the span at `start`. Keys past `last` are masked later, so any mapped block will do for them.
@@ -116,31 +125,47 @@ inline size_t attention_scratch_floats(int context, int dim) {
 }
 
 // Leaves each query's output at the start of `scratch`, as [query][dim].
-inline void attend(const HeadCache& cache, const QueryGroup& group, float* scratch) {
-  const int dim = cache.dim, last = group.position[group.count - 1];
-  const int origin = group.first_visible(0) / kSpanTokens * kSpanTokens;
-  const int length = round_up(last + 1 - origin, kSpanTokens);
-  const size_t stride = length + kStripe;
+inline void attend(const QueryGroup& group, float* scratch) {
+  const QueryGroup::Part *parts = group.parts, *parts_end = parts + group.part_count;
+  const int dim = parts->cache.dim;
+  auto length_of = [&](const QueryGroup::Part& part) {
+    return round_up(group.last(part) + 1 - group.origin(part), kSpanTokens);
+  };
+  int shared = group.shared, longest = 0;
+  for (auto* part = parts; part < parts_end; part++) {
+    if (group.origin(*part) > 0) shared = 0;
+    longest = std::max(longest, length_of(*part));
+  }
+  const size_t stride = longest + kStripe;
   float *outputs = scratch, *scores = scratch + kGroupQueries * dim;
 
   auto each_tile = [&](auto body) {
-    for (int start = origin; start <= last; start += kSpanTokens) {
-      for (int q = 0; q < group.count; q += kTileQueries) {
-        with_constant<kTileQueries>(std::min(kTileQueries, group.count - q),
-                                    [&](auto count) { body(count, q, start, scores + q * stride + start - origin); });
+    auto pass = [&](const QueryGroup::Part& part, int origin, int from, int last) {
+      for (int start = from; start <= last; start += kSpanTokens) {
+        for (int q = part.first, end = q + part.count; q < end; q += kTileQueries) {
+          with_constant<kTileQueries>(std::min(kTileQueries, end - q), [&](auto count) {
+            body(count, part.cache, q, start, last, scores + q * stride + start - origin);
+          });
+        }
       }
+    };
+    pass({parts->cache, 0, group.count}, 0, 0, shared - 1);
+    for (auto* part = parts; part < parts_end; part++) {
+      pass(*part, group.origin(*part), std::max(shared, group.origin(*part)), group.last(*part));
     }
   };
 
-  each_tile([&](auto count, int q, int start, float* tile) {
+  each_tile([&](auto count, const HeadCache& cache, int q, int start, int last, float* tile) {
     score_tile<decltype(count)::value>(cache, group.query + q, start, last, tile, stride);
   });
   float totals[kGroupQueries];
-  for (int q = 0; q < group.count; q++) {
-    totals[q] = soften(scores + q * stride, length, group.first_visible(q) - origin, group.position[q] - origin);
+  for (auto* part = parts; part < parts_end; part++) {
+    for (int q = part->first, origin = group.origin(*part); q < part->first + part->count; q++) {
+      totals[q] = soften(scores + q * stride, length_of(*part), group.first_visible(q) - origin, group.position[q] - origin);
+    }
   }
   std::fill(outputs, outputs + group.count * dim, 0.f);
-  each_tile([&](auto count, int q, int start, float* tile) {
+  each_tile([&](auto count, const HeadCache& cache, int q, int start, int last, float* tile) {
     constexpr int kQueries = decltype(count)::value, kWide = kTileVectors * kLanes;
     int column = 0;
     for (; column + kWide <= dim; column += kWide) {

@@ -2,8 +2,9 @@
 #pragma once
 
 #include <cmath>
+#include <numeric>
 
-#include "attention.h"
+#include "attention_plan.h"
 #include "matmul.h"
 
 namespace rayloom {
@@ -45,7 +46,7 @@ ALWAYS_INLINE float inverse_rms(int count, float epsilon, At at) {
 
 class Decoder {
  public:
-  explicit Decoder(ThreadPool& pool) : pool_(pool), scratch_(pool.size()) {}
+  explicit Decoder(ThreadPool& pool) : pool_(pool), matmul_(pool), scratch_(pool.size()) {}
 
   void forward(const Model& model, const Batch& batch) {
     model_ = model;
@@ -53,22 +54,28 @@ class Decoder {
     prepare();
     for (int index = 0; index < model.layer_count; index++) {
       const Layer& layer = model.layers[index];
-      normalise(layer.attention_norm, batch.rows, nullptr);
-      matmul(pool_, normed_, layer.qkv, [&](int row, int panel, Floats first, Floats second) {
+      normalise(layer.attention_norm);
+      matmul_(normed_, layer.qkv, [&](int row, int panel, Floats first, Floats second) {
         store(qkv_.at(row, panel * kPanel), first);
         store(qkv_.at(row, panel * kPanel + kLanes), second);
       });
-      each_row(batch.rows, [&](int row) { rotate_and_cache(index, row); });
+      pool_.each_row(batch.rows, [&](int row) { rotate_and_cache(index, row); });
+      if (index == model.layer_count - 1 && batch.logit_count < batch.rows) {
+        // The other rows were needed only for their keys and values.
+        residual_.keep(batch.logit_rows, batch.logit_count, model.hidden);
+        rows_.assign(batch.logit_rows, batch.logit_rows + batch.logit_count);
+        plan_rows();
+      }
       attention(index);
       add_to_residual(attended_, layer.output);
-      normalise(layer.mlp_norm, batch.rows, nullptr);
-      matmul(pool_, normed_, layer.gate_up, [&](int row, int panel, Floats gate, Floats up) {
+      normalise(layer.mlp_norm);
+      matmul_(normed_, layer.gate_up, [&](int row, int panel, Floats gate, Floats up) {
         store(gated_.at(row, panel * kLanes), gate / (1.f + exponential(-gate)) * up);
       });
       add_to_residual(gated_, layer.down);
     }
-    normalise(model.final_norm, batch.logit_count, batch.logit_rows);
-    matmul(pool_, normed_, model.head, [&](int row, int panel, Floats first, Floats second) {
+    normalise(model.final_norm);
+    matmul_(normed_, model.head, [&](int row, int panel, Floats first, Floats second) {
       float* logits = batch.logits + (size_t(row) * model.head.panels + panel) * kPanel;
       store(logits, first);
       store(logits + kLanes, second);
@@ -76,50 +83,33 @@ class Decoder {
   }
 
  private:
-  // Queries of one sequence and one KV head, numbered row by row and then head by head.
-  struct QueryRun {
-    int sequence, first, count;
-  };
-
   int group_size() const { return model_.heads / model_.kv_heads; }
   float* query(int row, int head) const { return queries_ + (size_t(row) * model_.heads + head) * model_.head_dim; }
 
-  HeadCache head_cache(int layer, int sequence, int kv_head) const {
+  HeadCache head_cache(int layer, const int32_t* blocks, int kv_head) const {
     const size_t head_floats = 2 * kBlockTokens * model_.head_dim, block_floats = head_floats * model_.kv_heads;
     return {model_.cache + block_floats * model_.cache_blocks * layer + head_floats * kv_head,
-            batch_.blocks + batch_.block_starts[sequence], block_floats, model_.head_dim};
+            blocks, block_floats, model_.head_dim};
   }
 
-  template <class Body>
-  void each_row(int rows, const Body& body) {
-    constexpr int kRowsPerTask = 4;
-    pool_.run(divide_up(rows, kRowsPerTask), [&](int task, int) {
-      for (int row = task * kRowsPerTask; row < std::min(rows, (task + 1) * kRowsPerTask); row++) body(row);
-    });
-  }
-
-  // Everything that allocates happens here, on the calling thread.
+  // Only the calling thread may allocate.
   void prepare() {
     const int rows = batch_.rows, dim = model_.head_dim;
     residual_.resize(rows, model_.hidden);
     qkv_.resize(rows, (model_.heads + 2 * model_.kv_heads) * dim);
-    attended_.resize(rows, model_.heads * dim);
-    gated_.resize(rows, model_.intermediate);
     queries_ = query_memory_.reserve(size_t(rows) * model_.heads * dim);
     rotations_ = rotation_memory_.reserve(size_t(rows) * dim);
     const int context = *std::max_element(batch_.positions, batch_.positions + rows) + 1;
     for (Scratch& scratch : scratch_) scratch.reserve(attention_scratch_floats(round_up(context, 1024), dim));
 
-    sequence_of_row_.clear();
-    runs_.clear();
+    blocks_of_row_.clear();
     for (int sequence = 0; sequence < batch_.sequences; sequence++) {
-      const int end_row = batch_.row_starts[sequence + 1], end = end_row * group_size();
-      sequence_of_row_.resize(end_row, sequence);
-      for (int first = batch_.row_starts[sequence] * group_size(); first < end; first += kGroupQueries) {
-        runs_.push_back({sequence, first, std::min(kGroupQueries, end - first)});
-      }
+      blocks_of_row_.resize(batch_.row_starts[sequence + 1], batch_.blocks + batch_.block_starts[sequence]);
     }
-    each_row(rows, [&](int row) {
+    rows_.resize(rows);
+    std::iota(rows_.begin(), rows_.end(), 0);
+    plan_rows();
+    pool_.each_row(rows, [&](int row) {
       unpack_output(model_.embedding, batch_.tokens[row], residual_, row);
       for (int i = 0; i < dim / 2; i++) {
         const float angle = float(batch_.positions[row]) * model_.rotary_frequencies[i];
@@ -129,18 +119,27 @@ class Decoder {
     });
   }
 
-  // RMSNorm of the residual's rows, or of the `picked` ones, into normed_.
-  void normalise(const float* weights, int rows, const int32_t* picked) {
-    normed_.resize(rows, model_.hidden);
-    each_row(rows, [&](int row) {
-      auto at = [&, source = picked ? picked[row] : row](int i) { return residual_.at(source, i); };
+  void plan_rows() {
+    constexpr int kTasksPerThread = 3;
+    attended_.resize(residual_.rows(), model_.heads * model_.head_dim);
+    gated_.resize(residual_.rows(), model_.intermediate);
+    plan_.clear();
+    for (int row : rows_) plan_.add(blocks_of_row_[row], batch_.positions[row], group_size());
+    plan_.finish(divide_up(kTasksPerThread * pool_.active(), model_.kv_heads));
+  }
+
+  // RMSNorm of the residual into normed_.
+  void normalise(const float* weights) {
+    normed_.resize(residual_.rows(), model_.hidden);
+    pool_.each_row(residual_.rows(), [&](int row) {
+      auto at = [&](int i) { return residual_.at(row, i); };
       const float scale = inverse_rms(model_.hidden, model_.norm_epsilon, at);
       for (int i = 0; i < model_.hidden; i += kLanes) store(normed_.at(row, i), load(at(i)) * scale * load(weights + i));
     });
   }
 
   void add_to_residual(const Activations& x, const Matrix& matrix) {
-    matmul(pool_, x, matrix, [&](int row, int panel, Floats first, Floats second) {
+    matmul_(x, matrix, [&](int row, int panel, Floats first, Floats second) {
       float *low = residual_.at(row, panel * kPanel), *high = residual_.at(row, panel * kPanel + kLanes);
       store(low, load(low) + first);
       store(high, load(high) + second);
@@ -173,7 +172,7 @@ class Decoder {
       for (int d = 0; d < dim; d += kLanes) store(to + d, load(to + d) * model_.attention_scale);
     }
     for (int head = 0; head < model_.kv_heads; head++) {
-      const HeadCache cache = head_cache(index, sequence_of_row_[row], head);
+      const HeadCache cache = head_cache(index, blocks_of_row_[row], head);
       float key[kMaxHeadDim], *slot = cache.key(position);
       read_head(row, model_.heads + head, layer.key_norm, layer.rotary, key);
       for (int d = 0; d < dim; d++) slot[d * kBlockTokens] = key[d];
@@ -183,37 +182,45 @@ class Decoder {
 
   // Tasks go head by head, so a prefix that sequences share is still in L2 for the next of them.
   void attention(int index) {
-    const int runs = int(runs_.size()), dim = model_.head_dim;
-    pool_.run(model_.kv_heads * runs, [&](int task, int thread) {
-      const int kv_head = task / runs;
-      const QueryRun& run = runs_[task % runs];
-      auto row_of = [&](int q) { return (run.first + q) / group_size(); };
-      auto head_of = [&](int q) { return kv_head * group_size() + (run.first + q) % group_size(); };
+    const int groups = int(plan_.groups().size()), dim = model_.head_dim;
+    pool_.run(model_.kv_heads * groups, [&](int task, int thread) {
+      const int kv_head = task / groups;
+      const AttentionPlan::Group& planned = plan_.groups()[task % groups];
       QueryGroup group;
-      group.count = run.count;
       group.window = model_.layers[index].window;
-      for (int q = 0; q < run.count; q++) {
-        group.position[q] = batch_.positions[row_of(q)];
-        group.query[q] = query(row_of(q), head_of(q));
+      group.shared = planned.shared;
+      int row_of[kGroupQueries], head_of[kGroupQueries];
+      for (int part = 0; part < planned.runs; part++) {
+        const AttentionPlan::Run& run = plan_.run(planned.first_run + part);
+        group.parts[group.part_count++] = {head_cache(index, run.blocks, kv_head), group.count, run.count};
+        for (int number = run.first; number < run.first + run.count; number++) {
+          const int q = group.count++;
+          row_of[q] = number / group_size();
+          head_of[q] = kv_head * group_size() + number % group_size();
+          group.position[q] = batch_.positions[rows_[row_of[q]]];
+          group.query[q] = query(rows_[row_of[q]], head_of[q]);
+        }
       }
       float* outputs = scratch_[thread].data();
-      attend(head_cache(index, run.sequence, kv_head), group, outputs);
-      for (int q = 0; q < run.count; q++) {
-        const int row = row_of(q), column = head_of(q) * dim;
-        for (int d = 0; d < dim; d += kLanes) store(attended_.at(row, column + d), load(outputs + q * dim + d));
+      attend(group, outputs);
+      for (int q = 0; q < group.count; q++) {
+        const int column = head_of[q] * dim;
+        for (int d = 0; d < dim; d += kLanes) store(attended_.at(row_of[q], column + d), load(outputs + q * dim + d));
       }
     });
   }
 
   ThreadPool& pool_;
+  Matmul matmul_;
   Model model_{};
   Batch batch_{};
   Activations residual_, normed_, qkv_, attended_, gated_;
   Scratch query_memory_, rotation_memory_;
   float *queries_ = nullptr, *rotations_ = nullptr;  // rotations: [row][cosines, sines]
   std::vector<Scratch> scratch_;                     // for each thread
-  std::vector<int> sequence_of_row_;
-  std::vector<QueryRun> runs_;
+  std::vector<const int32_t*> blocks_of_row_;
+  std::vector<int> rows_;  // the batch's row for each row of the residual
+  AttentionPlan plan_;
 };
 
 }  // namespace rayloom

@@ -41,6 +41,8 @@ EXPORT void* rayloom_open(int32_t threads) {
 
 EXPORT void rayloom_close(void* context) { delete static_cast<Context*>(context); }
 
+EXPORT void rayloom_use_threads(void* context, int32_t threads) { static_cast<Context*>(context)->pool.use(threads); }
+
 EXPORT bool rayloom_forward(void* context, const Model* model, const Batch* batch) {
   return succeeds([&] { static_cast<Context*>(context)->decoder.forward(*model, *batch); });
 }

@@ -35,6 +35,7 @@ constexpr int kLanes = 4, kRegisters = 32;
 constexpr int kStripe = 16;  // floats in a cache line
 constexpr int kStripeVectors = kStripe / kLanes;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr float kRounder = 12582912.f;  // adding 1.5 * 2^23 rounds to an integer and leaves it in the low bits
 
 typedef float Floats __attribute__((vector_size(kLanes * 4)));
 typedef uint32_t Words __attribute__((vector_size(kLanes * 4)));
@@ -98,8 +99,7 @@ inline float maximum(const float* values, int count) {
 // e^x to about one unit in the last place. Exactly 0 below -80, which keeps slow subnormals out.
 ALWAYS_INLINE Floats exponential(Floats x) {
   x = x > splat(80) ? splat(80) : x;
-  // Adding 1.5 * 2^23 rounds to an integer and leaves it in the low bits.
-  const Floats rounder = splat(12582912.f);
+  const Floats rounder = splat(kRounder);
   Floats shifted = fma(x, splat(1.44269504f), rounder);
   Floats power = shifted - rounder;
   Floats rest = fma(power, splat(-0.693145752f), x);  // ln 2, in two parts

@@ -5,6 +5,7 @@
 // has arrived, so a thread that the kernel has descheduled holds up at most the task it was in.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -18,30 +19,48 @@ namespace rayloom {
 
 class ThreadPool {
  public:
-  explicit ThreadPool(int threads) : runs_(threads) {
+  explicit ThreadPool(int threads) : runs_(threads), active_(threads) {
     for (int thread = 1; thread < threads; thread++) workers_.emplace_back([this, thread] { serve(thread); });
   }
 
   ~ThreadPool() {
     stopping_ = true;
+    use(int(runs_.size()));
     announce();
     for (auto& worker : workers_) worker.join();
   }
 
   int size() const { return int(runs_.size()); }
+  int active() const { return active_.load(std::memory_order_relaxed); }
+
+  // Parks all but this many threads. Call it between loops.
+  void use(int threads) {
+    std::lock_guard<std::mutex> lock(mutex_);
+    active_ = std::clamp(threads, 1, size());
+    unpark_.notify_all();
+  }
+
+  template <class Body>
+  void each_row(int rows, const Body& body) {
+    constexpr int kRowsPerTask = 4;
+    run(divide_up(rows, kRowsPerTask), [&](int task, int) {
+      for (int row = task * kRowsPerTask; row < std::min(rows, (task + 1) * kRowsPerTask); row++) body(row);
+    });
+  }
 
   // Calls body(task, thread) for each task below `count`. The body must not throw.
   template <class Body>
   void run(int count, const Body& body) {
-    if (count <= 1 || size() == 1) {
+    const int threads = active();
+    if (count <= 1 || threads == 1) {
       for (int task = 0; task < count; task++) body(task, 0);
       return;
     }
     body_ = &body;
     call_ = [](const void* erased, int task, int thread) { (*static_cast<const Body*>(erased))(task, thread); };
     unfinished_.store(count, std::memory_order_relaxed);
-    for (int thread = 0; thread < size(); thread++) {
-      uint64_t begin = uint64_t(count) * thread / size(), end = uint64_t(count) * (thread + 1) / size();
+    for (int thread = 0; thread < threads; thread++) {
+      uint64_t begin = uint64_t(count) * thread / threads, end = uint64_t(count) * (thread + 1) / threads;
       runs_[thread].bounds.store(end << 32 | begin, std::memory_order_release);
     }
     announce();
@@ -103,6 +122,10 @@ class ThreadPool {
 
   void serve(int thread) {
     for (uint64_t seen = 0;;) {
+      if (thread >= active()) {
+        std::unique_lock<std::mutex> lock(mutex_);
+        unpark_.wait(lock, [&] { return thread < active(); });
+      }
       await_epoch_after(seen);
       seen = epoch_;
       if (stopping_) return;
@@ -111,6 +134,7 @@ class ThreadPool {
   }
 
   std::vector<Run> runs_;
+  std::atomic<int> active_;
   std::vector<std::thread> workers_;
   const void* body_ = nullptr;
   void (*call_)(const void*, int, int) = nullptr;
@@ -119,7 +143,7 @@ class ThreadPool {
   std::atomic<int> sleepers_{0};
   std::atomic<bool> stopping_{false};
   std::mutex mutex_;
-  std::condition_variable wake_;
+  std::condition_variable wake_, unpark_;
 };
 
 }  // namespace rayloom

@@ -1,0 +1,87 @@
+// Packed weights, and the tile that multiplies float32 activations by them.
+//
+// Weights are stored in panels of two vectors of outputs: [panel][input][2 * kLanes]. They keep the
+// checkpoint's precision and are widened in registers. Each output is one chain of multiply-adds over
+// the inputs in order, whatever tile it falls in, which is what makes it batch-invariant.
+#pragma once
+
+#include "buffers.h"
+
+namespace rayloom {
+
+enum WeightType : int32_t { kBFloat16, kFloat16, kFloat32, kInt8 };
+
+// Mirrored in abi.py and filled by packing.py.
+struct Matrix {
+  const char* weights;
+  const float* bias;  // in panel order, or null
+  int32_t panels, inputs;
+  WeightType type;
+};
+
+constexpr int kPanel = 2 * kLanes;
+constexpr int kTileRows = kRegisters == 32 ? 12 : 6;
+constexpr int kInputsPerPrefetch = 2;
+
+constexpr int bytes_per_input(WeightType type) { return kPanel * (type == kFloat32 ? 4 : 2); }
+
+template <class Body>
+ALWAYS_INLINE void with_float_type(WeightType type, Body body) {
+  if (type == kBFloat16) body(std::integral_constant<WeightType, kBFloat16>{});
+  if (type == kFloat16) body(std::integral_constant<WeightType, kFloat16>{});
+  if (type == kFloat32) body(std::integral_constant<WeightType, kFloat32>{});
+}
+
+template <WeightType Type>
+ALWAYS_INLINE void widen(const char* packed, Floats& first, Floats& second) {
+  if constexpr (Type == kBFloat16) {
+    // The two vectors share 32-bit words, so widening is one shift and one mask.
+    Words pairs = load<Words>(packed);
+    first = (Floats)(pairs << 16);
+    second = (Floats)(pairs & 0xffff0000u);
+  } else if constexpr (Type == kFloat16) {
+    first = load_halves(packed);
+    second = load_halves(packed + sizeof(Floats) / 2);
+  } else {
+    first = load(packed);
+    second = load(packed + sizeof(Floats));
+  }
+}
+
+// Weights that a later tile needs, fetched a little at a time so that memory and arithmetic overlap.
+struct Lookahead {
+  const char* next;
+  int stride;
+
+  // `Bytes` is how much of its own weights the caller reads between two calls.
+  template <int Bytes>
+  ALWAYS_INLINE void fetch() {
+    UNROLL for (int offset = 0; offset < Bytes; offset += 64) __builtin_prefetch(next + offset, 0, 2);
+    next += stride;
+  }
+};
+
+template <WeightType Type, int Rows>
+__attribute__((noinline)) void multiply_tile(const char* panel, int inputs, const float* x, size_t stride,
+                                             Lookahead ahead, Floats (*result)[2]) {
+  Floats sums[Rows][2];
+  UNROLL for (int row = 0; row < Rows; row++) sums[row][0] = sums[row][1] = splat(0);
+  for (int stripe = 0; stripe < inputs / kStripe; stripe++, x += stride) {
+    _Pragma("GCC unroll 1") for (int start = 0; start < kStripe; start += kInputsPerPrefetch) {
+      ahead.fetch<kInputsPerPrefetch * bytes_per_input(Type)>();
+      UNROLL for (int i = 0; i < kInputsPerPrefetch; i++) {
+        Floats first, second;
+        widen<Type>(panel, first, second);
+        panel += bytes_per_input(Type);
+        UNROLL for (int row = 0; row < Rows; row++) {
+          Floats value = splat(x[row * kStripe + start + i]);
+          sums[row][0] = fma(value, first, sums[row][0]);
+          sums[row][1] = fma(value, second, sums[row][1]);
+        }
+      }
+    }
+  }
+  UNROLL for (int row = 0; row < Rows; row++) result[row][0] = sums[row][0], result[row][1] = sums[row][1];
+}
+
+}  // namespace rayloom
