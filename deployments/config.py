@@ -4,9 +4,9 @@ import difflib
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -81,6 +81,8 @@ def describe_errors(error: ValidationError, within: tuple[int | str, ...] = ()) 
 
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, str_strip_whitespace=True, extra="forbid")
+    null_clears: ClassVar[Collection[str]] = ()
+    """For other keys, null is the same as leaving them out."""
 
     @model_validator(mode="before")
     @classmethod
@@ -89,7 +91,7 @@ class Section(BaseModel):
             return given
         if unknown := describe_unknown_keys(given, cls.model_fields):
             raise ValueError("; ".join(unknown))
-        return {key: value for key, value in given.items() if value is not None}
+        return {key: value for key, value in given.items() if value is not None or key in cls.null_clears}
 
 
 def _require_ordered(fewest: int, most: int) -> None:
@@ -243,6 +245,7 @@ class AppConfig(Section):
     health_generate_timeout_s: PositiveAmount = 20
     health_generates: bool = False
     public_metrics: bool = False
+    console: bool = True
     cors_origins: list[Annotated[str, AfterValidator(_origin)]] = []
     trusted_proxies: list[Annotated[IPvAnyNetwork, AnyCase]] = []
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"

@@ -112,6 +112,11 @@ class KeyLoad:
         self.started = Counter({at: count for at, count in self.started.items() if at >= second})
 
 
+class PullProgress(NamedTuple):
+    bytes_done: int
+    bytes_total: int
+
+
 @dataclass(frozen=True)
 class ReplicaReport:
     """Replicas push this to Control, because polling them through handles would count as load."""
@@ -124,6 +129,7 @@ class ReplicaReport:
     device: str
     state: Literal["loading", "serving", "failed", "stopped"]
     error: str | None = None
+    download: PullProgress | None = None
     task: Task | None = None
     takes_images: bool = False
     runner: str | None = None
@@ -167,11 +173,6 @@ class Page(NamedTuple):
     descending: bool = False
     after: str | None = None
     before: str | None = None
-
-
-class PullProgress(NamedTuple):
-    bytes_done: int
-    bytes_total: int
 
 
 class Demand(NamedTuple):

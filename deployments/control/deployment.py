@@ -113,6 +113,12 @@ class Control:
         return created
 
     @_operation
+    async def change_key(self, key_id: str, changes: dict[str, Any]) -> Key:
+        await self._keys.change(key_id, changes)
+        await self._reread_settings()
+        return self._keys.created_key(key_id)
+
+    @_operation
     async def revoke_key(self, key_id: str) -> None:
         await self._keys.revoke(key_id)
         await self._reread_settings()

@@ -5,6 +5,7 @@ import logging
 import secrets
 import time
 import uuid
+from typing import Any
 
 from deployments.config import KeyLimits
 from deployments.control.key_sources import ConfiguredKeys, read_configured_keys
@@ -45,13 +46,22 @@ class KeyRing:
         await self._store.run(lambda store: store.add_key(hash_key(secret), key))
         return key, secret
 
+    async def change(self, key_id: str, changes: dict[str, Any]) -> None:
+        self.created_key(key_id)
+        await self._store.run(lambda store: store.change_key(key_id, changes))
+
     async def revoke(self, key_id: str) -> None:
+        self.created_key(key_id)
+        await self._store.run(lambda store: store.revoke_key(key_id))
+
+    def created_key(self, key_id: str) -> Key:
         key = next((key for key in self.current.by_hash.values() if key.id == key_id), None)
         if key is None:
             raise RequestError(Failure(404, "There is no key with that id.", "key_not_found"))
         if key.source != "created":
-            raise RequestError(Failure(409, f"That key comes from {key.name}; remove it there.", "key_is_configured"))
-        await self._store.run(lambda store: store.revoke_key(key_id))
+            message = f"That key comes from {key.name}: remove it there, or limit it with key_defaults."
+            raise RequestError(Failure(409, message, "key_is_configured"))
+        return key
 
     def _publish(self, had_key: bool) -> None:
         by_hash = self._configured.by_hash | self._stored

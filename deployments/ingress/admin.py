@@ -22,6 +22,12 @@ class NewKey(KeyLimits):
     weight: PositiveAmount = 1
 
 
+class KeyChange(KeyLimits):
+    null_clears = KeyLimits.model_fields
+    name: Name | None = None
+    weight: PositiveAmount | None = None
+
+
 class Load(Section):
     min_replicas: Annotated[Count, Field(le=MAX_REPLICAS)] | None = None
     max_replicas: Annotated[PositiveCount, Field(le=MAX_REPLICAS)] | None = None
@@ -79,6 +85,11 @@ def admin_routes(link: ControlLink) -> APIRouter:
         limits = KeyLimits(**body.model_dump(include=set(KeyLimits.model_fields)))
         key, secret = await control(http, "create_key", body.name, body.admin, limits, body.weight)
         return json_response(_describe_key(key) | {"key": secret})
+
+    @router.post("/keys/{key_id}", openapi_extra=documented_body(KeyChange))
+    async def change_key(http: Request, key_id: str) -> Response:
+        changes = (await read_body(http, KeyChange)).model_dump(exclude_unset=True)
+        return json_response(_describe_key(await control(http, "change_key", key_id, changes)))
 
     @router.delete("/keys/{key_id}")
     async def revoke_key(http: Request, key_id: str) -> Response:

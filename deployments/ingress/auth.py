@@ -8,13 +8,14 @@ from starlette.requests import Request
 from deployments.config import AppConfig
 from deployments.generation import Failure, RequestError
 from deployments.ingress.addresses import is_loopback, listens_only_on_loopback, names_loopback
+from deployments.ingress.console.routes import is_console_path
 from deployments.ingress.link import ControlLink
 from deployments.ingress.routing import route_path
 from deployments.messages import Key, hash_key
 
 _KEYLESS = Key("keyless", "keyless", admin=True, source="keyless")
 _LEMONADE = ("/api/v0", "/api/v1")
-_PROBES = {"/health", "/ready", "/health_generate", *(f"{base}/health" for base in _LEMONADE)}
+PROBES = {"/health", "/ready", "/health_generate", *(f"{base}/health" for base in _LEMONADE)}
 _ADMIN = ("/admin", "/flush_cache", *(f"{base}/{name}" for base in _LEMONADE for name in ("pull", "load", "unload")))
 
 
@@ -22,12 +23,14 @@ class Authenticator:
     def __init__(self, config: AppConfig, link: ControlLink) -> None:
         self._config = config
         self._link = link
-        self._public = _PROBES | ({"/metrics"} if config.public_metrics else set())
+        self._public = PROBES | ({"/metrics"} if config.public_metrics else set())
         self._loopback_ports: dict[int, bool] = {}
 
     async def authorize(self, request: Request) -> Key | None:
         """The caller's key with its limits filled in. None only on a public route."""
         path = route_path(request)
+        if self._config.console and is_console_path(path):
+            return None
         try:
             key = await self._identify(request, ask_control=path not in self._public)
         except RequestError:

@@ -13,6 +13,7 @@ from deployments.ingress.admin import admin_routes
 from deployments.ingress.auth import Authenticator
 from deployments.ingress.background import Background
 from deployments.ingress.catalog import Catalog
+from deployments.ingress.console.routes import console_routes
 from deployments.ingress.gates import Gates, Handle
 from deployments.ingress.guard import GuardMiddleware
 from deployments.ingress.ledger import Ledger
@@ -127,6 +128,8 @@ class Ingress:
             admin_routes(link),
         ):
             app.include_router(router)
+        if config.console:
+            app.include_router(console_routes())
         app.exception_handler(HTTPException)(routing_error)
         # Innermost first. CORS lies outside the guard, so preflights need no key and errors carry its headers.
         app.add_middleware(GuardMiddleware, authenticator=Authenticator(config, link), error_forms=_ERROR_FORMS)

@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from deployments.config import AppConfig
 from deployments.ingress.addresses import client_address
+from deployments.ingress.auth import PROBES
 from deployments.ingress.errors import to_json
 from deployments.ingress.exchange import SCOPE_KEY, Exchange
 from deployments.ingress.metrics import IngressMetrics
@@ -27,7 +28,8 @@ _SECURITY_HEADERS = {
     "cache-control": "no-store",
 }
 _CLIENT_HUNG_UP = 499
-_POLLED_ROUTES = ("/health", "/ready", "/metrics", "/health_generate", "/api/v0/health", "/api/v1/health")
+# Reading these is logged only when it fails: probes, scrapes, and what an open console asks for.
+_QUIET_ROUTES = {*PROBES, "/metrics", "/admin/models", "/", "/ui/{name}"}
 
 
 class ObserveMiddleware:
@@ -75,7 +77,7 @@ class ObserveMiddleware:
                 metrics.auth_failures.labels(failure.code).inc()
             elif failure.status == 429:
                 metrics.rate_limited.labels(failure.param).inc()
-        if self._access_log is None or (route in _POLLED_ROUTES and not failure):
+        if self._access_log is None or (route in _QUIET_ROUTES and request.method != "POST" and not failure):
             return
         usage, first_token_s = exchange.usage, exchange.first_token_s
         # An error's message is left out, as it may quote the request.

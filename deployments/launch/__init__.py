@@ -1,1 +1,1 @@
-"""What `scripts/serve` does around `serve run`: checks before it, and the URL after."""
+"""What `rayloom serve` does around `serve run`: checks before it, and the URL after."""

@@ -1,13 +1,16 @@
 """Finds a model's files, downloading them if needed. Imports no torch, so the launcher can use it."""
 
 import hashlib
+import io
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError, RevisionNotFoundError
+from huggingface_hub.utils.tqdm import tqdm
 
 from deployments.config import ModelConfig
+from deployments.messages import PullProgress
 
 _SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken", "[0-9]*/model.safetensors"]
 # Numbered folders are sentence-transformers' modules. Others hold the model again, in other formats.
@@ -26,7 +29,31 @@ class Checkpoint(NamedTuple):
     draft_folder: Path | None = None
 
 
-def fetch(config: ModelConfig, progress_bar: Any = None) -> Checkpoint:
+class DownloadMeter:
+    """Takes the place of huggingface_hub's progress bars, so that another thread can ask how far a fetch is."""
+
+    def __init__(self) -> None:
+        byte_bars = self._byte_bars = list[Any]()
+
+        class Bar(tqdm):
+            def __init__(self, *arguments: Any, **options: Any) -> None:
+                super().__init__(*arguments, **options | {"file": io.StringIO(), "disable": False})  # type: ignore[no-untyped-call]
+                if options.get("unit") == "B":
+                    byte_bars.append(self)
+
+        self.bar_class = Bar
+
+    def read(self) -> PullProgress:
+        # There are bars for the transfer and for the files, and either may be ahead.
+        done, total = (
+            max((int(getattr(bar, name) or 0) for bar in self._byte_bars), default=0) for name in ("n", "total")
+        )
+        return PullProgress(min(done, total), total)
+
+
+def fetch(config: ModelConfig, meter: DownloadMeter | None = None) -> Checkpoint:
+    """Without a meter, progress shows on the terminal."""
+    progress_bar = meter.bar_class if meter else None
     checkpoint = _fetch(config.source or config.name, config.revision, progress_bar)
     if config.draft_model:
         return checkpoint._replace(draft_folder=_fetch(config.draft_model, None, progress_bar).folder)

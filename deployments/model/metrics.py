@@ -27,6 +27,7 @@ class ReplicaMetrics:
         self.kv_blocks = gauge("kv_blocks", "Blocks in the KV caches.")
         self.kv_blocks_used = gauge("kv_blocks_used", "KV blocks that running sequences hold.")
         self.preemptions = counter("preemptions", "Sequences set back for lack of KV blocks.")
+        self.generated = counter("generated_tokens", "Tokens as replicas generate them, before requests end.")
         self._drafted = counter("draft_tokens", "Tokens that speculation guessed.")
         self._accepted = counter("accepted_draft_tokens", "Guessed tokens that were right.")
         self._drafts_noted = 0, 0

@@ -19,7 +19,7 @@ from deployments.config import ModelConfig
 from deployments.generation import REPLICA_UNFIT
 from deployments.logs import configure_logging
 from deployments.messages import REPORT_INTERVAL_S, ReplicaReport, Ticket
-from deployments.model.download import LoadError, fetch
+from deployments.model.download import DownloadMeter, LoadError, fetch
 from deployments.model.heartbeats import Heartbeats
 from deployments.model.metrics import ReplicaMetrics
 
@@ -51,6 +51,7 @@ class ModelReplica:
         self._heartbeats = Heartbeats(self._is_working)
         self._prefixes: deque[bytes] = deque(maxlen=_REPORTED_PREFIXES)
         self._metrics = ReplicaMetrics(settings.model.name)
+        self._download = DownloadMeter()
         context, gpus = serve.get_replica_context(), ray.get_gpu_ids()
         self._state = ReplicaReport(
             app=context.app_name,
@@ -63,7 +64,7 @@ class ModelReplica:
         )
         self._reporter = asyncio.create_task(self._keep_reporting())
         try:
-            self._service = await asyncio.to_thread(_start_service, settings, bool(gpus), self._metrics)
+            self._service = await asyncio.to_thread(_start_service, settings, bool(gpus), self._metrics, self._download)
         except Exception as error:
             reason = str(error) if isinstance(error, LoadError) else f"{type(error).__name__}: {error}"
             logger.error("%s could not be loaded: %s", settings.model.name, reason)
@@ -114,6 +115,8 @@ class ModelReplica:
         state, metrics = self._state, self._metrics
         if state.state == "serving":
             state = replace(state, **self._service.report())
+        elif state.state == "loading" and (download := self._download.read()).bytes_total:
+            state = replace(state, download=download)
         try:
             async with asyncio.timeout(_REPORT_TIMEOUT_S):
                 self._heartbeats.note_lost(await self._control.report.remote(state, list(metrics.registry.collect())))
@@ -122,10 +125,10 @@ class ModelReplica:
 
 
 def _start_service(
-    settings: ReplicaSettings, has_gpu: bool, metrics: ReplicaMetrics
+    settings: ReplicaSettings, has_gpu: bool, metrics: ReplicaMetrics, download: DownloadMeter
 ) -> "ModelService | EncoderService":
     config = settings.model
-    checkpoint = fetch(config)  # first, so that a wrong name fails before the slow imports
+    checkpoint = fetch(config, download)  # first, so that a wrong name fails before the slow imports
     gc.disable()  # the imports make millions of objects and no garbage
     import torch
 

@@ -193,5 +193,6 @@ class ModelService:
         except RequestError as error:
             mailbox.put(error.failure)
             return True
+        self._metrics.generated.inc(len(delta.token_ids))
         mailbox.put(delta)
         return delta.finish_reason is not None

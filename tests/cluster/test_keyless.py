@@ -2,7 +2,7 @@
 
 import httpx
 
-from tests.support.server import bearer, eventually, serve
+from tests.support.server import RAYLOOM, bearer, eventually, serve
 from tests.support.wire import COMPLETIONS, error_of
 
 IDLE = {"name": "idle", "source": "/unused", "load": "manual"}
@@ -73,11 +73,13 @@ def until_status(path, wanted):
 
 
 def test_bound_beyond_loopback_it_needs_a_key_even_from_loopback(tmp_path):
-    with serve(
-        tmp_path, host="0.0.0.0", models=[IDLE], public_metrics=True, wait=until_status("/ready", 200)
-    ) as server:
+    settings = (f"--set={each}" for each in ("load=manual", "public_metrics=true", "console=false"))
+    command = RAYLOOM, "serve", "/unused", "--host", "0.0.0.0", *settings
+    with serve(tmp_path, command, wait=until_status("/ready", 200)) as server:
         assert "listens beyond loopback" in error_of(server.http.get("/v1/models"), 401)["message"]
         assert (status(server, "/admin/models"), status(server, "/metrics")) == (401, 200)
+        assert (status(server, "/"), status(server, "/ui/app.js")) == (401, 401)
+        assert 'rayloom_model_state{model="/unused",state="unloaded"} 1.0' in server.http.get("/metrics").text
 
 
 def test_until_the_keys_are_learned_it_answers_503_and_auth_can_be_disabled(tmp_path):

@@ -1,14 +1,16 @@
 import json
 import shutil
 
+import huggingface_hub.constants
 import pytest
 from safetensors.torch import load_file, save_file
 
 from deployments.config import ModelConfig
 from deployments.generation import GenerationRequest, Sampling
 from deployments.model import resources
-from deployments.model.download import LoadError, fetch
+from deployments.model.download import DownloadMeter, LoadError, fetch
 from deployments.model.loading import load_model
+from tests.support import models, needs
 
 
 @pytest.fixture
@@ -76,3 +78,30 @@ def test_container_limits_are_respected(tmp_path, files):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert (resources.usable_cores(tmp_path), resources.usable_memory(tmp_path)) == (1, 1_000_000)
+
+
+@pytest.mark.parametrize(
+    ("source", "settings", "words"),
+    [
+        (models.GPT2, {"quantization": "int8"}, "cannot be served with quantization: int8"),
+        (models.GPT2, {"draft_model": models.GPT2}, "draft_model needs the fused runner"),
+        (None, {"draft_model": models.GPT2}, "different vocabulary"),
+        (None, {"draft_model": "/no/such/draft"}, "/no/such/draft"),
+    ],
+)
+def test_what_cannot_be_quantized_or_drafted_for_says_why(scripted_folder, source, settings, words):
+    needs.cpu_builds()
+    with pytest.raises(LoadError, match=words):
+        load(source or scripted_folder, **settings)
+
+
+def test_a_gpu_refuses_int8(scripted_folder):
+    config = ModelConfig(name=str(scripted_folder), quantization="int8")
+    with pytest.raises(LoadError, match="quantization works only on a CPU"):
+        load_model(config, fetch(config), "cuda:0")
+
+
+def test_a_meter_follows_a_download(tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    folder = fetch(ModelConfig(name=models.RERANKER), meter := DownloadMeter()).folder
+    assert meter.read().bytes_done == meter.read().bytes_total >= (folder / "model.safetensors").stat().st_size

@@ -6,6 +6,7 @@ import signal
 import site
 import subprocess
 import sys
+from pathlib import Path
 
 import openai
 import pytest
@@ -62,6 +63,14 @@ class TestFromAWheel:
         assert "Paris" in reply["choices"][0]["text"]
         (replica,) = server.models()[models.SMOL]["replicas"]
         assert (replica["runner"], replica["fallbacks"]) == ("fused", [])
+
+    def test_the_command_and_the_console_came_along(self, server, tmp_path):
+        rayloom = Path(server.process.args[0]).with_name("rayloom")
+        subprocess.run([rayloom, "init"], cwd=tmp_path, check=True)
+        static = ROOT / "deployments/ingress/console/static"
+        for path in (path for path in static.rglob("*") if path.is_file()):
+            url = f"/ui/{path.relative_to(static)}".replace("/ui/index.html", "/")
+            assert server.http.get(url).content == path.read_bytes(), url
 
     def test_the_deadline_is_a_504_or_an_error_frame(self, server):
         body = ENDLESS | {"ignore_eos": True}

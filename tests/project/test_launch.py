@@ -30,7 +30,7 @@ def read(tmp_path, text):
 
 def test_a_misspelled_key_is_named_with_the_nearest_valid_one(tmp_path):
     assert refusal(tmp_path, serve_config(free_port(), models=[{"name": "m", "max_contxt": 5}])) == (
-        "config.yaml: applications[0].args.models[0]: "
+        "Error: config.yaml: applications[0].args.models[0]: "
         "unknown key 'max_contxt'; the nearest valid key is 'max_context'\n"
     )
 

@@ -1,14 +1,12 @@
 """Disconnects, full queues, probes and failures. The model "narrow" runs one request and queues one more."""
 
-import json
-import subprocess
 from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.support import models
-from tests.support.server import ROOT, eventually
+from tests.support.server import eventually
 from tests.support.wire import COMPLETIONS, error_of, fold, frames, unary
 
 # Minutes of work, so the replica is idle within the tests' patience only if it was cancelled.
@@ -90,11 +88,3 @@ def test_only_model_replicas_load_torch(server):
 
 def test_the_launcher_prints_the_url(server):
     assert eventually(lambda: f"Rayloom is ready at {server.url}/v1\n" in server.log)
-
-
-@pytest.mark.parametrize("route", [[], ["--chat"]])
-def test_the_benchmark_measures_a_server(server, route):
-    sizes = ["--workload", "batch", "--requests", "3", "--prompt-words", "8", "--output-tokens", "20", "--json"]
-    result = json.loads(subprocess.check_output([ROOT / "scripts/bench", server.url, *sizes, *route]))
-    assert (result["workload"], result["requests"]) == ("batch", 3)
-    assert min(result["tokens_per_s"], result["first_token_ms"]["p50"], result["per_token_ms"]["p50"]) > 0

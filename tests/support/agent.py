@@ -33,8 +33,8 @@ _TEMPLATE = (
 )
 
 
-def save(path):
+def save(path, scripts=_SCRIPTS):
     words = AutoTokenizer.from_pretrained(models.folder(models.SMOL))
-    words.add_tokens([piece for script in _SCRIPTS for piece in script])
+    words.add_tokens([piece for script in scripts for piece in script])
     words.chat_template = _TEMPLATE
-    return models.save_scripted(path, words, ["".join(script) for script in _SCRIPTS], context=1024)
+    return models.save_scripted(path, words, ["".join(script) for script in scripts], context=1024)

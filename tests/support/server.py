@@ -9,6 +9,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -21,7 +22,10 @@ import yaml
 from huggingface_hub.constants import HF_HOME
 from prometheus_client.parser import text_string_to_metric_families
 
+from deployments.launch.ray_settings import UNWATCHED
 from tests.support.needs import ROOT
+
+RAYLOOM = Path(sys.executable).with_name("rayloom")
 
 
 def free_port():
@@ -47,7 +51,8 @@ def bearer(key):
 
 def serve_config(port, host="127.0.0.1", **args):
     application = {"name": "rayloom", "import_path": "deployments.app:build", "args": args}
-    return {"http_options": {"host": host, "port": port}, "applications": [application]}
+    options = {"http_options": {"host": host, "port": port}, "logging_config": {"log_level": "WARNING"}}
+    return options | {"applications": [application]}
 
 
 @contextlib.contextmanager
@@ -58,17 +63,21 @@ def ray_environment():
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("RAY", "XDG_DATA"))}
     try:
-        yield inherited | {
-            "HOME": str(home),
-            "HF_HOME": HF_HOME,
-            "RAY_TMPDIR": str(home),
-            "RAY_ADDRESS": "local",
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-            "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
-            "RAY_DEDUP_LOGS": "0",
-            "RAY_worker_niceness": "0",  # or tests that compute would starve the servers of those beside them
-        }
+        yield (
+            inherited
+            | UNWATCHED
+            | {
+                "HOME": str(home),
+                "HF_HOME": HF_HOME,
+                "RAY_TMPDIR": str(home),
+                "RAY_ADDRESS": "local",
+                "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+                "RAY_USAGE_STATS_ENABLED": "0",
+                "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+                "RAY_DEDUP_LOGS": "0",
+                "RAY_worker_niceness": "0",  # or tests that compute would starve the servers of those beside them
+            }
+        )
     finally:
         shutil.rmtree(home, ignore_errors=True)
 
@@ -161,14 +170,23 @@ class Server:
 def serve(
     folder, command=(ROOT / "scripts/serve",), env=None, key=None, wait=Server.wait_until_loaded, document=None, **args
 ):
-    """`key` is the admin key that the returned server sends. `document` is a whole config, in place of `args`."""
+    """`key` is the admin key that the returned server sends. `document` is a whole config, in place of `args`.
+
+    With neither, `command` is a `rayloom serve MODEL`.
+    """
     port, log_path = free_port(), folder / "server.log"
-    document = document or serve_config(port, **args)
-    document["http_options"]["port"] = port
-    (folder / "serve_config.yaml").write_text(yaml.safe_dump(document))
+    if document or args:
+        document = document or serve_config(port, **args)
+        document["http_options"]["port"] = port
+        (folder / "serve_config.yaml").write_text(yaml.safe_dump(document))
     with (
         ray_environment() as environment,
-        running([*command, "serve_config.yaml"], log_path, cwd=folder, env=environment | (env or {})) as process,
+        running(
+            [*command, "serve_config.yaml" if document else f"--port={port}"],
+            log_path,
+            cwd=folder,
+            env=environment | (env or {}),
+        ) as process,
     ):
         server = Server(port, process, log_path, key)
         try:

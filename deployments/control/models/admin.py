@@ -105,6 +105,7 @@ class ModelAdmin:
 
     def _describe(self, model: Lifecycle) -> dict[str, Any]:
         replicas = model.replicas("serving")
+        downloads = [replica.download._asdict() for replica in model.replicas("loading") if replica.download]
         return {
             "name": model.config.name,
             "state": model.state,
@@ -117,6 +118,7 @@ class ModelAdmin:
             "runner": replicas[0].runner if replicas else None,
             "tool_format": replicas[0].tool_format if replicas else None,
             "error": model.error,
+            "download": downloads[0] if downloads else None,
             "added": self._fleet.is_added(model),
             "min_replicas": model.fewest,
             "max_replicas": model.most,

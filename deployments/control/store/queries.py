@@ -65,6 +65,15 @@ class Store:
             connection.execute(tables.keys.insert().values(row | {"limits": limits, "created": key.created}))
             self._note_key(connection)
 
+    def change_key(self, key_id: str, changes: dict[str, Any]) -> None:
+        """Takes `name`, `weight` and limits. A limit of None is removed."""
+        row = tables.keys.c.id == key_id
+        own = {name: value for name, value in changes.items() if name not in KeyLimits.model_fields}
+        with self.engine.begin() as connection:
+            limits = connection.scalars(select(tables.keys.c.limits).where(row).with_for_update()).one() | changes
+            kept = {name: value for name, value in limits.items() if name not in own and value is not None}
+            connection.execute(update(tables.keys).where(row).values(own | {"limits": kept}))
+
     def note_key(self) -> None:
         """Remembers that there has been a key, after which the server never runs keyless again."""
         with self.engine.begin() as connection:

@@ -16,7 +16,9 @@ def model_routes(catalog: Catalog, more: Callable[[Gate], dict[str, Any]] = lamb
 
     def usable(http: Request) -> dict[str, dict[str, Any]]:
         return {
-            gate.name: {"id": gate.name, "object": "model", "created": gate.created, "owned_by": "rayloom"} | more(gate)
+            gate.name: {"id": gate.name, "object": "model", "created": gate.created, "owned_by": "rayloom"}
+            | {"task": gate.status.task}
+            | more(gate)
             for gate in catalog.usable(Exchange.of(http).caller)
         }
 

@@ -11,35 +11,14 @@ import pytest
 
 from deployments.ingress.protocols.lemonade.status import LEMONADE_PATHS
 from deployments.ingress.protocols.sglang.server import SGLANG_PATHS
-from tests.support import models, needs
-from tests.support.server import bearer, eventually, serve
+from tests.operator.conftest import ADMIN, FROM_ENV, FROM_FILE, ORIGIN
+from tests.support import needs
+from tests.support.server import bearer, eventually
 from tests.support.traffic import at_once
 from tests.support.wire import CHAT, COMPLETIONS, error_of, frames, user
 
-ADMIN, FROM_ENV, FROM_FILE = "admin-secret", "env-secret", "file-secret"
-ORIGIN = "https://chat.example.com"
 SHORT = {"model": "scripted", "prompt": "Now start"}  # 2 tokens in, 4 out
 ENDLESS = {"model": "smol", "prompt": "Count:", "max_tokens": 8000, "ignore_eos": True, "stream": True}
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("access")
-
-
-@pytest.fixture(scope="module")
-def server(folder, scripted_folder):
-    (folder / "keys").write_text(FROM_FILE)
-    env = {"RAYLOOM_ADMIN_KEYS": ADMIN, "RAYLOOM_API_KEYS": FROM_ENV, "RAYLOOM_API_KEYS_FILE": str(folder / "keys")}
-    settings = {
-        "models": [{"name": "smol", "source": models.SMOL}, {"name": "scripted", "source": str(scripted_folder)}],
-        "key_defaults": {"requests_per_minute": 5000},
-        "max_concurrent_requests": 4,
-        "cors_origins": [ORIGIN.upper() + "/"],
-        "access_log_file": str(folder / "access.log"),
-    }
-    with serve(folder, env=env | {"RAYLOOM_DATABASE_URL": f"sqlite:///{folder}/db"}, key=ADMIN, **settings) as started:
-        yield started
 
 
 @pytest.fixture
@@ -56,16 +35,16 @@ def access_log(folder):
     return [json.loads(line) for line in (folder / "access.log").read_text().splitlines()]
 
 
-def test_every_route_but_the_probes_is_closed(server, stranger):
+def test_every_route_but_the_probes_and_the_console_is_closed(server, stranger):
     paths = server.http.get("/openapi.json").json()["paths"]
     routes = [(method, re.sub("{.*}", "x", path)) for path in paths for method in paths[path]]
-    routes += [("get", path) for path in ("/openapi.json", "/docs", "/", "/health/", "/admin", "/v1/nope")]
+    routes += [("get", path) for path in ("/openapi.json", "/docs", "/ui", "/health/", "/admin", "/v1/nope")]
     routes += [("options", "/v1/models"), ("put", "/admin/keys"), ("get", "/%61dmin/keys")]
     assert len(routes) >= 90
     for method, path in routes:
         without, wrong, plain = (stranger.request(method, path, headers=bearer(key)) for key in (None, "no", FROM_ENV))
-        if path in ("/health", "/ready", "/health_generate", "/api/v0/health", "/api/v1/health"):
-            assert (without.status_code, wrong.status_code) == (200, 200)
+        if path in ("/", "/ui/x", "/health", "/ready", "/health_generate", "/api/v0/health", "/api/v1/health"):
+            assert without.status_code == wrong.status_code == (404 if path == "/ui/x" else 200)
             continue
         assert (without.status_code, wrong.status_code) == (401, 401)
         if not path.startswith(("/v1/messages", *SGLANG_PATHS, *LEMONADE_PATHS)):  # their errors have other forms
@@ -106,6 +85,17 @@ def test_a_created_key_works_at_once_is_never_shown_again_and_can_be_revoked(ser
     with pytest.raises(openai.AuthenticationError):
         client.models.list()
     assert error_of(server.http.delete(f"/admin/keys/{created['id']}"), 404)["code"] == "key_not_found"
+
+
+def test_a_keys_limits_are_changed_kept_or_removed(server):
+    key_id, headers = server.new_key(models=["smol"], tokens_per_day=500, max_concurrent=2)
+    changed = server.admin("POST", f"keys/{key_id}", models=None, requests_per_minute=1, name=None, weight=3)
+    limits = {"models": None, "requests_per_minute": 1, "tokens_per_day": 500, "max_concurrent": 2}
+    assert (limits | {"name": "test", "weight": 3, "admin": False}).items() <= changed.items()
+    assert changed in server.admin("GET", "keys")["data"]
+    assert [ask(server, headers).status_code for _ in range(2)] == [200, 429]
+    assert "'admin'" in error_of(server.http.post(f"/admin/keys/{key_id}", json={"admin": True}), 400)["message"]
+    assert error_of(server.http.post("/admin/keys/nope", json={}), 404)["code"] == "key_not_found"
 
 
 def test_a_key_file_is_reread_and_its_keys_are_not_revoked_through_the_api(server, folder):

@@ -1,0 +1,91 @@
+"""`rayloom chat`."""
+
+import contextlib
+import sys
+import time
+from typing import Annotated, Any
+
+import typer
+
+from deployments.cli.client import Client
+from deployments.cli.output import CommandError, printable
+
+
+def chat(
+    context: typer.Context,
+    message: Annotated[str | None, typer.Argument(help="Ask this and end. Default: standard input.")] = None,
+    model: Annotated[str | None, typer.Option("--model", "-m", help="Default: the server's first.")] = None,
+    system: Annotated[str | None, typer.Option(help="A system prompt.")] = None,
+    temperature: Annotated[float | None, typer.Option(help="From 0 to 2.")] = None,
+    max_tokens: int | None = None,
+) -> None:
+    """Chat with a model, or ask it one thing."""
+    opening = [{"role": "system", "content": system}] if system else []
+    client, options = Client.of(context), {"model": model, "temperature": temperature, "max_tokens": max_tokens}
+    if message is None and sys.stdin.isatty():
+        _converse(client, options, opening)
+        return
+    question = _read_input() if message is None else message
+    if not question.strip():
+        raise CommandError("The message is empty.")
+    _stream_reply(client, options | {"messages": [*opening, {"role": "user", "content": question}]}, [])
+
+
+def _read_input() -> str:
+    raw = sys.stdin.buffer.read()
+    try:
+        return raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeError as error:
+        raise CommandError(f"Standard input is not UTF-8: {error}") from None
+
+
+def _converse(client: Client, options: dict[str, Any], opening: list[dict[str, str]]) -> None:
+    with contextlib.suppress(ImportError):
+        import readline  # noqa: F401  # gives input() its editing keys and history
+
+    client.call("GET", "/v1/models")  # so that a wrong URL or key shows before anything is typed
+    _note("Ctrl-C stops a reply, /clear starts over, and Ctrl-D leaves.")
+    messages = list(opening)
+    while True:
+        try:
+            line = input("> ").strip()
+        except (EOFError, KeyboardInterrupt):
+            print()
+            return
+        if line == "/clear":
+            messages = list(opening)
+        elif line:
+            asked, pieces = [*messages, {"role": "user", "content": line}], list[str]()
+            try:
+                with contextlib.suppress(KeyboardInterrupt):
+                    _note(_stream_reply(client, options | {"messages": asked}, pieces))
+                messages = [*asked, {"role": "assistant", "content": "".join(pieces)}]
+            except CommandError as error:
+                _note(f"Error: {error}")
+
+
+def _stream_reply(client: Client, body: dict[str, Any], pieces: list[str]) -> str:
+    """Adds the reply's text to `pieces` as it comes, and returns a line about its speed."""
+    tokens, began, thinking = 0, 0.0, False
+    try:
+        for chunk in client.events("/v1/chat/completions", body | {"stream_options": {"include_usage": True}}):
+            began = began or time.monotonic()
+            tokens = (chunk.get("usage") or {}).get("completion_tokens", tokens)
+            for delta in (choice["delta"] for choice in chunk["choices"]):
+                if thought := delta.get("reasoning_content"):
+                    thinking = True
+                    _note(thought, ends_line=False)
+                if text := delta.get("content"):
+                    if thinking:
+                        thinking = False
+                        _note("")
+                    pieces.append(text)
+                    print(printable(text) if sys.stdout.isatty() else text, end="", flush=True)
+    finally:
+        if pieces:
+            print()
+    return f"{tokens} tokens, {tokens / max(time.monotonic() - began, 1e-3):.0f} a second"
+
+
+def _note(text: str, ends_line: bool = True) -> None:
+    typer.secho(printable(text), err=True, dim=True, nl=ends_line)

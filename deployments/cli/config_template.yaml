@@ -1,0 +1,34 @@
+# Start with `rayloom serve`, or with `serve run serve_config.yaml`. `rayloom check` checks this file.
+# Commented keys show their defaults, or else an example. docs/configuration.md has them all.
+#
+# Secrets do not belong here, as Ray logs this file. They come from the environment:
+# RAYLOOM_ADMIN_KEYS, RAYLOOM_API_KEYS, RAYLOOM_DATABASE_URL and HF_TOKEN.
+http_options:
+  host: 127.0.0.1  # beyond loopback, the server needs keys
+  port: 8000
+
+logging_config:
+  log_level: WARNING  # for Ray Serve's own lines
+
+applications:
+  - name: rayloom
+    import_path: deployments.app:build
+    args:
+      models:  # the first is the default
+        - name: $first  # the id that clients send
+          # source: /models/mine  # a Hugging Face repository or a folder, if it is not the name
+          # load: startup  # or on_demand, when the first request comes, or manual
+          # min_replicas: 1  # with 0, the model sleeps when idle
+          # max_replicas: 1
+          # target_ongoing_requests: 16  # for each replica; more load adds replicas
+          # scale_down_after_s: 300
+          # num_gpus: auto  # or 0, 1 or a fraction
+          # quantization: none  # int8 is faster on a CPU, and takes half the memory
+          # max_context: 4096  # by default, the model's
+          # kv_cache_gb: 4  # by default, a share of the machine's memory
+$others
+      # request_timeout_s: 3600
+      # console: true  # the web pages at /
+      # public_metrics: false  # whether /metrics is open without a key
+      # cors_origins: [https://chat.example.com]
+      # key_defaults: {requests_per_minute: 600, tokens_per_day: 1000000}

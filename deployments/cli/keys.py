@@ -1,0 +1,79 @@
+"""`rayloom keys` and `rayloom usage`."""
+
+import sys
+from operator import itemgetter
+from typing import Annotated, Any
+
+import typer
+
+from deployments.cli.client import Client, segment
+from deployments.cli.output import AsJson, help_if_bare, print_list, print_result
+
+app = typer.Typer(
+    help="List, create and revoke a running server's API keys.", callback=help_if_bare, invoke_without_command=True
+)
+
+Day = Annotated[str | None, typer.Option(metavar="YYYY-MM-DD", help="A day in UTC, which is included.")]
+
+
+@app.command("list")
+def list_keys(context: typer.Context, as_json: AsJson = False) -> None:
+    """Show the keys in force, without their secrets."""
+    columns: dict[str, Any] = {
+        "ID": itemgetter("id"),
+        "NAME": itemgetter("name"),
+        "ROLE": lambda key: "admin" if key["admin"] else "user",
+        "MODELS": lambda key: None if key["models"] is None else ",".join(key["models"]) or "none",
+        "REQUESTS/MIN": itemgetter("requests_per_minute"),
+        "TOKENS/DAY": itemgetter("tokens_per_day"),
+        "CONCURRENT": itemgetter("max_concurrent"),
+        "WEIGHT": lambda key: f"{key['weight']:g}",
+        "SOURCE": itemgetter("source"),
+    }
+    print_list(Client.of(context).call("GET", "/admin/keys"), as_json, columns, "There are no keys.")
+
+
+@app.command()
+def create(
+    context: typer.Context,
+    name: Annotated[str, typer.Argument(help="Who or what the key is for.")],
+    admin: Annotated[bool, typer.Option("--admin", help="It may manage the server, as the first key must.")] = False,
+    model: Annotated[list[str] | None, typer.Option(help="A model it may use. May be repeated. Default: all.")] = None,
+    requests_per_minute: int | None = None,
+    tokens_per_day: int | None = None,
+    max_concurrent: int | None = None,
+    weight: Annotated[float, typer.Option(help="Its share of a busy model.")] = 1,
+    as_json: AsJson = False,
+) -> None:
+    """Create a key. Standard output gets only its secret."""
+    body = {"name": name, "admin": admin, "models": model or None, "weight": weight, "max_concurrent": max_concurrent}
+    body |= {"requests_per_minute": requests_per_minute, "tokens_per_day": tokens_per_day}
+    created = Client.of(context).call("POST", "/admin/keys", body)
+    print(f"Created {created['id']}. Its secret is shown only this once.", file=sys.stderr)
+    print_result(created, as_json, created["key"])
+
+
+@app.command()
+def revoke(
+    context: typer.Context,
+    key_id: Annotated[str, typer.Argument(metavar="ID", help="As `rayloom keys list` shows it.")],
+    as_json: AsJson = False,
+) -> None:
+    """Revoke a key. Its running requests finish."""
+    result = Client.of(context).call("DELETE", f"/admin/keys/{segment(key_id.strip())}")
+    print_result(result, as_json, f"Revoked {result['id']}.")
+
+
+def usage(
+    context: typer.Context,
+    key_id: str | None = None,
+    model: str | None = None,
+    start: Day = None,
+    end: Day = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show requests and tokens by day, key and model."""
+    listed = Client.of(context).call("GET", "/admin/usage", key_id=key_id, model=model, start=start, end=end)
+    fields = "day", "key_id", "key_name", "model", "requests", "prompt_tokens", "cached_tokens", "completion_tokens"
+    columns: dict[str, Any] = {name.replace("_", " ").upper(): itemgetter(name) for name in fields}
+    print_list(listed, as_json, columns, "There is no usage to show.")

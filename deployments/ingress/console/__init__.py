@@ -1,0 +1,1 @@
+"""The web console: static files, which call the public API from the browser."""

@@ -1,0 +1,71 @@
+"""Checks the config and the port, downloads the models, and hands over to `serve run`."""
+
+import errno
+import socket
+import sys
+import threading
+from pathlib import Path
+
+import ray
+from ray.serve.scripts import cli as serve_cli
+
+from deployments.config import AppConfig, ConfigError
+from deployments.control.key_sources import read_configured_keys
+from deployments.control.store.database import database_url
+from deployments.launch.announce import announce
+from deployments.launch.serve_file import ServeFile
+from deployments.model.download import LoadError, fetch
+from deployments.proxy import client_timeout_s
+
+_WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+def start(path: Path, serve_file: ServeFile, ray_dashboard: bool) -> None:
+    """Runs until the process is interrupted."""
+    check_environment()
+    _require_free_port(serve_file.host, serve_file.port)
+    _download(serve_file.app)
+    # `serve run` would start Ray with its dashboard, which takes more memory than a small model.
+    ray.init(namespace="serve", include_dashboard=ray_dashboard)
+    threading.Thread(target=announce, args=(_url(serve_file), serve_file.app.console), daemon=True).start()
+    serve_cli(["run", str(path)], prog_name="serve")
+
+
+def check_environment() -> list[str]:
+    """Returns the ids of the keys that it gives."""
+    database_url()
+    client_timeout_s()
+    keys, problems = read_configured_keys()
+    if problems:
+        raise ConfigError("\n".join(problems))
+    return sorted(key.id for key in keys.values())
+
+
+def _require_free_port(host: str, port: int) -> None:
+    """Serve's proxy binds with SO_REUSEPORT, and would silently share the port with a leftover server."""
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            message = f"Port {port} on {host} is in use. Stop what listens there, or choose another port."
+            raise ConfigError(message) from None
+        raise ConfigError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from None
+
+
+def _download(app: AppConfig) -> None:
+    """Done here so that progress shows on the terminal. One broken model does not stop the others."""
+    failures = []
+    for model in (model for model in app.models if model.load == "startup"):
+        try:
+            fetch(model)
+        except LoadError as error:
+            failures.append(f"{model.name} cannot be loaded: {error}")
+    if len(failures) == len(app.models):
+        raise ConfigError("\n".join(failures))
+    print(*failures, "Starting Ray", sep="\n", file=sys.stderr)
+
+
+def _url(serve_file: ServeFile) -> str:
+    host = _WILDCARDS.get(serve_file.host, serve_file.host)
+    scheme = "https" if serve_file.uses_tls else "http"
+    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{serve_file.port}{serve_file.route_prefix}"
