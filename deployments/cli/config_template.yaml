@@ -7,9 +7,6 @@ http_options:
   host: 127.0.0.1  # beyond loopback, the server needs keys
   port: 8000
 
-logging_config:
-  log_level: WARNING  # for Ray Serve's own lines
-
 applications:
   - name: rayloom
     import_path: deployments.app:build

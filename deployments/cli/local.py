@@ -106,8 +106,7 @@ def _write_config(path: Path, host: str, port: int, models: list[str], settings:
     import yaml
 
     application = {"name": "rayloom", "import_path": "deployments.app:build", "args": _checked_args(models, settings)}
-    serve_options = {"http_options": {"host": host, "port": port}, "logging_config": {"log_level": "WARNING"}}
-    path.write_text(yaml.safe_dump(serve_options | {"applications": [application]}))
+    path.write_text(yaml.safe_dump({"http_options": {"host": host, "port": port}, "applications": [application]}))
 
 
 @contextlib.contextmanager

@@ -20,6 +20,7 @@ class ServeFile:
     route_prefix: str
     uses_tls: bool
     app: AppConfig
+    schema: ServeDeploySchema
 
 
 class _UniqueKeyLoader(yaml.SafeLoader):
@@ -65,7 +66,7 @@ def check_serve_config(document: Any) -> ServeFile:
         if application.import_path in _IMPORT_PATHS:
             app = parse_config(application.args, ("applications", index, "args"))
             prefix = (application.route_prefix or "").rstrip("/")
-            return ServeFile(http.host, http.port, prefix, bool(http.ssl_certfile), app)
+            return ServeFile(http.host, http.port, prefix, bool(http.ssl_certfile), app, schema)
     raise ConfigError(f"applications: none has the import_path {_IMPORT_PATHS[0]}")
 
 

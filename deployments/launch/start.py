@@ -7,6 +7,8 @@ import threading
 from pathlib import Path
 
 import ray
+from ray import serve
+from ray.serve.schema import ServeDeploySchema
 from ray.serve.scripts import cli as serve_cli
 
 from deployments.config import AppConfig, ConfigError
@@ -27,8 +29,21 @@ def start(path: Path, serve_file: ServeFile, ray_dashboard: bool) -> None:
     _download(serve_file.app)
     # `serve run` would start Ray with its dashboard, which takes more memory than a small model.
     ray.init(namespace="serve", include_dashboard=ray_dashboard)
+    _start_serve(serve_file.schema)
     threading.Thread(target=announce, args=(_url(serve_file), serve_file.app.console), daemon=True).start()
     serve_cli(["run", str(path)], prog_name="serve")
+
+
+def _start_serve(schema: ServeDeploySchema) -> None:
+    """As `serve run` would, but it ignores `logging_config`, and Serve's own lines would bury the ones that matter."""
+    serve.start(
+        proxy_location=schema.proxy_location,
+        http_options=schema.http_options.model_dump(),
+        grpc_options=schema.grpc_options.model_dump(),
+        logging_config=schema.logging_config or {"log_level": "WARNING", "enable_access_log": False},
+        tracing_config=schema.tracing_config,
+        controller_options=schema.controller_options,
+    )
 
 
 def check_environment() -> list[str]:

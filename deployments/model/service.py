@@ -49,6 +49,11 @@ _THREADS_A_TENANT = 2
 _Result = TypeVar("_Result")
 
 
+def _next_beat(now: float, pause: float) -> float:
+    """Streams that yield together wake each of Ray's processes once, and interrupt the kernels once."""
+    return (round(now / pause) + 1) * pause if pause else now
+
+
 class ModelService:
     def __init__(self, model: LoadedModel, max_in_flight: int, metrics: ReplicaMetrics) -> None:
         self.model = model
@@ -120,7 +125,7 @@ class ModelService:
             text_sent = False
             while not mailbox.drained:
                 pause = self._pause(request.stream, text_sent)
-                if deltas := await mailbox.take(not_before=loop.time() + pause):
+                if deltas := await mailbox.take(not_before=_next_beat(loop.time(), pause)):
                     text_sent = text_sent or any(delta.shows_something for delta in deltas)
                     yield deltas
             if mailbox.failure:

@@ -31,9 +31,9 @@ from deployments.model.service import ModelService
 from tests.support import agent, models, needs
 
 
-def serving(source):
+def serving(source, **settings):
     needs.cpu_builds()
-    config = ModelConfig(name=str(source))
+    config = ModelConfig(name=str(source), **settings)
     service = ModelService(load_model(config, fetch(config)), 8, ReplicaMetrics(config.name))
     yield service
     service.thread.stop()
@@ -108,6 +108,21 @@ def test_thinking_and_half_a_call_survive_a_resume(agent_model, monkeypatch):
     request = GenerationRequest([Chat([{"role": "user", "content": "WEATHER"}], tools=tools)])
     (choice,) = assert_resumes_anywhere(agent_model, request, monkeypatch)
     assert (choice.reasoning, [call[1:] for call in choice.calls]) == (agent.THOUGHT, agent.CALLS)
+
+
+@pytest.fixture(scope="module")
+def unspeculating():
+    yield from serving(models.SMOL, speculation="none")
+
+
+@pytest.mark.parametrize("temperature", [0, 0.8])
+def test_speculation_changes_nothing_under_a_grammar(smol, unspeculating, monkeypatch, temperature):
+    constraint = Constraint("regex", r'(\{"name": "[a-z]{2,6}", "age": \d\}, ){5}', "")
+    request = GenerationRequest([Text("People:")], Sampling(temperature=temperature, seed=1), constraint, logprobs=2)
+    confirmed = smol.model.engine.confirmed
+    fast, slow = (folded(token_by_token(each, request, monkeypatch)[1], 1) for each in (smol, unspeculating))
+    assert (fast, unspeculating.model.engine.guessed) == (slow, 0)
+    assert smol.model.engine.confirmed > confirmed + 10
 
 
 def test_a_schema_survives_a_resume(smol, monkeypatch):

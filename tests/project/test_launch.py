@@ -54,7 +54,7 @@ def test_the_shipped_config(tmp_path):
 def test_a_config_as_people_save_it_reads_the_same(tmp_path):
     untidy = SHIPPED.replace("max_replicas: 2", "max_replicas: ' 2'  \n\n          num_gpus: Auto\n          source:")
     untidy += "          truncation: DISABLED\n"
-    assert read(tmp_path, "\ufeff" + untidy.replace("\n", "\r\n")) == read(tmp_path, SHIPPED)
+    assert read(tmp_path, "\ufeff" + untidy.replace("\n", "\r\n")).app == read(tmp_path, SHIPPED).app
 
 
 @pytest.mark.parametrize(

@@ -51,8 +51,7 @@ def bearer(key):
 
 def serve_config(port, host="127.0.0.1", **args):
     application = {"name": "rayloom", "import_path": "deployments.app:build", "args": args}
-    options = {"http_options": {"host": host, "port": port}, "logging_config": {"log_level": "WARNING"}}
-    return options | {"applications": [application]}
+    return {"http_options": {"host": host, "port": port}, "applications": [application]}
 
 
 @contextlib.contextmanager

@@ -17,6 +17,39 @@
 
 namespace rayloom {
 
+// Waits for a condition on atomics by spinning, then yielding, then sleeping.
+class Signal {
+ public:
+  template <class Condition>
+  void await(std::chrono::microseconds patience, const Condition& holds) {
+    constexpr int kSpinsBeforeYield = 256;
+    for (int spins = 0; spins < kSpinsBeforeYield; spins++, spin_hint()) {
+      if (holds()) return;
+    }
+    for (auto until = std::chrono::steady_clock::now() + patience; std::chrono::steady_clock::now() < until;) {
+      if (holds()) return;
+      std::this_thread::yield();
+    }
+    std::unique_lock<std::mutex> lock(mutex_);
+    sleepers_++;
+    wake_.wait(lock, holds);
+    sleepers_--;
+  }
+
+  // Call it after making the condition hold.
+  void notify() {
+    if (sleepers_ == 0) return;
+    mutex_.lock();  // a sleeper holds this from its last look until it waits
+    mutex_.unlock();
+    wake_.notify_all();
+  }
+
+ private:
+  alignas(64) std::atomic<int> sleepers_{0};
+  std::mutex mutex_;
+  std::condition_variable wake_;
+};
+
 class ThreadPool {
  public:
   explicit ThreadPool(int threads) : runs_(threads), active_(threads) {
@@ -65,13 +98,12 @@ class ThreadPool {
     }
     announce();
     work(0);
-    for (int spins = 0; unfinished_.load(std::memory_order_acquire) != 0; spins++) relax(spins);
+    finished_.await(kPatienceInLoop, [&] { return unfinished_ == 0; });
   }
 
  private:
-  static constexpr int kSpinsBeforeYield = 256;
-  // Long enough to stay awake through the Python between two steps.
-  static constexpr std::chrono::microseconds kIdleBeforeSleep{1000};
+  // A longer wait mostly means that the other thread has lost its core. Sleeping lets it move to this one.
+  static constexpr std::chrono::microseconds kPatienceInLoop{120}, kPatienceBetweenLoops{250};
 
   struct alignas(64) Run {
     std::atomic<uint64_t> bounds{0};  // end << 32 | begin
@@ -87,14 +119,9 @@ class ThreadPool {
     }
   };
 
-  static void relax(int spins) { spins < kSpinsBeforeYield ? spin_hint() : std::this_thread::yield(); }
-
   void announce() {
     epoch_++;
-    if (sleepers_ > 0) {
-      std::lock_guard<std::mutex> lock(mutex_);
-      wake_.notify_all();
-    }
+    announced_.notify();
   }
 
   // Holding an unreported task keeps the loop open, so body_ and call_ are safe to read after take().
@@ -104,20 +131,7 @@ class ThreadPool {
       Run& run = runs_[(thread + offset) % size()];
       for (int task; (task = run.take(offset == 0)) >= 0; finished++) call_(body_, task, thread);
     }
-    if (finished) unfinished_.fetch_sub(finished, std::memory_order_release);
-  }
-
-  void await_epoch_after(uint64_t seen) {
-    auto sleep_at = std::chrono::steady_clock::now() + kIdleBeforeSleep;
-    for (int spins = 0; epoch_ == seen; spins++) {
-      relax(spins);
-      if (spins > kSpinsBeforeYield && std::chrono::steady_clock::now() > sleep_at) {
-        std::unique_lock<std::mutex> lock(mutex_);
-        sleepers_++;
-        wake_.wait(lock, [&] { return epoch_ != seen; });
-        sleepers_--;
-      }
-    }
+    if (finished && (unfinished_ -= finished) == 0) finished_.notify();
   }
 
   void serve(int thread) {
@@ -126,7 +140,7 @@ class ThreadPool {
         std::unique_lock<std::mutex> lock(mutex_);
         unpark_.wait(lock, [&] { return thread < active(); });
       }
-      await_epoch_after(seen);
+      announced_.await(kPatienceBetweenLoops, [&] { return epoch_ != seen; });
       seen = epoch_;
       if (stopping_) return;
       work(thread);
@@ -140,10 +154,10 @@ class ThreadPool {
   void (*call_)(const void*, int, int) = nullptr;
   alignas(64) std::atomic<int> unfinished_{0};
   alignas(64) std::atomic<uint64_t> epoch_{0};
-  std::atomic<int> sleepers_{0};
   std::atomic<bool> stopping_{false};
   std::mutex mutex_;
-  std::condition_variable wake_, unpark_;
+  std::condition_variable unpark_;
+  Signal announced_, finished_;
 };
 
 }  // namespace rayloom
