@@ -9,6 +9,7 @@ import typer
 
 from deployments.cli.client import Client
 from deployments.cli.output import CommandError, printable
+from deployments.text import decode_text
 
 
 def chat(
@@ -32,9 +33,8 @@ def chat(
 
 
 def _read_input() -> str:
-    raw = sys.stdin.buffer.read()
     try:
-        return raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return decode_text(sys.stdin.buffer.read())
     except UnicodeError as error:
         raise CommandError(f"Standard input is not UTF-8: {error}") from None
 

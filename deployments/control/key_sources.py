@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from deployments.messages import Key, hash_key
+from deployments.text import decode_text
 
 # Admin keys come last, so that a key listed in both is an admin's.
 _VARIABLES = {"RAYLOOM_API_KEYS": False, "RAYLOOM_ADMIN_KEYS": True}
@@ -24,8 +25,7 @@ def read_configured_keys() -> ConfiguredKeys:
         _collect(found, os.environ.get(variable, ""), variable, admin, "environment")
         if path := os.environ.get(f"{variable}_FILE", "").strip():
             try:
-                raw = Path(path).expanduser().read_bytes()
-                text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+                text = decode_text(Path(path).expanduser().read_bytes())
             except (OSError, UnicodeError) as error:
                 found.problems.append(f"{variable}_FILE: {path}: {getattr(error, 'strerror', 'it is not UTF-8')}")
                 continue

@@ -1,6 +1,6 @@
 """The autoscaling policy of every model deployment.
 
-Serve pickles this module by value and calls it inside its controller ten times a second. So it imports
+Serve pickles this module by value and calls it inside its controller, up to ten times a second. So it imports
 only Ray and the standard library, and it must neither block nor raise.
 """
 

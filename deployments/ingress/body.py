@@ -11,6 +11,7 @@ from starlette.requests import Request
 from deployments.config import field_path
 from deployments.generation import Failure, RequestError, invalid
 from deployments.ingress.exchange import Exchange
+from deployments.text import decode_text
 
 _Body = TypeVar("_Body", bound=BaseModel)
 _LONGEST_QUOTE = 60
@@ -35,8 +36,7 @@ async def read_body(request: Request, schema: type[_Body], required: bool = True
 
 def _parse(raw: bytes) -> dict[str, Any]:
     try:
-        # Windows PowerShell writes UTF-16 with a byte-order mark.
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = decode_text(raw)
         _require_few_containers(text)
         value = from_json(text, allow_inf_nan=False)
     except UnicodeError as error:

@@ -1,1 +1,1 @@
-"""Numerical kernels: a torch reference that runs anywhere, and C++ for CPUs."""
+"""Numerical kernels: a torch reference that runs anywhere, C++ for CPUs and Triton for GPUs."""

@@ -10,6 +10,9 @@ from deployments.generation import Chat, GenerationRequest, Prompt, RequestError
 from deployments.model.prompts import Encoded, PromptEncoder
 from deployments.model.reply import Replies, Structure
 
+DEFAULTED_SAMPLING = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
+"""What a model's generation config can set for requests that do not."""
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -134,11 +137,7 @@ class Admission:
             raise invalid(
                 f"min_tokens is {sampling.min_tokens}, but the reply is limited to {max_tokens}.", "min_tokens"
             )
-        chosen = {
-            name: value
-            for name in ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
-            if (value := getattr(sampling, name)) is not None
-        }
+        chosen = {name: value for name in DEFAULTED_SAMPLING if (value := getattr(sampling, name)) is not None}
         eos_ids = () if sampling.ignore_eos else (i for i in defaults.eos_token_ids if 0 <= i < self.limits.vocab_size)
         return SamplingParams(
             max_tokens=max_tokens,

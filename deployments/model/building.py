@@ -69,9 +69,8 @@ def build_engine(
         sequences, blocks = runner.divide(blocks * runner.block_bytes, sequences, context)
     context = _context_within_cache(config, context, blocks * BLOCK_TOKENS)
     drafter = Drafter(device.type, DraftModel(draft, runner, blocks, step_tokens) if draft else None)
-    return Engine(
-        runner, blocks, sequences, step_tokens, drafter=drafter if _speculates(config, runner) else None
-    ), context
+    engine = Engine(runner, blocks, sequences, step_tokens, drafter=drafter if _speculates(config, runner) else None)
+    return engine, context
 
 
 def _cpu_runner(config: ModelConfig, model: Any, with_images: bool) -> Runner:

@@ -1,7 +1,6 @@
 """Loads a checkpoint into an engine, and works out its limits and defaults."""
 
 import hashlib
-import json
 import logging
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -22,13 +21,14 @@ from deployments.engine.engine import Engine
 from deployments.engine.memory import DoesNotFitError
 from deployments.engine.runners.base import UnsupportedModelError
 from deployments.kernels.types import BLOCK_TOKENS
-from deployments.model.admission import Admission, Defaults, Limits
+from deployments.model.admission import DEFAULTED_SAMPLING, Admission, Defaults, Limits
 from deployments.model.building import build_engine
 from deployments.model.download import Checkpoint, LoadError
 from deployments.model.prompts import PromptEncoder
 from deployments.model.reply import Replies
 from deployments.model.resources import core_share, usable_cores
 from deployments.model.vocabulary import Vocabulary
+from deployments.model.weights import read_json
 
 logger = logging.getLogger(__name__)
 
@@ -93,13 +93,8 @@ def _load_processor(config: ModelConfig, folder: Path, model_config: Any) -> Any
 
 def _read_defaults(folder: Path, model_config: Any, tokenizer: Any, config: ModelConfig) -> Defaults:
     # Read as JSON, because only values that the model's authors wrote should count as its defaults.
-    path = folder / "generation_config.json"
-    written = json.loads(path.read_text(encoding="utf-8-sig")) if path.is_file() else {}
-    sampling = {
-        name: written[name]
-        for name in ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
-        if written.get(name) is not None
-    }
+    written = read_json(folder / "generation_config.json")
+    sampling = {name: written[name] for name in DEFAULTED_SAMPLING if written.get(name) is not None}
     if written.get("do_sample") is False:
         sampling["temperature"] = 0.0
     eos_ids: set[int] = set()

@@ -1,5 +1,6 @@
 """Reads a checkpoint's weights, and tells what kind of model it is."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,11 @@ from transformers.utils.logging import disable_progress_bar
 
 from deployments.generation import Task
 from deployments.model.download import LoadError
+
+
+def read_json(path: Path) -> Any:
+    """An empty object if the checkpoint has no such file."""
+    return json.loads(path.read_text(encoding="utf-8-sig")) if path.is_file() else {}
 
 
 def task_of(folder: Path) -> Task:

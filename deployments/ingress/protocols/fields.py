@@ -1,13 +1,14 @@
 """The request fields that protocols share, and the limits on them."""
 
 import json
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, StrictInt, model_validator
-from pydantic_core import from_json
+from pydantic_core import PydanticUndefined, from_json
 
 from deployments.config import NotBoolean
-from deployments.generation import invalid
+from deployments.generation import Constraint, invalid
 
 MAX_MESSAGES = 10_000
 MAX_PARTS = 1024
@@ -48,8 +49,15 @@ def _finite(schema: dict[str, Any]) -> dict[str, Any]:
     return schema
 
 
+def _not_zero(count: int) -> int:
+    if count == 0:
+        raise ValueError("must be positive, or -1 for what fits")
+    return count
+
+
 Schema = Annotated[dict[str, Any], AfterValidator(_finite), BeforeValidator(parsed)]
 TokenCount = Annotated[int, Field(ge=0, lt=2**31), NotBoolean]
+KeptTokens = Annotated[int, Field(ge=-1, lt=2**31), NotBoolean, AfterValidator(_not_zero)]
 TokenIds = Annotated[list[StrictInt], Field(fail_fast=True), at_most(MAX_PROMPT_IDS)]
 StopTokenIds = Annotated[list[StrictInt], at_most(MAX_STOP_TOKEN_IDS), BeforeValidator(listed)]
 Stops = Annotated[
@@ -87,9 +95,11 @@ class SamplingFields(Body):
     repetition_penalty: Annotated[float, Field(ge=0.01, le=100), NotBoolean] | None = None
 
 
-def as_parts(kind: str) -> BeforeValidator:
+def as_parts(kind: str, documented_as: Any = PydanticUndefined) -> BeforeValidator:
     """Takes a string in place of a list with one text part."""
-    return BeforeValidator(lambda content: [{"type": kind, "text": content}] if isinstance(content, str) else content)
+    return BeforeValidator(
+        lambda content: [{"type": kind, "text": content}] if isinstance(content, str) else content, documented_as
+    )
 
 
 def as_batch(prompt: Any) -> list[str | list[int]]:
@@ -104,6 +114,19 @@ def as_batch(prompt: Any) -> list[str | list[int]]:
     if not all(isinstance(item, str) or (isinstance(item, list) and set(map(type, item)) <= {int}) for item in prompts):
         raise ValueError("should be a string, a list of token ids, or a list of either")
     return list(prompts)
+
+
+def require_few_choices(count: int) -> None:
+    if count > MAX_CHOICES:
+        raise invalid(f"The prompts times n make {count} choices, but the limit is {MAX_CHOICES}.", "n")
+
+
+def only_constraint(candidates: Iterable[Constraint | None]) -> Constraint | None:
+    """The one whose field was filled in, if any."""
+    given = [each for each in candidates if each and each.value not in (None, "")]
+    if len(given) > 1:
+        raise invalid(f"{given[0].param} and {given[1].param} cannot both be given.", given[1].param)
+    return given[0] if given else None
 
 
 def required(param: str) -> Exception:

@@ -8,12 +8,12 @@ import numpy as np
 from fastapi import APIRouter, Request, Response
 from pydantic import BeforeValidator, Field, PlainValidator
 
-from deployments.config import AnyCase, NotBoolean, PositiveCount
+from deployments.config import AnyCase, PositiveCount
 from deployments.generation import EncodeRequest, invalid
 from deployments.ingress.body import documented_body, read_body
 from deployments.ingress.errors import json_response
 from deployments.ingress.exchange import Exchange
-from deployments.ingress.protocols.fields import MAX_CHOICES, Body, as_batch, at_most
+from deployments.ingress.protocols.fields import MAX_CHOICES, Body, KeptTokens, as_batch, at_most
 from deployments.ingress.relay import Relay
 
 
@@ -30,12 +30,10 @@ class EncodeBody(Body):
     model: str | None = None
     truncation: Switch | None = None
     truncate: Switch | None = None
-    truncate_prompt_tokens: Annotated[int, Field(ge=-1, lt=2**31), NotBoolean] | None = None
+    truncate_prompt_tokens: KeptTokens | None = None
 
     def cutting(self, most: int | None = None) -> dict[str, Any]:
         asked = self.truncate_prompt_tokens
-        if asked == 0:
-            raise invalid("truncate_prompt_tokens must be positive, or -1 for what fits.", "truncate_prompt_tokens")
         truncate = True if asked else self.truncate if self.truncation is None else self.truncation
         return {"truncate": truncate, "truncate_to": most if asked in (None, -1) else asked}
 

@@ -1,6 +1,5 @@
 """What follows the transformer, as a checkpoint's sentence-transformers files describe it."""
 
-import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from deployments.model.download import LoadError
+from deployments.model.weights import read_json
 
 Stage = Callable[[Tensor], Tensor]
 
@@ -31,10 +31,6 @@ _FLAGS = ("cls_token", "max_tokens", "mean_tokens", "mean_sqrt_len_tokens", "wei
 _ACTIVATIONS = ("Identity", "Tanh", "Sigmoid", "ReLU", "GELU", "SiLU")
 
 
-def read_json(path: Path, default: Any = None) -> Any:
-    return json.loads(path.read_text(encoding="utf-8-sig")) if path.is_file() else {} if default is None else default
-
-
 def activation(path: str) -> Stage:
     """Named by an import path, which is never imported."""
     if (name := path.rpartition(".")[2]) not in _ACTIVATIONS:
@@ -51,7 +47,7 @@ class EmbeddingHead:
         self.pools_prompt = True
         self._poolings = ["mean"]
         self._stages: list[Stage] = []
-        for module in read_json(folder / "modules.json", []):
+        for module in read_json(folder / "modules.json"):
             kind, own = module["type"].rpartition(".")[2], folder / module["path"]
             if kind == "Pooling":
                 self._read_pooling(read_json(own / "config.json"))

@@ -12,10 +12,10 @@ from deployments.config import ModelConfig
 from deployments.engine.encoder import EncoderEngine
 from deployments.generation import Task, Tenant
 from deployments.model.download import LoadError
-from deployments.model.encoding.heads import EmbeddingHead, Stage, activation, read_json
+from deployments.model.encoding.heads import EmbeddingHead, Stage, activation
 from deployments.model.resources import core_share, usable_cores
 from deployments.model.vocabulary import Vocabulary
-from deployments.model.weights import gpu_dtype, load_weights
+from deployments.model.weights import gpu_dtype, load_weights, read_json
 
 _BATCH_TOKENS = {"cpu": 1024, "cuda": 16384}
 

@@ -92,8 +92,6 @@ class EncoderService:
         return True
 
     def _ids_of_text(self, prompt: Any) -> list[int]:
-        return list(
-            self._model.vocabulary.backend.encode_batch([prompt.text], add_special_tokens=prompt.add_special_tokens)[
-                0
-            ].ids
-        )
+        backend = self._model.vocabulary.backend
+        (encoding,) = backend.encode_batch([prompt.text], add_special_tokens=prompt.add_special_tokens)
+        return list(encoding.ids)

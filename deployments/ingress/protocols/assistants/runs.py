@@ -108,10 +108,8 @@ def run_routes(relay: Relay, background: Background) -> APIRouter:
         body, owned = await read_body(http, RunBody), Owned(records, http)
         await owned.get(THREAD, thread_id)
         latest, _ = await records.children(owned.key_id, RUN, thread_id, Page(1, descending=True))
-        if latest and latest[0].state in (
-            "running",
-            "waiting",
-        ):  # the store checks too, but only after the prefill began
+        # The store checks too, but only after the prefill began.
+        if latest and latest[0].state in ("running", "waiting"):
             raise thread_is_busy()
         return await create(http, body, thread_id, [])
 

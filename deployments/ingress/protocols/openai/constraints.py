@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from deployments.config import AnyCase
-from deployments.generation import Constraint, invalid
-from deployments.ingress.protocols.fields import Body, Schema, at_most, required
+from deployments.generation import Constraint
+from deployments.ingress.protocols.fields import Body, Schema, at_most, only_constraint, required
 
 MAX_OPTIONS = 10_000
 
@@ -80,7 +80,4 @@ class ConstraintFields(Body):
         for kind in ("regex", "choice", "grammar"):
             candidates += [Constraint(kind, getattr(self, name), name) for name in (kind, f"guided_{kind}")]
             candidates.append(Constraint(kind, getattr(nested, kind), f"structured_outputs.{kind}"))
-        given = [each for each in candidates if each and each.value not in (None, "")]
-        if len(given) > 1:
-            raise invalid(f"{given[0].param} and {given[1].param} cannot both be given.", given[1].param)
-        return given[0] if given else None
+        return only_constraint(candidates)

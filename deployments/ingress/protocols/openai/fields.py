@@ -2,14 +2,14 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator
 
-from deployments.config import AnyCase, NotBoolean
+from deployments.config import AnyCase
 from deployments.generation import GenerationRequest, Prompt, Sampling, invalid
 from deployments.ingress.protocols.fields import (
-    MAX_CHOICES,
     Body,
     Choices,
+    KeptTokens,
     LogitBias,
     Penalty,
     SamplingFields,
@@ -18,6 +18,7 @@ from deployments.ingress.protocols.fields import (
     StopTokenIds,
     TokenCount,
     parsed,
+    require_few_choices,
 )
 from deployments.ingress.protocols.openai.constraints import ConstraintFields
 
@@ -54,15 +55,12 @@ class GenerationBody(SamplingFields, ConstraintFields):
     ignore_eos: bool = False
     generation_config: Annotated[GenerationConfig, BeforeValidator(parsed)] = GenerationConfig()
     truncation: Annotated[Literal["auto", "disabled"], AnyCase] | None = None
-    truncate_prompt_tokens: Annotated[int, Field(ge=-1, lt=2**31), NotBoolean] | None = None
+    truncate_prompt_tokens: KeptTokens | None = None
 
     def to_request(
         self, prompts: list[Prompt], prompt_field: str, logprobs: int | None, echo: bool = False
     ) -> GenerationRequest:
-        if (choices := len(prompts) * self.n) > MAX_CHOICES:
-            raise invalid(f"The prompts times n make {choices} choices, but the limit is {MAX_CHOICES}.", "n")
-        if self.truncate_prompt_tokens == 0:
-            raise invalid("truncate_prompt_tokens must be positive, or -1 for what fits.", "truncate_prompt_tokens")
+        require_few_choices(len(prompts) * self.n)
         truncate = None if self.truncation is None else self.truncation == "auto"
         length_field = "max_tokens" if self.max_completion_tokens is None else "max_completion_tokens"
         return GenerationRequest(

@@ -17,11 +17,7 @@ from deployments.ingress.protocols.chats import (
     thinking_kwargs,
     unknown_part,
 )
-from deployments.ingress.protocols.fields import MAX_MESSAGES, MAX_PARTS, Body, at_most, required
-
-
-def _as_parts(content: Any) -> Any:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+from deployments.ingress.protocols.fields import MAX_MESSAGES, MAX_PARTS, Body, as_parts, at_most, required
 
 
 class ImageUrl(Body):
@@ -52,7 +48,7 @@ Parts = Annotated[list[Part], Field(fail_fast=True), at_most(MAX_PARTS)]
 
 class Message(Body):
     role: Annotated[Literal["system", "developer", "user", "assistant", "tool", "function"], AnyCase]
-    content: Annotated[Parts, BeforeValidator(_as_parts, json_schema_input_type=str | list[Part])] | None = None
+    content: Annotated[Parts, as_parts("text", str | list[Part])] | None = None
     name: str | None = None
     refusal: str | None = None
     reasoning_content: str | None = None

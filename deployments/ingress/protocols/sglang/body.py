@@ -24,6 +24,8 @@ from deployments.ingress.protocols.fields import (
     TopLogprobs,
     as_batch,
     at_most,
+    only_constraint,
+    require_few_choices,
 )
 
 
@@ -58,13 +60,10 @@ class SamplingParams(SamplingFields):
     def constraint(self) -> Constraint | None:
         options = (
             Constraint("json_schema", self.json_schema, "json_schema"),
-            Constraint("regex", self.regex or None, "regex"),
-            Constraint("grammar", self.ebnf or None, "ebnf"),
+            Constraint("regex", self.regex, "regex"),
+            Constraint("grammar", self.ebnf, "ebnf"),
         )
-        given = [option for option in options if option.value is not None]
-        if len(given) > 1:
-            raise invalid(f"{given[0].param} and {given[1].param} cannot both be given.", given[1].param)
-        return given[0] if given else None
+        return only_constraint(options)
 
     def sampling(self) -> Sampling:
         shared = {*SamplingFields.model_fields, "frequency_penalty", "presence_penalty", "logit_bias", "ignore_eos"}
@@ -148,8 +147,7 @@ class GenerateBody(Body):
         ]
         if repeated := [rid for rid, count in Counter(item.rid for item in items).items() if count > 1]:
             raise invalid(f"rid {quote(repeated[0])} is given twice.", "rid")
-        if (choices := sum(item.request.n for item in items)) > MAX_CHOICES:
-            raise invalid(f"The prompts times n make {choices} choices, but the limit is {MAX_CHOICES}.", "n")
+        require_few_choices(sum(item.request.n for item in items))
         return items
 
     def _item(self, prompt: Prompt, index: int, field: str) -> Item:
