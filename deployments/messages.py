@@ -211,6 +211,7 @@ class ModelStatus:
     max_context: int
     source: str
     revision: str | None
+    draft_model: str | None
     on_gpu: bool
     task: Task | None
     """None until it has been loaded once."""

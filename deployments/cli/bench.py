@@ -36,9 +36,7 @@ def bench(
     names, client = workload or ["single", "batch", "prefix"], Client.of(context)
     if unknown := [name for name in names if name not in WORKLOADS]:
         raise CommandError(f"There is no workload {unknown[0]!r}. Choose from {', '.join(WORKLOADS)}.")
-    model = model or next((listed["id"] for listed in client.call("GET", "/v1/models")["data"]), None)
-    if model is None:
-        raise CommandError("The server lists no models.")
+    model = model or client.first_chat_model()
     target = Target(f"{client.url}/v1", client.headers, model, chat, constrained, ignore_eos, timeout)
     sizes = {"clients": clients, "requests": requests, "prompt_words": prompt_words}
     sizes |= {"output_tokens": output_tokens, "shared_words": shared_words}

@@ -22,7 +22,8 @@ def chat(
 ) -> None:
     """Chat with a model, or ask it one thing."""
     opening = [{"role": "system", "content": system}] if system else []
-    client, options = Client.of(context), {"model": model, "temperature": temperature, "max_tokens": max_tokens}
+    client = Client.of(context)
+    options = {"model": model or client.first_chat_model(), "temperature": temperature, "max_tokens": max_tokens}
     if message is None and sys.stdin.isatty():
         _converse(client, options, opening)
         return
@@ -41,10 +42,10 @@ def _read_input() -> str:
 
 def _converse(client: Client, options: dict[str, Any], opening: list[dict[str, str]]) -> None:
     with contextlib.suppress(ImportError):
-        import readline  # noqa: F401  # gives input() its editing keys and history
+        import readline  # gives input() its editing keys and history
 
-    client.call("GET", "/v1/models")  # so that a wrong URL or key shows before anything is typed
-    _note("Ctrl-C stops a reply, /clear starts over, and Ctrl-D leaves.")
+        readline.parse_and_bind("set enable-bracketed-paste on")  # or each pasted line would be a message
+    _note(f"Chatting with {options['model']}. Ctrl-C stops a reply, /clear starts over, and Ctrl-D leaves.")
     messages = list(opening)
     while True:
         try:
@@ -66,11 +67,12 @@ def _converse(client: Client, options: dict[str, Any], opening: list[dict[str, s
 
 def _stream_reply(client: Client, body: dict[str, Any], pieces: list[str]) -> str:
     """Adds the reply's text to `pieces` as it comes, and returns a line about its speed."""
-    tokens, began, thinking = 0, 0.0, False
+    tokens, began, thinking, cut = 0, 0.0, False, False
     try:
         for chunk in client.events("/v1/chat/completions", body | {"stream_options": {"include_usage": True}}):
             began = began or time.monotonic()
             tokens = (chunk.get("usage") or {}).get("completion_tokens", tokens)
+            cut |= any(choice["finish_reason"] == "length" for choice in chunk["choices"])
             for delta in (choice["delta"] for choice in chunk["choices"]):
                 if thought := delta.get("reasoning_content"):
                     thinking = True
@@ -84,6 +86,8 @@ def _stream_reply(client: Client, body: dict[str, Any], pieces: list[str]) -> st
     finally:
         if pieces:
             print()
+    if cut:
+        _note("\n" * thinking + "The reply reached the token limit.")
     return f"{tokens} tokens, {tokens / max(time.monotonic() - began, 1e-3):.0f} a second"
 
 

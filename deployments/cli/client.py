@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -39,6 +40,13 @@ class Client:
         with self._open(method, path, body, {name: value for name, value in query.items() if value}) as reply:
             return json.loads(reply.read())
 
+    def first_chat_model(self) -> str:
+        """The server's own default may be unloaded, or make embeddings."""
+        for model in self.call("GET", "/v1/models")["data"]:
+            if model.get("task") in (None, "generate"):
+                return str(model["id"])
+        raise CommandError("The server has no loaded model that generates text. See: rayloom models list")
+
     def events(self, path: str, body: dict[str, Any]) -> Iterator[dict[str, Any]]:
         """The JSON payloads of a stream of server-sent events."""
         with self._open("POST", path, body | {"stream": True}) as reply:
@@ -54,7 +62,11 @@ class Client:
         import httpx
 
         # A load may take many minutes, and the server has deadlines of its own.
-        return httpx.Client(headers=self.headers, timeout=httpx.Timeout(None, connect=_CONNECT_TIMEOUT_S))
+        timeout = httpx.Timeout(None, connect=_CONNECT_TIMEOUT_S)
+        # No proxy can reach this machine's loopback, and none should see the key.
+        is_local = re.fullmatch(r"localhost|127(\.\d+){3}|::1|0\.0\.0\.0", httpx.URL(self.url).host)
+        transport = httpx.HTTPTransport() if is_local else None
+        return httpx.Client(headers=self.headers, timeout=timeout, transport=transport)
 
     @contextlib.contextmanager
     def _open(
@@ -72,7 +84,7 @@ class Client:
             raise CommandError(f"Cannot reach {self.url} ({error}). Start the server, or give --url.") from None
         except json.JSONDecodeError:
             raise CommandError(f"{self.url} did not answer in JSON. Is it a Rayloom server?") from None
-        except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+        except (httpx.HTTPError, httpx.InvalidURL, ValueError, OSError, ImportError) as error:
             raise CommandError(f"The request to {self.url} failed: {error}") from None
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from deployments.cli.client import Client, segment
-from deployments.cli.output import AsJson, help_if_bare, print_list, print_result
+from deployments.cli.output import AsJson, CommandError, help_if_bare, print_list, print_result
 
 app = typer.Typer(
     help="List, create and revoke a running server's API keys.", callback=help_if_bare, invoke_without_command=True
@@ -57,10 +57,15 @@ def create(
 def revoke(
     context: typer.Context,
     key_id: Annotated[str, typer.Argument(metavar="ID", help="As `rayloom keys list` shows it.")],
+    force: Annotated[bool, typer.Option("--force", help="Even if it is the last admin key.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Revoke a key. Its running requests finish."""
-    result = Client.of(context).call("DELETE", f"/admin/keys/{segment(key_id.strip())}")
+    client, key_id = Client.of(context), key_id.strip()
+    if not force and [key["id"] for key in client.call("GET", "/admin/keys")["data"] if key["admin"]] == [key_id]:
+        message = "Without this last admin key, only RAYLOOM_ADMIN_KEYS and a restart let you back in."
+        raise CommandError(f"{message} Create another first, or give --force.")
+    result = client.call("DELETE", f"/admin/keys/{segment(key_id)}")
     print_result(result, as_json, f"Revoked {result['id']}.")
 
 

@@ -205,6 +205,8 @@ class Control:
         for name, model in self._fleet.models.items():
             if name in settings.overrides and model.override is None:  # its config entry has changed
                 await self._store.run(functools.partial(Store.set_override, name=name, override=None))
+            elif model.config.load == "startup" and not model.enabled:
+                logger.warning("%s stays unloaded, as an admin left it. `rayloom models load` brings it back", name)
         await self._usage.reread()
         self._board = await asyncio.to_thread(open_board)
         self._published: tuple[Any, float] = None, 0

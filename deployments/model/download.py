@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError, RevisionNotFoundError
-from huggingface_hub.utils.tqdm import tqdm
+from tqdm import tqdm
 
 from deployments.config import ModelConfig
 from deployments.messages import PullProgress
@@ -35,13 +35,16 @@ class DownloadMeter:
     def __init__(self) -> None:
         byte_bars = self._byte_bars = list[Any]()
 
-        class Bar(tqdm):
+        class Bar(tqdm):  # type: ignore[misc]
             def __init__(self, *arguments: Any, **options: Any) -> None:
-                super().__init__(*arguments, **options | {"file": io.StringIO(), "disable": False})  # type: ignore[no-untyped-call]
+                super().__init__(*arguments, **options | {"file": io.StringIO(), "disable": False})
                 if options.get("unit") == "B":
                     byte_bars.append(self)
 
         self.bar_class = Bar
+
+    def restart(self) -> None:
+        self._byte_bars.clear()
 
     def read(self) -> PullProgress:
         # There are bars for the transfer and for the files, and either may be ahead.
@@ -56,14 +59,18 @@ def fetch(config: ModelConfig, meter: DownloadMeter | None = None) -> Checkpoint
     progress_bar = meter.bar_class if meter else None
     checkpoint = _fetch(config.source or config.name, config.revision, progress_bar)
     if config.draft_model:
+        if meter:
+            meter.restart()
         return checkpoint._replace(draft_folder=_fetch(config.draft_model, None, progress_bar).folder)
     return checkpoint
 
 
 def _fetch(source: str, revision: str | None, progress_bar: Any) -> Checkpoint:
-    folder = Path(source).expanduser()
-    if folder.is_dir():
-        return Checkpoint(folder, _describe_folder(folder))
+    try:
+        if (folder := Path(source).expanduser()).is_dir():
+            return Checkpoint(folder, _describe_folder(folder))
+    except (OSError, RuntimeError) as error:
+        raise LoadError(f"{source} cannot be read: {error}") from error
     try:
         for weights in _WEIGHT_FILES:
             patterns = [*_SMALL_FILES, weights]

@@ -2,6 +2,7 @@
 
 import httpx
 
+from tests.support.command import error_line, output_of, run
 from tests.support.server import RAYLOOM, bearer, eventually, serve
 from tests.support.wire import COMPLETIONS, error_of
 
@@ -48,13 +49,16 @@ def test_keyless_mode_fails_closed_and_the_store_survives_a_restart(tmp_path, sc
     with serve(tmp_path, models=[kept, edited | {"max_context": 64}], key=key["key"], **options) as server:
         states = {name: model["state"] for name, model in server.models().items()}
         assert states == {"kept": "unloaded", "edited": "unloaded", "added/one": "serving"}
+        assert "kept stays unloaded, as an admin left it" in server.log
         assert server.admin("GET", "usage")["data"] == usage
         reply = server.http.post(COMPLETIONS, json={"model": "added/one", "prompt": "Now start"})
         remaining = str(994 - response.usage.total_tokens)
         assert (reply.status_code, reply.headers["x-ratelimit-remaining-tokens"]) == (200, remaining)
         assert server.client.responses.retrieve(response.id) == response
         assert server.http.post("/api/v1/unload").json()["message"] == "Unloaded: added/one"
-        server.admin("DELETE", f"keys/{key['id']}")
+        revoke = "--url", server.url, "--key", key["key"], "keys", "revoke", key["id"]
+        assert "last admin key" in error_line(run(*revoke))
+        output_of(run(*revoke, "--force"))
         assert (status(server), server.http.get("/v1/models").status_code) == (401, 401)
 
 

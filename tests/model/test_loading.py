@@ -2,6 +2,7 @@ import json
 import shutil
 
 import huggingface_hub.constants
+import huggingface_hub.utils
 import pytest
 from safetensors.torch import load_file, save_file
 
@@ -57,6 +58,13 @@ def test_a_missing_folder_is_named():
         load("/no/such/model")
 
 
+def test_a_folder_that_cannot_be_read_is_named(folder):
+    (folder / "tokenizer.model").symlink_to("nowhere")
+    for source in (folder, "~no-such-user/model"):
+        with pytest.raises(LoadError, match=f"{source} cannot be read"):
+            load(source)
+
+
 def test_a_folders_revision_follows_its_contents(folder, scripted_folder):
     def revision(path):
         return fetch(ModelConfig(name=str(path))).revision
@@ -103,5 +111,6 @@ def test_a_gpu_refuses_int8(scripted_folder):
 
 def test_a_meter_follows_a_download(tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
-    folder = fetch(ModelConfig(name=models.RERANKER), meter := DownloadMeter()).folder
+    with huggingface_hub.utils.disable_progress_bars():
+        folder = fetch(ModelConfig(name=models.RERANKER), meter := DownloadMeter()).folder
     assert meter.read().bytes_done == meter.read().bytes_total >= (folder / "model.safetensors").stat().st_size

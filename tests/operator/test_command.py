@@ -21,7 +21,8 @@ def rayloom(server):
 
 
 def test_the_url_and_the_key_come_from_options_too(server):
-    listed = json.loads(output_of(run("--url", f"{server.url}/v1/", "--key", ADMIN, "models", "list", "--json")))
+    words = "--url", f"{server.url}/v1/", "--key", ADMIN, "models", "list", "--json"
+    listed = json.loads(output_of(run(*words, env={"http_proxy": "http://127.0.0.1:9", "no_proxy": ""})))
     assert [model["name"] for model in listed["data"]] == ["smol", "scripted"]
     assert "RAYLOOM_KEY" in error_line(run("--url", server.url, "models", "list"))
     assert "needs an admin key" in error_line(run("--url", server.url, "--key", FROM_ENV, "usage"))
@@ -60,6 +61,7 @@ def test_a_keys_whole_life(rayloom, server):
     expected = unary(server, CHAT, messages=user("Hi"), max_tokens=5, temperature=0)
     reply = rayloom("--key", secret, "chat", "Hi", "--max-tokens", 5, "--temperature", 0)
     assert output_of(reply) == expected["choices"][0]["message"]["content"] + "\n"
+    assert "reached the token limit" in reply.stderr
     used = output_of(rayloom("usage", "--key-id", row[0])).splitlines()[1].split()
     assert used[2:] == ["[red]bot", "smol", "1", str(expected["usage"]["prompt_tokens"]), "0", "5"]
     output_of(rayloom("keys", "revoke", row[0]))

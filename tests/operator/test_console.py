@@ -13,7 +13,8 @@ from tests.support.pictures import drawing, file_of
 from tests.support.server import bearer, eventually
 
 HTML = '<img src=x onerror="alert(1)"><script>alert(2)</script>'
-MARKDOWN = "**Bold** [bad](javascript:alert(3)) ![far](https://example.org/a.png)\n\n| a |\n|--:|\n| b |\n\n"
+PLAIN = r"1~2 or 3~4 \(x\)"
+MARKDOWN = f"**Bold** {PLAIN} [bad](javascript:alert(3)) ![far](https://example.org/a.png)\n\n| a |\n|--:|\n| b |\n\n"
 SCRIPT = ["MARKUP", "<think>", "\n<b>Hm</b>\n", "</think>", f"\n\n{HTML} ", MARKDOWN, "```html\n<i>x", "</i>\n```"]
 expect.set_options(timeout=120_000)  # only guards against a hang
 
@@ -133,7 +134,8 @@ def test_stop_keeps_the_text_and_frees_the_replica(page, server):
 def test_a_refused_message_goes_back_to_the_box_with_its_image(page, refusals):
     refusals.add(400)
     sign_in(page)
-    page.set_input_files("#chat-file", {"name": "a.png", "mimeType": "image/png", "buffer": file_of(drawing("red"))})
+    too_large = file_of(drawing("red", size=(3000, 2000)), "BMP")  # unless the page shrinks it
+    page.set_input_files("#chat-file", {"name": "a.bmp", "mimeType": "image/bmp", "buffer": too_large})
     expect(page.get_by_role("button", name="Remove image 1")).to_be_visible()
     say(page, "What is this?")
     expect(page.get_by_role("alert")).to_contain_text("only text")
@@ -163,7 +165,7 @@ def test_a_model_is_added_unloaded_loaded_and_removed_and_its_html_stays_text(pa
     expect(reply.locator("pre")).to_have_text("<i>x</i>")
     expect(reply.locator("strong")).to_have_text("Bold")
     expect(reply.get_by_role("cell")).to_have_text("b")
-    expect(reply).to_contain_text(HTML)
+    expect(reply).to_contain_text(f"{HTML} Bold {PLAIN}")
     assert [link.get_attribute("href") for link in reply.get_by_role("link").all()] == ["https://example.org/a.png"]
     expect(reply.get_by_text("<b>Hm</b>")).to_be_hidden()
     reply.get_by_text("Reasoning").click()

@@ -101,6 +101,7 @@ class Lifecycle:
             max_context=self._max_context,
             source=self.config.source or self.config.name,
             revision=self.config.revision,
+            draft_model=self.config.draft_model,
             on_gpu=bool(self.config.num_gpus) or any(replica.device != "cpu" for replica in self.replicas()),
             task=self.task,
             load_options=LoadOptions(**self.override.options) if self.override else LoadOptions(),

@@ -3,8 +3,13 @@
 import { codeBlock, el } from "./dom.js";
 import { Marked } from "./vendor/marked-18.4.2/marked.esm.js";
 
-// Without these two rules, tags are ordinary text and the Markdown between them still counts.
-const parser = new Marked({ gfm: true, tokenizer: { html() {}, tag() {} } });
+// A rule that returns nothing is off, and one that returns false is marked's own.
+const tokenizer = {
+  html() {}, // so tags are ordinary text, and the Markdown between them still counts
+  tag() {},
+  del: (text) => (text.startsWith("~~") ? false : undefined), // one tilde means "about"
+};
+const parser = new Marked({ gfm: true, tokenizer });
 
 const inside = (token) => (token.tokens ? token.tokens.flatMap(build) : token.text);
 const wrapped = (tag) => (token) => el(tag, {}, inside(token));
@@ -19,7 +24,8 @@ function link(token) {
 const BUILDERS = {
   space: () => [],
   text: inside,
-  escape: (token) => token.text,
+  def: () => [],
+  escape: (token) => ("()[]".includes(token.text) ? token.raw : token.text), // those are LaTeX's
   paragraph: wrapped("p"),
   blockquote: wrapped("blockquote"),
   strong: wrapped("strong"),
@@ -45,8 +51,13 @@ function build(token) {
 /** Returns a function that shows a growing text in `container`. Finished blocks stay, and so does a selection. */
 export function markdownView(container) {
   const shown = [];
+  let links = "{}";
   return (text) => {
-    const blocks = parser.lexer(text).filter((token) => token.type !== "space");
+    const tokens = parser.lexer(text);
+    const blocks = tokens.filter((token) => token.type !== "space");
+    // A link's definition changes the earlier blocks that refer to it.
+    if (links !== JSON.stringify(tokens.links)) shown.length = 0;
+    links = JSON.stringify(tokens.links);
     const firstChanged = shown.findIndex((raw, index) => raw !== blocks[index]?.raw);
     if (firstChanged >= 0) shown.length = firstChanged;
     while (container.children.length > shown.length) container.lastChild.remove();

@@ -105,7 +105,10 @@ def lemonade_admin_routes(catalog: Catalog, link: ControlLink, pull: Pull) -> AP
             gate = body.find(catalog.all())
             config = body.new_entry("on_demand")
             if gate:
-                config = ModelConfig(name=gate.name, source=gate.status.source, revision=gate.status.revision)
+                status = gate.status
+                config = ModelConfig(
+                    name=gate.name, source=status.source, revision=status.revision, draft_model=status.draft_model
+                )
             reports, message = download(exchange, config, gate is None), f"Installed model: {config.name}"
             if not body.stream:
                 async for _ in reports:

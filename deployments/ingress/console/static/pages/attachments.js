@@ -2,6 +2,8 @@
 
 import { byId, el } from "../dom.js";
 
+const LARGE_BYTES = 1_000_000;
+const LONGEST_SIDE = 2048;
 const picker = byId("chat-file");
 let images = [];
 
@@ -22,11 +24,22 @@ const asDataUrl = (file) =>
     reader.readAsDataURL(file);
   });
 
+/** Every turn sends all earlier images again, so a few photos at full size would pass the server's limit. */
+async function shrunk(file) {
+  const bitmap = await createImageBitmap(file);
+  if (file.size < LARGE_BYTES) return file;
+  const scale = Math.min(1, LONGEST_SIDE / Math.max(bitmap.width, bitmap.height));
+  const canvas = new OffscreenCanvas(Math.ceil(scale * bitmap.width), Math.ceil(scale * bitmap.height));
+  const context = Object.assign(canvas.getContext("2d"), { fillStyle: "white", imageSmoothingQuality: "high" });
+  context.fillRect(0, 0, canvas.width, canvas.height);
+  context.drawImage(bitmap, 0, 0, canvas.width, canvas.height);
+  return canvas.convertToBlob({ type: "image/jpeg", quality: 0.88 });
+}
+
 async function attach(files) {
   for (const file of files) {
     try {
-      (await createImageBitmap(file)).close();
-      const url = await asDataUrl(file);
+      const url = await asDataUrl(await shrunk(file));
       setImages([...images, url]);
     } catch {
       byId("chat-error").textContent = `${file.name} cannot be read as an image.`;

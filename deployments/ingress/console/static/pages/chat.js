@@ -10,6 +10,8 @@ import { asCurl, asPython } from "./snippets.js";
 export const REFRESH_MS = 10_000;
 
 const [picker, settings, log, input, error] = ["model", "settings", "log", "input", "error"].map((id) => byId(`chat-${id}`));
+// There, Enter is the only way to start a line, and focus brings up a keyboard that covers the reply.
+const byTouch = matchMedia("(pointer: coarse)").matches;
 let messages = [];
 let running = null;
 
@@ -29,7 +31,7 @@ export async function refresh() {
 function showIfEmpty() {
   if (log.querySelector("article")) return;
   const hint = picker.value
-    ? emptyState("Ask anything", "Enter sends, and Shift+Enter starts a new line.")
+    ? emptyState("Ask anything", byTouch ? "The conversation stays in this tab." : "Enter sends, and Shift+Enter starts a new line.")
     : emptyState("No model can chat", "An admin can load one on the ", el("a", { href: "#models" }, "Models"), " page.");
   if (hint.textContent !== log.textContent) log.replaceChildren(hint);
 }
@@ -58,7 +60,7 @@ function setRunning(controller) {
   running = controller;
   byId("chat-send").hidden = Boolean(running);
   byId("chat-stop").hidden = !running;
-  if (buttonHadFocus) input.focus();
+  if (buttonHadFocus && !byTouch) input.focus();
 }
 
 /** Follows the reply down, unless the reader has scrolled up. */
@@ -117,7 +119,7 @@ byId("chat-form").onsubmit = (event) => {
 };
 input.onkeydown = (event) => {
   if (event.key === "Escape") running?.abort();
-  if (event.key === "Enter" && !event.shiftKey && !event.isComposing) {
+  if (event.key === "Enter" && !event.shiftKey && !event.isComposing && !byTouch) {
     event.preventDefault();
     send();
   }
@@ -130,7 +132,7 @@ byId("chat-clear").onclick = () => {
   error.textContent = "";
   log.replaceChildren();
   showIfEmpty();
-  input.focus();
+  if (!byTouch) input.focus();
 };
 byId("chat-code").onclick = () => {
   // The next request if one is being written, and otherwise the last.
