@@ -22,7 +22,7 @@ WORKDIR /home/rayloom
 # With this file present, Ray's head does not ask cloud metadata addresses which cloud it is on.
 RUN echo '{}' >ray_bootstrap_config.yaml
 ENV HF_HOME=/models RAY_USAGE_STATS_ENABLED=0 RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH=deployments.proxy.middlewares \
-    RAY_SERVE_USE_GRPC_BY_DEFAULT=1
+    RAY_SERVE_USE_GRPC_BY_DEFAULT=1 RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH=2147483647
 COPY --chown=1000:1000 serve_config.yaml ./
 RUN sed -i 's/127.0.0.1/0.0.0.0/' serve_config.yaml
 EXPOSE 8000

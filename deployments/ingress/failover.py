@@ -5,6 +5,7 @@ import contextvars
 from collections.abc import Callable
 from typing import Any
 
+from grpc import RpcError
 from ray.exceptions import ObjectLostError, RayActorError, TaskCancelledError
 from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError, RequestCancelledError
 
@@ -17,7 +18,7 @@ from deployments.messages import HEARTBEAT
 _RETRY_S = 0.5
 _SUSPECT_DELAY_S = 1.0
 _NO_REPLICA = Failure(503, "The model has no working replica.", "model_unavailable", retry_after_s=5)
-_LOSSES = (RayActorError, ObjectLostError, TaskCancelledError, RequestCancelledError, TimeoutError, StopAsyncIteration)
+_LOSSES = (RayActorError, RpcError, ObjectLostError, TaskCancelledError, RequestCancelledError, TimeoutError, StopAsyncIteration)
 
 
 class Call:

@@ -7,6 +7,7 @@ import time
 import uuid
 from typing import Any
 
+from grpc import RpcError
 from ray.exceptions import RayActorError
 from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
@@ -76,7 +77,7 @@ class ControlLink:
                 if not self.reachable:
                     raise RequestError(_UNAVAILABLE)
             result = answer.result()
-        except (RayActorError, RayServeException):
+        except (RayActorError, RpcError, RayServeException):
             raise RequestError(_UNAVAILABLE) from None
         finally:
             if not answer.done():  # or Serve would deliver it to the next Control, after we said it failed
