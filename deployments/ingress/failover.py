@@ -18,7 +18,15 @@ from deployments.messages import HEARTBEAT
 _RETRY_S = 0.5
 _SUSPECT_DELAY_S = 1.0
 _NO_REPLICA = Failure(503, "The model has no working replica.", "model_unavailable", retry_after_s=5)
-_LOSSES = (RayActorError, RpcError, ObjectLostError, TaskCancelledError, RequestCancelledError, TimeoutError, StopAsyncIteration)
+_LOSSES = (
+    RayActorError,
+    RpcError,
+    ObjectLostError,
+    TaskCancelledError,
+    RequestCancelledError,
+    TimeoutError,
+    StopAsyncIteration,
+)
 
 
 class Call:

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tests.support import models, two_nodes
-from tests.support.server import eventually, serve
+from tests.support.server import eventually, serve, serve_config
 from tests.support.wire import COMPLETIONS, error_of, fold, frames, unary
 
 
@@ -21,7 +21,9 @@ def server(tmp_path_factory, scripted_folder):
     ]
     entries = [{"source": str(scripted_folder)} | entry for entry in entries]
     command = sys.executable, two_nodes.__file__
-    with serve(tmp_path_factory.mktemp("gpus"), command, models=entries, placement_timeout_s=8) as started:
+    # The nodes' proxies would share one port here, and a client's connection could die with the worker.
+    document = serve_config(0, models=entries, placement_timeout_s=8) | {"proxy_location": "HeadOnly"}
+    with serve(tmp_path_factory.mktemp("gpus"), command, document=document) as started:
         eventually(lambda: len(devices(started, "whole")) == 2)
         yield started
 

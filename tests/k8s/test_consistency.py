@@ -2,9 +2,7 @@
 
 import re
 import subprocess
-import sys
 from importlib.metadata import version
-from pathlib import Path
 
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
@@ -97,8 +95,7 @@ def test_the_embedded_config_boots_and_has_every_metric_in_use(overlay, scripted
     (tmp_path / "admin-keys").write_text("boss\n")
     env = {"RAYLOOM_ADMIN_KEYS_FILE": str(tmp_path / "admin-keys"), "RAYLOOM_DATABASE_URL": postgres.new_database()}
     env["RAY_OVERRIDE_RESOURCES"] = '{"CPU": 4, "GPU": 1}'  # a worker pod's, as logical resources
-    command = Path(sys.executable).with_name("serve"), "run"
-    with serve(tmp_path, command, env, key="boss", document=document) as server:
+    with serve(tmp_path, env=env, key="boss", document=document) as server:
         assert streamed(server, COMPLETIONS, prompt="Now start")[-1]["choices"][0]["finish_reason"] == "stop"
         server.http.get("/v1/nope")
         with server.abandoned(COMPLETIONS, {"prompt": ["a"] * 2000, "ignore_eos": True}):

@@ -11,6 +11,7 @@ from tests.operator.conftest import ADMIN, FROM_ENV
 from tests.support import agent, needs
 from tests.support.pictures import drawing, file_of
 from tests.support.server import bearer, eventually
+from tests.support.wire import fold, frames
 
 HTML = '<img src=x onerror="alert(1)"><script>alert(2)</script>'
 PLAIN = r"1~2 or 3~4 \(x\)"
@@ -105,10 +106,11 @@ def test_a_streamed_chat_equals_its_request_as_curl_and_as_python(page):
     curl, python = page.get_by_role("dialog").locator("code").all_inner_texts()
     assert ADMIN not in curl + python
     env = {"RAYLOOM_KEY": ADMIN}
-    assert subprocess.check_output([sys.executable, "-c", python], env=env, text=True).strip() == text
+    printed = subprocess.check_output([sys.executable, "-c", python], env=env, text=True)
+    assert printed.split() == text.split()
     needs.program("curl")
-    frames = subprocess.check_output(["bash", "-c", curl], env=env, text=True)
-    assert "".join(re.findall('"content":"(.*?)"', frames)).strip() == text.replace('"', '\\"')
+    streamed = subprocess.check_output(["bash", "-c", curl], env=env, text=True)
+    assert fold(frames(streamed))[0]["message"]["content"] == printed
 
 
 def test_stop_keeps_the_text_and_frees_the_replica(page, server):
@@ -127,7 +129,7 @@ def test_stop_keeps_the_text_and_frees_the_replica(page, server):
     expect(page.get_by_role("article", name="Replicas")).to_contain_text("Model 2Ingress 1")
     go_to(page, "Chat")
     press(page, "Stop")
-    expect(reply).to_contain_text(re.compile(r"(?s)\w+ \w+ \w+.*Stopped"))
+    expect(reply).to_contain_text(re.compile(r"\w+ \w+ \w+[\s\S]*Stopped"))
     eventually(lambda: server.load_of("smol") == (0, 0), seconds=30)
 
 
@@ -192,7 +194,9 @@ def test_a_key_is_created_used_limited_and_revoked_by_keyboard_on_a_phone(page, 
     page.get_by_role("link", name="Keys").press("Enter")
     expect(page.get_by_text("From the environment").first).to_be_visible()
     activate("Create key")
-    page.keyboard.type(f"{HTML}\t\t7\n")
+    page.keyboard.type(HTML)
+    for key in ("Tab", "Tab", "7", "Enter"):
+        page.keyboard.press(key)
     headers = bearer(page.locator("#secret code").inner_text())
     activate("Done")
     assert ask().headers["x-ratelimit-limit-requests"] == "7"

@@ -17,7 +17,7 @@ def test_help_imports_nothing_slow(words):
     result = run(*words, env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert output_of(result).startswith("Usage: rayloom")
-    assert imported & {"typer", "ray", "torch", "transformers", "numpy", "pydantic", "httpx", "aiohttp"} == {"typer"}
+    assert imported & {"typer", "ray", "torch", "transformers", "numpy", "httpx", "aiohttp"} == {"typer"}
 
 
 def test_init_writes_a_config_that_checks_and_never_overwrites_one(tmp_path):

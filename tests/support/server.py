@@ -38,10 +38,10 @@ def free_port():
 
 def eventually(check, seconds=90):
     """Polls until `check` gives something true. The limit only guards against a hang."""
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (result := check()):
-        assert time.monotonic() < deadline, f"still false after {seconds} s"
-        time.sleep(0.1)
+        assert (waited := time.monotonic() - began) < seconds, f"still false after {seconds} s"
+        time.sleep(min(0.1 + waited / 8, 1))  # a request takes CPU from what is being waited for
     return result
 
 
@@ -73,6 +73,7 @@ def ray_environment():
                 "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
                 "RAY_USAGE_STATS_ENABLED": "0",
                 "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+                "OMP_WAIT_POLICY": "PASSIVE",  # torch's idle threads would spin on cores that other tests need
                 "RAY_DEDUP_LOGS": "0",
                 "RAY_worker_niceness": "0",  # or tests that compute would starve the servers of those beside them
             }
