@@ -40,7 +40,8 @@ def eventually(check, seconds=90):
     """Polls until `check` gives something true. The limit only guards against a hang."""
     began = time.monotonic()
     while not (result := check()):
-        assert (waited := time.monotonic() - began) < seconds, f"still false after {seconds} s"
+        waited = time.monotonic() - began
+        assert waited < seconds, f"still false after {seconds} s"
         time.sleep(min(0.1 + waited / 8, 1))  # a request takes CPU from what is being waited for
     return result
 

@@ -104,7 +104,7 @@ class ModelAdmin:
             await asyncio.sleep(_POLL_S)
 
     def _describe(self, model: Lifecycle) -> dict[str, Any]:
-        replicas = model.replicas("serving")
+        replicas = sorted(model.replicas("serving"), key=lambda replica: replica.id)
         downloads = [replica.download._asdict() for replica in model.replicas("loading") if replica.download]
         return {
             "name": model.config.name,

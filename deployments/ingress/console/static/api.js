@@ -2,10 +2,15 @@
 
 const KEY = "rayloom.key";
 
-/** Fires "refused", with the server's message as its detail, when a key is missing or wrong. */
+/** Fires "refused", with the server's error as its detail, when a key is missing or wrong, and "change". */
 export const auth = new EventTarget();
 export const savedKey = () => sessionStorage.getItem(KEY);
-export const saveKey = (key) => (key ? sessionStorage.setItem(KEY, key) : sessionStorage.removeItem(KEY));
+
+export function saveKey(key) {
+  if (key) sessionStorage.setItem(KEY, key);
+  else sessionStorage.removeItem(KEY);
+  auth.dispatchEvent(new Event("change"));
+}
 
 export class ApiError extends Error {
   constructor(message, status = 0, code = null) {

@@ -14,7 +14,11 @@ let visit = 0;
 
 function show(id) {
   for (const section of document.querySelectorAll("main > section")) section.hidden = section.id !== id;
-  byId("sign-out").hidden = id === "sign-in" || !savedKey();
+  showSignOut();
+}
+
+function showSignOut() {
+  byId("sign-out").hidden = !savedKey() || !byId("sign-in").hidden;
 }
 
 async function open() {
@@ -40,7 +44,6 @@ async function refresh(name, page) {
   const message = forbidden ? "This page needs an admin key. Sign out to enter another." : problem?.message;
   setText(byId(`${name}-status`), problem?.status === 401 ? "" : (message ?? ""));
   byId(`page-${name}`).classList.toggle("forbidden", forbidden);
-  byId("sign-out").hidden = !savedKey();
   return !forbidden;
 }
 
@@ -55,6 +58,7 @@ function askForKey(problem) {
   signIn.elements.key.select();
 }
 
+auth.addEventListener("change", showSignOut);
 auth.addEventListener("refused", ({ detail }) => {
   const onlyAsks = detail?.code === "missing_api_key" && detail.message.startsWith("Send an API key");
   askForKey(onlyAsks ? "" : (detail?.message ?? ""));
