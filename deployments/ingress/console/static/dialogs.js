@@ -26,19 +26,20 @@ export function ask(dialog, initial, submit) {
     const field = form.elements.namedItem(name);
     if (field) field[field.type === "checkbox" ? "checked" : "value"] = value ?? "";
   }
-  form.onsubmit = async (event) => {
+  const onsubmit = async (event) => {
     event.preventDefault();
     if (waiting) return;
     form.ariaBusy = waiting = true;
     try {
       await submit(valuesOf(form));
-      dialog.close();
+      if (form.onsubmit === onsubmit) dialog.close(); // unless it has been opened again meanwhile
     } catch (error) {
       notice.textContent = error.message;
     } finally {
       form.ariaBusy = waiting = false;
     }
   };
+  form.onsubmit = onsubmit;
   dialog.showModal();
 }
 
