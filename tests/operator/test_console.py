@@ -205,9 +205,8 @@ def test_a_key_is_created_used_limited_and_revoked_by_keyboard_on_a_phone(page, 
     page.get_by_label("Tokens a day").fill("1234")
     page.keyboard.press("Enter")
     expect(page.locator("#keys-list tr", has_text=HTML)).to_contain_text("User1,234 tokens a dayEdit")
-    expect(page.locator("#usage-list tr", has_text=HTML).locator("td")).to_have_text(
-        [HTML, "scripted", "1", "2", "0", "4"]
-    )
+    used = page.locator("#usage-list tr", has_text=f"{HTML}scripted")  # a model has had that name too
+    expect(used.locator("td")).to_have_text([HTML, "scripted", "1", "2", "0", "4"])
     assert page.evaluate("document.querySelector('main').scrollWidth") <= 360
     activate(f"Revoke {HTML}")
     activate("Revoke")
