@@ -8,13 +8,14 @@ import typer
 
 from deployments.cli.client import Client
 from deployments.cli.output import AsJson, CommandError, printable, progress
+from deployments.cli.workloads import WARM_UP, WORKLOADS
 
 Size = Annotated[int | None, typer.Option(min=1, metavar="N", help="Overrides the workload's.")]
 
 
 def bench(
     context: typer.Context,
-    model: Annotated[str | None, typer.Option(help="Default: the first that the server lists.")] = None,
+    model: Annotated[str | None, typer.Option(help="Default: the first that can generate text.")] = None,
     workload: Annotated[
         list[str] | None, typer.Option(help="single, batch, prefix or edit. May be repeated. Default: all but edit.")
     ] = None,
@@ -31,7 +32,6 @@ def bench(
 ) -> None:
     """Measure this or any OpenAI-compatible server."""
     from deployments.cli.measure import Target, measure
-    from deployments.cli.workloads import WARM_UP, WORKLOADS
 
     names, client = workload or ["single", "batch", "prefix"], Client.of(context)
     if unknown := [name for name in names if name not in WORKLOADS]:

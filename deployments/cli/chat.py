@@ -15,7 +15,7 @@ from deployments.text import decode_text
 def chat(
     context: typer.Context,
     message: Annotated[str | None, typer.Argument(help="Ask this and end. Default: standard input.")] = None,
-    model: Annotated[str | None, typer.Option("--model", "-m", help="Default: the server's first.")] = None,
+    model: Annotated[str | None, typer.Option("--model", "-m", help="Default: the first that can chat.")] = None,
     system: Annotated[str | None, typer.Option(help="A system prompt.")] = None,
     temperature: Annotated[float | None, typer.Option(help="From 0 to 2.")] = None,
     max_tokens: int | None = None,

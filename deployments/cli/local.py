@@ -59,7 +59,8 @@ def init(
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
     """Write a commented config file."""
-    names = [entry["name"] for entry in _checked_args(models or [_DEFAULT_MODEL], {})["models"]]
+    names = models or [_DEFAULT_MODEL]
+    _checked_args(names, {})
     first, *others = (json.dumps(name, ensure_ascii=False) for name in names)  # JSON's strings are YAML's too
     template = Template(files(__package__).joinpath("config_template.yaml").read_text(encoding="utf-8"))
     text = template.substitute(first=first, others="".join(f"        - name: {name}\n" for name in others))
