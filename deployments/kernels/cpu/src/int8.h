@@ -99,6 +99,7 @@ __attribute__((noinline)) void multiply_int8_tile(const char* panel, int groups,
     UNROLL for (int row = 0; row < Rows; row++) sums[row][0] = sums[row][1] = Ints{};
     _Pragma("GCC unroll 1") for (int start = 0; start < kGroupInputs; start += 2 * kPairsPerPrefetch) {
       ahead.fetch<kPairsPerPrefetch * kPairBytes>();
+      __builtin_prefetch(x + stride + start * Rows);  // the next group's activations, a little at a time
       UNROLL for (int i = 0; i < 2 * kPairsPerPrefetch; i += 2) {
         const Ints first = load_pairs(panel), second = load_pairs(panel + kPairBytes / 2);
         panel += kPairBytes;

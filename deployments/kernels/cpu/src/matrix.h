@@ -67,17 +67,17 @@ __attribute__((noinline)) void multiply_tile(const char* panel, int inputs, cons
   Floats sums[Rows][2];
   UNROLL for (int row = 0; row < Rows; row++) sums[row][0] = sums[row][1] = splat(0);
   for (int stripe = 0; stripe < inputs / kStripe; stripe++, x += stride) {
-    _Pragma("GCC unroll 1") for (int start = 0; start < kStripe; start += kInputsPerPrefetch) {
+    UNROLL for (int start = 0; start < kStripe; start += kInputsPerPrefetch) {
       ahead.fetch<kInputsPerPrefetch * bytes_per_input(Type)>();
+      // Stripes lie too far apart for the hardware to fetch ahead, and those of a wide matrix outgrow L2.
+      UNROLL for (int row = start / kInputsPerPrefetch; row < Rows; row += kStripe / kInputsPerPrefetch) {
+        __builtin_prefetch(x + 2 * stride + row * kStripe);
+      }
       UNROLL for (int i = 0; i < kInputsPerPrefetch; i++) {
-        Floats first, second;
-        widen<Type>(panel, first, second);
+        Floats weights[2];
+        widen<Type>(panel, weights[0], weights[1]);
         panel += bytes_per_input(Type);
-        UNROLL for (int row = 0; row < Rows; row++) {
-          Floats value = splat(x[row * kStripe + start + i]);
-          sums[row][0] = fma(value, first, sums[row][0]);
-          sums[row][1] = fma(value, second, sums[row][1]);
-        }
+        UNROLL for (int row = 0; row < Rows; row++) add_products(splat(x[row * kStripe + start + i]), weights, sums[row]);
       }
     }
   }

@@ -66,6 +66,18 @@ ALWAYS_INLINE Floats load_halves(const void* from) { return vcvt_f32_f16(load<fl
 ALWAYS_INLINE void spin_hint() { asm volatile("yield"); }
 #endif
 
+// Adds value * factors to one row of a tile's sums. A tile fills all 16 of AVX2's registers, and left to itself
+// the compiler moves the sums about and spills.
+ALWAYS_INLINE void add_products(Floats value, const Floats (&factors)[2], Floats (&sums)[2]) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  asm volatile("vfmadd231ps %3, %2, %0\n\tvfmadd231ps %4, %2, %1"
+               : "+&x"(sums[0]), "+x"(sums[1])
+               : "x"(value), "x"(factors[0]), "x"(factors[1]));
+#else
+  UNROLL for (int v = 0; v < 2; v++) sums[v] = fma(value, factors[v], sums[v]);
+#endif
+}
+
 constexpr int divide_up(int value, int by) { return (value + by - 1) / by; }
 constexpr int round_up(int value, int to) { return divide_up(value, to) * to; }
 
