@@ -2,8 +2,10 @@
 
 import os
 
-_OWN_MACHINE = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this makes Ray use loopback on Linux too
+# Despite its name, this makes Ray use loopback on Linux too.
+_OWN_MACHINE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+# For a cluster too, so the image sets the same.
+SERVING = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "deployments.proxy.middlewares",
     "RAY_SERVE_USE_GRPC_BY_DEFAULT": "1",  # halves what a streamed chunk costs
@@ -20,7 +22,7 @@ UNWATCHED = {
 
 def apply_ray_settings(ray_dashboard: bool) -> None:
     """A variable that the user has set stays as it is."""
-    for name, value in (_OWN_MACHINE | ({} if ray_dashboard else UNWATCHED)).items():
+    for name, value in (_OWN_MACHINE | SERVING | ({} if ray_dashboard else UNWATCHED)).items():
         os.environ.setdefault(name, value)
     if os.environ["RAY_USAGE_STATS_ENABLED"] == "0":  # Ray sends one report even then
         os.environ["RAY_USAGE_STATS_REPORT_URL"] = "http://127.0.0.1:9/"

@@ -7,6 +7,7 @@ from importlib.metadata import version
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from deployments.launch.ray_settings import SERVING
 from deployments.launch.serve_file import check_serve_config
 from tests.support import needs
 from tests.support.manifests import pod_templates, queries, render
@@ -78,6 +79,11 @@ def test_drain_times_versions_and_sizes(overlay):
     assert model.num_gpus == float(limits.get("nvidia.com/gpu", 0))
     assert model.num_gpus or model.num_cpus == float(limits["cpu"])
     assert model.most_replicas <= workers["maxReplicas"]
+
+
+def test_the_image_sets_what_the_launcher_does():
+    image = dict(re.findall(r"(RAY_\w+)=(\S+)", (ROOT / "Dockerfile").read_text()))
+    assert image == SERVING
 
 
 def test_promtool_accepts_the_alerts_and_the_dashboards_queries(tmp_path):

@@ -12,12 +12,13 @@ def vision_folder(tmp_path_factory):
 @pytest.fixture(scope="package")
 def server(tmp_path_factory, scripted_folder, agent_folder, vision_folder):
     needs.cpu_builds()
+    drafted = {"draft_model": str(scripted_folder)}
     entries = [
         {"name": models.SMOL},
         {"name": models.GPT2},
         {"name": "scripted", "source": str(scripted_folder), "max_generation_tokens": 50},
         {"name": "agent", "source": str(agent_folder)},
-        {"name": "narrow", "source": models.SMOL, "max_batch_size": 1, "max_queued_requests": 1},
+        {"name": "narrow", "source": models.SMOL, "max_batch_size": 1, "max_queued_requests": 1} | drafted,
         {"name": "vision", "source": str(vision_folder)},
         {"name": models.EMBEDDER},
         {"name": models.RERANKER},

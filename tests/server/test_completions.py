@@ -5,6 +5,7 @@ import pytest
 from openai.types import Model
 
 from tests.support import models
+from tests.support.server import eventually
 from tests.support.wire import COMPLETIONS, both_ways, error_of, frames, unary
 
 
@@ -120,6 +121,15 @@ def test_one_token_over_the_window_is_refused_before_any_frame_unless_trimming_i
     assert (error["code"], error["param"]) == ("context_length_exceeded", "prompt")
     assert unary(server, COMPLETIONS, **body, truncation="auto")["usage"]["prompt_tokens"] == 118
     assert unary(server, COMPLETIONS, **body, truncate_prompt_tokens=7)["usage"]["prompt_tokens"] == 7
+
+
+def test_a_draft_model_guesses_and_changes_nothing(server):
+    body = {"prompt": "Now start", "max_tokens": 4, "temperature": 0, "logprobs": 1}  # too short for lookup to guess
+    guessed = server.metric("rayloom_draft_tokens_total", model="narrow")
+    assert (
+        unary(server, COMPLETIONS, model="narrow", **body)["choices"] == unary(server, COMPLETIONS, **body)["choices"]
+    )
+    eventually(lambda: server.metric("rayloom_draft_tokens_total", model="narrow") > guessed)
 
 
 def test_tokenize_and_detokenize(server):
