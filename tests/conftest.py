@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -14,6 +15,14 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all of torch, transformers and the SDKs
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()  # or Triton reports leaks at exit
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,7 @@ from tests.support.needs import ROOT
 
 def output(folder, compiler, flags, emulator=()):
     source, kernels = Path(__file__).with_name("random_decoder.cpp"), ROOT / "deployments/kernels/cpu/src"
-    common = ["-std=c++17", "-O2", "-ffp-contract=off", "-fno-strict-aliasing", "-pthread", f"-I{kernels}"]
+    common = ["-std=c++17", "-O1", "-ffp-contract=off", "-fno-strict-aliasing", "-pthread", f"-I{kernels}"]
     subprocess.run([needs.program(compiler), *common, *flags, source, "-o", folder / "decoder"], check=True)
     return subprocess.check_output([*emulator, folder / "decoder"], text=True)
 
