@@ -1,6 +1,7 @@
 """Checks the config and the port, downloads the models, and hands over to `serve run`."""
 
 import errno
+import signal
 import socket
 import sys
 import threading
@@ -29,6 +30,8 @@ def start(path: Path, serve_file: ServeFile, ray_dashboard: bool) -> None:
     _download(serve_file.app)
     # `serve run` would start Ray with its dashboard, which takes more memory than a small model.
     ray.init(namespace="serve", include_dashboard=ray_dashboard)
+    # Ray's own handler prints a native stack trace, and aborts an exit that takes 3 seconds.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     _start_serve(serve_file.schema)
     threading.Thread(target=announce, args=(_url(serve_file), serve_file.app.console), daemon=True).start()
     serve_cli(["run", str(path)], prog_name="serve")

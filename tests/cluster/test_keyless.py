@@ -84,6 +84,7 @@ def test_bound_beyond_loopback_it_needs_a_key_even_from_loopback(tmp_path):
         assert (status(server, "/admin/models"), status(server, "/metrics")) == (401, 200)
         assert (status(server, "/"), status(server, "/ui/app.js")) == (401, 401)
         assert 'rayloom_model_state{model="/unused",state="unloaded"} 1.0' in server.http.get("/metrics").text
+    assert server.process.returncode == 0 and "*** SIGTERM" not in server.log  # a stop must not look like a crash
 
 
 def test_until_the_keys_are_learned_it_answers_503_and_auth_can_be_disabled(tmp_path):
