@@ -15,7 +15,9 @@ from tests.support.wire import fold, frames
 
 HTML = '<img src=x onerror="alert(1)"><script>alert(2)</script>'
 PLAIN = r"1~2 or 3~4 \(x\)"
-MARKDOWN = f"**Bold** {PLAIN} [bad](javascript:alert(3)) ![far](https://example.org/a.png)\n\n| a |\n|--:|\n| b |\n\n"
+REFERENCES = "&lt;i&gt; & &#60; &amp;lt; &constructor; `&lt;`"
+MARKDOWN = f"**Bold** {PLAIN} {REFERENCES} "
+MARKDOWN += "[bad](javascript:alert(3)) ![far](https://example.org/a.png)\n\n| a |\n|--:|\n| b |\n\n"
 SCRIPT = ["MARKUP", "<think>", "\n<b>Hm</b>\n", "</think>", f"\n\n{HTML} ", MARKDOWN, "```html\n<i>x", "</i>\n```"]
 expect.set_options(timeout=120_000)  # only guards against a hang
 
@@ -167,7 +169,7 @@ def test_a_model_is_added_unloaded_loaded_and_removed_and_its_html_stays_text(pa
     expect(reply.locator("pre")).to_have_text("<i>x</i>")
     expect(reply.locator("strong")).to_have_text("Bold")
     expect(reply.get_by_role("cell")).to_have_text("b")
-    expect(reply).to_contain_text(f"{HTML} Bold {PLAIN}")
+    expect(reply).to_contain_text(f"{HTML} Bold {PLAIN} <i> & < &lt; &constructor; &lt;")
     assert [link.get_attribute("href") for link in reply.get_by_role("link").all()] == ["https://example.org/a.png"]
     expect(reply.get_by_text("<b>Hm</b>")).to_be_hidden()
     reply.get_by_text("Reasoning").click()

@@ -11,14 +11,23 @@ const tokenizer = {
 };
 const parser = new Marked({ gfm: true, tokenizer });
 
-const inside = (token) => (token.tokens ? token.tokens.flatMap(build) : token.text);
+// marked leaves named references to the browser's HTML parser, which is not used here. Rarer ones show as written.
+const NAMED = new Map(Object.entries({
+  amp: "&", lt: "<", gt: ">", quot: '"', apos: "'", nbsp: "\u00a0", ndash: "–", mdash: "—", hellip: "…", copy: "©",
+  reg: "®", deg: "°", times: "×", plusmn: "±", le: "≤", ge: "≥", ne: "≠", larr: "←", rarr: "→",
+}));
+const decoded = (text) => text.replace(/&(\w+);/g, (reference, name) => NAMED.get(name) ?? reference);
+
+const inside = (token) => (token.tokens ? token.tokens.flatMap(build) : decoded(token.text));
 const wrapped = (tag) => (token) => el(tag, {}, inside(token));
 const row = (tag, cells) => el("tr", {}, cells.map((cell) => el(tag, { className: cell.align ?? "" }, inside(cell))));
 
 // An image becomes a link too: loading it would tell its host about the conversation.
 function link(token) {
   if (!/^(https?:\/\/|mailto:)/i.test(token.href)) return token.raw;
-  return el("a", { href: token.href, target: "_blank", rel: "noopener noreferrer" }, token.text ? inside(token) : token.href);
+  const href = token.autolink ? token.href : decoded(token.href);
+  const label = token.autolink ? token.text : token.text ? inside(token) : href;
+  return el("a", { href, target: "_blank", rel: "noopener noreferrer" }, label);
 }
 
 const BUILDERS = {
