@@ -1,6 +1,7 @@
 """Tiny models through the engine on the GPU path: Triton's kernels, fallbacks, graphs and memory."""
 
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -145,6 +146,15 @@ def gpu_check(*arguments):
 def test_gpu_check_without_a_gpu():
     result = gpu_check()
     assert (result.returncode, result.stderr.strip()) == (1, "no CUDA device")
+
+
+def test_gpu_check_in_a_python_without_torch_turns_to_the_venv_or_says_so(tmp_path):
+    (tmp_path / "scripts").mkdir()
+    command = [sys.executable, "-IS", shutil.copy(needs.ROOT / "scripts/gpu-check", tmp_path / "scripts"), "--cpu"]
+    assert subprocess.run(command, capture_output=True, text=True).stderr.startswith("torch is not installed: run")
+    (tmp_path / ".venv/bin").mkdir(parents=True)
+    (tmp_path / ".venv/bin/python").symlink_to(shutil.which("echo"))
+    assert subprocess.check_output(command, text=True).split() == command[2:]
 
 
 def test_gpu_check_at_toy_size():

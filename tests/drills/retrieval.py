@@ -1,4 +1,4 @@
-"""Embeddings and scores beside the sentence-transformers library, which you must install first."""
+"""Embeddings and scores beside the sentence-transformers library."""
 
 import random
 import time
