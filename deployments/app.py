@@ -8,13 +8,13 @@ from ray import serve
 from ray.serve.config import AutoscalingConfig, AutoscalingPolicy, RequestRouterConfig
 
 from deployments.config import MAX_REPLICAS, AppConfig, ModelConfig, parse_config
-from deployments.control.board import ON_HEAD_NODE
 from deployments.control.deployment import Control
 from deployments.control.models.placement import gpus_for
 from deployments.control.policy import IntentPolicy
+from deployments.control.shared_state import ON_HEAD_NODE
 from deployments.ingress.deployment import Ingress
-from deployments.ingress.router import PrefixRouter
-from deployments.model.pull import pull
+from deployments.ingress.dispatch.router import PrefixRouter
+from deployments.model.checkpoint.pull import pull
 from deployments.model.replica import ModelReplica, ReplicaSettings
 from deployments.shares import OVERFLOW
 

@@ -4,7 +4,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Iterator
 
-from deployments.generation import Tenant
+from deployments.contracts.requests import Tenant
 
 OVERFLOW = 2
 """How far past its capacity a queue can grow by admitting keys that hold less than their share."""

@@ -37,7 +37,7 @@ def agent_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def postgres():
-    # Imported here so that tests/engine and tests/cuda need only the engine's own dependencies.
+    # Imported here so that tests/engine and tests/kernels/cuda need only the engine's own dependencies.
     from tests.support.postgres import running_postgres
 
     with running_postgres() as server:

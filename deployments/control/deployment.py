@@ -14,19 +14,20 @@ from prometheus_client.core import GaugeMetricFamily
 from ray import serve
 
 from deployments.config import AppConfig, KeyLimits, ModelConfig
-from deployments.control.board import open_board
+from deployments.contracts.failures import Failure, RequestError
+from deployments.contracts.keys import Key
+from deployments.contracts.reports import REPORT_INTERVAL_S, ClusterView, IngressReport, ModelState, ReplicaReport
 from deployments.control.ingresses import Ingresses
 from deployments.control.keys import KeyRing
 from deployments.control.metrics import MetricTotals
 from deployments.control.models.admin import ModelAdmin
 from deployments.control.models.fleet import Fleet
 from deployments.control.records import RecordKeeper
+from deployments.control.shared_state import open_board
 from deployments.control.store.access import AsyncStore
 from deployments.control.store.queries import Settings, Store
 from deployments.control.usage import UsageBook
-from deployments.generation import Failure, RequestError
 from deployments.logs import configure_logging
-from deployments.messages import REPORT_INTERVAL_S, ClusterView, IngressReport, Key, ModelState, ReplicaReport
 
 logger = logging.getLogger(__name__)
 

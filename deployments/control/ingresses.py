@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 
-from deployments.messages import RATE_WINDOW_S, Demand, IngressReport, KeyLoad
+from deployments.contracts.reports import Demand, IngressReport
+from deployments.contracts.usage import RATE_WINDOW_S, KeyLoad
 
 _LIFETIME_S = 5
 

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from deployments.messages import Key, hash_key
+from deployments.contracts.keys import Key, hash_key
 from deployments.text import decode_text
 
 # Admin keys come last, so that a key listed in both is an admin's.

@@ -8,11 +8,11 @@ import uuid
 from typing import Any
 
 from deployments.config import KeyLimits
+from deployments.contracts.failures import Failure, RequestError, invalid
+from deployments.contracts.keys import Key, KeySet, hash_key
 from deployments.control.key_sources import ConfiguredKeys, read_configured_keys
 from deployments.control.store.access import AsyncStore
 from deployments.control.store.queries import Settings, Store
-from deployments.generation import Failure, RequestError, invalid
-from deployments.messages import Key, KeySet, hash_key
 
 logger = logging.getLogger(__name__)
 

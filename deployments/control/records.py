@@ -3,9 +3,9 @@
 import time
 from typing import Any
 
+from deployments.contracts.records import LEASE_S
 from deployments.control.store.access import AsyncStore
 from deployments.control.store.records import RecordQueries
-from deployments.messages import LEASE_S
 
 
 class RecordKeeper:

@@ -2,9 +2,10 @@
 
 from collections import Counter, defaultdict
 
+from deployments.contracts.reports import IngressReport
+from deployments.contracts.usage import Usage, today
 from deployments.control.store.access import AsyncStore
 from deployments.control.store.queries import UsageRows
-from deployments.messages import IngressReport, Usage, today
 
 
 class UsageBook:

@@ -10,8 +10,8 @@ from itertools import islice
 
 import torch
 
+from deployments.contracts.requests import Tenant
 from deployments.engine.cores import CoreShare
-from deployments.generation import Tenant
 
 Forward = Callable[[dict[str, torch.Tensor]], torch.Tensor]
 """From a padded batch to a row for each input."""

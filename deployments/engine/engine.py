@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import torch
 
-from deployments.engine.block_pool import BlockPool
+from deployments.contracts.events import FinishReason
+from deployments.engine.cache.block_pool import BlockPool
 from deployments.engine.runners.base import Runner
 from deployments.engine.runners.plain import PlainRunner
 from deployments.engine.sampler import PromptRow, Samples
-from deployments.engine.scheduler import Chunk, Scheduler
+from deployments.engine.scheduling.scheduler import Chunk, Scheduler
 from deployments.engine.sequence import Score, Sequence
 from deployments.engine.speculation.drafter import Drafter
-from deployments.generation import FinishReason
 from deployments.kernels.types import BLOCK_TOKENS, NO_TOKEN, Batch
 
 logger = logging.getLogger(__name__)

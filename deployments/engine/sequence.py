@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from deployments.generation import FinishReason, Tenant
+from deployments.contracts.events import FinishReason
+from deployments.contracts.requests import Tenant
 from deployments.kernels.types import OwnState
 
 _ANYONE = Tenant()

@@ -8,48 +8,43 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
 from deployments.config import AppConfig
-from deployments.ingress.activity import Activity, Timing
-from deployments.ingress.admin import admin_routes
-from deployments.ingress.auth import Authenticator
-from deployments.ingress.background import Background
-from deployments.ingress.catalog import Catalog
-from deployments.ingress.console.routes import console_routes
-from deployments.ingress.gates import Gates, Handle
-from deployments.ingress.guard import GuardMiddleware
-from deployments.ingress.ledger import Ledger
-from deployments.ingress.limits import Limiter
-from deployments.ingress.link import ControlLink
+from deployments.contracts.reports import REPORT_INTERVAL_S
+from deployments.ingress.access.auth import Authenticator
+from deployments.ingress.access.ledger import Ledger
+from deployments.ingress.access.limits import Limiter
+from deployments.ingress.api.admin.routes import admin_routes
+from deployments.ingress.api.anthropic.routes import anthropic_error, message_routes
+from deployments.ingress.api.assistants.assistants import assistant_routes
+from deployments.ingress.api.assistants.runs import run_routes
+from deployments.ingress.api.assistants.threads import thread_routes
+from deployments.ingress.api.console.routes import console_routes
+from deployments.ingress.api.lemonade.admin import Pull, lemonade_admin_routes
+from deployments.ingress.api.lemonade.status import LEMONADE_PATHS, LEMONADE_PREFIXES, lemonade_error, lemonade_routes
+from deployments.ingress.api.openai.chat import chat_routes
+from deployments.ingress.api.openai.completions import completion_routes
+from deployments.ingress.api.openai.models import model_routes
+from deployments.ingress.api.operations.routes import operation_routes
+from deployments.ingress.api.responses.create import response_routes
+from deployments.ingress.api.responses.stored import stored_response_routes
+from deployments.ingress.api.retrieval.routes import retrieval_routes
+from deployments.ingress.api.sglang.generate import generate_routes
+from deployments.ingress.api.sglang.items import sglang_error
+from deployments.ingress.api.sglang.server import SGLANG_PATHS, sglang_routes
+from deployments.ingress.api.tokenize.routes import tokenize_routes
+from deployments.ingress.cluster.client import ControlLink
+from deployments.ingress.cluster.records import Records
+from deployments.ingress.dispatch.activity import Activity, Timing
+from deployments.ingress.dispatch.catalog import Catalog
+from deployments.ingress.dispatch.dispatcher import Relay
+from deployments.ingress.dispatch.gates import Gates, Handle
+from deployments.ingress.dispatch.probe import Prober
+from deployments.ingress.dispatch.stalls import Watch
+from deployments.ingress.http.routing import routing_error
+from deployments.ingress.jobs.background import Background
 from deployments.ingress.metrics import IngressMetrics
-from deployments.ingress.observe import ObserveMiddleware
-from deployments.ingress.operations import operation_routes
-from deployments.ingress.probe import Prober
-from deployments.ingress.protocols.anthropic.routes import anthropic_error, message_routes
-from deployments.ingress.protocols.assistants.assistants import assistant_routes
-from deployments.ingress.protocols.assistants.runs import run_routes
-from deployments.ingress.protocols.assistants.threads import thread_routes
-from deployments.ingress.protocols.lemonade.admin import Pull, lemonade_admin_routes
-from deployments.ingress.protocols.lemonade.status import (
-    LEMONADE_PATHS,
-    LEMONADE_PREFIXES,
-    lemonade_error,
-    lemonade_routes,
-)
-from deployments.ingress.protocols.openai.chat import chat_routes
-from deployments.ingress.protocols.openai.completions import completion_routes
-from deployments.ingress.protocols.openai.models import model_routes
-from deployments.ingress.protocols.responses.create import response_routes
-from deployments.ingress.protocols.responses.stored import stored_response_routes
-from deployments.ingress.protocols.retrieval import retrieval_routes
-from deployments.ingress.protocols.sglang.generate import generate_routes
-from deployments.ingress.protocols.sglang.items import sglang_error
-from deployments.ingress.protocols.sglang.server import SGLANG_PATHS, sglang_routes
-from deployments.ingress.protocols.tokenize import tokenize_routes
-from deployments.ingress.records import Records
-from deployments.ingress.relay import Relay
-from deployments.ingress.routing import routing_error
-from deployments.ingress.watch import Watch
+from deployments.ingress.middleware.access_check import GuardMiddleware
+from deployments.ingress.middleware.observe import ObserveMiddleware
 from deployments.logs import configure_logging
-from deployments.messages import REPORT_INTERVAL_S
 
 _EXPOSED_HEADERS = [
     "retry-after",

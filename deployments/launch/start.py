@@ -17,7 +17,7 @@ from deployments.control.key_sources import read_configured_keys
 from deployments.control.store.database import database_url
 from deployments.launch.announce import announce
 from deployments.launch.serve_file import ServeFile
-from deployments.model.download import LoadError, fetch
+from deployments.model.checkpoint.download import LoadError, fetch
 from deployments.proxy import client_timeout_s
 
 _WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}

@@ -7,8 +7,9 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any
 
-from deployments.generation import REPLICA_UNFIT
-from deployments.messages import HEARTBEAT, REPORT_INTERVAL_S
+from deployments.contracts.events import HEARTBEAT
+from deployments.contracts.failures import REPLICA_UNFIT
+from deployments.contracts.reports import REPORT_INTERVAL_S
 
 _LOOK_S = 1.0
 _QUIET_S = 1.5

@@ -2,7 +2,7 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from deployments.messages import SECONDS_BUCKETS
+from deployments.contracts.reports import SECONDS_BUCKETS
 
 
 class ReplicaMetrics:

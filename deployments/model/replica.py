@@ -16,16 +16,17 @@ from ray import serve
 from ray.serve.handle import DeploymentHandle
 
 from deployments.config import ModelConfig
-from deployments.generation import REPLICA_UNFIT
+from deployments.contracts.failures import REPLICA_UNFIT
+from deployments.contracts.reports import REPORT_INTERVAL_S, ReplicaReport
+from deployments.contracts.routing import Ticket
 from deployments.logs import configure_logging
-from deployments.messages import REPORT_INTERVAL_S, ReplicaReport, Ticket
-from deployments.model.download import DownloadMeter, LoadError, fetch
+from deployments.model.checkpoint.download import DownloadMeter, LoadError, fetch
 from deployments.model.heartbeats import Heartbeats
 from deployments.model.metrics import ReplicaMetrics
 
 if TYPE_CHECKING:
-    from deployments.model.encoding.service import EncoderService
-    from deployments.model.service import ModelService
+    from deployments.model.embed.service import EncoderService
+    from deployments.model.generate.service import ModelService
 
 logger = logging.getLogger(__name__)
 
@@ -132,11 +133,11 @@ def _start_service(
     gc.disable()  # the imports make millions of objects and no garbage
     import torch
 
-    from deployments.model.encoding.loading import load_encoder
-    from deployments.model.encoding.service import EncoderService
-    from deployments.model.loading import load_model
-    from deployments.model.service import ModelService
-    from deployments.model.weights import task_of
+    from deployments.model.checkpoint.weights import task_of
+    from deployments.model.embed.loading import load_encoder
+    from deployments.model.embed.service import EncoderService
+    from deployments.model.generate.loading import load_model
+    from deployments.model.generate.service import ModelService
 
     gc.freeze()
     gc.enable()

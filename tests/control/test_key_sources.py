@@ -1,7 +1,7 @@
 import pytest
 
+from deployments.contracts.keys import hash_key
 from deployments.control.key_sources import read_configured_keys
-from deployments.messages import hash_key
 
 
 @pytest.fixture

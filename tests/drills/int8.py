@@ -11,8 +11,8 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 from deployments.config import ModelConfig
-from deployments.model.download import fetch
-from deployments.model.loading import load_model
+from deployments.model.checkpoint.download import fetch
+from deployments.model.generate.loading import load_model
 from tests.support import models
 from tests.support.engines import run
 

@@ -9,8 +9,8 @@ import httpx
 import openai
 import pytest
 
-from deployments.ingress.protocols.lemonade.status import LEMONADE_PATHS
-from deployments.ingress.protocols.sglang.server import SGLANG_PATHS
+from deployments.ingress.api.lemonade.status import LEMONADE_PATHS
+from deployments.ingress.api.sglang.server import SGLANG_PATHS
 from tests.operator.conftest import ADMIN, FROM_ENV, FROM_FILE, ORIGIN
 from tests.support import needs
 from tests.support.server import bearer, eventually

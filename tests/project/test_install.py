@@ -67,7 +67,7 @@ class TestFromAWheel:
     def test_the_command_and_the_console_came_along(self, server, tmp_path):
         rayloom = Path(server.process.args[0]).with_name("rayloom")
         subprocess.run([rayloom, "init"], cwd=tmp_path, check=True)
-        static = ROOT / "deployments/ingress/console/static"
+        static = ROOT / "deployments/console/static"
         for path in (path for path in static.rglob("*") if path.is_file()):
             url = f"/ui/{path.relative_to(static)}".replace("/ui/index.html", "/")
             assert server.http.get(url).content == path.read_bytes(), url

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from deployments.ingress.protocols.anthropic.body import MessagesBody
-from deployments.ingress.protocols.openai.chat import ChatBody
-from deployments.ingress.protocols.openai.completions import CompletionBody
-from deployments.ingress.protocols.responses.body import ResponseBody
+from deployments.ingress.api.anthropic.body import MessagesBody
+from deployments.ingress.api.openai.chat import ChatBody
+from deployments.ingress.api.openai.completions import CompletionBody
+from deployments.ingress.api.responses.body import ResponseBody
 from tests.support.wire import CHAT, COMPLETIONS, MESSAGES, RESPONSES, error_of, user
 
 JSON = {"content-type": "application/json"}

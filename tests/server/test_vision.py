@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from deployments.generation import IMAGE_MARK
+from deployments.contracts.requests import IMAGE_MARK
 from tests.support.pictures import data_url, drawing
 from tests.support.wire import CHAT, MESSAGES, RESPONSES, error_of, unary, user
 

@@ -4,15 +4,16 @@ import functools
 
 from transformers import AutoTokenizer
 
+from deployments.contracts.events import Delta
+from deployments.contracts.requests import GenerationRequest, Sampling
 from deployments.engine.engine import Output
-from deployments.generation import Delta, GenerationRequest, Sampling
-from deployments.model.admission import Admission, Defaults, Limits
-from deployments.model.choice import Choice
-from deployments.model.markup.detect import Markup
-from deployments.model.markup.syntax import GENERIC
-from deployments.model.prompts import PromptEncoder
-from deployments.model.reply import Replies
-from deployments.model.vocabulary import Vocabulary
+from deployments.model.generate.choice import Choice
+from deployments.model.output.markup.detect import Markup
+from deployments.model.output.markup.syntax import GENERIC
+from deployments.model.output.reply import Replies
+from deployments.model.prompt.admission import Admission, Defaults, Limits
+from deployments.model.prompt.encoder import PromptEncoder
+from deployments.model.tokens.vocabulary import Vocabulary
 from tests.support import models
 
 END = 2

@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from deployments.config import ModelConfig
+from deployments.contracts.failures import Failure, RequestError, invalid
 from deployments.control.models.fleet import Fleet
 from deployments.control.models.lifecycle import Lifecycle
 from deployments.control.store.queries import Override, Store
-from deployments.generation import Failure, RequestError, invalid
 
 _POLL_S = 0.1
 _REPLICA_FIELDS = (

@@ -9,13 +9,13 @@ from ray import serve
 from ray.serve.schema import ApplicationStatus, ServeStatus
 
 from deployments.config import AppConfig, ModelConfig
-from deployments.control.board import Intents
+from deployments.contracts.failures import Failure, RequestError
+from deployments.contracts.reports import ReplicaReport
 from deployments.control.ingresses import Ingresses
 from deployments.control.models.lifecycle import Lifecycle
 from deployments.control.models.placement import Resources, lacks_gpu, model_to_evict, shortage
+from deployments.control.shared_state import Intents
 from deployments.control.store.queries import Settings
-from deployments.generation import Failure, RequestError
-from deployments.messages import ReplicaReport
 
 logger = logging.getLogger(__name__)
 

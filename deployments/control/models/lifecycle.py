@@ -6,9 +6,9 @@ It knows neither Ray nor the clock. Loading and unloading only move `bounds`, wh
 from dataclasses import dataclass
 
 from deployments.config import ModelConfig
+from deployments.contracts.reports import Demand, ModelState, ModelStatus, ReplicaReport
+from deployments.contracts.requests import LoadOptions, Task
 from deployments.control.store.queries import Override
-from deployments.generation import LoadOptions, Task
-from deployments.messages import Demand, ModelState, ModelStatus, ReplicaReport
 
 _SERVING_REPORT_LIFETIME_S = 5
 # Importing torch and reading weights can hold the GIL, and with it the reports, for a while.

@@ -9,9 +9,9 @@ from typing import TypeVar
 from sqlalchemy.exc import SQLAlchemyError
 
 from deployments.config import ConfigError
+from deployments.contracts.failures import Failure, RequestError
 from deployments.control.store.database import connect, database_url, migrate
 from deployments.control.store.queries import Store
-from deployments.generation import Failure, RequestError
 
 logger = logging.getLogger(__name__)
 _Result = TypeVar("_Result")

@@ -8,8 +8,9 @@ from sqlalchemy import Connection, Engine, Table, delete, func, select, tuple_, 
 from sqlalchemy.dialects import postgresql, sqlite
 
 from deployments.config import KeyLimits, ModelConfig
+from deployments.contracts.keys import Key
+from deployments.contracts.usage import Usage, UsageScope
 from deployments.control.store import tables
-from deployments.messages import Key, Usage, UsageScope
 
 _HAD_KEY = "had_key"
 

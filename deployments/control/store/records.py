@@ -9,10 +9,10 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Engine, Select, and_, case, delete, func, or_, select, update
 from sqlalchemy.exc import IntegrityError
 
+from deployments.contracts.records import LEASE_S, WAIT_S, Page, Record, RecordState
 from deployments.control.store.queries import upsert
 from deployments.control.store.tables import record_events as events
 from deployments.control.store.tables import records
-from deployments.messages import LEASE_S, WAIT_S, Page, Record, RecordState
 
 _EVENTS_A_READ = 2000
 _BYTES_A_PAGE = 32 << 20  # a page is cut short at this, as it passes through Control

@@ -1,0 +1,1 @@
+"""What crosses Ray between processes: requests, events, reports, and each actor's calls."""

@@ -1,0 +1,1 @@
+"""The /admin API for models, keys and usage."""

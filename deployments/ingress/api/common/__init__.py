@@ -1,0 +1,1 @@
+"""Request fields and reply shapes that several protocols share."""

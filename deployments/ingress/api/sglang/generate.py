@@ -1,0 +1,117 @@
+"""POST /generate. Each item is a generation of its own, so it has its own settings, errors and end."""
+
+import asyncio
+import operator
+from collections.abc import AsyncIterator
+
+from fastapi import APIRouter, Request, Response
+
+from deployments.contracts.failures import HALTED, RequestError
+from deployments.contracts.usage import Usage
+from deployments.ingress.api.sglang.body import GenerateBody, Item
+from deployments.ingress.api.sglang.items import Output, sglang_error
+from deployments.ingress.dispatch.dispatcher import Relay
+from deployments.ingress.http.body import documented_body, read_body
+from deployments.ingress.http.errors import json_response
+from deployments.ingress.http.request_context import Exchange
+from deployments.ingress.http.sse import DONE, EventStream, frame
+
+_ITEMS_AT_ONCE = 128
+
+
+class Batch:
+    def __init__(self, relay: Relay, exchange: Exchange, body: GenerateBody, items: list[Item], window: int) -> None:
+        self.outputs: list[Output] = []
+        self.first_answer = asyncio.Event()
+        self._relay, self._exchange = relay, exchange
+        self._window = asyncio.Semaphore(window)
+        self._changed = asyncio.Event()
+        self._unsent: set[Output] = set()
+        self._tasks = []
+        for item in items:
+            outputs = [Output(item, choice, body.return_text_in_logprobs) for choice in range(item.request.n)]
+            self.outputs += outputs
+            names = (item.rid, *(output.id for output in outputs), *([body.rid] if isinstance(body.rid, str) else []))
+            part = Exchange(exchange.config, exchange.started, key=exchange.key, is_part=True, names=names)
+            relay.activity.track(part)
+            self._tasks.append(asyncio.create_task(self._run(part, item, outputs)))
+            exchange.cleanup.push_async_callback(part.cleanup.aclose)  # for one that is cancelled before it starts
+        exchange.cleanup.push_async_callback(self._stop)
+
+    async def finish(self) -> None:
+        await asyncio.wait(self._tasks)
+
+    async def frames(self, with_index: bool) -> AsyncIterator[str]:
+        """What has piled up for a choice goes out as one frame."""
+        places, incremental = (
+            {output: at for at, output in enumerate(self.outputs)},
+            self._exchange.config.incremental_streaming_output,
+        )
+        unfinished = len(places)
+        while unfinished:
+            await self._changed.wait()
+            self._changed.clear()
+            ready, self._unsent = sorted(self._unsent, key=places.__getitem__), set()
+            unfinished -= sum(output.ended for output in ready)
+            described = (o.describe(incremental) | ({"index": places[o]} if with_index else {}) for o in ready)
+            yield "".join(map(frame, described)) + ("" if unfinished else DONE)
+
+    async def _stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await self.finish()
+
+    async def _run(self, part: Exchange, item: Item, outputs: list[Output]) -> None:
+        try:
+            async with part.cleanup:
+                async with part.within_deadline():
+                    await self._window.acquire()
+                part.cleanup.callback(self._window.release)
+                await self._generate(part, item, outputs)
+        except Exception as error:
+            failure = part.fail(error)
+            for output in (output for output in outputs if not output.ended):
+                output.failure = failure
+                self._mark(output)
+        finally:
+            self.first_answer.set()
+            self._exchange.usage = Usage(*map(operator.add, self._exchange.usage or Usage(), part.usage or Usage()))
+
+    async def _generate(self, part: Exchange, item: Item, outputs: list[Output]) -> None:
+        generation = await self._relay.generate(part, self._exchange.model, item.request)
+        self.first_answer.set()
+        for output in outputs:
+            output.prompt_tokens = generation.prompt_tokens
+        async for deltas in generation.deltas():
+            for delta in deltas:
+                outputs[delta.index].add(delta)
+                outputs[delta.index].failure = HALTED if generation.halted else None
+                self._mark(outputs[delta.index])
+
+    def _mark(self, output: Output) -> None:
+        self._unsent.add(output)
+        self._changed.set()
+
+
+def generate_routes(relay: Relay) -> APIRouter:
+    router = APIRouter(tags=["SGLang"])
+
+    @router.post("/generate", openapi_extra=documented_body(GenerateBody))
+    async def generate(http: Request) -> Response:
+        body, exchange = await read_body(http, GenerateBody), Exchange.of(http)
+        items = body.to_items()
+        gate = await relay.admit_batch(exchange, body.model)
+        batch = Batch(relay, exchange, body, items, min(_ITEMS_AT_ONCE, gate.status.capacity))
+        has_many = body.is_list or len(batch.outputs) > 1
+        if not body.stream:
+            await batch.finish()
+        elif not body.is_list:
+            await batch.first_answer.wait()
+        if not body.is_list and (failure := batch.outputs[0].failure) and failure != HALTED:
+            raise RequestError(failure)
+        if body.stream:  # its clients take every line for data, so there are no comments
+            return EventStream(batch.frames(has_many), lambda failure: frame(sglang_error(failure)) + DONE, None)
+        described = [output.describe() for output in batch.outputs]
+        return json_response(described if has_many else described[0])
+
+    return router

@@ -1,0 +1,1 @@
+"""vLLM's routes for turning text into tokens and back."""

@@ -1,0 +1,1 @@
+"""This ingress's calls to Control, and what it last heard from it."""

@@ -1,0 +1,96 @@
+"""Each key's running generations and its last finished one, on this ingress and across all of them."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from ray import serve
+from ray.serve.exceptions import DeploymentUnavailableError
+
+from deployments.contracts.failures import HALTED, Failure, RequestError
+from deployments.contracts.usage import Usage
+from deployments.ingress.dispatch.gates import Handle
+from deployments.ingress.http.request_context import Exchange
+
+_BROADCAST_TIMEOUT_S = 5
+
+
+@dataclass
+class Timing:
+    """Of a generation's first choice."""
+
+    usage: Usage = field(default_factory=Usage)
+    first_token_s: float = 0.0
+    later_tokens_s: list[float] = field(default_factory=list)
+    ended_at: float = 0.0
+    _begun: bool = False
+
+    def add(self, waits_s: list[float]) -> None:
+        if waits_s and not self._begun:
+            self._begun, self.first_token_s, waits_s = True, self.first_token_s + waits_s[0], waits_s[1:]
+        self.later_tokens_s += waits_s
+
+
+class Activity:
+    def __init__(self) -> None:
+        self._running: set[Exchange] = set()
+        self._open_timings: dict[int, tuple[str, Timing]] = {}
+        self._last_timings: dict[str, Timing] = {}
+        self._ingresses: Handle | None = None
+
+    def track(self, exchange: Exchange) -> None:
+        self._running.add(exchange)
+        exchange.cleanup.callback(self._running.discard, exchange)
+
+    @contextlib.contextmanager
+    def timing(self, key_id: str, timing: Timing) -> Iterator[None]:
+        """It counts from its last token on, as a client may ask before the request has been cleaned up."""
+        self._open_timings[id(timing)] = key_id, timing
+        try:
+            yield
+        finally:
+            del self._open_timings[id(timing)]
+            if timing.ended_at > self._last_timings.get(key_id, Timing()).ended_at:
+                self._last_timings[key_id] = timing
+
+    def halt_here(self, key_id: str, name: str | None) -> int:
+        own = [each for each in self._running if each.caller.id == key_id and (name is None or name in each.names)]
+        for exchange in own:
+            exchange.abort(HALTED)
+        return len(own)
+
+    def last_timing_here(self, key_id: str) -> Timing | None:
+        ended = [timing for owner, timing in self._open_timings.values() if owner == key_id and timing.ended_at]
+        return _latest([*ended, self._last_timings.get(key_id)])
+
+    async def halt(self, key_id: str, name: str | None = None) -> None:
+        """Ends the key's generations, or those of one name, with what they have written so far."""
+        self.halt_here(key_id, name)
+        await self._ask_all("halt_here", key_id, name)
+
+    async def last_timing(self, key_id: str) -> Timing | None:
+        return _latest([self.last_timing_here(key_id), *await self._ask_all("last_timing_here", key_id)])
+
+    async def _ask_all(self, method: str, *arguments: Any) -> list[Any]:
+        if self._ingresses is None:
+            here = serve.get_replica_context()
+            self._ingresses = await asyncio.to_thread(serve.get_deployment_handle, here.deployment, here.app_name)
+        return await ask_every_replica(self._ingresses, method, *arguments)
+
+
+async def ask_every_replica(handle: Handle, method: str, *arguments: Any) -> list[Any]:
+    """The answers of those that are alive."""
+    try:
+        async with asyncio.timeout(_BROADCAST_TIMEOUT_S):
+            answers = await handle.broadcast(method, *arguments).results_async(return_exceptions=True)
+    except (TimeoutError, DeploymentUnavailableError):
+        raise RequestError(
+            Failure(503, "A replica did not answer. Try again.", "replica_silent", retry_after_s=1)
+        ) from None
+    return [answer for answer in answers if not isinstance(answer, BaseException)]
+
+
+def _latest(timings: list[Timing | None]) -> Timing | None:
+    return max(filter(None, timings), key=lambda timing: timing.ended_at, default=None)

@@ -1,0 +1,111 @@
+"""One call to a model, carried on by another replica whenever the one that has it is lost."""
+
+import asyncio
+import contextvars
+from collections.abc import Callable
+from typing import Any
+
+from grpc import RpcError
+from ray.exceptions import ObjectLostError, RayActorError, TaskCancelledError
+from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError, RequestCancelledError
+
+from deployments.contracts.events import HEARTBEAT, Accepted
+from deployments.contracts.failures import REPLICA_LOST, REPLICA_UNFIT, Failure, RequestError, overloaded
+from deployments.ingress.dispatch.gates import Handle
+from deployments.ingress.dispatch.stalls import Watch
+from deployments.ingress.http.request_context import Exchange
+
+_RETRY_S = 0.5
+_SUSPECT_DELAY_S = 1.0
+_NO_REPLICA = Failure(503, "The model has no working replica.", "model_unavailable", retry_after_s=5)
+_LOSSES = (
+    RayActorError,
+    RpcError,
+    ObjectLostError,
+    TaskCancelledError,
+    RequestCancelledError,
+    TimeoutError,
+    StopAsyncIteration,
+)
+
+
+class Call:
+    def __init__(
+        self,
+        exchange: Exchange,
+        handle: Handle,
+        watch: Watch,
+        prefixes: list[bytes],
+        arguments: Callable[[], tuple[Any, ...]],
+        on_failover: Callable[[], None],
+    ) -> None:
+        """`arguments` gives the replica's method and its arguments for what is left to do."""
+        self._exchange, self._watch, self._prefixes = exchange, watch, prefixes
+        self._method = handle.options(stream=True).serve
+        self._arguments, self._on_failover = arguments, on_failover
+        self._events: Any = None
+        self._losses = self._losses_in_a_row = 0
+        self._begun, self._produced = exchange.is_part, False
+
+    async def next(self) -> Any:
+        """The next event, heartbeats aside. A resumed generation repeats its first."""
+        async with self._exchange.within_deadline():
+            while True:
+                event = await self._receive()
+                if isinstance(event, Failure):
+                    self.cancel()
+                    await self._recover(event)
+                elif event != HEARTBEAT:
+                    self._begun = True
+                    if not isinstance(event, Accepted):
+                        self._produced, self._losses_in_a_row = True, 0
+                    return event
+
+    def cancel(self) -> None:
+        if self._events is not None:
+            self._events.cancel()
+            self._events = None
+
+    async def _receive(self) -> Any:
+        if self._events is None:
+            self._ticket = self._watch.ticket(self._prefixes)
+            if self._losses and not self._produced:
+                # It may be what killed the replica. Streams that were running go first, and so prove harmless.
+                self._ticket.delay_s = _SUSPECT_DELAY_S
+            # In a context of its own, so that Serve gives it an id of its own. Its router spins on two that share one.
+            self._events = contextvars.Context().run(self._method.remote, self._ticket, *self._arguments())
+        try:
+            async with self._watch.listening(self._ticket):
+                return await anext(self._events)
+        except BackPressureError:
+            return overloaded("The model's queue is full. Try again shortly.").failure
+        except DeploymentUnavailableError:
+            return _NO_REPLICA
+        except _LOSSES:
+            if (task := asyncio.current_task()) and task.cancelling():  # Serve reports our own cancelling so too
+                raise asyncio.CancelledError from None
+            return REPLICA_LOST
+
+    async def _recover(self, failure: Failure) -> None:
+        if failure == REPLICA_LOST:
+            self._watch.suspect(self._ticket.replica)
+            self._count_loss()
+        elif failure == REPLICA_UNFIT:
+            self._watch.suspect(self._ticket.replica)
+            await asyncio.sleep(_RETRY_S)
+        elif self._begun and failure.code in ("overloaded", _NO_REPLICA.code):  # too late to turn it away
+            await asyncio.sleep(_RETRY_S)
+        else:
+            raise RequestError(failure)
+
+    def _count_loss(self) -> None:
+        self._losses += 1
+        self._losses_in_a_row += 1
+        if not (allowed := self._exchange.config.failover_attempts):
+            raise RequestError(REPLICA_LOST)
+        if self._losses > allowed or self._losses_in_a_row > 1:
+            message = (
+                f"{self._losses} replicas stopped while serving this request. It may be the cause, so it was ended."
+            )
+            raise RequestError(Failure(500, message, "replicas_lost", final=True))
+        self._on_failover()

@@ -1,0 +1,1 @@
+"""HTTP plumbing: bodies, server-sent events, errors, addresses and image fetching."""

@@ -1,0 +1,71 @@
+"""Server-sent events, with comments that keep an idle connection alive."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import Any
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from deployments.contracts.failures import Failure
+from deployments.ingress.http.errors import to_json
+from deployments.ingress.http.request_context import SCOPE_KEY
+
+_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"x-accel-buffering", b"no"),
+]
+DONE = "data: [DONE]\n\n"
+
+
+def frame(payload: Any) -> str:
+    return f"data: {to_json(payload)}\n\n"
+
+
+def named_frame(name: str, payload: Any) -> str:
+    return f"event: {name}\n{frame(payload)}"
+
+
+def named_frames(events: Iterable[dict[str, Any]]) -> str:
+    return "".join(named_frame(event["type"], event) for event in events)
+
+
+class EventStream(Response):
+    """Serve cancels the handler when the client goes, so this does not listen for a disconnect itself."""
+
+    def __init__(
+        self, frames: AsyncIterator[str], on_failure: Callable[[Failure], str], keep_alive_s: float | None
+    ) -> None:
+        self.status_code = 200
+        self.raw_headers = list(_HEADERS)
+        self.background = None
+        self._frames = frames
+        self._on_failure = on_failure
+        self._keep_alive_s = keep_alive_s
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        loop = asyncio.get_running_loop()
+        last_write = loop.time()
+
+        async def write(text: str, more: bool = True) -> None:
+            nonlocal last_write
+            last_write = loop.time()
+            await send({"type": "http.response.body", "body": text.encode(), "more_body": more})
+
+        async def keep_alive() -> None:
+            while self._keep_alive_s:
+                if (wait := last_write + self._keep_alive_s - loop.time()) > 0:
+                    await asyncio.sleep(wait)
+                else:
+                    await write(": keep-alive\n\n")
+
+        await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+        comments, ending = asyncio.create_task(keep_alive()), ""
+        try:
+            async for text in self._frames:
+                await write(text)
+        except Exception as error:
+            ending = self._on_failure(scope[SCOPE_KEY].fail(error))
+        finally:
+            comments.cancel()
+        await write(ending, more=False)

@@ -1,0 +1,1 @@
+"""Work that outlives its connection: background responses and assistants' runs."""

@@ -1,0 +1,1 @@
+"""What every request passes before its route: the access check, the log and the metrics."""

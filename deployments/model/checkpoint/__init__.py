@@ -1,0 +1,1 @@
+"""A model's files: downloading them, telling what they hold, and reading the weights."""

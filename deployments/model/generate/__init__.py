@@ -1,0 +1,1 @@
+"""The service for models that generate text."""

@@ -1,0 +1,1 @@
+"""From generated tokens to a reply: stop strings, reasoning, tool calls and grammars."""

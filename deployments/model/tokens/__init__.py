@@ -1,0 +1,1 @@
+"""The tokenizer's vocabulary, and decoding tokens as they arrive."""

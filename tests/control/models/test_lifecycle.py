@@ -1,0 +1,84 @@
+"""A model's states and the scaling policy, on a made-up clock."""
+
+import pytest
+
+from deployments.config import ModelConfig
+from deployments.contracts.reports import Demand, ReplicaReport
+from deployments.control.models.lifecycle import Lifecycle
+from deployments.control.policy import IntentPolicy
+from deployments.control.store.queries import Override
+
+QUIET = Demand(waiting=0, running=0, used=False, gate_open=False)
+
+
+def model_with(override=None, **settings):
+    return Lifecycle(ModelConfig(name="m", **settings), "app", override, drain_timeout_s=10, now=0)
+
+
+def tick(model, now, replicas=(), **demand):
+    for index, state in enumerate(replicas):
+        model.record(ReplicaReport("app", "m", str(index), "node", 1, "cpu", state, error="no such repo"), now)
+    model.advance([QUIET._replace(**demand)], now)
+    return model.state, model.bounds
+
+
+@pytest.mark.parametrize(
+    ("settings", "override", "expected"),
+    [
+        ({"max_replicas": 3}, None, ("loading", (1, 3))),
+        ({"load": "on_demand"}, None, ("sleeping", (0, 0))),
+        ({"load": "manual"}, None, ("unloaded", (0, 0))),
+        ({}, Override("", False), ("unloaded", (0, 0))),
+        ({"load": "manual"}, Override("", True, 3), ("loading", (3, 3))),
+        ({"min_replicas": 3}, Override("", True, None, 2), ("loading", (2, 2))),
+    ],
+)
+def test_how_a_model_starts(settings, override, expected):
+    assert tick(model_with(override, **settings), 0) == expected
+
+
+def test_an_on_demand_model_wakes_and_sleeps():
+    model = model_with(load="on_demand", scale_down_after_s=20)
+    assert tick(model, 1, waiting=1) == ("loading", (1, 1))
+    assert tick(model, 100, ["serving"], running=1) == ("serving", (1, 1))
+    assert tick(model, 119, ["serving"]) == ("serving", (1, 1))
+    assert tick(model, 120, ["serving"]) == ("sleeping", (0, 0))
+
+
+def test_a_drain_waits_for_gates_and_requests_but_only_until_its_limit():
+    model = model_with(max_replicas=4)
+    tick(model, 0, ["serving"] * 2)
+    model.set_override(Override("", False), 0)
+    assert tick(model, 1, ["serving"] * 2, gate_open=True) == ("draining", (2, 2))
+    assert tick(model, 9, ["serving"] * 2, running=1) == ("draining", (2, 2))
+    assert tick(model, 10, ["serving"] * 2, running=1) == ("draining", (0, 0))
+    assert model.status.drain_expired
+    assert tick(model, 11, ["stopped"] * 2) == ("unloaded", (0, 0))
+
+
+def test_a_failed_load_is_scaled_away_and_tried_again_later():
+    model = model_with()
+    assert tick(model, 1, ["failed"]) == ("failed", (0, 0))
+    assert tick(model, 30) == ("failed", (0, 0))
+    assert tick(model, 31) == ("failed", (1, 1))
+    assert tick(model, 32, ["serving"]) == ("serving", (1, 1))
+    assert model.error is None
+
+
+def test_a_failed_extra_replica_leaves_the_serving_one():
+    model = model_with(max_replicas=3)
+    assert tick(model, 1, ["serving", "failed"]) == ("serving", (1, 1))
+    assert tick(model, 40, ["serving"]) == ("serving", (1, 3))
+
+
+def test_the_policy_holds_without_intent_and_then_follows_load_within_it():
+    policy = IntentPolicy(scale_down_after_s=30)
+    assert policy.decide(2, 9, now=0) == 2
+    policy.bounds = 1, 4
+    assert policy.decide(2, 0, now=1) == 2
+    assert policy.decide(2, 9, now=2) == 4
+    assert policy.decide(4, 1.5, now=20) == 4
+    assert policy.decide(4, 0, now=33) == 2
+    assert policy.decide(2, 0, now=51) == 1
+    policy.bounds = 0, 0
+    assert policy.decide(1, 5, now=52) == 0

@@ -1,0 +1,216 @@
+"""The replica's generator, without Ray."""
+
+import asyncio
+import json
+import threading
+from dataclasses import replace
+
+import pytest
+
+from deployments.config import ModelConfig
+from deployments.contracts.events import HEARTBEAT, Accepted, Delta
+from deployments.contracts.failures import Failure
+from deployments.contracts.requests import Chat, Constraint, GenerationRequest, Resume, Sampling, Text, Tool
+from deployments.engine import progress
+from deployments.model import heartbeats
+from deployments.model.checkpoint.download import fetch
+from deployments.model.generate.loading import load_model
+from deployments.model.generate.mailbox import Mailbox
+from deployments.model.generate.service import ModelService
+from deployments.model.metrics import ReplicaMetrics
+from tests.support import agent, models, needs
+
+
+def serving(source, **settings):
+    needs.cpu_builds()
+    config = ModelConfig(name=str(source), **settings)
+    service = ModelService(load_model(config, fetch(config)), 8, ReplicaMetrics(config.name))
+    yield service
+    service.thread.stop()
+
+
+@pytest.fixture(scope="module")
+def smol():
+    yield from serving(models.SMOL)
+
+
+@pytest.fixture(scope="module")
+def scripted(scripted_folder):
+    yield from serving(scripted_folder)
+
+
+@pytest.fixture(scope="module")
+def agent_model(agent_folder):
+    yield from serving(agent_folder)
+
+
+def events_of(service, request):
+    async def collect():
+        return [event async for event in service.generate(request)]
+
+    return asyncio.run(collect())
+
+
+def token_by_token(service, request, monkeypatch):
+    """The first event, and each delta as the engine made it, before any merging."""
+    deltas, put = [], Mailbox.put
+    with monkeypatch.context() as patch:
+        patch.setattr(Mailbox, "put", lambda self, delta: (deltas.append(delta), put(self, delta)))
+        return events_of(service, request)[0], deltas
+
+
+def folded(deltas, choices):
+    whole = [Delta(index) for index in range(choices)]
+    for delta in deltas:
+        whole[delta.index].extend(replace(delta, cached_tokens=0))
+    return whole
+
+
+def assert_resumes_anywhere(service, request, monkeypatch, stride=1):
+    accepted, deltas = token_by_token(service, request, monkeypatch)
+    expected = folded(deltas, request.n)
+    for cut in range(0, len(deltas), stride):
+        received = folded(deltas[:cut], request.n)
+        resume = Resume(accepted, {choice.index: choice.token_ids for choice in received if not choice.finish_reason})
+        again, rest = token_by_token(service, replace(request, resume=resume), monkeypatch)
+        assert again == accepted
+        assert folded(deltas[:cut] + rest, request.n) == expected
+    return expected
+
+
+def test_an_unseeded_generation_resumes_from_its_events(smol, monkeypatch):
+    sampling = Sampling(max_tokens=12, ignore_eos=True, frequency_penalty=1.5, repetition_penalty=1.2)
+    request = GenerationRequest([Chat([{"role": "user", "content": "Tell a story."}])], sampling, n=2, logprobs=2)
+    choices = assert_resumes_anywhere(smol, request, monkeypatch, stride=5)
+    assert [len(choice.token_ids) for choice in choices] == [12, 12]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "stop", "text"), [("Now start", "een bl", "Now start red gr"), ("Now spell", "龘!", "Now spell🦩 龘ñ")]
+)
+def test_half_a_stop_string_or_character_survives_a_resume(scripted, monkeypatch, prompt, stop, text):
+    request = GenerationRequest([Text(prompt)], Sampling(temperature=0, stop=(stop,)), logprobs=1, echo=True)
+    assert assert_resumes_anywhere(scripted, request, monkeypatch)[0].text == text
+
+
+def test_thinking_and_half_a_call_survive_a_resume(agent_model, monkeypatch):
+    tools = tuple(Tool(tool["name"], "", tool["parameters"]) for tool in (agent.WEATHER, agent.CLOCK))
+    request = GenerationRequest([Chat([{"role": "user", "content": "WEATHER"}], tools=tools)])
+    (choice,) = assert_resumes_anywhere(agent_model, request, monkeypatch)
+    assert (choice.reasoning, [call[1:] for call in choice.calls]) == (agent.THOUGHT, agent.CALLS)
+
+
+@pytest.fixture(scope="module")
+def unspeculating():
+    yield from serving(models.SMOL, speculation="none")
+
+
+@pytest.mark.parametrize("temperature", [0, 0.8])
+def test_speculation_changes_nothing_under_a_grammar(smol, unspeculating, monkeypatch, temperature):
+    constraint = Constraint("regex", r'(\{"name": "[a-z]{2,6}", "age": \d\}, ){5}', "")
+    request = GenerationRequest([Text("People:")], Sampling(temperature=temperature, seed=1), constraint, logprobs=2)
+    confirmed = smol.model.engine.confirmed
+    fast, slow = (folded(token_by_token(each, request, monkeypatch)[1], 1) for each in (smol, unspeculating))
+    assert (fast, unspeculating.model.engine.guessed) == (slow, 0)
+    assert smol.model.engine.confirmed > confirmed + 10
+
+
+def test_a_schema_survives_a_resume(smol, monkeypatch):
+    constraint = Constraint(
+        "json_schema", {"type": "array", "items": {"type": "boolean"}, "minItems": 4, "maxItems": 4}, ""
+    )
+    (choice,) = assert_resumes_anywhere(
+        smol, GenerationRequest([Text("List:")], Sampling(temperature=0), constraint), monkeypatch, 3
+    )
+    assert len(json.loads(choice.text)) == 4
+
+
+@pytest.mark.parametrize("busy", [True, False])
+def test_a_long_step_has_heartbeats_and_a_stuck_one_has_none(scripted, monkeypatch, busy):
+    for module, name in (
+        (heartbeats, "_LOOK_S"),
+        (heartbeats, "_QUIET_S"),
+        (heartbeats, "_REST_S"),
+        (progress, "_IDLE_LIMIT_S"),
+    ):
+        monkeypatch.setattr(module, name, 0.3 if module is progress else 0.01)
+    runner, release = scripted.model.engine.runner, threading.Event()
+    forward = runner.forward
+
+    def held_forward(batch):
+        while not release.wait(0.001 if busy else None):
+            pass
+        return forward(batch)
+
+    async def scenario():
+        beats = heartbeats.Heartbeats(lambda: not scripted.thread.stuck)
+        request, events = GenerationRequest([[5]], Sampling(max_tokens=1)), []
+
+        async def read():
+            async for event in beats.around("ingress", scripted.generate(request)):
+                events.append(event)
+
+        reading = asyncio.create_task(read())
+        await asyncio.sleep(1)
+        while not busy and not scripted.thread.stuck:  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
+        events.clear()
+        await asyncio.sleep(0.5)
+        heard = list(events)
+        release.set()
+        await reading
+        return heard, events[-1]
+
+    monkeypatch.setattr(runner, "forward", held_forward)
+    heard, (last,) = asyncio.run(scenario())
+    assert (set(heard), last.finish_reason) == ({HEARTBEAT} if busy else set(), "length")
+
+
+def test_other_weights_refuse_to_resume(smol, scripted):
+    request = GenerationRequest([[5]], Sampling(max_tokens=2))
+    (refusal,) = events_of(smol, replace(request, resume=Resume(events_of(scripted, request)[0], {0: []})))
+    assert refusal.code == "model_changed"
+
+
+def test_a_failed_step_fails_its_request_and_poisons_nothing(smol, monkeypatch):
+    request = GenerationRequest([list(range(100, 140))], Sampling(max_tokens=3, temperature=0), stream=False)
+    with monkeypatch.context() as patch:
+        patch.setattr(smol.model.engine.runner, "forward", lambda batch: 1 / 0)
+        accepted, failure = events_of(smol, request)
+    assert isinstance(accepted, Accepted)
+    assert failure == Failure(500, "Generation failed: ZeroDivisionError: division by zero", "generation_failed")
+    deltas = [delta for event in events_of(smol, request)[1:] for delta in event]
+    assert (deltas[0].cached_tokens, deltas[-1].finish_reason) == (0, "length")
+
+
+def test_the_mailbox_merges_what_waits_and_the_end_cuts_a_pause_short():
+    async def scenario():
+        loop = asyncio.get_running_loop()
+        mailbox = Mailbox(1, loop)
+        mailbox.put(Delta(0, [1], "a"))
+        assert await mailbox.take(not_before=0) == [Delta(0, [1], "a")]
+        taking = asyncio.create_task(mailbox.take(not_before=loop.time() + 3600))
+        mailbox.put(Delta(0, [2], "b"))
+        await asyncio.sleep(0.01)
+        assert not taking.done()
+        mailbox.put(Delta(0, [3], "c", finish_reason="stop"))
+        assert await taking == [Delta(0, [2, 3], "bc", finish_reason="stop")]
+        assert mailbox.drained
+
+    asyncio.run(scenario())
+
+
+def test_hanging_up_stops_the_tokenizing_of_a_batch(scripted, monkeypatch):
+    encoder, calls, began, hung_up = scripted.model.admission.encoder, [], threading.Event(), threading.Event()
+    encode = encoder.encode
+    monkeypatch.setattr(encoder, "encode", lambda text: (calls.append(began.set()), hung_up.wait(), encode(text))[-1])
+
+    async def scenario():
+        waiting = asyncio.ensure_future(anext(scripted.generate(GenerationRequest([Text("a")] * 50))))
+        await asyncio.to_thread(began.wait)
+        waiting.cancel()
+        await asyncio.wait([waiting])
+        hung_up.set()
+
+    asyncio.run(scenario())  # waits for the worker thread
+    assert (len(calls), scripted.in_flight) == (1, 0)
