@@ -5,7 +5,7 @@ from typing import Any
 
 
 @dataclass(eq=False)
-class Ticket:
+class RoutingInfo:
     """The first argument of every call to a replica. The router, in the same process, reads and writes it."""
 
     ingress: str
@@ -19,4 +19,4 @@ class Ticket:
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         """All that the replica needs."""
-        return Ticket, (self.ingress, self.prefixes[-1:], {}, self.delay_s)
+        return RoutingInfo, (self.ingress, self.prefixes[-1:], {}, self.delay_s)

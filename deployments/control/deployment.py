@@ -23,7 +23,7 @@ from deployments.control.metrics import MetricTotals
 from deployments.control.models.admin import ModelAdmin
 from deployments.control.models.fleet import Fleet
 from deployments.control.records import RecordKeeper
-from deployments.control.shared_state import open_board
+from deployments.control.shared_state import open_shared_state
 from deployments.control.store.access import AsyncStore
 from deployments.control.store.queries import Settings, Store
 from deployments.control.usage import UsageBook
@@ -209,9 +209,9 @@ class Control:
             elif model.config.load == "startup" and not model.enabled:
                 logger.warning("%s stays unloaded, as an admin left it. `rayloom models load` brings it back", name)
         await self._usage.reread()
-        self._board = await asyncio.to_thread(open_board)
+        self._shared_state = await asyncio.to_thread(open_shared_state)
         self._published: tuple[Any, float] = None, 0
-        if kept := await self._board.kept_metrics.remote(self._app):
+        if kept := await self._shared_state.kept_metrics.remote(self._app):
             self._metrics.resume(pickle.loads(kept), time.monotonic())
         await self._fleet.reconcile_apps()
         await listened
@@ -219,14 +219,14 @@ class Control:
 
     async def _steer(self) -> None:
         self._fleet.advance(self._ingresses)
-        # Repeated now and then, in case the board has restarted.
+        # Repeated now and then, in case the shared state has restarted.
         message = self._fleet.intents, time.monotonic() // 5
         if message != self._published:
-            await self._board.publish.remote(self._app, self._fleet.intents)
+            await self._shared_state.publish.remote(self._app, self._fleet.intents)
             self._published = message
 
     async def _keep_metrics(self) -> None:
-        await self._board.keep_metrics.remote(self._app, pickle.dumps(self._metrics))
+        await self._shared_state.keep_metrics.remote(self._app, pickle.dumps(self._metrics))
 
 
 async def _attempt(job: Callable[[], Awaitable[Any]]) -> bool:

@@ -12,8 +12,8 @@ from typing import Any
 import ray
 from ray.serve.config import AutoscalingContext
 
-BOARD_NAME = "board"
-BOARD_NAMESPACE = "rayloom"
+SHARED_STATE_NAME = "board"
+SHARED_STATE_NAMESPACE = "rayloom"
 _POLL_INTERVAL_S = 0.5
 
 
@@ -24,7 +24,7 @@ class IntentPolicy:
         self.bounds: tuple[int, int] | None = None
         self._scale_down_after_s = scale_down_after_s
         self._last_needed: dict[int, float] = {}
-        self._board: Any = None
+        self._shared_state: Any = None
         self._next_poll = 0.0
 
     def __call__(self, context: AutoscalingContext) -> tuple[int, dict[str, Any]]:
@@ -49,9 +49,11 @@ class IntentPolicy:
 
     def _poll(self, app: str, deployment: str) -> None:
         try:
-            self._board = self._board or ray.get_actor(BOARD_NAME, namespace=BOARD_NAMESPACE)
-            self.bounds = ray.get(self._board.bounds.remote(app, deployment), timeout=5)
+            self._shared_state = self._shared_state or ray.get_actor(
+                SHARED_STATE_NAME, namespace=SHARED_STATE_NAMESPACE
+            )
+            self.bounds = ray.get(self._shared_state.bounds.remote(app, deployment), timeout=5)
         except Exception:
-            self._board = None
+            self._shared_state = None
         finally:
             self._next_poll = time.monotonic() + _POLL_INTERVAL_S

@@ -4,7 +4,7 @@ from typing import Any
 
 import ray
 
-from deployments.control.policy import BOARD_NAME, BOARD_NAMESPACE
+from deployments.control.policy import SHARED_STATE_NAME, SHARED_STATE_NAMESPACE
 
 ON_HEAD_NODE = {"node:__internal_head__": 0.001}
 
@@ -12,7 +12,7 @@ Intents = dict[tuple[str, str], tuple[int, int]]
 """The floor and the ceiling, by Serve application and deployment."""
 
 
-class Board:
+class SharedState:
     """Keyed by the publishing application, as a Ray cluster may run more than one Rayloom."""
 
     def __init__(self) -> None:
@@ -32,7 +32,9 @@ class Board:
         return self._metrics.get(owner)
 
 
-def open_board() -> Any:
+def open_shared_state() -> Any:
     options = {"lifetime": "detached", "get_if_exists": True, "max_restarts": -1, "num_cpus": 0}
-    actor: Any = ray.remote(Board)
-    return actor.options(name=BOARD_NAME, namespace=BOARD_NAMESPACE, resources=ON_HEAD_NODE, **options).remote()
+    actor: Any = ray.remote(SharedState)
+    return actor.options(
+        name=SHARED_STATE_NAME, namespace=SHARED_STATE_NAMESPACE, resources=ON_HEAD_NODE, **options
+    ).remote()

@@ -31,14 +31,14 @@ from deployments.ingress.api.sglang.generate import generate_routes
 from deployments.ingress.api.sglang.items import sglang_error
 from deployments.ingress.api.sglang.server import SGLANG_PATHS, sglang_routes
 from deployments.ingress.api.tokenize.routes import tokenize_routes
-from deployments.ingress.cluster.client import ControlLink
+from deployments.ingress.cluster.client import ControlClient
 from deployments.ingress.cluster.records import Records
 from deployments.ingress.dispatch.activity import Activity, Timing
 from deployments.ingress.dispatch.catalog import Catalog
-from deployments.ingress.dispatch.dispatcher import Relay
+from deployments.ingress.dispatch.dispatcher import Dispatcher
 from deployments.ingress.dispatch.gates import Gates, Handle
 from deployments.ingress.dispatch.probe import Prober
-from deployments.ingress.dispatch.stalls import Watch
+from deployments.ingress.dispatch.stalls import StallDetector
 from deployments.ingress.http.routing import routing_error
 from deployments.ingress.jobs.background import Background
 from deployments.ingress.metrics import IngressMetrics
@@ -59,17 +59,17 @@ _ERROR_FORMS = (
 
 
 class Ingress:
-    async def __init__(self, config: AppConfig, control: Handle, models: list[Handle], pull: Pull) -> None:  # type: ignore[misc]
+    async def __init__(self, config: AppConfig, control_handle: Handle, models: list[Handle], pull: Pull) -> None:  # type: ignore[misc]
         """`models` only makes them part of the graph. Handles are looked up by name, as for added models."""
         configure_logging(config.log_level)
         self._config, self._pull, self._activity = config, pull, Activity()
         self._gates, self._ledger, self._metrics = Gates(), Ledger(), IngressMetrics()
-        self._link = ControlLink(control, self._gates, self._ledger, self._metrics)
-        self._background = Background(Records(self._link))
-        self._watch = Watch(self._link.id, config.stall_timeout_s)
-        self._watching = asyncio.create_task(self._watch.run())
-        await self._link.sync()
-        self._syncing = asyncio.create_task(self._link.run())
+        self._control = ControlClient(control_handle, self._gates, self._ledger, self._metrics)
+        self._background = Background(Records(self._control))
+        self._stalls = StallDetector(self._control.id, config.stall_timeout_s)
+        self._stall_checks = asyncio.create_task(self._stalls.run())
+        await self._control.sync()
+        self._syncing = asyncio.create_task(self._control.run())
         if self._ledger.ingresses > 1:
             # An ingress that believes it is alone does not share its limits, so let the others hear of this one.
             await asyncio.sleep(1.5 * REPORT_INTERVAL_S)
@@ -77,7 +77,7 @@ class Ingress:
     async def __del__(self) -> None:
         await self._background.drain()
         self._syncing.cancel()
-        await self._link.sync(stopping=True)
+        await self._control.sync(stopping=True)
 
     async def halt_here(self, key_id: str, name: str | None) -> int:
         """Like the next, this is called by the ingress that the client happened to reach."""
@@ -87,47 +87,47 @@ class Ingress:
         return self._activity.last_timing_here(key_id)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
-        config, link = self._config, self._link
-        catalog = Catalog(self._gates, link)
-        relay = Relay(
+        config, control = self._config, self._control
+        catalog = Catalog(self._gates, control)
+        dispatcher = Dispatcher(
             catalog,
-            Limiter(self._ledger, link, config.max_concurrent_requests),
+            Limiter(self._ledger, control, config.max_concurrent_requests),
             self._ledger,
             self._metrics,
-            self._watch,
+            self._stalls,
             self._activity,
         )
         # No /docs: that page loads its scripts from another site.
         app = FastAPI(
             title="Rayloom", version=version("rayloom"), docs_url=None, redoc_url=None, redirect_slashes=False
         )
-        prober, background = Prober(catalog, self._watch, config), self._background
-        openai = chat_routes(relay), completion_routes(relay), response_routes(relay, background)
+        prober, background = Prober(catalog, self._stalls, config), self._background
+        openai = chat_routes(dispatcher), completion_routes(dispatcher), response_routes(dispatcher, background)
         for router in (*openai, stored_response_routes(background.records)):
             for prefix in ("/v1", *LEMONADE_PREFIXES):
                 app.include_router(router, prefix=prefix)
         app.include_router(model_routes(catalog), prefix="/v1")
         for prefix in LEMONADE_PREFIXES:
             app.include_router(lemonade_routes(catalog, self._activity), prefix=prefix)
-            app.include_router(lemonade_admin_routes(catalog, link, self._pull), prefix=prefix)
+            app.include_router(lemonade_admin_routes(catalog, control, self._pull), prefix=prefix)
         for router in (
-            tokenize_routes(relay),
-            retrieval_routes(relay),
-            message_routes(relay),
-            run_routes(relay, background),  # before the threads, whose id could be "runs"
+            tokenize_routes(dispatcher),
+            retrieval_routes(dispatcher),
+            message_routes(dispatcher),
+            run_routes(dispatcher, background),  # before the threads, whose id could be "runs"
             assistant_routes(background.records, catalog),
             thread_routes(background.records),
-            generate_routes(relay),
+            generate_routes(dispatcher),
             sglang_routes(catalog, self._activity, prober),
-            operation_routes(catalog, link, prober),
-            admin_routes(link),
+            operation_routes(catalog, control, prober),
+            admin_routes(control),
         ):
             app.include_router(router)
         if config.console:
             app.include_router(console_routes())
         app.exception_handler(HTTPException)(routing_error)
         # Innermost first. CORS lies outside the guard, so preflights need no key and errors carry its headers.
-        app.add_middleware(GuardMiddleware, authenticator=Authenticator(config, link), error_forms=_ERROR_FORMS)
+        app.add_middleware(GuardMiddleware, authenticator=Authenticator(config, control), error_forms=_ERROR_FORMS)
         app.add_middleware(
             CORSMiddleware,
             allow_origins=config.cors_origins,

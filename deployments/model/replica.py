@@ -18,7 +18,7 @@ from ray.serve.handle import DeploymentHandle
 from deployments.config import ModelConfig
 from deployments.contracts.failures import REPLICA_UNFIT
 from deployments.contracts.reports import REPORT_INTERVAL_S, ReplicaReport
-from deployments.contracts.routing import Ticket
+from deployments.contracts.routing import RoutingInfo
 from deployments.logs import configure_logging
 from deployments.model.checkpoint.download import DownloadMeter, LoadError, fetch
 from deployments.model.heartbeats import Heartbeats
@@ -81,15 +81,15 @@ class ModelReplica:
         self._state = replace(self._state, state="stopped")
         await self._report()
 
-    async def serve(self, ticket: Ticket, method: str, *arguments: Any) -> AsyncIterator[Any]:
+    async def serve(self, routing: RoutingInfo, method: str, *arguments: Any) -> AsyncIterator[Any]:
         """Streams the events or the result of one of the service's methods."""
         if not self._is_working():
             yield REPLICA_UNFIT
             return
-        await asyncio.sleep(ticket.delay_s)
-        self._prefixes.extend(ticket.prefixes)
+        await asyncio.sleep(routing.delay_s)
+        self._prefixes.extend(routing.prefixes)
         work = getattr(self._service, method)(*arguments)
-        async with contextlib.aclosing(self._heartbeats.around(ticket.ingress, work)) as events:
+        async with contextlib.aclosing(self._heartbeats.around(routing.ingress, work)) as events:
             async for event in events:
                 yield event
 

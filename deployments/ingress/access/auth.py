@@ -9,7 +9,7 @@ from deployments.config import AppConfig
 from deployments.contracts.failures import Failure, RequestError
 from deployments.contracts.keys import Key, hash_key
 from deployments.ingress.api.console.routes import is_console_path
-from deployments.ingress.cluster.client import ControlLink
+from deployments.ingress.cluster.client import ControlClient
 from deployments.ingress.http.addresses import is_loopback, listens_only_on_loopback, names_loopback
 from deployments.ingress.http.routing import route_path
 
@@ -20,9 +20,9 @@ _ADMIN = ("/admin", "/flush_cache", *(f"{base}/{name}" for base in _LEMONADE for
 
 
 class Authenticator:
-    def __init__(self, config: AppConfig, link: ControlLink) -> None:
+    def __init__(self, config: AppConfig, control: ControlClient) -> None:
         self._config = config
-        self._link = link
+        self._control = control
         self._public = PROBES | ({"/metrics"} if config.public_metrics else set())
         self._loopback_ports: dict[int, bool] = {}
 
@@ -44,30 +44,30 @@ class Authenticator:
         )
 
     async def _identify(self, request: Request, ask_control: bool) -> Key:
-        if self._link.keys is None and ask_control:
-            await self._link.refresh()
-        if self._link.keys is None:
+        if self._control.keys is None and ask_control:
+            await self._control.refresh()
+        if self._control.keys is None:
             message = "The server has not learned its keys yet. If this lasts, its log says why."
             raise RequestError(Failure(503, message, "starting", retry_after_s=2))
         if self._config.auth == "disabled":
             return _KEYLESS
         hashes = list(map(hash_key, _presented(request)))
         # The key may have been created a moment ago, through another ingress.
-        if hashes and ask_control and self._link.keys.ever_had_key and not self._known(hashes):
-            await self._link.refresh()
+        if hashes and ask_control and self._control.keys.ever_had_key and not self._known(hashes):
+            await self._control.refresh()
         if key := self._known(hashes):
             return key
-        if not self._link.keys.ever_had_key:
+        if not self._control.keys.ever_had_key:
             await self._require_local(request)
             return _KEYLESS
-        if not self._link.keys.by_hash:
+        if not self._control.keys.by_hash:
             raise _refused("This server has had keys, and now has none. Set RAYLOOM_ADMIN_KEYS.", "invalid_api_key")
         if hashes:
             raise _refused("The API key is wrong or has been revoked.", "invalid_api_key")
         raise _refused("Send an API key, as Authorization: Bearer KEY or x-api-key: KEY.", "missing_api_key")
 
     def _known(self, hashes: list[str]) -> Key | None:
-        keys = self._link.keys.by_hash if self._link.keys else {}
+        keys = self._control.keys.by_hash if self._control.keys else {}
         return next((keys[digest] for digest in hashes if digest in keys), None)
 
     async def _require_local(self, request: Request) -> None:

@@ -27,7 +27,7 @@ _NEXT_PLACE_WAIT_S = 5
 _MOST_WAITING = 256
 
 
-class Link(Protocol):
+class ControlSync(Protocol):
     reachable: bool
 
     def hurry(self) -> None: ...
@@ -43,9 +43,9 @@ class _Claim(NamedTuple):
 
 
 class Limiter:
-    def __init__(self, ledger: Ledger, link: Link, max_concurrent: int | None) -> None:
+    def __init__(self, ledger: Ledger, control: ControlSync, max_concurrent: int | None) -> None:
         self._ledger = ledger
-        self._link = link
+        self._control = control
         self._waiting: Counter[str] = Counter()
         self.server = Key(ALL_KEYS, "server", False, KeyLimits(max_concurrent=max_concurrent))
         self._shares = Shares()
@@ -74,12 +74,12 @@ class Limiter:
             return lambda: None
         claim, fresh = _Claim(key.id, key.limits, most_tokens, int(counts)), False
         while True:
-            shared = self._ledger.ingresses > 1 and self._link.reachable
+            shared = self._ledger.ingresses > 1 and self._control.reachable
             refusal = self._refusal(claim)
             if refusal and (fresh or not shared):
                 raise RequestError(refusal)
             if refusal or (shared and self._allowance_spent(claim)):
-                await self._link.refresh()
+                await self._control.refresh()
                 fresh = True
             elif self._tokens_reserved(claim):
                 await self._wait_for_reservations(claim)
@@ -106,7 +106,7 @@ class Limiter:
         if limits.tokens_per_day and ledger.tokens_today(claim.key_id) >= limits.tokens_per_day:
             return _limited("tokens_per_day", limits.tokens_per_day, _seconds_until_midnight())
         views = [(ledger.total_load(claim.key_id), 1)]
-        if not self._link.reachable:  # the others' counts are going stale, so each keeps to an equal share
+        if not self._control.reachable:  # the others' counts are going stale, so each keeps to an equal share
             views.append((ledger.own_load(claim.key_id), ledger.ingresses))
         for load, sharers in views:
             if (rate := limits.requests_per_minute) and load.started.total() * sharers >= rate:
@@ -121,7 +121,7 @@ class Limiter:
         limit, ledger = claim.limits.tokens_per_day, self._ledger
         if not limit:
             return False
-        load = ledger.total_load(claim.key_id) if self._link.reachable else ledger.own_load(claim.key_id)
+        load = ledger.total_load(claim.key_id) if self._control.reachable else ledger.own_load(claim.key_id)
         return ledger.tokens_today(claim.key_id) + load.reserved_tokens >= limit
 
     def _allowance_spent(self, claim: _Claim) -> bool:
@@ -166,7 +166,7 @@ class Limiter:
 
     def _tell_others(self) -> None:
         if self._ledger.ingresses > 1:
-            self._link.hurry()
+            self._control.hurry()
 
 
 def _is_limited(limits: KeyLimits) -> bool:

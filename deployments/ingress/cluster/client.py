@@ -17,7 +17,7 @@ from deployments.contracts.keys import KeySet
 from deployments.contracts.reports import REPORT_INTERVAL_S, ClusterView, IngressReport
 from deployments.ingress.access.ledger import Ledger
 from deployments.ingress.dispatch.gates import Gates
-from deployments.ingress.http.request_context import Exchange
+from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.metrics import IngressMetrics
 
 logger = logging.getLogger(__name__)
@@ -29,13 +29,13 @@ _SHORTEST_INTERVAL_S = 0.02
 _UNAVAILABLE = Failure(503, "Control is unavailable. Try again shortly.", "control_unavailable", retry_after_s=2)
 
 
-class ControlLink:
+class ControlClient:
     """While Control is away, the ingress goes on with what it last heard."""
 
-    def __init__(self, control: DeploymentHandle[Any], gates: Gates, ledger: Ledger, metrics: IngressMetrics) -> None:
+    def __init__(self, handle: DeploymentHandle[Any], gates: Gates, ledger: Ledger, metrics: IngressMetrics) -> None:
         self.keys: KeySet | None = None
         self.reachable = False
-        self._control = control
+        self._handle = handle
         self._gates = gates
         self._ledger = ledger
         self._metrics = metrics
@@ -71,7 +71,7 @@ class ControlLink:
         if not self.reachable:
             self.hurry()
             await self._next_sync.wait()
-        response = getattr(self._control, method).remote(*arguments)
+        response = getattr(self._handle, method).remote(*arguments)
         answer = asyncio.ensure_future(response)
         try:
             while not (await asyncio.wait([answer], timeout=_TIMEOUT_S))[0]:
@@ -88,9 +88,9 @@ class ControlLink:
             raise RequestError(result)
         return result
 
-    async def administer(self, exchange: Exchange, method: str, *arguments: Any, changes: bool = True) -> Any:
+    async def administer(self, context: RequestContext, method: str, *arguments: Any, changes: bool = True) -> Any:
         """Syncs before and after, so that the answer includes this ingress and a change holds here at once."""
-        async with exchange.within_deadline():
+        async with context.within_deadline():
             await self.refresh()
             result = await self.call(method, *arguments)
             if changes:
@@ -107,7 +107,7 @@ class ControlLink:
         view: ClusterView | None = None
         try:
             async with asyncio.timeout(_TIMEOUT_S):
-                view = await self._control.sync.remote(report)
+                view = await self._handle.sync.remote(report)
         except Exception as error:
             if self.reachable:
                 logger.warning("Control does not answer, so keys and models stay as they are: %r", error)

@@ -5,7 +5,7 @@ from typing import Any
 
 from deployments.contracts.failures import invalid
 from deployments.contracts.records import Page, Record
-from deployments.ingress.cluster.client import ControlLink
+from deployments.ingress.cluster.client import ControlClient
 
 _ID = re.compile(r"[A-Za-z0-9_]{1,80}")
 
@@ -16,11 +16,11 @@ def unknown_cursor(page: Page) -> Exception:
 
 
 class Records:
-    def __init__(self, link: ControlLink) -> None:
-        self._link = link
+    def __init__(self, control: ControlClient) -> None:
+        self._control = control
 
     async def add(self, records: list[Record], keep_s: float | None = None) -> bool:
-        return bool(await self._link.call("records", "add", records, keep_s))
+        return bool(await self._control.call("records", "add", records, keep_s))
 
     async def children(
         self,
@@ -35,7 +35,7 @@ class Records:
             return [], False
         found = None
         if all(cursor is None or _ID.fullmatch(cursor) for cursor in (page.after, page.before)):
-            found = await self._link.call("records", "children", key_id, kind, parent, page, label, with_context)
+            found = await self._control.call("records", "children", key_id, kind, parent, page, label, with_context)
         if found is None:
             raise unknown_cursor(page)
         return found[0], found[1]
@@ -45,7 +45,7 @@ class Records:
         return record
 
     async def resume(self, record: Record) -> bool:
-        return bool(await self._link.call("records", "resume", record))
+        return bool(await self._control.call("records", "resume", record))
 
     async def get(self, key_id: str, kind: str, record_id: str, with_context: bool = False) -> Record | None:
         record: Record | None = await self._on("get", key_id, kind, record_id, with_context)
@@ -59,7 +59,7 @@ class Records:
         return record
 
     async def append(self, record_id: str, first: int, events: list[Any], now: list[Record]) -> bool:
-        return bool(await self._link.call("records", "append", record_id, first, events, now))
+        return bool(await self._control.call("records", "append", record_id, first, events, now))
 
     async def events_after(self, record: Record, after: int) -> tuple[bool, list[Any]]:
         more, events = await self._on("events_after", record.key_id, record.kind, record.id, after)
@@ -69,4 +69,4 @@ class Records:
         """An id that we cannot have made is not looked up, as a database may choke on its characters."""
         if not _ID.fullmatch(record_id):
             return None
-        return await self._link.call("records", method, key_id, kind, record_id, *arguments)
+        return await self._control.call("records", method, key_id, kind, record_id, *arguments)

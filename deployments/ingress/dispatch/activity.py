@@ -12,7 +12,7 @@ from ray.serve.exceptions import DeploymentUnavailableError
 from deployments.contracts.failures import HALTED, Failure, RequestError
 from deployments.contracts.usage import Usage
 from deployments.ingress.dispatch.gates import Handle
-from deployments.ingress.http.request_context import Exchange
+from deployments.ingress.http.request_context import RequestContext
 
 _BROADCAST_TIMEOUT_S = 5
 
@@ -35,14 +35,14 @@ class Timing:
 
 class Activity:
     def __init__(self) -> None:
-        self._running: set[Exchange] = set()
+        self._running: set[RequestContext] = set()
         self._open_timings: dict[int, tuple[str, Timing]] = {}
         self._last_timings: dict[str, Timing] = {}
         self._ingresses: Handle | None = None
 
-    def track(self, exchange: Exchange) -> None:
-        self._running.add(exchange)
-        exchange.cleanup.callback(self._running.discard, exchange)
+    def track(self, context: RequestContext) -> None:
+        self._running.add(context)
+        context.cleanup.callback(self._running.discard, context)
 
     @contextlib.contextmanager
     def timing(self, key_id: str, timing: Timing) -> Iterator[None]:
@@ -57,8 +57,8 @@ class Activity:
 
     def halt_here(self, key_id: str, name: str | None) -> int:
         own = [each for each in self._running if each.caller.id == key_id and (name is None or name in each.names)]
-        for exchange in own:
-            exchange.abort(HALTED)
+        for context in own:
+            context.abort(HALTED)
         return len(own)
 
     def last_timing_here(self, key_id: str) -> Timing | None:

@@ -2,15 +2,15 @@
 
 from deployments.contracts.failures import Failure, RequestError
 from deployments.contracts.keys import Key
-from deployments.ingress.cluster.client import ControlLink
+from deployments.ingress.cluster.client import ControlClient
 from deployments.ingress.dispatch.gates import Gate, Gates
 from deployments.ingress.http.body import quote
 
 
 class Catalog:
-    def __init__(self, gates: Gates, link: ControlLink) -> None:
+    def __init__(self, gates: Gates, control: ControlClient) -> None:
         self._gates = gates
-        self._link = link
+        self._control = control
 
     def allowed(self, key: Key) -> list[Gate]:
         names = key.limits.models
@@ -32,7 +32,7 @@ class Catalog:
             name = next((gate.name for gate in self.allowed(key)), next(iter(self._gates.by_name)))
         gate = self._gates.by_name.get(name)
         if gate is None or gate.status.state != "serving":
-            await self._link.refresh()  # an admin may have just loaded it, through another ingress
+            await self._control.refresh()  # an admin may have just loaded it, through another ingress
             gate = self._gates.by_name.get(name)
         if gate is None:
             raise not_found(name)

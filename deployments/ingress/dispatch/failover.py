@@ -12,8 +12,8 @@ from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError, 
 from deployments.contracts.events import HEARTBEAT, Accepted
 from deployments.contracts.failures import REPLICA_LOST, REPLICA_UNFIT, Failure, RequestError, overloaded
 from deployments.ingress.dispatch.gates import Handle
-from deployments.ingress.dispatch.stalls import Watch
-from deployments.ingress.http.request_context import Exchange
+from deployments.ingress.dispatch.stalls import StallDetector
+from deployments.ingress.http.request_context import RequestContext
 
 _RETRY_S = 0.5
 _SUSPECT_DELAY_S = 1.0
@@ -29,27 +29,27 @@ _LOSSES = (
 )
 
 
-class Call:
+class FailoverStream:
     def __init__(
         self,
-        exchange: Exchange,
+        context: RequestContext,
         handle: Handle,
-        watch: Watch,
+        stalls: StallDetector,
         prefixes: list[bytes],
         arguments: Callable[[], tuple[Any, ...]],
         on_failover: Callable[[], None],
     ) -> None:
         """`arguments` gives the replica's method and its arguments for what is left to do."""
-        self._exchange, self._watch, self._prefixes = exchange, watch, prefixes
+        self._context, self._stalls, self._prefixes = context, stalls, prefixes
         self._method = handle.options(stream=True).serve
         self._arguments, self._on_failover = arguments, on_failover
         self._events: Any = None
         self._losses = self._losses_in_a_row = 0
-        self._begun, self._produced = exchange.is_part, False
+        self._begun, self._produced = context.is_part, False
 
     async def next(self) -> Any:
         """The next event, heartbeats aside. A resumed generation repeats its first."""
-        async with self._exchange.within_deadline():
+        async with self._context.within_deadline():
             while True:
                 event = await self._receive()
                 if isinstance(event, Failure):
@@ -68,14 +68,14 @@ class Call:
 
     async def _receive(self) -> Any:
         if self._events is None:
-            self._ticket = self._watch.ticket(self._prefixes)
+            self._routing = self._stalls.routing_for(self._prefixes)
             if self._losses and not self._produced:
                 # It may be what killed the replica. Streams that were running go first, and so prove harmless.
-                self._ticket.delay_s = _SUSPECT_DELAY_S
+                self._routing.delay_s = _SUSPECT_DELAY_S
             # In a context of its own, so that Serve gives it an id of its own. Its router spins on two that share one.
-            self._events = contextvars.Context().run(self._method.remote, self._ticket, *self._arguments())
+            self._events = contextvars.Context().run(self._method.remote, self._routing, *self._arguments())
         try:
-            async with self._watch.listening(self._ticket):
+            async with self._stalls.listening(self._routing):
                 return await anext(self._events)
         except BackPressureError:
             return overloaded("The model's queue is full. Try again shortly.").failure
@@ -88,10 +88,10 @@ class Call:
 
     async def _recover(self, failure: Failure) -> None:
         if failure == REPLICA_LOST:
-            self._watch.suspect(self._ticket.replica)
+            self._stalls.suspect(self._routing.replica)
             self._count_loss()
         elif failure == REPLICA_UNFIT:
-            self._watch.suspect(self._ticket.replica)
+            self._stalls.suspect(self._routing.replica)
             await asyncio.sleep(_RETRY_S)
         elif self._begun and failure.code in ("overloaded", _NO_REPLICA.code):  # too late to turn it away
             await asyncio.sleep(_RETRY_S)
@@ -101,7 +101,7 @@ class Call:
     def _count_loss(self) -> None:
         self._losses += 1
         self._losses_in_a_row += 1
-        if not (allowed := self._exchange.config.failover_attempts):
+        if not (allowed := self._context.config.failover_attempts):
             raise RequestError(REPLICA_LOST)
         if self._losses > allowed or self._losses_in_a_row > 1:
             message = (

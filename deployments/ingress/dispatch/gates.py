@@ -11,7 +11,7 @@ from ray.serve.handle import DeploymentHandle
 from deployments.contracts.failures import Failure, RequestError, overloaded
 from deployments.contracts.reports import Demand, ModelStatus
 from deployments.ingress.http.body import quote
-from deployments.ingress.http.request_context import Exchange
+from deployments.ingress.http.request_context import RequestContext
 from deployments.shares import Shares
 
 Handle = DeploymentHandle[Any]
@@ -28,7 +28,7 @@ class Gate:
     serving_since: float = 0.0
     waiting: int = 0
     shares: Shares = field(default_factory=Shares)
-    running: set[Exchange] = field(default_factory=set)
+    running: set[RequestContext] = field(default_factory=set)
     used: bool = False
     changed: asyncio.Event = field(default_factory=asyncio.Event)
     _handle: Handle | None = None
@@ -42,18 +42,18 @@ class Gate:
             return Failure(503, message, "model_load_failed", "model", retry_after_s=30)
         return self._not_loaded
 
-    async def enter(self, exchange: Exchange) -> Handle:
-        tenant = exchange.caller.tenant
+    async def enter(self, context: RequestContext) -> Handle:
+        tenant = context.caller.tenant
         while not self.shares.has_room(tenant, self.status.capacity):
-            if not exchange.is_part:  # whose request has been admitted, and must not lose the rest of its items
+            if not context.is_part:  # whose request has been admitted, and must not lose the rest of its items
                 raise overloaded(f"The model's queue is full ({self.status.capacity} requests). Try again shortly.")
             await asyncio.sleep(_ROOM_POLL_S)
-        exchange.cleanup.enter_context(self.shares.place(tenant))
+        context.cleanup.enter_context(self.shares.place(tenant))
         if self.status.state != "serving":
             await self._wait()
         self.used = True
-        self.running.add(exchange)
-        exchange.cleanup.callback(self.running.discard, exchange)
+        self.running.add(context)
+        context.cleanup.callback(self.running.discard, context)
         return await self.handle()
 
     async def handle(self) -> Handle:
@@ -69,12 +69,12 @@ class Gate:
         self.changed.set()
         self.changed = asyncio.Event()
         if status.drain_expired or status.state == "unloaded":
-            for exchange in self.running:
-                exchange.abort(self._not_loaded)
+            for context in self.running:
+                context.abort(self._not_loaded)
         elif status.state == "failed" and self.refusal:
-            for exchange in self.running:
-                if exchange.usage is None:  # still in Serve's queue, for a replica that will not come
-                    exchange.abort(self.refusal)
+            for context in self.running:
+                if context.usage is None:  # still in Serve's queue, for a replica that will not come
+                    context.abort(self.refusal)
 
     async def _wait(self) -> None:
         self.waiting += 1

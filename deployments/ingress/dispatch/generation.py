@@ -12,11 +12,11 @@ from deployments.contracts.requests import GenerationRequest, Resume
 from deployments.contracts.usage import Usage
 from deployments.ingress.access.ledger import Ledger
 from deployments.ingress.dispatch.activity import Timing
-from deployments.ingress.dispatch.failover import Call
+from deployments.ingress.dispatch.failover import FailoverStream
 from deployments.ingress.dispatch.prefixes import prefix_hashes
-from deployments.ingress.http.request_context import Exchange
+from deployments.ingress.http.request_context import RequestContext
 
-Connect = Callable[[list[bytes], Callable[[], tuple[Any, ...]]], Call]
+Connect = Callable[[list[bytes], Callable[[], tuple[Any, ...]]], FailoverStream]
 
 
 class Generation:
@@ -25,7 +25,7 @@ class Generation:
     accepted: Accepted
 
     def __init__(
-        self, exchange: Exchange, model: str, request: GenerationRequest, connect: Connect, ledger: Ledger
+        self, context: RequestContext, model: str, request: GenerationRequest, connect: Connect, ledger: Ledger
     ) -> None:
         self.model = model
         self.request = request
@@ -37,7 +37,7 @@ class Generation:
         self.halted = False
         self.timing = Timing()
         self._calling: set[int] = set()
-        self._exchange = exchange
+        self._context = context
         self._call = connect(prefix_hashes(request), self._what_is_left)
         self._received: dict[int, list[int]] | None = None
         self._ledger = ledger
@@ -50,16 +50,16 @@ class Generation:
         self.accepted = await self._call.next()
         self._received = {index: [] for index in range(self.unfinished)}
         self.prompt_tokens = sum(len(prompt.token_ids) for prompt in self.accepted.prompts)
-        self.timing.first_token_s = time.monotonic() - self._exchange.started
+        self.timing.first_token_s = time.monotonic() - self._context.started
         self._publish_usage()
 
     async def deltas(self) -> AsyncIterator[list[Delta]]:
-        exchange, received = self._exchange, self._received or {}
+        context, received = self._context, self._received or {}
         while self.unfinished:
             deltas = await self._next()
             if isinstance(deltas, Accepted):  # another replica has taken over
                 continue
-            exchange.first_token_s = exchange.first_token_s or time.monotonic() - exchange.started
+            context.first_token_s = context.first_token_s or time.monotonic() - context.started
             for delta in deltas:
                 received[delta.index] += delta.token_ids
                 if delta.finish_reason:
@@ -106,7 +106,7 @@ class Generation:
 
     def _publish_usage(self) -> None:
         """Bills as tokens arrive, so that a long stream is not lost with its ingress."""
-        exchange, usage = self._exchange, Usage(1, self.prompt_tokens, self.completion_tokens, self.cached_tokens)
-        self._ledger.bill(exchange.caller.id, self.model, Usage(*map(operator.sub, usage, exchange.usage or Usage())))
-        exchange.usage = self.timing.usage = usage
+        context, usage = self._context, Usage(1, self.prompt_tokens, self.completion_tokens, self.cached_tokens)
+        self._ledger.bill(context.caller.id, self.model, Usage(*map(operator.sub, usage, context.usage or Usage())))
+        context.usage = self.timing.usage = usage
         self.timing.ended_at = 0 if self.unfinished else time.time()

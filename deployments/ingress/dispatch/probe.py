@@ -6,10 +6,10 @@ import contextvars
 from deployments.config import AppConfig
 from deployments.contracts.failures import RequestError
 from deployments.ingress.dispatch.catalog import Catalog
-from deployments.ingress.dispatch.failover import Call
+from deployments.ingress.dispatch.failover import FailoverStream
 from deployments.ingress.dispatch.gates import Gate
-from deployments.ingress.dispatch.stalls import Watch
-from deployments.ingress.http.request_context import Exchange
+from deployments.ingress.dispatch.stalls import StallDetector
+from deployments.ingress.http.request_context import RequestContext
 
 _REST_S = 0.25
 
@@ -17,9 +17,9 @@ _REST_S = 0.25
 class Prober:
     """Anyone may ask, so callers share one probe, and probes have pauses between them."""
 
-    def __init__(self, catalog: Catalog, watch: Watch, config: AppConfig) -> None:
+    def __init__(self, catalog: Catalog, stalls: StallDetector, config: AppConfig) -> None:
         self._catalog = catalog
-        self._watch = watch
+        self._stalls = stalls
         self._config = config.model_copy(update={"request_timeout_s": config.health_generate_timeout_s})
         self._probe: asyncio.Task[bool] | None = None
         self._ended_at = 0.0
@@ -38,7 +38,9 @@ class Prober:
 
     async def _probe_one(self, gate: Gate) -> bool:
         """Goes round the gate, so that it neither queues nor counts as use of the model."""
-        call = Call(Exchange(self._config), await gate.handle(), self._watch, [], lambda: ("probe",), lambda: None)
+        call = FailoverStream(
+            RequestContext(self._config), await gate.handle(), self._stalls, [], lambda: ("probe",), lambda: None
+        )
         probing = asyncio.ensure_future(call.next())
         try:
             while gate.status.state == "serving" and not probing.done():

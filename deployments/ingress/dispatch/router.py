@@ -1,6 +1,6 @@
 """Picks the replica for each call to a model: the one that holds its prefix, unless that one is much busier.
 
-Serve pickles this module by value and runs it in each ingress. Every call has a `Ticket` as its first argument.
+Serve pickles this module by value and runs it in each ingress. Every call has a `RoutingInfo` as its first argument.
 """
 
 import asyncio
@@ -11,7 +11,7 @@ from typing import Any
 
 from ray.serve.request_router import PendingRequest, ReplicaID, RequestRouter, RunningReplica
 
-from deployments.contracts.routing import Ticket
+from deployments.contracts.routing import RoutingInfo
 
 _REMEMBERED_PREFIXES = 50_000
 _BUSIER_FACTOR = 1.5
@@ -31,27 +31,27 @@ class PrefixRouter(RequestRouter):
         if pending_request is None:
             return [candidate_replicas]
         pending_request.routing_context.should_backoff = True
-        ticket: Ticket = pending_request.args[0]
-        if ticket.replica is not None or ticket.tries == 0:  # a replica has turned it away, or it is new
-            ticket.replica = None
-            pending_request.future.add_done_callback(lambda chosen: self._note_choice(ticket, chosen))
-        ticket.tries += 1
-        suspects = [r for r in candidate_replicas if ticket.suspects.get(r.replica_id.unique_id, 0) > time.monotonic()]
+        routing: RoutingInfo = pending_request.args[0]
+        if routing.replica is not None or routing.tries == 0:  # a replica has turned it away, or it is new
+            routing.replica = None
+            pending_request.future.add_done_callback(lambda chosen: self._note_choice(routing, chosen))
+        routing.tries += 1
+        suspects = [r for r in candidate_replicas if routing.suspects.get(r.replica_id.unique_id, 0) > time.monotonic()]
         for replica in suspects:  # so that Serve sends it nothing before it has answered again
             self.replica_queue_len_cache.invalidate_key(replica.replica_id)
-        ranked = self._rank([r for r in candidate_replicas if r not in suspects], ticket.prefixes) + suspects
-        return [[replica] for replica in (ranked[:1] if ticket.tries <= _TRIES_FOR_FIRST_CHOICE else ranked)]
+        ranked = self._rank([r for r in candidate_replicas if r not in suspects], routing.prefixes) + suspects
+        return [[replica] for replica in (ranked[:1] if routing.tries <= _TRIES_FOR_FIRST_CHOICE else ranked)]
 
-    def _note_choice(self, ticket: Ticket, chosen: "asyncio.Future[RunningReplica]") -> None:
+    def _note_choice(self, routing: RoutingInfo, chosen: "asyncio.Future[RunningReplica]") -> None:
         if chosen.cancelled():
             return
         replica = chosen.result().replica_id
-        ticket.replica = replica.unique_id
+        routing.replica = replica.unique_id
         if replica not in self._sent:
             self._sent = {known: sent for known, sent in self._sent.items() if known in self.curr_replicas}
         sent = self._sent.setdefault(replica, OrderedDict())
-        for prefix in ticket.prefixes:
-            sent[prefix] = prefix == ticket.prefixes[-1]
+        for prefix in routing.prefixes:
+            sent[prefix] = prefix == routing.prefixes[-1]
             sent.move_to_end(prefix)
         while len(sent) > _REMEMBERED_PREFIXES:
             sent.popitem(last=False)

@@ -7,22 +7,22 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator
 
-from deployments.contracts.routing import Ticket
+from deployments.contracts.routing import RoutingInfo
 
 logger = logging.getLogger(__name__)
 _SUSPECT_S = 120
 
 
-class Watch:
+class StallDetector:
     def __init__(self, ingress_id: str, stall_timeout_s: float) -> None:
         self._id = ingress_id
         self._stall_timeout_s = stall_timeout_s
-        self._waits: dict[asyncio.Timeout, Ticket] = {}
+        self._waits: dict[asyncio.Timeout, RoutingInfo] = {}
         self._silent_s: Counter[str] = Counter()
         self._suspects: dict[str, float] = {}
 
-    def ticket(self, prefixes: list[bytes]) -> Ticket:
-        return Ticket(self._id, prefixes, self._suspects)
+    def routing_for(self, prefixes: list[bytes]) -> RoutingInfo:
+        return RoutingInfo(self._id, prefixes, self._suspects)
 
     def suspect(self, replica: str | None) -> None:
         """The router avoids it until it is heard from again."""
@@ -30,16 +30,16 @@ class Watch:
             self._suspects[replica] = time.monotonic() + _SUSPECT_S
 
     @contextlib.asynccontextmanager
-    async def listening(self, ticket: Ticket) -> AsyncIterator[None]:
-        """Raises TimeoutError if the ticket's replica stays silent. Waiting to be routed is not silence."""
+    async def listening(self, routing: RoutingInfo) -> AsyncIterator[None]:
+        """Raises TimeoutError if the call's replica stays silent. Waiting to be routed is not silence."""
         async with asyncio.timeout(None) as wait:
-            self._waits[wait] = ticket
+            self._waits[wait] = routing
             try:
                 yield
             finally:
                 del self._waits[wait]
-        self._silent_s.pop(ticket.replica or "", None)
-        self._suspects.pop(ticket.replica or "", None)
+        self._silent_s.pop(routing.replica or "", None)
+        self._suspects.pop(routing.replica or "", None)
 
     async def run(self) -> None:
         """Counts its own ticks and not the clock, so that a pause of this process accuses nobody."""
@@ -48,13 +48,13 @@ class Watch:
             self._tick()
 
     def _tick(self) -> None:
-        awaited = {ticket.replica for ticket in self._waits.values() if ticket.replica}
+        awaited = {routing.replica for routing in self._waits.values() if routing.replica}
         self._silent_s = Counter({replica: self._silent_s[replica] + 1 for replica in awaited})
         for replica in (replica for replica in awaited if self._silent_s[replica] == self._stall_timeout_s):
             logger.warning("The replica %s has made no progress for %d s", replica, self._stall_timeout_s)
             self.suspect(replica)
-        for wait, ticket in self._waits.items():
-            if self._silent_s[ticket.replica or ""] >= self._stall_timeout_s and not wait.expired():
+        for wait, routing in self._waits.items():
+            if self._silent_s[routing.replica or ""] >= self._stall_timeout_s and not wait.expired():
                 wait.reschedule(0)
         for replica in [replica for replica, until in self._suspects.items() if until < time.monotonic()]:
             del self._suspects[replica]

@@ -10,7 +10,7 @@ from starlette.requests import Request
 
 from deployments.config import field_path
 from deployments.contracts.failures import Failure, RequestError, invalid
-from deployments.ingress.http.request_context import Exchange
+from deployments.ingress.http.request_context import RequestContext
 from deployments.text import decode_text
 
 _Body = TypeVar("_Body", bound=BaseModel)
@@ -99,14 +99,14 @@ def documented_query(schema: type[BaseModel]) -> dict[str, Any]:
 
 
 async def _read_bytes(request: Request) -> bytes:
-    exchange = Exchange.of(request)
-    megabytes = exchange.config.max_body_mb
+    context = RequestContext.of(request)
+    megabytes = context.config.max_body_mb
     too_large = RequestError(Failure(413, f"The body is larger than {megabytes:g} MiB.", "request_too_large"))
     declared = request.headers.get("content-length", "")
     if declared.isdecimal() and int(declared) > megabytes * 2**20:
         raise too_large
     body = bytearray()
-    async with exchange.within_deadline():
+    async with context.within_deadline():
         async for chunk in request.stream():
             body += chunk
             if len(body) > megabytes * 2**20:

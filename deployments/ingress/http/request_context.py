@@ -18,11 +18,11 @@ from deployments.contracts.usage import Usage
 from deployments.ingress.http.errors import INTERNAL_ERROR, envelope, error_response
 
 logger = logging.getLogger(__name__)
-SCOPE_KEY = "rayloom.exchange"
+SCOPE_KEY = "rayloom.context"
 
 
 @dataclass(eq=False)
-class Exchange:
+class RequestContext:
     config: AppConfig
     started: float = field(default_factory=time.monotonic)
     cleanup: contextlib.AsyncExitStack = field(default_factory=contextlib.AsyncExitStack)
@@ -43,9 +43,9 @@ class Exchange:
     _timeout: asyncio.Timeout | None = None
 
     @staticmethod
-    def of(request: HTTPConnection) -> "Exchange":
-        exchange: Exchange = request.scope[SCOPE_KEY]
-        return exchange
+    def of(request: HTTPConnection) -> "RequestContext":
+        context: RequestContext = request.scope[SCOPE_KEY]
+        return context
 
     @property
     def caller(self) -> Key:

@@ -10,7 +10,7 @@ from starlette.routing import Match
 
 from deployments.contracts.failures import Failure, RequestError
 from deployments.ingress.http.body import quote
-from deployments.ingress.http.request_context import Exchange
+from deployments.ingress.http.request_context import RequestContext
 
 
 def route_path(request: Request) -> str:
@@ -38,8 +38,8 @@ async def routing_error(request: Request, error: HTTPException) -> Response:
         # Starlette lists only the methods of the first route that has this path.
         allowed = ", ".join(method for method in ("GET", "HEAD", "POST", "DELETE") if _is_routed(request, method))
         failure = Failure(405, f"{path} takes {allowed}, not {request.method}.", "method_not_allowed")
-        Exchange.of(request).reply_headers["allow"] = allowed
-    return Exchange.of(request).refuse(RequestError(failure))
+        RequestContext.of(request).reply_headers["allow"] = allowed
+    return RequestContext.of(request).refuse(RequestError(failure))
 
 
 def _is_routed(request: Request, method: str) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from deployments.contracts.failures import Failure, RequestError
 from deployments.contracts.records import Record
 from deployments.ingress.cluster.records import Records
-from deployments.ingress.http.request_context import Exchange
+from deployments.ingress.http.request_context import RequestContext
 
 _FLUSH_S = 0.2
 _HEARTBEAT_S = 1.0
@@ -35,10 +35,10 @@ class Background:
         self.records = records
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def start(self, request: Exchange, begin: Callable[[Exchange], Awaitable[Job]]) -> Record:
+    async def start(self, request: RequestContext, begin: Callable[[RequestContext], Awaitable[Job]]) -> Record:
         """Returns once the job is stored. A refusal before that is raised here."""
         stored: asyncio.Future[Record] = asyncio.get_running_loop().create_future()
-        own = Exchange(request.config, key=request.key, reply_headers=request.reply_headers)
+        own = RequestContext(request.config, key=request.key, reply_headers=request.reply_headers)
         # In the request's context, Serve would cancel the job's calls when the client hangs up.
         task = asyncio.create_task(self._run(own, begin, stored), context=contextvars.Context())
         self._tasks.add(task)
@@ -57,21 +57,21 @@ class Background:
 
     async def _run(
         self,
-        exchange: Exchange,
-        begin: Callable[[Exchange], Awaitable[Job]],
+        context: RequestContext,
+        begin: Callable[[RequestContext], Awaitable[Job]],
         stored: asyncio.Future[Record],
     ) -> None:
-        async with exchange.cleanup:
+        async with context.cleanup:
             try:
-                job = await begin(exchange)
+                job = await begin(context)
                 record = await job.store(self.records)
             except Exception as error:
                 stored.set_exception(error)
                 return
             stored.set_result(record)
             unwritten: list[dict[str, Any]] = []
-            producing = asyncio.create_task(_produce(job, exchange, unwritten))
-            exchange.cleanup.callback(producing.cancel)
+            producing = asyncio.create_task(_produce(job, context, unwritten))
+            context.cleanup.callback(producing.cancel)
             await self._write(job, record, producing, unwritten)
 
     async def _write(
@@ -99,20 +99,20 @@ class Background:
             del unwritten[: len(batch)]
 
 
-async def _produce(job: Job, exchange: Exchange, unwritten: list[dict[str, Any]]) -> None:
+async def _produce(job: Job, context: RequestContext, unwritten: list[dict[str, Any]]) -> None:
     try:
         async for events in job.events():
             unwritten += events
     except Exception as error:
-        unwritten += job.failed(exchange.fail(error))
+        unwritten += job.failed(context.fail(error))
 
 
-async def follow(records: Records, exchange: Exchange, record: Record, after: int) -> AsyncIterator[list[Any]]:
+async def follow(records: Records, context: RequestContext, record: Record, after: int) -> AsyncIterator[list[Any]]:
     """A record's events until it ends. Only stored ones are sent, so a client can always resume from the last."""
     more = True
     while more:
         events: list[Any] = []
-        async with exchange.within_deadline():
+        async with context.within_deadline():
             with contextlib.suppress(RequestError):
                 more, events = await records.events_after(record, after)
             if more and not events:

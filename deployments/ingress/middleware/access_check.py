@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from deployments.contracts.failures import Failure
 from deployments.ingress.access.auth import Authenticator
 from deployments.ingress.http.errors import envelope
-from deployments.ingress.http.request_context import Exchange
+from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routing import route_path
 
 
@@ -34,9 +34,9 @@ class GuardMiddleware:
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
-        exchange, responded = Exchange.of(request), False
+        context, responded = RequestContext.of(request), False
         path = route_path(request)
-        exchange.error_form = next(
+        context.error_form = next(
             (form for start, form in self._error_forms.items() if path.startswith(start)), envelope
         )
 
@@ -46,12 +46,12 @@ class GuardMiddleware:
             await send(message)
 
         try:
-            async with exchange.cleanup:
-                exchange.key = await self._authenticator.authorize(request)
+            async with context.cleanup:
+                context.key = await self._authenticator.authorize(request)
                 await self._app(scope, receive, watched_send)
         except ClientDisconnect:
             pass
         except Exception as error:
             if responded:
                 raise
-            await exchange.refuse(error)(scope, receive, send)
+            await context.refuse(error)(scope, receive, send)

@@ -14,7 +14,7 @@ from deployments.config import AppConfig
 from deployments.ingress.access.auth import PROBES
 from deployments.ingress.http.addresses import client_address
 from deployments.ingress.http.errors import to_json
-from deployments.ingress.http.request_context import SCOPE_KEY, Exchange
+from deployments.ingress.http.request_context import SCOPE_KEY, RequestContext
 from deployments.ingress.http.routing import route_pattern
 from deployments.ingress.metrics import IngressMetrics
 
@@ -43,13 +43,13 @@ class ObserveMiddleware:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        exchange = scope[SCOPE_KEY] = Exchange(self._config)
+        context = scope[SCOPE_KEY] = RequestContext(self._config)
         status, complete, writing_s = 0, False, 0.0
 
         async def observed_send(message: Message) -> None:
             nonlocal status, complete, writing_s
             if message["type"] == "http.response.start":
-                status, headers = message["status"], _SECURITY_HEADERS | exchange.reply_headers
+                status, headers = message["status"], _SECURITY_HEADERS | context.reply_headers
                 message["headers"] = [*message["headers"], *((k.encode(), v.encode()) for k, v in headers.items())]
             else:
                 complete = not message.get("more_body", False)
@@ -62,11 +62,11 @@ class ObserveMiddleware:
                 await self._app(scope, receive, observed_send)
         finally:
             self._metrics.write.observe(writing_s)
-            self._record(Request(scope), exchange, status if complete else _CLIENT_HUNG_UP)
+            self._record(Request(scope), context, status if complete else _CLIENT_HUNG_UP)
 
-    def _record(self, request: Request, exchange: Exchange, status: int) -> None:
-        metrics, failure = self._metrics, exchange.failure
-        route, seconds = route_pattern(request), time.monotonic() - exchange.started
+    def _record(self, request: Request, context: RequestContext, status: int) -> None:
+        metrics, failure = self._metrics, context.failure
+        route, seconds = route_pattern(request), time.monotonic() - context.started
         metrics.requests.labels(route, status).inc()
         metrics.duration.labels(route, status).observe(seconds)
         if status == _CLIENT_HUNG_UP:
@@ -79,7 +79,7 @@ class ObserveMiddleware:
                 metrics.rate_limited.labels(failure.param).inc()
         if self._access_log is None or (route in _QUIET_ROUTES and request.method != "POST" and not failure):
             return
-        usage, first_token_s = exchange.usage, exchange.first_token_s
+        usage, first_token_s = context.usage, context.first_token_s
         # An error's message is left out, as it may quote the request.
         entry = {
             "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
@@ -89,8 +89,8 @@ class ObserveMiddleware:
             "route": route,
             "status": status,
             "error": failure and failure.code,
-            "key_id": exchange.key and exchange.key.id,
-            "model": exchange.model,
+            "key_id": context.key and context.key.id,
+            "model": context.model,
             "prompt_tokens": usage and usage.prompt_tokens,
             "completion_tokens": usage and usage.completion_tokens,
             "cached_tokens": usage and usage.cached_tokens,

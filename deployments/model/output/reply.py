@@ -8,7 +8,7 @@ from llguidance import LLMatcher
 from deployments.contracts.events import Delta
 from deployments.contracts.requests import Chat, Constraint, Prompt, Tool
 from deployments.model.output.grammar.compiler import Compiler
-from deployments.model.output.grammar.state import Guide
+from deployments.model.output.grammar.state import GrammarState
 from deployments.model.output.markup.answer import Answer
 from deployments.model.output.markup.detect import Markup
 from deployments.model.output.markup.own_template import OwnTemplate
@@ -128,28 +128,28 @@ class Reply:
         strays = (*(markup.think or ()), *(syntax.closers if syntax else ()))
         self._answer = Answer(syntax, tools, strays, constrained=forced)
         param = structure.constraint.param if structure.constraint else "tools"
-        self._guide = Guide(replies.compiler, structure.grammar, param) if structure.grammar else None
+        self._grammar = GrammarState(replies.compiler, structure.grammar, param) if structure.grammar else None
         self._ends_banned: bytes | None = None
-        if self._guide and forced and self._opening.stage in ("undecided", "answer"):
+        if self._grammar and forced and self._opening.stage in ("undecided", "answer"):
             may_think = self._think and self._opening.stage == "undecided"
-            self._guide.engage(replies.vocabulary.encode(self._think.open) if self._think and may_think else ())
+            self._grammar.engage(replies.vocabulary.encode(self._think.open) if self._think and may_think else ())
         self.ended = False
         """Set when nothing more may be written."""
 
     def add(self, token: int, delta: Delta) -> None:
-        guide, thought = self._guide, self._opening.stage == "thinking"
-        if guide and guide.engaged and token in self._replies.compiler.end_ids:  # even under ignore_eos
+        grammar, thought = self._grammar, self._opening.stage == "thinking"
+        if grammar and grammar.engaged and token in self._replies.compiler.end_ids:  # even under ignore_eos
             self.ended = True
-        elif guide and guide.engaged:
-            guide.advance(token)
+        elif grammar and grammar.engaged:
+            grammar.advance(token)
             self._read(self._decoder.add(token), delta)
             if self._opening.stage == "thinking":
-                guide.release()
-        elif guide or self._answer.watches_for_calls:
+                grammar.release()
+        elif grammar or self._answer.watches_for_calls:
             self._read_until_grammar(self._decoder.add(token), delta)
         else:
             self._read(self._decoder.add(token), delta)
-        self.ended |= guide is not None and guide.complete
+        self.ended |= grammar is not None and grammar.complete
         self._tokens += 1
         if thought or self._opening.stage == "thinking":
             delta.reasoning_tokens, self._reasoning_tokens = self._tokens - self._reasoning_tokens, self._tokens
@@ -159,11 +159,11 @@ class Reply:
         self._answer.finish(delta, cut_short)
 
     def mask(self) -> bytes | None:
-        guide = self._guide
-        if guide and guide.engaged:
-            return guide.mask()
-        if guide and self._forced:  # the thinking must not be all there is
-            self._ends_banned = self._ends_banned or guide.mask_without(self._replies.compiler.end_ids)
+        grammar = self._grammar
+        if grammar and grammar.engaged:
+            return grammar.mask()
+        if grammar and self._forced:  # the thinking must not be all there is
+            self._ends_banned = self._ends_banned or grammar.mask_without(self._replies.compiler.end_ids)
             return self._ends_banned
         return None
 
@@ -172,18 +172,18 @@ class Reply:
 
     def _read_until_grammar(self, text: str, delta: Delta) -> None:
         """A token can run past the place where the grammar starts. That part is kept only if it is allowed."""
-        guide = self._guide
+        grammar = self._grammar
         for read, character in enumerate(text, 1):
             self._read(character, delta)
             trigger, rest = self._answer.trigger, text[read:]
             if trigger is None and not (self._forced and self._opening.stage == "answer"):
                 continue
-            if guide is None:
+            if grammar is None:
                 self.ended = True
                 return
             self._decoder.drop_unfinished_character()
-            guide.engage(() if trigger or rest else self._replies.vocabulary.encode("\n\n"))
-            guide.catch_up(trigger or "")
-            if guide.catch_up(rest):
+            grammar.engage(() if trigger or rest else self._replies.vocabulary.encode("\n\n"))
+            grammar.catch_up(trigger or "")
+            if grammar.catch_up(rest):
                 self._read(rest, delta)
             return

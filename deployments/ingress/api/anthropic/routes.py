@@ -10,11 +10,11 @@ from deployments.contracts.events import Delta, Tokenized
 from deployments.contracts.failures import Failure
 from deployments.ingress.api.anthropic.body import CountBody, MessagesBody
 from deployments.ingress.api.common.blocks import Block, Blocks
-from deployments.ingress.dispatch.dispatcher import Relay
+from deployments.ingress.dispatch.dispatcher import Dispatcher
 from deployments.ingress.dispatch.generation import Generation
 from deployments.ingress.http.body import documented_body, read_body
 from deployments.ingress.http.errors import json_response, to_json
-from deployments.ingress.http.request_context import Exchange
+from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.sse import EventStream, named_frames
 
 _ERROR_TYPES = {
@@ -111,18 +111,18 @@ async def _frames(generation: Generation) -> AsyncIterator[str]:
             yield named_frames(events)
 
 
-def message_routes(relay: Relay) -> APIRouter:
+def message_routes(dispatcher: Dispatcher) -> APIRouter:
     router = APIRouter(tags=["Anthropic"])
 
     @router.post("/v1/messages", openapi_extra=documented_body(MessagesBody))
     async def create_message(http: Request) -> Response:
-        body, exchange = await read_body(http, MessagesBody), Exchange.of(http)
-        generation = await relay.generate(exchange, body.model, body.to_request())
+        body, context = await read_body(http, MessagesBody), RequestContext.of(http)
+        generation = await dispatcher.generate(context, body.model, body.to_request())
         if body.stream:
             return EventStream(
                 _frames(generation),
                 lambda failure: named_frames([anthropic_error(failure)]),
-                exchange.config.keep_alive_s,
+                context.config.keep_alive_s,
             )
         (whole,) = await generation.fold()
         changes = Blocks(generation.accepted).add(whole)
@@ -132,7 +132,9 @@ def message_routes(relay: Relay) -> APIRouter:
     @router.post("/v1/messages/count_tokens", openapi_extra=documented_body(CountBody))
     async def count_message_tokens(http: Request) -> Response:
         body = await read_body(http, CountBody)
-        counted: Tokenized = await relay.call(Exchange.of(http), body.model, "tokenize", body.to_chat(), False)
+        counted: Tokenized = await dispatcher.call(
+            RequestContext.of(http), body.model, "tokenize", body.to_chat(), False
+        )
         return json_response({"input_tokens": len(counted.token_ids)})
 
     return router

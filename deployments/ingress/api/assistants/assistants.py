@@ -11,7 +11,7 @@ from deployments.ingress.cluster.records import Records
 from deployments.ingress.dispatch.catalog import Catalog
 from deployments.ingress.http.body import documented_body, documented_query, read_body
 from deployments.ingress.http.errors import json_response
-from deployments.ingress.http.request_context import Exchange
+from deployments.ingress.http.request_context import RequestContext
 
 _UNSET = ("name", "description", "instructions", "temperature", "top_p", "response_format", "reasoning_effort")
 
@@ -28,7 +28,7 @@ def assistant_routes(records: Records, catalog: Catalog) -> APIRouter:
         body = await read_body(http, AssistantBody)
         fields = body.given()
         if is_new or body.model is not None:
-            fields["model"] = (await catalog.resolve(Exchange.of(http).caller, body.model)).name
+            fields["model"] = (await catalog.resolve(RequestContext.of(http).caller, body.model)).name
         return fields
 
     @router.post("", openapi_extra=documented_body(AssistantBody))

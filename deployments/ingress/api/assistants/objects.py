@@ -17,7 +17,7 @@ from deployments.ingress.api.openai.messages import Part, text_of
 from deployments.ingress.cluster.records import Records
 from deployments.ingress.http.body import quote
 from deployments.ingress.http.errors import json_response
-from deployments.ingress.http.request_context import Exchange
+from deployments.ingress.http.request_context import RequestContext
 
 ASSISTANT, THREAD, MESSAGE, RUN = "assistant", "thread", "thread.message", "thread.run"
 _ID_PREFIXES = {ASSISTANT: "asst", THREAD: "thread", MESSAGE: "msg", RUN: "run", "thread.run.step": "step"}
@@ -50,7 +50,7 @@ class Owned:
 
     def __init__(self, records: Records, http: Request) -> None:
         self.records = records
-        self.key_id = Exchange.of(http).caller.id
+        self.key_id = RequestContext.of(http).caller.id
 
     def record(self, body: dict[str, Any]) -> Record:
         return Record(body["id"], body["object"], self.key_id, body, parent=body.get("thread_id"))

@@ -1,4 +1,4 @@
-"""A run's bodies, and the generation request for its next leg."""
+"""A run's bodies, and the generation request for its next segment."""
 
 from itertools import accumulate
 from typing import Annotated, Any, Literal

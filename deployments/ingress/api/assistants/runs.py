@@ -20,13 +20,13 @@ from deployments.ingress.api.assistants.objects import (
 )
 from deployments.ingress.api.assistants.outcome import public, standing_run
 from deployments.ingress.api.assistants.request import OutputsBody, RunBody, ThreadAndRunBody, next_request
-from deployments.ingress.api.assistants.segment import Event, Leg, event
+from deployments.ingress.api.assistants.segment import Event, RunSegment, event
 from deployments.ingress.api.common.fields import MAX_MESSAGES
 from deployments.ingress.api.common.paging import PageQuery, page_of, page_reply, read_page
-from deployments.ingress.dispatch.dispatcher import Relay
+from deployments.ingress.dispatch.dispatcher import Dispatcher
 from deployments.ingress.http.body import documented_body, documented_query, read_body
 from deployments.ingress.http.errors import envelope, json_response
-from deployments.ingress.http.request_context import Exchange
+from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.sse import DONE, EventStream, named_frame
 from deployments.ingress.jobs.background import Background, follow
 
@@ -38,8 +38,8 @@ def _reply(record: Record) -> Response:
     return json_response(public(standing_run(record)), headers=_POLL_AFTER)
 
 
-async def _frames(owned: Owned, exchange: Exchange, record: Record) -> AsyncIterator[str]:
-    async for events in follow(owned.records, exchange, record, record.event_count - 1):
+async def _frames(owned: Owned, context: RequestContext, record: Record) -> AsyncIterator[str]:
+    async for events in follow(owned.records, context, record, record.event_count - 1):
         yield "".join(named_frame(name, data) for name, data in events)
     last = await owned.get(RUN, record.id, record.parent)
     if last.state in ("cancelled", "lost"):
@@ -65,29 +65,29 @@ def _take_outputs(run: dict[str, Any], body: OutputsBody) -> Event:
     return event("thread.run.step.completed", step)
 
 
-def run_routes(relay: Relay, background: Background) -> APIRouter:
+def run_routes(dispatcher: Dispatcher, background: Background) -> APIRouter:
     router, records = APIRouter(prefix="/v1/threads", tags=["Assistants"]), background.records
 
     async def start(http: Request, run: Record, new: list[Record], opening: list[Event], stream: bool) -> Response:
         """Nothing is stored unless a replica accepts the request."""
-        owned, exchange = Owned(records, http), Exchange.of(http)
+        owned, context = Owned(records, http), RequestContext.of(http)
         latest, _ = await records.children(owned.key_id, MESSAGE, run.parent, Page(MAX_MESSAGES, True), None, True)
         request = next_request(
             run.body,
             latest[::-1] + [record for record in new if record.kind == MESSAGE],
-            exchange.config.images.max_count,
+            context.config.images.max_count,
         )
 
-        async def begin(own: Exchange) -> Leg:
-            return Leg(await relay.generate(own, run.body["model"], request), run, new, opening)
+        async def begin(own: RequestContext) -> RunSegment:
+            return RunSegment(await dispatcher.generate(own, run.body["model"], request), run, new, opening)
 
-        stored = await background.start(exchange, begin)
+        stored = await background.start(context, begin)
         if not stream:
             return _reply(stored)
         return EventStream(
-            _frames(owned, exchange, stored),
+            _frames(owned, context, stored),
             lambda failure: named_frame("error", envelope(failure)) + _DONE,
-            exchange.config.keep_alive_s,
+            context.config.keep_alive_s,
         )
 
     async def create(http: Request, body: RunBody, thread_id: str, new: list[dict[str, Any]]) -> Response:

@@ -22,9 +22,9 @@ def event(name: str, data: Any) -> Event:
     return name, copy.deepcopy(data)
 
 
-class Leg:
+class RunSegment:
     def __init__(self, generation: Generation, run: Record, with_run: list[Record], opening: list[Event]) -> None:
-        """`with_run` are stored together with a new run. `opening` is what has happened before this leg."""
+        """`with_run` are stored together with a new run. `opening` is what has happened before this segment."""
         self._generation, self._record, self._with_run, self._opening = generation, run, with_run, opening
         self._run = run.body
         self._blocks = Blocks(generation.accepted)
@@ -156,7 +156,7 @@ class Leg:
             yield self._entering("completed", completed_at=now, usage=usage)
 
     def _count(self) -> dict[str, int]:
-        """This leg's tokens and those before it."""
+        """This segment's tokens and those before it."""
         earlier, generation = self._run["usage"] or {}, self._generation
         counts = {
             name: earlier.get(name, 0) + getattr(generation, name) for name in ("prompt_tokens", "completion_tokens")

@@ -5,7 +5,7 @@ from pathlib import Path
 from fastapi import APIRouter, HTTPException, Request, Response
 
 from deployments import console
-from deployments.ingress.http.request_context import Exchange
+from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routing import route_path
 
 _FOLDER = Path(console.__file__).with_name("static")
@@ -33,7 +33,7 @@ def console_routes() -> APIRouter:
     async def console_page(http: Request) -> Response:
         if not route_path(http):  # below a route prefix, the page's relative links need the last slash
             return _redirect(f"./{http.scope['path'].rpartition('/')[2]}/")
-        Exchange.of(http).reply_headers["content-security-policy"] = _POLICY
+        RequestContext.of(http).reply_headers["content-security-policy"] = _POLICY
         return Response(page, media_type="text/html")
 
     @router.get("/ui/{name:path}")

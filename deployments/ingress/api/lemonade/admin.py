@@ -12,12 +12,12 @@ from deployments.contracts.failures import RequestError, invalid
 from deployments.contracts.reports import PullProgress
 from deployments.ingress.api.common.fields import Body
 from deployments.ingress.api.lemonade.status import RECIPES, origin_of
-from deployments.ingress.cluster.client import ControlLink
+from deployments.ingress.cluster.client import ControlClient
 from deployments.ingress.dispatch.catalog import Catalog, not_found
 from deployments.ingress.dispatch.gates import Gate
 from deployments.ingress.http.body import documented_body, quote, read_body, validate
 from deployments.ingress.http.errors import json_response
-from deployments.ingress.http.request_context import Exchange
+from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.sse import EventStream, named_frame
 
 Pull = Callable[[ModelConfig], AsyncIterator[PullProgress]]
@@ -83,25 +83,25 @@ def _success(message: str) -> Response:
     return json_response({"status": "success", "message": message})
 
 
-def lemonade_admin_routes(catalog: Catalog, link: ControlLink, pull: Pull) -> APIRouter:
+def lemonade_admin_routes(catalog: Catalog, control: ControlClient, pull: Pull) -> APIRouter:
     router = APIRouter(tags=["Lemonade"])
 
-    async def download(exchange: Exchange, config: ModelConfig, is_new: bool) -> AsyncIterator[dict[str, Any]]:
+    async def download(context: RequestContext, config: ModelConfig, is_new: bool) -> AsyncIterator[dict[str, Any]]:
         reports = pull(config)
         while True:
-            async with exchange.within_deadline():
+            async with context.within_deadline():
                 if (report := await anext(reports, None)) is None:
                     break
             percent = 100 * report.bytes_done // report.bytes_total if report.bytes_total else 0
             yield {"bytes_downloaded": report.bytes_done, "bytes_total": report.bytes_total, "percent": percent}
         if is_new:  # it can then be listed, and a request loads it
-            await link.administer(exchange, "add_model", config)
+            await control.administer(context, "add_model", config)
 
     @router.post("/pull", openapi_extra=documented_body(PullBody))
     async def pull_model(http: Request) -> Response:
         with _as_422():
-            body, exchange = await read_body(http, PullBody), Exchange.of(http)
-            await link.refresh()
+            body, context = await read_body(http, PullBody), RequestContext.of(http)
+            await control.refresh()
             gate = body.find(catalog.all())
             config = body.new_entry("on_demand")
             if gate:
@@ -109,7 +109,7 @@ def lemonade_admin_routes(catalog: Catalog, link: ControlLink, pull: Pull) -> AP
                 config = ModelConfig(
                     name=gate.name, source=status.source, revision=status.revision, draft_model=status.draft_model
                 )
-            reports, message = download(exchange, config, gate is None), f"Installed model: {config.name}"
+            reports, message = download(context, config, gate is None), f"Installed model: {config.name}"
             if not body.stream:
                 async for _ in reports:
                     pass
@@ -121,37 +121,37 @@ def lemonade_admin_routes(catalog: Catalog, link: ControlLink, pull: Pull) -> AP
             yield named_frame("complete", {"status": "success", "message": message, "percent": 100})
 
         return EventStream(
-            frames(), lambda failure: named_frame("error", {"error": failure.message}), exchange.config.keep_alive_s
+            frames(), lambda failure: named_frame("error", {"error": failure.message}), context.config.keep_alive_s
         )
 
     @router.post("/load", openapi_extra=documented_body(LoadBody))
     async def load_model(http: Request) -> Response:
         with _as_422():
-            body, exchange = await read_body(http, LoadBody), Exchange.of(http)
-            await link.refresh()
+            body, context = await read_body(http, LoadBody), RequestContext.of(http)
+            await control.refresh()
             gate = body.find(catalog.all())
             if gate is None and body.checkpoint is None:
                 raise not_found(body.model_name or "")
             name = gate.name if gate else body.new_entry("manual").name
             if gate is None:
-                await link.administer(exchange, "add_model", body.new_entry("manual"))
+                await control.administer(context, "add_model", body.new_entry("manual"))
             try:
-                await link.administer(exchange, "load_model", name, None, None, body.options())
+                await control.administer(context, "load_model", name, None, None, body.options())
             except RequestError as error:
                 if gate is None and error.failure.code == "model_load_failed":  # so that a corrected request can follow
-                    await link.administer(exchange, "remove_model", name)
+                    await control.administer(context, "remove_model", name)
                 raise
             return _success(f"Loaded model: {name}")
 
     @router.post("/unload", openapi_extra=documented_body(UnloadBody, required=False))
     async def unload_model(http: Request) -> Response:
         with _as_422():
-            body, exchange = await read_body(http, UnloadBody, required=False), Exchange.of(http)
-            await link.refresh()
+            body, context = await read_body(http, UnloadBody, required=False), RequestContext.of(http)
+            await control.refresh()
             loaded = [name for name, gate in catalog.all().items() if gate.status.state in ("serving", "loading")]
             names = [body.model_name] if body.model_name else loaded
             for name in names:
-                await link.administer(exchange, "unload_model", name)
+                await control.administer(context, "unload_model", name)
             return _success(f"Unloaded: {', '.join(names) or 'nothing was loaded'}")
 
     return router

@@ -10,7 +10,7 @@ from deployments.ingress.dispatch.activity import Activity, Timing
 from deployments.ingress.dispatch.catalog import Catalog
 from deployments.ingress.dispatch.gates import Gate
 from deployments.ingress.http.errors import json_response
-from deployments.ingress.http.request_context import Exchange
+from deployments.ingress.http.request_context import RequestContext
 
 LEMONADE_PREFIXES = ("/api/v0", "/api/v1")
 LEMONADE_PATHS = [
@@ -35,7 +35,7 @@ def lemonade_routes(catalog: Catalog, activity: Activity) -> APIRouter:
     @router.get("/health")
     @router.head("/health", include_in_schema=False)
     async def lemonade_health(http: Request) -> Response:
-        key = Exchange.of(http).key
+        key = RequestContext.of(http).key
         serving = sorted(catalog.serving(key), key=lambda gate: gate.serving_since) if key else []
         loaded = [{"model_name": gate.name} | origin_of(gate) for gate in serving]
         last = loaded[-1] if loaded else {}
@@ -44,12 +44,12 @@ def lemonade_routes(catalog: Catalog, activity: Activity) -> APIRouter:
 
     @router.get("/halt")
     async def halt(http: Request) -> Response:
-        await activity.halt(Exchange.of(http).caller.id)
+        await activity.halt(RequestContext.of(http).caller.id)
         return json_response({"terminated": True})
 
     @router.get("/stats")
     async def stats(http: Request) -> Response:
-        timing = await activity.last_timing(Exchange.of(http).caller.id) or Timing()
+        timing = await activity.last_timing(RequestContext.of(http).caller.id) or Timing()
         times = timing.later_tokens_s
         return json_response(
             {

@@ -11,9 +11,9 @@ from deployments.ingress.api.common.fields import TopLogprobs, unsupported
 from deployments.ingress.api.openai.fields import GenerationBody
 from deployments.ingress.api.openai.messages import ChatOptions, Messages
 from deployments.ingress.api.openai.replies import logprob_entry, reply
-from deployments.ingress.dispatch.dispatcher import Relay
+from deployments.ingress.dispatch.dispatcher import Dispatcher
 from deployments.ingress.http.body import documented_body, read_body
-from deployments.ingress.http.request_context import Exchange
+from deployments.ingress.http.request_context import RequestContext
 
 
 class ChatBody(GenerationBody, ChatOptions):
@@ -93,7 +93,7 @@ class ChatFormat:
         return {"content": list(map(logprob_entry, delta.logprobs)), "refusal": None} if self._with_logprobs else None
 
 
-def chat_routes(relay: Relay) -> APIRouter:
+def chat_routes(dispatcher: Dispatcher) -> APIRouter:
     router = APIRouter(tags=["OpenAI"])
 
     @router.post("/chat/completions", openapi_extra=documented_body(ChatBody))
@@ -104,7 +104,7 @@ def chat_routes(relay: Relay) -> APIRouter:
             raise invalid("top_logprobs needs logprobs to be true.", "top_logprobs")
         logprobs = body.top_logprobs if body.logprobs else None
         request = body.to_request([body.to_chat(body.messages)], "messages", logprobs)
-        generation = await relay.generate(Exchange.of(http), body.model, request)
+        generation = await dispatcher.generate(RequestContext.of(http), body.model, request)
         return await reply(http, body, generation, ChatFormat(generation.accepted, body.logprobs))
 
     return router

@@ -11,9 +11,9 @@ from deployments.contracts.requests import Prompt, Text
 from deployments.ingress.api.common.fields import TopLogprobs, as_batch, unsupported
 from deployments.ingress.api.openai.fields import GenerationBody
 from deployments.ingress.api.openai.replies import logprob_of, reply, token_text
-from deployments.ingress.dispatch.dispatcher import Relay
+from deployments.ingress.dispatch.dispatcher import Dispatcher
 from deployments.ingress.http.body import documented_body, read_body
-from deployments.ingress.http.request_context import Exchange
+from deployments.ingress.http.request_context import RequestContext
 
 _PromptInput = str | list[int] | list[str] | list[list[int]]
 
@@ -58,7 +58,7 @@ def _alternatives(token: TokenLogprobs) -> dict[str, float | None]:
     return {token_text(candidate.piece): logprob_of(candidate) for candidate in (*token.top, token.chosen)}
 
 
-def completion_routes(relay: Relay) -> APIRouter:
+def completion_routes(dispatcher: Dispatcher) -> APIRouter:
     router = APIRouter(tags=["OpenAI"])
 
     @router.post("/completions", openapi_extra=documented_body(CompletionBody))
@@ -71,8 +71,8 @@ def completion_routes(relay: Relay) -> APIRouter:
         prompts: list[Prompt] = [
             Text(prompt, body.add_special_tokens) if isinstance(prompt, str) else prompt for prompt in body.prompt
         ]
-        generation = await relay.generate(
-            Exchange.of(http), body.model, body.to_request(prompts, "prompt", body.logprobs, body.echo)
+        generation = await dispatcher.generate(
+            RequestContext.of(http), body.model, body.to_request(prompts, "prompt", body.logprobs, body.echo)
         )
         return await reply(http, body, generation, CompletionFormat(body.logprobs is not None))
 

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from deployments.ingress.dispatch.catalog import Catalog, not_found
 from deployments.ingress.dispatch.gates import Gate
 from deployments.ingress.http.errors import json_response
-from deployments.ingress.http.request_context import Exchange
+from deployments.ingress.http.request_context import RequestContext
 
 
 def model_routes(catalog: Catalog, more: Callable[[Gate], dict[str, Any]] = lambda gate: {}) -> APIRouter:
@@ -19,7 +19,7 @@ def model_routes(catalog: Catalog, more: Callable[[Gate], dict[str, Any]] = lamb
             gate.name: {"id": gate.name, "object": "model", "created": gate.created, "owned_by": "rayloom"}
             | {"task": gate.status.task}
             | more(gate)
-            for gate in catalog.usable(Exchange.of(http).caller)
+            for gate in catalog.usable(RequestContext.of(http).caller)
         }
 
     @router.get("/models")

@@ -10,7 +10,7 @@ from deployments.contracts.events import Candidate, Delta, TokenLogprobs
 from deployments.ingress.api.openai.fields import GenerationBody
 from deployments.ingress.dispatch.generation import Generation
 from deployments.ingress.http.errors import envelope, json_response
-from deployments.ingress.http.request_context import Exchange
+from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.sse import DONE, EventStream, frame
 
 _IMPOSSIBLE = -9999.0  # JSON has no infinity; OpenAI sends this
@@ -41,7 +41,7 @@ async def reply(http: Request, body: GenerationBody, generation: Generation, for
     return EventStream(
         _frames(head, generation, form, body.stream_options.include_usage),
         on_failure=lambda failure: frame(envelope(failure)) + DONE,
-        keep_alive_s=Exchange.of(http).config.keep_alive_s,
+        keep_alive_s=RequestContext.of(http).config.keep_alive_s,
     )
 
 

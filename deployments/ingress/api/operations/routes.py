@@ -6,11 +6,11 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import Metric, generate_latest
 
 from deployments.contracts.failures import invalid
-from deployments.ingress.cluster.client import ControlLink
+from deployments.ingress.cluster.client import ControlClient
 from deployments.ingress.dispatch.catalog import Catalog
 from deployments.ingress.dispatch.probe import Prober
 from deployments.ingress.http.errors import json_response
-from deployments.ingress.http.request_context import Exchange
+from deployments.ingress.http.request_context import RequestContext
 
 
 @dataclass
@@ -21,20 +21,20 @@ class _Collected:
         return self.metrics
 
 
-def operation_routes(catalog: Catalog, link: ControlLink, prober: Prober) -> APIRouter:
+def operation_routes(catalog: Catalog, control: ControlClient, prober: Prober) -> APIRouter:
     router = APIRouter(tags=["Operations"])
 
     @router.get("/health")
     @router.head("/health", include_in_schema=False)
     async def health(http: Request) -> Response:
-        if Exchange.of(http).config.health_generates and not await prober.engines_answer():
+        if RequestContext.of(http).config.health_generates and not await prober.engines_answer():
             return json_response({"status": "failing"}, 503)
         return json_response({"status": "ok"})
 
     @router.get("/ready")
     @router.head("/ready", include_in_schema=False)
     async def ready(http: Request) -> Response:
-        key, status = Exchange.of(http).key, catalog.readiness()
+        key, status = RequestContext.of(http).key, catalog.readiness()
         serving = [gate.name for gate in catalog.serving(key)] if key else []
         return json_response({"status": status, "models": serving}, 200 if status == "ready" else 503)
 
@@ -42,8 +42,8 @@ def operation_routes(catalog: Catalog, link: ControlLink, prober: Prober) -> API
     async def metrics(format: str = "prometheus") -> Response:
         if format.lower() not in ("prometheus", "json"):
             raise invalid("format should be prometheus or json.", "format")
-        await link.refresh(with_metrics=True)
-        families: list[Metric] = await link.call("metrics")
+        await control.refresh(with_metrics=True)
+        families: list[Metric] = await control.call("metrics")
         if format.lower() == "prometheus":
             return Response(generate_latest(_Collected(families)), media_type="text/plain; version=0.0.4")
         described = [

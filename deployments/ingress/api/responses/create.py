@@ -13,10 +13,10 @@ from deployments.ingress.api.responses.events import KIND, ResponseBuilder, resp
 from deployments.ingress.api.responses.items import Stored, to_stored
 from deployments.ingress.api.responses.stored import described, found, stored_stream
 from deployments.ingress.cluster.records import Records
-from deployments.ingress.dispatch.dispatcher import Relay
+from deployments.ingress.dispatch.dispatcher import Dispatcher
 from deployments.ingress.http.body import documented_body, quote, read_body
 from deployments.ingress.http.errors import json_response
-from deployments.ingress.http.request_context import Exchange
+from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.sse import EventStream, named_frames
 from deployments.ingress.jobs.background import Background
 
@@ -58,38 +58,38 @@ async def _store(records: Records, builder: ResponseBuilder) -> None:
             builder.fields["store"] = False
 
 
-async def _frames(records: Records, exchange: Exchange, builder: ResponseBuilder) -> AsyncIterator[str]:
+async def _frames(records: Records, context: RequestContext, builder: ResponseBuilder) -> AsyncIterator[str]:
     try:
         async for events in builder.progress():
             yield named_frames(events)
     except RequestError as error:
-        yield named_frames([builder.fail(exchange.fail(error))])
+        yield named_frames([builder.fail(context.fail(error))])
     await _store(records, builder)
     yield named_frames([builder.last_event()])
 
 
-def response_routes(relay: Relay, background: Background) -> APIRouter:
+def response_routes(dispatcher: Dispatcher, background: Background) -> APIRouter:
     router, records = APIRouter(tags=["Responses"]), background.records
 
     @router.post("/responses", openapi_extra=documented_body(ResponseBody))
     async def create_response(http: Request) -> Response:
-        body, exchange = await read_body(http, ResponseBody), Exchange.of(http)
-        items = await _whole_input(records, exchange.caller.id, body)
+        body, context = await read_body(http, ResponseBody), RequestContext.of(http)
+        items = await _whole_input(records, context.caller.id, body)
         request = body.to_request(items)
 
-        async def begin(own: Exchange) -> ResponseBuilder:
-            return ResponseBuilder(await relay.generate(own, body.model, request), body.echo(), own, items)
+        async def begin(own: RequestContext) -> ResponseBuilder:
+            return ResponseBuilder(await dispatcher.generate(own, body.model, request), body.echo(), own, items)
 
         if body.background:
             if not body.store:
                 raise invalid("A background response must be stored.", "store")
-            record = await background.start(exchange, begin)
-            return stored_stream(records, exchange, record, -1) if body.stream else json_response(record.body)
-        builder = await begin(exchange)
+            record = await background.start(context, begin)
+            return stored_stream(records, context, record, -1) if body.stream else json_response(record.body)
+        builder = await begin(context)
         if body.stream:
-            frames = _frames(records, exchange, builder)
+            frames = _frames(records, context, builder)
             return EventStream(
-                frames, lambda failure: named_frames(builder.failed(failure)), exchange.config.keep_alive_s
+                frames, lambda failure: named_frames(builder.failed(failure)), context.config.keep_alive_s
             )
         async for _ in builder.progress():
             pass
@@ -98,9 +98,9 @@ def response_routes(relay: Relay, background: Background) -> APIRouter:
 
     @router.post("/responses/input_tokens", openapi_extra=documented_body(ResponseBody))
     async def count_input_tokens(http: Request) -> Response:
-        body, exchange = await read_body(http, ResponseBody), Exchange.of(http)
-        chat = body.to_chat(await _whole_input(records, exchange.caller.id, body))
-        counted: Tokenized = await relay.call(exchange, body.model, "tokenize", chat, False)
+        body, context = await read_body(http, ResponseBody), RequestContext.of(http)
+        chat = body.to_chat(await _whole_input(records, context.caller.id, body))
+        counted: Tokenized = await dispatcher.call(context, body.model, "tokenize", chat, False)
         return json_response({"object": "response.input_tokens", "input_tokens": len(counted.token_ids)})
 
     return router

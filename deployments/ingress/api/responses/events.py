@@ -13,7 +13,7 @@ from deployments.ingress.api.openai.replies import logprob_entry
 from deployments.ingress.api.responses.items import ID_PREFIXES, Stored
 from deployments.ingress.cluster.records import Records
 from deployments.ingress.dispatch.generation import Generation
-from deployments.ingress.http.request_context import Exchange
+from deployments.ingress.http.request_context import RequestContext
 
 KIND = "response"
 Event = dict[str, Any]
@@ -33,7 +33,7 @@ def failure_event(failure: Failure) -> Event:
 
 class ResponseBuilder:
     def __init__(
-        self, generation: Generation, settings: dict[str, Any], exchange: Exchange, items: list[Stored]
+        self, generation: Generation, settings: dict[str, Any], context: RequestContext, items: list[Stored]
     ) -> None:
         self._generation = generation
         self._blocks = Blocks(generation.accepted)
@@ -51,16 +51,16 @@ class ResponseBuilder:
             "incomplete_details": None,
             "usage": None,
         }
-        self._exchange, self._items = exchange, items
+        self._context, self._items = context, items
 
     async def store(self, records: Records) -> Record:
         (record,) = self.standing(ended=self.fields["status"] != "queued")
-        await records.add([replace(record, context=self._items)], self._exchange.config.keep_responses_s)
+        await records.add([replace(record, context=self._items)], self._context.config.keep_responses_s)
         return record
 
     def standing(self, ended: bool) -> list[Record]:
         state: RecordState = "done" if ended else "running"
-        return [Record(self.fields["id"], KIND, self._exchange.caller.id, self.snapshot(), state=state)]
+        return [Record(self.fields["id"], KIND, self._context.caller.id, self.snapshot(), state=state)]
 
     def snapshot(self) -> dict[str, Any]:
         return self.fields | {"output": [self._item(block) for block in self._blocks.all]}

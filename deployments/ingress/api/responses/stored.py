@@ -14,7 +14,7 @@ from deployments.ingress.api.responses.events import KIND, failure_event
 from deployments.ingress.cluster.records import Records
 from deployments.ingress.http.body import documented_query, quote, validate
 from deployments.ingress.http.errors import json_response
-from deployments.ingress.http.request_context import Exchange
+from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.sse import EventStream, named_frames
 from deployments.ingress.jobs.background import follow
 
@@ -43,10 +43,10 @@ def described(record: Record) -> dict[str, Any]:
     return record.body | ending | {"output": output}
 
 
-def stored_stream(records: Records, exchange: Exchange, record: Record, after: int) -> EventStream:
+def stored_stream(records: Records, context: RequestContext, record: Record, after: int) -> EventStream:
     async def frames() -> AsyncIterator[str]:
         nonlocal after
-        async for events in follow(records, exchange, record, after):
+        async for events in follow(records, context, record, after):
             after += len(events)
             yield named_frames(events)
         last = found(await records.get(record.key_id, KIND, record.id), record.id)
@@ -57,14 +57,14 @@ def stored_stream(records: Records, exchange: Exchange, record: Record, after: i
     def on_failure(failure: Failure) -> str:
         return named_frames([failure_event(failure) | {"sequence_number": after + 1}])
 
-    return EventStream(frames(), on_failure, exchange.config.keep_alive_s)
+    return EventStream(frames(), on_failure, context.config.keep_alive_s)
 
 
 def stored_response_routes(records: Records) -> APIRouter:
     router = APIRouter(prefix="/responses/{response_id}", tags=["Responses"])
 
     async def own(http: Request, response_id: str, with_input: bool = False) -> Record:
-        return found(await records.get(Exchange.of(http).caller.id, KIND, response_id, with_input), response_id)
+        return found(await records.get(RequestContext.of(http).caller.id, KIND, response_id, with_input), response_id)
 
     @router.get("", openapi_extra=documented_query(RetrieveQuery))
     async def retrieve_response(http: Request, response_id: str) -> Response:
@@ -73,17 +73,17 @@ def stored_response_routes(records: Records) -> APIRouter:
             return json_response(described(record))
         if not record.body["background"]:
             raise invalid("Only a background response can be streamed again.", "stream")
-        return stored_stream(records, Exchange.of(http), record, query.starting_after)
+        return stored_stream(records, RequestContext.of(http), record, query.starting_after)
 
     @router.delete("")
     async def delete_response(http: Request, response_id: str) -> Response:
-        if not await records.remove(Exchange.of(http).caller.id, KIND, response_id):
+        if not await records.remove(RequestContext.of(http).caller.id, KIND, response_id):
             found(None, response_id)
         return json_response({"id": response_id, "object": "response", "deleted": True})
 
     @router.post("/cancel")
     async def cancel_response(http: Request, response_id: str) -> Response:
-        record = found(await records.cancel(Exchange.of(http).caller.id, KIND, response_id), response_id)
+        record = found(await records.cancel(RequestContext.of(http).caller.id, KIND, response_id), response_id)
         if not record.body["background"]:
             raise invalid("Only a background response can be cancelled.")
         return json_response(described(record))

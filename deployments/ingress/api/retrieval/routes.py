@@ -12,10 +12,10 @@ from deployments.config import AnyCase, PositiveCount
 from deployments.contracts.failures import invalid
 from deployments.contracts.requests import EncodeRequest
 from deployments.ingress.api.common.fields import MAX_CHOICES, Body, KeptTokens, as_batch, at_most
-from deployments.ingress.dispatch.dispatcher import Relay
+from deployments.ingress.dispatch.dispatcher import Dispatcher
 from deployments.ingress.http.body import documented_body, read_body
 from deployments.ingress.http.errors import json_response
-from deployments.ingress.http.request_context import Exchange
+from deployments.ingress.http.request_context import RequestContext
 
 
 def _as_switch(given: Any) -> Any:
@@ -59,16 +59,16 @@ class RerankBody(EncodeBody):
     max_tokens_per_doc: PositiveCount | None = None
 
 
-def retrieval_routes(relay: Relay) -> APIRouter:
+def retrieval_routes(dispatcher: Dispatcher) -> APIRouter:
     router = APIRouter(tags=["Retrieval"])
 
     @router.post("/v1/embeddings", openapi_extra=documented_body(EmbeddingBody))
     async def create_embeddings(http: Request) -> Response:
-        body, exchange = await read_body(http, EmbeddingBody), Exchange.of(http)
+        body, context = await read_body(http, EmbeddingBody), RequestContext.of(http)
         if (empty := next((at for at, each in enumerate(body.input) if not each), None)) is not None:
             raise invalid(f"input[{empty}] is empty.", f"input[{empty}]")
-        result = await relay.encode(
-            exchange, body.model, EncodeRequest(body.input, dimensions=body.dimensions, **body.cutting())
+        result = await dispatcher.encode(
+            context, body.model, EncodeRequest(body.input, dimensions=body.dimensions, **body.cutting())
         )
         rows = np.frombuffer(result.values, "<f4").reshape(len(body.input), -1)
         vectors = (
@@ -78,14 +78,14 @@ def retrieval_routes(relay: Relay) -> APIRouter:
         )
         data = [{"object": "embedding", "index": index, "embedding": vector} for index, vector in enumerate(vectors)]
         usage = dict.fromkeys(("prompt_tokens", "total_tokens"), sum(result.lengths))
-        return json_response({"object": "list", "model": exchange.model, "data": data, "usage": usage})
+        return json_response({"object": "list", "model": context.model, "data": data, "usage": usage})
 
     @router.post("/v1/rerank", openapi_extra=documented_body(RerankBody))
     @router.post("/v2/rerank", openapi_extra=documented_body(RerankBody))
     async def rerank(http: Request) -> Response:
-        body, exchange = await read_body(http, RerankBody), Exchange.of(http)
+        body, context = await read_body(http, RerankBody), RequestContext.of(http)
         request = EncodeRequest(list(body.documents), body.query, **body.cutting(body.max_tokens_per_doc))
-        result = await relay.encode(exchange, body.model, request)
+        result = await dispatcher.encode(context, body.model, request)
         scores = np.frombuffer(result.values, "<f4")
         results = [
             {"index": index, "relevance_score": float(scores[index])}
@@ -94,6 +94,6 @@ def retrieval_routes(relay: Relay) -> APIRouter:
         ]
         tokens = sum(result.lengths)
         counts = {"usage": {"total_tokens": tokens}, "meta": {"tokens": {"input_tokens": tokens}}}
-        return json_response({"id": f"rerank-{uuid.uuid4().hex}", "model": exchange.model, "results": results} | counts)
+        return json_response({"id": f"rerank-{uuid.uuid4().hex}", "model": context.model, "results": results} | counts)
 
     return router

@@ -10,20 +10,22 @@ from deployments.contracts.failures import HALTED, RequestError
 from deployments.contracts.usage import Usage
 from deployments.ingress.api.sglang.body import GenerateBody, Item
 from deployments.ingress.api.sglang.items import Output, sglang_error
-from deployments.ingress.dispatch.dispatcher import Relay
+from deployments.ingress.dispatch.dispatcher import Dispatcher
 from deployments.ingress.http.body import documented_body, read_body
 from deployments.ingress.http.errors import json_response
-from deployments.ingress.http.request_context import Exchange
+from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.sse import DONE, EventStream, frame
 
 _ITEMS_AT_ONCE = 128
 
 
 class Batch:
-    def __init__(self, relay: Relay, exchange: Exchange, body: GenerateBody, items: list[Item], window: int) -> None:
+    def __init__(
+        self, dispatcher: Dispatcher, context: RequestContext, body: GenerateBody, items: list[Item], window: int
+    ) -> None:
         self.outputs: list[Output] = []
         self.first_answer = asyncio.Event()
-        self._relay, self._exchange = relay, exchange
+        self._dispatcher, self._context = dispatcher, context
         self._window = asyncio.Semaphore(window)
         self._changed = asyncio.Event()
         self._unsent: set[Output] = set()
@@ -32,11 +34,11 @@ class Batch:
             outputs = [Output(item, choice, body.return_text_in_logprobs) for choice in range(item.request.n)]
             self.outputs += outputs
             names = (item.rid, *(output.id for output in outputs), *([body.rid] if isinstance(body.rid, str) else []))
-            part = Exchange(exchange.config, exchange.started, key=exchange.key, is_part=True, names=names)
-            relay.activity.track(part)
+            part = RequestContext(context.config, context.started, key=context.key, is_part=True, names=names)
+            dispatcher.activity.track(part)
             self._tasks.append(asyncio.create_task(self._run(part, item, outputs)))
-            exchange.cleanup.push_async_callback(part.cleanup.aclose)  # for one that is cancelled before it starts
-        exchange.cleanup.push_async_callback(self._stop)
+            context.cleanup.push_async_callback(part.cleanup.aclose)  # for one that is cancelled before it starts
+        context.cleanup.push_async_callback(self._stop)
 
     async def finish(self) -> None:
         await asyncio.wait(self._tasks)
@@ -45,7 +47,7 @@ class Batch:
         """What has piled up for a choice goes out as one frame."""
         places, incremental = (
             {output: at for at, output in enumerate(self.outputs)},
-            self._exchange.config.incremental_streaming_output,
+            self._context.config.incremental_streaming_output,
         )
         unfinished = len(places)
         while unfinished:
@@ -61,7 +63,7 @@ class Batch:
             task.cancel()
         await self.finish()
 
-    async def _run(self, part: Exchange, item: Item, outputs: list[Output]) -> None:
+    async def _run(self, part: RequestContext, item: Item, outputs: list[Output]) -> None:
         try:
             async with part.cleanup:
                 async with part.within_deadline():
@@ -75,10 +77,10 @@ class Batch:
                 self._mark(output)
         finally:
             self.first_answer.set()
-            self._exchange.usage = Usage(*map(operator.add, self._exchange.usage or Usage(), part.usage or Usage()))
+            self._context.usage = Usage(*map(operator.add, self._context.usage or Usage(), part.usage or Usage()))
 
-    async def _generate(self, part: Exchange, item: Item, outputs: list[Output]) -> None:
-        generation = await self._relay.generate(part, self._exchange.model, item.request)
+    async def _generate(self, part: RequestContext, item: Item, outputs: list[Output]) -> None:
+        generation = await self._dispatcher.generate(part, self._context.model, item.request)
         self.first_answer.set()
         for output in outputs:
             output.prompt_tokens = generation.prompt_tokens
@@ -93,15 +95,15 @@ class Batch:
         self._changed.set()
 
 
-def generate_routes(relay: Relay) -> APIRouter:
+def generate_routes(dispatcher: Dispatcher) -> APIRouter:
     router = APIRouter(tags=["SGLang"])
 
     @router.post("/generate", openapi_extra=documented_body(GenerateBody))
     async def generate(http: Request) -> Response:
-        body, exchange = await read_body(http, GenerateBody), Exchange.of(http)
+        body, context = await read_body(http, GenerateBody), RequestContext.of(http)
         items = body.to_items()
-        gate = await relay.admit_batch(exchange, body.model)
-        batch = Batch(relay, exchange, body, items, min(_ITEMS_AT_ONCE, gate.status.capacity))
+        gate = await dispatcher.admit_batch(context, body.model)
+        batch = Batch(dispatcher, context, body, items, min(_ITEMS_AT_ONCE, gate.status.capacity))
         has_many = body.is_list or len(batch.outputs) > 1
         if not body.stream:
             await batch.finish()

@@ -12,7 +12,7 @@ from deployments.ingress.dispatch.catalog import Catalog
 from deployments.ingress.dispatch.probe import Prober
 from deployments.ingress.http.body import documented_body, read_body
 from deployments.ingress.http.errors import json_response
-from deployments.ingress.http.request_context import Exchange
+from deployments.ingress.http.request_context import RequestContext
 
 _INFO_PATHS = ("/model_info", "/get_model_info", "/server_info", "/get_server_info")
 SGLANG_PATHS = ("/generate", "/health_generate", "/abort_request", "/flush_cache", *_INFO_PATHS)
@@ -35,7 +35,7 @@ def sglang_routes(catalog: Catalog, activity: Activity, prober: Prober) -> APIRo
     async def abort_request(http: Request) -> Response:
         body = await read_body(http, AbortBody)
         if body.rid or body.abort_all:
-            await activity.halt(Exchange.of(http).caller.id, None if body.abort_all else body.rid)
+            await activity.halt(RequestContext.of(http).caller.id, None if body.abort_all else body.rid)
         return Response()
 
     @router.get("/flush_cache")
@@ -43,7 +43,7 @@ def sglang_routes(catalog: Catalog, activity: Activity, prober: Prober) -> APIRo
     async def flush_cache(http: Request, model: str | None = None) -> Response:
         gates = catalog.serving()
         if model is not None:
-            chosen = await catalog.resolve(Exchange.of(http).caller, model)
+            chosen = await catalog.resolve(RequestContext.of(http).caller, model)
             gates = [gate for gate in gates if gate is chosen]
         if not any(gate.running for gate in gates):
             flushed = [await ask_every_replica(await gate.handle(), "flush_cache") for gate in gates]
@@ -52,7 +52,7 @@ def sglang_routes(catalog: Catalog, activity: Activity, prober: Prober) -> APIRo
         return PlainTextResponse("The cache cannot be flushed while requests are running or waiting.\n", 400)
 
     async def model_info(http: Request, model: str | None) -> dict[str, Any]:
-        gate = await catalog.resolve(Exchange.of(http).caller, model)
+        gate = await catalog.resolve(RequestContext.of(http).caller, model)
         paths = dict.fromkeys(("model_path", "tokenizer_path"), gate.status.source)
         return paths | {
             "served_model_name": gate.name,
@@ -68,7 +68,7 @@ def sglang_routes(catalog: Catalog, activity: Activity, prober: Prober) -> APIRo
     @router.get("/server_info")
     @router.get("/get_server_info")
     async def get_server_info(http: Request, model: str | None = None) -> Response:
-        incremental = Exchange.of(http).config.incremental_streaming_output
+        incremental = RequestContext.of(http).config.incremental_streaming_output
         own = {"version": version("rayloom"), "incremental_streaming_output": incremental}
         return json_response(await model_info(http, model) | own)
 

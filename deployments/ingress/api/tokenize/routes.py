@@ -8,10 +8,10 @@ from deployments.contracts.requests import Chat, Text
 from deployments.ingress.api.common.fields import Body, TokenIds
 from deployments.ingress.api.openai.messages import ChatOptions, Messages
 from deployments.ingress.api.openai.replies import token_text
-from deployments.ingress.dispatch.dispatcher import Relay
+from deployments.ingress.dispatch.dispatcher import Dispatcher
 from deployments.ingress.http.body import documented_body, read_body
 from deployments.ingress.http.errors import json_response
-from deployments.ingress.http.request_context import Exchange
+from deployments.ingress.http.request_context import RequestContext
 
 
 class TokenizeBody(ChatOptions):
@@ -34,14 +34,14 @@ class DetokenizeBody(Body):
     tokens: TokenIds
 
 
-def tokenize_routes(relay: Relay) -> APIRouter:
+def tokenize_routes(dispatcher: Dispatcher) -> APIRouter:
     router = APIRouter(tags=["Tokenizer"])
 
     @router.post("/tokenize", openapi_extra=documented_body(TokenizeBody))
     async def tokenize(http: Request) -> Response:
         body = await read_body(http, TokenizeBody)
-        result: Tokenized = await relay.call(
-            Exchange.of(http), body.model, "tokenize", body.to_prompt(), body.return_token_strs
+        result: Tokenized = await dispatcher.call(
+            RequestContext.of(http), body.model, "tokenize", body.to_prompt(), body.return_token_strs
         )
         return json_response(
             {
@@ -55,6 +55,8 @@ def tokenize_routes(relay: Relay) -> APIRouter:
     @router.post("/detokenize", openapi_extra=documented_body(DetokenizeBody))
     async def detokenize(http: Request) -> Response:
         body = await read_body(http, DetokenizeBody)
-        return json_response({"prompt": await relay.call(Exchange.of(http), body.model, "detokenize", body.tokens)})
+        return json_response(
+            {"prompt": await dispatcher.call(RequestContext.of(http), body.model, "detokenize", body.tokens)}
+        )
 
     return router

@@ -8,7 +8,7 @@ from deployments.contracts.failures import RequestError, invalid
 from deployments.model.output.grammar.compiler import Compiler
 
 
-class Guide:
+class GrammarState:
     """Until it is engaged, the output is free and costs nothing."""
 
     def __init__(self, compiler: Compiler, start: LLMatcher, param: str) -> None:
@@ -32,7 +32,7 @@ class Guide:
         self.engaged, self._matcher, self._detour = False, None, ()
 
     def catch_up(self, text: str) -> bool:
-        """Takes text that was written before the guide was engaged, if the grammar allows all of it."""
+        """Takes text that was written before the grammar was engaged, if the grammar allows all of it."""
         assert self._matcher is not None
         token_ids = self._compiler.tokenizer.greedy_tokenize(text)
         return self._matcher.validate_tokens(token_ids) == len(token_ids) and self._matcher.consume_tokens(token_ids)
