@@ -47,3 +47,19 @@ class KeyLoad:
 
     def forget_before(self, second: int) -> None:
         self.started = Counter({at: count for at, count in self.started.items() if at >= second})
+
+
+@dataclass
+class Timing:
+    """Of a generation's first choice."""
+
+    usage: Usage = field(default_factory=Usage)
+    first_token_s: float = 0.0
+    later_tokens_s: list[float] = field(default_factory=list)
+    ended_at: float = 0.0
+    _begun: bool = False
+
+    def add(self, waits_s: list[float]) -> None:
+        if waits_s and not self._begun:
+            self._begun, self.first_token_s, waits_s = True, self.first_token_s + waits_s[0], waits_s[1:]
+        self.later_tokens_s += waits_s

@@ -7,15 +7,18 @@ import logging
 import pickle
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any, get_args
+from typing import Any, final, get_args
 
 from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 from ray import serve
 
 from deployments.config import AppConfig, KeyLimits, ModelConfig
+from deployments.contracts.actors import AdminCalls, ControlCalls
+from deployments.contracts.calls import Call
 from deployments.contracts.failures import Failure, RequestError
 from deployments.contracts.keys import Key
+from deployments.contracts.records import RecordCalls
 from deployments.contracts.reports import REPORT_INTERVAL_S, ClusterView, IngressReport, ModelState, ReplicaReport
 from deployments.control.ingresses import Ingresses
 from deployments.control.keys import KeyRing
@@ -37,24 +40,8 @@ _LISTENING_S = 2.5 * REPORT_INTERVAL_S
 _STARTING = Failure(503, "Control is starting.", "control_unavailable", retry_after_s=2)
 
 
-def _operation(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
-    """An admin's call: refused until Control knows the cluster, and with its failure returned as a value."""
-
-    @functools.wraps(method)
-    async def call(self: "Control", *arguments: Any) -> Any:
-        try:
-            if not self._ready.is_set():
-                await self._reread_settings()  # names the cause if that is the database
-                return _STARTING
-            # An admin who hangs up must not leave a removal half done.
-            return await asyncio.shield(method(self, *arguments))
-        except RequestError as error:
-            return error.failure
-
-    return call
-
-
-class Control:
+@final
+class Control(ControlCalls, AdminCalls):
     async def __init__(self, config: AppConfig, bind_added: BindAdded) -> None:  # type: ignore[misc]
         configure_logging(config.log_level)
         context = serve.get_replica_context()
@@ -103,61 +90,63 @@ class Control:
             stored_sequence=self._usage.stored_sequences.get(report.id, 0),
         )
 
-    @_operation
+    async def administer(self, call: Call[AdminCalls, Awaitable[Any]]) -> Any:
+        return await self._answer(lambda: call.run_on(self))
+
+    async def query_records(self, call: Call[RecordCalls, Any]) -> Any:
+        return await self._answer(lambda: self._records.run(call))
+
+    async def _answer(self, work: Callable[[], Awaitable[Any]]) -> Any:
+        """Refuses the work until Control knows the cluster, and returns a failure as a value."""
+        try:
+            if not self._ready.is_set():
+                await self._reread_settings()  # names the cause if that is the database
+                return _STARTING
+            # An admin who hangs up must not leave a removal half done.
+            return await asyncio.shield(work())
+        except RequestError as error:
+            return error.failure
+
     async def list_keys(self) -> list[Key]:
         return list(self._keys.current.by_hash.values())
 
-    @_operation
     async def create_key(self, name: str, admin: bool, limits: KeyLimits, weight: float) -> tuple[Key, str]:
         created = await self._keys.create(name, admin, limits, weight)
         await self._reread_settings()
         return created
 
-    @_operation
     async def change_key(self, key_id: str, changes: dict[str, Any]) -> Key:
         await self._keys.change(key_id, changes)
         await self._reread_settings()
         return self._keys.created_key(key_id)
 
-    @_operation
     async def revoke_key(self, key_id: str) -> None:
         await self._keys.revoke(key_id)
         await self._reread_settings()
 
-    @_operation
     async def usage(self, key_id: str | None, model: str | None, start: str, end: str) -> list[dict[str, Any]]:
         await self._usage.flush()
         rows = await self._store.run(lambda store: store.report_usage(key_id, model, start, end))
         names = {key.id: key.name for key in self._keys.current.by_hash.values()}
         return [row | {"key_name": row["key_name"] or names.get(row["key_id"])} for row in rows]
 
-    @_operation
-    async def records(self, method: str, *arguments: Any) -> Any:
-        return await self._records.run(method, *arguments)
-
-    @_operation
     async def list_models(self) -> list[dict[str, Any]]:
         return self._admin.describe()
 
-    @_operation
     async def load_model(
         self, name: str, min_replicas: int | None, max_replicas: int | None, options: dict[str, Any]
     ) -> None:
         await self._admin.load(name, min_replicas, max_replicas, options)
 
-    @_operation
     async def unload_model(self, name: str) -> bool:
         return await self._admin.unload(name)
 
-    @_operation
     async def add_model(self, config: ModelConfig) -> str:
         return await self._admin.add(config)
 
-    @_operation
     async def remove_model(self, name: str) -> bool:
         return await self._admin.remove(name)
 
-    @_operation
     async def metrics(self) -> list[Metric]:
         now = time.monotonic()
         replicas = GaugeMetricFamily("rayloom_replicas", "Model replicas that are serving.", labels=["model"])

@@ -2,13 +2,16 @@
 
 import asyncio
 from importlib.metadata import version
+from typing import final
 
 from fastapi import FastAPI
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
 from deployments.config import AppConfig
+from deployments.contracts.actors import IngressCalls
 from deployments.contracts.reports import REPORT_INTERVAL_S
+from deployments.contracts.usage import Timing
 from deployments.ingress.access.auth import Authenticator
 from deployments.ingress.access.ledger import Ledger
 from deployments.ingress.access.limits import Limiter
@@ -33,7 +36,7 @@ from deployments.ingress.api.sglang.server import SGLANG_PATHS, sglang_routes
 from deployments.ingress.api.tokenize.routes import tokenize_routes
 from deployments.ingress.cluster.client import ControlClient
 from deployments.ingress.cluster.records import Records
-from deployments.ingress.dispatch.activity import Activity, Timing
+from deployments.ingress.dispatch.activity import Activity
 from deployments.ingress.dispatch.catalog import Catalog
 from deployments.ingress.dispatch.dispatcher import Dispatcher
 from deployments.ingress.dispatch.gates import Gates, Handle
@@ -58,7 +61,8 @@ _ERROR_FORMS = (
 )
 
 
-class Ingress:
+@final
+class Ingress(IngressCalls):
     async def __init__(self, config: AppConfig, control_handle: Handle, models: list[Handle], pull: Pull) -> None:  # type: ignore[misc]
         """`models` only makes them part of the graph. Handles are looked up by name, as for added models."""
         configure_logging(config.log_level)
@@ -80,7 +84,6 @@ class Ingress:
         await self._control.sync(stopping=True)
 
     async def halt_here(self, key_id: str, name: str | None) -> int:
-        """Like the next, this is called by the ingress that the client happened to reach."""
         return self._activity.halt_here(key_id, name)
 
     async def last_timing_here(self, key_id: str) -> Timing | None:

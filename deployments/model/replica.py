@@ -9,13 +9,15 @@ import sys
 from collections import deque
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, final
 
 import ray
 from ray import serve
 from ray.serve.handle import DeploymentHandle
 
 from deployments.config import ModelConfig
+from deployments.contracts.actors import ControlCalls, ReplicaCalls, ServiceCalls
+from deployments.contracts.calls import Call, ask
 from deployments.contracts.failures import REPLICA_UNFIT
 from deployments.contracts.reports import REPORT_INTERVAL_S, ReplicaReport
 from deployments.contracts.routing import RoutingInfo
@@ -44,7 +46,8 @@ class ReplicaSettings:
     log_level: str
 
 
-class ModelReplica:
+@final
+class ModelReplica(ReplicaCalls):
     async def __init__(self, settings: ReplicaSettings, control: DeploymentHandle[Any]) -> None:  # type: ignore[misc]
         configure_logging(settings.log_level)
         sys.setswitchinterval(_GIL_SWITCH_INTERVAL_S)
@@ -81,14 +84,13 @@ class ModelReplica:
         self._state = replace(self._state, state="stopped")
         await self._report()
 
-    async def serve(self, routing: RoutingInfo, method: str, *arguments: Any) -> AsyncIterator[Any]:
-        """Streams the events or the result of one of the service's methods."""
+    async def serve(self, routing: RoutingInfo, call: Call[ServiceCalls, Any]) -> AsyncIterator[Any]:
         if not self._is_working():
             yield REPLICA_UNFIT
             return
         await asyncio.sleep(routing.delay_s)
         self._prefixes.extend(routing.prefixes)
-        work = getattr(self._service, method)(*arguments)
+        work = call.run_on(self._service)
         async with contextlib.aclosing(self._heartbeats.around(routing.ingress, work)) as events:
             async for event in events:
                 yield event
@@ -120,7 +122,9 @@ class ModelReplica:
             state = replace(state, download=download)
         try:
             async with asyncio.timeout(_REPORT_TIMEOUT_S):
-                self._heartbeats.note_lost(await self._control.report.remote(state, list(metrics.registry.collect())))
+                self._heartbeats.note_lost(
+                    await ask(self._control, Call(ControlCalls.report, state, list(metrics.registry.collect())))
+                )
         except Exception as error:
             logger.debug("Control did not take a report: %r", error)
 

@@ -4,12 +4,12 @@ import json
 import time
 from dataclasses import fields
 from itertools import accumulate
-from typing import Any
+from typing import Any, final
 
 from sqlalchemy import ColumnElement, Connection, Engine, Select, and_, case, delete, func, or_, select, update
 from sqlalchemy.exc import IntegrityError
 
-from deployments.contracts.records import LEASE_S, WAIT_S, Page, Record, RecordState
+from deployments.contracts.records import LEASE_S, WAIT_S, Page, Record, RecordCalls, RecordState
 from deployments.control.store.queries import upsert
 from deployments.control.store.tables import record_events as events
 from deployments.control.store.tables import records
@@ -20,7 +20,8 @@ _EXPIRED_A_SWEEP = 500
 _RUNNING = records.c.state == "running"
 
 
-class RecordQueries:
+@final
+class RecordQueries(RecordCalls):
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 

@@ -5,15 +5,19 @@ import contextlib
 import logging
 import time
 import uuid
-from typing import Any
+from collections.abc import Awaitable
+from typing import Any, TypeVar
 
 from grpc import RpcError
 from ray.exceptions import RayActorError
 from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 
+from deployments.contracts.actors import AdminCalls, ControlCalls
+from deployments.contracts.calls import Call, ask
 from deployments.contracts.failures import Failure, RequestError
 from deployments.contracts.keys import KeySet
+from deployments.contracts.records import RecordCalls
 from deployments.contracts.reports import REPORT_INTERVAL_S, ClusterView, IngressReport
 from deployments.ingress.access.ledger import Ledger
 from deployments.ingress.dispatch.gates import Gates
@@ -22,6 +26,7 @@ from deployments.ingress.metrics import IngressMetrics
 
 logger = logging.getLogger(__name__)
 
+_Result = TypeVar("_Result")
 _TIMEOUT_S = 3
 _WAITING_INTERVAL_S = 0.2
 # Bounds what a flood of unknown keys can cost Control.
@@ -66,12 +71,20 @@ class ControlClient:
         if self.reachable:
             await self._next_sync.wait()
 
-    async def call(self, method: str, *arguments: Any) -> Any:
+    async def ask_admin(self, call: Call[AdminCalls, Awaitable[_Result]]) -> _Result:
+        result: _Result = await self._send(Call(ControlCalls.administer, call))
+        return result
+
+    async def query_records(self, call: Call[RecordCalls, _Result]) -> _Result:
+        result: _Result = await self._send(Call(ControlCalls.query_records, call))
+        return result
+
+    async def _send(self, call: Call[ControlCalls, Awaitable[Any]]) -> Any:
         """An admin operation. It may take minutes, but fails as soon as Control is found to be away."""
         if not self.reachable:
             self.hurry()
             await self._next_sync.wait()
-        response = getattr(self._handle, method).remote(*arguments)
+        response = call.send_to(self._handle)
         answer = asyncio.ensure_future(response)
         try:
             while not (await asyncio.wait([answer], timeout=_TIMEOUT_S))[0]:
@@ -88,11 +101,13 @@ class ControlClient:
             raise RequestError(result)
         return result
 
-    async def administer(self, context: RequestContext, method: str, *arguments: Any, changes: bool = True) -> Any:
+    async def administer(
+        self, context: RequestContext, call: Call[AdminCalls, Awaitable[_Result]], changes: bool = True
+    ) -> _Result:
         """Syncs before and after, so that the answer includes this ingress and a change holds here at once."""
         async with context.within_deadline():
             await self.refresh()
-            result = await self.call(method, *arguments)
+            result = await self.ask_admin(call)
             if changes:
                 await self.refresh()
             return result
@@ -107,7 +122,7 @@ class ControlClient:
         view: ClusterView | None = None
         try:
             async with asyncio.timeout(_TIMEOUT_S):
-                view = await self._handle.sync.remote(report)
+                view = await ask(self._handle, Call(ControlCalls.sync, report))
         except Exception as error:
             if self.reachable:
                 logger.warning("Control does not answer, so keys and models stay as they are: %r", error)

@@ -1,12 +1,14 @@
 """The records that Control keeps in the store. Each call raises a 503 while either of them is away."""
 
 import re
-from typing import Any
+from typing import Any, TypeVar
 
+from deployments.contracts.calls import Call
 from deployments.contracts.failures import invalid
-from deployments.contracts.records import Page, Record
+from deployments.contracts.records import Page, Record, RecordCalls
 from deployments.ingress.cluster.client import ControlClient
 
+_Result = TypeVar("_Result")
 _ID = re.compile(r"[A-Za-z0-9_]{1,80}")
 
 
@@ -20,7 +22,7 @@ class Records:
         self._control = control
 
     async def add(self, records: list[Record], keep_s: float | None = None) -> bool:
-        return bool(await self._control.call("records", "add", records, keep_s))
+        return await self._control.query_records(Call(RecordCalls.add, records, keep_s))
 
     async def children(
         self,
@@ -35,38 +37,38 @@ class Records:
             return [], False
         found = None
         if all(cursor is None or _ID.fullmatch(cursor) for cursor in (page.after, page.before)):
-            found = await self._control.call("records", "children", key_id, kind, parent, page, label, with_context)
+            found = await self._control.query_records(
+                Call(RecordCalls.children, key_id, kind, parent, page, label, with_context)
+            )
         if found is None:
             raise unknown_cursor(page)
         return found[0], found[1]
 
     async def edit(self, key_id: str, kind: str, record_id: str, changes: dict[str, Any]) -> Record | None:
-        record: Record | None = await self._on("edit", key_id, kind, record_id, changes)
-        return record
+        return await self._look_up(record_id, Call(RecordCalls.edit, key_id, kind, record_id, changes))
 
     async def resume(self, record: Record) -> bool:
-        return bool(await self._control.call("records", "resume", record))
+        return await self._control.query_records(Call(RecordCalls.resume, record))
 
     async def get(self, key_id: str, kind: str, record_id: str, with_context: bool = False) -> Record | None:
-        record: Record | None = await self._on("get", key_id, kind, record_id, with_context)
-        return record
+        return await self._look_up(record_id, Call(RecordCalls.get, key_id, kind, record_id, with_context))
 
     async def remove(self, key_id: str, kind: str, record_id: str) -> bool:
-        return bool(await self._on("remove", key_id, kind, record_id))
+        return bool(await self._look_up(record_id, Call(RecordCalls.remove, key_id, kind, record_id)))
 
     async def cancel(self, key_id: str, kind: str, record_id: str) -> Record | None:
-        record: Record | None = await self._on("cancel", key_id, kind, record_id)
-        return record
+        return await self._look_up(record_id, Call(RecordCalls.cancel, key_id, kind, record_id))
 
     async def append(self, record_id: str, first: int, events: list[Any], now: list[Record]) -> bool:
-        return bool(await self._control.call("records", "append", record_id, first, events, now))
+        return await self._control.query_records(Call(RecordCalls.append, record_id, first, events, now))
 
     async def events_after(self, record: Record, after: int) -> tuple[bool, list[Any]]:
-        more, events = await self._on("events_after", record.key_id, record.kind, record.id, after)
-        return more, events
+        return await self._control.query_records(
+            Call(RecordCalls.events_after, record.key_id, record.kind, record.id, after)
+        )
 
-    async def _on(self, method: str, key_id: str, kind: str, record_id: str, *arguments: Any) -> Any:
+    async def _look_up(self, record_id: str, call: Call[RecordCalls, _Result]) -> _Result | None:
         """An id that we cannot have made is not looked up, as a database may choke on its characters."""
         if not _ID.fullmatch(record_id):
             return None
-        return await self._control.call("records", method, key_id, kind, record_id, *arguments)
+        return await self._control.query_records(call)

@@ -2,35 +2,21 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Awaitable, Iterator
+from typing import Any, TypeVar
 
 from ray import serve
 from ray.serve.exceptions import DeploymentUnavailableError
 
+from deployments.contracts.actors import IngressCalls
+from deployments.contracts.calls import Call
 from deployments.contracts.failures import HALTED, Failure, RequestError
-from deployments.contracts.usage import Usage
+from deployments.contracts.usage import Timing
 from deployments.ingress.dispatch.gates import Handle
 from deployments.ingress.http.request_context import RequestContext
 
 _BROADCAST_TIMEOUT_S = 5
-
-
-@dataclass
-class Timing:
-    """Of a generation's first choice."""
-
-    usage: Usage = field(default_factory=Usage)
-    first_token_s: float = 0.0
-    later_tokens_s: list[float] = field(default_factory=list)
-    ended_at: float = 0.0
-    _begun: bool = False
-
-    def add(self, waits_s: list[float]) -> None:
-        if waits_s and not self._begun:
-            self._begun, self.first_token_s, waits_s = True, self.first_token_s + waits_s[0], waits_s[1:]
-        self.later_tokens_s += waits_s
+_Answer = TypeVar("_Answer")
 
 
 class Activity:
@@ -68,23 +54,27 @@ class Activity:
     async def halt(self, key_id: str, name: str | None = None) -> None:
         """Ends the key's generations, or those of one name, with what they have written so far."""
         self.halt_here(key_id, name)
-        await self._ask_all("halt_here", key_id, name)
+        await self._ask_all(Call(IngressCalls.halt_here, key_id, name))
 
     async def last_timing(self, key_id: str) -> Timing | None:
-        return _latest([self.last_timing_here(key_id), *await self._ask_all("last_timing_here", key_id)])
+        return _latest(
+            [self.last_timing_here(key_id), *await self._ask_all(Call(IngressCalls.last_timing_here, key_id))]
+        )
 
-    async def _ask_all(self, method: str, *arguments: Any) -> list[Any]:
+    async def _ask_all(self, call: Call[IngressCalls, Awaitable[_Answer]]) -> list[_Answer]:
         if self._ingresses is None:
             here = serve.get_replica_context()
             self._ingresses = await asyncio.to_thread(serve.get_deployment_handle, here.deployment, here.app_name)
-        return await ask_every_replica(self._ingresses, method, *arguments)
+        return await ask_every_replica(self._ingresses, call)
 
 
-async def ask_every_replica(handle: Handle, method: str, *arguments: Any) -> list[Any]:
+async def ask_every_replica(handle: Handle, call: Call[Any, Awaitable[_Answer]]) -> list[_Answer]:
     """The answers of those that are alive."""
     try:
         async with asyncio.timeout(_BROADCAST_TIMEOUT_S):
-            answers = await handle.broadcast(method, *arguments).results_async(return_exceptions=True)
+            answers = await handle.broadcast(call.method_name, *call.arguments, **call.keywords).results_async(
+                return_exceptions=True
+            )
     except (TimeoutError, DeploymentUnavailableError):
         raise RequestError(
             Failure(503, "A replica did not answer. Try again.", "replica_silent", retry_after_s=1)

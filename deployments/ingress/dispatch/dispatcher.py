@@ -1,13 +1,16 @@
 """The one generation path: limits, the call to a replica, cancellation and billing, beneath every protocol."""
 
 import time
+from collections.abc import Awaitable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from deployments.config import KeyLimits
-from deployments.contracts.events import Encodings
-from deployments.contracts.failures import RequestError
+from deployments.contracts.actors import ServiceCalls
+from deployments.contracts.calls import Call
+from deployments.contracts.events import Encodings, Tokenized
+from deployments.contracts.failures import Failure, RequestError
 from deployments.contracts.requests import Chat, EncodeRequest, GenerationRequest, Text
 from deployments.contracts.usage import Usage
 from deployments.ingress.access.ledger import Ledger
@@ -22,6 +25,7 @@ from deployments.ingress.http.images import count_images, with_pictures
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.metrics import IngressMetrics
 
+_Result = TypeVar("_Result")
 _TEMPLATE_TOKENS = 64
 _SPECIAL_TOKENS = 4
 _TOOL_PROMPT_TOKENS = 256
@@ -60,18 +64,25 @@ class Dispatcher:
         await generation.accept()
         return generation
 
-    async def call(self, context: RequestContext, model: str | None, method: str, *arguments: Any) -> Any:
-        """A replica's method that generates nothing. It counts as a request, but bills no tokens."""
+    async def tokenize(
+        self, context: RequestContext, model: str | None, prompt: Chat | Text, with_pieces: bool = False
+    ) -> Tokenized:
+        """Like `detokenize`, this counts as a request but bills no tokens."""
         async with context.within_deadline():
             _, connect = await self._admit(context, model, None)
-            ready = [await _with_pictures(context, argument) for argument in arguments]
-        return await _result(connect([], lambda: (method, *ready)))
+            prompt = await _with_pictures(context, prompt)
+        return await _result(connect, Call(ServiceCalls.tokenize, prompt, with_pieces))
+
+    async def detokenize(self, context: RequestContext, model: str | None, token_ids: list[int]) -> str:
+        async with context.within_deadline():
+            _, connect = await self._admit(context, model, None)
+        return await _result(connect, Call(ServiceCalls.detokenize, token_ids))
 
     async def encode(self, context: RequestContext, model: str | None, request: EncodeRequest) -> Encodings:
         request = replace(request, tenant=context.caller.tenant)
         async with context.within_deadline():
             gate, connect = await self._admit(context, model, request)
-        result: Encodings = await _result(connect([], lambda: ("encode", request)))
+        result = await _result(connect, Call(ServiceCalls.encode, request))
         context.usage = Usage(1, sum(result.lengths))
         self._ledger.bill(context.caller.id, gate.name, context.usage)
         self._metrics.prompt_tokens.labels(gate.name).inc(context.usage.prompt_tokens)
@@ -135,12 +146,14 @@ class Dispatcher:
                 )
 
 
-async def _result(call: FailoverStream) -> Any:
+async def _result(connect: Connect, call: Call[ServiceCalls, Awaitable[_Result | Failure]]) -> _Result:
+    stream = connect([], lambda: call)
     try:
-        return await call.next()
+        result: _Result = await stream.next()
     except BaseException:
-        call.cancel()
+        stream.cancel()
         raise
+    return result
 
 
 async def _with_pictures(context: RequestContext, given: Any) -> Any:

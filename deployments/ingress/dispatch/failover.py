@@ -9,6 +9,8 @@ from grpc import RpcError
 from ray.exceptions import ObjectLostError, RayActorError, TaskCancelledError
 from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError, RequestCancelledError
 
+from deployments.contracts.actors import ReplicaCalls, ServiceCalls
+from deployments.contracts.calls import Call
 from deployments.contracts.events import HEARTBEAT, Accepted
 from deployments.contracts.failures import REPLICA_LOST, REPLICA_UNFIT, Failure, RequestError, overloaded
 from deployments.ingress.dispatch.gates import Handle
@@ -36,13 +38,13 @@ class FailoverStream:
         handle: Handle,
         stalls: StallDetector,
         prefixes: list[bytes],
-        arguments: Callable[[], tuple[Any, ...]],
+        next_call: Callable[[], Call[ServiceCalls, Any]],
         on_failover: Callable[[], None],
     ) -> None:
-        """`arguments` gives the replica's method and its arguments for what is left to do."""
+        """`next_call` gives the call for what is left to do."""
         self._context, self._stalls, self._prefixes = context, stalls, prefixes
-        self._method = handle.options(stream=True).serve
-        self._arguments, self._on_failover = arguments, on_failover
+        self._handle = handle.options(stream=True)
+        self._next_call, self._on_failover = next_call, on_failover
         self._events: Any = None
         self._losses = self._losses_in_a_row = 0
         self._begun, self._produced = context.is_part, False
@@ -72,8 +74,9 @@ class FailoverStream:
             if self._losses and not self._produced:
                 # It may be what killed the replica. Streams that were running go first, and so prove harmless.
                 self._routing.delay_s = _SUSPECT_DELAY_S
+            call = Call(ReplicaCalls.serve, self._routing, self._next_call())
             # In a context of its own, so that Serve gives it an id of its own. Its router spins on two that share one.
-            self._events = contextvars.Context().run(self._method.remote, self._routing, *self._arguments())
+            self._events = contextvars.Context().run(call.send_to, self._handle)
         try:
             async with self._stalls.listening(self._routing):
                 return await anext(self._events)

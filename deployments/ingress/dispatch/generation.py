@@ -6,17 +6,18 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 from typing import Any
 
+from deployments.contracts.actors import ServiceCalls
+from deployments.contracts.calls import Call
 from deployments.contracts.events import Accepted, Delta
 from deployments.contracts.failures import HALTED, RequestError
 from deployments.contracts.requests import GenerationRequest, Resume
-from deployments.contracts.usage import Usage
+from deployments.contracts.usage import Timing, Usage
 from deployments.ingress.access.ledger import Ledger
-from deployments.ingress.dispatch.activity import Timing
 from deployments.ingress.dispatch.failover import FailoverStream
 from deployments.ingress.dispatch.prefixes import prefix_hashes
 from deployments.ingress.http.request_context import RequestContext
 
-Connect = Callable[[list[bytes], Callable[[], tuple[Any, ...]]], FailoverStream]
+Connect = Callable[[list[bytes], Callable[[], Call[ServiceCalls, Any]]], FailoverStream]
 
 
 class Generation:
@@ -100,9 +101,9 @@ class Generation:
             return [Delta(i, finish_reason="length" if i in self._calling else "stop") for i in self._received or ()]
         return event
 
-    def _what_is_left(self) -> tuple[str, GenerationRequest]:
+    def _what_is_left(self) -> Call[ServiceCalls, Any]:
         resume = None if self._received is None else Resume(self.accepted, self._received)
-        return "generate", replace(self.request, resume=resume)
+        return Call(ServiceCalls.generate, replace(self.request, resume=resume))
 
     def _publish_usage(self) -> None:
         """Bills as tokens arrive, so that a long stream is not lost with its ingress."""

@@ -4,6 +4,8 @@ import asyncio
 import contextvars
 
 from deployments.config import AppConfig
+from deployments.contracts.actors import ServiceCalls
+from deployments.contracts.calls import Call
 from deployments.contracts.failures import RequestError
 from deployments.ingress.dispatch.catalog import Catalog
 from deployments.ingress.dispatch.failover import FailoverStream
@@ -39,7 +41,12 @@ class Prober:
     async def _probe_one(self, gate: Gate) -> bool:
         """Goes round the gate, so that it neither queues nor counts as use of the model."""
         call = FailoverStream(
-            RequestContext(self._config), await gate.handle(), self._stalls, [], lambda: ("probe",), lambda: None
+            RequestContext(self._config),
+            await gate.handle(),
+            self._stalls,
+            [],
+            lambda: Call(ServiceCalls.probe),
+            lambda: None,
         )
         probing = asyncio.ensure_future(call.next())
         try:

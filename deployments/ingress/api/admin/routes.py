@@ -2,17 +2,21 @@
 
 from collections.abc import Awaitable
 from datetime import date
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
 from deployments.config import MAX_REPLICAS, Count, KeyLimits, ModelConfig, Name, PositiveAmount, PositiveCount, Section
+from deployments.contracts.actors import AdminCalls
+from deployments.contracts.calls import Call
 from deployments.contracts.keys import Key
 from deployments.ingress.cluster.client import ControlClient
 from deployments.ingress.http.body import documented_body, documented_query, read_body, validate
 from deployments.ingress.http.errors import json_response
 from deployments.ingress.http.request_context import RequestContext
+
+_Result = TypeVar("_Result")
 
 
 # These are Sections, so that a misspelled limit is an error and not a key without that limit.
@@ -46,63 +50,69 @@ class UsageQuery(Section):
 def admin_routes(control: ControlClient) -> APIRouter:
     router = APIRouter(prefix="/admin", tags=["Admin"])
 
-    def administer(http: Request, method: str, *arguments: Any) -> Awaitable[Any]:
-        return control.administer(RequestContext.of(http), method, *arguments, changes=http.method != "GET")
+    def administer(http: Request, call: Call[AdminCalls, Awaitable[_Result]]) -> Awaitable[_Result]:
+        return control.administer(RequestContext.of(http), call, changes=http.method != "GET")
 
     @router.get("/models")
     async def list_model_states(http: Request) -> Response:
-        return _listed(await administer(http, "list_models"))
+        return _listed(await administer(http, Call(AdminCalls.list_models)))
 
     @router.post("/models", openapi_extra=documented_body(ModelConfig))
     async def add_model(http: Request) -> Response:
         config = await read_body(http, ModelConfig)
-        return json_response({"status": await administer(http, "add_model", config), "model": config.name})
+        return json_response(
+            {"status": await administer(http, Call(AdminCalls.add_model, config)), "model": config.name}
+        )
 
     @router.post("/models/{name:path}/load", openapi_extra=documented_body(Load, required=False))
     async def load_model(http: Request, name: str) -> Response:
         load = await read_body(http, Load, required=False)
         options = load.model_dump(exclude={"min_replicas", "max_replicas"}, exclude_defaults=True)
-        await administer(http, "load_model", name, load.min_replicas, load.max_replicas, options)
+        await administer(http, Call(AdminCalls.load_model, name, load.min_replicas, load.max_replicas, options))
         return json_response({"status": "loaded", "model": name})
 
     @router.post("/models/{name:path}/unload")
     async def unload_model(http: Request, name: str) -> Response:
         return json_response(
-            {"status": "unloaded", "model": name, "drained": await administer(http, "unload_model", name)}
+            {
+                "status": "unloaded",
+                "model": name,
+                "drained": await administer(http, Call(AdminCalls.unload_model, name)),
+            }
         )
 
     @router.delete("/models/{name:path}")
     async def remove_model(http: Request, name: str) -> Response:
         return json_response(
-            {"status": "removed", "model": name, "drained": await administer(http, "remove_model", name)}
+            {"status": "removed", "model": name, "drained": await administer(http, Call(AdminCalls.remove_model, name))}
         )
 
     @router.get("/keys")
     async def list_keys(http: Request) -> Response:
-        return _listed(list(map(_describe_key, await administer(http, "list_keys"))))
+        return _listed(list(map(_describe_key, await administer(http, Call(AdminCalls.list_keys)))))
 
     @router.post("/keys", openapi_extra=documented_body(NewKey))
     async def create_key(http: Request) -> Response:
         body = await read_body(http, NewKey)
         limits = KeyLimits(**body.model_dump(include=set(KeyLimits.model_fields)))
-        key, secret = await administer(http, "create_key", body.name, body.admin, limits, body.weight)
+        key, secret = await administer(http, Call(AdminCalls.create_key, body.name, body.admin, limits, body.weight))
         return json_response(_describe_key(key) | {"key": secret})
 
     @router.post("/keys/{key_id}", openapi_extra=documented_body(KeyChange))
     async def change_key(http: Request, key_id: str) -> Response:
         changes = (await read_body(http, KeyChange)).model_dump(exclude_unset=True)
-        return json_response(_describe_key(await administer(http, "change_key", key_id, changes)))
+        return json_response(_describe_key(await administer(http, Call(AdminCalls.change_key, key_id, changes))))
 
     @router.delete("/keys/{key_id}")
     async def revoke_key(http: Request, key_id: str) -> Response:
-        await administer(http, "revoke_key", key_id)
+        await administer(http, Call(AdminCalls.revoke_key, key_id))
         return json_response({"status": "revoked", "id": key_id})
 
     @router.get("/usage", openapi_extra=documented_query(UsageQuery))
     async def usage(http: Request) -> Response:
         query = validate(dict(http.query_params), UsageQuery)
         days = query.start.isoformat(), query.end.isoformat()
-        return _listed(await administer(http, "usage", query.key_id, query.model, *days))
+        return _listed(await administer(http, Call(AdminCalls.usage, query.key_id, query.model, *days)))
 
     return router
 

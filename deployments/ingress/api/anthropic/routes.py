@@ -6,7 +6,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from pydantic_core import from_json
 
-from deployments.contracts.events import Delta, Tokenized
+from deployments.contracts.events import Delta
 from deployments.contracts.failures import Failure
 from deployments.ingress.api.anthropic.body import CountBody, MessagesBody
 from deployments.ingress.api.common.blocks import Block, Blocks
@@ -132,9 +132,7 @@ def message_routes(dispatcher: Dispatcher) -> APIRouter:
     @router.post("/v1/messages/count_tokens", openapi_extra=documented_body(CountBody))
     async def count_message_tokens(http: Request) -> Response:
         body = await read_body(http, CountBody)
-        counted: Tokenized = await dispatcher.call(
-            RequestContext.of(http), body.model, "tokenize", body.to_chat(), False
-        )
+        counted = await dispatcher.tokenize(RequestContext.of(http), body.model, body.to_chat())
         return json_response({"input_tokens": len(counted.token_ids)})
 
     return router

@@ -8,6 +8,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Request, Response
 
 from deployments.config import AnyCase, ModelConfig, Name, PositiveCount
+from deployments.contracts.actors import AdminCalls
+from deployments.contracts.calls import Call
 from deployments.contracts.failures import RequestError, invalid
 from deployments.contracts.reports import PullProgress
 from deployments.ingress.api.common.fields import Body
@@ -95,7 +97,7 @@ def lemonade_admin_routes(catalog: Catalog, control: ControlClient, pull: Pull) 
             percent = 100 * report.bytes_done // report.bytes_total if report.bytes_total else 0
             yield {"bytes_downloaded": report.bytes_done, "bytes_total": report.bytes_total, "percent": percent}
         if is_new:  # it can then be listed, and a request loads it
-            await control.administer(context, "add_model", config)
+            await control.administer(context, Call(AdminCalls.add_model, config))
 
     @router.post("/pull", openapi_extra=documented_body(PullBody))
     async def pull_model(http: Request) -> Response:
@@ -134,12 +136,12 @@ def lemonade_admin_routes(catalog: Catalog, control: ControlClient, pull: Pull) 
                 raise not_found(body.model_name or "")
             name = gate.name if gate else body.new_entry("manual").name
             if gate is None:
-                await control.administer(context, "add_model", body.new_entry("manual"))
+                await control.administer(context, Call(AdminCalls.add_model, body.new_entry("manual")))
             try:
-                await control.administer(context, "load_model", name, None, None, body.options())
+                await control.administer(context, Call(AdminCalls.load_model, name, None, None, body.options()))
             except RequestError as error:
                 if gate is None and error.failure.code == "model_load_failed":  # so that a corrected request can follow
-                    await control.administer(context, "remove_model", name)
+                    await control.administer(context, Call(AdminCalls.remove_model, name))
                 raise
             return _success(f"Loaded model: {name}")
 
@@ -151,7 +153,7 @@ def lemonade_admin_routes(catalog: Catalog, control: ControlClient, pull: Pull) 
             loaded = [name for name, gate in catalog.all().items() if gate.status.state in ("serving", "loading")]
             names = [body.model_name] if body.model_name else loaded
             for name in names:
-                await control.administer(context, "unload_model", name)
+                await control.administer(context, Call(AdminCalls.unload_model, name))
             return _success(f"Unloaded: {', '.join(names) or 'nothing was loaded'}")
 
     return router

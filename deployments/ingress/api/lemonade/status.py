@@ -5,8 +5,9 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from deployments.contracts.failures import Failure
+from deployments.contracts.usage import Timing
 from deployments.ingress.api.openai.models import model_routes
-from deployments.ingress.dispatch.activity import Activity, Timing
+from deployments.ingress.dispatch.activity import Activity
 from deployments.ingress.dispatch.catalog import Catalog
 from deployments.ingress.dispatch.gates import Gate
 from deployments.ingress.http.errors import json_response

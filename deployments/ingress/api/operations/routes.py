@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from fastapi import APIRouter, Request, Response
 from prometheus_client import Metric, generate_latest
 
+from deployments.contracts.actors import AdminCalls
+from deployments.contracts.calls import Call
 from deployments.contracts.failures import invalid
 from deployments.ingress.cluster.client import ControlClient
 from deployments.ingress.dispatch.catalog import Catalog
@@ -43,7 +45,7 @@ def operation_routes(catalog: Catalog, control: ControlClient, prober: Prober) -
         if format.lower() not in ("prometheus", "json"):
             raise invalid("format should be prometheus or json.", "format")
         await control.refresh(with_metrics=True)
-        families: list[Metric] = await control.call("metrics")
+        families = await control.ask_admin(Call(AdminCalls.metrics))
         if format.lower() == "prometheus":
             return Response(generate_latest(_Collected(families)), media_type="text/plain; version=0.0.4")
         described = [

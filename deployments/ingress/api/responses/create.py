@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator
 
 from fastapi import APIRouter, Request, Response
 
-from deployments.contracts.events import Tokenized
 from deployments.contracts.failures import RequestError, invalid
 from deployments.ingress.api.common.fields import MAX_MESSAGES
 from deployments.ingress.api.responses.body import ResponseBody
@@ -100,7 +99,7 @@ def response_routes(dispatcher: Dispatcher, background: Background) -> APIRouter
     async def count_input_tokens(http: Request) -> Response:
         body, context = await read_body(http, ResponseBody), RequestContext.of(http)
         chat = body.to_chat(await _whole_input(records, context.caller.id, body))
-        counted: Tokenized = await dispatcher.call(context, body.model, "tokenize", chat, False)
+        counted = await dispatcher.tokenize(context, body.model, chat)
         return json_response({"object": "response.input_tokens", "input_tokens": len(counted.token_ids)})
 
     return router

@@ -6,6 +6,8 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 
+from deployments.contracts.actors import ReplicaCalls
+from deployments.contracts.calls import Call
 from deployments.ingress.api.common.fields import Body
 from deployments.ingress.dispatch.activity import Activity, ask_every_replica
 from deployments.ingress.dispatch.catalog import Catalog
@@ -46,7 +48,7 @@ def sglang_routes(catalog: Catalog, activity: Activity, prober: Prober) -> APIRo
             chosen = await catalog.resolve(RequestContext.of(http).caller, model)
             gates = [gate for gate in gates if gate is chosen]
         if not any(gate.running for gate in gates):
-            flushed = [await ask_every_replica(await gate.handle(), "flush_cache") for gate in gates]
+            flushed = [await ask_every_replica(await gate.handle(), Call(ReplicaCalls.flush_cache)) for gate in gates]
             if all(map(all, flushed)):
                 return PlainTextResponse("Cache flushed.\n")
         return PlainTextResponse("The cache cannot be flushed while requests are running or waiting.\n", 400)

@@ -2,7 +2,6 @@
 
 from fastapi import APIRouter, Request, Response
 
-from deployments.contracts.events import Tokenized
 from deployments.contracts.failures import invalid
 from deployments.contracts.requests import Chat, Text
 from deployments.ingress.api.common.fields import Body, TokenIds
@@ -40,8 +39,8 @@ def tokenize_routes(dispatcher: Dispatcher) -> APIRouter:
     @router.post("/tokenize", openapi_extra=documented_body(TokenizeBody))
     async def tokenize(http: Request) -> Response:
         body = await read_body(http, TokenizeBody)
-        result: Tokenized = await dispatcher.call(
-            RequestContext.of(http), body.model, "tokenize", body.to_prompt(), body.return_token_strs
+        result = await dispatcher.tokenize(
+            RequestContext.of(http), body.model, body.to_prompt(), body.return_token_strs
         )
         return json_response(
             {
@@ -55,8 +54,6 @@ def tokenize_routes(dispatcher: Dispatcher) -> APIRouter:
     @router.post("/detokenize", openapi_extra=documented_body(DetokenizeBody))
     async def detokenize(http: Request) -> Response:
         body = await read_body(http, DetokenizeBody)
-        return json_response(
-            {"prompt": await dispatcher.call(RequestContext.of(http), body.model, "detokenize", body.tokens)}
-        )
+        return json_response({"prompt": await dispatcher.detokenize(RequestContext.of(http), body.model, body.tokens)})
 
     return router

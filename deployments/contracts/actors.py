@@ -1,0 +1,105 @@
+"""The methods that each actor offers the others. calls.py shows how to call them."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable
+from typing import Any, Protocol
+
+from prometheus_client import Metric
+
+from deployments.config import KeyLimits, ModelConfig
+from deployments.contracts.calls import Call
+from deployments.contracts.events import Encodings, Event, Tokenized
+from deployments.contracts.failures import Failure
+from deployments.contracts.keys import Key
+from deployments.contracts.records import RecordCalls
+from deployments.contracts.reports import ClusterView, IngressReport, ReplicaReport
+from deployments.contracts.requests import Chat, EncodeRequest, GenerationRequest, Text
+from deployments.contracts.routing import RoutingInfo
+from deployments.contracts.usage import Timing
+
+
+class AdminCalls(Protocol):
+    """What the admin routes ask of Control. They travel inside `ControlCalls.administer`."""
+
+    async def list_keys(self) -> list[Key]: ...
+
+    async def create_key(self, name: str, admin: bool, limits: KeyLimits, weight: float) -> tuple[Key, str]:
+        """Returns the key and its secret, which is never shown again."""
+
+    async def change_key(self, key_id: str, changes: dict[str, Any]) -> Key: ...
+
+    async def revoke_key(self, key_id: str) -> None: ...
+
+    async def usage(self, key_id: str | None, model: str | None, start: str, end: str) -> list[dict[str, Any]]:
+        """A row for each day, key and model. `start` and `end` are ISO dates, both included."""
+
+    async def list_models(self) -> list[dict[str, Any]]: ...
+
+    async def load_model(
+        self, name: str, min_replicas: int | None, max_replicas: int | None, options: dict[str, Any]
+    ) -> None:
+        """Returns once the model serves. `options` are fields of `LoadOptions`."""
+
+    async def unload_model(self, name: str) -> bool:
+        """Returns whether every running request had time to finish."""
+
+    async def add_model(self, config: ModelConfig) -> str:
+        """Returns "loaded" for a model that loads at start-up, and "added" for any other."""
+
+    async def remove_model(self, name: str) -> bool:
+        """Returns whether every running request had time to finish."""
+
+    async def metrics(self) -> list[Metric]:
+        """The metrics of all processes, added up."""
+
+
+class ControlCalls(Protocol):
+    async def report(self, report: ReplicaReport, metrics: list[Metric]) -> dict[str, float]:
+        """Takes a replica's report. Returns the lost ingresses, with the seconds since each spoke.
+
+        Ray lets a dead caller's streams run on, so the replica has to end them itself.
+        """
+
+    async def sync(self, report: IngressReport) -> ClusterView | None:
+        """Takes an ingress's report. Returns None while Control is still starting."""
+
+    async def administer(self, call: Call[AdminCalls, Awaitable[Any]]) -> Any:
+        """Returns the call's result, or a `Failure` that says why there is none."""
+
+    async def query_records(self, call: Call[RecordCalls, Any]) -> Any:
+        """Returns the call's result, or a `Failure` that says why there is none."""
+
+
+class ServiceCalls(Protocol):
+    """The work that a model does for clients. It travels inside `ReplicaCalls.serve`.
+
+    A model answers a call for another task, such as `encode` on a chat model, with a `Failure`.
+    """
+
+    def generate(self, request: GenerationRequest) -> AsyncGenerator[Event] | Awaitable[Failure]: ...
+
+    async def encode(self, request: EncodeRequest) -> Encodings | Failure: ...
+
+    async def tokenize(self, prompt: Chat | Text, with_pieces: bool) -> Tokenized | Failure: ...
+
+    async def detokenize(self, token_ids: list[int]) -> str | Failure: ...
+
+    async def probe(self) -> bool:
+        """Whether the model really produces output."""
+
+
+class ReplicaCalls(Protocol):
+    def serve(self, routing: RoutingInfo, call: Call[ServiceCalls, Any]) -> AsyncIterator[Any]:
+        """Streams the call's events or its one result, with heartbeats while there is neither."""
+
+    async def flush_cache(self) -> bool:
+        """Empties the prefix cache. Returns False, and keeps it, if requests are running."""
+
+
+class IngressCalls(Protocol):
+    """What one ingress asks of all the others, since a client's next request may reach any."""
+
+    async def halt_here(self, key_id: str, name: str | None) -> int:
+        """Ends the key's generations, or only those with this name. Returns how many."""
+
+    async def last_timing_here(self, key_id: str) -> Timing | None:
+        """The timing of the key's latest finished generation."""
