@@ -8,9 +8,20 @@ from setuptools.command.build_ext import build_ext
 
 SOURCE = Path("deployments/kernels/cpu/src")
 # Contraction is off because the compiler would fuse differently in different tiles.
-COMMON_FLAGS = ["-std=c++17", "-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hidden", "-pthread"]
+COMMON_FLAGS = [
+    "-std=c++17",
+    "-O3",
+    "-g0",
+    "-ffp-contract=off",
+    "-fno-math-errno",
+    "-fvisibility=hidden",
+    "-pthread",
+]
 AVX2_FLAGS = ["-mavx2", "-mfma", "-mf16c"]
-X86 = {"avx2": AVX2_FLAGS, "avx512": [*AVX2_FLAGS, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]}
+X86 = {
+    "avx2": AVX2_FLAGS,
+    "avx512": [*AVX2_FLAGS, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"],
+}
 ARM = {"neon": []}
 TARGETS = {"x86_64": X86, "aarch64": ARM, "arm64": ARM}
 

@@ -28,12 +28,14 @@ _SPARE_REQUESTS = 64
 def build(args: dict[str, Any]) -> serve.Application:
     config = parse_config(args)
     # On the head node, which has the SQLite file and is never scaled away.
-    control = _deployment(Control, "control", {"resources": ON_HEAD_NODE}, max_ongoing_requests=_INGRESS_REQUESTS).bind(
-        config, bind_model
-    )
+    control = _deployment(
+        Control, "control", {"resources": ON_HEAD_NODE}, max_ongoing_requests=_INGRESS_REQUESTS
+    ).bind(config, bind_model)
     # Starting with replicas keeps the application "deploying" until they serve, which KubeRay's upgrades wait for.
     models = [
-        bind_model(model, config, control, max(1, model.fewest_replicas) if model.load == "startup" else 0)
+        bind_model(
+            model, config, control, max(1, model.fewest_replicas) if model.load == "startup" else 0
+        )
         for model in config.models
     ]
     ingress = _deployment(
@@ -54,7 +56,9 @@ def build(args: dict[str, Any]) -> serve.Application:
     return ingress.bind(config, control, models, pull)
 
 
-def bind_model(model: ModelConfig, config: AppConfig, control: Any, initial_replicas: int = 0) -> serve.Application:
+def bind_model(
+    model: ModelConfig, config: AppConfig, control: Any, initial_replicas: int = 0
+) -> serve.Application:
     """Control calls this too, for models added at run time."""
     num_gpus = gpus_for(model, ray.cluster_resources() if ray.is_initialized() else {})
     deployment = _deployment(
@@ -79,16 +83,23 @@ def bind_model(model: ModelConfig, config: AppConfig, control: Any, initial_repl
             downscale_delay_s=0,
             downscale_to_zero_delay_s=0,
             policy=AutoscalingPolicy(
-                policy_function=IntentPolicy, policy_kwargs={"scale_down_after_s": model.scale_down_after_s}
+                policy_function=IntentPolicy,
+                policy_kwargs={"scale_down_after_s": model.scale_down_after_s},
             ),
         ),
     )
-    cache_sharers = sum({other.name: other.most_replicas for other in (model, *config.models)}.values())
-    settings = ReplicaSettings(model.model_copy(update={"num_gpus": num_gpus}), cache_sharers, config.log_level)
+    cache_sharers = sum(
+        {other.name: other.most_replicas for other in (model, *config.models)}.values()
+    )
+    settings = ReplicaSettings(
+        model.model_copy(update={"num_gpus": num_gpus}), cache_sharers, config.log_level
+    )
     return deployment.bind(settings, control)
 
 
-def _deployment(target: type, name: str, resources: dict[str, Any], **options: Any) -> serve.Deployment:
+def _deployment(
+    target: type, name: str, resources: dict[str, Any], **options: Any
+) -> serve.Deployment:
     deployment: serve.Deployment = serve.deployment(target).options(
         name=name, ray_actor_options={"num_cpus": 0} | resources, logging_config=_LOGGING, **options
     )
@@ -98,7 +109,9 @@ def _deployment(target: type, name: str, resources: dict[str, Any], **options: A
 def _routing(model: ModelConfig) -> RequestRouterConfig:
     options: dict[str, Any] = {
         "request_router_class": PrefixRouter,
-        "request_router_kwargs": {"slack": max(1, min(model.target_ongoing_requests, model.max_batch_size) / 2)},
+        "request_router_kwargs": {
+            "slack": max(1, min(model.target_ongoing_requests, model.max_batch_size) / 2)
+        },
         "request_routing_stats_period_s": 2,
     }
     return RequestRouterConfig(**options)

@@ -65,7 +65,9 @@ def describe_unknown_keys(given: Iterable[Any], known: Iterable[str]) -> list[st
 
 def field_path(location: Iterable[int | str]) -> str:
     """Such as `models[0].name`."""
-    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location).removeprefix(".")
+    return "".join(
+        f"[{part}]" if isinstance(part, int) else f".{part}" for part in location
+    ).removeprefix(".")
 
 
 def describe_errors(error: ValidationError, within: tuple[int | str, ...] = ()) -> str:
@@ -91,7 +93,11 @@ class Section(BaseModel):
             return given
         if unknown := describe_unknown_keys(given, cls.model_fields):
             raise ValueError("; ".join(unknown))
-        return {key: value for key, value in given.items() if value is not None or key in cls.null_clears}
+        return {
+            key: value
+            for key, value in given.items()
+            if value is not None or key in cls.null_clears
+        }
 
 
 def _require_ordered(fewest: int, most: int) -> None:

@@ -20,7 +20,9 @@ _VARIABLE = "RAYLOOM_CLIENT_TIMEOUT_S"
 def client_timeout_s() -> int:
     given = os.environ.get(_VARIABLE, "").strip() or "30"
     if not given.isdecimal() or not 1 <= int(given) <= 3600:
-        raise ConfigError(f"{_VARIABLE} should be a whole number of seconds from 1 to 3600 (got {given!r})")
+        raise ConfigError(
+            f"{_VARIABLE} should be a whole number of seconds from 1 to 3600 (got {given!r})"
+        )
     return int(given)
 
 
@@ -39,7 +41,9 @@ class ClientWatch:
         if transport is None:
             await self._app(scope, receive, send)
             return
-        with contextlib.suppress(OSError, AttributeError):  # it has closed already, or this is not Linux
+        with contextlib.suppress(
+            OSError, AttributeError
+        ):  # it has closed already, or this is not Linux
             self._have_kernel_watch(transport.get_extra_info("socket"))
         loop = asyncio.get_running_loop()
         behind_s, free_since = 0.0, loop.time()

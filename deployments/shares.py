@@ -22,7 +22,9 @@ class Shares:
         return self._held[tenant] < capacity * tenant.weight / weights
 
     def has_room(self, tenant: Tenant, capacity: int) -> bool:
-        return self.total < capacity or (self.total < OVERFLOW * capacity and self.is_under_share(tenant, capacity))
+        return self.total < capacity or (
+            self.total < OVERFLOW * capacity and self.is_under_share(tenant, capacity)
+        )
 
     @contextlib.contextmanager
     def place(self, tenant: Tenant) -> Iterator[None]:

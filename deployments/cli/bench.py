@@ -15,9 +15,12 @@ Size = Annotated[int | None, typer.Option(min=1, metavar="N", help="Overrides th
 
 def bench(
     context: typer.Context,
-    model: Annotated[str | None, typer.Option(help="Default: the first that can generate text.")] = None,
+    model: Annotated[
+        str | None, typer.Option(help="Default: the first that can generate text.")
+    ] = None,
     workload: Annotated[
-        list[str] | None, typer.Option(help="single, batch, prefix or edit. May be repeated. Default: all but edit.")
+        list[str] | None,
+        typer.Option(help="single, batch, prefix or edit. May be repeated. Default: all but edit."),
     ] = None,
     clients: Size = None,
     requests: Size = None,
@@ -25,8 +28,12 @@ def bench(
     output_tokens: Size = None,
     shared_words: Size = None,
     chat: Annotated[bool, typer.Option("--chat", help="Use chat completions.")] = False,
-    constrained: Annotated[bool, typer.Option("--constrained", help="Hold every reply to a JSON schema.")] = False,
-    ignore_eos: Annotated[bool, typer.Option(help="Fix the replies' lengths, which some servers refuse.")] = True,
+    constrained: Annotated[
+        bool, typer.Option("--constrained", help="Hold every reply to a JSON schema.")
+    ] = False,
+    ignore_eos: Annotated[
+        bool, typer.Option(help="Fix the replies' lengths, which some servers refuse.")
+    ] = True,
     timeout: Annotated[int, typer.Option(min=1, help="Seconds for each request.")] = 600,
     as_json: AsJson = False,
 ) -> None:
@@ -35,9 +42,13 @@ def bench(
 
     names, client = workload or ["single", "batch", "prefix"], Client.of(context)
     if unknown := [name for name in names if name not in WORKLOADS]:
-        raise CommandError(f"There is no workload {unknown[0]!r}. Choose from {', '.join(WORKLOADS)}.")
+        raise CommandError(
+            f"There is no workload {unknown[0]!r}. Choose from {', '.join(WORKLOADS)}."
+        )
     model = model or client.first_chat_model()
-    target = Target(f"{client.url}/v1", client.headers, model, chat, constrained, ignore_eos, timeout)
+    target = Target(
+        f"{client.url}/v1", client.headers, model, chat, constrained, ignore_eos, timeout
+    )
     sizes = {"clients": clients, "requests": requests, "prompt_words": prompt_words}
     sizes |= {"output_tokens": output_tokens, "shared_words": shared_words}
     with progress("Warming up"):
@@ -47,9 +58,19 @@ def bench(
         print(_row("workload", "output tokens/s", "first token ms", "per token ms", "pause ms"))
     for name in names:
         with progress(f"Measuring {name}"):
-            result = measure(target, replace(WORKLOADS[name], **{key: size for key, size in sizes.items() if size}))  # type: ignore[arg-type]
-        times = ["{p50} / {p95}".format(**result[key]) for key in ("first_token_ms", "per_token_ms", "pause_ms")]
-        line = json.dumps({"workload": name} | result) if as_json else _row(name, result["tokens_per_s"], *times)
+            result = measure(
+                target,
+                replace(WORKLOADS[name], **{key: size for key, size in sizes.items() if size}),
+            )  # type: ignore[arg-type]
+        times = [
+            "{p50} / {p95}".format(**result[key])
+            for key in ("first_token_ms", "per_token_ms", "pause_ms")
+        ]
+        line = (
+            json.dumps({"workload": name} | result)
+            if as_json
+            else _row(name, result["tokens_per_s"], *times)
+        )
         print(line, flush=True)
 
 

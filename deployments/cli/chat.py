@@ -14,8 +14,12 @@ from deployments.text import decode_text
 
 def chat(
     context: typer.Context,
-    message: Annotated[str | None, typer.Argument(help="Ask this and end. Default: standard input.")] = None,
-    model: Annotated[str | None, typer.Option("--model", "-m", help="Default: the first that can chat.")] = None,
+    message: Annotated[
+        str | None, typer.Argument(help="Ask this and end. Default: standard input.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option("--model", "-m", help="Default: the first that can chat.")
+    ] = None,
     system: Annotated[str | None, typer.Option(help="A system prompt.")] = None,
     temperature: Annotated[float | None, typer.Option(help="From 0 to 2.")] = None,
     max_tokens: int | None = None,
@@ -23,14 +27,20 @@ def chat(
     """Chat with a model, or ask it one thing."""
     opening = [{"role": "system", "content": system}] if system else []
     client = Client.of(context)
-    options = {"model": model or client.first_chat_model(), "temperature": temperature, "max_tokens": max_tokens}
+    options = {
+        "model": model or client.first_chat_model(),
+        "temperature": temperature,
+        "max_tokens": max_tokens,
+    }
     if message is None and sys.stdin.isatty():
         _converse(client, options, opening)
         return
     question = _read_input() if message is None else message
     if not question.strip():
         raise CommandError("The message is empty.")
-    _stream_reply(client, options | {"messages": [*opening, {"role": "user", "content": question}]}, [])
+    _stream_reply(
+        client, options | {"messages": [*opening, {"role": "user", "content": question}]}, []
+    )
 
 
 def _read_input() -> str:
@@ -44,8 +54,12 @@ def _converse(client: Client, options: dict[str, Any], opening: list[dict[str, s
     with contextlib.suppress(ImportError):
         import readline  # gives input() its editing keys and history
 
-        readline.parse_and_bind("set enable-bracketed-paste on")  # or each pasted line would be a message
-    _note(f"Chatting with {options['model']}. Ctrl-C stops a reply, /clear starts over, and Ctrl-D leaves.")
+        readline.parse_and_bind(
+            "set enable-bracketed-paste on"
+        )  # or each pasted line would be a message
+    _note(
+        f"Chatting with {options['model']}. Ctrl-C stops a reply, /clear starts over, and Ctrl-D leaves."
+    )
     messages = list(opening)
     while True:
         try:
@@ -69,7 +83,9 @@ def _stream_reply(client: Client, body: dict[str, Any], pieces: list[str]) -> st
     """Adds the reply's text to `pieces` as it comes, and returns a line about its speed."""
     tokens, began, thinking, cut = 0, 0.0, False, False
     try:
-        for chunk in client.events("/v1/chat/completions", body | {"stream_options": {"include_usage": True}}):
+        for chunk in client.events(
+            "/v1/chat/completions", body | {"stream_options": {"include_usage": True}}
+        ):
             began = began or time.monotonic()
             tokens = (chunk.get("usage") or {}).get("completion_tokens", tokens)
             cut |= any(choice["finish_reason"] == "length" for choice in chunk["choices"])

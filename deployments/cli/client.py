@@ -36,8 +36,12 @@ class Client:
             raise CommandError("The key holds a character that no key has. Copy it again.")
         return {"Authorization": f"Bearer {self._key}"} if self._key else {}
 
-    def call(self, method: str, path: str, body: dict[str, Any] | None = None, **query: str | None) -> Any:
-        with self._open(method, path, body, {name: value for name, value in query.items() if value}) as reply:
+    def call(
+        self, method: str, path: str, body: dict[str, Any] | None = None, **query: str | None
+    ) -> Any:
+        with self._open(
+            method, path, body, {name: value for name, value in query.items() if value}
+        ) as reply:
             return json.loads(reply.read())
 
     def first_chat_model(self) -> str:
@@ -45,7 +49,9 @@ class Client:
         for model in self.call("GET", "/v1/models")["data"]:
             if model.get("task") in (None, "generate"):
                 return str(model["id"])
-        raise CommandError("The server has no loaded model that generates text. See: rayloom models list")
+        raise CommandError(
+            "The server has no loaded model that generates text. See: rayloom models list"
+        )
 
     def events(self, path: str, body: dict[str, Any]) -> Iterator[dict[str, Any]]:
         """The JSON payloads of a stream of server-sent events."""
@@ -70,20 +76,30 @@ class Client:
 
     @contextlib.contextmanager
     def _open(
-        self, method: str, path: str, body: dict[str, Any] | None, query: dict[str, str] | None = None
+        self,
+        method: str,
+        path: str,
+        body: dict[str, Any] | None,
+        query: dict[str, str] | None = None,
     ) -> Iterator["httpx.Response"]:
         import httpx
 
         try:
             with self._http.stream(method, self.url + path, json=body, params=query) as reply:
                 if not reply.is_success:
-                    hint = " Give a key with --key or RAYLOOM_KEY." * (reply.status_code == 401 and not self._key)
+                    hint = " Give a key with --key or RAYLOOM_KEY." * (
+                        reply.status_code == 401 and not self._key
+                    )
                     raise CommandError(_refusal(reply) + hint)
                 yield reply
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            raise CommandError(f"Cannot reach {self.url} ({error}). Start the server, or give --url.") from None
+            raise CommandError(
+                f"Cannot reach {self.url} ({error}). Start the server, or give --url."
+            ) from None
         except json.JSONDecodeError:
-            raise CommandError(f"{self.url} did not answer in JSON. Is it a Rayloom server?") from None
+            raise CommandError(
+                f"{self.url} did not answer in JSON. Is it a Rayloom server?"
+            ) from None
         except (httpx.HTTPError, httpx.InvalidURL, ValueError, OSError, ImportError) as error:
             raise CommandError(f"The request to {self.url} failed: {error}") from None
 

@@ -10,10 +10,14 @@ from deployments.cli.client import Client, segment
 from deployments.cli.output import AsJson, CommandError, help_if_bare, print_list, print_result
 
 app = typer.Typer(
-    help="List, create and revoke a running server's API keys.", callback=help_if_bare, invoke_without_command=True
+    help="List, create and revoke a running server's API keys.",
+    callback=help_if_bare,
+    invoke_without_command=True,
 )
 
-Day = Annotated[str | None, typer.Option(metavar="YYYY-MM-DD", help="A day in UTC, which is included.")]
+Day = Annotated[
+    str | None, typer.Option(metavar="YYYY-MM-DD", help="A day in UTC, which is included.")
+]
 
 
 @app.command("list")
@@ -30,15 +34,21 @@ def list_keys(context: typer.Context, as_json: AsJson = False) -> None:
         "WEIGHT": lambda key: f"{key['weight']:g}",
         "SOURCE": itemgetter("source"),
     }
-    print_list(Client.of(context).call("GET", "/admin/keys"), as_json, columns, "There are no keys.")
+    print_list(
+        Client.of(context).call("GET", "/admin/keys"), as_json, columns, "There are no keys."
+    )
 
 
 @app.command()
 def create(
     context: typer.Context,
     name: Annotated[str, typer.Argument(help="Who or what the key is for.")],
-    admin: Annotated[bool, typer.Option("--admin", help="It may manage the server, as the first key must.")] = False,
-    model: Annotated[list[str] | None, typer.Option(help="A model it may use. May be repeated. Default: all.")] = None,
+    admin: Annotated[
+        bool, typer.Option("--admin", help="It may manage the server, as the first key must.")
+    ] = False,
+    model: Annotated[
+        list[str] | None, typer.Option(help="A model it may use. May be repeated. Default: all.")
+    ] = None,
     requests_per_minute: int | None = None,
     tokens_per_day: int | None = None,
     max_concurrent: int | None = None,
@@ -46,7 +56,13 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Create a key. Standard output gets only its secret."""
-    body = {"name": name, "admin": admin, "models": model or None, "weight": weight, "max_concurrent": max_concurrent}
+    body = {
+        "name": name,
+        "admin": admin,
+        "models": model or None,
+        "weight": weight,
+        "max_concurrent": max_concurrent,
+    }
     body |= {"requests_per_minute": requests_per_minute, "tokens_per_day": tokens_per_day}
     created = Client.of(context).call("POST", "/admin/keys", body)
     print(f"Created {created['id']}. Its secret is shown only this once.", file=sys.stderr)
@@ -57,13 +73,19 @@ def create(
 def revoke(
     context: typer.Context,
     key_id: Annotated[str, typer.Argument(metavar="ID", help="As `rayloom keys list` shows it.")],
-    force: Annotated[bool, typer.Option("--force", help="Even if it is the last admin key.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Even if it is the last admin key.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Revoke a key. Its running requests finish."""
     client, key_id = Client.of(context), key_id.strip()
-    if not force and [key["id"] for key in client.call("GET", "/admin/keys")["data"] if key["admin"]] == [key_id]:
-        message = "Without this last admin key, only RAYLOOM_ADMIN_KEYS and a restart let you back in."
+    if not force and [
+        key["id"] for key in client.call("GET", "/admin/keys")["data"] if key["admin"]
+    ] == [key_id]:
+        message = (
+            "Without this last admin key, only RAYLOOM_ADMIN_KEYS and a restart let you back in."
+        )
         raise CommandError(f"{message} Create another first, or give --force.")
     result = client.call("DELETE", f"/admin/keys/{segment(key_id)}")
     print_result(result, as_json, f"Revoked {result['id']}.")
@@ -78,7 +100,18 @@ def usage(
     as_json: AsJson = False,
 ) -> None:
     """Show requests and tokens by day, key and model."""
-    listed = Client.of(context).call("GET", "/admin/usage", key_id=key_id, model=model, start=start, end=end)
-    fields = "day", "key_id", "key_name", "model", "requests", "prompt_tokens", "cached_tokens", "completion_tokens"
+    listed = Client.of(context).call(
+        "GET", "/admin/usage", key_id=key_id, model=model, start=start, end=end
+    )
+    fields = (
+        "day",
+        "key_id",
+        "key_name",
+        "model",
+        "requests",
+        "prompt_tokens",
+        "cached_tokens",
+        "completion_tokens",
+    )
     columns: dict[str, Any] = {name.replace("_", " ").upper(): itemgetter(name) for name in fields}
     print_list(listed, as_json, columns, "There is no usage to show.")

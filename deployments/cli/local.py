@@ -18,24 +18,35 @@ from deployments.launch.ray_settings import apply_ray_settings
 _DEFAULT_FILE = Path("serve_config.yaml")
 _DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
-Models = Annotated[list[str] | None, typer.Argument(metavar="[MODEL]...", help="Hugging Face repositories or folders.")]
+Models = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[MODEL]...", help="Hugging Face repositories or folders."),
+]
 
 
 def serve(
     models: Models = None,
     config: Annotated[Path | None, typer.Option(help="A config file, in place of MODEL.")] = None,
-    host: Annotated[str | None, typer.Option(help="Default: 127.0.0.1. Any other needs keys.")] = None,
+    host: Annotated[
+        str | None, typer.Option(help="Default: 127.0.0.1. Any other needs keys.")
+    ] = None,
     port: Annotated[int | None, typer.Option(min=1, max=65535, help="Default: 8000.")] = None,
     settings: Settings = None,
-    ray_dashboard: Annotated[bool, typer.Option("--ray-dashboard", help="Start Ray's dashboard too.")] = False,
+    ray_dashboard: Annotated[
+        bool, typer.Option("--ray-dashboard", help="Start Ray's dashboard too.")
+    ] = False,
 ) -> None:
     """Serve models, or else serve_config.yaml."""
     if config and models:
         raise CommandError("Give either models or --config.")
     if not models and (host or port or settings):
-        raise CommandError("--host, --port and --set go with MODEL. With a config file, change them there.")
+        raise CommandError(
+            "--host, --port and --set go with MODEL. With a config file, change them there."
+        )
     if not (models or config or _DEFAULT_FILE.exists()):
-        raise CommandError(f"There is no {_DEFAULT_FILE} here. Name a model: rayloom serve {_DEFAULT_MODEL}")
+        raise CommandError(
+            f"There is no {_DEFAULT_FILE} here. Name a model: rayloom serve {_DEFAULT_MODEL}"
+        )
     if models and models[0].lower().endswith((".yaml", ".yml")):
         raise CommandError(f"For a config file, run: rayloom serve --config {models[0]}")
     apply_ray_settings(ray_dashboard)
@@ -55,15 +66,23 @@ def serve(
 
 def init(
     models: Models = None,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")] = _DEFAULT_FILE,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="The file to write.")
+    ] = _DEFAULT_FILE,
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
     """Write a commented config file."""
     names = models or [_DEFAULT_MODEL]
     _checked_args(names, {})
-    first, *others = (json.dumps(name, ensure_ascii=False) for name in names)  # JSON's strings are YAML's too
-    template = Template(files(__package__).joinpath("config_template.yaml").read_text(encoding="utf-8"))
-    text = template.substitute(first=first, others="".join(f"        - name: {name}\n" for name in others))
+    first, *others = (
+        json.dumps(name, ensure_ascii=False) for name in names
+    )  # JSON's strings are YAML's too
+    template = Template(
+        files(__package__).joinpath("config_template.yaml").read_text(encoding="utf-8")
+    )
+    text = template.substitute(
+        first=first, others="".join(f"        - name: {name}\n" for name in others)
+    )
     try:
         with output.open("w" if force else "x", encoding="utf-8") as file:
             file.write(text)
@@ -71,7 +90,10 @@ def init(
         raise CommandError(f"{output} exists. --force replaces it.") from None
     except OSError as error:
         raise CommandError(f"Cannot write {output}: {error.strerror}.") from None
-    print(f"Wrote {output}. Start it with: rayloom serve" + f" --config {output}" * (output != _DEFAULT_FILE))
+    print(
+        f"Wrote {output}. Start it with: rayloom serve"
+        + f" --config {output}" * (output != _DEFAULT_FILE)
+    )
 
 
 def check(config: Annotated[Path, typer.Argument(metavar="[FILE]")] = _DEFAULT_FILE) -> None:
@@ -92,7 +114,8 @@ def _checked_args(models: list[str], settings: dict[str, Any]) -> dict[str, Any]
     from deployments.config import AppConfig, ModelConfig, parse_config
 
     own = {
-        key: settings[key] for key in settings.keys() & AppConfig.model_fields.keys() - ModelConfig.model_fields.keys()
+        key: settings[key]
+        for key in settings.keys() & AppConfig.model_fields.keys() - ModelConfig.model_fields.keys()
     }
     shared = {key: value for key, value in settings.items() if key not in own}
     # With a name of its own, the argument still says where the model is.
@@ -103,11 +126,21 @@ def _checked_args(models: list[str], settings: dict[str, Any]) -> dict[str, Any]
     return args
 
 
-def _write_config(path: Path, host: str, port: int, models: list[str], settings: dict[str, Any]) -> None:
+def _write_config(
+    path: Path, host: str, port: int, models: list[str], settings: dict[str, Any]
+) -> None:
     import yaml
 
-    application = {"name": "rayloom", "import_path": "deployments.app:build", "args": _checked_args(models, settings)}
-    path.write_text(yaml.safe_dump({"http_options": {"host": host, "port": port}, "applications": [application]}))
+    application = {
+        "name": "rayloom",
+        "import_path": "deployments.app:build",
+        "args": _checked_args(models, settings),
+    }
+    path.write_text(
+        yaml.safe_dump(
+            {"http_options": {"host": host, "port": port}, "applications": [application]}
+        )
+    )
 
 
 @contextlib.contextmanager

@@ -31,9 +31,15 @@ def _print_version(wanted: bool) -> None:
 @app.callback(invoke_without_command=True)
 def _connect(
     context: typer.Context,
-    url: Annotated[str, typer.Option(envvar="RAYLOOM_URL", help="The server.")] = "http://127.0.0.1:8000",
-    key: Annotated[str, typer.Option(envvar="RAYLOOM_KEY", help="An API key.", show_default=False)] = "",
-    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+    url: Annotated[
+        str, typer.Option(envvar="RAYLOOM_URL", help="The server.")
+    ] = "http://127.0.0.1:8000",
+    key: Annotated[
+        str, typer.Option(envvar="RAYLOOM_KEY", help="An API key.", show_default=False)
+    ] = "",
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
 ) -> None:
     context.obj = Client(url, key)
     help_if_bare(context)
@@ -49,5 +55,9 @@ def main() -> None:
 
 
 def _fail(message: str, status: int) -> None:
-    print("Error:", printable("; ".join(line.strip() for line in message.splitlines())), file=sys.stderr)
+    print(
+        "Error:",
+        printable("; ".join(line.strip() for line in message.splitlines())),
+        file=sys.stderr,
+    )
     sys.exit(status)

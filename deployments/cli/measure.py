@@ -13,12 +13,21 @@ import numpy as np
 from deployments.cli.output import CommandError
 from deployments.cli.workloads import Workload
 
-_PLACE = {"name": {"type": "string"}, "size": {"type": "integer"}, "kind": {"enum": ["town", "lake", "hill"]}}
+_PLACE = {
+    "name": {"type": "string"},
+    "size": {"type": "integer"},
+    "kind": {"enum": ["town", "lake", "hill"]},
+}
 # More items than any reply has room for, so that replies are as long as without it.
 _SCHEMA = {
     "type": "array",
     "minItems": 1000,
-    "items": {"type": "object", "properties": _PLACE, "required": list(_PLACE), "additionalProperties": False},
+    "items": {
+        "type": "object",
+        "properties": _PLACE,
+        "required": list(_PLACE),
+        "additionalProperties": False,
+    },
 }
 
 
@@ -33,14 +42,23 @@ class Target:
     timeout_s: int
 
     def request(self, prompt: str, max_tokens: int, edits: bool) -> tuple[str, dict[str, Any]]:
-        body: dict[str, Any] = {"model": self.model, "max_tokens": max_tokens, "temperature": 0 if edits else 0.8}
+        body: dict[str, Any] = {
+            "model": self.model,
+            "max_tokens": max_tokens,
+            "temperature": 0 if edits else 0.8,
+        }
         body |= {"stream": True, "stream_options": {"include_usage": True}}
         if self.ignore_eos and not edits:
             body["ignore_eos"] = True
         if self.constrained:
-            body["response_format"] = {"type": "json_schema", "json_schema": {"name": "places", "schema": _SCHEMA}}
+            body["response_format"] = {
+                "type": "json_schema",
+                "json_schema": {"name": "places", "schema": _SCHEMA},
+            }
         if self.chat or edits:
-            return f"{self.base_url}/chat/completions", body | {"messages": [{"role": "user", "content": prompt}]}
+            return f"{self.base_url}/chat/completions", body | {
+                "messages": [{"role": "user", "content": prompt}]
+            }
         return f"{self.base_url}/completions", body | {"prompt": prompt}
 
 
@@ -55,7 +73,9 @@ def measure(target: Target, workload: Workload) -> dict[str, Any]:
     try:
         return asdict(workload) | summarize(*asyncio.run(_send(target, workload)))
     except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-        raise CommandError(f"Cannot measure {target.base_url}: {str(error) or 'a request timed out'}") from None
+        raise CommandError(
+            f"Cannot measure {target.base_url}: {str(error) or 'a request timed out'}"
+        ) from None
 
 
 async def _send(target: Target, workload: Workload) -> tuple[list[Sample], float]:
@@ -64,7 +84,9 @@ async def _send(target: Target, workload: Workload) -> tuple[list[Sample], float
     # Some servers close a connection after a stream without saying so.
     connector = aiohttp.TCPConnector(limit=0, force_close=True)
     timeout = aiohttp.ClientTimeout(total=target.timeout_s)
-    async with aiohttp.ClientSession(headers=target.headers, connector=connector, timeout=timeout) as session:
+    async with aiohttp.ClientSession(
+        headers=target.headers, connector=connector, timeout=timeout
+    ) as session:
 
         async def run(url: str, body: dict[str, Any]) -> Sample:
             async with slots:
@@ -103,10 +125,17 @@ def _text_of(choice: dict[str, Any]) -> str | None:
 def summarize(samples: list[Sample], seconds: float) -> dict[str, Any]:
     times = {
         "first_token_ms": [sample.arrivals[0] for sample in samples],
-        "per_token_ms": [(s.arrivals[-1] - s.arrivals[0]) / (s.tokens - 1) for s in samples if s.tokens > 1],
-        "pause_ms": [later - earlier for sample in samples for earlier, later in pairwise(sample.arrivals)],
+        "per_token_ms": [
+            (s.arrivals[-1] - s.arrivals[0]) / (s.tokens - 1) for s in samples if s.tokens > 1
+        ],
+        "pause_ms": [
+            later - earlier for sample in samples for earlier, later in pairwise(sample.arrivals)
+        ],
     }
     return {"tokens_per_s": round(sum(sample.tokens for sample in samples) / seconds, 1)} | {
-        name: {f"p{rank}": round(1000 * float(np.percentile(values or [0], rank)), 1) for rank in (50, 95)}
+        name: {
+            f"p{rank}": round(1000 * float(np.percentile(values or [0], rank)), 1)
+            for rank in (50, 95)
+        }
         for name, values in times.items()
     }

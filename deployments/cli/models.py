@@ -8,15 +8,27 @@ from typing import Annotated, Any
 import typer
 
 from deployments.cli.client import Client, segment
-from deployments.cli.output import AsJson, CommandError, help_if_bare, print_list, print_result, progress
+from deployments.cli.output import (
+    AsJson,
+    CommandError,
+    help_if_bare,
+    print_list,
+    print_result,
+    progress,
+)
 from deployments.cli.settings import Settings, parse_settings
 
 app = typer.Typer(
-    help="List, load and add a running server's models.", callback=help_if_bare, invoke_without_command=True
+    help="List, load and add a running server's models.",
+    callback=help_if_bare,
+    invoke_without_command=True,
 )
 
 Name = Annotated[str, typer.Argument(help="The id that clients send.")]
-Source = Annotated[str | None, typer.Option(help="A Hugging Face repository or a folder on the server. Default: NAME.")]
+Source = Annotated[
+    str | None,
+    typer.Option(help="A Hugging Face repository or a folder on the server. Default: NAME."),
+]
 _POLL_S = 1
 
 
@@ -33,7 +45,9 @@ def list_models(context: typer.Context, as_json: AsJson = False) -> None:
         "IN FLIGHT": lambda model: model["in_flight"],
         "ERROR": lambda model: model["error"],
     }
-    print_list(Client.of(context).call("GET", "/admin/models"), as_json, columns, "There are no models.")
+    print_list(
+        Client.of(context).call("GET", "/admin/models"), as_json, columns, "There are no models."
+    )
 
 
 @app.command()
@@ -61,10 +75,17 @@ def unload(context: typer.Context, name: Name, as_json: AsJson = False) -> None:
 
 @app.command()
 def add(
-    context: typer.Context, name: Name, source: Source = None, settings: Settings = None, as_json: AsJson = False
+    context: typer.Context,
+    name: Name,
+    source: Source = None,
+    settings: Settings = None,
+    as_json: AsJson = False,
 ) -> None:
     """Add a model and load it, unless --set load=... says otherwise."""
-    client, entry = Client.of(context), {"source": source} | parse_settings(settings) | {"name": name}
+    client, entry = (
+        Client.of(context),
+        {"source": source} | parse_settings(settings) | {"name": name},
+    )
     with _loading(client, name):
         result = client.call("POST", "/admin/models", entry)
     print_result(result, as_json, f"Added{' and loaded' * (result['status'] == 'loaded')} {name}.")
@@ -79,11 +100,15 @@ def remove(context: typer.Context, name: Name, as_json: AsJson = False) -> None:
 
 
 @app.command()
-def pull(context: typer.Context, name: Name, source: Source = None, as_json: AsJson = False) -> None:
+def pull(
+    context: typer.Context, name: Name, source: Source = None, as_json: AsJson = False
+) -> None:
     """Download a model onto the server. A new one then loads on its first request."""
     event: dict[str, Any] = {}
     with progress(f"Downloading {name}") as show:
-        for event in Client.of(context).events("/api/v1/pull", {"model_name": name, "checkpoint": source}):
+        for event in Client.of(context).events(
+            "/api/v1/pull", {"model_name": name, "checkpoint": source}
+        ):
             show(event.get("bytes_downloaded", 0), event.get("bytes_total", 0))
     if event.get("status") != "success":
         raise CommandError("The download ended before it was complete.")
@@ -104,7 +129,11 @@ def _loading(client: Client, name: str) -> Iterator[None]:
             while not ended.wait(_POLL_S):
                 with contextlib.suppress(CommandError):
                     for model in client.call("GET", "/admin/models")["data"]:
-                        if model["name"] == name.strip() and model["download"] and not ended.is_set():
+                        if (
+                            model["name"] == name.strip()
+                            and model["download"]
+                            and not ended.is_set()
+                        ):
                             show(model["download"]["bytes_done"], model["download"]["bytes_total"])
 
         threading.Thread(target=watch, daemon=True).start()

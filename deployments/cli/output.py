@@ -36,7 +36,9 @@ def print_result(result: Any, as_json: bool, sentence: str) -> None:
     print(json.dumps(result, indent=2) if as_json else printable(sentence))
 
 
-def print_list(listed: dict[str, Any], as_json: bool, columns: dict[str, Callable[[Any], Any]], empty: str) -> None:
+def print_list(
+    listed: dict[str, Any], as_json: bool, columns: dict[str, Callable[[Any], Any]], empty: str
+) -> None:
     rows = [[value_of(item) for value_of in columns.values()] for item in listed["data"]]
     print_result(listed, as_json, table([list(columns), *rows]) if rows else empty)
 
@@ -44,10 +46,17 @@ def print_list(listed: dict[str, Any], as_json: bool, columns: dict[str, Callabl
 def table(rows: Sequence[Sequence[Any]]) -> str:
     """One line a row however narrow the terminal, so that ids can be copied and lines searched."""
     cells = [
-        ["-" if value in (None, "") else printable(" ".join(str(value).splitlines())) for value in row] for row in rows
+        [
+            "-" if value in (None, "") else printable(" ".join(str(value).splitlines()))
+            for value in row
+        ]
+        for row in rows
     ]
     widths = [max(map(cell_len, column)) + 2 for column in zip(*cells, strict=True)]
-    padded = ((cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)) for row in cells)
+    padded = (
+        (cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+        for row in cells
+    )
     return "\n".join("".join(row).rstrip() for row in padded)
 
 
@@ -60,13 +69,17 @@ def progress(title: str) -> Iterator[ShowProgress]:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-    name, amount = (TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[amount]}"))
+    name, amount = (
+        TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[amount]}")
+    )
     columns = SpinnerColumn(), name, BarColumn(), amount, TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True), transient=True) as display:
         task = display.add_task(printable(title), total=None, amount="")
 
         def show(done: int, total: int) -> None:
-            if total:  # one short of the end, where Rich would stop the spinner although loading follows
+            if (
+                total
+            ):  # one short of the end, where Rich would stop the spinner although loading follows
                 display.update(task, completed=done, total=total + 1, amount=_amount(done, total))
 
         yield show

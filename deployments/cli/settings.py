@@ -10,7 +10,11 @@ from deployments.cli.output import CommandError
 
 Settings = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="A config key, such as quantization=int8. May be repeated."),
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="A config key, such as quantization=int8. May be repeated.",
+    ),
 ]
 
 

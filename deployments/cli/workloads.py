@@ -30,10 +30,16 @@ class Workload:
             return max(1, round(mean * lengths.uniform(0.5, 1.5)))
 
         if self.edits:
-            return [(_edit_task(words, self.prompt_words), self.output_tokens) for _ in range(self.requests)]
+            return [
+                (_edit_task(words, self.prompt_words), self.output_tokens)
+                for _ in range(self.requests)
+            ]
         shared = words.choices(_WORDS, k=self.shared_words)
         return [
-            (" ".join(shared + words.choices(_WORDS, k=around(self.prompt_words))), around(self.output_tokens))
+            (
+                " ".join(shared + words.choices(_WORDS, k=around(self.prompt_words))),
+                around(self.output_tokens),
+            )
             for _ in range(self.requests)
         ]
 
@@ -57,5 +63,7 @@ _FUNCTION = """def count_{0}s({1}s):
 
 def _edit_task(words: random.Random, length: int) -> str:
     count = max(1, length // len(_FUNCTION.split()))
-    program = "\n".join(_FUNCTION.format(*words.sample(_WORDS, 3), words.randrange(100)) for _ in range(count))
+    program = "\n".join(
+        _FUNCTION.format(*words.sample(_WORDS, 3), words.randrange(100)) for _ in range(count)
+    )
     return f"```python\n{program}```\nRewrite this code with `total` renamed to `result`."

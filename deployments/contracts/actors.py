@@ -22,14 +22,18 @@ class AdminCalls(Protocol):
 
     async def list_keys(self) -> list[Key]: ...
 
-    async def create_key(self, name: str, admin: bool, limits: KeyLimits, weight: float) -> tuple[Key, str]:
+    async def create_key(
+        self, name: str, admin: bool, limits: KeyLimits, weight: float
+    ) -> tuple[Key, str]:
         """Returns the key and its secret, which is never shown again."""
 
     async def change_key(self, key_id: str, changes: dict[str, Any]) -> Key: ...
 
     async def revoke_key(self, key_id: str) -> None: ...
 
-    async def usage(self, key_id: str | None, model: str | None, start: str, end: str) -> list[dict[str, Any]]:
+    async def usage(
+        self, key_id: str | None, model: str | None, start: str, end: str
+    ) -> list[dict[str, Any]]:
         """A row for each day, key and model. `start` and `end` are ISO dates, both included."""
 
     async def list_models(self) -> list[dict[str, Any]]: ...
@@ -75,7 +79,9 @@ class ServiceCalls(Protocol):
     A model answers a call for another task, such as `encode` on a chat model, with a `Failure`.
     """
 
-    def generate(self, request: GenerationRequest) -> AsyncGenerator[Event] | Awaitable[Failure]: ...
+    def generate(
+        self, request: GenerationRequest
+    ) -> AsyncGenerator[Event] | Awaitable[Failure]: ...
 
     async def encode(self, request: EncodeRequest) -> Encodings | Failure: ...
 

@@ -44,7 +44,9 @@ class RecordCalls(Protocol):
     def add(self, new: list[Record], keep_s: float | None = None) -> bool:
         """Stores all or none. False if a parent is gone, or has a running or waiting child."""
 
-    def get(self, key_id: str, kind: str, record_id: str, with_context: bool = False) -> Record | None: ...
+    def get(
+        self, key_id: str, kind: str, record_id: str, with_context: bool = False
+    ) -> Record | None: ...
 
     def children(
         self,
@@ -57,7 +59,9 @@ class RecordCalls(Protocol):
     ) -> tuple[list[Record], bool] | None:
         """One page, and whether more follow. None if the page's cursor is not in the list."""
 
-    def edit(self, key_id: str, kind: str, record_id: str, changes: dict[str, Any]) -> Record | None:
+    def edit(
+        self, key_id: str, kind: str, record_id: str, changes: dict[str, Any]
+    ) -> Record | None:
         """Applies a client's changes to the body. Later writes by a running job keep them."""
 
     def remove(self, key_id: str, kind: str, record_id: str) -> bool: ...
@@ -75,5 +79,7 @@ class RecordCalls(Protocol):
         cancelled, deleted or given up as lost.
         """
 
-    def events_after(self, key_id: str, kind: str, record_id: str, after: int) -> tuple[bool, list[Any]]:
+    def events_after(
+        self, key_id: str, kind: str, record_id: str, after: int
+    ) -> tuple[bool, list[Any]]:
         """Whether more events may follow, and the next ones."""

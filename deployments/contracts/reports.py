@@ -15,7 +15,24 @@ from deployments.contracts.usage import KeyLoad, Usage, UsageScope
 
 ModelState = Literal["unloaded", "sleeping", "loading", "serving", "draining", "failed"]
 REPORT_INTERVAL_S = 1.0
-SECONDS_BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
+SECONDS_BUCKETS = (
+    0.001,
+    0.005,
+    0.01,
+    0.025,
+    0.05,
+    0.1,
+    0.25,
+    0.5,
+    1,
+    2.5,
+    5,
+    10,
+    30,
+    60,
+    300,
+    1800,
+)
 
 
 class PullProgress(NamedTuple):
@@ -94,7 +111,9 @@ class ModelStatus:
 
     @property
     def accepting(self) -> bool:
-        return self.state in ("serving", "loading", "sleeping") or (self.state == "draining" and self.wakes)
+        return self.state in ("serving", "loading", "sleeping") or (
+            self.state == "draining" and self.wakes
+        )
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,11 @@ class Chat:
     @property
     def callable_tools(self) -> list[Tool]:
         choice = self.tool_choice
-        return [t for t in self.tools if choice.mode != "none" and (choice.names is None or t.name in choice.names)]
+        return [
+            t
+            for t in self.tools
+            if choice.mode != "none" and (choice.names is None or t.name in choice.names)
+        ]
 
 
 @dataclass(frozen=True)

@@ -61,5 +61,9 @@ class Timing:
 
     def add(self, waits_s: list[float]) -> None:
         if waits_s and not self._begun:
-            self._begun, self.first_token_s, waits_s = True, self.first_token_s + waits_s[0], waits_s[1:]
+            self._begun, self.first_token_s, waits_s = (
+                True,
+                self.first_token_s + waits_s[0],
+                waits_s[1:],
+            )
         self.later_tokens_s += waits_s

@@ -19,7 +19,13 @@ from deployments.contracts.calls import Call
 from deployments.contracts.failures import Failure, RequestError
 from deployments.contracts.keys import Key
 from deployments.contracts.records import RecordCalls
-from deployments.contracts.reports import REPORT_INTERVAL_S, ClusterView, IngressReport, ModelState, ReplicaReport
+from deployments.contracts.reports import (
+    REPORT_INTERVAL_S,
+    ClusterView,
+    IngressReport,
+    ModelState,
+    ReplicaReport,
+)
 from deployments.control.ingresses import Ingresses
 from deployments.control.keys import KeyRing
 from deployments.control.metrics import MetricTotals
@@ -53,7 +59,9 @@ class Control(ControlCalls, AdminCalls):
         self._ingresses = Ingresses()
         self._metrics = MetricTotals()
         own_handle = functools.partial(serve.get_deployment_handle, context.deployment, self._app)
-        self._fleet = Fleet(config, self._app, lambda model: bind_added(model, config, own_handle()))
+        self._fleet = Fleet(
+            config, self._app, lambda model: bind_added(model, config, own_handle())
+        )
         self._admin = ModelAdmin(self._fleet, self._write)
         self._settings_lock = asyncio.Lock()
         self._ready = asyncio.Event()
@@ -67,7 +75,9 @@ class Control(ControlCalls, AdminCalls):
     async def report(self, report: ReplicaReport, metrics: list[Metric]) -> dict[str, float]:
         """Tells the replica which ingresses are lost, as Ray lets a dead caller's streams run on."""
         self._fleet.record(report)
-        self._metrics.record(report.id, metrics, time.monotonic(), stopping=report.state == "stopped")
+        self._metrics.record(
+            report.id, metrics, time.monotonic(), stopping=report.state == "stopped"
+        )
         return self._ingresses.lost(time.monotonic())
 
     async def sync(self, report: IngressReport) -> ClusterView | None:
@@ -110,7 +120,9 @@ class Control(ControlCalls, AdminCalls):
     async def list_keys(self) -> list[Key]:
         return list(self._keys.current.by_hash.values())
 
-    async def create_key(self, name: str, admin: bool, limits: KeyLimits, weight: float) -> tuple[Key, str]:
+    async def create_key(
+        self, name: str, admin: bool, limits: KeyLimits, weight: float
+    ) -> tuple[Key, str]:
         created = await self._keys.create(name, admin, limits, weight)
         await self._reread_settings()
         return created
@@ -124,7 +136,9 @@ class Control(ControlCalls, AdminCalls):
         await self._keys.revoke(key_id)
         await self._reread_settings()
 
-    async def usage(self, key_id: str | None, model: str | None, start: str, end: str) -> list[dict[str, Any]]:
+    async def usage(
+        self, key_id: str | None, model: str | None, start: str, end: str
+    ) -> list[dict[str, Any]]:
         await self._usage.flush()
         rows = await self._store.run(lambda store: store.report_usage(key_id, model, start, end))
         names = {key.id: key.name for key in self._keys.current.by_hash.values()}
@@ -149,14 +163,22 @@ class Control(ControlCalls, AdminCalls):
 
     async def metrics(self) -> list[Metric]:
         now = time.monotonic()
-        replicas = GaugeMetricFamily("rayloom_replicas", "Model replicas that are serving.", labels=["model"])
-        states = GaugeMetricFamily("rayloom_model_state", "1 for the state a model is in.", labels=["model", "state"])
+        replicas = GaugeMetricFamily(
+            "rayloom_replicas", "Model replicas that are serving.", labels=["model"]
+        )
+        states = GaugeMetricFamily(
+            "rayloom_model_state", "1 for the state a model is in.", labels=["model", "state"]
+        )
         for name, model in self._fleet.models.items():
             replicas.add_metric([name], len(model.replicas("serving")))
             for state in get_args(ModelState):
                 states.add_metric([name, state], float(state == model.state))
-        ingresses = GaugeMetricFamily("rayloom_ingress_replicas", "Ingress replicas.", len(self._ingresses.live(now)))
-        database = GaugeMetricFamily("rayloom_database_up", "1 if the database answers.", not self._store.problem)
+        ingresses = GaugeMetricFamily(
+            "rayloom_ingress_replicas", "Ingress replicas.", len(self._ingresses.live(now))
+        )
+        database = GaugeMetricFamily(
+            "rayloom_database_up", "1 if the database answers.", not self._store.problem
+        )
         collected = [*self._metrics.collect(now), replicas, states, ingresses, database]
         await self._keep_metrics()  # so that the next Control never shows less than this
         return collected
@@ -193,10 +215,17 @@ class Control(ControlCalls, AdminCalls):
         settings = await self._reread_settings()
         listened = asyncio.create_task(asyncio.sleep(_LISTENING_S))
         for name, model in self._fleet.models.items():
-            if name in settings.overrides and model.override is None:  # its config entry has changed
-                await self._store.run(functools.partial(Store.set_override, name=name, override=None))
+            if (
+                name in settings.overrides and model.override is None
+            ):  # its config entry has changed
+                await self._store.run(
+                    functools.partial(Store.set_override, name=name, override=None)
+                )
             elif model.config.load == "startup" and not model.enabled:
-                logger.warning("%s stays unloaded, as an admin left it. `rayloom models load` brings it back", name)
+                logger.warning(
+                    "%s stays unloaded, as an admin left it. `rayloom models load` brings it back",
+                    name,
+                )
         await self._usage.reread()
         self._shared_state = await asyncio.to_thread(open_shared_state)
         self._published: tuple[Any, float] = None, 0

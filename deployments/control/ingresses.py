@@ -13,7 +13,9 @@ class Ingresses:
         self._reports: dict[str, tuple[float, IngressReport]] = {}
 
     def record(self, report: IngressReport, now: float) -> None:
-        self._reports = {key: entry for key, entry in self._reports.items() if now - entry[0] < RATE_WINDOW_S}
+        self._reports = {
+            key: entry for key, entry in self._reports.items() if now - entry[0] < RATE_WINDOW_S
+        }
         self._reports[report.id] = now, report
 
     def live(self, now: float) -> dict[str, IngressReport]:
@@ -22,10 +24,16 @@ class Ingresses:
 
     def lost(self, now: float) -> dict[str, float]:
         """For how long each has been silent."""
-        return {key: now - heard for key, (heard, _) in self._reports.items() if now - heard >= _LIFETIME_S}
+        return {
+            key: now - heard
+            for key, (heard, _) in self._reports.items()
+            if now - heard >= _LIFETIME_S
+        }
 
     def demand(self, model: str, now: float) -> list[Demand]:
-        return [report.demand[model] for report in self.live(now).values() if model in report.demand]
+        return [
+            report.demand[model] for report in self.live(now).values() if model in report.demand
+        ]
 
     def loads_beside(self, ingress: str, now: float) -> dict[str, KeyLoad]:
         """A lost ingress holds no slots, but the requests it admitted count until their minute is over."""

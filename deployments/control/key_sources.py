@@ -27,28 +27,39 @@ def read_configured_keys() -> ConfiguredKeys:
             try:
                 text = decode_text(Path(path).expanduser().read_bytes())
             except (OSError, UnicodeError) as error:
-                found.problems.append(f"{variable}_FILE: {path}: {getattr(error, 'strerror', 'it is not UTF-8')}")
+                found.problems.append(
+                    f"{variable}_FILE: {path}: {getattr(error, 'strerror', 'it is not UTF-8')}"
+                )
                 continue
             if not _collect(found, text, f"{variable}_FILE", admin, "file"):
                 found.problems.append(f"{variable}_FILE: {path} holds no key")
     return found
 
 
-def _collect(found: ConfiguredKeys, text: str, name: str, admin: bool, source: Literal["environment", "file"]) -> int:
+def _collect(
+    found: ConfiguredKeys, text: str, name: str, admin: bool, source: Literal["environment", "file"]
+) -> int:
     count = 0
     for number, line in enumerate(text.lstrip("\ufeff").splitlines(), start=1):
         for entry in re.sub(r"(^|\s)#.*", "", line).split(","):
             if not (secret := entry.strip().strip("\"'").strip()):
                 continue
             if re.fullmatch(r"[!-~]+", secret):
-                found.by_hash[hash_key(secret)] = Key(_public_id(secret), name, admin, source=source)
+                found.by_hash[hash_key(secret)] = Key(
+                    _public_id(secret), name, admin, source=source
+                )
                 count += 1
             else:
-                found.problems.append(f"{name}, line {number}: a key has a space or a character outside ASCII")
+                found.problems.append(
+                    f"{name}, line {number}: a key has a space or a character outside ASCII"
+                )
     return count
 
 
 @functools.cache
 def _public_id(secret: str) -> str:
     """The id appears in logs, and a person may have chosen the key, so the hash is slow to guess against."""
-    return "env_" + hashlib.scrypt(secret.encode(), salt=b"rayloom key id", n=2**12, r=8, p=1, dklen=6).hex()
+    return (
+        "env_"
+        + hashlib.scrypt(secret.encode(), salt=b"rayloom key id", n=2**12, r=8, p=1, dklen=6).hex()
+    )

@@ -38,11 +38,17 @@ class KeyRing:
         if self._configured.by_hash and not settings.had_key:
             await self._store.run(Store.note_key)
 
-    async def create(self, name: str, admin: bool, limits: KeyLimits, weight: float) -> tuple[Key, str]:
+    async def create(
+        self, name: str, admin: bool, limits: KeyLimits, weight: float
+    ) -> tuple[Key, str]:
         if not admin and not any(key.admin for key in self.current.by_hash.values()):
-            raise invalid("The first key must be an admin key, or nobody could manage the server.", "admin")
+            raise invalid(
+                "The first key must be an admin key, or nobody could manage the server.", "admin"
+            )
         secret = "rl-" + secrets.token_urlsafe(32)
-        key = Key("key_" + secrets.token_hex(8), name, admin, limits, weight, created=int(time.time()))
+        key = Key(
+            "key_" + secrets.token_hex(8), name, admin, limits, weight, created=int(time.time())
+        )
         await self._store.run(lambda store: store.add_key(hash_key(secret), key))
         return key, secret
 
@@ -59,7 +65,9 @@ class KeyRing:
         if key is None:
             raise RequestError(Failure(404, "There is no key with that id.", "key_not_found"))
         if key.source != "created":
-            message = f"That key comes from {key.name}: remove it there, or limit it with key_defaults."
+            message = (
+                f"That key comes from {key.name}: remove it there, or limit it with key_defaults."
+            )
             raise RequestError(Failure(409, message, "key_is_configured"))
         return key
 

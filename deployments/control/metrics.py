@@ -16,9 +16,13 @@ class MetricTotals:
     _sources: dict[str, tuple[float, list[Metric]]] = field(default_factory=dict)
     _retired: list[Metric] = field(default_factory=list)
 
-    def record(self, source: str, metrics: list[Metric], now: float, stopping: bool = False) -> None:
+    def record(
+        self, source: str, metrics: list[Metric], now: float, stopping: bool = False
+    ) -> None:
         self._sources[source] = now, _cumulative(metrics) if stopping else metrics
-        for silent in [name for name, (heard, _) in self._sources.items() if now - heard > _RETIRE_AFTER_S]:
+        for silent in [
+            name for name, (heard, _) in self._sources.items() if now - heard > _RETIRE_AFTER_S
+        ]:
             self._retired = _added([*self._retired, *_cumulative(self._sources.pop(silent)[1])])
 
     def resume(self, earlier: "MetricTotals", now: float) -> None:

@@ -31,9 +31,13 @@ class IntentPolicy:
         now = time.monotonic()
         if now >= self._next_poll:
             self._next_poll = math.inf
-            threading.Thread(target=self._poll, args=(context.app_name, context.deployment_name), daemon=True).start()
+            threading.Thread(
+                target=self._poll, args=(context.app_name, context.deployment_name), daemon=True
+            ).start()
         per_replica = context.config.target_ongoing_requests if context.config else 1
-        return self.decide(context.target_num_replicas, context.total_num_requests / per_replica, now), {}
+        return self.decide(
+            context.target_num_replicas, context.total_num_requests / per_replica, now
+        ), {}
 
     def decide(self, current: int, needed: float, now: float) -> int:
         """Goes up at once, and down to the most that was needed within `scale_down_after_s`."""
@@ -43,7 +47,9 @@ class IntentPolicy:
         if not self._last_needed:  # a restarted controller knows no history
             self._last_needed[current] = now
         self._last_needed[math.ceil(needed)] = now
-        self._last_needed = {n: at for n, at in self._last_needed.items() if now - at <= self._scale_down_after_s}
+        self._last_needed = {
+            n: at for n, at in self._last_needed.items() if now - at <= self._scale_down_after_s
+        }
         wanted = max(math.ceil(needed), min(current, max(self._last_needed)))
         return max(floor, min(wanted, ceiling))
 

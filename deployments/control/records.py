@@ -11,7 +11,9 @@ from deployments.control.store.records import RecordQueries
 
 class RecordKeeper:
     def __init__(self) -> None:
-        self._store = AsyncStore()  # its own thread, so that clients' data never delays keys and usage
+        self._store = (
+            AsyncStore()
+        )  # its own thread, so that clients' data never delays keys and usage
         self._reachable_since: float | None = None
 
     async def run(self, call: Call[RecordQueries, Any]) -> Any:

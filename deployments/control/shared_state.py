@@ -23,7 +23,14 @@ class SharedState:
         self._intents[owner] = intents
 
     def bounds(self, app: str, deployment: str) -> tuple[int, int] | None:
-        return next((found[app, deployment] for found in self._intents.values() if (app, deployment) in found), None)
+        return next(
+            (
+                found[app, deployment]
+                for found in self._intents.values()
+                if (app, deployment) in found
+            ),
+            None,
+        )
 
     def keep_metrics(self, owner: str, pickled: bytes) -> None:
         self._metrics[owner] = pickled

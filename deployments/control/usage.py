@@ -21,18 +21,25 @@ class UsageBook:
 
     def record(self, report: IngressReport) -> None:
         rows = {(report.id, scope): used for scope, used in report.usage.items()}
-        self._unwritten |= {row: max(used, self._unwritten.get(row, used)) for row, used in rows.items()}
+        self._unwritten |= {
+            row: max(used, self._unwritten.get(row, used)) for row, used in rows.items()
+        }
         self._reported_sequences[report.id] = report.sequence
         self._count(rows)
 
     def tokens_beside(self, ingress: str) -> dict[str, int]:
-        return {key_id: by_ingress.total() - by_ingress[ingress] for key_id, by_ingress in self._tokens.items()}
+        return {
+            key_id: by_ingress.total() - by_ingress[ingress]
+            for key_id, by_ingress in self._tokens.items()
+        }
 
     async def flush(self) -> None:
         rows, sequences = dict(self._unwritten), dict(self._reported_sequences)
         if rows:
             await self._store.run(lambda store: store.write_usage(rows))
-        self._unwritten = {row: used for row, used in self._unwritten.items() if rows.get(row) != used}
+        self._unwritten = {
+            row: used for row, used in self._unwritten.items() if rows.get(row) != used
+        }
         self.stored_sequences = sequences
 
     async def reread(self) -> None:

@@ -38,7 +38,11 @@ class CoreShare:
 
     def _look(self) -> int:
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
-            others = {s for s in range(self._cores) if s != self._slot and probe.connect_ex(self._name(s)) == 0}
+            others = {
+                s
+                for s in range(self._cores)
+                if s != self._slot and probe.connect_ex(self._name(s)) == 0
+            }
         if self._held is None and (free := set(range(self._cores)) - others):
             self._hold(min(free))
         share, spare = divmod(self._cores, len(others) + 1)

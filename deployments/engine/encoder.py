@@ -39,7 +39,12 @@ class _Input:
 
 class EncoderEngine:
     def __init__(
-        self, forward: Forward, pad_id: int, batch_tokens: int, workers: int, cores: CoreShare | None = None
+        self,
+        forward: Forward,
+        pad_id: int,
+        batch_tokens: int,
+        workers: int,
+        cores: CoreShare | None = None,
     ) -> None:
         """Two workers with half the cores each lose less to a busy neighbour than one with all."""
         self.on_batch: Callable[[int], None] = lambda inputs: None
@@ -48,7 +53,9 @@ class EncoderEngine:
         self._queues: dict[Tenant, deque[_Input]] = {}
         self._served: dict[Tenant, float] = {}
         self._changed = threading.Condition()
-        self._threads = [threading.Thread(target=self._run, name="encoder", daemon=True) for _ in range(workers)]
+        self._threads = [
+            threading.Thread(target=self._run, name="encoder", daemon=True) for _ in range(workers)
+        ]
         for thread in self._threads:
             thread.start()
 
@@ -56,12 +63,16 @@ class EncoderEngine:
     def alive(self) -> bool:
         return all(thread.is_alive() for thread in self._threads)
 
-    def submit(self, tenant: Tenant, inputs: list[tuple[list[int], list[int]]]) -> "Future[torch.Tensor]":
+    def submit(
+        self, tenant: Tenant, inputs: list[tuple[list[int], list[int]]]
+    ) -> "Future[torch.Tensor]":
         """Takes token and type ids. Cancelling the future drops what has not run."""
         job = _Job([None] * len(inputs))
         with self._changed:
             self._served.setdefault(tenant, min(self._served.values(), default=0))
-            self._queues.setdefault(tenant, deque()).extend(_Input(job, at, *ids) for at, ids in enumerate(inputs))
+            self._queues.setdefault(tenant, deque()).extend(
+                _Input(job, at, *ids) for at, ids in enumerate(inputs)
+            )
             self._changed.notify_all()
         return job.done
 
@@ -100,7 +111,9 @@ class EncoderEngine:
                 del self._queues[tenant], self._served[tenant]
         if not self._queues:
             return []
-        shortest = longest = anchor = len(self._queues[min(self._served, key=self._served.__getitem__)][0].token_ids)
+        shortest = longest = anchor = len(
+            self._queues[min(self._served, key=self._served.__getitem__)][0].token_ids
+        )
         waiting = [
             (tenant, each)
             for tenant in sorted(self._queues, key=self._served.__getitem__)
@@ -109,10 +122,14 @@ class EncoderEngine:
         ]
         batch: list[_Input] = []
         for tenant, each in sorted(waiting, key=lambda pair: abs(len(pair[1].token_ids) - anchor)):
-            shortest, longest = min(shortest, len(each.token_ids)), max(longest, len(each.token_ids))
+            shortest, longest = (
+                min(shortest, len(each.token_ids)),
+                max(longest, len(each.token_ids)),
+            )
             padded = longest * (len(batch) + 1)
             if batch and (
-                padded > self._batch_tokens or (shortest < _LEAST_FILL * longest and padded > self._batch_tokens / 4)
+                padded > self._batch_tokens
+                or (shortest < _LEAST_FILL * longest and padded > self._batch_tokens / 4)
             ):
                 break
             each.taken = True

@@ -63,16 +63,26 @@ class Engine:
         runner.allocate_cache(cache_blocks)
         runner.warm_up(max_sequences)
         self.runner = runner
-        own_caches, splits = isinstance(runner, PlainRunner), not isinstance(runner, PlainRunner) or runner.chunks
+        own_caches, splits = (
+            isinstance(runner, PlainRunner),
+            not isinstance(runner, PlainRunner) or runner.chunks,
+        )
         self.scheduler = Scheduler(
-            BlockPool(cache_blocks), BLOCK_TOKENS, max_sequences, step_tokens, not own_caches, splits
+            BlockPool(cache_blocks),
+            BLOCK_TOKENS,
+            max_sequences,
+            step_tokens,
+            not own_caches,
+            splits,
         )
         self.on_step: Callable[[int, int], None] = lambda sequences, preemptions: None
         self.drafter = drafter
         self.guessed = self.confirmed = 0
         self.fatal_error: str | None = None
         """Set once the device is beyond use. Only a new process can recover it."""
-        self._overlap = not drafter and (runner.device.type == "cuda" if overlap is None else overlap)
+        self._overlap = not drafter and (
+            runner.device.type == "cuda" if overlap is None else overlap
+        )
         self._running: _Step | None = None
 
     @property
@@ -84,7 +94,9 @@ class Engine:
         """Advances the sequences, and removes those that end. A failure fails those that were running."""
         outputs: list[Output] = []
         try:
-            if self._running:  # only now, as its masks depend on the outputs that the last call returned
+            if (
+                self._running
+            ):  # only now, as its masks depend on the outputs that the last call returned
                 self._sample(self._running)
                 if not self._overlap:  # the rows after right guesses, which need no new run
                     return self._collect()
@@ -112,12 +124,23 @@ class Engine:
             sequence.scheduled_at = sequence.scheduled_at or time.monotonic()
             to_score = range(max(start, sequence.unscored.start), min(end, sequence.unscored.stop))
             step.prompt_rows += [
-                PromptRow(sequence, at, row) for row, at in enumerate(to_score, len(step.batch.logit_rows))
+                PromptRow(sequence, at, row)
+                for row, at in enumerate(to_score, len(step.batch.logit_rows))
             ]
             caught_up = end == len(sequence.tokens)
             # Prompt positions to score end where the one to sample from begins.
-            logits_at = range(to_score.start if to_score else end - 1, end + len(draft)) if caught_up else to_score
-            step.batch.add(sequence.tokens[start:end] + draft, start, sequence.blocks, logits_at, sequence.own_state)
+            logits_at = (
+                range(to_score.start if to_score else end - 1, end + len(draft))
+                if caught_up
+                else to_score
+            )
+            step.batch.add(
+                sequence.tokens[start:end] + draft,
+                start,
+                sequence.blocks,
+                logits_at,
+                sequence.own_state,
+            )
             if caught_up and sequence.params.max_tokens == 0:
                 step.wordless.append(sequence)
             elif caught_up:
@@ -128,22 +151,34 @@ class Engine:
     def _draft(self, chunks: list[Chunk]) -> dict[Sequence, list[int]]:
         if self.drafter is None:
             return {}
-        replying = [sequence for sequence, _, _ in chunks if sequence.output_length and not sequence.behind]
+        replying = [
+            sequence for sequence, _, _ in chunks if sequence.output_length and not sequence.behind
+        ]
         rows = sum(end - start for _, start, end in chunks)
-        drafts = self.drafter.draft(replying, rows, self.scheduler.step_tokens, self.scheduler.reserve)
+        drafts = self.drafter.draft(
+            replying, rows, self.scheduler.step_tokens, self.scheduler.reserve
+        )
         self.guessed += sum(map(len, drafts.values()))
         return drafts
 
     def _launch(self, step: _Step) -> None:
-        if self._overlap:  # the last step has been collected since this one was planned, so its tokens are known
-            for (sequence, _, end), row_after in zip(step.chunks, step.batch.row_starts[1:], strict=True):
+        if (
+            self._overlap
+        ):  # the last step has been collected since this one was planned, so its tokens are known
+            for (sequence, _, end), row_after in zip(
+                step.chunks, step.batch.row_starts[1:], strict=True
+            ):
                 step.batch.tokens[row_after - 1] = sequence.tokens[end - 1]
         step.logits = step.run()
         self._running = step
 
     def _sample(self, step: _Step) -> None:
-        step.next_rows = {sequence: row for sequence, row in step.next_rows.items() if sequence.blocks}
-        step.samples = Samples(step.logits, step.next_rows, step.prompt_rows, self.runner.draw_tokens)
+        step.next_rows = {
+            sequence: row for sequence, row in step.next_rows.items() if sequence.blocks
+        }
+        step.samples = Samples(
+            step.logits, step.next_rows, step.prompt_rows, self.runner.draw_tokens
+        )
         for sequence in step.next_rows:
             sequence.expect_token()
         # The device runs steps in order, so the next one may already reuse these sequences' blocks.
@@ -157,7 +192,9 @@ class Engine:
         drawn, prompt_scores = step.samples.result()
         self._running = None
         for (sequence, position, _), score in zip(step.prompt_rows, prompt_scores, strict=True):
-            if position == len(sequence.prompt_scores):  # a preemption can make a position come twice
+            if position == len(
+                sequence.prompt_scores
+            ):  # a preemption can make a position come twice
                 sequence.prompt_scores.append(score)
         outputs = [Output(sequence, finish_reason="length") for sequence in step.wordless]
         for sequence, (token, token_score) in zip(step.next_rows, drawn, strict=True):
@@ -176,7 +213,9 @@ class Engine:
         step.next_rows = {
             sequence: row + 1
             for sequence, row in step.next_rows.items()
-            if (draft := step.drafts.get(sequence)) and draft.pop(0) == sequence.tokens[-1] and sequence.blocks
+            if (draft := step.drafts.get(sequence))
+            and draft.pop(0) == sequence.tokens[-1]
+            and sequence.blocks
         }
         for sequence in step.next_rows:
             self.scheduler.confirm(sequence)
@@ -187,7 +226,10 @@ class Engine:
     def _abandon(self, reason: str) -> list[Output]:
         lost, self._running = self._running, None
         failed = dict.fromkeys(
-            [*self.scheduler.abandon_step(), *(chunk.sequence for chunk in (lost.chunks if lost else ()))]
+            [
+                *self.scheduler.abandon_step(),
+                *(chunk.sequence for chunk in (lost.chunks if lost else ())),
+            ]
         )
         for sequence in failed:
             self.scheduler.remove(sequence)

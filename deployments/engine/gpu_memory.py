@@ -40,7 +40,9 @@ class GpuMemory:
 
     def budget(self) -> int:
         """What torch may hold in all. Less than the share if other processes have taken more than theirs."""
-        reachable = torch.cuda.mem_get_info(self._device)[0] + torch.cuda.memory_reserved(self._device)
+        reachable = torch.cuda.mem_get_info(self._device)[0] + torch.cuda.memory_reserved(
+            self._device
+        )
         return int(min(self._total * self._fraction - _OVERHEAD_BYTES, reachable) * _SAFE_SHARE)
 
     def require(self, size: int, what: str) -> None:
@@ -50,7 +52,9 @@ class GpuMemory:
                 f"of the GPU's {_gib(self._total)} (num_gpus: {self._fraction:g})"
             )
 
-    def cache_blocks(self, runner: Runner, limits: StepLimits, wanted_bytes: int | None = None) -> int:
+    def cache_blocks(
+        self, runner: Runner, limits: StepLimits, wanted_bytes: int | None = None
+    ) -> int:
         self._release()
         torch.cuda.reset_peak_memory_stats(self._device)
         try:
@@ -80,7 +84,9 @@ def run_worst_case(runner: Runner, limits: StepLimits) -> int:
     length = max(1, min(limits.tokens // limits.sequences, limits.context - 2))
     blocks = limits.sequences * (length // BLOCK_TOKENS + 3)
     engine = Engine(runner, blocks, limits.sequences, limits.tokens)
-    params = SamplingParams(2, top_p=0.9, top_k=50, repetition_penalty=1.1, logprobs=20, score_prompt=True)
+    params = SamplingParams(
+        2, top_p=0.9, top_k=50, repetition_penalty=1.1, logprobs=20, score_prompt=True
+    )
     for _ in range(limits.sequences):
         sequence = Sequence([1] * length, params)
         sequence.allowed = b"\xff" * -(-runner.vocab_size // 8)
@@ -88,10 +94,16 @@ def run_worst_case(runner: Runner, limits: StepLimits) -> int:
     while not engine.idle:
         for output in engine.step():
             if output.error:
-                kind = torch.OutOfMemoryError if output.error.startswith("OutOfMemoryError") else RuntimeError
+                kind = (
+                    torch.OutOfMemoryError
+                    if output.error.startswith("OutOfMemoryError")
+                    else RuntimeError
+                )
                 raise kind(output.error)
     rows, batch = min(limits.tokens, limits.context), Batch()
-    start = 0 if runner.name == "plain" else limits.context - rows  # that runner cannot begin in the middle
+    start = (
+        0 if runner.name == "plain" else limits.context - rows
+    )  # that runner cannot begin in the middle
     batch.add([1] * rows, start, [0] * -(-limits.context // BLOCK_TOKENS), range(0), OwnState())
     runner.prepare(batch)()
     return blocks

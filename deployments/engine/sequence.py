@@ -94,7 +94,11 @@ class Sequence:
     @property
     def unscored(self) -> range:
         """The positions whose logits are still needed for prompt logprobs."""
-        return range(len(self.prompt_scores), self.prompt_length - 1) if self.score_prompt else range(0)
+        return (
+            range(len(self.prompt_scores), self.prompt_length - 1)
+            if self.score_prompt
+            else range(0)
+        )
 
     @property
     def reusable_tokens(self) -> int:
@@ -119,7 +123,11 @@ class Sequence:
             self.tokens.pop()
             self.awaits_token = False
         self.tokens.append(token)
-        if self.params.repetition_penalty != 1 and token not in self._prompt_set and token not in self.output_counts:
+        if (
+            self.params.repetition_penalty != 1
+            and token not in self._prompt_set
+            and token not in self.output_counts
+        ):
             self.seen.append(token)
         self.output_counts[token] += 1
         if token in self.params.stop_token_ids:

@@ -35,7 +35,9 @@ class EngineThread:
         self.steps = 0
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self._thread.start()
-        self._progress = Progress(self._thread.ident or 0, _LONGEST_STEP_S[engine.runner.device.type])
+        self._progress = Progress(
+            self._thread.ident or 0, _LONGEST_STEP_S[engine.runner.device.type]
+        )
 
     @property
     def stuck(self) -> bool:
@@ -45,7 +47,9 @@ class EngineThread:
     @property
     def fault(self) -> str | None:
         """Why this engine can serve no more."""
-        return self.engine.fatal_error or (None if self._thread.is_alive() else "the engine's thread has stopped")
+        return self.engine.fatal_error or (
+            None if self._thread.is_alive() else "the engine's thread has stopped"
+        )
 
     def submit(self, listeners: dict[Sequence, Listener]) -> None:
         self._commands.put(lambda: self._add(listeners))

@@ -22,7 +22,12 @@ from deployments.ingress.api.assistants.runs import run_routes
 from deployments.ingress.api.assistants.threads import thread_routes
 from deployments.ingress.api.console.routes import console_routes
 from deployments.ingress.api.lemonade.admin import Pull, lemonade_admin_routes
-from deployments.ingress.api.lemonade.status import LEMONADE_PATHS, LEMONADE_PREFIXES, lemonade_error, lemonade_routes
+from deployments.ingress.api.lemonade.status import (
+    LEMONADE_PATHS,
+    LEMONADE_PREFIXES,
+    lemonade_error,
+    lemonade_routes,
+)
 from deployments.ingress.api.openai.chat import chat_routes
 from deployments.ingress.api.openai.completions import completion_routes
 from deployments.ingress.api.openai.models import model_routes
@@ -52,7 +57,11 @@ from deployments.logs import configure_logging
 _EXPOSED_HEADERS = [
     "retry-after",
     "x-request-id",
-    *(f"x-ratelimit-{field}-{unit}" for field in ("limit", "remaining", "reset") for unit in ("requests", "tokens")),
+    *(
+        f"x-ratelimit-{field}-{unit}"
+        for field in ("limit", "remaining", "reset")
+        for unit in ("requests", "tokens")
+    ),
 ]
 _ERROR_FORMS = (
     {"/v1/messages": anthropic_error}
@@ -63,7 +72,9 @@ _ERROR_FORMS = (
 
 @final
 class Ingress(IngressCalls):
-    async def __init__(self, config: AppConfig, control_handle: Handle, models: list[Handle], pull: Pull) -> None:  # type: ignore[misc]
+    async def __init__(
+        self, config: AppConfig, control_handle: Handle, models: list[Handle], pull: Pull
+    ) -> None:  # type: ignore[misc]
         """`models` only makes them part of the graph. Handles are looked up by name, as for added models."""
         configure_logging(config.log_level)
         self._config, self._pull, self._activity = config, pull, Activity()
@@ -102,10 +113,18 @@ class Ingress(IngressCalls):
         )
         # No /docs: that page loads its scripts from another site.
         app = FastAPI(
-            title="Rayloom", version=version("rayloom"), docs_url=None, redoc_url=None, redirect_slashes=False
+            title="Rayloom",
+            version=version("rayloom"),
+            docs_url=None,
+            redoc_url=None,
+            redirect_slashes=False,
         )
         prober, background = Prober(catalog, self._stalls, config), self._background
-        openai = chat_routes(dispatcher), completion_routes(dispatcher), response_routes(dispatcher, background)
+        openai = (
+            chat_routes(dispatcher),
+            completion_routes(dispatcher),
+            response_routes(dispatcher, background),
+        )
         for router in (*openai, stored_response_routes(background.records)):
             for prefix in ("/v1", *LEMONADE_PREFIXES):
                 app.include_router(router, prefix=prefix)
@@ -130,7 +149,9 @@ class Ingress(IngressCalls):
             app.include_router(console_routes())
         app.exception_handler(HTTPException)(routing_error)
         # Innermost first. CORS lies outside the guard, so preflights need no key and errors carry its headers.
-        app.add_middleware(GuardMiddleware, authenticator=Authenticator(config, control), error_forms=_ERROR_FORMS)
+        app.add_middleware(
+            GuardMiddleware, authenticator=Authenticator(config, control), error_forms=_ERROR_FORMS
+        )
         app.add_middleware(
             CORSMiddleware,
             allow_origins=config.cors_origins,

@@ -37,23 +37,34 @@ class PagedAttention:
         self._groups = [_index_group(batch, chunks, device) for chunks in _group_chunks(batch)]
 
     def attend(
-        self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, options: AttentionOptions
+        self,
+        queries: torch.Tensor,
+        keys: torch.Tensor,
+        values: torch.Tensor,
+        options: AttentionOptions,
     ) -> torch.Tensor:
         """Attends [rows, heads, dim] queries to the caches."""
         kv_heads = keys.shape[1]
         output = queries.new_empty(*queries.shape[:2], values.shape[-1])
         for group in self._groups:
             grouped = queries[group.rows].unflatten(2, (kv_heads, -1))
-            scores = torch.einsum("cqhgd,ckhd->chgqk", grouped, keys[group.slots]).float() * options.scale
+            scores = (
+                torch.einsum("cqhgd,ckhd->chgqk", grouped, keys[group.slots]).float()
+                * options.scale
+            )
             if options.softcap:
                 scores = torch.tanh(scores / options.softcap) * options.softcap
-            distance = group.positions[:, :, None] - torch.arange(group.slots.shape[1], device=keys.device)
+            distance = group.positions[:, :, None] - torch.arange(
+                group.slots.shape[1], device=keys.device
+            )
             hidden = distance < 0
             if options.window:
                 hidden |= distance >= options.window
             scores.masked_fill_(hidden[:, None, None], -torch.inf)
             if options.sinks is not None:
-                sinks = options.sinks.float().view(1, kv_heads, -1, 1, 1).expand(*scores.shape[:-1], 1)
+                sinks = (
+                    options.sinks.float().view(1, kv_heads, -1, 1, 1).expand(*scores.shape[:-1], 1)
+                )
                 weights = torch.cat([scores, sinks], dim=-1).softmax(dim=-1)[..., :-1]
             else:
                 weights = scores.softmax(dim=-1)
@@ -86,7 +97,10 @@ def _index_group(batch: Batch, chunks: list[tuple[int, range]], device: torch.de
     for (index, _), last in zip(chunks, positions[:, -1], strict=True):
         # Padding repeats a real slot, because an unwritten one may hold NaN, which no mask removes.
         own = key_positions.clamp(max=last)
-        slots.append(torch.tensor(batch.block_tables[index])[own // BLOCK_TOKENS] * BLOCK_TOKENS + own % BLOCK_TOKENS)
+        slots.append(
+            torch.tensor(batch.block_tables[index])[own // BLOCK_TOKENS] * BLOCK_TOKENS
+            + own % BLOCK_TOKENS
+        )
     return _Group(
         rows=torch.tensor([list(rows) for _, rows in chunks], device=device),
         slots=torch.stack(slots).to(device),
@@ -118,7 +132,11 @@ def swiglu(gate_up: torch.Tensor) -> torch.Tensor:
 
 
 def rotate_and_cache(
-    qkv: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, slots: torch.Tensor, setup: HeadSetup
+    qkv: torch.Tensor,
+    keys: torch.Tensor,
+    values: torch.Tensor,
+    slots: torch.Tensor,
+    setup: HeadSetup,
 ) -> torch.Tensor:
     """Normalises and rotates queries and keys, stores keys and values at `slots`, and returns the queries."""
     kv_heads, dim = keys.shape[1:]
@@ -141,7 +159,9 @@ def draw_tokens(logits: torch.Tensor, draws: Sequence[Draw]) -> torch.Tensor:
     """The whole batch at once. The host decides every branch, so nothing here waits for the device."""
     if not draws:
         return logits.new_empty(0, dtype=torch.long)
-    uniform, temperature, top_p, min_p, top_k, rows = upload(draws, torch.float64, logits.device).T[:, :, None]
+    uniform, temperature, top_p, min_p, top_k, rows = upload(draws, torch.float64, logits.device).T[
+        :, :, None
+    ]
     logits = logits[rows[:, 0].long()]
     top, tokens = logits.max(dim=1, keepdim=True)
     if any(draw.temperature > 0 for draw in draws):
@@ -161,5 +181,7 @@ def _lightest_kept(weights: torch.Tensor, top_k: torch.Tensor, top_p: torch.Tens
     ranked, last = weights.sort(dim=1, descending=True).values, weights.shape[1] - 1
     by_rank = ranked.gather(1, torch.where(top_k > 0, top_k - 1, last).clamp(max=last))
     mass = (ranked * (ranked >= by_rank)).cumsum(dim=1, dtype=torch.float64)
-    by_mass = ranked.gather(1, (mass < top_p * mass[:, -1:]).sum(dim=1, keepdim=True).clamp(max=last))
+    by_mass = ranked.gather(
+        1, (mass < top_p * mass[:, -1:]).sum(dim=1, keepdim=True).clamp(max=last)
+    )
     return torch.where(top_p < 1, torch.maximum(by_rank, by_mass), by_rank)

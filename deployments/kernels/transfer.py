@@ -20,7 +20,9 @@ class Download:
 
     def __init__(self, values: torch.Tensor) -> None:
         self._values = values.to("cpu", non_blocking=True)
-        self._done = torch.cuda.current_stream(values.device).record_event() if values.is_cuda else None
+        self._done = (
+            torch.cuda.current_stream(values.device).record_event() if values.is_cuda else None
+        )
 
     def result(self) -> Any:
         if self._done:

@@ -39,7 +39,12 @@ class Batch:
     own_states: list[OwnState | None] = field(default_factory=list)
 
     def add(
-        self, tokens: Sequence[int], start: int, blocks: Sequence[int], logits_at: range, state: OwnState | None = None
+        self,
+        tokens: Sequence[int],
+        start: int,
+        blocks: Sequence[int],
+        logits_at: range,
+        state: OwnState | None = None,
     ) -> None:
         """Appends a chunk that begins at position `start`, asking for logits at some of its positions."""
         shift = len(self.tokens) - start

@@ -45,5 +45,10 @@ class DecoderWeights:
 
     def tensors(self) -> list[torch.Tensor]:
         """The large ones."""
-        parts = [part for layer in self.layers for part in vars(layer).values() if isinstance(part, Projection)]
+        parts = [
+            part
+            for layer in self.layers
+            for part in vars(layer).values()
+            if isinstance(part, Projection)
+        ]
         return [self.embedding, self.head, *(part.weight for part in parts)]

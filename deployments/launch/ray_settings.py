@@ -9,7 +9,9 @@ SERVING = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "deployments.proxy.middlewares",
     "RAY_SERVE_USE_GRPC_BY_DEFAULT": "1",  # halves what a streamed chunk costs
-    "RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH": str(2**31 - 1),  # the default is less than a request may be
+    "RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH": str(
+        2**31 - 1
+    ),  # the default is less than a request may be
 }
 # These leave more of the cores to the models. Only Ray's dashboard would show what they switch off.
 UNWATCHED = {

@@ -8,7 +8,13 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from ray.serve.schema import HTTPOptionsSchema, ServeApplicationSchema, ServeDeploySchema
 
-from deployments.config import AppConfig, ConfigError, describe_errors, describe_unknown_keys, parse_config
+from deployments.config import (
+    AppConfig,
+    ConfigError,
+    describe_errors,
+    describe_unknown_keys,
+    parse_config,
+)
 
 _IMPORT_PATHS = ("deployments.app:build", "deployments.app.build")
 
@@ -31,7 +37,9 @@ class _UniqueKeyLoader(yaml.SafeLoader):
         seen = set()
         for key, _ in node.value:
             if str(key.value) in seen:
-                raise ConfigError(f"line {key.start_mark.line + 1}: the key {key.value!r} is given twice")
+                raise ConfigError(
+                    f"line {key.start_mark.line + 1}: the key {key.value!r} is given twice"
+                )
             seen.add(str(key.value))
         return node
 
@@ -49,7 +57,9 @@ def read_serve_file(path: Path) -> ServeFile:
 
 def check_serve_config(document: Any) -> ServeFile:
     if not isinstance(document, dict):
-        raise ConfigError("the file should be a mapping with the keys http_options and applications")
+        raise ConfigError(
+            "the file should be a mapping with the keys http_options and applications"
+        )
     _require_known_keys(document, ServeDeploySchema, "top level")
     _require_known_keys(document.get("http_options"), HTTPOptionsSchema, "http_options")
     applications = document.get("applications")
@@ -71,5 +81,7 @@ def check_serve_config(document: Any) -> ServeFile:
 
 
 def _require_known_keys(section: Any, schema: type[BaseModel], where: str) -> None:
-    if isinstance(section, dict) and (unknown := describe_unknown_keys(section, schema.model_fields)):
+    if isinstance(section, dict) and (
+        unknown := describe_unknown_keys(section, schema.model_fields)
+    ):
         raise ConfigError(f"{where}: {'; '.join(unknown)}")

@@ -33,7 +33,9 @@ def start(path: Path, serve_file: ServeFile, ray_dashboard: bool) -> None:
     # Ray's own handler prints a native stack trace, and aborts an exit that takes 3 seconds.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     _start_serve(serve_file.schema)
-    threading.Thread(target=announce, args=(_url(serve_file), serve_file.app.console), daemon=True).start()
+    threading.Thread(
+        target=announce, args=(_url(serve_file), serve_file.app.console), daemon=True
+    ).start()
     serve_cli(["run", str(path)], prog_name="serve")
 
 
@@ -43,7 +45,8 @@ def _start_serve(schema: ServeDeploySchema) -> None:
         proxy_location=schema.proxy_location,
         http_options=schema.http_options.model_dump(),
         grpc_options=schema.grpc_options.model_dump(),
-        logging_config=schema.logging_config or {"log_level": "WARNING", "enable_access_log": False},
+        logging_config=schema.logging_config
+        or {"log_level": "WARNING", "enable_access_log": False},
         tracing_config=schema.tracing_config,
         controller_options=schema.controller_options,
     )
@@ -62,10 +65,14 @@ def check_environment() -> list[str]:
 def _require_free_port(host: str, port: int) -> None:
     """Serve's proxy binds with SO_REUSEPORT, and would silently share the port with a leftover server."""
     try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+        socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        ).close()
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
-            message = f"Port {port} on {host} is in use. Stop what listens there, or choose another port."
+            message = (
+                f"Port {port} on {host} is in use. Stop what listens there, or choose another port."
+            )
             raise ConfigError(message) from None
         raise ConfigError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from None
 

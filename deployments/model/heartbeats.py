@@ -27,9 +27,13 @@ class Heartbeats:
 
     def note_lost(self, silent_s: dict[str, float]) -> None:
         """Work that these ingresses began before they fell silent is dropped. One that lives will ask again."""
-        self._last_heard = {ingress: time.monotonic() - seconds for ingress, seconds in silent_s.items()}
+        self._last_heard = {
+            ingress: time.monotonic() - seconds for ingress, seconds in silent_s.items()
+        }
 
-    async def around(self, ingress: str, work: AsyncGenerator[Any] | Awaitable[Any]) -> AsyncGenerator[Any]:
+    async def around(
+        self, ingress: str, work: AsyncGenerator[Any] | Awaitable[Any]
+    ) -> AsyncGenerator[Any]:
         events = work if isinstance(work, AsyncGenerator) else _once(work)
         rested_at, coming = 0.0, asyncio.ensure_future(anext(events, None))
         began = time.monotonic()
@@ -44,7 +48,10 @@ class Heartbeats:
                     coming = asyncio.ensure_future(anext(events, None))
                     continue
                 now = time.monotonic()
-                if now > max(rested_at, self._sent_at.get(ingress, 0) + _QUIET_S) and self._is_working():
+                if (
+                    now > max(rested_at, self._sent_at.get(ingress, 0) + _QUIET_S)
+                    and self._is_working()
+                ):
                     self._sent_at[ingress], rested_at = now, now + _REST_S
                     yield HEARTBEAT
             yield REPLICA_UNFIT

@@ -68,9 +68,13 @@ class ModelReplica(ReplicaCalls):
         )
         self._reporter = asyncio.create_task(self._keep_reporting())
         try:
-            self._service = await asyncio.to_thread(_start_service, settings, bool(gpus), self._metrics, self._download)
+            self._service = await asyncio.to_thread(
+                _start_service, settings, bool(gpus), self._metrics, self._download
+            )
         except Exception as error:
-            reason = str(error) if isinstance(error, LoadError) else f"{type(error).__name__}: {error}"
+            reason = (
+                str(error) if isinstance(error, LoadError) else f"{type(error).__name__}: {error}"
+            )
             logger.error("%s could not be loaded: %s", settings.model.name, reason)
             self._state = replace(self._state, state="failed", error=reason)
             # If this raised, Serve would fail the whole application and never try the model again.
@@ -84,7 +88,9 @@ class ModelReplica(ReplicaCalls):
         self._state = replace(self._state, state="stopped")
         await self._report()
 
-    async def serve(self, routing: RoutingInfo, call: Call[ServiceCalls, Any]) -> AsyncIterator[Any]:
+    async def serve(
+        self, routing: RoutingInfo, call: Call[ServiceCalls, Any]
+    ) -> AsyncIterator[Any]:
         if not self._is_working():
             yield REPLICA_UNFIT
             return
@@ -123,7 +129,10 @@ class ModelReplica(ReplicaCalls):
         try:
             async with asyncio.timeout(_REPORT_TIMEOUT_S):
                 self._heartbeats.note_lost(
-                    await ask(self._control, Call(ControlCalls.report, state, list(metrics.registry.collect())))
+                    await ask(
+                        self._control,
+                        Call(ControlCalls.report, state, list(metrics.registry.collect())),
+                    )
                 )
         except Exception as error:
             logger.debug("Control did not take a report: %r", error)
@@ -133,7 +142,9 @@ def _start_service(
     settings: ReplicaSettings, has_gpu: bool, metrics: ReplicaMetrics, download: DownloadMeter
 ) -> "ModelService | EncoderService":
     config = settings.model
-    checkpoint = fetch(config, download)  # first, so that a wrong name fails before the slow imports
+    checkpoint = fetch(
+        config, download
+    )  # first, so that a wrong name fails before the slow imports
     gc.disable()  # the imports make millions of objects and no garbage
     import torch
 
@@ -147,13 +158,21 @@ def _start_service(
     gc.enable()
     on_cuda = has_gpu and torch.cuda.is_available()
     if has_gpu and not on_cuda:
-        logger.warning("Ray gave %s a GPU, but torch cannot use CUDA here; running on the CPU", config.name)
+        logger.warning(
+            "Ray gave %s a GPU, but torch cannot use CUDA here; running on the CPU", config.name
+        )
     # Ray sets CUDA_VISIBLE_DEVICES, so this replica's GPU is always the first.
     device, task = "cuda:0" if on_cuda else "cpu", task_of(checkpoint.folder)
     service = (
-        ModelService(load_model(config, checkpoint, device, settings.cache_sharers), config.max_in_flight, metrics)
+        ModelService(
+            load_model(config, checkpoint, device, settings.cache_sharers),
+            config.max_in_flight,
+            metrics,
+        )
         if task == "generate"
-        else EncoderService(load_encoder(config, checkpoint.folder, task, device), config.max_in_flight, metrics)
+        else EncoderService(
+            load_encoder(config, checkpoint.folder, task, device), config.max_in_flight, metrics
+        )
     )
     # A full collection would otherwise walk all of torch and transformers, in the middle of a stream.
     gc.collect()

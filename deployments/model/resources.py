@@ -31,7 +31,12 @@ def core_share(config: ModelConfig, device_type: str) -> CoreShare | None:
 
 
 def usable_memory(cgroup: Path = _CGROUP) -> int:
-    return min([psutil.virtual_memory().total, *_read_numbers(cgroup, "memory.max", "memory/memory.limit_in_bytes")])
+    return min(
+        [
+            psutil.virtual_memory().total,
+            *_read_numbers(cgroup, "memory.max", "memory/memory.limit_in_bytes"),
+        ]
+    )
 
 
 def default_cache_bytes(sharers: int) -> int:
@@ -42,4 +47,10 @@ def default_cache_bytes(sharers: int) -> int:
 def _read_numbers(folder: Path, *names: str) -> list[int]:
     """Leaves out missing files, and "max" and -1, which mean no limit."""
     paths = [folder / name for name in names]
-    return [int(word) for path in paths if path.is_file() for word in path.read_text().split() if word.isdigit()]
+    return [
+        int(word)
+        for path in paths
+        if path.is_file()
+        for word in path.read_text().split()
+        if word.isdigit()
+    ]

@@ -12,18 +12,24 @@ from tests.support.command import error_line, output_of, run
 from tests.support.server import free_port
 
 
-@pytest.mark.parametrize("words", [(), ("--help",), ("models",), ("serve", "--help"), ("bench", "--help")])
+@pytest.mark.parametrize(
+    "words", [(), ("--help",), ("models",), ("serve", "--help"), ("bench", "--help")]
+)
 def test_help_imports_nothing_slow(words):
     result = run(*words, env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert output_of(result).startswith("Usage: rayloom")
-    assert imported & {"typer", "ray", "torch", "transformers", "numpy", "httpx", "aiohttp"} == {"typer"}
+    assert imported & {"typer", "ray", "torch", "transformers", "numpy", "httpx", "aiohttp"} == {
+        "typer"
+    }
 
 
 def test_init_writes_a_config_that_checks_and_never_overwrites_one(tmp_path):
     names = ["org/first", 'no: "$x" #🦩', "1.10"]
     output_of(run("init", *names, cwd=tmp_path))
-    assert [model.name for model in read_serve_file(tmp_path / "serve_config.yaml").app.models] == names
+    assert [
+        model.name for model in read_serve_file(tmp_path / "serve_config.yaml").app.models
+    ] == names
     assert "--force" in error_line(run("init", cwd=tmp_path))
     assert "org/first" in output_of(run("check", cwd=tmp_path))
 
@@ -33,7 +39,11 @@ def test_the_commented_keys_work_and_show_their_defaults(tmp_path):
     path.write_text(re.sub(r"(?m)^( +)# ", r"\1", path.read_text()))
     app = read_serve_file(path).app
     plain = AppConfig(models=[ModelConfig(name=app.models[0].name)])
-    assert {key for key, value in app if value != getattr(plain, key)} == {"models", "cors_origins", "key_defaults"}
+    assert {key for key, value in app if value != getattr(plain, key)} == {
+        "models",
+        "cors_origins",
+        "key_defaults",
+    }
     examples = {"source", "max_context", "kv_cache_gb"}
     assert app.models[0].as_written.keys() == {"name", "min_replicas", "max_replicas", *examples}
 
@@ -58,12 +68,18 @@ def test_the_commented_keys_work_and_show_their_defaults(tmp_path):
     ],
 )
 def test_an_error_is_one_line_that_names_its_cause(tmp_path, words, cause):
-    assert cause in error_line(run(*(word.format(port=free_port()) for word in words), cwd=tmp_path))
+    assert cause in error_line(
+        run(*(word.format(port=free_port()) for word in words), cwd=tmp_path)
+    )
 
 
 def test_settings_stay_text_unless_they_are_lists_or_objects():
     given = ["revision=1.10", 'cors-origins=["*"]', "chat_template={{ a }}=b"]
-    assert parse_settings(given) == {"revision": "1.10", "cors_origins": ["*"], "chat_template": "{{ a }}=b"}
+    assert parse_settings(given) == {
+        "revision": "1.10",
+        "cors_origins": ["*"],
+        "chat_template": "{{ a }}=b",
+    }
 
 
 def test_a_table_lines_up_and_cannot_steer_the_terminal():

@@ -14,12 +14,24 @@ from tests.support.traffic import at_once, conversations
 from tests.support.wire import COMPLETIONS, fold, frames
 
 CASES = {side: cases(f"{side} " * 30, tokens=200) for side in ("left", "right")}
-ENDLESS = {"prompt": "Count:", "max_tokens": 8000, "ignore_eos": True, "stream": True, "logprobs": 20}
+ENDLESS = {
+    "prompt": "Count:",
+    "max_tokens": 8000,
+    "ignore_eos": True,
+    "stream": True,
+    "logprobs": 20,
+}
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    smol = {"name": "smol", "source": models.SMOL, "num_threads": 1, "min_replicas": 2, "target_ongoing_requests": 64}
+    smol = {
+        "name": "smol",
+        "source": models.SMOL,
+        "num_threads": 1,
+        "min_replicas": 2,
+        "target_ongoing_requests": 64,
+    }
     settings = {"models": [smol], "drain_timeout_s": 1, "share_prefix_cache": True}
     settings |= {"health_generates": True, "health_generate_timeout_s": 5}
     env = {"RAYLOOM_ADMIN_KEYS": "boss", "RAYLOOM_CLIENT_TIMEOUT_S": "3"}
@@ -30,22 +42,33 @@ def server(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def undisturbed(server):
-    clients = {(side, name): Client(server, *case) for side in CASES for name, case in CASES[side].items()}
+    clients = {
+        (side, name): Client(server, *case) for side in CASES for name, case in CASES[side].items()
+    }
     return {key: client.result() for key, client in clients.items()}
 
 
 def replicas(server):
-    return [replica for replica in server.models()["smol"]["replicas"] if psutil.pid_exists(replica["pid"])]
+    return [
+        replica
+        for replica in server.models()["smol"]["replicas"]
+        if psutil.pid_exists(replica["pid"])
+    ]
 
 
 def until_serving(server, count):
     eventually(
-        lambda: len(replicas(server)) == count and not any(r["in_flight"] for r in replicas(server)), seconds=200
+        lambda: (
+            len(replicas(server)) == count and not any(r["in_flight"] for r in replicas(server))
+        ),
+        seconds=200,
     )
 
 
 def busy_replica(server, requests):
-    return psutil.Process(eventually(lambda: [r["pid"] for r in replicas(server) if r["in_flight"] >= requests])[0])
+    return psutil.Process(
+        eventually(lambda: [r["pid"] for r in replicas(server) if r["in_flight"] >= requests])[0]
+    )
 
 
 @contextlib.contextmanager
@@ -66,7 +89,10 @@ def disturbing(server, undisturbed, sides, hit):
     assert server.metric("rayloom_failovers_total") - moved >= hit
 
     def billed():
-        return [(row["requests"], row["total_tokens"]) for row in server.admin("GET", f"usage?key_id={key_id}")["data"]]
+        return [
+            (row["requests"], row["total_tokens"])
+            for row in server.admin("GET", f"usage?key_id={key_id}")["data"]
+        ]
 
     eventually(lambda: billed() == [(len(results), sum(tokens for _, tokens in results.values()))])
 
@@ -81,7 +107,9 @@ def test_a_replica_that_is_much_busier_loses_its_claim(server):
     with contextlib.ExitStack() as stack:
         for _ in range(40):
             stack.enter_context(server.http.stream("POST", COMPLETIONS, json=body))
-        loads = eventually(lambda: sum(now := [r["in_flight"] for r in replicas(server)]) == 40 and sorted(now))
+        loads = eventually(
+            lambda: sum(now := [r["in_flight"] for r in replicas(server)]) == 40 and sorted(now)
+        )
     assert 0 < loads[0] < 10
     until_serving(server, 2)
 
@@ -109,7 +137,10 @@ def test_a_freeze(server, undisturbed):
         frozen.suspend()
         thaw.callback(lambda: frozen.is_running() and frozen.resume())
         # These do not know yet, and some are sent to it.
-        assert at_once(6, lambda: server.http.post("/tokenize", json={"prompt": "a"}).status_code) == [200] * 6
+        assert (
+            at_once(6, lambda: server.http.post("/tokenize", json={"prompt": "a"}).status_code)
+            == [200] * 6
+        )
     until_serving(server, 2)
     assert server.load_of("smol") == (0, 0)
 
@@ -127,7 +158,14 @@ def test_with_one_replica_every_case_waits_for_the_next(server, undisturbed):
 
 
 def test_a_request_that_kills_replicas_is_stopped_and_its_neighbour_is_not(server):
-    body = {"prompt": "Once", "max_tokens": 300, "ignore_eos": True, "seed": 1, "logprobs": 1, "echo": True}
+    body = {
+        "prompt": "Once",
+        "max_tokens": 300,
+        "ignore_eos": True,
+        "seed": 1,
+        "logprobs": 1,
+        "echo": True,
+    }
     expected = server.http.post(COMPLETIONS, json=body).json()["choices"]
     innocent = Client(server, COMPLETIONS, body | {"stream": True})
     eventually(lambda: innocent.text)

@@ -13,7 +13,13 @@ from tests.support.traffic import at_once, traffic
 from tests.support.wire import COMPLETIONS, RESPONSES, error_of, frames, named_events, user
 
 SHORT = {"model": "scripted", "prompt": "Now start"}  # 2 tokens in, 4 out
-ENDLESS = {"model": "smol", "prompt": "Count:", "max_tokens": 8000, "ignore_eos": True, "stream": True}
+ENDLESS = {
+    "model": "smol",
+    "prompt": "Count:",
+    "max_tokens": 8000,
+    "ignore_eos": True,
+    "stream": True,
+}
 
 
 @pytest.fixture(scope="module")
@@ -43,13 +49,19 @@ def ingresses_that_served(server, key_id):
 def statuses(server, headers, count):
     return [
         reply.status_code
-        for reply in at_once(count, lambda: server.http.post(COMPLETIONS, json=SHORT, headers=headers))
+        for reply in at_once(
+            count, lambda: server.http.post(COMPLETIONS, json=SHORT, headers=headers)
+        )
     ]
 
 
 def billed(server, key_id):
     reply = server.http.get(f"/admin/usage?key_id={key_id}")
-    return sum(row["total_tokens"] for row in reply.json()["data"]) if reply.status_code == 200 else None
+    return (
+        sum(row["total_tokens"] for row in reply.json()["data"])
+        if reply.status_code == 200
+        else None
+    )
 
 
 def test_the_ingress_scaled_to_two_and_both_take_a_new_key_and_its_revocation(server):
@@ -100,14 +112,19 @@ def test_a_background_stream_is_read_through_both_and_by_its_key_alone(server):
     (key_id, headers), (_, other) = server.new_key(), server.new_key()
     body = {"model": "scripted", "input": "Hi", "max_output_tokens": 20, "background": True}
     path = f"{RESPONSES}/{server.http.post(RESPONSES, json=body, headers=headers).json()['id']}"
-    streams = at_once(16, lambda: server.http.get(f"{path}?stream=true&starting_after=1", headers=headers).text)
+    streams = at_once(
+        16, lambda: server.http.get(f"{path}?stream=true&starting_after=1", headers=headers).text
+    )
     assert len({str(named_events(stream, ResponseStreamEvent)) for stream in streams}) == 1
     assert named_events(streams[0], ResponseStreamEvent)[0]["sequence_number"] == 2
     eventually(lambda: len(ingresses_that_served(server, key_id)) == 2)
     for method, tail in (("GET", ""), ("DELETE", ""), ("POST", "/cancel"), ("GET", "/input_items")):
         error_of(server.http.request(method, path + tail, headers=other), 404)
     error_of(
-        server.http.post(RESPONSES, json=body | {"previous_response_id": path.rpartition("/")[2]}, headers=other), 404
+        server.http.post(
+            RESPONSES, json=body | {"previous_response_id": path.rpartition("/")[2]}, headers=other
+        ),
+        404,
     )
     response = server.http.get(path, headers=headers).json()
     eventually(lambda: billed(server, key_id) == response["usage"]["total_tokens"])
@@ -118,7 +135,10 @@ def test_halting_aborting_and_stats_reach_the_callers_own_requests_on_both(serve
     body = {"model": "smol", "text": "Count:", "rid": "same", "stream": True}
     body["sampling_params"] = {"max_new_tokens": 8000, "ignore_eos": True}
     named = [Client(server, "/generate", body, mine) for _ in range(6)]
-    unnamed, other = Client(server, COMPLETIONS, ENDLESS, mine), Client(server, "/generate", body, theirs)
+    unnamed, other = (
+        Client(server, COMPLETIONS, ENDLESS, mine),
+        Client(server, "/generate", body, theirs),
+    )
     eventually(lambda: all(client.text for client in (*named, unnamed, other)))
     server.http.post("/abort_request", json={"rid": ""}, headers=theirs).raise_for_status()
     server.http.post("/abort_request", json={"rid": "same"}, headers=mine).raise_for_status()
@@ -127,27 +147,47 @@ def test_halting_aborting_and_stats_reach_the_callers_own_requests_on_both(serve
         *pieces, last = frames(client.text)
         assert last["meta_info"]["finish_reason"]["type"] == "abort"
         # This server streams increments.
-        assert sum(len(piece["output_ids"]) for piece in (*pieces, last)) == last["meta_info"]["completion_tokens"]
+        assert (
+            sum(len(piece["output_ids"]) for piece in (*pieces, last))
+            == last["meta_info"]["completion_tokens"]
+        )
     eventually(lambda: len(ingresses_that_served(server, key_id)) == 2)
     assert (unnamed.is_alive(), other.is_alive()) == (True, True)
 
     assert server.http.get("/api/v1/halt", headers=mine).json() == {"terminated": True}
     unnamed.join(60)
     written = frames(unnamed.text)[-1]["usage"]["completion_tokens"]
-    assert set(at_once(8, lambda: server.http.get("/api/v0/stats", headers=mine).json()["output_tokens"])) == {written}
-    assert (other.is_alive(), server.http.get("/api/v0/stats", headers=theirs).json()["output_tokens"]) == (True, 0)
+    assert set(
+        at_once(8, lambda: server.http.get("/api/v0/stats", headers=mine).json()["output_tokens"])
+    ) == {written}
+    assert (
+        other.is_alive(),
+        server.http.get("/api/v0/stats", headers=theirs).json()["output_tokens"],
+    ) == (True, 0)
     server.http.post("/abort_request", json={"abort_all": True}, headers=theirs).raise_for_status()
     eventually(lambda: not other.is_alive())
 
 
 def test_one_keys_assistants_and_threads_are_not_found_by_another(server):
     (_, mine), (_, theirs) = server.new_key(), server.new_key()
-    assistant = server.http.post("/v1/assistants", json={"model": "scripted"}, headers=mine).json()["id"]
+    assistant = server.http.post("/v1/assistants", json={"model": "scripted"}, headers=mine).json()[
+        "id"
+    ]
     run = {"assistant_id": assistant, "max_completion_tokens": 2}
-    made = server.http.post("/v1/threads/runs", json=run | {"thread": {"messages": user("Hi")}}, headers=mine).json()
+    made = server.http.post(
+        "/v1/threads/runs", json=run | {"thread": {"messages": user("Hi")}}, headers=mine
+    ).json()
     thread = f"/v1/threads/{made['thread_id']}"
-    for path in (f"/v1/assistants/{assistant}", thread, f"{thread}/messages", f"{thread}/runs/{made['id']}/steps"):
-        assert [server.http.get(path, headers=key).status_code for key in (mine, theirs)] == [200, 404]
+    for path in (
+        f"/v1/assistants/{assistant}",
+        thread,
+        f"{thread}/messages",
+        f"{thread}/runs/{made['id']}/steps",
+    ):
+        assert [server.http.get(path, headers=key).status_code for key in (mine, theirs)] == [
+            200,
+            404,
+        ]
     for method, path in (
         ("DELETE", thread),
         ("POST", thread),
@@ -185,18 +225,31 @@ def test_while_the_database_is_down_keys_are_served_and_usage_is_kept(server, po
     try:
         assert statuses(server, headers, 8) == [200] * 8
         for path in ("/admin/keys", "/admin/models"):
-            assert error_of(server.http.post(path, json={"name": "new"}), 503)["code"] == "store_unavailable"
+            assert (
+                error_of(server.http.post(path, json={"name": "new"}), 503)["code"]
+                == "store_unavailable"
+            )
         error_of(server.http.post("/admin/models/smol/unload"), 503)
         respond = {"model": "scripted", "input": "Hi", "max_output_tokens": 2}
         assert server.http.post(RESPONSES, json=respond).json()["store"] is False
-        last = named_events(server.http.post(RESPONSES, json=respond | {"stream": True}).text, ResponseStreamEvent)[-1]
+        last = named_events(
+            server.http.post(RESPONSES, json=respond | {"stream": True}).text, ResponseStreamEvent
+        )[-1]
         assert (last["type"], last["response"]["store"]) == ("response.incomplete", False)
         error_of(server.http.post(RESPONSES, json=respond | {"background": True}), 503)
-        assert (server.metric("rayloom_database_up"), server.models()["smol"]["state"]) == (0, "serving")
+        assert (server.metric("rayloom_database_up"), server.models()["smol"]["state"]) == (
+            0,
+            "serving",
+        )
         # A Control that starts now knows no keys, and must not make the ingresses forget theirs.
         (control,) = server.replica_processes("control")
         control.kill()
-        eventually(lambda: set(re.findall(r"pid=(\d+).*The database is unavailable", server.log)) - {str(control.pid)})
+        eventually(
+            lambda: (
+                set(re.findall(r"pid=(\d+).*The database is unavailable", server.log))
+                - {str(control.pid)}
+            )
+        )
         assert statuses(server, headers, 8) == [200] * 8
     finally:
         postgres.start()
@@ -206,20 +259,33 @@ def test_while_the_database_is_down_keys_are_served_and_usage_is_kept(server, po
 
 def test_a_background_response_or_a_run_whose_ingress_dies_ends_failed(server):
     _, headers = server.new_key()
-    eventually(lambda: set(at_once(8, lambda: server.http.get("/v1/assistants").status_code)) == {200})
+    eventually(
+        lambda: set(at_once(8, lambda: server.http.get("/v1/assistants").status_code)) == {200}
+    )
     beta = server.client.beta
     assistant = beta.assistants.create(model="smol", response_format=ENDLESS_FORMAT)
     run = beta.threads.create_and_run(assistant_id=assistant.id, thread={"messages": user("Count")})
     eventually(lambda: len(beta.threads.messages.list(run.thread_id).data) == 2)
-    body = {"model": "smol", "input": "Hi", "max_output_tokens": 8000, "ignore_eos": True, "background": True}
+    body = {
+        "model": "smol",
+        "input": "Hi",
+        "max_output_tokens": 8000,
+        "ignore_eos": True,
+        "background": True,
+    }
     path = f"{RESPONSES}/{server.http.post(RESPONSES, json=body, headers=headers).json()['id']}"
     eventually(lambda: server.http.get(path, headers=headers).raise_for_status().json()["output"])
     for ingress in server.replica_processes("ingress"):
         ingress.kill()
     eventually(lambda: server.http.get(path, headers=headers).text.count('"status":"failed"'))
-    events = named_events(server.http.get(f"{path}?stream=true", headers=headers).text, ResponseStreamEvent)
+    events = named_events(
+        server.http.get(f"{path}?stream=true", headers=headers).text, ResponseStreamEvent
+    )
     assert [event["sequence_number"] for event in events] == list(range(len(events)))
-    assert (events[-1]["type"], events[-1]["response"]["output"][0]["status"]) == ("response.failed", "incomplete")
+    assert (events[-1]["type"], events[-1]["response"]["output"][0]["status"]) == (
+        "response.failed",
+        "incomplete",
+    )
     eventually(lambda: server.load_of("smol") == (0, 0))
 
     assert beta.threads.runs.poll(run.id, thread_id=run.thread_id).status == "failed"

@@ -17,14 +17,20 @@ def test_keyless_mode_fails_closed_and_the_store_survives_a_restart(tmp_path, sc
     env = {"RAYLOOM_DATABASE_URL": f"sqlite:///{tmp_path}/db"}
     scripted = {"source": str(scripted_folder)}
     kept, edited = {"name": "kept"} | scripted, {"name": "edited", "load": "manual"} | scripted
-    options = {"env": env, "key_defaults": {"tokens_per_day": 1000}, "cors_origins": ["https://ours.example"]}
+    options = {
+        "env": env,
+        "key_defaults": {"tokens_per_day": 1000},
+        "cors_origins": ["https://ours.example"],
+    }
 
     with serve(tmp_path, models=[kept, edited], **options) as server:
         for host in ("localhost", f"[::1]:{server.port}"):
             assert status(server, host=host) == 200
         for host in ("rebound.example", "127.0.0.1.example", "localhost@rebound.example"):
             assert status(server, host=host) == 401
-        assert [status(server, origin=origin) for origin in (server.url, "https://ours.example")] == [200, 200]
+        assert [
+            status(server, origin=origin) for origin in (server.url, "https://ours.example")
+        ] == [200, 200]
         for origin in ("https://theirs.example", "null", "http://127.0.0.1:1"):
             assert status(server, "/admin/keys", origin=origin) == 403
 
@@ -34,11 +40,16 @@ def test_keyless_mode_fails_closed_and_the_store_survives_a_restart(tmp_path, sc
         server.admin("POST", "models/edited/load")
         server.admin("POST", "models", name="added/one", **scripted)
 
-        assert "must be an admin key" in error_of(server.http.post("/admin/keys", json={"name": "k"}), 400)["message"]
+        assert (
+            "must be an admin key"
+            in error_of(server.http.post("/admin/keys", json={"name": "k"}), 400)["message"]
+        )
         key = server.admin("POST", "keys", name="boss", admin=True)
         assert (status(server), status(server, **bearer(key["key"]))) == (401, 200)
         server.http.headers.update(bearer(key["key"]))
-        server.http.post(COMPLETIONS, json={"model": "added/one", "prompt": "Now start"}).raise_for_status()
+        server.http.post(
+            COMPLETIONS, json={"model": "added/one", "prompt": "Now start"}
+        ).raise_for_status()
         usage = server.admin("GET", "usage")["data"]
         assert [row["total_tokens"] for row in usage] == [6, 6]
         response = server.client.with_options(api_key=key["key"]).responses.create(
@@ -46,14 +57,19 @@ def test_keyless_mode_fails_closed_and_the_store_survives_a_restart(tmp_path, sc
         )
         usage = server.admin("GET", "usage")["data"]
 
-    with serve(tmp_path, models=[kept, edited | {"max_context": 64}], key=key["key"], **options) as server:
+    with serve(
+        tmp_path, models=[kept, edited | {"max_context": 64}], key=key["key"], **options
+    ) as server:
         states = {name: model["state"] for name, model in server.models().items()}
         assert states == {"kept": "unloaded", "edited": "unloaded", "added/one": "serving"}
         assert "kept stays unloaded, as an admin left it" in server.log
         assert server.admin("GET", "usage")["data"] == usage
         reply = server.http.post(COMPLETIONS, json={"model": "added/one", "prompt": "Now start"})
         remaining = str(994 - response.usage.total_tokens)
-        assert (reply.status_code, reply.headers["x-ratelimit-remaining-tokens"]) == (200, remaining)
+        assert (reply.status_code, reply.headers["x-ratelimit-remaining-tokens"]) == (
+            200,
+            remaining,
+        )
         assert server.client.responses.retrieve(response.id) == response
         assert server.http.post("/api/v1/unload").json()["message"] == "Unloaded: added/one"
         revoke = "--url", server.url, "--key", key["key"], "keys", "revoke", key["id"]
@@ -83,15 +99,28 @@ def test_bound_beyond_loopback_it_needs_a_key_even_from_loopback(tmp_path):
         assert "listens beyond loopback" in error_of(server.http.get("/v1/models"), 401)["message"]
         assert (status(server, "/admin/models"), status(server, "/metrics")) == (401, 200)
         assert (status(server, "/"), status(server, "/ui/app.js")) == (401, 401)
-        assert 'rayloom_model_state{model="/unused",state="unloaded"} 1.0' in server.http.get("/metrics").text
-    assert server.process.returncode == 0 and "*** SIGTERM" not in server.log  # a stop must not look like a crash
+        assert (
+            'rayloom_model_state{model="/unused",state="unloaded"} 1.0'
+            in server.http.get("/metrics").text
+        )
+    assert (
+        server.process.returncode == 0 and "*** SIGTERM" not in server.log
+    )  # a stop must not look like a crash
 
 
 def test_until_the_keys_are_learned_it_answers_503_and_auth_can_be_disabled(tmp_path):
     (tmp_path / "not yet a folder").touch()
-    env = {"RAYLOOM_DATABASE_URL": f"sqlite:///{tmp_path}/not yet a folder/db", "RAYLOOM_API_KEYS": "unneeded"}
-    with serve(tmp_path, env=env, auth="Disabled", models=[IDLE], wait=until_status("/health", 200)) as server:
-        assert (error_of(server.http.get("/v1/models"), 503)["code"], status(server, "/ready")) == ("starting", 503)
+    env = {
+        "RAYLOOM_DATABASE_URL": f"sqlite:///{tmp_path}/not yet a folder/db",
+        "RAYLOOM_API_KEYS": "unneeded",
+    }
+    with serve(
+        tmp_path, env=env, auth="Disabled", models=[IDLE], wait=until_status("/health", 200)
+    ) as server:
+        assert (error_of(server.http.get("/v1/models"), 503)["code"], status(server, "/ready")) == (
+            "starting",
+            503,
+        )
         eventually(lambda: "The database is unavailable" in server.log)
         (tmp_path / "not yet a folder").unlink()
         eventually(lambda: status(server, "/admin/models", host="anywhere.example") == 200)

@@ -21,10 +21,18 @@ def server(tmp_path_factory, scripted_folder):
     smol = {"name": "smol", "source": models.SMOL, "num_threads": 1, "max_replicas": 2}
     entries = [
         smol | {"target_ongoing_requests": 2, "scale_down_after_s": 3},
-        {"name": "lazy", "source": str(scripted_folder), "load": "on_demand", "scale_down_after_s": 3},
+        {
+            "name": "lazy",
+            "source": str(scripted_folder),
+            "load": "on_demand",
+            "scale_down_after_s": 3,
+        },
     ]
     with serve(
-        tmp_path_factory.mktemp("scaling"), models=entries, drain_timeout_s=15, placement_timeout_s=2
+        tmp_path_factory.mktemp("scaling"),
+        models=entries,
+        drain_timeout_s=15,
+        placement_timeout_s=2,
     ) as started:
         yield started
 
@@ -45,7 +53,9 @@ def test_one_to_two_to_one_replicas_with_no_failed_request_and_no_falling_counte
     with traffic(server, 1, **STORY, max_tokens=100) as steady:
         with traffic(server, 5, **STORY, max_tokens=30) as burst:
             eventually(lambda: len(pids(server, "smol")) == 2, seconds=150)
-            eventually(lambda: all(replica["in_flight"] for replica in server.models()["smol"]["replicas"]))
+            eventually(
+                lambda: all(replica["in_flight"] for replica in server.models()["smol"]["replicas"])
+            )
         steps = server.metric("rayloom_prefill_seconds_count")
         eventually(lambda: len(pids(server, "smol")) == 1)
     assert server.metric("rayloom_prefill_seconds_count") >= steps
@@ -54,13 +64,23 @@ def test_one_to_two_to_one_replicas_with_no_failed_request_and_no_falling_counte
 
 
 def test_an_on_demand_model_wakes_for_requests_and_sleeps_again(server):
-    for path in ("/health", "/ready", "/metrics", "/v1/models/lazy", "/health_generate", "/flush_cache"):
+    for path in (
+        "/health",
+        "/ready",
+        "/metrics",
+        "/v1/models/lazy",
+        "/health_generate",
+        "/flush_cache",
+    ):
         server.http.get(path).raise_for_status()
     assert (server.models()["lazy"]["state"], listed(server)) == ("sleeping", ["smol", "lazy"])
     assert at_once(3, lambda: text_of(server, "lazy")) == [" red green blue"] * 3
     # Probing it does not keep it awake.
     eventually(
-        lambda: server.http.get("/health_generate").raise_for_status() and not server.replica_processes("model-lazy")
+        lambda: (
+            server.http.get("/health_generate").raise_for_status()
+            and not server.replica_processes("model-lazy")
+        )
     )
     assert server.models()["lazy"]["state"] == "sleeping"
 
@@ -73,7 +93,10 @@ def test_a_model_is_added_and_removed_while_another_streams(server, scripted_fol
             {"status": "loaded", "model": "team/new one"},
             " red green blue",
         )
-        assert error_of(server.http.post("/admin/models", json={"name": "team/new one"}), 409)["code"] == "model_exists"
+        assert (
+            error_of(server.http.post("/admin/models", json={"name": "team/new one"}), 409)["code"]
+            == "model_exists"
+        )
         (pid,) = pids(server, "team/new one")
         assert server.admin("DELETE", "models/team%2Fnew%20one")["drained"]
     assert usages
@@ -110,7 +133,9 @@ def test_a_failed_load_gives_its_cause_and_can_be_tried_again(server, scripted_f
 
 
 def test_a_request_to_a_model_that_cannot_be_placed_does_not_hang(server, scripted_folder):
-    server.admin("POST", "models", name="hungry", source=str(scripted_folder), load="on_demand", num_cpus=999)
+    server.admin(
+        "POST", "models", name="hungry", source=str(scripted_folder), load="on_demand", num_cpus=999
+    )
     reply = server.http.post(COMPLETIONS, json={"model": "hungry", "prompt": "Hi"})
     assert "no free CPU: a replica needs 999" in error_of(reply, 503)["message"]
     server.admin("DELETE", "models/hungry")
@@ -119,21 +144,36 @@ def test_a_request_to_a_model_that_cannot_be_placed_does_not_hang(server, script
 def test_unload_closes_the_gate_lets_a_stream_finish_and_cuts_one_that_outlasts_the_limit(server):
     def unload_during(max_tokens):
         body = STORY | {"max_tokens": max_tokens, "stream": True}
-        with server.http.stream("POST", COMPLETIONS, json=body) as reply, ThreadPoolExecutor() as pool:
+        with (
+            server.http.stream("POST", COMPLETIONS, json=body) as reply,
+            ThreadPoolExecutor() as pool,
+        ):
             unloading = pool.submit(server.admin, "POST", "models/smol/unload")
             eventually(lambda: "smol" not in listed(server))
-            assert error_of(server.http.post(COMPLETIONS, json=body), 503)["code"] == "model_not_loaded"
+            assert (
+                error_of(server.http.post(COMPLETIONS, json=body), 503)["code"]
+                == "model_not_loaded"
+            )
             return frames(reply.read().decode())[-1], unloading.result()
 
     last, result = unload_during(100)
     assert last["choices"][0]["finish_reason"] == "length"
     assert result == {"status": "unloaded", "model": "smol", "drained": True}
     state = server.models()["smol"]
-    assert (state["state"], state["loaded"], state["accepting"], state["replicas"]) == ("unloaded", False, False, [])
+    assert (state["state"], state["loaded"], state["accepting"], state["replicas"]) == (
+        "unloaded",
+        False,
+        False,
+        [],
+    )
     eventually(lambda: not server.replica_processes("model-smol"))
     assert server.http.get("/ready").status_code == 200
 
     server.admin("POST", "models/smol/load", min_replicas=2, max_replicas=3)
     assert len(pids(server, "smol")) == 2
     last, result = unload_during(8000)
-    assert (last["error"]["code"], result["drained"], pids(server, "smol")) == ("model_not_loaded", False, set())
+    assert (last["error"]["code"], result["drained"], pids(server, "smol")) == (
+        "model_not_loaded",
+        False,
+        set(),
+    )

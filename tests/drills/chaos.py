@@ -17,7 +17,11 @@ from tests.support.server import eventually
 from tests.support.wire import COMPLETIONS
 
 CLIENTS = 6
-CASES = {(topic, name): case for topic in ("Sea. ", "Sky. ") for name, case in cases(topic * 30, tokens=60).items()}
+CASES = {
+    (topic, name): case
+    for topic in ("Sea. ", "Sky. ")
+    for name, case in cases(topic * 30, tokens=60).items()
+}
 ENDLESS = {"prompt": "Count:", "max_tokens": 4000, "ignore_eos": True}
 
 
@@ -37,7 +41,11 @@ class Chaos:
         for _ in self.rounds():
             key = choose(list(CASES))
             try:
-                outcome = "right" if Client(self.server, *CASES[key]).result() == self.expected[key] else "corrupted"
+                outcome = (
+                    "right"
+                    if Client(self.server, *CASES[key]).result() == self.expected[key]
+                    else "corrupted"
+                )
             except Exception as error:
                 outcome = "failed"
                 print(f"{key} failed: {error!r:.400}", flush=True)
@@ -79,7 +87,11 @@ class Chaos:
             eventually(lambda: len(self.replicas()) == 2, seconds=300)
 
     def replicas(self):
-        return [r["pid"] for r in self.server.models()["smol"]["replicas"] if psutil.pid_exists(r["pid"])]
+        return [
+            r["pid"]
+            for r in self.server.models()["smol"]["replicas"]
+            if psutil.pid_exists(r["pid"])
+        ]
 
     def lasting_memory(self):
         """In MiB, of the processes that are never replaced, where a leak would add up."""
@@ -87,7 +99,8 @@ class Chaos:
         for process in psutil.Process(self.server.process.pid).children(recursive=True):
             with contextlib.suppress(psutil.Error):
                 if any(
-                    part in " ".join(process.cmdline()) for part in (":ingress", ":control", "Proxy", "ServeController")
+                    part in " ".join(process.cmdline())
+                    for part in (":ingress", ":control", "Proxy", "ServeController")
                 ):
                     total += process.memory_full_info().uss
         return total // 2**20
@@ -98,7 +111,9 @@ def main():
     parser.add_argument("--minutes", type=float, default=10)
     seconds = 60 * parser.parse_args().minutes
     other = {"name": "other", "source": models.GPT2, "load": "manual", "num_threads": 1}
-    with stage(replicas=2, others=[other], drain_timeout_s=1, key_defaults={"max_concurrent": 32}) as server:
+    with stage(
+        replicas=2, others=[other], drain_timeout_s=1, key_defaults={"max_concurrent": 32}
+    ) as server:
         chaos = Chaos(server, seconds)
         with ThreadPoolExecutor(CLIENTS + 2) as pool:
             jobs = [pool.submit(chaos.ask, seed) for seed in range(CLIENTS)]
@@ -106,12 +121,23 @@ def main():
                 job.result()
         time.sleep(5)
         requests, blocks = server.load_of("smol")
-        held = {"requests": requests, "blocks": blocks, "places": server.models()["smol"]["in_flight"]}
+        held = {
+            "requests": requests,
+            "blocks": blocks,
+            "places": server.models()["smol"]["in_flight"],
+        }
         chaos.counts["failovers"] = int(server.metric("rayloom_failovers_total"))
     print(*(f"{name}: {count}" for name, count in sorted(chaos.counts.items())), sep="\n")
-    print(f"Held at the end: {held}\nMemory of the lasting processes over time, in MiB: {chaos.memory}")
+    print(
+        f"Held at the end: {held}\nMemory of the lasting processes over time, in MiB: {chaos.memory}"
+    )
     grew = chaos.memory[-1] > 1.05 * chaos.memory[len(chaos.memory) // 3]
-    if chaos.counts["streams failed"] or chaos.counts["streams corrupted"] or any(held.values()) or grew:
+    if (
+        chaos.counts["streams failed"]
+        or chaos.counts["streams corrupted"]
+        or any(held.values())
+        or grew
+    ):
         sys.exit("The drill failed.")
 
 

@@ -23,19 +23,28 @@ def first_token_s(server, headers, others, clients):
 
 
 def completion_tokens(server, key_id):
-    return sum(row["completion_tokens"] for row in server.admin("GET", f"usage?key_id={key_id}")["data"])
+    return sum(
+        row["completion_tokens"] for row in server.admin("GET", f"usage?key_id={key_id}")["data"]
+    )
 
 
 if __name__ == "__main__":
     with stage(model={"max_batch_size": BATCH}) as server:
-        (light_id, light), (heavy_id, heavy), (_, flood) = (server.new_key(weight=weight) for weight in (1, 3, 1))
-        calm, flooded = (first_token_s(server, light, flood, clients) for clients in (BATCH - 1, 64))
-        print(f"First token: {calm:.3f} s in a full batch, {flooded:.3f} s beside a flood: {flooded / calm:.2f} times")
+        (light_id, light), (heavy_id, heavy), (_, flood) = (
+            server.new_key(weight=weight) for weight in (1, 3, 1)
+        )
+        calm, flooded = (
+            first_token_s(server, light, flood, clients) for clients in (BATCH - 1, 64)
+        )
+        print(
+            f"First token: {calm:.3f} s in a full batch, {flooded:.3f} s beside a flood: {flooded / calm:.2f} times"
+        )
         with traffic(server, 32, light, **LOAD), traffic(server, 32, heavy, **LOAD):
             time.sleep(5)
             before = [completion_tokens(server, key_id) for key_id in (light_id, heavy_id)]
             time.sleep(30)
             one, three = (
-                completion_tokens(server, key) - had for key, had in zip((light_id, heavy_id), before, strict=True)
+                completion_tokens(server, key) - had
+                for key, had in zip((light_id, heavy_id), before, strict=True)
             )
         print(f"Weights 1 and 3 got {one} and {three} tokens: {three / one:.2f} times")

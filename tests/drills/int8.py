@@ -19,7 +19,9 @@ from tests.support.engines import run
 PIECE_TOKENS = 1000
 TEXTS = {
     "prose": [" ".join(topics[name].split()) for name in ("execmodel", "import", "types")],
-    "code": [inspect.getsource(each) for each in (textwrap, argparse.HelpFormatter, inspect.Signature)],
+    "code": [
+        inspect.getsource(each) for each in (textwrap, argparse.HelpFormatter, inspect.Signature)
+    ],
 }
 
 
@@ -37,11 +39,16 @@ def measure(name, quantization):
         results = run(model.engine, prompts, max_tokens=0, logprobs=0, score_prompt=True)
         logprobs = [score.logprob for sequence, _ in results for score in sequence.prompt_scores]
         print(
-            f"  {kind}: perplexity {math.exp(-sum(logprobs) / len(logprobs)):.3f} on {len(logprobs)} tokens", flush=True
+            f"  {kind}: perplexity {math.exp(-sum(logprobs) / len(logprobs)):.3f} on {len(logprobs)} tokens",
+            flush=True,
         )
 
 
 if __name__ == "__main__":
     for quantization in ("none", "int8"):
-        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:  # so that each has a peak of its own
-            fresh.submit(measure, sys.argv[1] if sys.argv[1:] else models.SMOL, quantization).result()
+        with ProcessPoolExecutor(
+            1, get_context("spawn")
+        ) as fresh:  # so that each has a peak of its own
+            fresh.submit(
+                measure, sys.argv[1] if sys.argv[1:] else models.SMOL, quantization
+            ).result()

@@ -17,10 +17,14 @@ CLIENTS = 16
 
 def texts_of(count):
     """Passages of 10 to 120 words from the manual."""
-    words, chance = " ".join(page.read_text() for page in sorted(ROOT.glob("docs/*.md"))).split(), random.Random(0)
+    words, chance = (
+        " ".join(page.read_text() for page in sorted(ROOT.glob("docs/*.md"))).split(),
+        random.Random(0),
+    )
     words = [word for word in words if word.isalpha()]
     return [
-        " ".join(words[at : at + chance.randint(10, 120)]) for at in chance.choices(range(len(words) - 120), k=count)
+        " ".join(words[at : at + chance.randint(10, 120)])
+        for at in chance.choices(range(len(words) - 120), k=count)
     ]
 
 
@@ -42,11 +46,19 @@ def rate(work, texts):
 if __name__ == "__main__":
     texts, library = texts_of(512), SentenceTransformer(models.EMBEDDER, device="cpu")
     with stage(model={"source": models.EMBEDDER}, others=[{"name": models.RERANKER}]) as server:
-        print("Embeddings differ by", np.abs(embed(server, texts[:128], 8) - library.encode(texts[:128])).max())
+        print(
+            "Embeddings differ by",
+            np.abs(embed(server, texts[:128], 8) - library.encode(texts[:128])).max(),
+        )
         body = {"model": models.RERANKER, "query": "How are keys limited?", "documents": texts[:64]}
-        scores = CrossEncoder(models.RERANKER, device="cpu").predict([(body["query"], text) for text in texts[:64]])
+        scores = CrossEncoder(models.RERANKER, device="cpu").predict(
+            [(body["query"], text) for text in texts[:64]]
+        )
         results = server.http.post("/v1/rerank", json=body).json()["results"]
-        print("Scores differ by", max(abs(each["relevance_score"] - scores[each["index"]]) for each in results))
+        print(
+            "Scores differ by",
+            max(abs(each["relevance_score"] - scores[each["index"]]) for each in results),
+        )
         ways = {"in process": library.encode} | {
             f"{n} a request": lambda some, n=n: embed(server, some, n) for n in (16, 1)
         }

@@ -31,4 +31,7 @@ if __name__ == "__main__":
             env={"PYTHONPATH": str(ROOT)},
         ) as server:
             hits, reusable = conversations(server, count=16, turns=5)
-            print(f"{import_path}: {hits} of {reusable} reusable tokens were hits, {hits / reusable:.1%}", flush=True)
+            print(
+                f"{import_path}: {hits} of {reusable} reusable tokens were hits, {hits / reusable:.1%}",
+                flush=True,
+            )

@@ -15,9 +15,14 @@ def stage(replicas=1, model=None, others=(), env=None, **options):
     smol = {"name": "smol", "source": models.SMOL, "min_replicas": replicas} | (
         {"num_threads": 1} if replicas > 1 else {}
     )
-    folder, env = Path(tempfile.mkdtemp(prefix="drill")), {"RAYLOOM_ADMIN_KEYS": "boss"} | (env or {})
+    folder, env = (
+        Path(tempfile.mkdtemp(prefix="drill")),
+        {"RAYLOOM_ADMIN_KEYS": "boss"} | (env or {}),
+    )
     print(f"The server's log is {folder}/server.log", flush=True)
-    with serve(folder, env=env, key="boss", models=[smol | (model or {}), *others], **options) as server:
+    with serve(
+        folder, env=env, key="boss", models=[smol | (model or {}), *others], **options
+    ) as server:
         eventually(lambda: len(server.models()["smol"]["replicas"]) == replicas, seconds=300)
         yield server
 

@@ -22,7 +22,9 @@ def share(monkeypatch):
     return lambda *sizes: CoreShare(*sizes, group=group)
 
 
-@pytest.mark.parametrize(("busy", "shares"), [(1, [8]), (2, [4, 4]), (3, [3, 3, 2]), (10, [1] * 10)])
+@pytest.mark.parametrize(
+    ("busy", "shares"), [(1, [8]), (2, [4, 4]), (3, [3, 3, 2]), (10, [1] * 10)]
+)
 def test_the_shares_add_up_to_the_cores_and_go_back_to_the_last(share, busy, shares):
     first, *others = replicas = [share(8) for _ in range(busy)]
     for replica in replicas:
@@ -34,9 +36,13 @@ def test_the_shares_add_up_to_the_cores_and_go_back_to_the_last(share, busy, sha
 
 
 def test_an_engine_takes_its_share_while_it_has_work(share, monkeypatch):
-    runner = FusedRunner(read_weights(models.tiny("llama")), CpuKernels(needs.cpu_builds()[0], threads=4))
+    runner = FusedRunner(
+        read_weights(models.tiny("llama")), CpuKernels(needs.cpu_builds()[0], threads=4)
+    )
     used, use, neighbour, seen = [], runner.library.use_threads, share(4), queue.Queue()
-    monkeypatch.setattr(runner.library, "use_threads", lambda count: (used.append(count), use(count)))
+    monkeypatch.setattr(
+        runner.library, "use_threads", lambda count: (used.append(count), use(count))
+    )
     thread = EngineThread(Engine(runner, 8, 2, 64), share(4))
 
     def listen(output):

@@ -19,7 +19,9 @@ from tests.support.engines import random_prompts, run
 
 @pytest.fixture(scope="module")
 def runner():
-    return FusedRunner(read_weights(models.tiny("llama")), CpuKernels(needs.cpu_builds()[0], threads=1))
+    return FusedRunner(
+        read_weights(models.tiny("llama")), CpuKernels(needs.cpu_builds()[0], threads=1)
+    )
 
 
 @settings(max_examples=60)
@@ -30,21 +32,37 @@ def runner():
     score_prompt=st.booleans(),
 )
 def test_overlapped_steps_give_the_same_bits(runner, lengths, sizes, max_tokens, score_prompt):
-    params = {"max_tokens": max_tokens, "score_prompt": score_prompt, "logprobs": 2, "frequency_penalty": 0.7}
-    params |= {"repetition_penalty": 1.3, "stop_token_ids": frozenset(range(0, 211, 25)), "min_tokens": 2}
+    params = {
+        "max_tokens": max_tokens,
+        "score_prompt": score_prompt,
+        "logprobs": 2,
+        "frequency_penalty": 0.7,
+    }
+    params |= {
+        "repetition_penalty": 1.3,
+        "stop_token_ids": frozenset(range(0, 211, 25)),
+        "min_tokens": 2,
+    }
 
     def outcome(engine):
         first = run(engine, random_prompts(lengths, shared=17), **params)
         # The replies come back as prompts, to read the blocks that were published while tokens were pending.
         again = run(engine, [sequence.tokens for sequence, _ in first], max_tokens=2, logprobs=0)
-        return [(sequence.tokens, sequence.prompt_scores, scores) for sequence, scores in first + again]
+        return [
+            (sequence.tokens, sequence.prompt_scores, scores) for sequence, scores in first + again
+        ]
 
-    assert outcome(Engine(runner, *sizes, overlap=True)) == outcome(Engine(runner, 64, 8, 512, overlap=False))
+    assert outcome(Engine(runner, *sizes, overlap=True)) == outcome(
+        Engine(runner, 64, 8, 512, overlap=False)
+    )
 
 
 @pytest.mark.parametrize("overlap", [False, True])
 def test_a_mask_set_after_an_output_holds_for_the_very_next_token(runner, overlap):
-    engine, masked = Engine(runner, 8, 2, 64, overlap), Sequence([5], SamplingParams(9, 9, stop_token_ids={200}))
+    engine, masked = (
+        Engine(runner, 8, 2, 64, overlap),
+        Sequence([5], SamplingParams(9, 9, stop_token_ids={200})),
+    )
     masked.allowed = (1 << 25).to_bytes(28, "little")
     for sequence in (Sequence([6], SamplingParams(9)), masked):
         engine.scheduler.add(sequence)
@@ -58,14 +76,18 @@ def test_a_step_is_planned_before_the_last_ones_tokens_are_read(runner, monkeypa
     engine, order = Engine(runner, 8, 2, 64, overlap=True), []
     prepare, result = runner.prepare, engine_module.Samples.result
     monkeypatch.setattr(runner, "prepare", lambda batch: (order.append("plan"), prepare(batch))[1])
-    monkeypatch.setattr(engine_module.Samples, "result", lambda self: (order.append("read"), result(self))[1])
+    monkeypatch.setattr(
+        engine_module.Samples, "result", lambda self: (order.append("read"), result(self))[1]
+    )
     run(engine, [[5, 6]], max_tokens=3)
     assert order == ["plan", "plan", "read", "plan", "read", "read"]
 
 
 def finish(thread, max_tokens=4):
     outputs = queue.Queue()
-    thread.submit({Sequence([5] * 20, SamplingParams(max_tokens)): lambda output: bool(outputs.put(output))})
+    thread.submit(
+        {Sequence([5] * 20, SamplingParams(max_tokens)): lambda output: bool(outputs.put(output))}
+    )
     while not ((output := outputs.get(timeout=60)).finish_reason or output.error):
         pass
     return output
@@ -74,9 +96,15 @@ def finish(thread, max_tokens=4):
 @pytest.mark.parametrize("overlap", [False, True])
 @pytest.mark.parametrize("failing_call", [1, 2, 4])
 @pytest.mark.parametrize("where", ["forward", "result"])
-def test_running_out_of_memory_fails_the_request_and_not_the_engine(runner, monkeypatch, overlap, failing_call, where):
+def test_running_out_of_memory_fails_the_request_and_not_the_engine(
+    runner, monkeypatch, overlap, failing_call, where
+):
     owner = runner if where == "forward" else engine_module.Samples
-    thread, calls, real = EngineThread(Engine(runner, 8, 2, 64, overlap)), iter(range(1, 99)), getattr(owner, where)
+    thread, calls, real = (
+        EngineThread(Engine(runner, 8, 2, 64, overlap)),
+        iter(range(1, 99)),
+        getattr(owner, where),
+    )
 
     def flaky(argument):
         if next(calls) == failing_call:

@@ -20,7 +20,11 @@ from tests.support import needs
 
 @pytest.fixture(params=["reference", "cpu"])
 def draw_tokens(request):
-    draw = reference.draw_tokens if request.param == "reference" else CpuKernels(needs.cpu_builds()[0], 2).draw_tokens
+    draw = (
+        reference.draw_tokens
+        if request.param == "reference"
+        else CpuKernels(needs.cpu_builds()[0], 2).draw_tokens
+    )
     return lambda logits, draws: draw(logits, draws).tolist()
 
 
@@ -30,9 +34,19 @@ def random_logits(vocabulary=700):
 
 @pytest.mark.parametrize(
     ("temperature", "top_k", "top_p", "min_p"),
-    [(1, 0, 1, 0), (0.5, 0, 1, 0), (2, 7, 1, 0), (1.5, 0, 0.6, 0), (1.5, 0, 1, 0.2), (2, 30, 0.8, 0.1), (1, 0, 0, 0)],
+    [
+        (1, 0, 1, 0),
+        (0.5, 0, 1, 0),
+        (2, 7, 1, 0),
+        (1.5, 0, 0.6, 0),
+        (1.5, 0, 1, 0.2),
+        (2, 30, 0.8, 0.1),
+        (1, 0, 0, 0),
+    ],
 )
-def test_draws_follow_the_distribution_that_transformers_defines(draw_tokens, temperature, top_k, top_p, min_p):
+def test_draws_follow_the_distribution_that_transformers_defines(
+    draw_tokens, temperature, top_k, top_p, min_p
+):
     logits = expected = random_logits()
     for warper in (
         TemperatureLogitsWarper(float(temperature)),
@@ -44,15 +58,30 @@ def test_draws_follow_the_distribution_that_transformers_defines(draw_tokens, te
     expected = expected[0].softmax(dim=0)
     # An even grid of draws gives each token its probability to within one grid step.
     grid = 2000
-    counts = Counter(draw_tokens(logits, [Draw(i / grid, temperature, top_p, min_p, top_k, 0) for i in range(grid)]))
+    counts = Counter(
+        draw_tokens(
+            logits, [Draw(i / grid, temperature, top_p, min_p, top_k, 0) for i in range(grid)]
+        )
+    )
     assert all(expected[token] > 0 for token in counts)
-    assert [counts[token] / grid for token in range(700)] == pytest.approx(expected.tolist(), abs=1.1 / grid)
+    assert [counts[token] / grid for token in range(700)] == pytest.approx(
+        expected.tolist(), abs=1.1 / grid
+    )
 
 
 def test_rows_with_different_settings_draw_together_as_they_do_alone(draw_tokens):
     logits = 3 * torch.randn(6, 700, generator=torch.Generator().manual_seed(4))
-    settings = [(0, 1, 0, 0), (1, 1, 0, 0), (2, 0.5, 0, 0), (2, 1, 0, 3), (2, 1, 0.3, 0), (2, 0.9, 0.01, 700)]
-    draws = [Draw(u / 9, *setting, 5 - row) for u in range(9) for row, setting in enumerate(settings)]
+    settings = [
+        (0, 1, 0, 0),
+        (1, 1, 0, 0),
+        (2, 0.5, 0, 0),
+        (2, 1, 0, 3),
+        (2, 1, 0.3, 0),
+        (2, 0.9, 0.01, 700),
+    ]
+    draws = [
+        Draw(u / 9, *setting, 5 - row) for u in range(9) for row, setting in enumerate(settings)
+    ]
     assert draw_tokens(logits, draws) == [draw_tokens(logits, [draw])[0] for draw in draws]
 
 
@@ -80,23 +109,32 @@ def adjusted(prompt, output, **params):
 
 def test_frequency_and_presence_count_the_output_only():
     logits, _, _ = adjusted([1, 2], [2, 3, 3, 3], frequency_penalty=0.5, presence_penalty=0.25)
-    assert (random_logits(10) - logits)[0].tolist() == pytest.approx([0, 0, 0.75, 1.75, 0, 0, 0, 0, 0, 0], abs=1e-5)
+    assert (random_logits(10) - logits)[0].tolist() == pytest.approx(
+        [0, 0, 0.75, 1.75, 0, 0, 0, 0, 0, 0], abs=1e-5
+    )
 
 
 def test_repetition_penalty_is_that_of_transformers():
-    expected = RepetitionPenaltyLogitsProcessor(1.7)(torch.tensor([[0, 1, 2, 4, 4, 5]]), random_logits(10))
+    expected = RepetitionPenaltyLogitsProcessor(1.7)(
+        torch.tensor([[0, 1, 2, 4, 4, 5]]), random_logits(10)
+    )
     assert torch.equal(adjusted([0, 1, 2], [4, 4, 5], repetition_penalty=1.7)[0], expected)
 
 
 def test_each_row_has_its_own_repetition_penalty_as_its_output_grows():
     penalties = {2: 1.7, 1: 1.0, 0: 0.5}
-    rows = {Sequence([row, 7], SamplingParams(99, repetition_penalty=p)): row for row, p in penalties.items()}
+    rows = {
+        Sequence([row, 7], SamplingParams(99, repetition_penalty=p)): row
+        for row, p in penalties.items()
+    }
     for token in (7, 4, 4, 5):
         logits = random_logits(10).repeat(3, 1)
         Samples(logits, rows, [], reference.draw_tokens)
         for sequence, row in rows.items():
             penalise = RepetitionPenaltyLogitsProcessor(penalties[row])
-            assert torch.equal(logits[row], penalise(torch.tensor([sequence.tokens]), random_logits(10))[0])
+            assert torch.equal(
+                logits[row], penalise(torch.tensor([sequence.tokens]), random_logits(10))[0]
+            )
             sequence.append(token)
 
 
@@ -116,6 +154,11 @@ def test_a_vanishing_temperature_is_greedy():
 
 
 def test_draws_differ_by_seed_choice_and_position_and_spread_evenly():
-    draws = [uniform(seed, choice, at) for seed in (0, 1, -1, 11) for choice in (0, 1, 11) for at in range(400)]
+    draws = [
+        uniform(seed, choice, at)
+        for seed in (0, 1, -1, 11)
+        for choice in (0, 1, 11)
+        for at in range(400)
+    ]
     assert len(set(draws)) == len(draws)
     assert all(400 < count < 560 for count in Counter(int(draw * 10) for draw in draws).values())

@@ -15,7 +15,11 @@ from tests.support.server import ROOT, eventually, free_port, running
 @pytest.fixture(scope="module")
 def kubectl(tmp_path_factory):
     folder, definition = tmp_path_factory.mktemp("kube"), needs.spec("ray.io_rayservices.yaml")
-    clients, peers, port = f"http://127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}", free_port()
+    clients, peers, port = (
+        f"http://127.0.0.1:{free_port()}",
+        f"http://127.0.0.1:{free_port()}",
+        free_port(),
+    )
     subprocess.run([needs.program("openssl"), "genrsa", "-out", folder / "key", "2048"], check=True)
     (folder / "tokens").write_text("token,admin,1,system:masters\n")
     etcd = [
@@ -43,9 +47,21 @@ def kubectl(tmp_path_factory):
     ]
 
     def call(*arguments, objects=()):
-        connection = [f"--server=https://127.0.0.1:{port}", "--token=token", "--insecure-skip-tls-verify"]
-        command = [needs.program("kubectl"), "--kubeconfig=/dev/null", f"--cache-dir={folder}", *connection, *arguments]
-        return subprocess.run(command, input=yaml.safe_dump_all(objects), text=True, capture_output=True)
+        connection = [
+            f"--server=https://127.0.0.1:{port}",
+            "--token=token",
+            "--insecure-skip-tls-verify",
+        ]
+        command = [
+            needs.program("kubectl"),
+            "--kubeconfig=/dev/null",
+            f"--cache-dir={folder}",
+            *connection,
+            *arguments,
+        ]
+        return subprocess.run(
+            command, input=yaml.safe_dump_all(objects), text=True, capture_output=True
+        )
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(running(etcd, folder / "etcd.log"))
@@ -57,7 +73,9 @@ def kubectl(tmp_path_factory):
 
 
 def apply(kubectl, objects, *options):
-    return kubectl("apply", "--validate=strict", "-n", "rayloom", "-f", "-", *options, objects=objects)
+    return kubectl(
+        "apply", "--validate=strict", "-n", "rayloom", "-f", "-", *options, objects=objects
+    )
 
 
 def test_an_overlay_and_its_pods_are_accepted(kubectl, overlay):
@@ -66,7 +84,11 @@ def test_an_overlay_and_its_pods_are_accepted(kubectl, overlay):
     assert (result.returncode, result.stderr) == (0, "")
     # As pods, the templates also face the API server's own checks and the namespace's restricted profile.
     for template in pod_templates(overlay):
-        pod = template | {"apiVersion": "v1", "kind": "Pod", "metadata": template["metadata"] | {"name": "pod"}}
+        pod = template | {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": template["metadata"] | {"name": "pod"},
+        }
         result = apply(kubectl, [pod], "--dry-run=server")
         assert (result.returncode, result.stderr) == (0, "")
 

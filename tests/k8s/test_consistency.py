@@ -24,7 +24,10 @@ def container(template):
 
 
 def environment(template):
-    return {entry["name"]: entry.get("value") or entry["valueFrom"] for entry in container(template)["env"]}
+    return {
+        entry["name"]: entry.get("value") or entry["valueFrom"]
+        for entry in container(template)["env"]
+    }
 
 
 def ports(template):
@@ -32,7 +35,9 @@ def ports(template):
 
 
 def selected(selector, templates):
-    return [t for t in templates if selector["matchLabels"].items() <= t["metadata"]["labels"].items()]
+    return [
+        t for t in templates if selector["matchLabels"].items() <= t["metadata"]["labels"].items()
+    ]
 
 
 def test_selectors_and_ports(overlay):
@@ -44,7 +49,9 @@ def test_selectors_and_ports(overlay):
     assert monitor["metadata"]["namespace"] == overlay["RayService"]["metadata"]["namespace"]
     opened = {port["port"] for rule in policy["ingress"] for port in rule.get("ports", [])}
     assert monitor["spec"]["podMetricsEndpoints"][0]["port"] in opened <= ports(templates[0]).keys()
-    assert {ports(template)["serve"] for template in templates} == {check_serve_config(embedded(overlay)).port}
+    assert {ports(template)["serve"] for template in templates} == {
+        check_serve_config(embedded(overlay)).port
+    }
 
 
 def test_secrets_and_volumes(overlay):
@@ -52,14 +59,22 @@ def test_secrets_and_volumes(overlay):
     head, worker = pod_templates(overlay)
     values = [*environment(head).values(), *environment(worker).values()]
     references = [value["secretKeyRef"] for value in values if isinstance(value, dict)]
-    credentials = render("monitoring")["PodMonitor"]["spec"]["podMetricsEndpoints"][0]["authorization"]["credentials"]
+    credentials = render("monitoring")["PodMonitor"]["spec"]["podMetricsEndpoints"][0][
+        "authorization"
+    ]["credentials"]
     assert credentials.items() <= environment(head)["RAYLOOM_API_KEYS"]["secretKeyRef"].items()
-    (mounted,), (mount,) = (volume["secret"] for volume in head["spec"]["volumes"]), container(head)["volumeMounts"]
+    (mounted,), (mount,) = (
+        (volume["secret"] for volume in head["spec"]["volumes"]),
+        container(head)["volumeMounts"],
+    )
     references += [{"name": mounted["secretName"], "key": item["key"]} for item in mounted["items"]]
     assert {(r["name"], r["key"]) for r in references} == {
         (secret["metadata"]["name"], k) for k in secret["stringData"]
     }
-    assert environment(head)["RAYLOOM_ADMIN_KEYS_FILE"] == f"{mount['mountPath']}/{mounted['items'][0]['path']}"
+    assert (
+        environment(head)["RAYLOOM_ADMIN_KEYS_FILE"]
+        == f"{mount['mountPath']}/{mounted['items'][0]['path']}"
+    )
     claim = worker["spec"]["volumes"][0]["persistentVolumeClaim"]["claimName"]
     assert claim == overlay["PersistentVolumeClaim"]["metadata"]["name"]
     assert environment(worker)["HF_HOME"] == container(worker)["volumeMounts"][0]["mountPath"]
@@ -69,8 +84,13 @@ def test_drain_times_versions_and_sizes(overlay):
     spec, app = overlay["RayService"]["spec"], check_serve_config(embedded(overlay)).app
     for template in pod_templates(overlay):
         node_drain = float(environment(template)["RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S"])
-        assert app.request_timeout_s < node_drain < template["spec"]["terminationGracePeriodSeconds"]
-        assert f"USER {template['spec']['securityContext']['runAsUser']}\n" in (ROOT / "Dockerfile").read_text()
+        assert (
+            app.request_timeout_s < node_drain < template["spec"]["terminationGracePeriodSeconds"]
+        )
+        assert (
+            f"USER {template['spec']['securityContext']['runAsUser']}\n"
+            in (ROOT / "Dockerfile").read_text()
+        )
         assert container(template)["image"] == "rayloom:0.1.0"
     assert app.request_timeout_s < spec["rayClusterDeletionDelaySeconds"]
     assert spec["rayClusterConfig"]["rayVersion"] == version("ray")
@@ -91,30 +111,53 @@ def test_promtool_accepts_the_alerts_and_the_dashboards_queries(tmp_path):
     recorded = [{"record": f"query{index}", "expr": query} for index, query in enumerate(queries())]
     rules["groups"].append({"name": "queries", "rules": recorded})
     (tmp_path / "rules.yaml").write_text(yaml.safe_dump(rules))
-    result = subprocess.run([needs.program("promtool"), "check", "rules", tmp_path / "rules.yaml"], capture_output=True)
+    result = subprocess.run(
+        [needs.program("promtool"), "check", "rules", tmp_path / "rules.yaml"], capture_output=True
+    )
     assert result.returncode == 0, result.stderr
 
 
-def test_the_embedded_config_boots_and_has_every_metric_in_use(overlay, scripted_folder, postgres, tmp_path):
+def test_the_embedded_config_boots_and_has_every_metric_in_use(
+    overlay, scripted_folder, postgres, tmp_path
+):
     document = embedded(overlay)
     document["applications"][0]["args"]["models"][0]["source"] = str(scripted_folder)
     (tmp_path / "admin-keys").write_text("boss\n")
-    env = {"RAYLOOM_ADMIN_KEYS_FILE": str(tmp_path / "admin-keys"), "RAYLOOM_DATABASE_URL": postgres.new_database()}
+    env = {
+        "RAYLOOM_ADMIN_KEYS_FILE": str(tmp_path / "admin-keys"),
+        "RAYLOOM_DATABASE_URL": postgres.new_database(),
+    }
     env["RAY_OVERRIDE_RESOURCES"] = '{"CPU": 4, "GPU": 1}'  # a worker pod's, as logical resources
     with serve(tmp_path, env=env, key="boss", document=document) as server:
-        assert streamed(server, COMPLETIONS, prompt="Now start")[-1]["choices"][0]["finish_reason"] == "stop"
+        assert (
+            streamed(server, COMPLETIONS, prompt="Now start")[-1]["choices"][0]["finish_reason"]
+            == "stop"
+        )
         server.http.get("/v1/nope")
         with server.abandoned(COMPLETIONS, {"prompt": ["a"] * 2000, "ignore_eos": True}):
             eventually(lambda: server.metric("rayloom_running_sequences"))
 
         def missing():
             families = text_string_to_metric_families(server.http.get("/metrics").text)
-            labels = {sample.name: sample.labels.keys() for family in families for sample in family.samples}
+            labels = {
+                sample.name: sample.labels.keys()
+                for family in families
+                for sample in family.samples
+            }
             for query in queries():
                 groupings = re.findall(r"by \(([^)]*)\)", query) + re.findall(r'(\w+)=~?"', query)
                 wanted = set(re.findall(r"\w+", " ".join(groupings)))
-                yield from (n for n in re.findall(r"rayloom_\w+", query) if n not in labels or wanted - labels[n])
+                yield from (
+                    n
+                    for n in re.findall(r"rayloom_\w+", query)
+                    if n not in labels or wanted - labels[n]
+                )
 
-        eventually(lambda: server.metric("rayloom_cancellations_total") and server.metric("rayloom_errors_total"))
+        eventually(
+            lambda: (
+                server.metric("rayloom_cancellations_total")
+                and server.metric("rayloom_errors_total")
+            )
+        )
         eventually(lambda: server.metric("rayloom_time_per_token_seconds_count"))
         assert list(missing()) == []

@@ -17,7 +17,9 @@ def refusal(tmp_path, config):
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
     with ray_environment() as env:
         command = [ROOT / "scripts/serve", "config.yaml"]
-        result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=120)
+        result = subprocess.run(
+            command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=120
+        )
     assert result.returncode == 1
     assert "Traceback" not in result.stderr
     return result.stderr
@@ -29,7 +31,9 @@ def read(tmp_path, text):
 
 
 def test_a_misspelled_key_is_named_with_the_nearest_valid_one(tmp_path):
-    assert refusal(tmp_path, serve_config(free_port(), models=[{"name": "m", "max_contxt": 5}])) == (
+    assert refusal(
+        tmp_path, serve_config(free_port(), models=[{"name": "m", "max_contxt": 5}])
+    ) == (
         "Error: config.yaml: applications[0].args.models[0]: "
         "unknown key 'max_contxt'; the nearest valid key is 'max_context'\n"
     )
@@ -38,11 +42,15 @@ def test_a_misspelled_key_is_named_with_the_nearest_valid_one(tmp_path):
 def test_a_port_in_use_is_refused_even_if_its_owner_would_share_it(tmp_path):
     with socket.create_server(("127.0.0.1", 0), reuse_port=True) as listener:
         port = listener.getsockname()[1]
-        assert f"Port {port} on 127.0.0.1 is in use" in refusal(tmp_path, serve_config(port, models=[{"name": "m"}]))
+        assert f"Port {port} on 127.0.0.1 is in use" in refusal(
+            tmp_path, serve_config(port, models=[{"name": "m"}])
+        )
 
 
 def test_with_no_model_to_be_had_it_does_not_start(tmp_path):
-    assert "no such folder" in refusal(tmp_path, serve_config(free_port(), models=[{"name": "/no/such/model"}]))
+    assert "no such folder" in refusal(
+        tmp_path, serve_config(free_port(), models=[{"name": "/no/such/model"}])
+    )
 
 
 def test_the_shipped_config(tmp_path):
@@ -52,9 +60,13 @@ def test_the_shipped_config(tmp_path):
 
 
 def test_a_config_as_people_save_it_reads_the_same(tmp_path):
-    untidy = SHIPPED.replace("max_replicas: 2", "max_replicas: ' 2'  \n\n          num_gpus: Auto\n          source:")
+    untidy = SHIPPED.replace(
+        "max_replicas: 2", "max_replicas: ' 2'  \n\n          num_gpus: Auto\n          source:"
+    )
     untidy += "          truncation: DISABLED\n"
-    assert read(tmp_path, "\ufeff" + untidy.replace("\n", "\r\n")).app == read(tmp_path, SHIPPED).app
+    assert (
+        read(tmp_path, "\ufeff" + untidy.replace("\n", "\r\n")).app == read(tmp_path, SHIPPED).app
+    )
 
 
 @pytest.mark.parametrize(
@@ -68,9 +80,17 @@ def test_a_config_as_people_save_it_reads_the_same(tmp_path):
         ("max_replicas: 2", "max_replicas: two", r"models\[0\].max_replicas: .*integer.*'two'"),
         ("max_replicas: 2", "max_replicas: yes", "not true or false"),
         ("max_replicas: 2", "max_replicas: 2\n          min_replicas: 3", "above max_replicas"),
-        ("max_replicas: 2", "max_replicas: 2\n          max_replicas: 3", "'max_replicas' is given twice"),
+        (
+            "max_replicas: 2",
+            "max_replicas: 2\n          max_replicas: 3",
+            "'max_replicas' is given twice",
+        ),
         ("max_replicas: 2", "num_gpus: 2", "one GPU at most"),
-        ("  max_replicas: 2", "- name: HuggingFaceTB/SmolLM2-360M-Instruct", "two models have the name"),
+        (
+            "  max_replicas: 2",
+            "- name: HuggingFaceTB/SmolLM2-360M-Instruct",
+            "two models have the name",
+        ),
         ("  port", "\tport", "line 4"),
         ("deployments.app:build", "other:app", "import_path"),
     ],

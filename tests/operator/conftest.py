@@ -17,13 +17,22 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="package")
 def server(folder, scripted_folder):
     (folder / "keys").write_text(FROM_FILE)
-    env = {"RAYLOOM_ADMIN_KEYS": ADMIN, "RAYLOOM_API_KEYS": FROM_ENV, "RAYLOOM_API_KEYS_FILE": str(folder / "keys")}
+    env = {
+        "RAYLOOM_ADMIN_KEYS": ADMIN,
+        "RAYLOOM_API_KEYS": FROM_ENV,
+        "RAYLOOM_API_KEYS_FILE": str(folder / "keys"),
+    }
     settings = {
-        "models": [{"name": "smol", "source": models.SMOL}, {"name": "scripted", "source": str(scripted_folder)}],
+        "models": [
+            {"name": "smol", "source": models.SMOL},
+            {"name": "scripted", "source": str(scripted_folder)},
+        ],
         "key_defaults": {"requests_per_minute": 5000},
         "max_concurrent_requests": 4,
         "cors_origins": [ORIGIN.upper() + "/"],
         "access_log_file": str(folder / "access.log"),
     }
-    with serve(folder, env=env | {"RAYLOOM_DATABASE_URL": f"sqlite:///{folder}/db"}, key=ADMIN, **settings) as started:
+    with serve(
+        folder, env=env | {"RAYLOOM_DATABASE_URL": f"sqlite:///{folder}/db"}, key=ADMIN, **settings
+    ) as started:
         yield started

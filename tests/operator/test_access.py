@@ -18,7 +18,13 @@ from tests.support.traffic import at_once
 from tests.support.wire import CHAT, COMPLETIONS, error_of, frames, user
 
 SHORT = {"model": "scripted", "prompt": "Now start"}  # 2 tokens in, 4 out
-ENDLESS = {"model": "smol", "prompt": "Count:", "max_tokens": 8000, "ignore_eos": True, "stream": True}
+ENDLESS = {
+    "model": "smol",
+    "prompt": "Count:",
+    "max_tokens": 8000,
+    "ignore_eos": True,
+    "stream": True,
+}
 
 
 @pytest.fixture
@@ -38,27 +44,49 @@ def access_log(folder):
 def test_every_route_but_the_probes_and_the_console_is_closed(server, stranger):
     paths = server.http.get("/openapi.json").json()["paths"]
     routes = [(method, re.sub("{.*}", "x", path)) for path in paths for method in paths[path]]
-    routes += [("get", path) for path in ("/openapi.json", "/docs", "/ui", "/health/", "/admin", "/v1/nope")]
+    routes += [
+        ("get", path)
+        for path in ("/openapi.json", "/docs", "/ui", "/health/", "/admin", "/v1/nope")
+    ]
     routes += [("options", "/v1/models"), ("put", "/admin/keys"), ("get", "/%61dmin/keys")]
     assert len(routes) >= 90
     for method, path in routes:
-        without, wrong, plain = (stranger.request(method, path, headers=bearer(key)) for key in (None, "no", FROM_ENV))
-        if path in ("/", "/ui/x", "/health", "/ready", "/health_generate", "/api/v0/health", "/api/v1/health"):
+        without, wrong, plain = (
+            stranger.request(method, path, headers=bearer(key)) for key in (None, "no", FROM_ENV)
+        )
+        if path in (
+            "/",
+            "/ui/x",
+            "/health",
+            "/ready",
+            "/health_generate",
+            "/api/v0/health",
+            "/api/v1/health",
+        ):
             assert without.status_code == wrong.status_code == (404 if path == "/ui/x" else 200)
             continue
         assert (without.status_code, wrong.status_code) == (401, 401)
-        if not path.startswith(("/v1/messages", *SGLANG_PATHS, *LEMONADE_PATHS)):  # their errors have other forms
+        if not path.startswith(
+            ("/v1/messages", *SGLANG_PATHS, *LEMONADE_PATHS)
+        ):  # their errors have other forms
             assert [error_of(reply, 401)["code"] for reply in (without, wrong)] == [
                 "missing_api_key",
                 "invalid_api_key",
             ]
         assert without.headers["www-authenticate"] == "Bearer"
         assert plain.status_code != 401
-        assert (plain.status_code == 403) == ("dmin" in path or path.endswith(("/pull", "load", "/flush_cache"))), path
+        assert (plain.status_code == 403) == (
+            "dmin" in path or path.endswith(("/pull", "load", "/flush_cache"))
+        ), path
 
 
 def test_readiness_names_models_only_to_a_key(server, stranger):
-    nothing = {"status": "ok", "model_loaded": None, "checkpoint_loaded": None, "all_models_loaded": []}
+    nothing = {
+        "status": "ok",
+        "model_loaded": None,
+        "checkpoint_loaded": None,
+        "all_models_loaded": [],
+    }
     assert stranger.get("/api/v1/health").json() == nothing
     assert len(server.http.get("/api/v1/health").json()["all_models_loaded"]) == 2
     assert stranger.get("/ready").json() == {"status": "ready", "models": []}
@@ -67,7 +95,11 @@ def test_readiness_names_models_only_to_a_key(server, stranger):
 
 @pytest.mark.parametrize(
     "headers",
-    [{"x-api-key": FROM_ENV}, {"authorization": f"bearer  {FROM_FILE}"}, bearer("placeholder") | {"x-api-key": ADMIN}],
+    [
+        {"x-api-key": FROM_ENV},
+        {"authorization": f"bearer  {FROM_FILE}"},
+        bearer("placeholder") | {"x-api-key": ADMIN},
+    ],
 )
 def test_either_header_carries_a_key(stranger, headers):
     assert stranger.get("/v1/models", headers=headers).status_code == 200
@@ -76,7 +108,12 @@ def test_either_header_carries_a_key(stranger, headers):
 def test_a_created_key_works_at_once_is_never_shown_again_and_can_be_revoked(server, folder):
     created = server.admin("POST", "keys", name="<b>Zoë's</b>", weight="2")
     client = openai.OpenAI(base_url=f"{server.url}/v1", api_key=created["key"], max_retries=0)
-    assert client.chat.completions.create(model="smol", messages=user("Hi"), max_tokens=1).usage.completion_tokens == 1
+    assert (
+        client.chat.completions.create(
+            model="smol", messages=user("Hi"), max_tokens=1
+        ).usage.completion_tokens
+        == 1
+    )
     secret = created.pop("key")
     assert (created["name"], created["weight"]) == ("<b>Zoë's</b>", 2)
     assert created in server.admin("GET", "keys")["data"]
@@ -84,17 +121,24 @@ def test_a_created_key_works_at_once_is_never_shown_again_and_can_be_revoked(ser
     server.admin("DELETE", f"keys/{created['id']}")
     with pytest.raises(openai.AuthenticationError):
         client.models.list()
-    assert error_of(server.http.delete(f"/admin/keys/{created['id']}"), 404)["code"] == "key_not_found"
+    assert (
+        error_of(server.http.delete(f"/admin/keys/{created['id']}"), 404)["code"] == "key_not_found"
+    )
 
 
 def test_a_keys_limits_are_changed_kept_or_removed(server):
     key_id, headers = server.new_key(models=["smol"], tokens_per_day=500, max_concurrent=2)
-    changed = server.admin("POST", f"keys/{key_id}", models=None, requests_per_minute=1, name=None, weight=3)
+    changed = server.admin(
+        "POST", f"keys/{key_id}", models=None, requests_per_minute=1, name=None, weight=3
+    )
     limits = {"models": None, "requests_per_minute": 1, "tokens_per_day": 500, "max_concurrent": 2}
     assert (limits | {"name": "test", "weight": 3, "admin": False}).items() <= changed.items()
     assert changed in server.admin("GET", "keys")["data"]
     assert [ask(server, headers).status_code for _ in range(2)] == [200, 429]
-    assert "'admin'" in error_of(server.http.post(f"/admin/keys/{key_id}", json={"admin": True}), 400)["message"]
+    assert (
+        "'admin'"
+        in error_of(server.http.post(f"/admin/keys/{key_id}", json={"admin": True}), 400)["message"]
+    )
     assert error_of(server.http.post("/admin/keys/nope", json={}), 404)["code"] == "key_not_found"
 
 
@@ -102,7 +146,10 @@ def test_a_key_file_is_reread_and_its_keys_are_not_revoked_through_the_api(serve
     (folder / "keys").write_text(f"{FROM_FILE}\nrotated")
     eventually(lambda: ask(server, bearer("rotated")).status_code == 200)
     key = next(key for key in server.admin("GET", "keys")["data"] if key["source"] == "file")
-    assert "RAYLOOM_API_KEYS_FILE" in error_of(server.http.delete(f"/admin/keys/{key['id']}"), 409)["message"]
+    assert (
+        "RAYLOOM_API_KEYS_FILE"
+        in error_of(server.http.delete(f"/admin/keys/{key['id']}"), 409)["message"]
+    )
     (folder / "keys").write_text(FROM_FILE)
     eventually(lambda: ask(server, bearer("rotated")).status_code == 401)
 
@@ -112,7 +159,11 @@ def test_a_key_file_is_reread_and_its_keys_are_not_revoked_through_the_api(serve
     [
         ("keys", {}, "name is required"),
         ("keys", {"name": "a\0b"}, "name"),
-        ("keys", {"name": "k", "request_per_minute": 5}, "nearest valid key is 'requests_per_minute'"),
+        (
+            "keys",
+            {"name": "k", "request_per_minute": 5},
+            "nearest valid key is 'requests_per_minute'",
+        ),
         ("keys", {"name": "k", "tokens_per_day": 10**30}, "tokens_per_day"),
         ("models", {"name": "m", "load": "soon"}, "'startup', 'on_demand' or 'manual'"),
         ("models", {"name": "m", "num_gpus": 0.00001}, "at least 0.001"),
@@ -126,10 +177,14 @@ def test_a_bad_admin_body_is_named(server, path, body, words):
 
 def test_a_key_sees_and_uses_only_its_models(server):
     _, headers = server.new_key(models=["scripted"])
-    assert [model["id"] for model in server.http.get("/v1/models", headers=headers).json()["data"]] == ["scripted"]
+    assert [
+        model["id"] for model in server.http.get("/v1/models", headers=headers).json()["data"]
+    ] == ["scripted"]
     error_of(server.http.get("/v1/models/smol", headers=headers), 404)
     assert error_of(ask(server, headers, model="smol"), 403)["code"] == "model_not_allowed"
-    error_of(server.http.post("/tokenize", json={"model": "smol", "prompt": "a"}, headers=headers), 403)
+    error_of(
+        server.http.post("/tokenize", json={"model": "smol", "prompt": "a"}, headers=headers), 403
+    )
     assert ask(server, headers, model=None).json()["model"] == "scripted"
 
 
@@ -172,49 +227,86 @@ def test_a_concurrent_slot_is_freed_by_hanging_up_and_the_tokens_are_billed(serv
 def test_the_global_cap(server):
     with contextlib.ExitStack() as stack:
         for _ in range(4):
-            stack.enter_context(server.http.stream("POST", COMPLETIONS, json=ENDLESS)).raise_for_status()
+            stack.enter_context(
+                server.http.stream("POST", COMPLETIONS, json=ENDLESS)
+            ).raise_for_status()
         refused = ask(server, bearer(FROM_ENV))
-        assert (error_of(refused, 503)["code"], refused.headers["retry-after"]) == ("overloaded", "1")
+        assert (error_of(refused, 503)["code"], refused.headers["retry-after"]) == (
+            "overloaded",
+            "1",
+        )
     eventually(lambda: server.models()["smol"]["in_flight"] == 0)
 
 
 def test_a_batch_is_one_request_to_its_key(server):
     _, headers = server.new_key(max_concurrent=1, requests_per_minute=1)
     body = {"model": "scripted", "text": ["Now start"] * 8}
-    assert [item["text"] for item in server.http.post("/generate", json=body, headers=headers).json()] == [
-        " red green blue"
-    ] * 8
+    assert [
+        item["text"] for item in server.http.post("/generate", json=body, headers=headers).json()
+    ] == [" red green blue"] * 8
     assert server.http.post("/generate", json=body, headers=headers).json()["error"]["code"] == 429
 
 
 def test_keys_do_not_share_a_prefix_cache(server):
-    replies = [ask(server, bearer(key), prompt=[9] * 40, max_tokens=1) for key in (FROM_ENV, FROM_FILE, FROM_ENV)]
-    assert [reply.json()["usage"]["prompt_tokens_details"]["cached_tokens"] for reply in replies] == [0, 0, 32]
+    replies = [
+        ask(server, bearer(key), prompt=[9] * 40, max_tokens=1)
+        for key in (FROM_ENV, FROM_FILE, FROM_ENV)
+    ]
+    assert [
+        reply.json()["usage"]["prompt_tokens_details"]["cached_tokens"] for reply in replies
+    ] == [0, 0, 32]
 
 
 def test_cors_and_security_headers(stranger):
-    asking = {"access-control-request-method": "POST", "access-control-request-headers": "authorization,x-stainless-os"}
-    allowed, foreign = (stranger.options(CHAT, headers=asking | {"origin": o}) for o in (ORIGIN, "https://example.org"))
+    asking = {
+        "access-control-request-method": "POST",
+        "access-control-request-headers": "authorization,x-stainless-os",
+    }
+    allowed, foreign = (
+        stranger.options(CHAT, headers=asking | {"origin": o})
+        for o in (ORIGIN, "https://example.org")
+    )
     assert (allowed.status_code, allowed.headers["access-control-allow-origin"]) == (200, ORIGIN)
     assert "access-control-allow-origin" not in foreign.headers
     refused = stranger.get("/v1/models", headers={"origin": ORIGIN})
     assert (refused.status_code, refused.headers["access-control-allow-origin"]) == (401, ORIGIN)
-    assert (refused.headers["x-content-type-options"], refused.headers["cache-control"]) == ("nosniff", "no-store")
+    assert (refused.headers["x-content-type-options"], refused.headers["cache-control"]) == (
+        "nosniff",
+        "no-store",
+    )
 
 
 def test_the_access_log_has_ids_tokens_and_timings_but_no_text_or_secret(server, folder):
     key_id, headers = server.new_key()
     request_id = 'id-"1"\\n'
-    ask(server, headers | {"x-request-id": request_id, "x-forwarded-for": "203.0.113.7"}, stream=True)
+    ask(
+        server,
+        headers | {"x-request-id": request_id, "x-forwarded-for": "203.0.113.7"},
+        stream=True,
+    )
     ask(server, headers, temperature="private words")
     server.http.get("/private/words?key=private", headers=bearer("private"))
     eventually(lambda: access_log(folder)[-1]["route"] == "unknown")
     (entry,) = [entry for entry in access_log(folder) if entry["request_id"] == request_id]
     assert 0 < entry.pop("first_token_ms") <= entry.pop("duration_ms")
-    expected = {"client": "127.0.0.1", "route": COMPLETIONS, "status": 200, "key_id": key_id, "model": "scripted"}
+    expected = {
+        "client": "127.0.0.1",
+        "route": COMPLETIONS,
+        "status": 200,
+        "key_id": key_id,
+        "model": "scripted",
+    }
     assert (expected | {"prompt_tokens": 2, "completion_tokens": 4}).items() <= entry.items()
     everything = (folder / "access.log").read_text() + server.log
-    for text in ("private words", "/private", "Now start", " red", ADMIN, FROM_ENV, headers["Authorization"][7:]):
+    for text in (
+        "private words",
+        "/private",
+        "Now start",
+        " red",
+        ADMIN,
+        FROM_ENV,
+        headers["Authorization"][7:],
+    ):
         assert text not in everything
 
 
@@ -222,11 +314,25 @@ def test_metrics_and_usage_equal_the_sum_of_the_replies(server):
     names = ("rayloom_prompt_tokens_total", "rayloom_completion_tokens_total")
     before = [server.metric(name) for name in names]
     key_id, headers = server.new_key()
-    usages = [reply.json()["usage"] for reply in at_once(3, lambda: ask(server, headers, prompt=["a b", "c"], n=2))]
-    streamed = ask(server, headers, model="smol", max_tokens=9, stream=True, stream_options={"include_usage": True})
+    usages = [
+        reply.json()["usage"]
+        for reply in at_once(3, lambda: ask(server, headers, prompt=["a b", "c"], n=2))
+    ]
+    streamed = ask(
+        server,
+        headers,
+        model="smol",
+        max_tokens=9,
+        stream=True,
+        stream_options={"include_usage": True},
+    )
     usages.append(frames(streamed.text)[-1]["usage"])
-    totals = [sum(usage[kind] for usage in usages) for kind in ("prompt_tokens", "completion_tokens")]
-    assert [server.metric(name) - earlier for name, earlier in zip(names, before, strict=True)] == totals
+    totals = [
+        sum(usage[kind] for usage in usages) for kind in ("prompt_tokens", "completion_tokens")
+    ]
+    assert [
+        server.metric(name) - earlier for name, earlier in zip(names, before, strict=True)
+    ] == totals
     rows = server.admin("GET", f"usage?key_id={key_id}")["data"]
     assert [(row["model"], row["requests"], row["key_name"]) for row in rows] == [
         ("scripted", 3, "test"),
@@ -241,15 +347,27 @@ def test_metrics_are_valid_bounded_and_also_json(server):
     ask(server, bearer("wrong"))
     server.http.request("PURGE", "/v1/models/made-up")
     text = server.http.get("/metrics").text
-    subprocess.run([needs.program("promtool"), "check", "metrics"], input=text, text=True, check=True)
+    subprocess.run(
+        [needs.program("promtool"), "check", "metrics"], input=text, text=True, check=True
+    )
     assert "made-up" not in text
     assert server.metric("rayloom_requests_total", route=COMPLETIONS, status="401") >= 1
     assert server.metric("rayloom_auth_failures_total") >= 1
     ask(server, {}, stream=True)
-    for name in ("tokenize", "queue", "prefill", "time_to_first_token", "time_per_token", "client_write"):
+    for name in (
+        "tokenize",
+        "queue",
+        "prefill",
+        "time_to_first_token",
+        "time_per_token",
+        "client_write",
+    ):
         eventually(lambda name=name: server.metric(f"rayloom_{name}_seconds_sum") > 0)
-    families = {family["name"]: family for family in server.http.get("/metrics?format=json").json()["metrics"]}
-    assert {"name": "rayloom_replicas", "labels": {"model": "smol"}, "value": 1} in families["rayloom_replicas"][
-        "samples"
-    ]
+    families = {
+        family["name"]: family
+        for family in server.http.get("/metrics?format=json").json()["metrics"]
+    }
+    assert {"name": "rayloom_replicas", "labels": {"model": "smol"}, "value": 1} in families[
+        "rayloom_replicas"
+    ]["samples"]
     assert all(name.startswith("rayloom_") for name in families)

@@ -17,12 +17,16 @@ from tests.support.wire import CHAT, unary, user
 
 @pytest.fixture
 def rayloom(server):
-    return lambda *words, **options: run(*words, env={"RAYLOOM_URL": server.url, "RAYLOOM_KEY": ADMIN}, **options)
+    return lambda *words, **options: run(
+        *words, env={"RAYLOOM_URL": server.url, "RAYLOOM_KEY": ADMIN}, **options
+    )
 
 
 def test_the_url_and_the_key_come_from_options_too(server):
     words = "--url", f"{server.url}/v1/", "--key", ADMIN, "models", "list", "--json"
-    listed = json.loads(output_of(run(*words, env={"http_proxy": "http://127.0.0.1:9", "no_proxy": ""})))
+    listed = json.loads(
+        output_of(run(*words, env={"http_proxy": "http://127.0.0.1:9", "no_proxy": ""}))
+    )
     assert [model["name"] for model in listed["data"]] == ["smol", "scripted"]
     assert "RAYLOOM_KEY" in error_line(run("--url", server.url, "models", "list"))
     assert "needs an admin key" in error_line(run("--url", server.url, "--key", FROM_ENV, "usage"))
@@ -32,9 +36,13 @@ def test_a_models_whole_life(rayloom, server, agent_folder):
     name = "team/[new] one?"
 
     def row():
-        return next(line for line in output_of(rayloom("models", "list")).splitlines() if name in line).split()[2:5]
+        return next(
+            line for line in output_of(rayloom("models", "list")).splitlines() if name in line
+        ).split()[2:5]
 
-    assert "nearest valid key is 'load'" in error_line(rayloom("models", "add", name, "--set", "laod=manual"))
+    assert "nearest valid key is 'load'" in error_line(
+        rayloom("models", "add", name, "--set", "laod=manual")
+    )
     added = rayloom("models", "add", name, "--source", agent_folder, "--set", "load=manual")
     assert (output_of(added), row()[0]) == (f"Added {name}.\n", "unloaded")
     output_of(rayloom("models", "load", name, "--max-replicas", 2))
@@ -55,8 +63,14 @@ def test_pull(rayloom, server):
 
 
 def test_a_keys_whole_life(rayloom, server):
-    secret = output_of(rayloom("keys", "create", "[red]bot", "--model", "smol", "--tokens-per-day", 900)).strip()
-    (row,) = (line.split() for line in output_of(rayloom("keys", "list")).splitlines() if "[red]bot" in line)
+    secret = output_of(
+        rayloom("keys", "create", "[red]bot", "--model", "smol", "--tokens-per-day", 900)
+    ).strip()
+    (row,) = (
+        line.split()
+        for line in output_of(rayloom("keys", "list")).splitlines()
+        if "[red]bot" in line
+    )
     assert row[1:] == ["[red]bot", "user", "smol", "-", "900", "-", "1", "created"]
     expected = unary(server, CHAT, messages=user("Hi"), max_tokens=5, temperature=0)
     reply = rayloom("--key", secret, "chat", "Hi", "--max-tokens", 5, "--temperature", 0)
@@ -71,15 +85,30 @@ def test_a_keys_whole_life(rayloom, server):
 def test_a_chat_on_a_terminal_remembers_its_turns(server):
     key_id, headers = server.new_key()
     keyboard, terminal = pty.openpty()
-    command = [RAYLOOM, "--url", server.url, "--key", headers["Authorization"][7:], "chat", "--max-tokens", "2"]
+    command = [
+        RAYLOOM,
+        "--url",
+        server.url,
+        "--key",
+        headers["Authorization"][7:],
+        "chat",
+        "--max-tokens",
+        "2",
+    ]
 
     def prompt_tokens(after):
         rows = eventually(
-            lambda: [r for r in server.admin("GET", f"usage?key_id={key_id}")["data"] if r["requests"] == after]
+            lambda: [
+                r
+                for r in server.admin("GET", f"usage?key_id={key_id}")["data"]
+                if r["requests"] == after
+            ]
         )
         return rows[0]["prompt_tokens"]
 
-    with subprocess.Popen(command, stdin=terminal, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        command, stdin=terminal, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as process:
         try:
             totals = []
             for turn, typed in enumerate([b"Hi\n", b"Hi\n", b"/clear\nHi\n"], 1):

@@ -17,8 +17,19 @@ HTML = '<img src=x onerror="alert(1)"><script>alert(2)</script>'
 PLAIN = r"1~2 or 3~4 \(x\)"
 REFERENCES = "&lt;i&gt; & &#60; &amp;lt; &constructor; `&lt;`"
 MARKDOWN = f"**Bold** {PLAIN} {REFERENCES} "
-MARKDOWN += "[bad](javascript:alert(3)) ![far](https://example.org/a.png)\n\n| a |\n|--:|\n| b |\n\n"
-SCRIPT = ["MARKUP", "<think>", "\n<b>Hm</b>\n", "</think>", f"\n\n{HTML} ", MARKDOWN, "```html\n<i>x", "</i>\n```"]
+MARKDOWN += (
+    "[bad](javascript:alert(3)) ![far](https://example.org/a.png)\n\n| a |\n|--:|\n| b |\n\n"
+)
+SCRIPT = [
+    "MARKUP",
+    "<think>",
+    "\n<b>Hm</b>\n",
+    "</think>",
+    f"\n\n{HTML} ",
+    MARKDOWN,
+    "```html\n<i>x",
+    "</i>\n```",
+]
 expect.set_options(timeout=120_000)  # only guards against a hang
 
 
@@ -41,12 +52,20 @@ def page(browser, server, refusals):
     page.on("console", lambda message: problems.append(message.text))
     page.on("pageerror", lambda error: problems.append(error.message))
     page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
-    page.on("request", lambda request: request.url.startswith(server.url) or problems.append(request.url))
-    page.add_init_script("addEventListener('securitypolicyviolation', (e) => console.error(e.violatedDirective))")
+    page.on(
+        "request",
+        lambda request: request.url.startswith(server.url) or problems.append(request.url),
+    )
+    page.add_init_script(
+        "addEventListener('securitypolicyviolation', (e) => console.error(e.violatedDirective))"
+    )
     page.goto(server.url)
     yield page
     page.close()
-    expected = tuple(f"Failed to load resource: the server responded with a status of {code}" for code in refusals)
+    expected = tuple(
+        f"Failed to load resource: the server responded with a status of {code}"
+        for code in refusals
+    )
     assert [problem for problem in problems if not problem.startswith(expected)] == []
 
 
@@ -76,11 +95,16 @@ def say(page, text, model="smol", **settings):
 
 def test_the_page_has_a_strict_policy_and_only_its_own_files_are_served(server):
     policy = server.http.get("/").headers["content-security-policy"]
-    assert ("default-src 'none'" in policy, "unsafe" in policy, "http" in policy) == (True, False, False)
+    assert ("default-src 'none'" in policy, "unsafe" in policy, "http" in policy) == (
+        True,
+        False,
+        False,
+    )
     assert server.http.get("/ui/", follow_redirects=True).text == server.http.get("/").text
-    assert {server.http.get(f"/ui/{path}").status_code for path in ("%2E%2E/routes.py", "pages", "/etc/passwd")} == {
-        404
-    }
+    assert {
+        server.http.get(f"/ui/{path}").status_code
+        for path in ("%2E%2E/routes.py", "pages", "/etc/passwd")
+    } == {404}
 
 
 def test_a_wrong_key_a_users_key_and_signing_out(page, refusals):
@@ -120,13 +144,18 @@ def test_stop_keeps_the_text_and_frees_the_replica(page, server):
     expect(page.get_by_text("Ask anything")).to_be_visible()
     # So that the reply cannot end before it is stopped.
     page.route(
-        "**/completions", lambda route: route.continue_(post_data=route.request.post_data_json | {"ignore_eos": True})
+        "**/completions",
+        lambda route: route.continue_(
+            post_data=route.request.post_data_json | {"ignore_eos": True}
+        ),
     )
     reply = say(page, "Tell a long story.")
     expect(reply.locator(".markdown")).to_contain_text(re.compile(r"\w+ \w+ \w+"))
     eventually(lambda: server.load_of("smol")[0] == 1)
     go_to(page, "Cluster")
-    expect(page.get_by_role("article", name="Throughput")).to_contain_text(re.compile(r"Output [1-9]"))
+    expect(page.get_by_role("article", name="Throughput")).to_contain_text(
+        re.compile(r"Output [1-9]")
+    )
     expect(page.get_by_role("article", name="Queue")).to_contain_text("Running 1")
     expect(page.get_by_role("article", name="Replicas")).to_contain_text("Model 2Ingress 1")
     go_to(page, "Chat")
@@ -139,7 +168,9 @@ def test_a_refused_message_goes_back_to_the_box_with_its_image(page, refusals):
     refusals.add(400)
     sign_in(page)
     too_large = file_of(drawing("red", size=(3000, 2000)), "BMP")  # unless the page shrinks it
-    page.set_input_files("#chat-file", {"name": "a.bmp", "mimeType": "image/bmp", "buffer": too_large})
+    page.set_input_files(
+        "#chat-file", {"name": "a.bmp", "mimeType": "image/bmp", "buffer": too_large}
+    )
     expect(page.get_by_role("button", name="Remove image 1")).to_be_visible()
     say(page, "What is this?")
     expect(page.get_by_role("alert")).to_contain_text("only text")
@@ -147,7 +178,9 @@ def test_a_refused_message_goes_back_to_the_box_with_its_image(page, refusals):
     expect(page.get_by_role("button", name="Remove image 1")).to_be_visible()
 
 
-def test_a_model_is_added_unloaded_loaded_and_removed_and_its_html_stays_text(page, server, tmp_path, refusals):
+def test_a_model_is_added_unloaded_loaded_and_removed_and_its_html_stays_text(
+    page, server, tmp_path, refusals
+):
     refusals.add(422)
     sign_in(page)
     go_to(page, "Models")
@@ -170,7 +203,9 @@ def test_a_model_is_added_unloaded_loaded_and_removed_and_its_html_stays_text(pa
     expect(reply.locator("strong")).to_have_text("Bold")
     expect(reply.get_by_role("cell")).to_have_text("b")
     expect(reply).to_contain_text(f"{HTML} Bold {PLAIN} <i> & < &lt; &constructor; &lt;")
-    assert [link.get_attribute("href") for link in reply.get_by_role("link").all()] == ["https://example.org/a.png"]
+    assert [link.get_attribute("href") for link in reply.get_by_role("link").all()] == [
+        "https://example.org/a.png"
+    ]
     expect(reply.get_by_text("<b>Hm</b>")).to_be_hidden()
     reply.get_by_text("Reasoning").click()
     expect(reply.get_by_text("<b>Hm</b>")).to_be_visible()
@@ -189,7 +224,9 @@ def test_a_key_is_created_used_limited_and_revoked_by_keyboard_on_a_phone(page, 
         page.get_by_role("button", name=name, exact=True).press("Enter")
 
     def ask():
-        return server.http.post("/v1/completions", json={"model": "scripted", "prompt": "Now start"}, headers=headers)
+        return server.http.post(
+            "/v1/completions", json={"model": "scripted", "prompt": "Now start"}, headers=headers
+        )
 
     page.set_viewport_size({"width": 360, "height": 700})
     sign_in(page)
@@ -206,8 +243,12 @@ def test_a_key_is_created_used_limited_and_revoked_by_keyboard_on_a_phone(page, 
     page.get_by_label("Requests a minute").fill("")
     page.get_by_label("Tokens a day").fill("1234")
     page.keyboard.press("Enter")
-    expect(page.locator("#keys-list tr", has_text=HTML)).to_contain_text("User1,234 tokens a dayEdit")
-    used = page.locator("#usage-list tr", has_text=f"{HTML}scripted")  # a model has had that name too
+    expect(page.locator("#keys-list tr", has_text=HTML)).to_contain_text(
+        "User1,234 tokens a dayEdit"
+    )
+    used = page.locator(
+        "#usage-list tr", has_text=f"{HTML}scripted"
+    )  # a model has had that name too
     expect(used.locator("td")).to_have_text([HTML, "scripted", "1", "2", "0", "4"])
     assert page.evaluate("document.querySelector('main').scrollWidth") <= 360
     activate(f"Revoke {HTML}")

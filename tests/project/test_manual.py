@@ -11,14 +11,24 @@ from deployments.config import AppConfig, ImageConfig, IngressConfig, KeyLimits,
 from tests.support.needs import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-SECTIONS = {"Server": AppConfig, "Models": ModelConfig, "Ingress": IngressConfig, "Images": ImageConfig}
+SECTIONS = {
+    "Server": AppConfig,
+    "Models": ModelConfig,
+    "Ingress": IngressConfig,
+    "Images": ImageConfig,
+}
 SECTIONS["Key defaults"] = KeyLimits
 
 
 @pytest.mark.parametrize("heading", SECTIONS)
 def test_the_configuration_page_has_every_key_with_its_default(heading):
-    section = (ROOT / "docs/configuration.md").read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
-    stated, fields = dict(re.findall(r"(?m)^\| `(\w+)` \| ([^|]*) \|", section)), SECTIONS[heading].model_fields
+    section = (
+        (ROOT / "docs/configuration.md").read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    )
+    stated, fields = (
+        dict(re.findall(r"(?m)^\| `(\w+)` \| ([^|]*) \|", section)),
+        SECTIONS[heading].model_fields,
+    )
     assert stated.keys() == fields.keys()
     for key, field in fields.items():
         if isinstance(field.default, str | int | float):
@@ -28,7 +38,9 @@ def test_the_configuration_page_has_every_key_with_its_default(heading):
 def test_every_variable_is_on_the_configuration_page():
     source = "".join(path.read_text() for path in ROOT.glob("deployments/**/*.py"))
     page = (ROOT / "docs/configuration.md").read_text()
-    assert {name for name in re.findall(r'"(RAYLOOM_\w+)"', source) if f"`{name}`" not in page} == set()
+    assert {
+        name for name in re.findall(r'"(RAYLOOM_\w+)"', source) if f"`{name}`" not in page
+    } == set()
 
 
 def test_every_command_is_on_the_commands_page():

@@ -24,16 +24,23 @@ class Trip(pydantic.BaseModel, extra="forbid"):
 
 def calls_in(choice):
     return [
-        (call["function"]["name"], call["function"]["arguments"]) for call in choice["message"].get("tool_calls", ())
+        (call["function"]["name"], call["function"]["arguments"])
+        for call in choice["message"].get("tool_calls", ())
     ]
 
 
 def test_thinking_text_and_two_calls(server):
     reply = both_ways(server, CHAT, **ASK, n=2, logprobs=True)
     for choice in reply["choices"]:
-        assert (choice["message"]["reasoning_content"], choice["message"]["content"]) == (agent.THOUGHT, agent.TEXT)
+        assert (choice["message"]["reasoning_content"], choice["message"]["content"]) == (
+            agent.THOUGHT,
+            agent.TEXT,
+        )
         assert (calls_in(choice), choice["finish_reason"]) == (agent.CALLS, "tool_calls")
-    assert len({call["id"] for choice in reply["choices"] for call in choice["message"]["tool_calls"]}) == 4
+    assert (
+        len({call["id"] for choice in reply["choices"] for call in choice["message"]["tool_calls"]})
+        == 4
+    )
     assert reply["usage"]["completion_tokens_details"] == {"reasoning_tokens": 8}
     assert server.models()["agent"]["tool_format"] == "hermes"
 
@@ -51,26 +58,41 @@ def test_tool_choice(server):
         return unary(server, CHAT, **ASK | options)["choices"][0]
 
     none = choice(tool_choice="none")
-    assert (none["message"]["content"], calls_in(none), none["finish_reason"]) == (agent.TEXT, [], "stop")
+    assert (none["message"]["content"], calls_in(none), none["finish_reason"]) == (
+        agent.TEXT,
+        [],
+        "stop",
+    )
     assert calls_in(choice(parallel_tool_calls=False)) == agent.CALLS[:1]
     assert "<tool_call>" in choice(tools=None)["message"]["content"]
 
 
 def test_the_sdk_streams_a_loop_of_two_turns(server):
-    tools = [{"type": "function", "function": tool["function"] | {"strict": True}} for tool in TOOLS]
+    tools = [
+        {"type": "function", "function": tool["function"] | {"strict": True}} for tool in TOOLS
+    ]
     with server.client.chat.completions.stream(**ASK | {"tools": tools}) as stream:
-        done = [event.parsed_arguments for event in stream if event.type == "tool_calls.function.arguments.done"]
+        done = [
+            event.parsed_arguments
+            for event in stream
+            if event.type == "tool_calls.function.arguments.done"
+        ]
         message = stream.get_final_completion().choices[0].message
     assert done == [json.loads(arguments) for _, arguments in agent.CALLS]
-    results = [{"role": "tool", "tool_call_id": call.id, "content": "SUNNY"} for call in message.tool_calls]
+    results = [
+        {"role": "tool", "tool_call_id": call.id, "content": "SUNNY"} for call in message.tool_calls
+    ]
     history = [*ASK["messages"], message.model_dump(), *results]
     assert (
         unary(server, CHAT, **ASK | {"messages": history})["choices"][0]["message"]["content"]
         == "It is sunny in Paris."
     )
-    prompt = server.http.post("/tokenize", json=ASK | {"messages": history, "return_token_strs": True}).json()
+    prompt = server.http.post(
+        "/tokenize", json=ASK | {"messages": history, "return_token_strs": True}
+    ).json()
     assert all(
-        text in "".join(prompt["token_strs"]) for text in (agent.THOUGHT, '"offset": 12', "The weather in a city")
+        text in "".join(prompt["token_strs"])
+        for text in (agent.THOUGHT, '"offset": 12', "The weather in a city")
     )
 
 
@@ -101,7 +123,9 @@ def test_a_real_model_without_a_tool_template_makes_the_named_call_in_pieces(ser
 
 def test_the_sdk_parses_structured_output(server):
     options = {"model": models.SMOL, "messages": user("Plan a trip."), "response_format": Trip}
-    assert isinstance(server.client.chat.completions.parse(**options).choices[0].message.parsed, Trip)
+    assert isinstance(
+        server.client.chat.completions.parse(**options).choices[0].message.parsed, Trip
+    )
     with server.client.chat.completions.stream(**options) as stream:
         assert isinstance(stream.get_final_completion().choices[0].message.parsed, Trip)
 
@@ -115,9 +139,12 @@ def test_the_sdk_parses_structured_output(server):
     ],
 )
 def test_the_extensions(server, option, pattern):
-    reply = both_ways(server, COMPLETIONS, model=models.GPT2, prompt="Code: ", seed=0, n=3, **option)
+    reply = both_ways(
+        server, COMPLETIONS, model=models.GPT2, prompt="Code: ", seed=0, n=3, **option
+    )
     assert all(
-        re.fullmatch(pattern, choice["text"]) and choice["finish_reason"] == "stop" for choice in reply["choices"]
+        re.fullmatch(pattern, choice["text"]) and choice["finish_reason"] == "stop"
+        for choice in reply["choices"]
     )
 
 
@@ -132,8 +159,13 @@ def test_json_after_thinking(server):
 
 
 def test_an_unenforceable_schema_is_refused_before_any_frame(server):
-    form = {"type": "json_schema", "json_schema": {"name": "a", "schema": {"type": "array", "uniqueItems": True}}}
-    error = error_of(server.http.post(CHAT, json=ASK | {"response_format": form, "stream": True}), 400)
+    form = {
+        "type": "json_schema",
+        "json_schema": {"name": "a", "schema": {"type": "array", "uniqueItems": True}},
+    }
+    error = error_of(
+        server.http.post(CHAT, json=ASK | {"response_format": form, "stream": True}), 400
+    )
     assert (error["param"], error["code"], "uniqueItems" in error["message"]) == (
         "response_format",
         "unsupported_constraint",
@@ -142,15 +174,35 @@ def test_an_unenforceable_schema_is_refused_before_any_frame(server):
 
 
 def closed(**properties):
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
 
 
 SCHEMAS = [
     Trip.model_json_schema(),
-    closed(name={"type": "string", "maxLength": 12}, age={"type": "integer", "minimum": 0, "maximum": 120}),
-    closed(day={"type": "string", "format": "date"}, code={"type": "string", "pattern": "^[A-Z]{2}-[0-9]{2}$"}),
-    {"type": "array", "items": {"type": "number", "exclusiveMinimum": -1, "maximum": 1}, "minItems": 2, "maxItems": 3},
-    {"type": "array", "prefixItems": [{"type": "boolean"}, {"enum": [1, "é\n", None]}], "items": False},
+    closed(
+        name={"type": "string", "maxLength": 12},
+        age={"type": "integer", "minimum": 0, "maximum": 120},
+    ),
+    closed(
+        day={"type": "string", "format": "date"},
+        code={"type": "string", "pattern": "^[A-Z]{2}-[0-9]{2}$"},
+    ),
+    {
+        "type": "array",
+        "items": {"type": "number", "exclusiveMinimum": -1, "maximum": 1},
+        "minItems": 2,
+        "maxItems": 3,
+    },
+    {
+        "type": "array",
+        "prefixItems": [{"type": "boolean"}, {"enum": [1, "é\n", None]}],
+        "items": False,
+    },
     {"anyOf": [closed(cat={"const": True}), closed(dog={"type": "integer", "multipleOf": 5})]},
     closed(next={"anyOf": [{"type": "null"}, {"$ref": "#"}]}),
     {"allOf": [{"type": "string", "minLength": 2}, {"maxLength": 6}]},
@@ -162,12 +214,23 @@ SCHEMAS = [
 def test_200_sampled_replies_all_validate_or_run_out(server):
     def sample(schema):
         form = {"type": "json_schema", "json_schema": {"name": "a", "schema": schema}}
-        body = {"messages": user("Give JSON."), "response_format": form, "temperature": 1.2, "max_tokens": 100}
+        body = {
+            "messages": user("Give JSON."),
+            "response_format": form,
+            "temperature": 1.2,
+            "max_tokens": 100,
+        }
         return [(schema, choice) for choice in unary(server, CHAT, **body, n=20, seed=0)["choices"]]
 
     with ThreadPoolExecutor(4) as pool:
         replies = [pair for pairs in pool.map(sample, SCHEMAS) for pair in pairs]
-    finished = [(schema, choice) for schema, choice in replies if choice["finish_reason"] != "length"]
+    finished = [
+        (schema, choice) for schema, choice in replies if choice["finish_reason"] != "length"
+    ]
     assert (len(replies), len(finished) > 150) == (200, True)
     for schema, choice in finished:
-        jsonschema.validate(json.loads(choice["message"]["content"]), schema, format_checker=jsonschema.FormatChecker())
+        jsonschema.validate(
+            json.loads(choice["message"]["content"]),
+            schema,
+            format_checker=jsonschema.FormatChecker(),
+        )

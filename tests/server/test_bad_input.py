@@ -47,7 +47,11 @@ BAD_FIELDS = [
     (CHAT, {"functions": [{"name": "f"}]}, "functions"),
     (CHAT, {"tools": [{"function": {"name": "a b"}}]}, "tools[0].function.name"),
     (CHAT, {"tools": [{"function": {"name": "f"}}] * 2}, "tools"),
-    (CHAT, {"tools": [{"function": {"name": "f", "parameters": {"type": "array"}}}]}, "tools[0].function.parameters"),
+    (
+        CHAT,
+        {"tools": [{"function": {"name": "f", "parameters": {"type": "array"}}}]},
+        "tools[0].function.parameters",
+    ),
     (CHAT, {"tool_choice": "required"}, "tool_choice"),
     (CHAT, {"tool_choice": {"type": "function", "function": {"name": "f"}}}, "tool_choice"),
     (CHAT, {"tool_choice": {"type": "function"}}, "tool_choice.function"),
@@ -79,11 +83,19 @@ BAD_FIELDS = [
     (RESPONSES, {"input": "word " * 200}, "input"),
     (RESPONSES, {"input": [{"type": "wish"}]}, "input[0].type"),
     (RESPONSES, {"input": [{"type": "function_call", "name": "f"}]}, "input[0].call_id"),
-    (RESPONSES, {"input": [{"type": "function_call_output", "call_id": "a", "output": 5}]}, "input[0].output"),
+    (
+        RESPONSES,
+        {"input": [{"type": "function_call_output", "call_id": "a", "output": 5}]},
+        "input[0].output",
+    ),
     (RESPONSES, {"input": [{"id": "msg_\0"}]}, "input[0].id"),
     (RESPONSES, {"input": user([{"type": "input_file"}])}, "input[0].content[0].type"),
     (RESPONSES, {"tools": [{"type": "function"}]}, "tools[0].name"),
-    (RESPONSES, {"tools": [{"type": "web_search"}], "tool_choice": {"type": "web_search"}}, "tool_choice"),
+    (
+        RESPONSES,
+        {"tools": [{"type": "web_search"}], "tool_choice": {"type": "web_search"}},
+        "tool_choice",
+    ),
     (RESPONSES, {"tools": [{"type": "web_search"}], "tool_choice": "required"}, "tool_choice"),
     (RESPONSES, {"text": {"format": {"type": "json_schema"}}}, "text.format.schema"),
     (RESPONSES, {"max_output_tokens": 51, "background": True, "store": True}, "max_output_tokens"),
@@ -118,7 +130,9 @@ def test_a_bad_field_is_named_before_any_frame(server, path, change, param):
     ids=lambda value: str(value)[:40],
 )
 def test_a_body_that_is_not_a_json_object(server, body, words):
-    assert words in error_of(server.http.post(COMPLETIONS, content=body, headers=JSON), 400)["message"]
+    assert (
+        words in error_of(server.http.post(COMPLETIONS, content=body, headers=JSON), 400)["message"]
+    )
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -130,22 +144,38 @@ def test_a_body_as_windows_saves_it_is_ordinary(server, encoding):
 
 
 def test_brackets_inside_text_count_for_nothing(server):
-    assert server.http.post(COMPLETIONS, json=GOOD[COMPLETIONS] | {"user": '\\"[{' * 100_000}).status_code == 200
+    assert (
+        server.http.post(
+            COMPLETIONS, json=GOOD[COMPLETIONS] | {"user": '\\"[{' * 100_000}
+        ).status_code
+        == 200
+    )
 
 
 @pytest.mark.parametrize("declared", [True, False])
 def test_a_body_past_the_limit(server, declared):
     parts = [b" " * 2**20] * 9
-    reply = server.http.post(COMPLETIONS, content=b"".join(parts) if declared else iter(parts), headers=JSON)
+    reply = server.http.post(
+        COMPLETIONS, content=b"".join(parts) if declared else iter(parts), headers=JSON
+    )
     assert "8 MiB" in error_of(reply, 413)["message"]
 
 
 @pytest.mark.parametrize("path", GOOD)
 def test_wrong_media_type_method_and_model(server, path):
-    assert "application/json" in error_of(server.http.post(path, data={"prompt": "Hi"}), 415)["message"]
+    assert (
+        "application/json"
+        in error_of(server.http.post(path, data={"prompt": "Hi"}), 415)["message"]
+    )
     wrong_method = server.http.get(path)
-    assert (error_of(wrong_method, 405)["code"], wrong_method.headers["allow"]) == ("method_not_allowed", "POST")
-    assert error_of(server.http.post(path, json=GOOD[path] | {"model": "nope"}), 404)["code"] == "model_not_found"
+    assert (error_of(wrong_method, 405)["code"], wrong_method.headers["allow"]) == (
+        "method_not_allowed",
+        "POST",
+    )
+    assert (
+        error_of(server.http.post(path, json=GOOD[path] | {"model": "nope"}), 404)["code"]
+        == "model_not_found"
+    )
 
 
 def test_health_routes_take_head_and_unknown_routes_get_the_envelope(server):
@@ -155,20 +185,36 @@ def test_health_routes_take_head_and_unknown_routes_get_the_envelope(server):
     assert error_of(server.http.get("/v1/nope"), 404)["code"] == "unknown_url"
 
 
-scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text()
+scalars = (
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | st.text()
+)
 values = st.recursive(
-    scalars, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3)
+    scalars,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
 )
 
 
 @pytest.mark.parametrize(
     ("path", "schema"),
-    [(CHAT, ChatBody), (COMPLETIONS, CompletionBody), (RESPONSES, ResponseBody), (MESSAGES, MessagesBody)],
+    [
+        (CHAT, ChatBody),
+        (COMPLETIONS, CompletionBody),
+        (RESPONSES, ResponseBody),
+        (MESSAGES, MessagesBody),
+    ],
 )
 @settings(max_examples=200)
 @given(data=st.data())
 def test_no_value_in_any_field_is_a_server_error(server, path, schema, data):
-    change = data.draw(st.dictionaries(st.sampled_from(list(schema.model_fields)), values, min_size=1, max_size=2))
+    change = data.draw(
+        st.dictionaries(st.sampled_from(list(schema.model_fields)), values, min_size=1, max_size=2)
+    )
     reply = server.http.post(path, json=GOOD.get(path, GOOD[CHAT]) | change | {"model": "scripted"})
-    assert reply.status_code in ((200, 400, 404) if "previous_response_id" in change else (200, 400)), reply.text
+    assert reply.status_code in (
+        (200, 400, 404) if "previous_response_id" in change else (200, 400)
+    ), reply.text
     assert "server_error" not in reply.text

@@ -11,7 +11,11 @@ from tests.support.wire import COMPLETIONS, both_ways, error_of, frames, unary
 
 def scripted(server, prompt="Now start", **body):
     reply = both_ways(server, COMPLETIONS, model="scripted", prompt=prompt, seed=1, **body)
-    return reply["choices"][0]["text"], reply["choices"][0]["finish_reason"], reply["usage"]["completion_tokens"]
+    return (
+        reply["choices"][0]["text"],
+        reply["choices"][0]["finish_reason"],
+        reply["usage"]["completion_tokens"],
+    )
 
 
 def token(text):
@@ -28,8 +32,14 @@ def token(text):
         ({"stop": ["", "1", "2", "3", "4", "blue sky"]}, (" red green blue", "stop", 4)),
         ({"stop": ["green tea"], "max_tokens": 2}, (" red green", "length", 2)),
         ({"stop": ["red", "blue"], "min_tokens": 2}, (" red green ", "stop", 3)),
-        ({"generation_config": json.dumps({"max_new_tokens": 1, "do_sample": False})}, (" red", "length", 1)),
-        ({"generation_config": {"max_new_tokens": 1}, "max_tokens": 2}, (" red green", "length", 2)),
+        (
+            {"generation_config": json.dumps({"max_new_tokens": 1, "do_sample": False})},
+            (" red", "length", 1),
+        ),
+        (
+            {"generation_config": {"max_new_tokens": 1}, "max_tokens": 2},
+            (" red green", "length", 2),
+        ),
         ({"echo": True}, ("Now start red green blue", "stop", 4)),
         ({"echo": True, "max_tokens": 0}, ("Now start", "length", 0)),
     ],
@@ -40,7 +50,11 @@ def test_where_a_reply_ends(server, body, expected):
 
 def test_stop_token_ids_and_logit_bias(server):
     assert scripted(server, stop_token_ids=[token(" green")]) == (" red", "stop", 2)
-    assert scripted(server, logit_bias={str(token(" tea")): 100}, max_tokens=2) == (" tea tea", "length", 2)
+    assert scripted(server, logit_bias={str(token(" tea")): 100}, max_tokens=2) == (
+        " tea tea",
+        "length",
+        2,
+    )
 
 
 def test_ignore_eos_and_min_tokens_go_past_the_end(server):
@@ -55,10 +69,15 @@ def test_each_cut_off_can_make_sampling_greedy(server, cut):
     assert unary(server, COMPLETIONS, **body, temperature=2, **cut)["choices"] == greedy
 
 
-@pytest.mark.parametrize("penalty", [{"frequency_penalty": 2}, {"presence_penalty": 2}, {"repetition_penalty": 2}])
+@pytest.mark.parametrize(
+    "penalty", [{"frequency_penalty": 2}, {"presence_penalty": 2}, {"repetition_penalty": 2}]
+)
 def test_each_penalty_changes_a_repetitive_reply(server, penalty):
     body = {"prompt": "One fish, two fish, one fish, two fish,", "max_tokens": 40, "temperature": 0}
-    assert unary(server, COMPLETIONS, **body, **penalty)["choices"] != unary(server, COMPLETIONS, **body)["choices"]
+    assert (
+        unary(server, COMPLETIONS, **body, **penalty)["choices"]
+        != unary(server, COMPLETIONS, **body)["choices"]
+    )
 
 
 def test_characters_split_across_tokens_arrive_whole(server):
@@ -84,24 +103,46 @@ def test_prompt_logprobs_as_evaluation_harnesses_ask_for_them(server, model):
 
 
 def test_echoed_offsets_point_at_their_tokens_in_a_stream_too(server):
-    body = {"model": "scripted", "prompt": "Café time. Now start", "echo": True, "logprobs": 0, "max_tokens": 3}
+    body = {
+        "model": "scripted",
+        "prompt": "Café time. Now start",
+        "echo": True,
+        "logprobs": 0,
+        "max_tokens": 3,
+    }
     choice = server.http.post(COMPLETIONS, json=body).json()["choices"][0]
     tokens, offsets = choice["logprobs"]["tokens"], choice["logprobs"]["text_offset"]
-    assert [choice["text"][start:end] for start, end in zip(offsets, [*offsets[1:], None], strict=True)] == tokens
+    assert [
+        choice["text"][start:end] for start, end in zip(offsets, [*offsets[1:], None], strict=True)
+    ] == tokens
     chunks = frames(server.http.post(COMPLETIONS, json=body | {"stream": True}).text)
-    assert [offset for chunk in chunks for offset in chunk["choices"][0]["logprobs"]["text_offset"]] == offsets
+    assert [
+        offset for chunk in chunks for offset in chunk["choices"][0]["logprobs"]["text_offset"]
+    ] == offsets
 
 
 def test_a_batch_numbers_its_choices_by_prompt_and_equals_the_prompts_alone(server):
-    prompts, body = ["The moon", "A recipe for soup:"], {"n": 2, "seed": 3, "max_tokens": 8, "logprobs": 2}
+    prompts, body = (
+        ["The moon", "A recipe for soup:"],
+        {"n": 2, "seed": 3, "max_tokens": 8, "logprobs": 2},
+    )
     together = both_ways(server, COMPLETIONS, prompt=prompts, **body)["choices"]
-    alone = [choice for prompt in prompts for choice in unary(server, COMPLETIONS, prompt=prompt, **body)["choices"]]
+    alone = [
+        choice
+        for prompt in prompts
+        for choice in unary(server, COMPLETIONS, prompt=prompt, **body)["choices"]
+    ]
     assert together == [choice | {"index": index} for index, choice in enumerate(alone)]
 
 
 def test_logprobs_are_bit_identical_among_other_clients(server):
     def ask(index):
-        body = {"prompt": f"Story {index}: " + "once " * 7 * index, "seed": index, "max_tokens": 16, "logprobs": 3}
+        body = {
+            "prompt": f"Story {index}: " + "once " * 7 * index,
+            "seed": index,
+            "max_tokens": 16,
+            "logprobs": 3,
+        }
         return unary(server, COMPLETIONS, **body)["choices"]
 
     with ThreadPoolExecutor(8) as pool:
@@ -120,14 +161,22 @@ def test_one_token_over_the_window_is_refused_before_any_frame_unless_trimming_i
     error = error_of(server.http.post(COMPLETIONS, json=body | {"stream": True}), 400)
     assert (error["code"], error["param"]) == ("context_length_exceeded", "prompt")
     assert unary(server, COMPLETIONS, **body, truncation="auto")["usage"]["prompt_tokens"] == 118
-    assert unary(server, COMPLETIONS, **body, truncate_prompt_tokens=7)["usage"]["prompt_tokens"] == 7
+    assert (
+        unary(server, COMPLETIONS, **body, truncate_prompt_tokens=7)["usage"]["prompt_tokens"] == 7
+    )
 
 
 def test_a_draft_model_guesses_and_changes_nothing(server):
-    body = {"prompt": "Now start", "max_tokens": 4, "temperature": 0, "logprobs": 1}  # too short for lookup to guess
+    body = {
+        "prompt": "Now start",
+        "max_tokens": 4,
+        "temperature": 0,
+        "logprobs": 1,
+    }  # too short for lookup to guess
     guessed = server.metric("rayloom_draft_tokens_total", model="narrow")
     assert (
-        unary(server, COMPLETIONS, model="narrow", **body)["choices"] == unary(server, COMPLETIONS, **body)["choices"]
+        unary(server, COMPLETIONS, model="narrow", **body)["choices"]
+        == unary(server, COMPLETIONS, **body)["choices"]
     )
     eventually(lambda: server.metric("rayloom_draft_tokens_total", model="narrow") > guessed)
 
@@ -136,12 +185,20 @@ def test_tokenize_and_detokenize(server):
     text = "Hello 🦩<|im_end|>"
     reply = server.http.post("/tokenize", json={"prompt": text, "return_token_strs": True}).json()
     assert reply["tokens"] == models.tokenizer(models.SMOL).encode(text)
-    assert (reply["count"], reply["max_model_len"], reply["token_strs"][0]) == (len(reply["tokens"]), 8192, "Hello")
-    assert server.http.post("/detokenize", json={"tokens": reply["tokens"]}).json() == {"prompt": text}
+    assert (reply["count"], reply["max_model_len"], reply["token_strs"][0]) == (
+        len(reply["tokens"]),
+        8192,
+        "Hello",
+    )
+    assert server.http.post("/detokenize", json={"tokens": reply["tokens"]}).json() == {
+        "prompt": text
+    }
 
 
 def test_models_are_listed_and_found_with_a_raw_or_escaped_slash(server):
-    listed = [Model.model_validate(model).id for model in server.http.get("/v1/models").json()["data"]]
+    listed = [
+        Model.model_validate(model).id for model in server.http.get("/v1/models").json()["data"]
+    ]
     assert listed == [
         models.SMOL,
         models.GPT2,

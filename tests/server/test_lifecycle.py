@@ -11,7 +11,11 @@ from tests.support.wire import COMPLETIONS, error_of, fold, frames, unary
 
 # Minutes of work, so the replica is idle within the tests' patience only if it was cancelled.
 ENDLESS = {"model": "narrow", "prompt": "Count:", "max_tokens": 8000, "ignore_eos": True, "n": 8}
-LONG_PREFILL = {"model": "narrow", "prompt": [[first] + [7] * 8000 for first in range(32)], "max_tokens": 1}
+LONG_PREFILL = {
+    "model": "narrow",
+    "prompt": [[first] + [7] * 8000 for first in range(32)],
+    "max_tokens": 1,
+}
 
 
 def wait_for_load(server, in_flight):
@@ -28,7 +32,12 @@ def test_hanging_up_frees_the_slot_and_the_blocks(server, body, stream):
     with server.abandoned(COMPLETIONS, body | {"stream": stream}):
         wait_for_load(server, 1)
     wait_for_load(server, 0)
-    assert unary(server, COMPLETIONS, model="narrow", prompt="Hi", max_tokens=1)["usage"]["completion_tokens"] == 1
+    assert (
+        unary(server, COMPLETIONS, model="narrow", prompt="Hi", max_tokens=1)["usage"][
+            "completion_tokens"
+        ]
+        == 1
+    )
 
 
 @pytest.mark.parametrize("stream", [True, False])
@@ -38,7 +47,10 @@ def test_the_queue_is_bounded_and_hanging_up_leaves_it(server, stream):
         with server.abandoned(COMPLETIONS, ENDLESS | {"stream": stream}):
             wait_for_load(server, 2)
             refused = server.http.post(COMPLETIONS, json=ENDLESS | {"stream": stream})
-            assert (error_of(refused, 503)["code"], refused.headers["retry-after"]) == ("overloaded", "1")
+            assert (error_of(refused, 503)["code"], refused.headers["retry-after"]) == (
+                "overloaded",
+                "1",
+            )
         wait_for_load(server, 1)
     wait_for_load(server, 0)
 
@@ -47,7 +59,10 @@ def test_hanging_up_at_once_leaves_nothing_behind(server):
     for stream in (True, False) * 10:
         with server.abandoned(COMPLETIONS, ENDLESS | {"stream": stream}):
             pass
-    eventually(lambda: server.http.post(COMPLETIONS, json=ENDLESS | {"max_tokens": 1}).status_code == 200, seconds=40)
+    eventually(
+        lambda: server.http.post(COMPLETIONS, json=ENDLESS | {"max_tokens": 1}).status_code == 200,
+        seconds=40,
+    )
     wait_for_load(server, 0)
 
 
@@ -60,12 +75,20 @@ def test_a_queued_stream_is_kept_alive_with_comments(server):
 
 
 def test_probes_and_bad_requests_leave_a_stream_untouched(server):
-    body = {"prompt": "The history of tea", "max_tokens": 60, "seed": 2, "ignore_eos": True, "logprobs": 1}
+    body = {
+        "prompt": "The history of tea",
+        "max_tokens": 60,
+        "seed": 2,
+        "ignore_eos": True,
+        "logprobs": 1,
+    }
     text = ""
     with server.http.stream("POST", COMPLETIONS, json=body | {"stream": True}) as reply:
         for piece in reply.iter_text():
             text += piece
-            assert [server.http.get(path).status_code for path in ("/health", "/ready", "/v1/models")] == [200] * 3
+            assert [
+                server.http.get(path).status_code for path in ("/health", "/ready", "/v1/models")
+            ] == [200] * 3
             error_of(server.http.post(COMPLETIONS, json={"prompt": [10**9]}), 400)
     assert fold(frames(text)) == unary(server, COMPLETIONS, **body)["choices"]
 
@@ -76,14 +99,29 @@ def test_a_model_that_failed_to_load_says_why_and_spares_the_rest(server):
     assert "/no/such/model" in server.models()["broken"]["error"]
     assert server.http.get("/ready").json() == {
         "status": "ready",
-        "models": [models.SMOL, models.GPT2, "scripted", "agent", "narrow", "vision", models.EMBEDDER, models.RERANKER],
+        "models": [
+            models.SMOL,
+            models.GPT2,
+            "scripted",
+            "agent",
+            "narrow",
+            "vision",
+            models.EMBEDDER,
+            models.RERANKER,
+        ],
     }
 
 
 def test_only_model_replicas_load_torch(server):
     processes = psutil.Process(server.process.pid).children(recursive=True)
-    with_torch = {p.pid for p in processes if p.is_running() and "libtorch" in Path(f"/proc/{p.pid}/maps").read_text()}
-    assert with_torch == {replica["pid"] for model in server.models().values() for replica in model["replicas"]}
+    with_torch = {
+        p.pid
+        for p in processes
+        if p.is_running() and "libtorch" in Path(f"/proc/{p.pid}/maps").read_text()
+    }
+    assert with_torch == {
+        replica["pid"] for model in server.models().values() for replica in model["replicas"]
+    }
 
 
 def test_the_launcher_prints_the_url(server):

@@ -11,7 +11,9 @@ from tests.support import agent, models
 from tests.support.server import eventually
 from tests.support.wire import RESPONSES, error_of, named_events, user, without_ids
 
-TOOLS = [{"type": "function", "strict": True} | function for function in (agent.WEATHER, agent.CLOCK)]
+TOOLS = [
+    {"type": "function", "strict": True} | function for function in (agent.WEATHER, agent.CLOCK)
+]
 ASK = {"model": "agent", "input": "The WEATHER", "tools": TOOLS, "temperature": 0}
 LONG = {"input": "Tell a story.", "background": True, "ignore_eos": True, "max_output_tokens": 4000}
 
@@ -56,7 +58,10 @@ def folded(events):
 
 
 def both_ways(server, **body):
-    whole, events = create(server, **body), events_of(server.http.post(RESPONSES, json=body | {"stream": True}))
+    whole, events = (
+        create(server, **body),
+        events_of(server.http.post(RESPONSES, json=body | {"stream": True})),
+    )
     last = events[-1]["response"]
     assert (events[-1]["type"], folded(events)) == (f"response.{whole['status']}", last["output"])
     assert server.http.get(f"{RESPONSES}/{last['id']}").json() == last
@@ -68,16 +73,28 @@ def both_ways(server, **body):
 def test_reasoning_text_and_calls_in_one_stream(server):
     response = both_ways(server, **ASK, metadata={"a": "\0"}, top_logprobs=1)
     thought, message, *calls = response["output"]
-    assert (thought["content"][0]["text"], message["content"][0]["text"]) == (agent.THOUGHT, agent.TEXT)
-    assert [entry["token"] for entry in message["content"][0]["logprobs"]] == ["\n\nLet me", " check.\n"]
+    assert (thought["content"][0]["text"], message["content"][0]["text"]) == (
+        agent.THOUGHT,
+        agent.TEXT,
+    )
+    assert [entry["token"] for entry in message["content"][0]["logprobs"]] == [
+        "\n\nLet me",
+        " check.\n",
+    ]
     assert [(call["name"], call["arguments"]) for call in calls] == agent.CALLS
-    assert (response["status"], response["usage"]["output_tokens_details"]) == ("completed", {"reasoning_tokens": 4})
+    assert (response["status"], response["usage"]["output_tokens_details"]) == (
+        "completed",
+        {"reasoning_tokens": 4},
+    )
 
 
 @pytest.mark.parametrize("limit", range(12))
 def test_a_response_cut_anywhere_is_incomplete(server, limit):
     response = both_ways(server, **ASK, max_output_tokens=limit)
-    assert (response["status"], response["incomplete_details"]) == ("incomplete", {"reason": "max_output_tokens"})
+    assert (response["status"], response["incomplete_details"]) == (
+        "incomplete",
+        {"reason": "max_output_tokens"},
+    )
     assert response["output"][-1]["status"] == "incomplete"
 
 
@@ -88,26 +105,48 @@ def test_the_sdk_helpers(server):
         assert isinstance(stream.get_final_response().output_parsed, Trip)
     with server.client.responses.stream(**ASK) as stream:
         calls = stream.get_final_response().output[2:]
-    assert [call.parsed_arguments for call in calls] == [json.loads(arguments) for _, arguments in agent.CALLS]
+    assert [call.parsed_arguments for call in calls] == [
+        json.loads(arguments) for _, arguments in agent.CALLS
+    ]
 
 
 def test_three_ways_to_continue_give_one_prompt(server):
     first = create(server, **ASK, instructions="Not carried over.")
     results = [
-        {"type": "function_call_output", "call_id": call["call_id"], "output": "SUNNY"} for call in first["output"][2:]
+        {"type": "function_call_output", "call_id": call["call_id"], "output": "SUNNY"}
+        for call in first["output"][2:]
     ]
     references = [{"type": "item_reference", "id": item["id"]} for item in first["output"]]
-    ways = [{"input": [*user("The WEATHER"), *earlier, *results]} for earlier in (first["output"], references)]
-    replies = [create(server, **ASK | way) for way in (*ways, {"input": results, "previous_response_id": first["id"]})]
-    assert {reply["output"][0]["content"][0]["text"] for reply in replies} == {"It is sunny in Paris."}
-    counted = server.client.responses.input_tokens.count(model="agent", tools=TOOLS, **ways[0]).input_tokens
+    ways = [
+        {"input": [*user("The WEATHER"), *earlier, *results]}
+        for earlier in (first["output"], references)
+    ]
+    replies = [
+        create(server, **ASK | way)
+        for way in (*ways, {"input": results, "previous_response_id": first["id"]})
+    ]
+    assert {reply["output"][0]["content"][0]["text"] for reply in replies} == {
+        "It is sunny in Paris."
+    }
+    counted = server.client.responses.input_tokens.count(
+        model="agent", tools=TOOLS, **ways[0]
+    ).input_tokens
     assert {reply["usage"]["input_tokens"] for reply in replies} == {counted}
 
     server.client.responses.delete(first["id"])
     path = f"{RESPONSES}/{replies[2]['id']}/input_items"
     ResponseItemList.model_validate(server.http.get(path).json(), strict=True)
-    kinds = [item.type for item in server.client.responses.input_items.list(replies[2]["id"], limit=2, order="asc")]
-    assert kinds == ["message", "reasoning", "message", *["function_call"] * 2, *["function_call_output"] * 2]
+    kinds = [
+        item.type
+        for item in server.client.responses.input_items.list(replies[2]["id"], limit=2, order="asc")
+    ]
+    assert kinds == [
+        "message",
+        "reasoning",
+        "message",
+        *["function_call"] * 2,
+        *["function_call_output"] * 2,
+    ]
     assert server.http.get(path).json()["data"][0]["type"] == "function_call_output"
     assert error_of(server.http.get(path, params={"limit": 0}), 400)["param"] == "limit"
     gone = server.http.post(RESPONSES, json=ASK | {"previous_response_id": first["id"]})
@@ -124,19 +163,34 @@ def test_what_a_coding_agent_sends(server):
     developer = [{"role": "developer", "content": "one two"}, *user("Hi")]
     both = count(instructions="Brief", input=developer)
     assert count(instructions="Brief and clear", input=developer) == both + 2
-    assert count(instructions="Brief", input=[developer[0] | {"content": "one"}, *user("Hi")]) == both - 1
+    assert (
+        count(instructions="Brief", input=[developer[0] | {"content": "one"}, *user("Hi")])
+        == both - 1
+    )
 
 
 def test_truncation(server):
     body = {"model": "scripted", "input": user("word " * 30) * 6, "max_output_tokens": 1}
-    assert error_of(server.http.post(RESPONSES, json=body), 400)["code"] == "context_length_exceeded"
+    assert (
+        error_of(server.http.post(RESPONSES, json=body), 400)["code"] == "context_length_exceeded"
+    )
     assert create(server, **body, truncation="auto")["usage"]["input_tokens"] < 128
 
 
 def test_what_is_not_stored_is_not_found(server):
     for response_id in (create(server, **ASK, store=False)["id"], "resp_%00"):
-        for method, tail in (("GET", ""), ("DELETE", ""), ("POST", "/cancel"), ("GET", "/input_items")):
-            assert error_of(server.http.request(method, f"{RESPONSES}/{response_id}{tail}"), 404)["code"] == "not_found"
+        for method, tail in (
+            ("GET", ""),
+            ("DELETE", ""),
+            ("POST", "/cancel"),
+            ("GET", "/input_items"),
+        ):
+            assert (
+                error_of(server.http.request(method, f"{RESPONSES}/{response_id}{tail}"), 404)[
+                    "code"
+                ]
+                == "not_found"
+            )
     with pytest.raises(openai.BadRequestError, match="background"):
         server.client.responses.cancel(create(server, **ASK)["id"])
 
@@ -156,7 +210,9 @@ def test_a_background_stream_outlives_its_client_and_resumes_anywhere(server):
     events = events_of(server.http.get(path, params={"stream": True}))
     assert folded(events) == server.http.get(path).json()["output"]
     assert events[-1]["response"]["usage"]["output_tokens"] == 30
-    assert events_of(server.http.get(path, params={"stream": True, "starting_after": 4})) == events[5:]
+    assert (
+        events_of(server.http.get(path, params={"stream": True, "starting_after": 4})) == events[5:]
+    )
     with server.client.responses.stream(
         response_id=create(server, **ASK, background=True)["id"], starting_after=3
     ) as resumed:
@@ -174,6 +230,13 @@ def test_cancelling_stops_the_work_and_keeps_the_text(server):
         "incomplete",
         True,
     )
-    assert server.client.responses.cancel(started["id"]) == server.client.responses.retrieve(started["id"]) == cancelled
+    assert (
+        server.client.responses.cancel(started["id"])
+        == server.client.responses.retrieve(started["id"])
+        == cancelled
+    )
     events = events_of(server.http.get(f"{RESPONSES}/{started['id']}", params={"stream": True}))
-    assert (events[-1]["response"]["status"], events[-1]["sequence_number"]) == ("cancelled", len(events) - 1)
+    assert (events[-1]["response"]["status"], events[-1]["sequence_number"]) == (
+        "cancelled",
+        len(events) - 1,
+    )

@@ -21,10 +21,22 @@ def generate(server, **body):
 
 def test_one_prompt_with_unused_fields_null(server):
     reply = generate(
-        server, **COLOURS, input_ids=None, image_data=None, custom_logit_processor=None, rid="a", sampling_params=None
+        server,
+        **COLOURS,
+        input_ids=None,
+        image_data=None,
+        custom_logit_processor=None,
+        rid="a",
+        sampling_params=None,
     )
     finish = {"type": "stop", "matched": models.SCRIPTED_END_OF_TURN}
-    meta = {"id": "a", "finish_reason": finish, "prompt_tokens": 2, "completion_tokens": 4, "cached_tokens": 0}
+    meta = {
+        "id": "a",
+        "finish_reason": finish,
+        "prompt_tokens": 2,
+        "completion_tokens": 4,
+        "cached_tokens": 0,
+    }
     ids = [*models.tokenizer(models.SMOL).encode(" red green blue"), models.SCRIPTED_END_OF_TURN]
     assert reply == {"text": " red green blue", "output_ids": ids, "meta_info": meta}
 
@@ -33,7 +45,11 @@ def test_one_prompt_with_unused_fields_null(server):
     ("params", "text", "finish"),
     [
         ({"stop": "een bl"}, " red gr", {"type": "stop", "matched": "een bl"}),
-        ({"stop": ["een bl"], "no_stop_trim": True}, " red green bl", {"type": "stop", "matched": "een bl"}),
+        (
+            {"stop": ["een bl"], "no_stop_trim": True},
+            " red green bl",
+            {"type": "stop", "matched": "een bl"},
+        ),
         (
             {"no_stop_trim": True, "skip_special_tokens": False},
             " red green blue<gh_stars>",
@@ -46,26 +62,50 @@ def test_one_prompt_with_unused_fields_null(server):
     ],
 )
 def test_sampling_params(server, params, text, finish):
-    text = text.replace("<gh_stars>", models.tokenizer(models.SMOL).decode([models.SCRIPTED_END_OF_TURN]))
+    text = text.replace(
+        "<gh_stars>", models.tokenizer(models.SMOL).decode([models.SCRIPTED_END_OF_TURN])
+    )
     reply = generate(server, **COLOURS, sampling_params=params | {"temperature": 0})
     assert (reply["text"], reply["meta_info"]["finish_reason"]) == (text, finish)
 
 
 def test_frames_are_cumulative_and_logprobs_equal_those_of_completions(server):
-    body = {"input_ids": [5, 600, 700, 800], "sampling_params": {"sampling_seed": 1, "ignore_eos": True}, "rid": "a"}
-    body |= {"return_logprob": True, "logprob_start_len": 0, "top_logprobs_num": 2, "return_text_in_logprobs": True}
+    body = {
+        "input_ids": [5, 600, 700, 800],
+        "sampling_params": {"sampling_seed": 1, "ignore_eos": True},
+        "rid": "a",
+    }
+    body |= {
+        "return_logprob": True,
+        "logprob_start_len": 0,
+        "top_logprobs_num": 2,
+        "return_text_in_logprobs": True,
+    }
     whole, (*earlier, last) = generate(server, **body), generate(server, **body, stream=True)
     assert (last, whole["meta_info"]["completion_tokens"], len(earlier) > 1) == (whole, 128, True)
     assert all(
-        whole["text"].startswith(each["text"]) and each["meta_info"]["finish_reason"] is None for each in earlier
+        whole["text"].startswith(each["text"]) and each["meta_info"]["finish_reason"] is None
+        for each in earlier
     )
-    same = {"prompt": body["input_ids"], "seed": 1, "max_tokens": 5, "ignore_eos": True, "echo": True, "logprobs": 2}
-    expected, meta = server.http.post(COMPLETIONS, json=same).json()["choices"][0]["logprobs"], whole["meta_info"]
+    same = {
+        "prompt": body["input_ids"],
+        "seed": 1,
+        "max_tokens": 5,
+        "ignore_eos": True,
+        "echo": True,
+        "logprobs": 2,
+    }
+    expected, meta = (
+        server.http.post(COMPLETIONS, json=same).json()["choices"][0]["logprobs"],
+        whole["meta_info"],
+    )
     entries = meta["input_token_logprobs"] + meta["output_token_logprobs"][:5]
     assert [(value, text) for value, _, text in entries] == list(
         zip(expected["token_logprobs"], expected["tokens"], strict=True)
     )
-    assert [top and len(top) for top in meta["input_top_logprobs"] + meta["output_top_logprobs"][:1]] == [
+    assert [
+        top and len(top) for top in meta["input_top_logprobs"] + meta["output_top_logprobs"][:1]
+    ] == [
         None,
         2,
         2,
@@ -78,13 +118,17 @@ def test_frames_are_cumulative_and_logprobs_equal_those_of_completions(server):
             "return_text_in_logprobs": False,
             "sampling_params": {"max_new_tokens": 1},
         }
-        assert [entry[1:] for entry in generate(server, **short)["meta_info"]["input_token_logprobs"]] == [
-            [i, None] for i in ids
-        ]
+        assert [
+            entry[1:] for entry in generate(server, **short)["meta_info"]["input_token_logprobs"]
+        ] == [[i, None] for i in ids]
 
 
 def test_a_batch_has_settings_and_errors_for_each_item(server):
-    body = {"model": "narrow", "text": ["One", "word " * 9000, "Three", "Four"], "rid": list("abcd")}
+    body = {
+        "model": "narrow",
+        "text": ["One", "word " * 9000, "Three", "Four"],
+        "rid": list("abcd"),
+    }
     body["sampling_params"] = [
         {"max_new_tokens": 30, "ignore_eos": True, "sampling_seed": 0},
         {},
@@ -93,7 +137,10 @@ def test_a_batch_has_settings_and_errors_for_each_item(server):
     ]
     whole = generate(server, **body)
     assert [item.get("error", {}).get("code") for item in whole] == [None, 400, 400, None, None]
-    assert [(item["text"], item["meta_info"]["id"]) for item in whole[3:]] == [("4", "d_0"), ("4", "d_1")]
+    assert [(item["text"], item["meta_info"]["id"]) for item in whole[3:]] == [
+        ("4", "d_0"),
+        ("4", "d_1"),
+    ]
     text = server.http.post("/generate", json=body | {"stream": True}).text
     assert "\n:" not in text
     assert dict(enumerate(whole)) == {each.pop("index"): each for each in frames(text)}
@@ -114,7 +161,11 @@ def test_a_batch_has_settings_and_errors_for_each_item(server):
 )
 def test_a_bad_body_is_a_400_in_sglangs_form(server, change, words):
     reply = server.http.post("/generate", json=COLOURS | {"stream": True} | change)
-    assert (reply.status_code, reply.json()["error"]["code"], words in reply.json()["error"]["message"]) == (
+    assert (
+        reply.status_code,
+        reply.json()["error"]["code"],
+        words in reply.json()["error"]["message"],
+    ) == (
         400,
         400,
         True,
@@ -122,22 +173,34 @@ def test_a_bad_body_is_a_400_in_sglangs_form(server, change, words):
 
 
 def test_batches_that_overfill_the_queue_lose_no_item(server):
-    body = {"model": "narrow", "text": list("abcde"), "sampling_params": {"max_new_tokens": 2, "ignore_eos": True}}
+    body = {
+        "model": "narrow",
+        "text": list("abcde"),
+        "sampling_params": {"max_new_tokens": 2, "ignore_eos": True},
+    }
     replies = at_once(3, lambda: generate(server, **body))
-    assert [item["meta_info"]["completion_tokens"] for reply in replies for item in reply] == [2] * 15
+    assert [item["meta_info"]["completion_tokens"] for reply in replies for item in reply] == [
+        2
+    ] * 15
 
 
 def test_aborting_one_item_and_hanging_up_on_the_rest(server):
     body = {"model": "narrow", "text": list("abc"), "rid": list("abc"), "sampling_params": ENDLESS}
     client = Client(server, "/generate", body | {"stream": True})
     eventually(lambda: client.text)
-    assert (server.http.post("/flush_cache").status_code, server.http.get("/health_generate").status_code) == (400, 200)
+    assert (
+        server.http.post("/flush_cache").status_code,
+        server.http.get("/health_generate").status_code,
+    ) == (400, 200)
     for rid in "cab":  # the first has not been sent to a replica yet
         assert client.is_alive()
         server.http.post("/abort_request", json={"rid": rid}).raise_for_status()
     client.join(60)
     last = {each["index"]: each["meta_info"] for each in frames(client.text)}
-    assert ([last[index]["finish_reason"]["type"] for index in range(3)], last[2]["completion_tokens"]) == (
+    assert (
+        [last[index]["finish_reason"]["type"] for index in range(3)],
+        last[2]["completion_tokens"],
+    ) == (
         ["abort"] * 3,
         0,
     )
@@ -149,9 +212,9 @@ def test_aborting_one_item_and_hanging_up_on_the_rest(server):
 
 def test_flushing_empties_the_prefix_cache_and_probes_leave_no_trace(server):
     def cached():
-        return generate(server, model="scripted", input_ids=[9] * 40, sampling_params={"max_new_tokens": 1})[
-            "meta_info"
-        ]["cached_tokens"]
+        return generate(
+            server, model="scripted", input_ids=[9] * 40, sampling_params={"max_new_tokens": 1}
+        )["meta_info"]["cached_tokens"]
 
     assert (cached(), cached()) == (0, 32)
     eventually(lambda: server.http.get("/flush_cache").text == "Cache flushed.\n")
@@ -163,7 +226,11 @@ def test_flushing_empties_the_prefix_cache_and_probes_leave_no_trace(server):
 def test_information(server):
     for path in ("/model_info", "/get_model_info", "/server_info"):
         info = server.http.get(path).json()
-        assert (info["model_path"], info["tokenizer_path"], info["is_generation"]) == (models.SMOL, models.SMOL, True)
+        assert (info["model_path"], info["tokenizer_path"], info["is_generation"]) == (
+            models.SMOL,
+            models.SMOL,
+            True,
+        )
     assert (info["incremental_streaming_output"], info["context_length"]) == (False, 8192)
 
 
@@ -179,13 +246,27 @@ def test_every_protocol_gives_the_same_text_and_counts(server):
             post(f"{base}/completions", prompt=ids, max_tokens=20),
         )
         response = post(f"{base}/responses", input=messages, max_output_tokens=20)
-        results[base, CHAT] = chat["choices"][0]["message"]["content"], chat["usage"]["total_tokens"]
+        results[base, CHAT] = (
+            chat["choices"][0]["message"]["content"],
+            chat["usage"]["total_tokens"],
+        )
         results[base, COMPLETIONS] = text["choices"][0]["text"], text["usage"]["total_tokens"]
-        results[base, RESPONSES] = response["output"][0]["content"][0]["text"], response["usage"]["total_tokens"]
+        results[base, RESPONSES] = (
+            response["output"][0]["content"][0]["text"],
+            response["usage"]["total_tokens"],
+        )
     message = post(MESSAGES, messages=messages, max_tokens=20)
-    results[MESSAGES] = message["content"][0]["text"], sum(v for v in message["usage"].values() if isinstance(v, int))
-    native = post("/generate", input_ids=ids, sampling_params={"temperature": 0, "max_new_tokens": 20})
-    results["sglang"] = native["text"], native["meta_info"]["prompt_tokens"] + native["meta_info"]["completion_tokens"]
+    results[MESSAGES] = (
+        message["content"][0]["text"],
+        sum(v for v in message["usage"].values() if isinstance(v, int)),
+    )
+    native = post(
+        "/generate", input_ids=ids, sampling_params={"temperature": 0, "max_new_tokens": 20}
+    )
+    results["sglang"] = (
+        native["text"],
+        native["meta_info"]["prompt_tokens"] + native["meta_info"]["completion_tokens"],
+    )
     beta = server.client.beta
     assistant = beta.assistants.create(model=models.SMOL, temperature=0)
     run = beta.threads.create_and_run_poll(
@@ -197,5 +278,8 @@ def test_every_protocol_gives_the_same_text_and_counts(server):
     )
     expected = unary(server, CHAT, messages=messages, max_tokens=20, temperature=0)
     assert set(results.values()) == {
-        (expected["choices"][0]["message"]["content"], len(ids) + expected["usage"]["completion_tokens"])
+        (
+            expected["choices"][0]["message"]["content"],
+            len(ids) + expected["usage"]["completion_tokens"],
+        )
     }

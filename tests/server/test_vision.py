@@ -13,7 +13,15 @@ QUESTION = {"type": "text", "text": "What colour is the circle?"}
 
 
 def asking(*colours):
-    return user([*({"type": "image_url", "image_url": {"url": data_url(drawing(each))}} for each in colours), QUESTION])
+    return user(
+        [
+            *(
+                {"type": "image_url", "image_url": {"url": data_url(drawing(each))}}
+                for each in colours
+            ),
+            QUESTION,
+        ]
+    )
 
 
 def test_four_requests_in_flight_equal_generate(server, vision_folder):
@@ -21,25 +29,47 @@ def test_four_requests_in_flight_equal_generate(server, vision_folder):
     with ThreadPoolExecutor(4) as pool:
         replies = list(
             pool.map(
-                lambda each: unary(server, CHAT, model="vision", messages=asking(*each), max_tokens=8, temperature=0),
+                lambda each: unary(
+                    server,
+                    CHAT,
+                    model="vision",
+                    messages=asking(*each),
+                    max_tokens=8,
+                    temperature=0,
+                ),
                 cases,
             )
         )
     processor = AutoProcessor.from_pretrained(vision_folder)
     model = AutoModelForImageTextToText.from_pretrained(vision_folder, dtype=torch.float32)
     for colours, reply in zip(cases, replies, strict=True):
-        messages = user([*({"type": "image", "image": drawing(each)} for each in colours), QUESTION])
+        messages = user(
+            [*({"type": "image", "image": drawing(each)} for each in colours), QUESTION]
+        )
         inputs = processor.apply_chat_template(
-            messages, add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt"
+            messages,
+            add_generation_prompt=True,
+            tokenize=True,
+            return_dict=True,
+            return_tensors="pt",
         )
         length = inputs["input_ids"].shape[1]
         expected = processor.decode(
-            model.generate(**inputs, max_new_tokens=8, do_sample=False)[0, length:], skip_special_tokens=True
+            model.generate(**inputs, max_new_tokens=8, do_sample=False)[0, length:],
+            skip_special_tokens=True,
         )
-        assert (reply["choices"][0]["message"]["content"], reply["usage"]["prompt_tokens"]) == (expected, length)
+        assert (reply["choices"][0]["message"]["content"], reply["usage"]["prompt_tokens"]) == (
+            expected,
+            length,
+        )
     # Their token ids are the same, so a shared cache entry would give one answer.
-    assert ["red" in reply["choices"][0]["message"]["content"].lower() for reply in replies[:2]] == [True, False]
-    assert (server.models()["vision"]["runner"], server.models()["vision"]["takes_images"]) == ("plain", True)
+    assert [
+        "red" in reply["choices"][0]["message"]["content"].lower() for reply in replies[:2]
+    ] == [True, False]
+    assert (server.models()["vision"]["runner"], server.models()["vision"]["takes_images"]) == (
+        "plain",
+        True,
+    )
 
 
 def test_the_other_protocols_take_images_and_constraints_hold(server):
@@ -47,14 +77,27 @@ def test_the_other_protocols_take_images_and_constraints_hold(server):
     chat = unary(server, CHAT, messages=asking("blue"), choice=[" Red.", " Blue."], **options)
     assert chat["choices"][0]["message"]["content"] == " Blue."
     parts = [{"type": "input_image", "image_url": url}, QUESTION | {"type": "input_text"}]
-    response = server.http.post(RESPONSES, json=options | {"input": user(parts), "max_output_tokens": 8}).json()
+    response = server.http.post(
+        RESPONSES, json=options | {"input": user(parts), "max_output_tokens": 8}
+    ).json()
     assert "blue" in response["output"][0]["content"][0]["text"].lower()
-    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": url.partition(",")[2]}}
-    counted = server.http.post(f"{MESSAGES}/count_tokens", json=options | {"messages": user([image, QUESTION])}).json()
-    assert counted["input_tokens"] == response["usage"]["input_tokens"] == chat["usage"]["prompt_tokens"]
+    image = {
+        "type": "image",
+        "source": {"type": "base64", "media_type": "image/png", "data": url.partition(",")[2]},
+    }
+    counted = server.http.post(
+        f"{MESSAGES}/count_tokens", json=options | {"messages": user([image, QUESTION])}
+    ).json()
+    assert (
+        counted["input_tokens"]
+        == response["usage"]["input_tokens"]
+        == chat["usage"]["prompt_tokens"]
+    )
     beta = server.client.beta
     run = beta.threads.create_and_run_poll(
-        assistant_id=beta.assistants.create(**options).id, thread={"messages": asking("blue")}, max_completion_tokens=1
+        assistant_id=beta.assistants.create(**options).id,
+        thread={"messages": asking("blue")},
+        max_completion_tokens=1,
     )
     assert run.usage.prompt_tokens == counted["input_tokens"]
 

@@ -7,16 +7,32 @@ from tests.support import models
 WEATHER = {
     "name": "get_weather",
     "description": "The weather in a city",
-    "parameters": {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]},
+    "parameters": {
+        "type": "object",
+        "properties": {"city": {"type": "string"}},
+        "required": ["city"],
+    },
 }
-CLOCK = {"name": "get_time", "parameters": {"type": "object", "properties": {"offset": {"type": "integer"}}}}
+CLOCK = {
+    "name": "get_time",
+    "parameters": {"type": "object", "properties": {"offset": {"type": "integer"}}},
+}
 THOUGHT, TEXT = "They ask two things.", "Let me check."
 CALLS = [("get_weather", '{"city": "Paris 🦩"}'), ("get_time", '{"offset": 12}')]
 
 # Each piece is one token.
 _SCRIPTS = [
     [
-        *("WEATHER", "<think>", "\nThey ask", " two things.\n", "</think>", "\n\nLet me", " check.\n", "<tool_call>"),
+        *(
+            "WEATHER",
+            "<think>",
+            "\nThey ask",
+            " two things.\n",
+            "</think>",
+            "\n\nLet me",
+            " check.\n",
+            "<tool_call>",
+        ),
         *('\n{"name": "get_weather", "arguments": {"city": "Pa', "ris ", '🦩"}}\n</tool_call>'),
         *('\n<tool_call>\n{"name": "get_time", "arguments": {"offset": 1', "2}}\n</tool_call>"),
     ],

@@ -7,9 +7,13 @@ from tests.support.server import RAYLOOM
 
 
 def run(*arguments, env=None, **options):
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("RAYLOOM")}
+    inherited = {
+        name: value for name, value in os.environ.items() if not name.startswith("RAYLOOM")
+    }
     command = [RAYLOOM, *map(str, arguments)]
-    return subprocess.run(command, env=inherited | (env or {}), capture_output=True, text=True, timeout=300, **options)
+    return subprocess.run(
+        command, env=inherited | (env or {}), capture_output=True, text=True, timeout=300, **options
+    )
 
 
 def output_of(result):
@@ -18,5 +22,9 @@ def output_of(result):
 
 
 def error_line(result):
-    assert (result.returncode in (1, 2), result.stdout, result.stderr.count("\n")) == (True, "", 1), result.stderr
+    assert (result.returncode in (1, 2), result.stdout, result.stderr.count("\n")) == (
+        True,
+        "",
+        1,
+    ), result.stderr
     return result.stderr

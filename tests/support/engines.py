@@ -14,7 +14,9 @@ TOLERANCE = 0.02
 def random_prompts(lengths, vocabulary=200, shared=0):
     generator = random.Random(1)
     prefix = [generator.randrange(3, vocabulary) for _ in range(shared)]
-    return [prefix + [generator.randrange(3, vocabulary) for _ in range(length)] for length in lengths]
+    return [
+        prefix + [generator.randrange(3, vocabulary) for _ in range(length)] for length in lengths
+    ]
 
 
 def run(engine, prompts, **params):
@@ -42,5 +44,10 @@ def assert_matches(oracle, results):
         if sequence.params.score_prompt:
             scores, start = sequence.prompt_scores + scores, 0
         for position, score in zip(range(start, len(expected)), scores, strict=True):
-            wanted = [expected[position, sequence.tokens[position + 1]].item(), *expected[position].topk(3)[0].tolist()]
-            assert [score.logprob, *(value for _, value in score.top)] == pytest.approx(wanted, abs=TOLERANCE)
+            wanted = [
+                expected[position, sequence.tokens[position + 1]].item(),
+                *expected[position].topk(3)[0].tolist(),
+            ]
+            assert [score.logprob, *(value for _, value in score.top)] == pytest.approx(
+                wanted, abs=TOLERANCE
+            )

@@ -25,7 +25,10 @@ SEARCH = Tool(
 )
 TOOLS = (SEARCH, Tool("search_news", "", {"type": "object", "properties": {}}))
 QUERY = 'a "b" \\ } </x>\né🦩'
-CALLS = [("search", {"query": QUERY, "limit": 5, "order": "old", "site": None, "near": [1.5, 2]}), ("search_news", {})]
+CALLS = [
+    ("search", {"query": QUERY, "limit": 5, "order": "old", "site": None, "near": [1.5, 2]}),
+    ("search_news", {}),
+]
 _JSON = r'{"query": "a \"b\" \\ } </x>\né🦩", "limit": 5, "order": "old", "site": null, "near": [1.5, 2]}'
 
 
@@ -53,11 +56,18 @@ class Family(NamedTuple):
 
 
 def _own(thinking, calls):
-    fields = {"thinking": thinking, "tool_calls": calls | {"repeats": True}, "content": {"content": "text"}}
+    fields = {
+        "thinking": thinking,
+        "tool_calls": calls | {"repeats": True},
+        "content": {"content": "text"},
+    }
     return {"start_anchor": "<|im_start|>assistant\n", "fields": fields}
 
 
-_ONE, _TWO = f'{{"name": "search", "arguments": {_JSON}}}', '{"name": "search_news", "arguments": {}}'
+_ONE, _TWO = (
+    f'{{"name": "search", "arguments": {_JSON}}}',
+    '{"name": "search_news", "arguments": {}}',
+)
 _XML = {"query": QUERY, "limit": 5, "order": "old", "site": "None", "near": "[1.5, 2]"}
 FAMILIES = {
     "hermes": Family(
@@ -79,7 +89,9 @@ FAMILIES = {
         special=("<|python_tag|>",),
         text="",
     ),
-    "mistral": Family(template("[TOOL_CALLS]"), f"[TOOL_CALLS] [{_ONE}, {_TWO}]", special=("[TOOL_CALLS]",)),
+    "mistral": Family(
+        template("[TOOL_CALLS]"), f"[TOOL_CALLS] [{_ONE}, {_TWO}]", special=("[TOOL_CALLS]",)
+    ),
     "mistral_args": Family(
         template("[TOOL_CALLS][ARGS]"),
         f"[TOOL_CALLS]search[ARGS]{_JSON}[TOOL_CALLS]search_news[ARGS]{{}}",
@@ -96,7 +108,8 @@ FAMILIES = {
         template(),
         f"<do>{_ONE}</do><do>{_TWO}</do>",
         response_template=_own(
-            {"open": "<hm>", "close": "</hm>"}, {"open": "<do>", "close": "</do>", "content": "json"}
+            {"open": "<hm>", "close": "</hm>"},
+            {"open": "<do>", "close": "</do>", "content": "json"},
         ),
         thinking="<hm>Hm, <tool_call>?</hm>",
     ),
@@ -106,7 +119,8 @@ FAMILIES = {
         "<py>[search_news()]</py>",
         special=("<py>", "</py>"),
         response_template=_own(
-            {"open": "<hm>", "close": "</hm>"}, {"open": "<py>", "close": "</py>", "content": "python-call-list"}
+            {"open": "<hm>", "close": "</hm>"},
+            {"open": "<py>", "close": "</py>", "content": "python-call-list"},
         ),
         thinking="<hm>\nHm, <tool_call>?\n</hm>",
     ),

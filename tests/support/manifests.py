@@ -20,7 +20,11 @@ def pod_templates(overlay):
 
 
 def queries():
-    rules = [rule for group in render("monitoring")["PrometheusRule"]["spec"]["groups"] for rule in group["rules"]]
+    rules = [
+        rule
+        for group in render("monitoring")["PrometheusRule"]["spec"]["groups"]
+        for rule in group["rules"]
+    ]
     dashboard = yaml.safe_load(render("monitoring")["ConfigMap"]["data"]["dashboard.json"])
     targets = [target for panel in dashboard["panels"] for target in panel["targets"]]
     return [item["expr"].replace("$__rate_interval", "1m") for item in rules + targets]

@@ -30,7 +30,9 @@ TINY_SIZES = {
 
 @functools.cache
 def folder(name):
-    return snapshot_download(name, allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns="*/*")
+    return snapshot_download(
+        name, allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns="*/*"
+    )
 
 
 @functools.cache
@@ -39,7 +41,9 @@ def tokenizer(name):
 
 
 def pretrained(name, dtype="auto"):
-    return AutoModelForCausalLM.from_pretrained(folder(name), dtype=dtype, attn_implementation="eager").eval()
+    return AutoModelForCausalLM.from_pretrained(
+        folder(name), dtype=dtype, attn_implementation="eager"
+    ).eval()
 
 
 @functools.cache
@@ -51,11 +55,15 @@ def tiny(model_type, dtype=torch.float32, without=(), **overrides):
     """The same weights on every call. Norms and biases are random too, so that ignoring one shows."""
     sizes = {name: size for name, size in TINY_SIZES.items() if name not in without}
     config = AutoConfig.for_model(model_type, **(sizes | overrides))
-    model = AutoModelForCausalLM.from_config(config, attn_implementation="eager", dtype=dtype).eval()
+    model = AutoModelForCausalLM.from_config(
+        config, attn_implementation="eager", dtype=dtype
+    ).eval()
     generator = torch.Generator().manual_seed(0)
     for name, parameter in model.named_parameters():
         noise = torch.randn(parameter.shape, generator=generator) * 0.2
-        parameter.data.copy_(noise + 1 if parameter.ndim == 1 and name.endswith("weight") else noise)
+        parameter.data.copy_(
+            noise + 1 if parameter.ndim == 1 and name.endswith("weight") else noise
+        )
     return model.requires_grad_(False)
 
 
@@ -73,10 +81,14 @@ SCRIPTED_END_OF_TURN = 7  # only the generation config knows it
 def save_scripted(path, words=None, scripts=None, context=128):
     """A real Llama checkpoint whose layers add nothing, so that each token picks the next from a table."""
     words = words or tokenizer(SMOL)
-    model = tiny("llama", vocab_size=len(words), num_hidden_layers=1, max_position_embeddings=context)
+    model = tiny(
+        "llama", vocab_size=len(words), num_hidden_layers=1, max_position_embeddings=context
+    )
     for parameter in model.parameters():
         parameter.data.fill_(float(parameter.ndim == 1))
-    chains = [[*words.encode(script), SCRIPTED_END_OF_TURN] for script in scripts or SCRIPTS.values()]
+    chains = [
+        [*words.encode(script), SCRIPTED_END_OF_TURN] for script in scripts or SCRIPTS.values()
+    ]
     steps = [step for chain in chains for step in pairwise(chain)]
     assert len(dict(steps)) == len(steps), "a token can have only one successor"
     for slot, (token, successor) in enumerate(steps):

@@ -29,7 +29,9 @@ def save_vision_model(path):
     """SmolVLM as it is, except that an image is one tile and not seventeen, which would take minutes here."""
     for file in Path(models.folder(models.SMOL_VLM)).iterdir():
         if file.name == "preprocessor_config.json":
-            (path / file.name).write_text(json.dumps(json.loads(file.read_text()) | {"do_image_splitting": False}))
+            (path / file.name).write_text(
+                json.dumps(json.loads(file.read_text()) | {"do_image_splitting": False})
+            )
         else:
             (path / file.name).symlink_to(file)
     return path

@@ -31,19 +31,26 @@ class Postgres:
         self._run("pg_ctl", "stop", "--wait", "--mode=fast")
 
     def new_database(self):
-        name, address = f"test_{uuid.uuid4().hex}", f"postgresql://rayloom:hunter2@127.0.0.1:{self._port}"
+        name, address = (
+            f"test_{uuid.uuid4().hex}",
+            f"postgresql://rayloom:hunter2@127.0.0.1:{self._port}",
+        )
         with psycopg.connect(f"{address}/postgres", autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return f"{address}/{name}"
 
     def _run(self, program, *arguments):
         command = [self._programs / program, *arguments, "-D", self._folder / "data"]
-        subprocess.run(command, user=self._user, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(
+            command, user=self._user, cwd=self._folder, check=True, stdout=subprocess.DEVNULL
+        )
 
 
 @contextlib.contextmanager
 def running_postgres():
-    initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+    initdb = shutil.which("initdb") or max(
+        Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None
+    )
     if not initdb:
         needs.lacking("PostgreSQL's server is not installed")
     with tempfile.TemporaryDirectory() as folder:

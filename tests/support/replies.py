@@ -64,13 +64,23 @@ class Stand:
 
 
 def step(choice, token):
-    return choice.advance(Output(choice.sequence, token, finish_reason=choice.sequence.append(token)))
+    return choice.advance(
+        Output(choice.sequence, token, finish_reason=choice.sequence.append(token))
+    )
 
 
 def allows(choice, token):
-    return choice.sequence.allowed is None or bool(choice.sequence.allowed[token // 8] >> token % 8 & 1)
+    return choice.sequence.allowed is None or bool(
+        choice.sequence.allowed[token // 8] >> token % 8 & 1
+    )
 
 
 def allowed(choice):
     mask = choice.sequence.allowed
-    return [8 * at + bit for at, octet in enumerate(mask) if octet for bit in range(8) if octet >> bit & 1]
+    return [
+        8 * at + bit
+        for at, octet in enumerate(mask)
+        if octet
+        for bit in range(8)
+        if octet >> bit & 1
+    ]

@@ -61,7 +61,11 @@ def ray_environment():
     home = Path(tempfile.mkdtemp(prefix="rl", dir="/tmp"))
     # Without this file, a starting head asks cloud metadata addresses which cloud it is on.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("RAY", "XDG_DATA"))}
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("RAY", "XDG_DATA"))
+    }
     try:
         yield (
             inherited
@@ -87,7 +91,9 @@ def ray_environment():
 def running(command, log_path, **options):
     """Ends the process, and whatever it started, on the way out."""
     with log_path.open("wb") as log:
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **options)
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **options
+        )
     try:
         yield process
     finally:
@@ -108,9 +114,15 @@ class Server:
         self.process = process
         self.key = key
         self.url = f"http://127.0.0.1:{port}"
-        self.http = httpx.Client(base_url=self.url, timeout=240, trust_env=False, headers=bearer(key))
-        self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key=key or "unused", max_retries=0, timeout=120)
-        self.anthropic = anthropic.Anthropic(base_url=self.url, api_key=key or "unused", max_retries=0, timeout=120)
+        self.http = httpx.Client(
+            base_url=self.url, timeout=240, trust_env=False, headers=bearer(key)
+        )
+        self.client = openai.OpenAI(
+            base_url=f"{self.url}/v1", api_key=key or "unused", max_retries=0, timeout=120
+        )
+        self.anthropic = anthropic.Anthropic(
+            base_url=self.url, api_key=key or "unused", max_retries=0, timeout=120
+        )
         self._log_path = log_path
 
     @property
@@ -118,7 +130,10 @@ class Server:
         return self._log_path.read_text(errors="replace")
 
     def models(self):
-        return {model["name"]: model for model in self.http.get("/admin/models").raise_for_status().json()["data"]}
+        return {
+            model["name"]: model
+            for model in self.http.get("/admin/models").raise_for_status().json()["data"]
+        }
 
     def wait_until_loaded(self):
         def settled():
@@ -141,20 +156,28 @@ class Server:
     def metric(self, name, **labels):
         """The sum of the series that have these labels."""
         families = text_string_to_metric_families(self.http.get("/metrics").raise_for_status().text)
-        samples = [sample for family in families for sample in family.samples if sample.name == name]
+        samples = [
+            sample for family in families for sample in family.samples if sample.name == name
+        ]
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
     def replica_processes(self, deployment):
         found = []
         for child in psutil.Process(self.process.pid).children(recursive=True):
             with contextlib.suppress(psutil.Error):
-                found += [child] if re.search(f"ServeReplica:[^:]+:{deployment}", " ".join(child.cmdline())) else []
+                found += (
+                    [child]
+                    if re.search(f"ServeReplica:[^:]+:{deployment}", " ".join(child.cmdline()))
+                    else []
+                )
         return found
 
     def load_of(self, name):
         """The requests in flight and the KV blocks in use, as last reported."""
         replicas = self.models()[name]["replicas"]
-        return tuple(sum(replica[key] for replica in replicas) for key in ("in_flight", "kv_blocks_used"))
+        return tuple(
+            sum(replica[key] for replica in replicas) for key in ("in_flight", "kv_blocks_used")
+        )
 
     @contextlib.contextmanager
     def abandoned(self, path, body, key=None):
@@ -169,7 +192,13 @@ class Server:
 
 @contextlib.contextmanager
 def serve(
-    folder, command=(ROOT / "scripts/serve",), env=None, key=None, wait=Server.wait_until_loaded, document=None, **args
+    folder,
+    command=(ROOT / "scripts/serve",),
+    env=None,
+    key=None,
+    wait=Server.wait_until_loaded,
+    document=None,
+    **args,
 ):
     """`key` is the admin key that the returned server sends. `document` is a whole config, in place of `args`.
 
@@ -193,5 +222,7 @@ def serve(
         try:
             wait(server)
         except AssertionError as error:
-            raise AssertionError(f"The server did not start. Its log ends:\n{server.log[-6000:]}") from error
+            raise AssertionError(
+                f"The server did not start. Its log ends:\n{server.log[-6000:]}"
+            ) from error
         yield server

@@ -49,8 +49,12 @@ def conversations(server, count, turns):
         words = random.Random(number)
         messages, held = [{"role": "system", "content": "You are a patient guide."}], 0
         for _ in range(turns):
-            messages += user(" ".join(words.choices(["sea", "hill", "road", "town", "bird", "tree"], k=40)))
-            reply = unary(server, CHAT, messages=messages, max_tokens=words.randint(4, 12), temperature=0)
+            messages += user(
+                " ".join(words.choices(["sea", "hill", "road", "town", "bird", "tree"], k=40))
+            )
+            reply = unary(
+                server, CHAT, messages=messages, max_tokens=words.randint(4, 12), temperature=0
+            )
             if held:
                 hits.append(min(held, reply["usage"]["prompt_tokens_details"]["cached_tokens"]))
                 reusable.append(held)

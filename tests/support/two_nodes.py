@@ -7,6 +7,11 @@ from pathlib import Path
 from ray.cluster_utils import Cluster
 
 if __name__ == "__main__":
-    cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 1, "num_gpus": 1, "include_dashboard": False})
+    cluster = Cluster(
+        initialize_head=True,
+        head_node_args={"num_cpus": 1, "num_gpus": 1, "include_dashboard": False},
+    )
     cluster.add_node(num_cpus=1, num_gpus=2)
-    subprocess.run([Path(sys.executable).with_name("serve"), "run", "--address", cluster.address, sys.argv[1]])
+    subprocess.run(
+        [Path(sys.executable).with_name("serve"), "run", "--address", cluster.address, sys.argv[1]]
+    )

@@ -38,7 +38,10 @@ def streamed(server, path, **body):
         if path == CHAT:
             ChatCompletionChunk.model_validate(chunk, strict=True)
         else:  # the SDK reuses its unary type, although OpenAI too streams a null finish_reason
-            choices = [choice | {"finish_reason": choice["finish_reason"] or "stop"} for choice in chunk["choices"]]
+            choices = [
+                choice | {"finish_reason": choice["finish_reason"] or "stop"}
+                for choice in chunk["choices"]
+            ]
             Completion.model_validate(chunk | {"choices": choices}, strict=True)
     assert len({(chunk["id"], chunk["created"]) for chunk in chunks}) == 1
     return chunks
@@ -48,18 +51,24 @@ def fold(chunks):
     """The choices of the unary reply that these chunks add up to."""
     choices = {}
     for part in (choice for chunk in chunks for choice in chunk["choices"]):
-        whole = choices.setdefault(part["index"], {"index": part["index"], "logprobs": None, "finish_reason": None})
+        whole = choices.setdefault(
+            part["index"], {"index": part["index"], "logprobs": None, "finish_reason": None}
+        )
         assert whole["finish_reason"] is None, "a choice went on after its finish reason"
         whole["finish_reason"] = part["finish_reason"]
         if "delta" in part:
             assert ("role" in part["delta"]) == ("message" not in whole)
-            whole.setdefault("message", {"role": part["delta"].get("role"), "content": "", "refusal": None})
+            whole.setdefault(
+                "message", {"role": part["delta"].get("role"), "content": "", "refusal": None}
+            )
             _add_to_message(whole["message"], part["delta"])
         else:
             whole["text"] = whole.get("text", "") + part["text"]
         if part["logprobs"]:
             earlier = whole["logprobs"] or {}
-            whole["logprobs"] = {k: v and earlier.get(k, []) + v for k, v in part["logprobs"].items()}
+            whole["logprobs"] = {
+                k: v and earlier.get(k, []) + v for k, v in part["logprobs"].items()
+            }
     return [choices[index] for index in sorted(choices)]
 
 
@@ -69,9 +78,15 @@ def _add_to_message(message, delta):
     for piece in delta.get("tool_calls", ()):
         calls = message.setdefault("tool_calls", [])
         if piece["index"] == len(calls):
-            calls.append({name: piece[name] for name in ("id", "type")} | {"function": dict(piece["function"])})
+            calls.append(
+                {name: piece[name] for name in ("id", "type")}
+                | {"function": dict(piece["function"])}
+            )
         else:
-            assert (piece.keys(), piece["function"].keys()) == ({"index", "function"}, {"arguments"})
+            assert (piece.keys(), piece["function"].keys()) == (
+                {"index", "function"},
+                {"arguments"},
+            )
             calls[piece["index"]]["function"]["arguments"] += piece["function"]["arguments"]
     if "tool_calls" in message:
         message["content"] = message["content"] or None
@@ -80,7 +95,11 @@ def _add_to_message(message, delta):
 def without_ids(value):
     """Ids, and times, differ from one request to the next."""
     if isinstance(value, dict):
-        return {k: without_ids(v) for k, v in value.items() if k not in ("id", "call_id") and not k.endswith("_at")}
+        return {
+            k: without_ids(v)
+            for k, v in value.items()
+            if k not in ("id", "call_id") and not k.endswith("_at")
+        }
     return list(map(without_ids, value)) if isinstance(value, list) else value
 
 
@@ -106,12 +125,16 @@ def both_ways(server, path, **body):
     assert without_ids(fold(chunks)) == without_ids(whole["choices"])
     assert last["choices"] == []
     assert all(chunk["usage"] is None for chunk in chunks)
-    assert last["usage"] | {"prompt_tokens_details": 0} == whole["usage"] | {"prompt_tokens_details": 0}
+    assert last["usage"] | {"prompt_tokens_details": 0} == whole["usage"] | {
+        "prompt_tokens_details": 0
+    }
     return whole
 
 
 def error_of(reply, status):
-    assert (reply.status_code, reply.headers["content-type"]) == (status, "application/json"), reply.text
+    assert (reply.status_code, reply.headers["content-type"]) == (status, "application/json"), (
+        reply.text
+    )
     error = reply.json()["error"]
     assert error.keys() == {"message", "type", "param", "code"}
     return error

@@ -42,7 +42,10 @@ class ModelAdmin:
     ) -> None:
         model = self._fleet.get(name)
         if min_replicas and max_replicas and min_replicas > max_replicas:
-            raise invalid(f"min_replicas ({min_replicas}) is above max_replicas ({max_replicas}).", "min_replicas")
+            raise invalid(
+                f"min_replicas ({min_replicas}) is above max_replicas ({max_replicas}).",
+                "min_replicas",
+            )
         override = Override(model.config.digest, True, min_replicas, max_replicas, options)
         await self._write(lambda store: store.set_override(name, override))
         model.load(time.monotonic())
@@ -57,7 +60,9 @@ class ModelAdmin:
         known = self._fleet.models.get(config.name)
         if known and known.state == "failed" and self._fleet.is_added(known):  # a corrected entry
             await self.remove(config.name)
-        if config.name in self._fleet.models or not await self._write(lambda store: store.add_model(config)):
+        if config.name in self._fleet.models or not await self._write(
+            lambda store: store.add_model(config)
+        ):
             raise _conflict(f"There is already a model {config.name!r}.", "model_exists")
         model = self._fleet.get(config.name)
         await self._until(model, lambda: self._fleet.is_deployed(model) or model.error is not None)
@@ -72,7 +77,8 @@ class ModelAdmin:
         model = self._fleet.get(name)
         if not self._fleet.is_added(model):
             raise _conflict(
-                f"{name!r} comes from the config file: unload it, or remove it there.", "model_is_configured"
+                f"{name!r} comes from the config file: unload it, or remove it there.",
+                "model_is_configured",
             )
         drained = await self._drain(model, stay_closed=True)
         await self._write(lambda store: store.remove_model(name))
@@ -105,7 +111,9 @@ class ModelAdmin:
 
     def _describe(self, model: Lifecycle) -> dict[str, Any]:
         replicas = sorted(model.replicas("serving"), key=lambda replica: replica.id)
-        downloads = [replica.download._asdict() for replica in model.replicas("loading") if replica.download]
+        downloads = [
+            replica.download._asdict() for replica in model.replicas("loading") if replica.download
+        ]
         return {
             "name": model.config.name,
             "state": model.state,
@@ -122,12 +130,16 @@ class ModelAdmin:
             "added": self._fleet.is_added(model),
             "min_replicas": model.fewest,
             "max_replicas": model.most,
-            "replicas": [{name: getattr(replica, name) for name in _REPLICA_FIELDS} for replica in replicas],
+            "replicas": [
+                {name: getattr(replica, name) for name in _REPLICA_FIELDS} for replica in replicas
+            ],
         }
 
 
 def _load_failed(model: Lifecycle) -> RequestError:
-    return RequestError(Failure(422, f"{model.config.name} could not be loaded: {model.error}", "model_load_failed"))
+    return RequestError(
+        Failure(422, f"{model.config.name} could not be loaded: {model.error}", "model_load_failed")
+    )
 
 
 def _conflict(message: str, code: str) -> RequestError:

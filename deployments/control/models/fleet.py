@@ -33,7 +33,9 @@ class Fleet:
 
     def get(self, name: str) -> Lifecycle:
         if name not in self.models:
-            raise RequestError(Failure(404, f"There is no model {name[:100]!r}.", "model_not_found", "name"))
+            raise RequestError(
+                Failure(404, f"There is no model {name[:100]!r}.", "model_not_found", "name")
+            )
         return self.models[name]
 
     def is_added(self, model: Lifecycle) -> bool:
@@ -44,7 +46,10 @@ class Fleet:
 
     @property
     def intents(self) -> Intents:
-        return {(model.app, model.config.deployment_name): model.bounds for model in self.models.values()}
+        return {
+            (model.app, model.config.deployment_name): model.bounds
+            for model in self.models.values()
+        }
 
     def adopt(self, settings: Settings) -> None:
         """Follows the store, which another cluster may have changed too. The config file wins a name."""
@@ -69,7 +74,9 @@ class Fleet:
         for name, model in self.models.items():
             if model.enabled and model.replicas():
                 model.awake = True
-            elif not model.enabled and any(demand.running for demand in ingresses.demand(name, now)):
+            elif not model.enabled and any(
+                demand.running for demand in ingresses.demand(name, now)
+            ):
                 model.unload(now)
 
     def record(self, report: ReplicaReport) -> None:
@@ -99,7 +106,9 @@ class Fleet:
         """An added model is a Serve application of its own, so adding it restarts nothing."""
         status = await asyncio.to_thread(serve.status)
         existing = {
-            app: found.status for app, found in status.applications.items() if app.startswith(self._added_prefix)
+            app: found.status
+            for app, found in status.applications.items()
+            if app.startswith(self._added_prefix)
         }
         added = {model.app: model for model in self.models.values() if self.is_added(model)}
         leaving = {app for app, state in existing.items() if state == ApplicationStatus.DELETING}
@@ -115,7 +124,9 @@ class Fleet:
             try:
                 await asyncio.to_thread(self._deploy, added[app].config, app)
                 self._deployed.add(app)
-            except Exception as error:  # it must not keep Control from starting, or other models from being added
+            except (
+                Exception
+            ) as error:  # it must not keep Control from starting, or other models from being added
                 logger.exception("Serve refused %s", added[app].config.name)
                 added[app].fail(f"Serve refused its settings: {error}", time.monotonic())
         return status
@@ -142,13 +153,19 @@ class Fleet:
             self._reported_crashes[name] = message
             logger.error("%s: %s", name, message)
             reason = "its process died while loading, most often because the node ran out of memory"
-        elif unplaced and lacks_gpu(model, models, resources) and (victim := model_to_evict(models, now)):
+        elif (
+            unplaced
+            and lacks_gpu(model, models, resources)
+            and (victim := model_to_evict(models, now))
+        ):
             logger.info("%s goes to sleep, as %s needs its GPU", victim.config.name, name)
             victim.awake, model.short_since = False, now
         elif unplaced and waited > self._config.placement_timeout_s:
             reason = shortage(model, models, resources, waited - self._config.placement_timeout_s)
         if reason is None and waited > self._config.load_timeout_s:
-            reason = f"it did not load within load_timeout_s ({self._config.load_timeout_s:g} seconds)"
+            reason = (
+                f"it did not load within load_timeout_s ({self._config.load_timeout_s:g} seconds)"
+            )
         if reason:
             logger.error("%s could not be loaded: %s", name, reason)
             model.fail(reason, now)

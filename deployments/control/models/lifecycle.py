@@ -28,7 +28,12 @@ class Drain:
 
 class Lifecycle:
     def __init__(
-        self, config: ModelConfig, app: str, override: Override | None, drain_timeout_s: float, now: float
+        self,
+        config: ModelConfig,
+        app: str,
+        override: Override | None,
+        drain_timeout_s: float,
+        now: float,
     ) -> None:
         self.config = config
         self.app = app
@@ -102,7 +107,8 @@ class Lifecycle:
             source=self.config.source or self.config.name,
             revision=self.config.revision,
             draft_model=self.config.draft_model,
-            on_gpu=bool(self.config.num_gpus) or any(replica.device != "cpu" for replica in self.replicas()),
+            on_gpu=bool(self.config.num_gpus)
+            or any(replica.device != "cpu" for replica in self.replicas()),
             task=self.task,
             load_options=LoadOptions(**self.override.options) if self.override else LoadOptions(),
             error=self.error,
@@ -117,7 +123,11 @@ class Lifecycle:
 
     def is_idle(self, for_s: float, now: float) -> bool:
         """Whether it may sleep, and has had no request for that long."""
-        return self.state == "serving" and self.fewest == 0 and now - self.last_used >= max(for_s, _SHORTEST_IDLE_S)
+        return (
+            self.state == "serving"
+            and self.fewest == 0
+            and now - self.last_used >= max(for_s, _SHORTEST_IDLE_S)
+        )
 
     def record(self, report: ReplicaReport, now: float) -> None:
         earlier = self._reports.pop(report.id, (now, None))[1]
@@ -160,7 +170,9 @@ class Lifecycle:
         if self.drain:
             self._advance_drain(self.drain, demand, now)
             return
-        if self.enabled and any(ingress.waiting or ingress.running or ingress.used for ingress in demand):
+        if self.enabled and any(
+            ingress.waiting or ingress.running or ingress.used for ingress in demand
+        ):
             self.awake, self.last_used = True, now
         if self.is_idle(self.config.scale_down_after_s, now):
             self.awake = False
@@ -175,7 +187,9 @@ class Lifecycle:
 
     def _advance_drain(self, drain: Drain, demand: list[Demand], now: float) -> None:
         self.short_since = None
-        if drain.finished is None and not any(ingress.running or ingress.gate_open for ingress in demand):
+        if drain.finished is None and not any(
+            ingress.running or ingress.gate_open for ingress in demand
+        ):
             drain.finished = True
         elif drain.finished is None and now >= drain.deadline:
             drain.finished = False
@@ -184,7 +198,11 @@ class Lifecycle:
 
     def _drop_silent_replicas(self, now: float) -> None:
         for heard, report in list(self._reports.values()):
-            if now - heard > (_LOADING_REPORT_LIFETIME_S if report.state == "loading" else _SERVING_REPORT_LIFETIME_S):
+            if now - heard > (
+                _LOADING_REPORT_LIFETIME_S
+                if report.state == "loading"
+                else _SERVING_REPORT_LIFETIME_S
+            ):
                 del self._reports[report.id]
 
     def _forget_failures(self) -> None:

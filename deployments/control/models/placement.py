@@ -43,15 +43,25 @@ def lacks_gpu(model: Lifecycle, models: Collection[Lifecycle], resources: Resour
 
 def model_to_evict(models: Collection[Lifecycle], now: float) -> Lifecycle | None:
     """The idle GPU model that was used longest ago, unless another is already on its way out."""
-    holders = [model for model in models if any(replica.device != "cpu" for replica in model.replicas())]
+    holders = [
+        model for model in models if any(replica.device != "cpu" for replica in model.replicas())
+    ]
     if any(model.bounds[1] == 0 for model in holders):
         return None
-    return min((model for model in holders if model.is_idle(0, now)), key=lambda model: model.last_used, default=None)
+    return min(
+        (model for model in holders if model.is_idle(0, now)),
+        key=lambda model: model.last_used,
+        default=None,
+    )
 
 
-def shortage(model: Lifecycle, models: Collection[Lifecycle], resources: Resources, overdue_s: float) -> str | None:
+def shortage(
+    model: Lifecycle, models: Collection[Lifecycle], resources: Resources, overdue_s: float
+) -> str | None:
     """Our own count settles it at once. Ray's also sees other applications, but must first allow for a slow start."""
-    cpus_left = resources.total.get("CPU", 0) - sum(other.config.num_cpus * len(other.replicas()) for other in models)
+    cpus_left = resources.total.get("CPU", 0) - sum(
+        other.config.num_cpus * len(other.replicas()) for other in models
+    )
     needs = {
         "GPU": (gpus_for(model.config, resources.total), lacks_gpu(model, models, resources)),
         "CPU": (model.config.num_cpus, model.config.num_cpus > max(0, cpus_left) + _ROUNDING),

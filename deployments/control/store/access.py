@@ -30,11 +30,16 @@ class AsyncStore:
             async with asyncio.timeout(_TIMEOUT_S):
                 result = await asyncio.wrap_future(self._thread.submit(lambda: work(self._open())))
         except (SQLAlchemyError, ConfigError, OSError) as error:
-            problem = str(getattr(error, "orig", None) or error).partition("\n")[0] or "it does not answer"
+            problem = (
+                str(getattr(error, "orig", None) or error).partition("\n")[0]
+                or "it does not answer"
+            )
             if problem != self.problem:
                 logger.error("The database is unavailable: %s", problem)
             self.problem = problem
-            failure = Failure(503, f"The database is unavailable: {problem}", "store_unavailable", retry_after_s=5)
+            failure = Failure(
+                503, f"The database is unavailable: {problem}", "store_unavailable", retry_after_s=5
+            )
             raise RequestError(failure) from error
         if self.problem:
             logger.info("The database is available again")

@@ -26,12 +26,16 @@ def database_url() -> URL:
         url = make_url(given)
     except (ArgumentError, ValueError):
         # The value may hold a password, so the message leaves it out.
-        raise ConfigError(f"{_VARIABLE} is not a URL like sqlite:///path or postgresql://user@host/name") from None
+        raise ConfigError(
+            f"{_VARIABLE} is not a URL like sqlite:///path or postgresql://user@host/name"
+        ) from None
     backend = url.drivername.lower().partition("+")[0]
     if backend in ("postgres", "postgresql"):
         return url.set(drivername="postgresql+psycopg", query=_POSTGRES_TIMEOUTS | dict(url.query))
     if backend != "sqlite":
-        raise ConfigError(f"{_VARIABLE} names {backend}, but only sqlite and postgresql are supported")
+        raise ConfigError(
+            f"{_VARIABLE} names {backend}, but only sqlite and postgresql are supported"
+        )
     if url.database in (None, "", ":memory:"):
         raise ConfigError(f"{_VARIABLE} must name a SQLite file, as in sqlite:///path")
     return url.set(drivername="sqlite", database=str(Path(url.database or "").expanduser()))
@@ -46,7 +50,9 @@ def migrate(engine: Engine, version: str = "head") -> None:
     if engine.dialect.name == "sqlite":
         Path(engine.url.database or "").parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     config = Config()
-    config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+    config.set_main_option(
+        "script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%")
+    )
     with engine.begin() as connection:
         if engine.dialect.name == "sqlite":
             connection.exec_driver_sql("BEGIN IMMEDIATE")

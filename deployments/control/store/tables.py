@@ -1,6 +1,18 @@
 """The current schema. Every change to it needs a migration."""
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Float, Index, Integer, MetaData, String, Table, Text
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Float,
+    Index,
+    Integer,
+    MetaData,
+    String,
+    Table,
+    Text,
+)
 
 metadata = MetaData()
 
@@ -68,7 +80,9 @@ records = Table(
     Column("expires", Float, index=True),
     Column("lease_ends", Float, index=True),
     Column("body", Text, nullable=False),
-    Column("edits", Text, nullable=False),  # the client's changes to the body, which its writer must not undo
+    Column(
+        "edits", Text, nullable=False
+    ),  # the client's changes to the body, which its writer must not undo
     Column("context", Text, nullable=False),
     Index("records_in_order", "parent", "kind", "key_id", "position"),
 )

@@ -24,10 +24,14 @@ class PlainForward:
     @torch.no_grad()
     def __init__(self, model: Any) -> None:
         generator, vocabulary = random.Random(0), model.get_input_embeddings().num_embeddings
-        self._prompts = [[generator.randrange(vocabulary // 2) for _ in range(_LENGTH)] for _ in range(2)]
+        self._prompts = [
+            [generator.randrange(vocabulary // 2) for _ in range(_LENGTH)] for _ in range(2)
+        ]
         on_cpu = model.device.type == "cpu"
         with _computing_in_float32(model) if on_cpu else contextlib.nullcontext():
-            logits = model(input_ids=torch.tensor(self._prompts, device=model.device), use_cache=False).logits
+            logits = model(
+                input_ids=torch.tensor(self._prompts, device=model.device), use_cache=False
+            ).logits
         self._exact = logits.dtype == torch.float32 and (on_cpu or model.dtype == torch.float32)
         self._logprobs = logits.float().log_softmax(dim=-1)
 
@@ -46,7 +50,9 @@ class PlainForward:
             steps.append(runner.prepare(batch)().log_softmax(dim=-1).unflatten(0, (2, -1)))
         actual = torch.cat(steps, dim=1)
         errors = torch.where(actual == self._logprobs, 0, (actual - self._logprobs).abs())
-        error, tolerance = (errors.max(), _FLOAT32_TOLERANCE) if self._exact else (errors.mean(), _HALF_TOLERANCE)
+        error, tolerance = (
+            (errors.max(), _FLOAT32_TOLERANCE) if self._exact else (errors.mean(), _HALF_TOLERANCE)
+        )
         if int8:
             error, tolerance = errors.mean(), _INT8_TOLERANCE
         if not error <= tolerance:
@@ -60,7 +66,11 @@ def _computing_in_float32(model: torch.nn.Module) -> Iterator[None]:
     originals: list[list[tuple[torch.nn.Parameter, torch.Tensor]]] = []
 
     def widen(module: torch.nn.Module, *_: Any) -> None:
-        own = [parameter for parameter in module.parameters(recurse=False) if parameter.is_floating_point()]
+        own = [
+            parameter
+            for parameter in module.parameters(recurse=False)
+            if parameter.is_floating_point()
+        ]
         originals.append([(parameter, parameter.data) for parameter in own])
         for parameter in own:
             parameter.data = parameter.data.float()

@@ -9,7 +9,9 @@ _PAGED_LAYER_TYPES = {"full_attention", "sliding_attention", "chunked_attention"
 
 def require_attention_only(config: Any) -> None:
     if others := set(getattr(config, "layer_types", None) or ()) - _PAGED_LAYER_TYPES:
-        raise UnsupportedModelError(f"it has layers other than attention: {', '.join(sorted(others))}")
+        raise UnsupportedModelError(
+            f"it has layers other than attention: {', '.join(sorted(others))}"
+        )
 
 
 def sliding_window(config: Any, layer: int) -> int | None:
@@ -23,7 +25,10 @@ def sliding_window(config: Any, layer: int) -> int | None:
 
 def longest_context(config: Any) -> int | None:
     """The most tokens that the paged runners compute exactly, if the config says."""
-    limits = [getattr(config, "max_position_embeddings", None), getattr(config, "attention_chunk_size", None)]
+    limits = [
+        getattr(config, "max_position_embeddings", None),
+        getattr(config, "attention_chunk_size", None),
+    ]
     rope = getattr(config, "rope_parameters", None) or {}
     for parameters in (rope, *(value for value in rope.values() if isinstance(value, dict))):
         # Past this length LongRoPE changes every position's frequencies, and so the cached keys.

@@ -57,12 +57,17 @@ def read_weights(model: Any) -> DecoderWeights:
     body = model.model
     rotary, attention = body.rotary_emb, body.layers[0].self_attn
     if rotary.rope_type not in _ROPE_TYPES or 2 * len(rotary.inv_freq) != attention.head_dim:
-        raise UnsupportedModelError(f"its rotary embedding ({rotary.rope_type}) is partial or of an unknown type")
+        raise UnsupportedModelError(
+            f"its rotary embedding ({rotary.rope_type}) is partial or of an unknown type"
+        )
     return DecoderWeights(
         embedding=body.embed_tokens.weight,
         head=model.lm_head.weight,
         final_norm=body.norm.weight,
-        layers=[_read_layer(layer, sliding_window(config, index)) for index, layer in enumerate(body.layers)],
+        layers=[
+            _read_layer(layer, sliding_window(config, index))
+            for index, layer in enumerate(body.layers)
+        ],
         head_dim=attention.head_dim,
         norm_epsilon=config.rms_norm_eps,
         attention_scale=attention.scaling,

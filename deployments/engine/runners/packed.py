@@ -30,7 +30,9 @@ class _Step:
     caches: Iterator[_LayerCache] | None
     """In the order of the attention calls. None while finding out their shapes."""
     discovered: list[_LayerCache] = field(default_factory=list)
-    kinds: dict[Any, tuple[tuple[int, int, int, int], AttentionOptions]] = field(default_factory=dict)
+    kinds: dict[Any, tuple[tuple[int, int, int, int], AttentionOptions]] = field(
+        default_factory=dict
+    )
     """One example of each kind of attention call, noted while finding out the shapes."""
 
     def next_cache(self, key: torch.Tensor, value: torch.Tensor) -> _LayerCache:
@@ -45,11 +47,18 @@ def _like(states: torch.Tensor, slots: int) -> torch.Tensor:
 
 
 def _paged_attention(
-    module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, attention_mask: Any, **options: Any
+    module: Any,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: Any,
+    **options: Any,
 ) -> tuple[torch.Tensor, None]:
     step: _Step | None = options.get("rayloom_step")
     if step is None or attention_mask is not None or not getattr(module, "is_causal", True):
-        raise UnsupportedModelError("its attention is not plain causal attention over transformers' interface")
+        raise UnsupportedModelError(
+            "its attention is not plain causal attention over transformers' interface"
+        )
     query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))
     keys, values = step.next_cache(key, value)
     keys[step.batch.slots], values[step.batch.slots] = key, value
@@ -71,7 +80,9 @@ AttentionInterface.register(_ATTENTION_NAME, _paged_attention)
 class PackedRunner:
     name = "packed"
 
-    def __init__(self, model: Any, draw_tokens: DrawTokens = reference.draw_tokens, use_triton: bool = False) -> None:
+    def __init__(
+        self, model: Any, draw_tokens: DrawTokens = reference.draw_tokens, use_triton: bool = False
+    ) -> None:
         if not model.is_backend_compatible():
             raise UnsupportedModelError("it does not use transformers' attention interface")
         model.set_attn_implementation(_ATTENTION_NAME)
@@ -91,13 +102,19 @@ class PackedRunner:
         if use_triton:
             dtype = self._caches[0][0].dtype
             trials = Trials(dtype, self.device)
-            cases = [trial for shape, options in step.kinds.values() for trial in trials.attention(*shape, options)]
+            cases = [
+                trial
+                for shape, options in step.kinds.values()
+                for trial in trials.attention(*shape, options)
+            ]
             self._ops = checked_ops({"attend": cases}, dtype)
         self.kernels, self.fallbacks = self._ops.name, self._ops.fallbacks
 
     def allocate_cache(self, blocks: int) -> None:
         for slots in (0, blocks * BLOCK_TOKENS):  # let go of the old before taking the new
-            self._caches = [(_like(keys, slots), _like(values, slots)) for keys, values in self._caches]
+            self._caches = [
+                (_like(keys, slots), _like(values, slots)) for keys, values in self._caches
+            ]
 
     def warm_up(self, max_sequences: int) -> None:
         """transformers' forward cannot be captured in general, so there are no graphs."""

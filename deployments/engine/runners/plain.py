@@ -31,15 +31,23 @@ class PlainRunner:
         self.weight_bytes = sum(parameter.nbytes for parameter in model.parameters())
         self._model, self._draw_tokens = model, draw_tokens
         self._parameters = inspect.signature(model.forward).parameters
-        if (cache_name := next((name for name in _CACHE_NAMES if name in self._parameters), None)) is None:
+        if (
+            cache_name := next((name for name in _CACHE_NAMES if name in self._parameters), None)
+        ) is None:
             raise UnsupportedModelError("its forward takes no cache")
         self._cache_name = cache_name
         # Models with multimodal RoPE keep a sequence's offset on themselves.
-        self._offset_holder = next((module for module in model.modules() if hasattr(module, "rope_deltas")), None)
+        self._offset_holder = next(
+            (module for module in model.modules() if hasattr(module, "rope_deltas")), None
+        )
         sizes = []
         for blocks in (1, 2):
-            self.vocab_size = self._advance(state := OwnState(), [0] * blocks * BLOCK_TOKENS, 0, 1).shape[1]
-            sizes.append(_bytes_in(state.cache, {id(parameter) for parameter in model.parameters()}))
+            self.vocab_size = self._advance(
+                state := OwnState(), [0] * blocks * BLOCK_TOKENS, 0, 1
+            ).shape[1]
+            sizes.append(
+                _bytes_in(state.cache, {id(parameter) for parameter in model.parameters()})
+            )
         self.block_bytes = max(1, sizes[1] - sizes[0])
         self.sequence_bytes = max(0, sizes[0] - self.block_bytes)
         """What a sequence holds however short it is, such as recurrent state."""
@@ -64,10 +72,14 @@ class PlainRunner:
 
     def _run(self, batch: Batch) -> torch.Tensor:
         logits = [torch.empty(0, self.vocab_size, device=self.device)]
-        for state, first, end in zip(batch.own_states, batch.row_starts, batch.row_starts[1:], strict=False):
+        for state, first, end in zip(
+            batch.own_states, batch.row_starts, batch.row_starts[1:], strict=False
+        ):
             assert state is not None
             wanted = [row - end for row in batch.logit_rows if first <= row < end]
-            last_rows = self._advance(state, batch.tokens[first:end], batch.positions[first], -min(wanted, default=-1))
+            last_rows = self._advance(
+                state, batch.tokens[first:end], batch.positions[first], -min(wanted, default=-1)
+            )
             logits.append(last_rows[wanted])
         return torch.cat(logits)
 
@@ -77,20 +89,31 @@ class PlainRunner:
         pieces: list[tuple[list[int], dict[str, Any]]] = []
         if start == 0:
             state.cache, length = None, state.media_tokens or len(tokens)
-            pieces, tokens = [(tokens[:length], state.media() if state.media else {})], tokens[length:]
+            pieces, tokens = (
+                [(tokens[:length], state.media() if state.media else {})],
+                tokens[length:],
+            )
         size = max(1, len(tokens)) if self.chunks else 1
         pieces += [(tokens[at : at + size], {}) for at in range(0, len(tokens), size)]
         return torch.cat([self._forward(state, *piece, keep)[-keep:] for piece in pieces])[-keep:]
 
-    def _forward(self, state: OwnState, tokens: list[int], media: dict[str, Any], keep: int) -> torch.Tensor:
+    def _forward(
+        self, state: OwnState, tokens: list[int], media: dict[str, Any], keep: int
+    ) -> torch.Tensor:
         cache, offset, start = state.cache or (None, None, 0)
         inputs = {name: self._placed(value) for name, value in media.items()}
-        inputs |= {"logits_to_keep": min(keep, len(tokens))} if "logits_to_keep" in self._parameters else {}
+        inputs |= (
+            {"logits_to_keep": min(keep, len(tokens))}
+            if "logits_to_keep" in self._parameters
+            else {}
+        )
         if self._offset_holder is not None:
             self._offset_holder.rope_deltas = offset
         ids = torch.tensor([tokens], device=self.device)
         if self._positions:
-            inputs["position_ids"] = torch.arange(start, start + len(tokens), device=self.device)[None]
+            inputs["position_ids"] = torch.arange(start, start + len(tokens), device=self.device)[
+                None
+            ]
         output = self._model(input_ids=ids, use_cache=True, **{self._cache_name: cache}, **inputs)
         if (cache := next((output[name] for name in _CACHE_NAMES if name in output), None)) is None:
             raise UnsupportedModelError("its forward returns no cache")
@@ -112,5 +135,11 @@ def _bytes_in(value: Any, seen: set[int]) -> int:
         return value.nbytes
     with contextlib.suppress(TypeError):
         value = value if isinstance(value, list | tuple | dict) else vars(value)
-    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    parts = (
+        value.values()
+        if isinstance(value, dict)
+        else value
+        if isinstance(value, list | tuple)
+        else ()
+    )
     return sum(_bytes_in(part, seen) for part in parts)

@@ -22,7 +22,9 @@ from deployments.kernels.types import DrawTokens
 logger = logging.getLogger(__name__)
 
 
-def select_runner(model: Any, threads: int, use_triton: bool | None = None, paged: bool = True) -> Runner:
+def select_runner(
+    model: Any, threads: int, use_triton: bool | None = None, paged: bool = True
+) -> Runner:
     """Takes over `model`, which must be on its device and use eager attention.
 
     `use_triton` takes the GPU path on a CPU too, for Triton's interpreter. A model that takes images is not `paged`.
@@ -56,7 +58,9 @@ def select_runner(model: Any, threads: int, use_triton: bool | None = None, page
 
 def fused_on_cpu(model: Any, kernels: CpuKernels, int8: bool = False) -> FusedRunner:
     weights = read_weights(model)
-    oracle = PlainForward(model)  # first, as it reads the whole checkpoint, which packing then lets go of
+    oracle = PlainForward(
+        model
+    )  # first, as it reads the whole checkpoint, which packing then lets go of
     oracle.verify(runner := FusedRunner(weights, kernels, int8), int8)
     return runner
 
@@ -81,8 +85,12 @@ def _widen(model: Any) -> None:
 def _plain_runner(model: Any, draw_tokens: DrawTokens, oracle: PlainForward) -> Runner:
     config = model.config.get_text_config()
     # torch's fused attention never holds a whole score matrix, but it cannot cap scores.
-    may_fuse = getattr(model, "_supports_sdpa", False) and not getattr(config, "attn_logit_softcapping", None)
-    for attention, chunks, positions in product(["sdpa"] * may_fuse + ["eager"], (True, False), (False, True)):
+    may_fuse = getattr(model, "_supports_sdpa", False) and not getattr(
+        config, "attn_logit_softcapping", None
+    )
+    for attention, chunks, positions in product(
+        ["sdpa"] * may_fuse + ["eager"], (True, False), (False, True)
+    ):
         try:
             if model.config._attn_implementation != attention:
                 model.set_attn_implementation(attention)
@@ -101,9 +109,18 @@ def _trying(name: str, fallbacks: list[str]) -> Iterator[None]:
         yield
     except torch.OutOfMemoryError:
         raise
-    except Exception as reason:  # a model's own code can raise anything at inputs that it does not expect
-        expected = isinstance(reason, UnsupportedModelError) and not isinstance(reason, MismatchError)
-        logger.log(logging.INFO if expected else logging.WARNING, "Not using the %s runner: %s", name, reason)
+    except (
+        Exception
+    ) as reason:  # a model's own code can raise anything at inputs that it does not expect
+        expected = isinstance(reason, UnsupportedModelError) and not isinstance(
+            reason, MismatchError
+        )
+        logger.log(
+            logging.INFO if expected else logging.WARNING,
+            "Not using the %s runner: %s",
+            name,
+            reason,
+        )
         fallbacks += [] if expected else [f"{name} runner: {reason}"]
 
 

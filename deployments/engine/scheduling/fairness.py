@@ -22,8 +22,14 @@ class Counters:
     def join(self, tenant: Tenant) -> None:
         """A tenant saves up no credit while it is away, and is forgiven no debt while others are still here."""
         if tenant not in self._sequences:
-            self._floor = min((self.served[other] for other in self._sequences), default=self._floor)
-            self.served = {t: count for t, count in self.served.items() if t in self._sequences or count > self._floor}
+            self._floor = min(
+                (self.served[other] for other in self._sequences), default=self._floor
+            )
+            self.served = {
+                t: count
+                for t, count in self.served.items()
+                if t in self._sequences or count > self._floor
+            }
             self.served.setdefault(tenant, self._floor)
         self._sequences[tenant] += 1
 

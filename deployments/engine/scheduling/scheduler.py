@@ -74,9 +74,13 @@ class Scheduler:
         chunks: list[Chunk] = []
         budget = self.step_tokens
         # Those that need a single token come first, so that no prompt makes a running stream wait.
-        unplanned = deque(sorted(self.running, key=lambda each: (each.behind > 1, self._served(each))))
+        unplanned = deque(
+            sorted(self.running, key=lambda each: (each.behind > 1, self._served(each)))
+        )
         while budget > 0 and (sequence := self._next(unplanned)):
-            indivisible = sequence.own_state.media_tokens if self._splits_prompts else len(sequence.tokens)
+            indivisible = (
+                sequence.own_state.media_tokens if self._splits_prompts else len(sequence.tokens)
+            )
             end = min(len(sequence.tokens), max(sequence.computed + budget, indivisible))
             if not self._make_room(sequence, end, unplanned):
                 break
@@ -111,7 +115,9 @@ class Scheduler:
         """The next that is running, unless a tenant who has been served less is waiting and fits."""
         if not unplanned or unplanned[0].behind > 1:
             newcomer = self._newcomer()
-            is_due = newcomer and (not unplanned or self._served(newcomer) < self._served(unplanned[0]))
+            is_due = newcomer and (
+                not unplanned or self._served(newcomer) < self._served(unplanned[0])
+            )
             if newcomer and is_due and self._admit(newcomer):
                 return newcomer
         return unplanned.popleft() if unplanned else None
@@ -123,7 +129,11 @@ class Scheduler:
         return self.waiting.by_tenant[tenant].next({running.request for running in self.running})
 
     def _make_way(self) -> None:
-        while self.running and (newcomer := self._newcomer()) and self._hits_if_it_fits(newcomer) is None:
+        while (
+            self.running
+            and (newcomer := self._newcomer())
+            and self._hits_if_it_fits(newcomer) is None
+        ):
             if (victim := self._over_its_share(newcomer) or self._greedy_sibling(newcomer)) is None:
                 return
             self._preempt(victim)
@@ -132,15 +142,25 @@ class Scheduler:
         """The newest sequence of a tenant that has been served more, and would still hold more places."""
         if not self._counters.contended:
             return None
-        places, own, served = Counter(each.tenant for each in self.running), newcomer.tenant, self._counters.served
+        places, own, served = (
+            Counter(each.tenant for each in self.running),
+            newcomer.tenant,
+            self._counters.served,
+        )
         rivals = [tenant for tenant in places if served[tenant] > served[own]]
-        if (rival := max(rivals, key=lambda tenant: places[tenant] / tenant.weight, default=None)) is None:
+        if (
+            rival := max(rivals, key=lambda tenant: places[tenant] / tenant.weight, default=None)
+        ) is None:
             return None
         if places[own]:
             is_over = (places[rival] - 1) / rival.weight >= (places[own] + 1) / own.weight
         else:
             is_over = places[rival] > 1 or served[rival] - served[own] > _TURN_TOKENS
-        return next(each for each in reversed(self.running) if each.tenant == rival) if is_over else None
+        return (
+            next(each for each in reversed(self.running) if each.tenant == rival)
+            if is_over
+            else None
+        )
 
     def _greedy_sibling(self, newcomer: Sequence) -> Sequence | None:
         """Within a tenant, a request that runs several sequences gives some up for one that runs none."""
@@ -157,8 +177,14 @@ class Scheduler:
         hits = self._cached_prefix(sequence)
         in_use = sum(self.pool.references(block) > 0 for block in hits)
         # A spare block for each running sequence keeps a newcomer from being preempted at once.
-        promised = sum(max(1, self._blocks_for(len(each.tokens)) - len(each.blocks)) for each in self.running)
-        return hits if self._blocks_for(len(sequence.tokens)) - in_use + promised <= self.pool.available else None
+        promised = sum(
+            max(1, self._blocks_for(len(each.tokens)) - len(each.blocks)) for each in self.running
+        )
+        return (
+            hits
+            if self._blocks_for(len(sequence.tokens)) - in_use + promised <= self.pool.available
+            else None
+        )
 
     def _admit(self, sequence: Sequence) -> bool:
         if (hits := self._hits_if_it_fits(sequence)) is None:
@@ -175,7 +201,9 @@ class Scheduler:
 
     def _cached_prefix(self, sequence: Sequence) -> list[int]:
         hits = []
-        for index in range(sequence.reusable_tokens // self._block_tokens if self._shares_prefixes else 0):
+        for index in range(
+            sequence.reusable_tokens // self._block_tokens if self._shares_prefixes else 0
+        ):
             block = self.pool.find(self._block_hash(sequence, index))
             if block is None:
                 break
@@ -202,19 +230,26 @@ class Scheduler:
     def _advance(self, sequence: Sequence, end: int) -> None:
         self._counters.charge(sequence, sequence.computed, end)
         known_blocks = min(end, len(sequence.tokens) - sequence.awaits_token) // self._block_tokens
-        for index in range(sequence.published_blocks, known_blocks) if self._shares_prefixes else ():
+        for index in (
+            range(sequence.published_blocks, known_blocks) if self._shares_prefixes else ()
+        ):
             self.pool.publish(sequence.blocks[index], self._block_hash(sequence, index))
         sequence.computed, sequence.published_blocks = end, known_blocks
 
     def _release(self, sequence: Sequence) -> None:
         self.pool.release(sequence.blocks)
         sequence.blocks, sequence.computed = [], 0
-        sequence.own_state = replace(sequence.own_state, cache=None)  # a step that is planned keeps the old one
+        sequence.own_state = replace(
+            sequence.own_state, cache=None
+        )  # a step that is planned keeps the old one
 
     def _block_hash(self, sequence: Sequence, index: int) -> bytes:
         hashes, size = sequence.block_hashes, self._block_tokens
         while len(hashes) <= index:
-            parent, start = hashes[-1] if hashes else hash_scope(sequence.cache_scope), len(hashes) * size
+            parent, start = (
+                hashes[-1] if hashes else hash_scope(sequence.cache_scope),
+                len(hashes) * size,
+            )
             hashes.append(hash_block(parent, sequence.tokens[start : start + size]))
         return hashes[index]
 

@@ -40,7 +40,10 @@ class _RequestQueue:
 
     def next(self, served: Container[Hashable]) -> Sequence:
         """Prefers a request that is not among those being served."""
-        request = next((request for request in self._requests if request not in served), next(iter(self._requests)))
+        request = next(
+            (request for request in self._requests if request not in served),
+            next(iter(self._requests)),
+        )
         return next(iter(self._requests[request]))
 
 

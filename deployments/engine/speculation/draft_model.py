@@ -30,7 +30,9 @@ class DraftModel:
         runner.allocate_cache(cache_blocks)
         self.runner = runner
         self.relative_cost = runner.weight_bytes / served.weight_bytes
-        self._last_token = min(runner.vocab_size, served.vocab_size) - 1  # they may be padded differently
+        self._last_token = (
+            min(runner.vocab_size, served.vocab_size) - 1
+        )  # they may be padded differently
         self._step_tokens = step_tokens
         self._states: WeakKeyDictionary[Sequence, _State] = WeakKeyDictionary()
         self._hash_of_block: dict[int, bytes] = {}
@@ -58,25 +60,47 @@ class DraftModel:
             for sequence, state in active.items():
                 start, known = self._skip_cached(sequence, state), len(sequence.tokens)
                 tokens = state.guesses[-1:] or sequence.tokens[start : start + max(1, budget)]
-                state.computed, state.guessed_at, budget = start + len(tokens), known, budget - len(tokens)
+                state.computed, state.guessed_at, budget = (
+                    start + len(tokens),
+                    known,
+                    budget - len(tokens),
+                )
                 self._note_filled(sequence, start, state.computed)
                 caught_up = state.computed >= known
                 logits_at = range(state.computed - caught_up, state.computed)
-                batch.add([min(token, self._last_token) for token in tokens], start, sequence.blocks, logits_at)
+                batch.add(
+                    [min(token, self._last_token) for token in tokens],
+                    start,
+                    sequence.blocks,
+                    logits_at,
+                )
                 if caught_up:
                     # The sampler's own random number makes the two models agree more often.
-                    draws.append(draw_for(sequence, len(draws), self._last_token + 1, ahead=len(state.guesses)))
+                    draws.append(
+                        draw_for(
+                            sequence, len(draws), self._last_token + 1, ahead=len(state.guesses)
+                        )
+                    )
                     drawing[sequence] = state
             logits = self.runner.prepare(batch)()[:, : self._last_token + 1]
-            for state, token in zip(drawing.values(), self.runner.draw_tokens(logits, draws).tolist(), strict=True):
+            for state, token in zip(
+                drawing.values(), self.runner.draw_tokens(logits, draws).tolist(), strict=True
+            ):
                 state.guesses.append(max(0, token))
-            active = {sequence: state for sequence, state in drawing.items() if len(state.guesses) < counts[sequence]}
+            active = {
+                sequence: state
+                for sequence, state in drawing.items()
+                if len(state.guesses) < counts[sequence]
+            }
         return {sequence: list(self._states[sequence].guesses) for sequence in counts}
 
     def _skip_cached(self, sequence: Sequence, state: _State) -> int:
         index = state.computed // BLOCK_TOKENS
         hashed = min(sequence.published_blocks, (len(sequence.tokens) - 1) // BLOCK_TOKENS)
-        while index < hashed and self._hash_of_block.get(sequence.blocks[index]) == sequence.block_hashes[index]:
+        while (
+            index < hashed
+            and self._hash_of_block.get(sequence.blocks[index]) == sequence.block_hashes[index]
+        ):
             index += 1
         return max(state.computed, index * BLOCK_TOKENS)
 

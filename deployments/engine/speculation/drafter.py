@@ -23,7 +23,11 @@ class Drafter:
         self._lookups: WeakKeyDictionary[Sequence, Lookup] = WeakKeyDictionary()
 
     def draft(
-        self, sequences: list[Sequence], rows: int, most_rows: int, reserve: Callable[[Sequence, int], int]
+        self,
+        sequences: list[Sequence],
+        rows: int,
+        most_rows: int,
+        reserve: Callable[[Sequence, int], int],
     ) -> dict[Sequence, list[int]]:
         """Guesses for some of `sequences`, whose step has `rows` already.
 
@@ -31,10 +35,20 @@ class Drafter:
         """
         chances = self._chances_by_model(sequences)
         counts = self._choose(sequences, chances, rows, most_rows)
-        counts = {sequence: fits for sequence, count in counts.items() if (fits := reserve(sequence, count))}
-        drafts = {each: self._lookups[each].guess(count) for each, count in counts.items() if each not in chances}
+        counts = {
+            sequence: fits
+            for sequence, count in counts.items()
+            if (fits := reserve(sequence, count))
+        }
+        drafts = {
+            each: self._lookups[each].guess(count)
+            for each, count in counts.items()
+            if each not in chances
+        }
         if self.model:
-            drafts |= self.model.guess({each: count for each, count in counts.items() if each in chances})
+            drafts |= self.model.guess(
+                {each: count for each, count in counts.items() if each in chances}
+            )
         return drafts
 
     def _chances_by_model(self, sequences: list[Sequence]) -> dict[Sequence, float]:
@@ -57,17 +71,27 @@ class Drafter:
         counts: Counter[Sequence] = Counter()
         expected, time = float(rows), self._step_time(rows)
         model_time = self.model.relative_cost * self._step_time(len(by_model)) if self.model else 0
-        likeliest = sorted((-chance(sequence, 0), index) for index, sequence in enumerate(sequences))
+        likeliest = sorted(
+            (-chance(sequence, 0), index) for index, sequence in enumerate(sequences)
+        )
         while likeliest and rows < most_rows:
             negated, index = heapq.heappop(likeliest)
-            sequence, extra_time = sequences[index], self._step_time(rows + 1) - self._step_time(rows)
+            sequence, extra_time = (
+                sequences[index],
+                self._step_time(rows + 1) - self._step_time(rows),
+            )
             extra_time += model_time / len(by_model) if sequence in by_model else 0
             left = sequence.params.max_tokens - sequence.output_length - 1
-            if counts[sequence] < min(LONGEST_DRAFT, left) and -negated / extra_time > expected / time:
+            if (
+                counts[sequence] < min(LONGEST_DRAFT, left)
+                and -negated / extra_time > expected / time
+            ):
                 counts[sequence] += 1
                 rows, expected, time = rows + 1, expected - negated, time + extra_time
                 heapq.heappush(likeliest, (negated * chance(sequence, counts[sequence]), index))
         return counts
 
     def _step_time(self, rows: int) -> float:
-        return _TIME_BETWEEN_STEPS + max(rows, self._cheap_rows + (rows - self._cheap_rows) * _CHEAP_ROW_TIME)
+        return _TIME_BETWEEN_STEPS + max(
+            rows, self._cheap_rows + (rows - self._cheap_rows) * _CHEAP_ROW_TIME
+        )

@@ -36,7 +36,9 @@ class Lookup:
         if not self._length:
             return 0
         length = min(self._length + ahead, _LONGEST_MATCH)
-        return (self._hits[length] + _PRIOR_WEIGHT * _PRIORS[length]) / (self._tries[length] + _PRIOR_WEIGHT)
+        return (self._hits[length] + _PRIOR_WEIGHT * _PRIORS[length]) / (
+            self._tries[length] + _PRIOR_WEIGHT
+        )
 
     def guess(self, count: int) -> list[int]:
         # A match that reaches the end is a loop, which goes round again.
@@ -45,7 +47,10 @@ class Lookup:
     def _search(self) -> None:
         """Finds the latest of the longest matches. `_source` is the position after it."""
         text, self._length, self._source = self._text, 0, len(self._text) - 1
-        while self._length < _LONGEST_MATCH and (start := text.rfind(text[-self._length - 1 :], 0, self._source)) >= 0:
+        while (
+            self._length < _LONGEST_MATCH
+            and (start := text.rfind(text[-self._length - 1 :], 0, self._source)) >= 0
+        ):
             self._length += 1
             self._source = start + self._length
 

@@ -16,7 +16,11 @@ from deployments.ingress.http.routing import route_path
 _KEYLESS = Key("keyless", "keyless", admin=True, source="keyless")
 _LEMONADE = ("/api/v0", "/api/v1")
 PROBES = {"/health", "/ready", "/health_generate", *(f"{base}/health" for base in _LEMONADE)}
-_ADMIN = ("/admin", "/flush_cache", *(f"{base}/{name}" for base in _LEMONADE for name in ("pull", "load", "unload")))
+_ADMIN = (
+    "/admin",
+    "/flush_cache",
+    *(f"{base}/{name}" for base in _LEMONADE for name in ("pull", "load", "unload")),
+)
 
 
 class Authenticator:
@@ -40,7 +44,10 @@ class Authenticator:
         if path.startswith(_ADMIN) and not key.admin:
             raise RequestError(Failure(403, "This route needs an admin key.", "admin_key_required"))
         return replace(
-            key, limits=self._config.key_defaults.model_copy(update=key.limits.model_dump(exclude_none=True))
+            key,
+            limits=self._config.key_defaults.model_copy(
+                update=key.limits.model_dump(exclude_none=True)
+            ),
         )
 
     async def _identify(self, request: Request, ask_control: bool) -> Key:
@@ -61,10 +68,15 @@ class Authenticator:
             await self._require_local(request)
             return _KEYLESS
         if not self._control.keys.by_hash:
-            raise _refused("This server has had keys, and now has none. Set RAYLOOM_ADMIN_KEYS.", "invalid_api_key")
+            raise _refused(
+                "This server has had keys, and now has none. Set RAYLOOM_ADMIN_KEYS.",
+                "invalid_api_key",
+            )
         if hashes:
             raise _refused("The API key is wrong or has been revoked.", "invalid_api_key")
-        raise _refused("Send an API key, as Authorization: Bearer KEY or x-api-key: KEY.", "missing_api_key")
+        raise _refused(
+            "Send an API key, as Authorization: Bearer KEY or x-api-key: KEY.", "missing_api_key"
+        )
 
     def _known(self, hashes: list[str]) -> Key | None:
         keys = self._control.keys.by_hash if self._control.keys else {}
@@ -76,15 +88,19 @@ class Authenticator:
         if is_loopback(local_address) and port not in self._loopback_ports:
             self._loopback_ports[port] = await asyncio.to_thread(listens_only_on_loopback, port)
         if not is_loopback(local_address) or not self._loopback_ports[port]:
-            message = (
-                "This server listens beyond loopback, so it needs keys: set RAYLOOM_ADMIN_KEYS, or auth: disabled."
-            )
+            message = "This server listens beyond loopback, so it needs keys: set RAYLOOM_ADMIN_KEYS, or auth: disabled."
             raise _refused(message, "missing_api_key")
-        host, origin = request.headers.get("host", "").lower(), request.headers.get("origin", "").lower()
+        host, origin = (
+            request.headers.get("host", "").lower(),
+            request.headers.get("origin", "").lower(),
+        )
         if not names_loopback(host):
-            raise _refused("Without keys, this server answers only to a loopback Host.", "missing_api_key")
+            raise _refused(
+                "Without keys, this server answers only to a loopback Host.", "missing_api_key"
+            )
         if origin and (
-            origin == "*" or origin not in (f"http://{host}", f"https://{host}", *self._config.cors_origins)
+            origin == "*"
+            or origin not in (f"http://{host}", f"https://{host}", *self._config.cors_origins)
         ):
             message = "Without keys, this server answers only its own pages and those named in cors_origins."
             raise RequestError(Failure(403, message, "foreign_origin"))

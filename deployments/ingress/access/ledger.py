@@ -30,11 +30,15 @@ class Ledger:
 
     def tokens_today(self, key_id: str) -> int:
         view, day = self._view, today()
-        return self._tokens[day, key_id] + (view.tokens_elsewhere.get(key_id, 0) if view and view.day == day else 0)
+        return self._tokens[day, key_id] + (
+            view.tokens_elsewhere.get(key_id, 0) if view and view.day == day else 0
+        )
 
     def bill(self, key_id: str, model: str, used: Usage) -> None:
         scope = UsageScope(today(), key_id, model)
-        self._usage[scope] = Usage(*map(sum, zip(self._usage.get(scope, Usage()), used, strict=True)))
+        self._usage[scope] = Usage(
+            *map(sum, zip(self._usage.get(scope, Usage()), used, strict=True))
+        )
         self._unstored[scope] = self._sequence + 1
         self._tokens[scope.day, key_id] += used.tokens
 
@@ -51,12 +55,18 @@ class Ledger:
         self._view, self.ingresses = view, max(1, view.ingresses)
         self.unsynced_requests -= self._syncing[0]
         self.unsynced_tokens -= self._syncing[1]
-        self._unstored = {scope: first for scope, first in self._unstored.items() if first > view.stored_sequence}
+        self._unstored = {
+            scope: first for scope, first in self._unstored.items() if first > view.stored_sequence
+        }
         day = today()
         self._usage = {
-            scope: used for scope, used in self._usage.items() if scope.day >= day or scope in self._unstored
+            scope: used
+            for scope, used in self._usage.items()
+            if scope.day >= day or scope in self._unstored
         }
-        self._tokens = Counter({entry: tokens for entry, tokens in self._tokens.items() if entry[0] >= day})
+        self._tokens = Counter(
+            {entry: tokens for entry, tokens in self._tokens.items() if entry[0] >= day}
+        )
 
 
 def _recent(load: KeyLoad) -> KeyLoad:

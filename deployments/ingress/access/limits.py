@@ -98,7 +98,11 @@ class Limiter:
         return {
             f"x-ratelimit-{field}-{unit}": str(value)
             for unit, (limit, used, reset) in meters.items()
-            for field, value in (("limit", limit), ("remaining", max(0, limit - used)), ("reset", f"{reset}s"))
+            for field, value in (
+                ("limit", limit),
+                ("remaining", max(0, limit - used)),
+                ("reset", f"{reset}s"),
+            )
         }
 
     def _refusal(self, claim: _Claim) -> Failure | None:
@@ -106,11 +110,17 @@ class Limiter:
         if limits.tokens_per_day and ledger.tokens_today(claim.key_id) >= limits.tokens_per_day:
             return _limited("tokens_per_day", limits.tokens_per_day, _seconds_until_midnight())
         views = [(ledger.total_load(claim.key_id), 1)]
-        if not self._control.reachable:  # the others' counts are going stale, so each keeps to an equal share
+        if (
+            not self._control.reachable
+        ):  # the others' counts are going stale, so each keeps to an equal share
             views.append((ledger.own_load(claim.key_id), ledger.ingresses))
         for load, sharers in views:
             if (rate := limits.requests_per_minute) and load.started.total() * sharers >= rate:
-                return _limited("requests_per_minute", rate, _seconds_until_below(load, math.ceil(rate / sharers)))
+                return _limited(
+                    "requests_per_minute",
+                    rate,
+                    _seconds_until_below(load, math.ceil(rate / sharers)),
+                )
             if limits.max_concurrent and load.active * sharers >= limits.max_concurrent:
                 if claim.key_id == ALL_KEYS:
                     return _full(limits.max_concurrent).failure
@@ -121,11 +131,18 @@ class Limiter:
         limit, ledger = claim.limits.tokens_per_day, self._ledger
         if not limit:
             return False
-        load = ledger.total_load(claim.key_id) if self._control.reachable else ledger.own_load(claim.key_id)
+        load = (
+            ledger.total_load(claim.key_id)
+            if self._control.reachable
+            else ledger.own_load(claim.key_id)
+        )
         return ledger.tokens_today(claim.key_id) + load.reserved_tokens >= limit
 
     def _allowance_spent(self, claim: _Claim) -> bool:
-        requests, tokens = self._ledger.unsynced_requests[claim.key_id], self._ledger.unsynced_tokens[claim.key_id]
+        requests, tokens = (
+            self._ledger.unsynced_requests[claim.key_id],
+            self._ledger.unsynced_tokens[claim.key_id],
+        )
         limits, share = claim.limits, _SLACK / self._ledger.ingresses
         counted = (
             (requests, limits.requests_per_minute),
@@ -138,7 +155,9 @@ class Limiter:
         """Running requests could use up the day's tokens, but seldom do. Wait and see."""
         if self._waiting[claim.key_id] >= _MOST_WAITING:
             message = "This key's running requests could use up its tokens_per_day, and too many more are waiting."
-            raise RequestError(Failure(429, message, "rate_limit_exceeded", "tokens_per_day", retry_after_s=1))
+            raise RequestError(
+                Failure(429, message, "rate_limit_exceeded", "tokens_per_day", retry_after_s=1)
+            )
         await self._wait_as(claim.key_id)
 
     async def _wait_as(self, key_id: str) -> None:

@@ -31,13 +31,17 @@ _TIMEOUT_S = 3
 _WAITING_INTERVAL_S = 0.2
 # Bounds what a flood of unknown keys can cost Control.
 _SHORTEST_INTERVAL_S = 0.02
-_UNAVAILABLE = Failure(503, "Control is unavailable. Try again shortly.", "control_unavailable", retry_after_s=2)
+_UNAVAILABLE = Failure(
+    503, "Control is unavailable. Try again shortly.", "control_unavailable", retry_after_s=2
+)
 
 
 class ControlClient:
     """While Control is away, the ingress goes on with what it last heard."""
 
-    def __init__(self, handle: DeploymentHandle[Any], gates: Gates, ledger: Ledger, metrics: IngressMetrics) -> None:
+    def __init__(
+        self, handle: DeploymentHandle[Any], gates: Gates, ledger: Ledger, metrics: IngressMetrics
+    ) -> None:
         self.keys: KeySet | None = None
         self.reachable = False
         self._handle = handle
@@ -57,7 +61,9 @@ class ControlClient:
             done.set()
             await asyncio.sleep(_SHORTEST_INTERVAL_S if self.reachable else _WAITING_INTERVAL_S)
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_WAITING_INTERVAL_S if self._gates.anyone_waits else REPORT_INTERVAL_S):
+                async with asyncio.timeout(
+                    _WAITING_INTERVAL_S if self._gates.anyone_waits else REPORT_INTERVAL_S
+                ):
                     await self._hurry.wait()
 
     def hurry(self) -> None:
@@ -94,7 +100,9 @@ class ControlClient:
         except (RayActorError, RpcError, RayServeException):
             raise RequestError(_UNAVAILABLE) from None
         finally:
-            if not answer.done():  # or Serve would deliver it to the next Control, after we said it failed
+            if (
+                not answer.done()
+            ):  # or Serve would deliver it to the next Control, after we said it failed
                 response.cancel()
                 answer.cancel()
         if isinstance(result, Failure):
@@ -102,7 +110,10 @@ class ControlClient:
         return result
 
     async def administer(
-        self, context: RequestContext, call: Call[AdminCalls, Awaitable[_Result]], changes: bool = True
+        self,
+        context: RequestContext,
+        call: Call[AdminCalls, Awaitable[_Result]],
+        changes: bool = True,
     ) -> _Result:
         """Syncs before and after, so that the answer includes this ingress and a change holds here at once."""
         async with context.within_deadline():
@@ -115,17 +126,24 @@ class ControlClient:
     async def sync(self, stopping: bool = False) -> None:
         metrics = None
         if stopping or time.monotonic() >= self._metrics_due:
-            metrics, self._metrics_due = list(self._metrics.registry.collect()), time.monotonic() + REPORT_INTERVAL_S
+            metrics, self._metrics_due = (
+                list(self._metrics.registry.collect()),
+                time.monotonic() + REPORT_INTERVAL_S,
+            )
         sequence, loads, usage = self._ledger.report()
         keys_version = self.keys.version if self.keys else None
-        report = IngressReport(self.id, sequence, keys_version, self._gates.report(), loads, usage, metrics, stopping)
+        report = IngressReport(
+            self.id, sequence, keys_version, self._gates.report(), loads, usage, metrics, stopping
+        )
         view: ClusterView | None = None
         try:
             async with asyncio.timeout(_TIMEOUT_S):
                 view = await ask(self._handle, Call(ControlCalls.sync, report))
         except Exception as error:
             if self.reachable:
-                logger.warning("Control does not answer, so keys and models stay as they are: %r", error)
+                logger.warning(
+                    "Control does not answer, so keys and models stay as they are: %r", error
+                )
         self.reachable = view is not None
         if view:
             self.keys = view.keys or self.keys

@@ -44,23 +44,37 @@ class Records:
             raise unknown_cursor(page)
         return found[0], found[1]
 
-    async def edit(self, key_id: str, kind: str, record_id: str, changes: dict[str, Any]) -> Record | None:
-        return await self._look_up(record_id, Call(RecordCalls.edit, key_id, kind, record_id, changes))
+    async def edit(
+        self, key_id: str, kind: str, record_id: str, changes: dict[str, Any]
+    ) -> Record | None:
+        return await self._look_up(
+            record_id, Call(RecordCalls.edit, key_id, kind, record_id, changes)
+        )
 
     async def resume(self, record: Record) -> bool:
         return await self._control.query_records(Call(RecordCalls.resume, record))
 
-    async def get(self, key_id: str, kind: str, record_id: str, with_context: bool = False) -> Record | None:
-        return await self._look_up(record_id, Call(RecordCalls.get, key_id, kind, record_id, with_context))
+    async def get(
+        self, key_id: str, kind: str, record_id: str, with_context: bool = False
+    ) -> Record | None:
+        return await self._look_up(
+            record_id, Call(RecordCalls.get, key_id, kind, record_id, with_context)
+        )
 
     async def remove(self, key_id: str, kind: str, record_id: str) -> bool:
-        return bool(await self._look_up(record_id, Call(RecordCalls.remove, key_id, kind, record_id)))
+        return bool(
+            await self._look_up(record_id, Call(RecordCalls.remove, key_id, kind, record_id))
+        )
 
     async def cancel(self, key_id: str, kind: str, record_id: str) -> Record | None:
         return await self._look_up(record_id, Call(RecordCalls.cancel, key_id, kind, record_id))
 
-    async def append(self, record_id: str, first: int, events: list[Any], now: list[Record]) -> bool:
-        return await self._control.query_records(Call(RecordCalls.append, record_id, first, events, now))
+    async def append(
+        self, record_id: str, first: int, events: list[Any], now: list[Record]
+    ) -> bool:
+        return await self._control.query_records(
+            Call(RecordCalls.append, record_id, first, events, now)
+        )
 
     async def events_after(self, record: Record, after: int) -> tuple[bool, list[Any]]:
         return await self._control.query_records(

@@ -42,13 +42,21 @@ class Activity:
                 self._last_timings[key_id] = timing
 
     def halt_here(self, key_id: str, name: str | None) -> int:
-        own = [each for each in self._running if each.caller.id == key_id and (name is None or name in each.names)]
+        own = [
+            each
+            for each in self._running
+            if each.caller.id == key_id and (name is None or name in each.names)
+        ]
         for context in own:
             context.abort(HALTED)
         return len(own)
 
     def last_timing_here(self, key_id: str) -> Timing | None:
-        ended = [timing for owner, timing in self._open_timings.values() if owner == key_id and timing.ended_at]
+        ended = [
+            timing
+            for owner, timing in self._open_timings.values()
+            if owner == key_id and timing.ended_at
+        ]
         return _latest([*ended, self._last_timings.get(key_id)])
 
     async def halt(self, key_id: str, name: str | None = None) -> None:
@@ -58,13 +66,18 @@ class Activity:
 
     async def last_timing(self, key_id: str) -> Timing | None:
         return _latest(
-            [self.last_timing_here(key_id), *await self._ask_all(Call(IngressCalls.last_timing_here, key_id))]
+            [
+                self.last_timing_here(key_id),
+                *await self._ask_all(Call(IngressCalls.last_timing_here, key_id)),
+            ]
         )
 
     async def _ask_all(self, call: Call[IngressCalls, Awaitable[_Answer]]) -> list[_Answer]:
         if self._ingresses is None:
             here = serve.get_replica_context()
-            self._ingresses = await asyncio.to_thread(serve.get_deployment_handle, here.deployment, here.app_name)
+            self._ingresses = await asyncio.to_thread(
+                serve.get_deployment_handle, here.deployment, here.app_name
+            )
         return await ask_every_replica(self._ingresses, call)
 
 
@@ -72,9 +85,9 @@ async def ask_every_replica(handle: Handle, call: Call[Any, Awaitable[_Answer]])
     """The answers of those that are alive."""
     try:
         async with asyncio.timeout(_BROADCAST_TIMEOUT_S):
-            answers = await handle.broadcast(call.method_name, *call.arguments, **call.keywords).results_async(
-                return_exceptions=True
-            )
+            answers = await handle.broadcast(
+                call.method_name, *call.arguments, **call.keywords
+            ).results_async(return_exceptions=True)
     except (TimeoutError, DeploymentUnavailableError):
         raise RequestError(
             Failure(503, "A replica did not answer. Try again.", "replica_silent", retry_after_s=1)

@@ -14,7 +14,9 @@ class Catalog:
 
     def allowed(self, key: Key) -> list[Gate]:
         names = key.limits.models
-        return [gate for name, gate in self._gates.by_name.items() if names is None or name in names]
+        return [
+            gate for name, gate in self._gates.by_name.items() if names is None or name in names
+        ]
 
     def usable(self, key: Key) -> list[Gate]:
         return [gate for gate in self.allowed(key) if gate.status.accepting]
@@ -32,12 +34,16 @@ class Catalog:
             name = next((gate.name for gate in self.allowed(key)), next(iter(self._gates.by_name)))
         gate = self._gates.by_name.get(name)
         if gate is None or gate.status.state != "serving":
-            await self._control.refresh()  # an admin may have just loaded it, through another ingress
+            await (
+                self._control.refresh()
+            )  # an admin may have just loaded it, through another ingress
             gate = self._gates.by_name.get(name)
         if gate is None:
             raise not_found(name)
         if gate not in self.allowed(key):
-            raise RequestError(Failure(403, f"This key may not use {quote(name)}.", "model_not_allowed", "model"))
+            raise RequestError(
+                Failure(403, f"This key may not use {quote(name)}.", "model_not_allowed", "model")
+            )
         return gate
 
     def readiness(self) -> str:

@@ -49,7 +49,9 @@ class Dispatcher:
         self._stalls = stalls
         self.activity = activity
 
-    async def generate(self, context: RequestContext, model: str | None, request: GenerationRequest) -> Generation:
+    async def generate(
+        self, context: RequestContext, model: str | None, request: GenerationRequest
+    ) -> Generation:
         """Returns once a replica has accepted the request, so that a refusal can still be an HTTP error."""
         scope = "" if context.config.share_prefix_cache else context.caller.id
         request = replace(request, cache_scope=scope, tenant=context.caller.tenant)
@@ -65,7 +67,11 @@ class Dispatcher:
         return generation
 
     async def tokenize(
-        self, context: RequestContext, model: str | None, prompt: Chat | Text, with_pieces: bool = False
+        self,
+        context: RequestContext,
+        model: str | None,
+        prompt: Chat | Text,
+        with_pieces: bool = False,
     ) -> Tokenized:
         """Like `detokenize`, this counts as a request but bills no tokens."""
         async with context.within_deadline():
@@ -73,12 +79,16 @@ class Dispatcher:
             prompt = await _with_pictures(context, prompt)
         return await _result(connect, Call(ServiceCalls.tokenize, prompt, with_pieces))
 
-    async def detokenize(self, context: RequestContext, model: str | None, token_ids: list[int]) -> str:
+    async def detokenize(
+        self, context: RequestContext, model: str | None, token_ids: list[int]
+    ) -> str:
         async with context.within_deadline():
             _, connect = await self._admit(context, model, None)
         return await _result(connect, Call(ServiceCalls.detokenize, token_ids))
 
-    async def encode(self, context: RequestContext, model: str | None, request: EncodeRequest) -> Encodings:
+    async def encode(
+        self, context: RequestContext, model: str | None, request: EncodeRequest
+    ) -> Encodings:
         request = replace(request, tenant=context.caller.tenant)
         async with context.within_deadline():
             gate, connect = await self._admit(context, model, request)
@@ -96,18 +106,30 @@ class Dispatcher:
         return gate
 
     async def _admit(
-        self, context: RequestContext, model: str | None, request: GenerationRequest | EncodeRequest | None
+        self,
+        context: RequestContext,
+        model: str | None,
+        request: GenerationRequest | EncodeRequest | None,
     ) -> tuple[Gate, Connect]:
         gate = await self._admit_key(context, model, request)
         handle = await gate.enter(context)
-        if not context.is_part:  # only now, so that requests waiting for a model to load take no room from others
+        if (
+            not context.is_part
+        ):  # only now, so that requests waiting for a model to load take no room from others
             await self._limiter.admit_to_server(context.caller, context.cleanup)
         return gate, partial(
-            FailoverStream, context, handle, self._stalls, on_failover=self._metrics.failovers.labels(gate.name).inc
+            FailoverStream,
+            context,
+            handle,
+            self._stalls,
+            on_failover=self._metrics.failovers.labels(gate.name).inc,
         )
 
     async def _admit_key(
-        self, context: RequestContext, model: str | None, request: GenerationRequest | EncodeRequest | None
+        self,
+        context: RequestContext,
+        model: str | None,
+        request: GenerationRequest | EncodeRequest | None,
     ) -> Gate:
         key = context.caller
         gate = await self._catalog.resolve(key, model)
@@ -118,8 +140,12 @@ class Dispatcher:
             key = replace(key, limits=KeyLimits(tokens_per_day=key.limits.tokens_per_day))
         max_context = gate.status.max_context or _CONTEXT_IF_UNKNOWN
         try:
-            tokens = most_tokens(request, max_context) if request and key.limits.tokens_per_day else 0
-            context.cleanup.callback(await self._limiter.admit(key, tokens, counts=not context.is_part))
+            tokens = (
+                most_tokens(request, max_context) if request and key.limits.tokens_per_day else 0
+            )
+            context.cleanup.callback(
+                await self._limiter.admit(key, tokens, counts=not context.is_part)
+            )
         finally:
             context.reply_headers |= self._limiter.headers(key)
         return gate
@@ -140,13 +166,18 @@ class Dispatcher:
         # A unary request's tokens travel in bulk, so their arrival says nothing.
         if generation.request.stream and context.first_token_s:
             metrics.first_token.labels(model).observe(context.first_token_s)
-            if not generation.unfinished and (gaps := usage.completion_tokens / len(generation.finish_reasons) - 1) > 0:
+            if (
+                not generation.unfinished
+                and (gaps := usage.completion_tokens / len(generation.finish_reasons) - 1) > 0
+            ):
                 metrics.per_token.labels(model).observe(
                     (time.monotonic() - context.started - context.first_token_s) / gaps
                 )
 
 
-async def _result(connect: Connect, call: Call[ServiceCalls, Awaitable[_Result | Failure]]) -> _Result:
+async def _result(
+    connect: Connect, call: Call[ServiceCalls, Awaitable[_Result | Failure]]
+) -> _Result:
     stream = connect([], lambda: call)
     try:
         result: _Result = await stream.next()
@@ -163,14 +194,25 @@ async def _with_pictures(context: RequestContext, given: Any) -> Any:
 def most_tokens(request: GenerationRequest | EncodeRequest, max_context: int) -> int:
     """An upper estimate of the bill, made without a tokenizer: a token is at least a byte."""
     if isinstance(request, EncodeRequest):
-        sizes = (len(each.encode()) if isinstance(each, str) else len(each) for each in request.inputs)
-        return sum(min(max_context, size + len((request.query or "").encode()) + _SPECIAL_TOKENS) for size in sizes)
-    reply = max_context if request.sampling.max_tokens is None else min(request.sampling.max_tokens, max_context)
+        sizes = (
+            len(each.encode()) if isinstance(each, str) else len(each) for each in request.inputs
+        )
+        return sum(
+            min(max_context, size + len((request.query or "").encode()) + _SPECIAL_TOKENS)
+            for size in sizes
+        )
+    reply = (
+        max_context
+        if request.sampling.max_tokens is None
+        else min(request.sampling.max_tokens, max_context)
+    )
     total = 0
     for prompt in request.prompts:
         if isinstance(prompt, Chat):
             size = sum(len(str(message).encode()) + _TEMPLATE_TOKENS for message in prompt.messages)
-            size += len(str((prompt.tools, prompt.template_kwargs)).encode()) + _TOOL_PROMPT_TOKENS * bool(prompt.tools)
+            size += len(
+                str((prompt.tools, prompt.template_kwargs)).encode()
+            ) + _TOOL_PROMPT_TOKENS * bool(prompt.tools)
             size += max_context * count_images(prompt)
         else:
             size = len(prompt.text.encode()) + 1 if isinstance(prompt, Text) else len(prompt) + 1

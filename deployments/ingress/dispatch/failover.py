@@ -7,19 +7,31 @@ from typing import Any
 
 from grpc import RpcError
 from ray.exceptions import ObjectLostError, RayActorError, TaskCancelledError
-from ray.serve.exceptions import BackPressureError, DeploymentUnavailableError, RequestCancelledError
+from ray.serve.exceptions import (
+    BackPressureError,
+    DeploymentUnavailableError,
+    RequestCancelledError,
+)
 
 from deployments.contracts.actors import ReplicaCalls, ServiceCalls
 from deployments.contracts.calls import Call
 from deployments.contracts.events import HEARTBEAT, Accepted
-from deployments.contracts.failures import REPLICA_LOST, REPLICA_UNFIT, Failure, RequestError, overloaded
+from deployments.contracts.failures import (
+    REPLICA_LOST,
+    REPLICA_UNFIT,
+    Failure,
+    RequestError,
+    overloaded,
+)
 from deployments.ingress.dispatch.gates import Handle
 from deployments.ingress.dispatch.stalls import StallDetector
 from deployments.ingress.http.request_context import RequestContext
 
 _RETRY_S = 0.5
 _SUSPECT_DELAY_S = 1.0
-_NO_REPLICA = Failure(503, "The model has no working replica.", "model_unavailable", retry_after_s=5)
+_NO_REPLICA = Failure(
+    503, "The model has no working replica.", "model_unavailable", retry_after_s=5
+)
 _LOSSES = (
     RayActorError,
     RpcError,
@@ -85,7 +97,9 @@ class FailoverStream:
         except DeploymentUnavailableError:
             return _NO_REPLICA
         except _LOSSES:
-            if (task := asyncio.current_task()) and task.cancelling():  # Serve reports our own cancelling so too
+            if (
+                task := asyncio.current_task()
+            ) and task.cancelling():  # Serve reports our own cancelling so too
                 raise asyncio.CancelledError from None
             return REPLICA_LOST
 
@@ -96,7 +110,10 @@ class FailoverStream:
         elif failure == REPLICA_UNFIT:
             self._stalls.suspect(self._routing.replica)
             await asyncio.sleep(_RETRY_S)
-        elif self._begun and failure.code in ("overloaded", _NO_REPLICA.code):  # too late to turn it away
+        elif self._begun and failure.code in (
+            "overloaded",
+            _NO_REPLICA.code,
+        ):  # too late to turn it away
             await asyncio.sleep(_RETRY_S)
         else:
             raise RequestError(failure)
@@ -107,8 +124,6 @@ class FailoverStream:
         if not (allowed := self._context.config.failover_attempts):
             raise RequestError(REPLICA_LOST)
         if self._losses > allowed or self._losses_in_a_row > 1:
-            message = (
-                f"{self._losses} replicas stopped while serving this request. It may be the cause, so it was ended."
-            )
+            message = f"{self._losses} replicas stopped while serving this request. It may be the cause, so it was ended."
             raise RequestError(Failure(500, message, "replicas_lost", final=True))
         self._on_failover()

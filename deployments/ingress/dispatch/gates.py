@@ -45,8 +45,12 @@ class Gate:
     async def enter(self, context: RequestContext) -> Handle:
         tenant = context.caller.tenant
         while not self.shares.has_room(tenant, self.status.capacity):
-            if not context.is_part:  # whose request has been admitted, and must not lose the rest of its items
-                raise overloaded(f"The model's queue is full ({self.status.capacity} requests). Try again shortly.")
+            if (
+                not context.is_part
+            ):  # whose request has been admitted, and must not lose the rest of its items
+                raise overloaded(
+                    f"The model's queue is full ({self.status.capacity} requests). Try again shortly."
+                )
             await asyncio.sleep(_ROOM_POLL_S)
         context.cleanup.enter_context(self.shares.place(tenant))
         if self.status.state != "serving":
@@ -59,7 +63,9 @@ class Gate:
     async def handle(self) -> Handle:
         """A call through it wakes the model, so only one that is serving may be called without `enter`."""
         if self._handle is None:
-            self._handle = await asyncio.to_thread(serve.get_deployment_handle, self.status.deployment, self.status.app)
+            self._handle = await asyncio.to_thread(
+                serve.get_deployment_handle, self.status.deployment, self.status.app
+            )
         return self._handle
 
     def adopt(self, status: ModelStatus) -> None:
@@ -73,7 +79,9 @@ class Gate:
                 context.abort(self._not_loaded)
         elif status.state == "failed" and self.refusal:
             for context in self.running:
-                if context.usage is None:  # still in Serve's queue, for a replica that will not come
+                if (
+                    context.usage is None
+                ):  # still in Serve's queue, for a replica that will not come
                     context.abort(self.refusal)
 
     async def _wait(self) -> None:
@@ -88,7 +96,9 @@ class Gate:
 
     @property
     def _not_loaded(self) -> Failure:
-        return Failure(503, f"The model {quote(self.name)} is not loaded.", "model_not_loaded", "model")
+        return Failure(
+            503, f"The model {quote(self.name)} is not loaded.", "model_not_loaded", "model"
+        )
 
 
 class Gates:
@@ -97,12 +107,16 @@ class Gates:
 
     @property
     def anyone_waits(self) -> bool:
-        return any(gate.waiting or gate.status.state == "draining" for gate in self.by_name.values())
+        return any(
+            gate.waiting or gate.status.state == "draining" for gate in self.by_name.values()
+        )
 
     def report(self) -> dict[str, Demand]:
         demand = {}
         for name, gate in self.by_name.items():
-            demand[name] = Demand(gate.waiting, len(gate.running), gate.used, gate.status.state == "serving")
+            demand[name] = Demand(
+                gate.waiting, len(gate.running), gate.used, gate.status.state == "serving"
+            )
             gate.used = False
         return demand
 
@@ -114,4 +128,6 @@ class Gates:
                 kept[name] = gate
             else:
                 gate.adopt(replace(gate.status, state="unloaded"))
-        self.by_name = {name: kept.get(name) or Gate(name, status) for name, status in statuses.items()}
+        self.by_name = {
+            name: kept.get(name) or Gate(name, status) for name, status in statuses.items()
+        }

@@ -26,7 +26,12 @@ class Generation:
     accepted: Accepted
 
     def __init__(
-        self, context: RequestContext, model: str, request: GenerationRequest, connect: Connect, ledger: Ledger
+        self,
+        context: RequestContext,
+        model: str,
+        request: GenerationRequest,
+        connect: Connect,
+        ledger: Ledger,
     ) -> None:
         self.model = model
         self.request = request
@@ -72,7 +77,9 @@ class Generation:
                 self.completion_tokens += len(delta.token_ids)
                 self.reasoning_tokens += delta.reasoning_tokens
                 self.finish_reasons += [delta.finish_reason] if delta.finish_reason else []
-                if delta.index % self.request.n == 0:  # a prompt counts once, however many choices it has
+                if (
+                    delta.index % self.request.n == 0
+                ):  # a prompt counts once, however many choices it has
                     self.cached_tokens += delta.cached_tokens
             self._publish_usage()
             yield deltas
@@ -86,7 +93,9 @@ class Generation:
         return choices
 
     def cancel(self) -> None:
-        if self.unfinished:  # otherwise the stream ends by itself, and cancelling would only cost a call
+        if (
+            self.unfinished
+        ):  # otherwise the stream ends by itself, and cancelling would only cost a call
             self._call.cancel()
 
     async def _next(self) -> list[Delta] | Accepted:
@@ -98,7 +107,10 @@ class Generation:
             self.halted = True
             self._call.cancel()
             # A call that may be unfinished must not look ready to run.
-            return [Delta(i, finish_reason="length" if i in self._calling else "stop") for i in self._received or ()]
+            return [
+                Delta(i, finish_reason="length" if i in self._calling else "stop")
+                for i in self._received or ()
+            ]
         return event
 
     def _what_is_left(self) -> Call[ServiceCalls, Any]:
@@ -107,7 +119,14 @@ class Generation:
 
     def _publish_usage(self) -> None:
         """Bills as tokens arrive, so that a long stream is not lost with its ingress."""
-        context, usage = self._context, Usage(1, self.prompt_tokens, self.completion_tokens, self.cached_tokens)
-        self._ledger.bill(context.caller.id, self.model, Usage(*map(operator.sub, usage, context.usage or Usage())))
+        context, usage = (
+            self._context,
+            Usage(1, self.prompt_tokens, self.completion_tokens, self.cached_tokens),
+        )
+        self._ledger.bill(
+            context.caller.id,
+            self.model,
+            Usage(*map(operator.sub, usage, context.usage or Usage())),
+        )
         context.usage = self.timing.usage = usage
         self.timing.ended_at = 0 if self.unfinished else time.time()

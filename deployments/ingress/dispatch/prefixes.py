@@ -33,10 +33,14 @@ def _pieces(prompt: Prompt) -> Iterator[str]:
         for message in prompt.messages:
             text = f"{message['role']}\n{message['content']}{message.get('tool_calls', '')}"
             edges = _edges(len(text), _BLOCK_CHARACTERS)
-            yield from (text[start:end] for start, end in zip(edges, [*edges[1:], None], strict=True))
+            yield from (
+                text[start:end] for start, end in zip(edges, [*edges[1:], None], strict=True)
+            )
         return
     # The last, partial block is left out, as a longer prompt would not end there.
-    whole, size = (prompt.text, _BLOCK_CHARACTERS) if isinstance(prompt, Text) else (prompt, _BLOCK_IDS)
+    whole, size = (
+        (prompt.text, _BLOCK_CHARACTERS) if isinstance(prompt, Text) else (prompt, _BLOCK_IDS)
+    )
     edges = _edges(len(whole), size)
     yield from (str(whole[start:end]) for start, end in pairwise(edges))
 

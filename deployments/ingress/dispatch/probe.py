@@ -22,7 +22,9 @@ class Prober:
     def __init__(self, catalog: Catalog, stalls: StallDetector, config: AppConfig) -> None:
         self._catalog = catalog
         self._stalls = stalls
-        self._config = config.model_copy(update={"request_timeout_s": config.health_generate_timeout_s})
+        self._config = config.model_copy(
+            update={"request_timeout_s": config.health_generate_timeout_s}
+        )
         self._probe: asyncio.Task[bool] | None = None
         self._ended_at = 0.0
 
@@ -55,7 +57,11 @@ class Prober:
                 await asyncio.wait([probing, changed], return_when=asyncio.FIRST_COMPLETED)
                 changed.cancel()
             # If it has gone to sleep meanwhile, a call left waiting would wake it.
-            return bool(probing.result()) if probing.done() else gate.status.state not in ("loading", "failed")
+            return (
+                bool(probing.result())
+                if probing.done()
+                else gate.status.state not in ("loading", "failed")
+            )
         except RequestError:
             return False
         finally:

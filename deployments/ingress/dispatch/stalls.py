@@ -50,11 +50,20 @@ class StallDetector:
     def _tick(self) -> None:
         awaited = {routing.replica for routing in self._waits.values() if routing.replica}
         self._silent_s = Counter({replica: self._silent_s[replica] + 1 for replica in awaited})
-        for replica in (replica for replica in awaited if self._silent_s[replica] == self._stall_timeout_s):
-            logger.warning("The replica %s has made no progress for %d s", replica, self._stall_timeout_s)
+        for replica in (
+            replica for replica in awaited if self._silent_s[replica] == self._stall_timeout_s
+        ):
+            logger.warning(
+                "The replica %s has made no progress for %d s", replica, self._stall_timeout_s
+            )
             self.suspect(replica)
         for wait, routing in self._waits.items():
-            if self._silent_s[routing.replica or ""] >= self._stall_timeout_s and not wait.expired():
+            if (
+                self._silent_s[routing.replica or ""] >= self._stall_timeout_s
+                and not wait.expired()
+            ):
                 wait.reschedule(0)
-        for replica in [replica for replica, until in self._suspects.items() if until < time.monotonic()]:
+        for replica in [
+            replica for replica, until in self._suspects.items() if until < time.monotonic()
+        ]:
             del self._suspects[replica]

@@ -39,16 +39,26 @@ def listens_only_on_loopback(port: int) -> bool:
         sockets = psutil.net_connections("tcp")
     except psutil.Error:
         return False
-    hosts = [s.laddr[0] for s in sockets if s.status == psutil.CONN_LISTEN and s.laddr and s.laddr[1] == port]
+    hosts = [
+        s.laddr[0]
+        for s in sockets
+        if s.status == psutil.CONN_LISTEN and s.laddr and s.laddr[1] == port
+    ]
     return bool(hosts) and all(map(is_loopback, hosts))
 
 
-def client_address(request: HTTPConnection, trusted: Sequence[IPv4Network | IPv6Network]) -> str | None:
+def client_address(
+    request: HTTPConnection, trusted: Sequence[IPv4Network | IPv6Network]
+) -> str | None:
     """The nearest hop that is not a trusted proxy."""
     local = (request.scope.get("server") or [None])[0]
     # For a loopback peer, Serve's uvicorn has already believed X-Forwarded-For; undo that.
     client = _parse(local if is_loopback(local) else request.client and request.client.host)
-    hops = [hop.strip() for header in request.headers.getlist("x-forwarded-for") for hop in header.split(",")]
+    hops = [
+        hop.strip()
+        for header in request.headers.getlist("x-forwarded-for")
+        for hop in header.split(",")
+    ]
     while client and hops and any(client in network for network in trusted):
         hop = hops.pop()
         if (earlier := _parse(hop) or _parse(_host_of(hop))) is None:

@@ -24,7 +24,9 @@ async def read_body(request: Request, schema: type[_Body], required: bool = True
     raw = await _read_bytes(request)
     if not required and not raw.strip():
         return schema()
-    media_type = request.headers.get("content-type", "application/json").partition(";")[0].strip().lower()
+    media_type = (
+        request.headers.get("content-type", "application/json").partition(";")[0].strip().lower()
+    )
     if media_type != "application/json" and not media_type.endswith("+json"):
         raise _unsupported(f"Content-Type must be application/json, not {quote(media_type)}.")
     if (encoding := request.headers.get("content-encoding", "identity").lower()) != "identity":
@@ -42,7 +44,9 @@ def _parse(raw: bytes) -> dict[str, Any]:
     except UnicodeError as error:
         raise invalid(f"The body is not UTF-8: {error}.", code="invalid_json") from None
     except ValueError as error:
-        reason = str(error).replace("recursion limit exceeded", "it is nested more than 200 levels deep")
+        reason = str(error).replace(
+            "recursion limit exceeded", "it is nested more than 200 levels deep"
+        )
         raise invalid(f"The body is not valid JSON: {reason}.", code="invalid_json") from None
     if not isinstance(value, dict):
         raise invalid("The body must be a JSON object.", code="invalid_json")
@@ -56,10 +60,14 @@ def _require_few_containers(text: str) -> None:
         return part.count("{") + part.count("[") > _MAX_CONTAINERS
 
     if too_many(text) and too_many(_JSON_STRING.sub("", text)):
-        raise invalid(f"The body has more than {_MAX_CONTAINERS} objects and arrays.", code="invalid_json")
+        raise invalid(
+            f"The body has more than {_MAX_CONTAINERS} objects and arrays.", code="invalid_json"
+        )
 
 
-def validate(value: dict[str, Any], schema: type[_Body], within: tuple[int | str, ...] = ()) -> _Body:
+def validate(
+    value: dict[str, Any], schema: type[_Body], within: tuple[int | str, ...] = ()
+) -> _Body:
     try:
         return schema.model_validate(value)
     except ValidationError as error:
@@ -68,7 +76,11 @@ def validate(value: dict[str, Any], schema: type[_Body], within: tuple[int | str
         if problem["type"] == "missing":
             raise invalid(f"{param} is required.", param, "missing_required_parameter") from None
         reason = "Input should be an object" if problem["type"] == "model_type" else problem["msg"]
-        given = f" (got {quote(problem['input'])})" if isinstance(problem["input"], str | int | float) else ""
+        given = (
+            f" (got {quote(problem['input'])})"
+            if isinstance(problem["input"], str | int | float)
+            else ""
+        )
         message = f"{param or 'The request'}: {reason.removeprefix('Value error, ')}{given}."
         raise invalid(message, param or None) from None
 
@@ -91,17 +103,29 @@ def documented_body(schema: type[BaseModel], required: bool = True) -> dict[str,
             return {key: inline(child) for key, child in node.items()}
         return [inline(child) for child in node] if isinstance(node, list) else node
 
-    return {"requestBody": {"required": required, "content": {"application/json": {"schema": inline(described)}}}}
+    return {
+        "requestBody": {
+            "required": required,
+            "content": {"application/json": {"schema": inline(described)}},
+        }
+    }
 
 
 def documented_query(schema: type[BaseModel]) -> dict[str, Any]:
-    return {"parameters": [{"name": name, "in": "query", "schema": {"type": "string"}} for name in schema.model_fields]}
+    return {
+        "parameters": [
+            {"name": name, "in": "query", "schema": {"type": "string"}}
+            for name in schema.model_fields
+        ]
+    }
 
 
 async def _read_bytes(request: Request) -> bytes:
     context = RequestContext.of(request)
     megabytes = context.config.max_body_mb
-    too_large = RequestError(Failure(413, f"The body is larger than {megabytes:g} MiB.", "request_too_large"))
+    too_large = RequestError(
+        Failure(413, f"The body is larger than {megabytes:g} MiB.", "request_too_large")
+    )
     declared = request.headers.get("content-length", "")
     if declared.isdecimal() and int(declared) > megabytes * 2**20:
         raise too_large

@@ -45,7 +45,10 @@ async def with_pictures(chat: Chat, limits: ImageConfig) -> Chat:
     if not (count := count_images(chat)):
         return chat
     if count > limits.max_count:
-        raise invalid(f"The request has {count} images, but the limit is {limits.max_count}.", code="invalid_image")
+        raise invalid(
+            f"The request has {count} images, but the limit is {limits.max_count}.",
+            code="invalid_image",
+        )
     messages, pictures, pixels_left = [], list[Picture](), limits.max_megapixels * 10**6
     for message in chat.messages:
         pieces = message["content"].split(_EDGE)
@@ -62,7 +65,11 @@ async def with_pictures(chat: Chat, limits: ImageConfig) -> Chat:
 
 async def _load(url: str, param: str, limits: ImageConfig, pixels_left: float) -> tuple[bytes, int]:
     try:
-        data = await asyncio.to_thread(_from_data_url, url) if url[:5].lower() == "data:" else await _fetch(url, limits)
+        data = (
+            await asyncio.to_thread(_from_data_url, url)
+            if url[:5].lower() == "data:"
+            else await _fetch(url, limits)
+        )
         _require_small(len(data), limits)
         width, height = await asyncio.to_thread(_size_of, data)
         if width * height > pixels_left:
@@ -78,7 +85,12 @@ def _from_data_url(url: str) -> bytes:
     head, _, payload = url.partition(",")
     if not head.strip().lower().endswith(";base64"):
         return unquote_to_bytes(payload)
-    text = b"".join(unquote_to_bytes(payload).split()).replace(b"-", b"+").replace(b"_", b"/").rstrip(b"=")
+    text = (
+        b"".join(unquote_to_bytes(payload).split())
+        .replace(b"-", b"+")
+        .replace(b"_", b"/")
+        .rstrip(b"=")
+    )
     try:
         return base64.b64decode(text + b"=" * (-len(text) % 4), validate=True)
     except binascii.Error:
@@ -92,7 +104,9 @@ def _size_of(data: bytes) -> tuple[int, int]:
     except Image.DecompressionBombError:
         raise ValueError("it has far too many pixels") from None
     except Exception:
-        raise ValueError(f"it is not an image in one of the formats {', '.join(IMAGE_FORMATS)}") from None
+        raise ValueError(
+            f"it is not an image in one of the formats {', '.join(IMAGE_FORMATS)}"
+        ) from None
 
 
 def _require_small(size: int, limits: ImageConfig) -> None:
@@ -103,10 +117,15 @@ def _require_small(size: int, limits: ImageConfig) -> None:
 async def _fetch(given: str, limits: ImageConfig) -> bytes:
     url = URL(given)
     try:
-        async with aiohttp.ClientSession(auto_decompress=False) as http, asyncio.timeout(limits.fetch_timeout_s):
+        async with (
+            aiohttp.ClientSession(auto_decompress=False) as http,
+            asyncio.timeout(limits.fetch_timeout_s),
+        ):
             for _ in range(_MOST_REDIRECTS + 1):
                 _require_listed(url, limits)
-                async with http.get(url, allow_redirects=False, headers={"accept-encoding": "identity"}) as reply:
+                async with http.get(
+                    url, allow_redirects=False, headers={"accept-encoding": "identity"}
+                ) as reply:
                     if 300 <= reply.status < 400 and "location" in reply.headers:
                         url = url.join(URL(reply.headers["location"]))
                         continue

@@ -34,7 +34,10 @@ class EventStream(Response):
     """Serve cancels the handler when the client goes, so this does not listen for a disconnect itself."""
 
     def __init__(
-        self, frames: AsyncIterator[str], on_failure: Callable[[Failure], str], keep_alive_s: float | None
+        self,
+        frames: AsyncIterator[str],
+        on_failure: Callable[[Failure], str],
+        keep_alive_s: float | None,
     ) -> None:
         self.status_code = 200
         self.raw_headers = list(_HEADERS)
@@ -59,7 +62,9 @@ class EventStream(Response):
                 else:
                     await write(": keep-alive\n\n")
 
-        await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+        await send(
+            {"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers}
+        )
         comments, ending = asyncio.create_task(keep_alive()), ""
         try:
             async for text in self._frames:

@@ -35,7 +35,9 @@ class Background:
         self.records = records
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def start(self, request: RequestContext, begin: Callable[[RequestContext], Awaitable[Job]]) -> Record:
+    async def start(
+        self, request: RequestContext, begin: Callable[[RequestContext], Awaitable[Job]]
+    ) -> Record:
         """Returns once the job is stored. A refusal before that is raised here."""
         stored: asyncio.Future[Record] = asyncio.get_running_loop().create_future()
         own = RequestContext(request.config, key=request.key, reply_headers=request.reply_headers)
@@ -75,7 +77,11 @@ class Background:
             await self._write(job, record, producing, unwritten)
 
     async def _write(
-        self, job: Job, record: Record, producing: asyncio.Task[None], unwritten: list[dict[str, Any]]
+        self,
+        job: Job,
+        record: Record,
+        producing: asyncio.Task[None],
+        unwritten: list[dict[str, Any]],
     ) -> None:
         """While the store is away the job goes on, and its events wait here."""
         written, wrote_at = record.event_count, time.monotonic()
@@ -107,7 +113,9 @@ async def _produce(job: Job, context: RequestContext, unwritten: list[dict[str, 
         unwritten += job.failed(context.fail(error))
 
 
-async def follow(records: Records, context: RequestContext, record: Record, after: int) -> AsyncIterator[list[Any]]:
+async def follow(
+    records: Records, context: RequestContext, record: Record, after: int
+) -> AsyncIterator[list[Any]]:
     """A record's events until it ends. Only stored ones are sent, so a client can always resume from the last."""
     more = True
     while more:

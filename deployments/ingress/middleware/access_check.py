@@ -17,7 +17,10 @@ class GuardMiddleware:
     """Pure ASGI, because Starlette's BaseHTTPMiddleware hides disconnects from the handler."""
 
     def __init__(
-        self, app: ASGIApp, authenticator: Authenticator, error_forms: Mapping[str, Callable[[Failure], dict[str, Any]]]
+        self,
+        app: ASGIApp,
+        authenticator: Authenticator,
+        error_forms: Mapping[str, Callable[[Failure], dict[str, Any]]],
     ) -> None:
         """`error_forms` holds, by the start of their paths, the protocols whose errors are not OpenAI's."""
         self._error_forms = error_forms

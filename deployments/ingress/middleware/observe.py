@@ -50,7 +50,10 @@ class ObserveMiddleware:
             nonlocal status, complete, writing_s
             if message["type"] == "http.response.start":
                 status, headers = message["status"], _SECURITY_HEADERS | context.reply_headers
-                message["headers"] = [*message["headers"], *((k.encode(), v.encode()) for k, v in headers.items())]
+                message["headers"] = [
+                    *message["headers"],
+                    *((k.encode(), v.encode()) for k, v in headers.items()),
+                ]
             else:
                 complete = not message.get("more_body", False)
             before = time.monotonic()
@@ -77,7 +80,9 @@ class ObserveMiddleware:
                 metrics.auth_failures.labels(failure.code).inc()
             elif failure.status == 429:
                 metrics.rate_limited.labels(failure.param).inc()
-        if self._access_log is None or (route in _QUIET_ROUTES and request.method != "POST" and not failure):
+        if self._access_log is None or (
+            route in _QUIET_ROUTES and request.method != "POST" and not failure
+        ):
             return
         usage, first_token_s = context.usage, context.first_token_s
         # An error's message is left out, as it may quote the request.
@@ -105,5 +110,7 @@ def _open_access_log(config: AppConfig) -> logging.Handler:
         try:
             return logging.handlers.WatchedFileHandler(Path(config.access_log_file).expanduser())
         except OSError as error:
-            logger.error("access_log_file cannot be opened, so the log goes to standard output: %s", error)
+            logger.error(
+                "access_log_file cannot be opened, so the log goes to standard output: %s", error
+            )
     return logging.StreamHandler(sys.stdout)

@@ -30,12 +30,14 @@ class Model(Structure):
 
 
 class Batch(Structure):
-    _fields_ = _fields(c_void_p, "tokens positions row_starts block_starts blocks logit_rows logits") + _fields(
-        c_int32, "rows sequences logit_count"
-    )
+    _fields_ = _fields(
+        c_void_p, "tokens positions row_starts block_starts blocks logit_rows logits"
+    ) + _fields(c_int32, "rows sequences logit_count")
 
 
 class Draw(Structure):
     _fields_ = (
-        _fields(c_double, "uniform") + _fields(c_float, "temperature top_p min_p") + _fields(c_int32, "top_k row")
+        _fields(c_double, "uniform")
+        + _fields(c_float, "temperature top_p min_p")
+        + _fields(c_int32, "top_k row")
     )

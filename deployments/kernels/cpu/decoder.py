@@ -55,7 +55,9 @@ class CpuDecoder:
         )
         self.vocab_size = len(weights.head)
         self.weight_bytes = packer.bytes_used
-        self.block_bytes = len(weights.layers) * 2 * BLOCK_TOKENS * len(first.key.weight) * _FLOAT_BYTES
+        self.block_bytes = (
+            len(weights.layers) * 2 * BLOCK_TOKENS * len(first.key.weight) * _FLOAT_BYTES
+        )
         self._logits = torch.empty(0, head.panels * 2 * kernels.lanes)
 
     def allocate_cache(self, blocks: int) -> None:
@@ -74,7 +76,14 @@ class CpuDecoder:
         if count > len(self._logits):
             self._logits = torch.empty(count, self._logits.shape[1], dtype=torch.float32)
         block_starts = accumulate(map(len, batch.block_tables), initial=0)
-        columns = (batch.tokens, batch.positions, batch.row_starts, block_starts, blocks, batch.logit_rows)
+        columns = (
+            batch.tokens,
+            batch.positions,
+            batch.row_starts,
+            block_starts,
+            blocks,
+            batch.logit_rows,
+        )
         arrays = [array("i", column) for column in columns]
         addresses = [values.buffer_info()[0] for values in arrays]
         sizes = len(batch.tokens), len(batch.block_tables), count

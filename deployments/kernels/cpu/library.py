@@ -19,7 +19,9 @@ def usable_builds() -> dict[str, str]:
     if platform.machine() in ("aarch64", "arm64"):
         names = ["neon"]
     else:
-        names = {"AVX512": ["avx512", "avx2"], "AVX2": ["avx2"]}.get(torch.backends.cpu.get_cpu_capability(), [])
+        names = {"AVX512": ["avx512", "avx2"], "AVX2": ["avx2"]}.get(
+            torch.backends.cpu.get_cpu_capability(), []
+        )
     specs = {name: find_spec(f"{__package__}._{name}") for name in names}
     return {name: spec.origin for name, spec in specs.items() if spec and spec.origin}
 
@@ -36,7 +38,15 @@ class CpuKernels:
         library.rayloom_use_threads.argtypes = [c_void_p, c_int32]
         library.rayloom_close.restype = library.rayloom_use_threads.restype = None
         library.rayloom_forward.argtypes = [c_void_p, POINTER(abi.Model), POINTER(abi.Batch)]
-        library.rayloom_draw.argtypes = [c_void_p, c_void_p, c_int64, c_int32, c_void_p, c_int32, c_void_p]
+        library.rayloom_draw.argtypes = [
+            c_void_p,
+            c_void_p,
+            c_int64,
+            c_int32,
+            c_void_p,
+            c_int32,
+            c_void_p,
+        ]
         library.rayloom_forward.restype = library.rayloom_draw.restype = c_bool
         self.lanes: int = library.rayloom_lanes()
         self._context = library.rayloom_open(threads)
@@ -55,10 +65,15 @@ class CpuKernels:
         if logits.dtype != torch.float32 or logits.stride(1) != 1:
             logits = logits.float().contiguous()
         count = len(draws)
-        packed, tokens = (abi.Draw * count)(*starmap(abi.Draw, draws)), torch.empty(count, dtype=torch.int32)
+        packed, tokens = (
+            (abi.Draw * count)(*starmap(abi.Draw, draws)),
+            torch.empty(count, dtype=torch.int32),
+        )
         address, stride, vocabulary = logits.data_ptr(), logits.stride(0), logits.shape[1]
         _require(
-            self._library.rayloom_draw(self._context, address, stride, vocabulary, packed, count, tokens.data_ptr())
+            self._library.rayloom_draw(
+                self._context, address, stride, vocabulary, packed, count, tokens.data_ptr()
+            )
         )
         return tokens
 

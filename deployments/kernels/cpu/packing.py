@@ -45,21 +45,33 @@ class Packer:
             bias = None if bias is None else pad(bias, (0, missing))
         panels = weight.reshape(-1, 2, self._lanes, inputs)
         if self._int8:
-            return abi.Matrix(self._keep_int8(panels), self.vector(bias), len(panels), inputs, _INT8)
+            return abi.Matrix(
+                self._keep_int8(panels), self.vector(bias), len(panels), inputs, _INT8
+            )
         # bfloat16 interleaves a panel's two vectors; the other types keep them one after the other.
-        ordered = panels.permute(0, 3, 2, 1) if weight.dtype == torch.bfloat16 else panels.permute(0, 3, 1, 2)
-        return abi.Matrix(self._keep(ordered), self.vector(bias), len(panels), inputs, WEIGHT_TYPES[weight.dtype])
+        ordered = (
+            panels.permute(0, 3, 2, 1)
+            if weight.dtype == torch.bfloat16
+            else panels.permute(0, 3, 1, 2)
+        )
+        return abi.Matrix(
+            self._keep(ordered), self.vector(bias), len(panels), inputs, WEIGHT_TYPES[weight.dtype]
+        )
 
     def interleave(self, gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
         """Orders outputs so that each panel holds a vector of gates and the matching vector of ups."""
-        return torch.stack([part.unflatten(0, (-1, self._lanes)) for part in (gate, up)], dim=1).flatten(0, 2)
+        return torch.stack(
+            [part.unflatten(0, (-1, self._lanes)) for part in (gate, up)], dim=1
+        ).flatten(0, 2)
 
     def _keep_int8(self, panels: torch.Tensor) -> int:
         count, width, groups = len(panels), 2 * self._lanes, -(-panels.shape[-1] // _GROUP_INPUTS)
         place = self._reserve(count * groups * width * (_GROUP_INPUTS + 2)).view(count, groups, -1)
         step = max(1, _QUANTIZED_AT_ONCE // panels[0].numel())
         for some, target in zip(panels.detach().split(step), place.split(step), strict=True):
-            grouped = pad(some.float(), (0, -some.shape[-1] % _GROUP_INPUTS)).unflatten(-1, (groups, _GROUP_INPUTS))
+            grouped = pad(some.float(), (0, -some.shape[-1] % _GROUP_INPUTS)).unflatten(
+                -1, (groups, _GROUP_INPUTS)
+            )
             weights, scales = _quantize(grouped)  # [panel, vector, lane, group, input]
             pairs = weights.unflatten(-1, (-1, 2)).permute(0, 3, 4, 1, 2, 5).flatten(2)
             target[..., : pairs.shape[-1]] = pairs.view(torch.uint8)
@@ -69,7 +81,13 @@ class Packer:
         return place.data_ptr()
 
     def _keep(self, values: torch.Tensor) -> int:
-        return self._reserve(values.nbytes).view(values.dtype).view(values.shape).copy_(values.detach()).data_ptr()
+        return (
+            self._reserve(values.nbytes)
+            .view(values.dtype)
+            .view(values.shape)
+            .copy_(values.detach())
+            .data_ptr()
+        )
 
     def _reserve(self, count: int) -> torch.Tensor:
         size = count + -count % _CACHE_LINE
@@ -83,5 +101,7 @@ class Packer:
 
 def _quantize(groups: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """The scale is rounded first, and upwards, so that its rounding adds no error."""
-    scales = (groups.abs().amax(dim=-1, keepdim=True).clamp(min=1e-30) * ((1 + 2**-8) / 127)).bfloat16()
+    scales = (
+        groups.abs().amax(dim=-1, keepdim=True).clamp(min=1e-30) * ((1 + 2**-8) / 127)
+    ).bfloat16()
     return (groups / scales.float()).round().to(torch.int8), scales

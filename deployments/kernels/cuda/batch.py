@@ -18,7 +18,14 @@ class PackedIndices:
         self.batch = batch
         block_starts = list(accumulate(map(len, batch.block_tables), initial=0))
         # Blocks go last, so that batches of one shape agree on where everything else lies.
-        sections = batch.tokens, batch.positions, batch.slots(), batch.logit_rows, batch.row_starts, block_starts
+        sections = (
+            batch.tokens,
+            batch.positions,
+            batch.slots(),
+            batch.logit_rows,
+            batch.row_starts,
+            block_starts,
+        )
         self.section_sizes = list(map(len, sections))
         self._values = array("i", chain(*sections, *batch.block_tables))
 

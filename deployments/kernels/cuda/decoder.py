@@ -28,7 +28,9 @@ def _merge(*parts: Projection) -> Projection:
     for part, view in zip(parts, weight.split([len(part.weight) for part in parts]), strict=True):
         part.weight.data = view
     biased = any(part.bias is not None for part in parts)
-    return Projection(weight, torch.cat([part.bias_or_zeros() for part in parts]) if biased else None)
+    return Projection(
+        weight, torch.cat([part.bias_or_zeros() for part in parts]) if biased else None
+    )
 
 
 def _merge_layer(layer: LayerWeights) -> _Layer:
@@ -55,10 +57,20 @@ class CudaDecoder:
         self.vocab_size = len(weights.head)
         matrices = [weights.embedding, weights.head]
         for layer in self._layers:
-            matrices += [layer.qkv.weight, layer.gate_up.weight, layer.weights.output.weight, layer.weights.down.weight]
+            matrices += [
+                layer.qkv.weight,
+                layer.gate_up.weight,
+                layer.weights.output.weight,
+                layer.weights.down.weight,
+            ]
         self.weight_bytes = sum({matrix.data_ptr(): matrix.nbytes for matrix in matrices}.values())
         self.block_bytes = (
-            len(self._layers) * 2 * BLOCK_TOKENS * self._kv_heads * weights.head_dim * weights.head.itemsize
+            len(self._layers)
+            * 2
+            * BLOCK_TOKENS
+            * self._kv_heads
+            * weights.head_dim
+            * weights.head.itemsize
         )
         self._graphs: DecodeGraphs | None = None
         self._capture_failed = False
@@ -67,7 +79,9 @@ class CudaDecoder:
         self._graphs, self._cache = None, torch.empty(0)  # let go of the old before taking the new
         self._null_block = blocks
         slots = (blocks + 1) * BLOCK_TOKENS
-        self._cache = self._weights.head.new_empty(len(self._layers), 2, slots, self._kv_heads, self._weights.head_dim)
+        self._cache = self._weights.head.new_empty(
+            len(self._layers), 2, slots, self._kv_heads, self._weights.head_dim
+        )
 
     @torch.inference_mode()
     def warm_up(self, max_sequences: int) -> None:
@@ -94,11 +108,17 @@ class CudaDecoder:
         residual = torch.zeros_like(update, dtype=torch.float32)
         for layer, (keys, values) in zip(self._layers, self._cache, strict=True):
             own = layer.weights
-            qkv = _project(ops.add_and_normalise(update, residual, own.attention_norm, epsilon), layer.qkv)
+            qkv = _project(
+                ops.add_and_normalise(update, residual, own.attention_norm, epsilon), layer.qkv
+            )
             setup = HeadSetup(rotations if own.rotary else None, layer.head_norms, epsilon)
             queries = ops.rotate_and_cache(qkv, keys, values, batch.slots, setup)
-            attended = ops.attend(batch, queries, keys, values, AttentionOptions(weights.attention_scale, own.window))
-            normed = ops.add_and_normalise(_project(attended.flatten(1), own.output), residual, own.mlp_norm, epsilon)
+            attended = ops.attend(
+                batch, queries, keys, values, AttentionOptions(weights.attention_scale, own.window)
+            )
+            normed = ops.add_and_normalise(
+                _project(attended.flatten(1), own.output), residual, own.mlp_norm, epsilon
+            )
             update = _project(ops.swiglu(_project(normed, layer.gate_up)), own.down)
         normed = ops.add_and_normalise(update, residual, weights.final_norm, epsilon)
         return linear(normed.index_select(0, batch.logit_rows), weights.head).float()
@@ -109,7 +129,11 @@ class CudaDecoder:
         windows = {layer.window for layer in weights.layers}
         head_setups = {(layer.query_norm is not None, layer.rotary) for layer in weights.layers}
         cases = {
-            "attend": [t for w in windows for t in trials.attention(*shape, weights.head_dim, AttentionOptions(1, w))],
+            "attend": [
+                t
+                for w in windows
+                for t in trials.attention(*shape, weights.head_dim, AttentionOptions(1, w))
+            ],
             "rotate_and_cache": [trials.rotation(*shape, *setup) for setup in head_setups],
             "add_and_normalise": [trials.norm(weights.embedding.shape[1])],
             "swiglu": [trials.swiglu(len(weights.layers[0].up.weight))],

@@ -38,11 +38,15 @@ class CudaCapture:
 
 def bucket_sizes(max_sequences: int) -> list[int]:
     largest = min(max_sequences, _LARGEST_BUCKET)
-    return [size for size in (1, 2, 4, 8, 16, 24, 32, 48, *range(64, largest, 32)) if size < largest] + [largest]
+    return [
+        size for size in (1, 2, 4, 8, 16, 24, 32, 48, *range(64, largest, 32)) if size < largest
+    ] + [largest]
 
 
 class DecodeGraphs:
-    def __init__(self, run: Callable[[DeviceBatch], torch.Tensor], null_block: int, device: torch.device) -> None:
+    def __init__(
+        self, run: Callable[[DeviceBatch], torch.Tensor], null_block: int, device: torch.device
+    ) -> None:
         """Padding rows read and write `null_block`, which no sequence owns. Capturing also overwrites block 0."""
         self._run = run
         self._null_block = null_block
@@ -97,7 +101,9 @@ class DecodeGraphs:
         recorded, other = (PackedIndices(self._padded(batch, size)) for batch in (Batch(), probe))
         static = DeviceBatch(recorded, self._indices)
         other.copy_to(self._indices)
-        expected = self._run(static)  # also compiles the kernels, which cannot happen during a capture
+        expected = self._run(
+            static
+        )  # also compiles the kernels, which cannot happen during a capture
         if len(self._logits) < size:
             self._logits = torch.empty_like(expected)
 

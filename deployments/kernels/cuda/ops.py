@@ -55,10 +55,18 @@ def checked_ops(trials: Mapping[str, Iterable[Trial]], dtype: torch.dtype) -> Op
         try:
             candidate = getattr(triton_ops(), name)
             for trial in cases:
-                for actual, expected in zip(trial(candidate), trial(getattr(trusted, name)), strict=True):
-                    torch.testing.assert_close(actual, expected, rtol=_TOLERANCES[dtype], atol=_TOLERANCES[dtype])
-        except Exception as error:  # a wrong result, no Triton, or a kernel that this GPU cannot compile
-            fallbacks.append(f"{name}: {type(error).__name__}: {' '.join(str(error).split())[:200]}")
+                for actual, expected in zip(
+                    trial(candidate), trial(getattr(trusted, name)), strict=True
+                ):
+                    torch.testing.assert_close(
+                        actual, expected, rtol=_TOLERANCES[dtype], atol=_TOLERANCES[dtype]
+                    )
+        except (
+            Exception
+        ) as error:  # a wrong result, no Triton, or a kernel that this GPU cannot compile
+            fallbacks.append(
+                f"{name}: {type(error).__name__}: {' '.join(str(error).split())[:200]}"
+            )
             logger.warning("Using the slower torch reference for %s", fallbacks[-1])
         else:
             ops = replace(ops, name="triton", **{name: candidate})
@@ -79,12 +87,18 @@ class Trials:
         self, heads: int, kv_heads: int, key_dim: int, value_dim: int, options: AttentionOptions
     ) -> Iterator[Trial]:
         """A mixed batch, a decode batch that is split, and one too large to be."""
-        options = replace(options, window=options.window and min(options.window, 50), scale=key_dim**-0.5)
-        many = [(20, 1)] * (256 if self._device.type == "cuda" else 2)  # Triton's interpreter is slow
+        options = replace(
+            options, window=options.window and min(options.window, 50), scale=key_dim**-0.5
+        )
+        many = [(20, 1)] * (
+            256 if self._device.type == "cuda" else 2
+        )  # Triton's interpreter is slow
         for chunks in ([(0, 19), (70, 1), (45, 30)], [(150, 1), (0, 1)], many):
             yield self.attention_on(chunks, (heads, kv_heads, key_dim, value_dim), options)
 
-    def attention_on(self, chunks: list[tuple[int, int]], shape: tuple[int, ...], options: AttentionOptions) -> Trial:
+    def attention_on(
+        self, chunks: list[tuple[int, int]], shape: tuple[int, ...], options: AttentionOptions
+    ) -> Trial:
         """`chunks` are (start, rows). Blocks are scattered, and slots that no token has hold NaN."""
         heads, kv_heads, key_dim, value_dim = shape
         sizes = [-(-(start + rows) // BLOCK_TOKENS) for start, rows in chunks]
@@ -95,12 +109,15 @@ class Trials:
             contexts.add([0] * (start + rows), 0, table.tolist(), range(0))
         written = contexts.slots()
         keys, values = (
-            self.random(sum(sizes) * BLOCK_TOKENS, kv_heads, dim) * torch.nan for dim in (key_dim, value_dim)
+            self.random(sum(sizes) * BLOCK_TOKENS, kv_heads, dim) * torch.nan
+            for dim in (key_dim, value_dim)
         )
         for cache in (keys, values):
             cache[written] = self.random(len(written), *cache.shape[1:])
         queries = self.random(len(batch.tokens), heads, key_dim)
-        return lambda op: [op(PackedIndices(batch).to(self._device), queries, keys, values, options)]
+        return lambda op: [
+            op(PackedIndices(batch).to(self._device), queries, keys, values, options)
+        ]
 
     def rotation(self, heads: int, kv_heads: int, dim: int, normed: bool, rotated: bool) -> Trial:
         qkv, angles = self.random(3, (heads + 2 * kv_heads) * dim), self.random(3, dim // 2).float()
@@ -115,7 +132,11 @@ class Trials:
         return trial
 
     def norm(self, size: int) -> Trial:
-        update, residual, weight = self.random(3, size), self.random(3, size).float(), self.random(size)
+        update, residual, weight = (
+            self.random(3, size),
+            self.random(3, size).float(),
+            self.random(size),
+        )
         return lambda op: [op(update, changed := residual.clone(), weight, 1e-5), changed]
 
     def swiglu(self, size: int) -> Trial:

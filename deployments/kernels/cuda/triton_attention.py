@@ -59,7 +59,9 @@ def attention_kernel(
     table = blocks + tl.load(block_starts + sequence)
     key_dims, value_dims = tl.arange(0, KEY_WIDTH), tl.arange(0, VALUE_WIDTH)
     query_starts = row * query_row_stride + head * KEY_DIM
-    query = tl.load(queries + query_starts[:, None] + key_dims[None, :], key_dims[None, :] < KEY_DIM, 0.0)
+    query = tl.load(
+        queries + query_starts[:, None] + key_dims[None, :], key_dims[None, :] < KEY_DIM, 0.0
+    )
 
     # The bounds come from device memory, so a captured launch serves any context length.
     stop = tl.max(position, 0) + 1
@@ -85,12 +87,16 @@ def attention_kernel(
         if CAPPED:
             scores = (2 * tl.sigmoid(2 * scores / softcap) - 1) * softcap  # tanh
         distance = position[:, None] - at[None, :]
-        scores = tl.where((distance >= 0) & (distance < window) & written[None, :], scores, float("-inf"))
+        scores = tl.where(
+            (distance >= 0) & (distance < window) & written[None, :], scores, float("-inf")
+        )
         new_top = tl.maximum(top, tl.max(scores, 1))
         weights, fade = tl.exp(scores - new_top[:, None]), tl.exp(top - new_top)
         value_mask = written[:, None] & (value_dims[None, :] < VALUE_DIM)
         value = tl.load(values + entry[:, None] * VALUE_DIM + value_dims[None, :], value_mask, 0.0)
-        mixed = mixed * fade[:, None] + tl.dot(weights.to(value.dtype), value, input_precision="ieee")
+        mixed = mixed * fade[:, None] + tl.dot(
+            weights.to(value.dtype), value, input_precision="ieee"
+        )
         total = total * fade + tl.sum(weights, 1)
         top = new_top
 
@@ -122,7 +128,11 @@ def merge_kernel(
 
 
 def attend(
-    batch: DeviceBatch, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, options: AttentionOptions
+    batch: DeviceBatch,
+    queries: torch.Tensor,
+    keys: torch.Tensor,
+    values: torch.Tensor,
+    options: AttentionOptions,
 ) -> torch.Tensor:
     """Tiles and splits follow from shapes alone, with no tuning at run time."""
     rows, heads, key_dim = queries.shape
@@ -130,10 +140,14 @@ def attend(
     if queries.stride()[1:] != (key_dim, 1):
         queries = queries.contiguous()
     key_width, value_width = (max(16, triton.next_power_of_2(dim)) for dim in (key_dim, value_dim))
-    roomy = max(key_width, value_width) * queries.element_size() <= 256  # shared memory bounds wider heads
+    roomy = (
+        max(key_width, value_width) * queries.element_size() <= 256
+    )  # shared memory bounds wider heads
     tile = _DECODE_TILE if batch.decode_only else _PREFILL_TILE if roomy else _PREFILL_TILE // 2
     tiles = batch.tiles(heads // kv_heads, tile)
-    wanted_splits = triton.cdiv(_PROGRAMS_TO_FILL_A_GPU, len(tiles) * kv_heads) if batch.decode_only else 1
+    wanted_splits = (
+        triton.cdiv(_PROGRAMS_TO_FILL_A_GPU, len(tiles) * kv_heads) if batch.decode_only else 1
+    )
     splits = min(_MOST_SPLITS, triton.next_power_of_2(wanted_splits))
 
     output = parts = queries.new_empty(rows, heads, value_dim)
@@ -144,7 +158,12 @@ def attend(
     attention_kernel[len(tiles), kv_heads, splits](
         *(queries, keys, values, parts, log_totals, options.sinks),
         *(tiles, batch.positions, batch.row_starts, batch.block_starts, batch.blocks),
-        *(queries.stride(0), float(options.scale), float(options.softcap or 1), options.window or 2**30),
+        *(
+            queries.stride(0),
+            float(options.scale),
+            float(options.softcap or 1),
+            options.window or 2**30,
+        ),
         KV_HEADS=kv_heads,
         GROUP=heads // kv_heads,
         KEY_DIM=key_dim,
@@ -159,5 +178,7 @@ def attend(
         num_stages=2,
     )
     if splits > 1:
-        merge_kernel[(rows * heads,)](parts, log_totals, output, SPLITS=splits, DIM=value_dim, WIDTH=value_width)
+        merge_kernel[(rows * heads,)](
+            parts, log_totals, output, SPLITS=splits, DIM=value_dim, WIDTH=value_width
+        )
     return output

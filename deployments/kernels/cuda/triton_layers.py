@@ -34,23 +34,33 @@ def add_and_normalise(
     output, size = torch.empty_like(update), update.shape[1]
     width = triton.next_power_of_2(size)
     warps = 8 if width > 2048 else 4
-    norm_kernel[(len(update),)](update, residual, weight, output, epsilon, SIZE=size, WIDTH=width, num_warps=warps)
+    norm_kernel[(len(update),)](
+        update, residual, weight, output, epsilon, SIZE=size, WIDTH=width, num_warps=warps
+    )
     return output
 
 
 @triton.jit
-def swiglu_kernel(gate_up: tl.tensor, output: tl.tensor, SIZE: tl.constexpr, WIDTH: tl.constexpr) -> None:
+def swiglu_kernel(
+    gate_up: tl.tensor, output: tl.tensor, SIZE: tl.constexpr, WIDTH: tl.constexpr
+) -> None:
     row, columns = tl.program_id(0).to(tl.int64), tl.program_id(1) * WIDTH + tl.arange(0, WIDTH)
     inside = columns < SIZE
     gate = tl.load(gate_up + 2 * row * SIZE + columns, inside, 0.0).to(tl.float32)
     up = tl.load(gate_up + (2 * row + 1) * SIZE + columns, inside, 0.0).to(tl.float32)
-    tl.store(output + row * SIZE + columns, (gate * tl.sigmoid(gate) * up).to(output.dtype.element_ty), inside)
+    tl.store(
+        output + row * SIZE + columns,
+        (gate * tl.sigmoid(gate) * up).to(output.dtype.element_ty),
+        inside,
+    )
 
 
 def swiglu(gate_up: torch.Tensor) -> torch.Tensor:
     rows, size = len(gate_up), gate_up.shape[1] // 2
     output = gate_up.new_empty(rows, size)
-    swiglu_kernel[rows, triton.cdiv(size, _SWIGLU_WIDTH)](gate_up, output, SIZE=size, WIDTH=_SWIGLU_WIDTH)
+    swiglu_kernel[rows, triton.cdiv(size, _SWIGLU_WIDTH)](
+        gate_up, output, SIZE=size, WIDTH=_SWIGLU_WIDTH
+    )
     return output
 
 
@@ -73,7 +83,10 @@ def rotate_kernel(
     dims = tl.arange(0, WIDTH)
     inside = dims < HALF
     source = qkv + (row * (HEADS + 2 * KV_HEADS) + head) * 2 * HALF + dims
-    low, high = tl.load(source, inside, 0.0).to(tl.float32), tl.load(source + HALF, inside, 0.0).to(tl.float32)
+    low, high = (
+        tl.load(source, inside, 0.0).to(tl.float32),
+        tl.load(source + HALF, inside, 0.0).to(tl.float32),
+    )
     if norms is not None:
         weight = norms + tl.where(head < HEADS, 0, 2 * HALF) + dims
         scale = tl.rsqrt(tl.sum(low * low + high * high, 0) / (2 * HALF) + epsilon)
@@ -98,7 +111,11 @@ def rotate_kernel(
 
 
 def rotate_and_cache(
-    qkv: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, slots: torch.Tensor, setup: HeadSetup
+    qkv: torch.Tensor,
+    keys: torch.Tensor,
+    values: torch.Tensor,
+    slots: torch.Tensor,
+    setup: HeadSetup,
 ) -> torch.Tensor:
     rows, (kv_heads, dim) = len(qkv), keys.shape[1:]
     heads = qkv.shape[1] // dim - 2 * kv_heads

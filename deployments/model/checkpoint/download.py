@@ -6,7 +6,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from huggingface_hub import snapshot_download
-from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError, RevisionNotFoundError
+from huggingface_hub.errors import (
+    GatedRepoError,
+    HFValidationError,
+    RepositoryNotFoundError,
+    RevisionNotFoundError,
+)
 from tqdm import tqdm
 
 from deployments.config import ModelConfig
@@ -49,7 +54,8 @@ class DownloadMeter:
     def read(self) -> PullProgress:
         # There are bars for the transfer and for the files, and either may be ahead.
         done, total = (
-            max((int(getattr(bar, name) or 0) for bar in self._byte_bars), default=0) for name in ("n", "total")
+            max((int(getattr(bar, name) or 0) for bar in self._byte_bars), default=0)
+            for name in ("n", "total")
         )
         return PullProgress(min(done, total), total)
 
@@ -61,7 +67,9 @@ def fetch(config: ModelConfig, meter: DownloadMeter | None = None) -> Checkpoint
     if config.draft_model:
         if meter:
             meter.restart()
-        return checkpoint._replace(draft_folder=_fetch(config.draft_model, None, progress_bar).folder)
+        return checkpoint._replace(
+            draft_folder=_fetch(config.draft_model, None, progress_bar).folder
+        )
     return checkpoint
 
 
@@ -86,7 +94,9 @@ def _fetch(source: str, revision: str | None, progress_bar: Any) -> Checkpoint:
             if any(folder.glob(weights)):
                 return Checkpoint(folder, folder.name)
     except GatedRepoError as error:
-        raise LoadError(f"{source} is gated: accept its licence on Hugging Face and set HF_TOKEN") from error
+        raise LoadError(
+            f"{source} is gated: accept its licence on Hugging Face and set HF_TOKEN"
+        ) from error
     except RevisionNotFoundError as error:
         raise LoadError(f"{source} has no revision {revision!r}") from error
     except (RepositoryNotFoundError, HFValidationError) as error:
@@ -99,7 +109,9 @@ def _fetch(source: str, revision: str | None, progress_bar: Any) -> Checkpoint:
 def _describe_folder(folder: Path) -> str:
     """A stand-in for a commit id that is equal for copies on other nodes: sizes, and samples of the contents."""
     digest = hashlib.sha1(usedforsecurity=False)
-    for path in sorted({path for pattern in _SMALL_FILES + _WEIGHT_FILES for path in folder.glob(pattern)}):
+    for path in sorted(
+        {path for pattern in _SMALL_FILES + _WEIGHT_FILES for path in folder.glob(pattern)}
+    ):
         size = path.stat().st_size
         digest.update(f"{path.name} {size}".encode())
         with path.open("rb") as file:

@@ -23,31 +23,48 @@ def task_of(folder: Path) -> Task:
         raise LoadError(f"{folder} has no config.json")
     config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
     if config.is_encoder_decoder:
-        raise LoadError(f"this {config.model_type} model is not supported: it is an encoder-decoder model")
+        raise LoadError(
+            f"this {config.model_type} model is not supported: it is an encoder-decoder model"
+        )
     names = config.architectures or []
     if any(name.endswith("ForSequenceClassification") for name in names):
         return "rerank"
     if (folder / "modules.json").is_file():
         return "embed"
-    if config.model_type not in MODEL_FOR_MASKED_LM_MAPPING_NAMES or getattr(config, "is_decoder", False):
+    if config.model_type not in MODEL_FOR_MASKED_LM_MAPPING_NAMES or getattr(
+        config, "is_decoder", False
+    ):
         return "generate"
-    if other := next((name for name in names if not name.endswith(("Model", "ForMaskedLM", "ForPreTraining"))), None):
+    if other := next(
+        (name for name in names if not name.endswith(("Model", "ForMaskedLM", "ForPreTraining"))),
+        None,
+    ):
         raise LoadError(f"a {other} is not supported: it neither generates, embeds nor ranks")
     return "embed"
 
 
 def gpu_dtype(model_config: Any) -> torch.dtype:
     native_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.bfloat16 if native_bfloat16 and model_config.dtype != torch.float16 else torch.float16
+    return (
+        torch.bfloat16 if native_bfloat16 and model_config.dtype != torch.float16 else torch.float16
+    )
 
 
 def load_weights(
-    kind: Any, folder: Path, dtype: torch.dtype | str, attention: str | None = "eager", unused: tuple[str, ...] = ()
+    kind: Any,
+    folder: Path,
+    dtype: torch.dtype | str,
+    attention: str | None = "eager",
+    unused: tuple[str, ...] = (),
 ) -> Any:
     """`unused` are the starts of the names of weights that may be missing."""
     disable_progress_bar()
     model, report = kind.from_pretrained(
-        folder, dtype=dtype, attn_implementation=attention, trust_remote_code=False, output_loading_info=True
+        folder,
+        dtype=dtype,
+        attn_implementation=attention,
+        trust_remote_code=False,
+        output_loading_info=True,
     )
     # transformers fills these with random numbers and carries on.
     if missing := sorted(name for name in report["missing_keys"] if not name.startswith(unused)):

@@ -27,7 +27,14 @@ _POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "weightedmean": lambda states, mask: _mean(states, mask * mask.cumsum(1)),
     "lasttoken": lambda states, mask: states[range(len(states)), mask.sum(1)[:, 0].long() - 1],
 }
-_FLAGS = ("cls_token", "max_tokens", "mean_tokens", "mean_sqrt_len_tokens", "weightedmean_tokens", "lasttoken")
+_FLAGS = (
+    "cls_token",
+    "max_tokens",
+    "mean_tokens",
+    "mean_sqrt_len_tokens",
+    "weightedmean_tokens",
+    "lasttoken",
+)
 _ACTIVATIONS = ("Identity", "Tanh", "Sigmoid", "ReLU", "GELU", "SiLU")
 
 
@@ -63,14 +70,19 @@ class EmbeddingHead:
 
     def __call__(self, states: Tensor, mask: Tensor) -> Tensor:
         vectors = torch.cat(
-            [_POOLINGS[name](states.float(), mask[..., None].float()) for name in self._poolings], dim=1
+            [_POOLINGS[name](states.float(), mask[..., None].float()) for name in self._poolings],
+            dim=1,
         )
         for stage in self._stages:
             vectors = stage(vectors)
         return vectors
 
     def _read_pooling(self, config: dict[str, Any]) -> None:
-        flagged = [name for name, flag in zip(_POOLINGS, _FLAGS, strict=True) if config.get(f"pooling_mode_{flag}")]
+        flagged = [
+            name
+            for name, flag in zip(_POOLINGS, _FLAGS, strict=True)
+            if config.get(f"pooling_mode_{flag}")
+        ]
         modes = config.get("pooling_mode") or flagged
         self._poolings = [modes] if isinstance(modes, str) else modes
         self.pools_prompt = config.get("include_prompt", True)
@@ -81,7 +93,10 @@ class EmbeddingHead:
 def _dense(folder: Path, device: torch.device) -> Stage:
     if not (folder / "model.safetensors").is_file():
         raise LoadError(f"{folder.name} has no model.safetensors")
-    weights = {name: value.to(device).float() for name, value in load_file(folder / "model.safetensors").items()}
+    weights = {
+        name: value.to(device).float()
+        for name, value in load_file(folder / "model.safetensors").items()
+    }
     after = activation(read_json(folder / "config.json").get("activation_function", "Tanh"))
     if weights.keys() - {"linear.weight", "linear.bias"}:
         raise LoadError(f"{folder.name} is more than a linear layer")

@@ -31,13 +31,24 @@ class Layout:
 
 def encode_inputs(model: LoadedEncoder, request: EncodeRequest) -> list[Ids]:
     backend, queries = model.vocabulary.backend, [] if request.query is None else [request.query]
-    layout, limit = Layout(backend, len(queries) + 1), min(model.context, request.truncate_to or model.context)
-    truncate = bool(request.truncate_to) or (model.truncate if request.truncate is None else request.truncate)
+    layout, limit = (
+        Layout(backend, len(queries) + 1),
+        min(model.context, request.truncate_to or model.context),
+    )
+    truncate = bool(request.truncate_to) or (
+        model.truncate if request.truncate is None else request.truncate
+    )
     if (room := limit - layout.special_tokens) <= len(queries):
-        raise invalid(f"A limit of {limit} tokens leaves no room for text.", "truncate_prompt_tokens")
+        raise invalid(
+            f"A limit of {limit} tokens leaves no room for text.", "truncate_prompt_tokens"
+        )
     # Beyond this a text is surely too long, unless it is mostly whitespace, so the rest is not tokenized.
     most_characters = 4 * limit * model.vocabulary.longest_token
-    texts = [model.prefix + each[:most_characters] for each in (*queries, *request.inputs) if isinstance(each, str)]
+    texts = [
+        model.prefix + each[:most_characters]
+        for each in (*queries, *request.inputs)
+        if isinstance(each, str)
+    ]
     encodings = backend.encode_batch_fast(
         [t.lower() if model.lower_case else t for t in texts], add_special_tokens=False
     )
@@ -47,16 +58,18 @@ def encode_inputs(model: LoadedEncoder, request: EncodeRequest) -> list[Ids]:
         param = f"{request.param}[{index}]"
         if isinstance(each, list):
             require_known_ids(each, model.vocab_size, param)
-            fits, length, ids = len(each) <= limit, len(each), (each[:limit], [0] * len(each[:limit]))
+            fits, length, ids = (
+                len(each) <= limit,
+                len(each),
+                (each[:limit], [0] * len(each[:limit])),
+            )
         else:
             parts = [*query, next(tokenized)]
             length = layout.special_tokens + sum(map(len, parts))
             fits = length <= limit and max(map(len, [each, *queries])) <= most_characters
             ids = layout.fill(_shortened(parts, room))
         if not fits and not truncate:
-            message = (
-                f"{param} has {length} tokens or more, but the limit is {limit}. Set truncation to auto to cut it."
-            )
+            message = f"{param} has {length} tokens or more, but the limit is {limit}. Set truncation to auto to cut it."
             raise invalid(message, param, "context_length_exceeded")
         if not ids[0]:
             raise invalid(f"{param} is empty.", param)

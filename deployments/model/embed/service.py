@@ -22,7 +22,9 @@ class EncoderService:
         self._max_in_flight = max_in_flight
         self._shares = Shares()
         model.engine.on_batch = metrics.batch_size.observe
-        self._tokenizing = Tokenizing(model.vocabulary, model.vocab_size, model.context, self._ids_of_text)
+        self._tokenizing = Tokenizing(
+            model.vocabulary, model.vocab_size, model.context, self._ids_of_text
+        )
 
     @property
     def problem(self) -> str | None:
@@ -30,7 +32,12 @@ class EncoderService:
 
     def report(self) -> dict[str, Any]:
         model = self._model
-        fixed = {"task": model.task, "runner": "encoder", "kernels": "transformers", "memory_bytes": model.weight_bytes}
+        fixed = {
+            "task": model.task,
+            "runner": "encoder",
+            "kernels": "transformers",
+            "memory_bytes": model.weight_bytes,
+        }
         return fixed | {"max_context": model.context, "in_flight": self._shares.total}
 
     async def encode(self, request: EncodeRequest) -> Encodings | Failure:
@@ -39,7 +46,8 @@ class EncoderService:
             return wrong_task(model.task)
         if (request.dimensions or 0) > model.width:
             return invalid(
-                f"dimensions is {request.dimensions}, but this model has {model.width}.", "dimensions"
+                f"dimensions is {request.dimensions}, but this model has {model.width}.",
+                "dimensions",
             ).failure
         if not self._shares.has_room(request.tenant, self._max_in_flight):
             return overloaded("The model's queue is full. Try again shortly.").failure
@@ -52,13 +60,17 @@ class EncoderService:
             try:
                 rows = await asyncio.wrap_future(model.engine.submit(request.tenant, inputs))
             except Exception as error:
-                return Failure(500, f"The model failed: {type(error).__name__}: {error}", "generation_failed")
+                return Failure(
+                    500, f"The model failed: {type(error).__name__}: {error}", "generation_failed"
+                )
         if not rows.isfinite().all():
             return Failure(500, "The model's output is not finite.", "generation_failed")
         if request.dimensions:
             rows = rows[:, : request.dimensions]
             rows = torch.nn.functional.normalize(rows) if model.normalizes else rows
-        return Encodings(rows.numpy().astype("<f4").tobytes(), [len(token_ids) for token_ids, _ in inputs])
+        return Encodings(
+            rows.numpy().astype("<f4").tobytes(), [len(token_ids) for token_ids, _ in inputs]
+        )
 
     async def generate(self, request: GenerationRequest) -> Failure:
         return wrong_task(self._model.task)
@@ -83,5 +95,7 @@ class EncoderService:
 
     def _ids_of_text(self, prompt: Any) -> list[int]:
         backend = self._model.vocabulary.backend
-        (encoding,) = backend.encode_batch([prompt.text], add_special_tokens=prompt.add_special_tokens)
+        (encoding,) = backend.encode_batch(
+            [prompt.text], add_special_tokens=prompt.add_special_tokens
+        )
         return list(encoding.ids)

@@ -47,8 +47,13 @@ def build_engine(
     kind, model_config = _model_class(whole_config, with_images), whole_config.get_text_config()
     longest = longest_context(model_config)
     if config.max_context and longest and config.max_context > longest:
-        raise LoadError(f"max_context is {config.max_context}, but the model can be served up to {longest} tokens")
-    context, sequences = config.max_context or longest or _CONTEXT_IF_UNSTATED, config.max_batch_size
+        raise LoadError(
+            f"max_context is {config.max_context}, but the model can be served up to {longest} tokens"
+        )
+    context, sequences = (
+        config.max_context or longest or _CONTEXT_IF_UNSTATED,
+        config.max_batch_size,
+    )
     step_tokens = config.max_step_tokens or _STEP_TOKENS[device.type]
     cache_bytes = int(config.kv_cache_gb * GIB) if config.kv_cache_gb else None
     folder, draft = checkpoint.folder, None
@@ -56,7 +61,10 @@ def build_engine(
         if config.quantization != "none" or config.draft_model:
             key = "draft_model" if config.draft_model else "quantization"
             raise LoadError(f"{key} works only on a CPU: remove it, or set num_gpus: 0")
-        gpu, model = GpuMemory(device, config.num_gpus or 1), load_weights(kind, folder, gpu_dtype(model_config))
+        gpu, model = (
+            GpuMemory(device, config.num_gpus or 1),
+            load_weights(kind, folder, gpu_dtype(model_config)),
+        )
         gpu.require(sum(parameter.nbytes for parameter in model.parameters()), "the weights")
         runner = select_runner(model.to(device), torch.get_num_threads(), paged=not with_images)
         blocks = gpu.cache_blocks(runner, StepLimits(sequences, step_tokens, context), cache_bytes)
@@ -68,8 +76,16 @@ def build_engine(
     if isinstance(runner, PlainRunner):
         sequences, blocks = runner.divide(blocks * runner.block_bytes, sequences, context)
     context = _context_within_cache(config, context, blocks * BLOCK_TOKENS)
-    drafter = Drafter(device.type, DraftModel(draft, runner, blocks, step_tokens) if draft else None)
-    engine = Engine(runner, blocks, sequences, step_tokens, drafter=drafter if _speculates(config, runner) else None)
+    drafter = Drafter(
+        device.type, DraftModel(draft, runner, blocks, step_tokens) if draft else None
+    )
+    engine = Engine(
+        runner,
+        blocks,
+        sequences,
+        step_tokens,
+        drafter=drafter if _speculates(config, runner) else None,
+    )
     return engine, context
 
 
@@ -81,14 +97,18 @@ def _cpu_runner(config: ModelConfig, model: Any, with_images: bool) -> Runner:
     try:
         return fused_on_cpu(model, kernels, int8=True)
     except UnsupportedModelError as reason:
-        raise LoadError(f"this model cannot be served with quantization: int8, as {reason}") from reason
+        raise LoadError(
+            f"this model cannot be served with quantization: int8, as {reason}"
+        ) from reason
 
 
 def _draft_runner(config: ModelConfig, checkpoint: Checkpoint, served: Runner) -> Runner | None:
     if (folder := checkpoint.draft_folder) is None:
         return None
     if not isinstance(served, FusedRunner):
-        raise LoadError(f"draft_model needs the fused runner, and this model has the {served.name} one")
+        raise LoadError(
+            f"draft_model needs the fused runner, and this model has the {served.name} one"
+        )
     if _tokens_of(folder) != _tokens_of(checkpoint.folder):
         raise LoadError(f"the draft_model {config.draft_model} has a different vocabulary")
     try:
@@ -107,8 +127,12 @@ def _tokens_of(folder: Path) -> Any:
 def _speculates(config: ModelConfig, runner: Runner) -> bool:
     """By default only where it cannot change a bit of the output."""
     if config.speculation == "always" and isinstance(runner, PlainRunner):
-        raise LoadError("speculation: always needs a paged cache, and this model has the plain runner")
-    return config.speculation == "always" or (config.speculation == "auto" and isinstance(runner, FusedRunner))
+        raise LoadError(
+            "speculation: always needs a paged cache, and this model has the plain runner"
+        )
+    return config.speculation == "always" or (
+        config.speculation == "auto" and isinstance(runner, FusedRunner)
+    )
 
 
 def _model_class(model_config: Any, with_images: bool) -> Any:

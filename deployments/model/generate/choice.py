@@ -16,24 +16,37 @@ from deployments.model.tokens.vocabulary import Detokenizer, Vocabulary
 class Choice:
     """Its state depends on the tokens alone, so `replay` restores it on any replica."""
 
-    def __init__(self, request: GenerationRequest, request_id: str, index: int, plan: Plan, replies: Replies) -> None:
+    def __init__(
+        self, request: GenerationRequest, request_id: str, index: int, plan: Plan, replies: Replies
+    ) -> None:
         prompt_ids, vocabulary = plan.prompt.token_ids, replies.vocabulary
         self.sequence = Sequence(
-            prompt_ids, plan.params, index % request.n, request.cache_scope, request_id, request.tenant
+            prompt_ids,
+            plan.params,
+            index % request.n,
+            request.cache_scope,
+            request_id,
+            request.tenant,
         )
         if plan.prompt.media:
             self.sequence.own_state = OwnState(plan.prompt.media, len(prompt_ids))
         self._index = index
         self._vocabulary = vocabulary
         self._detokenizer = Detokenizer(
-            vocabulary, prompt_ids if plan.continues_prompt else [], not request.sampling.keep_special_tokens
+            vocabulary,
+            prompt_ids if plan.continues_prompt else [],
+            not request.sampling.keep_special_tokens,
         )
         self._keep_stop = request.sampling.keep_stop
         self._last_output_at = time.monotonic()
-        self._reply = Reply(replies, plan.structure, plan.continues_prompt) if plan.structure else None
+        self._reply = (
+            Reply(replies, plan.structure, plan.continues_prompt) if plan.structure else None
+        )
         self._stops = StopMatcher(plan.stops)
         self._echo, self._echo_offsets = (
-            _spell_prompt(plan, vocabulary) if request.echo else ("", [0] * len(prompt_ids) * plan.params.score_prompt)
+            _spell_prompt(plan, vocabulary)
+            if request.echo
+            else ("", [0] * len(prompt_ids) * plan.params.score_prompt)
         )
         self._text_length = len(self._echo)
         self._called = False
@@ -49,7 +62,10 @@ class Choice:
 
     def advance(self, output: Output) -> Delta:
         delta, now = self._read(output), time.monotonic()
-        delta.waits_s, self._last_output_at = [now - self._last_output_at] * len(delta.token_ids), now
+        delta.waits_s, self._last_output_at = (
+            [now - self._last_output_at] * len(delta.token_ids),
+            now,
+        )
         if not delta.finish_reason:
             self._steer()
         return delta
@@ -70,7 +86,11 @@ class Choice:
         if self.sequence.output_length >= self.sequence.params.min_tokens:
             written.text = self._stops.add(written.text)
         if self._stops.matched:
-            written.finish_reason, written.stopped_by, written.calls = "stop", self._stops.matched, []
+            written.finish_reason, written.stopped_by, written.calls = (
+                "stop",
+                self._stops.matched,
+                [],
+            )
             written.text += self._stops.matched * self._keep_stop
         elif written.finish_reason or written.calls:
             written.text += self._stops.finish()
@@ -102,14 +122,22 @@ class Choice:
         sequence = self.sequence
         delta = Delta(self._index, text=self._echo, cached_tokens=sequence.cached_tokens or 0)
         if sequence.score_prompt:
-            scored = zip(sequence.tokens, [None, *sequence.prompt_scores], self._echo_offsets, strict=False)
+            scored = zip(
+                sequence.tokens, [None, *sequence.prompt_scores], self._echo_offsets, strict=False
+            )
             delta.logprobs = [self._logprobs(*entry) for entry in scored]
         return delta
 
     def _logprobs(self, token: int, score: Score | None, offset: int) -> TokenLogprobs:
         piece = self._vocabulary.piece
-        top = [Candidate(other, piece(other), logprob) for other, logprob in score.top] if score else []
-        return TokenLogprobs(Candidate(token, piece(token), score.logprob if score else None), top, offset)
+        top = (
+            [Candidate(other, piece(other), logprob) for other, logprob in score.top]
+            if score
+            else []
+        )
+        return TokenLogprobs(
+            Candidate(token, piece(token), score.logprob if score else None), top, offset
+        )
 
 
 def _spell_prompt(plan: Plan, vocabulary: Vocabulary) -> tuple[str, list[int]]:
@@ -119,7 +147,12 @@ def _spell_prompt(plan: Plan, vocabulary: Vocabulary) -> tuple[str, list[int]]:
         ends = [end for _, end in prompt.encoding.offsets] if prompt.encoding else [0]
         # Some tokenizers leave a token's leading space out of its span, so go by where the last one ended.
         return prompt.text, [0, *ends[:-1]]
-    detokenizer, parts, offsets, length = Detokenizer(vocabulary, after=[], skip_special=False), [], [], 0
+    detokenizer, parts, offsets, length = (
+        Detokenizer(vocabulary, after=[], skip_special=False),
+        [],
+        [],
+        0,
+    )
     for token in prompt.token_ids:
         offsets.append(length)
         parts.append(detokenizer.add(token))

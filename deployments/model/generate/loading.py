@@ -56,9 +56,13 @@ def load_model(
 
     torch.set_num_threads(threads)
     try:
-        engine, context = build_engine(config, checkpoint, model_config, device, cache_sharers, processor is not None)
+        engine, context = build_engine(
+            config, checkpoint, model_config, device, cache_sharers, processor is not None
+        )
     except UnsupportedModelError as reason:
-        raise LoadError(f"this {model_config.model_type} model is not supported: {reason}") from reason
+        raise LoadError(
+            f"this {model_config.model_type} model is not supported: {reason}"
+        ) from reason
     except DoesNotFitError as error:
         raise LoadError(str(error)) from error
     except (MemoryError, torch.OutOfMemoryError) as error:
@@ -66,7 +70,9 @@ def load_model(
     runner, blocks = engine.runner, engine.scheduler.pool.size
     if runner.name == "fused":
         torch.set_num_threads(1)  # torch's idle threads would spin on the kernels' cores
-    limits = Limits(context, config.max_prompt_tokens, config.max_generation_tokens, runner.vocab_size)
+    limits = Limits(
+        context, config.max_prompt_tokens, config.max_generation_tokens, runner.vocab_size
+    )
     defaults = _read_defaults(folder, model_config.get_text_config(), tokenizer, config)
     build = f"{version('rayloom')} {revision} {runner.name} {runner.kernels} {device.type}"
     logger.info(
@@ -74,9 +80,13 @@ def load_model(
         *(config.name, device, runner.name, runner.kernels, context, blocks * BLOCK_TOKENS),
     )
     fingerprint = "fp_" + hashlib.sha256(build.encode()).hexdigest()[:10]
-    replies = Replies(vocabulary, encoder.template.markup, runner.vocab_size, defaults.eos_token_ids)
+    replies = Replies(
+        vocabulary, encoder.template.markup, runner.vocab_size, defaults.eos_token_ids
+    )
     admission = Admission(encoder, replies, limits, defaults)
-    return LoadedModel(engine, vocabulary, admission, revision, fingerprint, core_share(config, device.type))
+    return LoadedModel(
+        engine, vocabulary, admission, revision, fingerprint, core_share(config, device.type)
+    )
 
 
 def _load_processor(config: ModelConfig, folder: Path, model_config: Any) -> Any:
@@ -86,18 +96,28 @@ def _load_processor(config: ModelConfig, folder: Path, model_config: Any) -> Any
     try:
         processor = AutoProcessor.from_pretrained(folder, trust_remote_code=False)
     except Exception as error:
-        logger.warning("%s is served without images, as its processor does not load: %s", config.name, error)
+        logger.warning(
+            "%s is served without images, as its processor does not load: %s", config.name, error
+        )
         return None
     return processor if hasattr(processor, "image_processor") else None
 
 
-def _read_defaults(folder: Path, model_config: Any, tokenizer: Any, config: ModelConfig) -> Defaults:
+def _read_defaults(
+    folder: Path, model_config: Any, tokenizer: Any, config: ModelConfig
+) -> Defaults:
     # Read as JSON, because only values that the model's authors wrote should count as its defaults.
     written = read_json(folder / "generation_config.json")
     sampling = {name: written[name] for name in DEFAULTED_SAMPLING if written.get(name) is not None}
     if written.get("do_sample") is False:
         sampling["temperature"] = 0.0
     eos_ids: set[int] = set()
-    for ids in (written.get("eos_token_id"), getattr(model_config, "eos_token_id", None), tokenizer.eos_token_id):
+    for ids in (
+        written.get("eos_token_id"),
+        getattr(model_config, "eos_token_id", None),
+        tokenizer.eos_token_id,
+    ):
         eos_ids.update(ids if isinstance(ids, list) else [] if ids is None else [ids])
-    return Defaults(sampling, written.get("max_new_tokens"), frozenset(eos_ids), config.truncation == "auto")
+    return Defaults(
+        sampling, written.get("max_new_tokens"), frozenset(eos_ids), config.truncation == "auto"
+    )

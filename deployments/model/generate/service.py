@@ -13,7 +13,14 @@ from weakref import WeakValueDictionary
 
 from deployments.contracts.events import Accepted, AcceptedPrompt, Event, Tokenized
 from deployments.contracts.failures import REPLICA_LOST, Failure, RequestError, overloaded
-from deployments.contracts.requests import Chat, EncodeRequest, GenerationRequest, Tenant, Text, wrong_task
+from deployments.contracts.requests import (
+    Chat,
+    EncodeRequest,
+    GenerationRequest,
+    Tenant,
+    Text,
+    wrong_task,
+)
 from deployments.engine.engine import Output
 from deployments.engine.sequence import SamplingParams, Sequence
 from deployments.engine.thread import EngineThread
@@ -52,7 +59,10 @@ class ModelService:
         self._max_in_flight = max_in_flight
         limits, encode = model.admission.limits, model.admission.encoder.encode
         self._tokenizing = Tokenizing(
-            model.vocabulary, limits.vocab_size, limits.context, lambda prompt: encode(prompt).token_ids
+            model.vocabulary,
+            limits.vocab_size,
+            limits.context,
+            lambda prompt: encode(prompt).token_ids,
         )
 
     @property
@@ -69,7 +79,10 @@ class ModelService:
         metrics.kv_blocks.set(pool.size)
         metrics.kv_blocks_used.set(used := pool.size - pool.available)
         metrics.note_drafts(engine.guessed, engine.confirmed)
-        runners = [runner, *([engine.drafter.model.runner] if engine.drafter and engine.drafter.model else [])]
+        runners = [
+            runner,
+            *([engine.drafter.model.runner] if engine.drafter and engine.drafter.model else []),
+        ]
         return {
             "task": "generate",
             "takes_images": admission.encoder.template.takes_images,
@@ -78,7 +91,9 @@ class ModelService:
             "fallbacks": tuple(runner.fallbacks),
             "tool_format": admission.replies.markup.tool_format,
             "max_context": admission.limits.context,
-            "memory_bytes": sum(each.weight_bytes + pool.size * each.block_bytes for each in runners),
+            "memory_bytes": sum(
+                each.weight_bytes + pool.size * each.block_bytes for each in runners
+            ),
             "in_flight": self.in_flight,
             "kv_blocks": pool.size,
             "kv_blocks_used": used,
@@ -91,14 +106,18 @@ class ModelService:
     async def generate(self, request: GenerationRequest) -> AsyncGenerator[Event]:
         """Closing or cancelling the generator frees the request's blocks, at any stage."""
         if not self._shares.has_room(request.tenant, self._max_in_flight):
-            yield overloaded(f"The model's queue is full ({self._max_in_flight} requests). Try again shortly.").failure
+            yield overloaded(
+                f"The model's queue is full ({self._max_in_flight} requests). Try again shortly."
+            ).failure
             return
         with contextlib.ExitStack() as cleanup:
             cleanup.enter_context(self._shares.place(request.tenant))
             ended = threading.Event()
             cleanup.callback(ended.set)
             try:
-                async with self._accepting.setdefault(request.tenant, asyncio.Semaphore(_THREADS_A_TENANT)):
+                async with self._accepting.setdefault(
+                    request.tenant, asyncio.Semaphore(_THREADS_A_TENANT)
+                ):
                     accepted, choices = await asyncio.to_thread(self._accept, request, ended)
             except RequestError as error:
                 yield error.failure
@@ -131,7 +150,9 @@ class ModelService:
             outputs.append(output)
             return True
 
-        self.thread.submit({probe: listen})  # it ends by itself, and is too short to leave a block in the cache
+        self.thread.submit(
+            {probe: listen}
+        )  # it ends by itself, and is too short to leave a block in the cache
         while not outputs:  # noqa: ASYNC110
             await asyncio.sleep(_PROBE_POLL_S)
         return outputs[0].error is None
@@ -151,9 +172,13 @@ class ModelService:
     def _pause(self, streamed: bool, text_sent: bool) -> float:
         if not streamed:  # but a unary request that is halted, or moved, should not lose much
             return _UNARY_PAUSE_S if text_sent else _LONGEST_PAUSE_S
-        return text_sent * min(max(_PAUSE_PER_STREAM_S * self.in_flight, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
+        return text_sent * min(
+            max(_PAUSE_PER_STREAM_S * self.in_flight, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S
+        )
 
-    def _accept(self, request: GenerationRequest, ended: threading.Event) -> tuple[Accepted, list[Choice]]:
+    def _accept(
+        self, request: GenerationRequest, ended: threading.Event
+    ) -> tuple[Accepted, list[Choice]]:
         """Runs in a worker thread, which cannot be cancelled, so it looks at `ended` as it goes."""
 
         def while_wanted(items: Iterable[_Result]) -> Iterator[_Result]:
@@ -161,19 +186,33 @@ class ModelService:
 
         model, resume = self.model, request.resume
         if resume and resume.accepted.revision != model.revision:
-            raise RequestError(Failure(503, "The model's weights changed during the reply.", "model_changed"))
+            raise RequestError(
+                Failure(503, "The model's weights changed during the reply.", "model_changed")
+            )
         with self._metrics.tokenize.time():
             plans = list(while_wanted(model.admission.plan(request)))
-        delivered = resume.token_ids if resume else {index: [] for index in range(len(plans) * request.n)}
+        delivered = (
+            resume.token_ids if resume else {index: [] for index in range(len(plans) * request.n)}
+        )
         choices, request_id = [], uuid.uuid4().hex
         for index, token_ids in while_wanted(delivered.items()):
-            choices.append(Choice(request, request_id, index, plans[index // request.n], model.admission.replies))
+            choices.append(
+                Choice(
+                    request, request_id, index, plans[index // request.n], model.admission.replies
+                )
+            )
             choices[-1].replay(token_ids)
         prompts = [AcceptedPrompt(plan.prompt.token_ids, plan.params.seed) for plan in plans]
-        accepted = resume.accepted if resume else Accepted(request_id, prompts, model.revision, model.fingerprint)
+        accepted = (
+            resume.accepted
+            if resume
+            else Accepted(request_id, prompts, model.revision, model.fingerprint)
+        )
         return accepted, choices
 
-    def _forward(self, mailbox: Mailbox, submitted_at: float, choice: Choice, output: Output) -> bool:
+    def _forward(
+        self, mailbox: Mailbox, submitted_at: float, choice: Choice, output: Output
+    ) -> bool:
         """Runs on the engine's thread."""
         if output.error:
             mailbox.put(Failure(500, f"Generation failed: {output.error}", "generation_failed"))

@@ -36,7 +36,9 @@ class Structure:
     @property
     def forced(self) -> bool:
         """Whether the whole answer is held to the grammar, and not only a call once it opens."""
-        return self.constraint is not None or (self.chat.tool_choice.mode == "required" and bool(self.chat.tools))
+        return self.constraint is not None or (
+            self.chat.tool_choice.mode == "required" and bool(self.chat.tools)
+        )
 
     @property
     def first_stage(self) -> Stage:
@@ -46,29 +48,54 @@ class Structure:
             begun = self.chat.messages[-1]["content"]
             return "thinking" if begun.rfind(tags.open) > begun.rfind(tags.close) else "answer"
         end = self.prompt_end.rstrip()
-        return "thinking" if end.endswith(tags.open.rstrip()) else "answer" if end.endswith(tags.close) else "undecided"
+        return (
+            "thinking"
+            if end.endswith(tags.open.rstrip())
+            else "answer"
+            if end.endswith(tags.close)
+            else "undecided"
+        )
 
 
 class Replies:
     """What the replies of one model share."""
 
-    def __init__(self, vocabulary: Vocabulary, markup: Markup, size: int, end_ids: frozenset[int]) -> None:
+    def __init__(
+        self, vocabulary: Vocabulary, markup: Markup, size: int, end_ids: frozenset[int]
+    ) -> None:
         self.vocabulary = vocabulary
         self.markup = markup
         own = markup.own_template
-        patterns = [r.pattern for f in (own.fields.values() if own else ()) for r in (f.open_re, f.close_re) if r]
-        always = repr([markup.think, [f.content_args for f in own.fields.values()] if own else None])
+        patterns = [
+            r.pattern
+            for f in (own.fields.values() if own else ())
+            for r in (f.open_re, f.close_re)
+            if r
+        ]
+        always = repr(
+            [markup.think, [f.content_args for f in own.fields.values()] if own else None]
+        )
         always += "".join(patterns).replace("\\", "")
-        special = {token: text for token, text in vocabulary.special.items() if token not in end_ids}
+        special = {
+            token: text for token, text in vocabulary.special.items() if token not in end_ids
+        }
         self.thinking_ids = {token for token, text in special.items() if text in always}
-        self.markup_ids = self.thinking_ids | {token for token, text in special.items() if text in markup.calls.markup}
+        self.markup_ids = self.thinking_ids | {
+            token for token, text in special.items() if text in markup.calls.markup
+        }
         self.compiler = Compiler(vocabulary, markup.calls, size, end_ids, self.markup_ids)
 
     def structure(
-        self, prompt: Prompt, token_ids: list[int], constraint: Constraint | None, opens_thinking: bool = False
+        self,
+        prompt: Prompt,
+        token_ids: list[int],
+        constraint: Constraint | None,
+        opens_thinking: bool = False,
     ) -> Structure | None:
         """None for a reply that is only free text."""
-        chat, markup = (prompt, self.markup) if isinstance(prompt, Chat) else (_NO_CHAT, Markup(GENERIC))
+        chat, markup = (
+            (prompt, self.markup) if isinstance(prompt, Chat) else (_NO_CHAT, Markup(GENERIC))
+        )
         if opens_thinking := opens_thinking and chat is prompt:
             markup = replace(markup, think=markup.think or THINK_TAGS[0])
         if not (constraint or chat.tools or markup.think or markup.own_template):
@@ -120,25 +147,37 @@ class Reply:
             tuple(markup.calls.openings) if tools and not markup.calls.only_at_start else (),
         )
         # Calls are looked for even if none is allowed, to keep their markup out of the text.
-        syntax = markup.calls if tools or (chat.tools and not forced and not markup.calls.only_at_start) else None
+        syntax = (
+            markup.calls
+            if tools or (chat.tools and not forced and not markup.calls.only_at_start)
+            else None
+        )
         if markup.own_template:
             most_calls = math.inf if chat.tool_choice.parallel else 1
-            self._opening = OwnTemplate(markup.own_template, structure.prompt_end, tools, most_calls, forced)
+            self._opening = OwnTemplate(
+                markup.own_template, structure.prompt_end, tools, most_calls, forced
+            )
             syntax = syntax if forced or syntax is GENERIC else None
         strays = (*(markup.think or ()), *(syntax.closers if syntax else ()))
         self._answer = Answer(syntax, tools, strays, constrained=forced)
         param = structure.constraint.param if structure.constraint else "tools"
-        self._grammar = GrammarState(replies.compiler, structure.grammar, param) if structure.grammar else None
+        self._grammar = (
+            GrammarState(replies.compiler, structure.grammar, param) if structure.grammar else None
+        )
         self._ends_banned: bytes | None = None
         if self._grammar and forced and self._opening.stage in ("undecided", "answer"):
             may_think = self._think and self._opening.stage == "undecided"
-            self._grammar.engage(replies.vocabulary.encode(self._think.open) if self._think and may_think else ())
+            self._grammar.engage(
+                replies.vocabulary.encode(self._think.open) if self._think and may_think else ()
+            )
         self.ended = False
         """Set when nothing more may be written."""
 
     def add(self, token: int, delta: Delta) -> None:
         grammar, thought = self._grammar, self._opening.stage == "thinking"
-        if grammar and grammar.engaged and token in self._replies.compiler.end_ids:  # even under ignore_eos
+        if (
+            grammar and grammar.engaged and token in self._replies.compiler.end_ids
+        ):  # even under ignore_eos
             self.ended = True
         elif grammar and grammar.engaged:
             grammar.advance(token)
@@ -152,7 +191,10 @@ class Reply:
         self.ended |= grammar is not None and grammar.complete
         self._tokens += 1
         if thought or self._opening.stage == "thinking":
-            delta.reasoning_tokens, self._reasoning_tokens = self._tokens - self._reasoning_tokens, self._tokens
+            delta.reasoning_tokens, self._reasoning_tokens = (
+                self._tokens - self._reasoning_tokens,
+                self._tokens,
+            )
 
     def finish(self, delta: Delta, cut_short: bool) -> None:
         self._answer.feed(self._opening.finish(delta, cut_short), delta)
@@ -163,7 +205,9 @@ class Reply:
         if grammar and grammar.engaged:
             return grammar.mask()
         if grammar and self._forced:  # the thinking must not be all there is
-            self._ends_banned = self._ends_banned or grammar.mask_without(self._replies.compiler.end_ids)
+            self._ends_banned = self._ends_banned or grammar.mask_without(
+                self._replies.compiler.end_ids
+            )
             return self._ends_banned
         return None
 

@@ -13,7 +13,11 @@ class StopMatcher:
         """Returns the text that can no longer be part of a stop string."""
         text = self._held + text
         # The stop that is completed first wins, however the text was split into tokens.
-        matches = [(start + len(stop), start, stop) for stop in self._stops if (start := text.find(stop)) >= 0]
+        matches = [
+            (start + len(stop), start, stop)
+            for stop in self._stops
+            if (start := text.find(stop)) >= 0
+        ]
         if matches:
             end, start, self.matched = min(matches)
             self._held, self.rest = "", text[end:]

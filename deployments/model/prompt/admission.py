@@ -44,7 +44,9 @@ class Plan:
 
 
 class Admission:
-    def __init__(self, encoder: PromptEncoder, replies: Replies, limits: Limits, defaults: Defaults) -> None:
+    def __init__(
+        self, encoder: PromptEncoder, replies: Replies, limits: Limits, defaults: Defaults
+    ) -> None:
         self.encoder = encoder
         self.replies = replies
         self.limits = limits
@@ -57,14 +59,19 @@ class Admission:
         require_known_ids(sampling.stop_token_ids, self.limits.vocab_size, "stop_token_ids")
         if most and (sampling.max_tokens or 0) > most and not sampling.shorten_to_fit:
             name = _name(request, "max_tokens")
-            raise invalid(f"{name} is {sampling.max_tokens}, but this model writes at most {most} tokens.", name)
+            raise invalid(
+                f"{name} is {sampling.max_tokens}, but this model writes at most {most} tokens.",
+                name,
+            )
         return (self._plan_prompt(request, index) for index in range(len(request.prompts)))
 
     def _limits_of(self, request: GenerationRequest) -> Limits:
         """A load's options can only tighten the config's limits."""
         own, options = self.limits, request.load_options
         prompt = min(filter(None, (own.prompt_tokens, options.max_prompt_tokens)), default=None)
-        reply = min(filter(None, (own.generation_tokens, options.max_generation_tokens)), default=None)
+        reply = min(
+            filter(None, (own.generation_tokens, options.max_generation_tokens)), default=None
+        )
         return Limits(own.context, prompt, reply, own.vocab_size)
 
     def _plan_prompt(self, request: GenerationRequest, index: int) -> Plan:
@@ -80,7 +87,8 @@ class Admission:
         return Plan(
             encoded,
             self._params(request, len(encoded.token_ids), seed),
-            stops=sampling.stop + (self.encoder.template.stops if is_chat and not request.constraint else ()),
+            stops=sampling.stop
+            + (self.encoder.template.stops if is_chat and not request.constraint else ()),
             continues_prompt=not isinstance(prompt, Chat) or prompt.continue_final_message,
             structure=self.replies.structure(
                 prompt, encoded.token_ids, request.constraint, request.load_options.opens_thinking
@@ -88,35 +96,51 @@ class Admission:
         )
 
     def _fit(self, request: GenerationRequest, prompt: Prompt) -> Encoded:
-        sampling, limits, param = request.sampling, self._limits_of(request), _name(request, "prompt")
+        sampling, limits, param = (
+            request.sampling,
+            self._limits_of(request),
+            _name(request, "prompt"),
+        )
         fixed_reply = None if sampling.shorten_to_fit else sampling.max_tokens
         reply = max(1, sampling.min_tokens) if fixed_reply is None else fixed_reply
         room = min(
-            limits.context - reply, limits.prompt_tokens or limits.context, request.truncate_to or limits.context
+            limits.context - reply,
+            limits.prompt_tokens or limits.context,
+            request.truncate_to or limits.context,
         )
         encoded: Encoded | None
         if isinstance(prompt, list):
             require_known_ids(prompt, self.limits.vocab_size, param)
             encoded = Encoded(prompt)
         else:
-            encoded = None if self.encoder.surely_exceeds(prompt, max(room, 1)) else self.encoder.encode(prompt)
+            encoded = (
+                None
+                if self.encoder.surely_exceeds(prompt, max(room, 1))
+                else self.encoder.encode(prompt)
+            )
         if encoded and not encoded.token_ids:
             if self.encoder.bos_token_id is None:
-                raise invalid(f"{param} is empty, and this model has no token to start from.", param)
+                raise invalid(
+                    f"{param} is empty, and this model has no token to start from.", param
+                )
             encoded = Encoded([self.encoder.bos_token_id], "")
         if encoded and len(encoded.token_ids) <= room:
             return encoded
         truncate = self._defaults.truncate if request.truncate is None else request.truncate
         if room > 0 and (truncate or request.truncate_to):
             # Without max_tokens, cutting only as far as needed would leave the reply a single token.
-            usual_reply = min(filter(None, (limits.generation_tokens, limits.context // 4, limits.context)))
+            usual_reply = min(
+                filter(None, (limits.generation_tokens, limits.context // 4, limits.context))
+            )
             keep = room if fixed_reply is not None else min(room, limits.context - usual_reply)
             encoded = self.encoder.encode_end(prompt, keep)
             if len(encoded.token_ids) <= room:
                 return encoded
         raise self._too_long(request, len(encoded.token_ids) if encoded else None, room, reply)
 
-    def _too_long(self, request: GenerationRequest, length: int | None, room: int, reply: int) -> RequestError:
+    def _too_long(
+        self, request: GenerationRequest, length: int | None, room: int, reply: int
+    ) -> RequestError:
         size = f"has {length} tokens" if length else f"has more than {max(room, 0)} tokens"
         if room == self.limits.context - reply:
             message = (
@@ -128,7 +152,11 @@ class Admission:
         return invalid(message, _name(request, "prompt"), "context_length_exceeded")
 
     def _params(self, request: GenerationRequest, prompt_length: int, seed: int) -> SamplingParams:
-        sampling, defaults, most = request.sampling, self._defaults, self._limits_of(request).generation_tokens
+        sampling, defaults, most = (
+            request.sampling,
+            self._defaults,
+            self._limits_of(request).generation_tokens,
+        )
         max_tokens = sampling.max_tokens
         if max_tokens is None:
             usual = defaults.max_tokens and max(defaults.max_tokens, sampling.min_tokens)
@@ -136,10 +164,19 @@ class Admission:
         max_tokens = min(max_tokens, self.limits.context - prompt_length, most or max_tokens)
         if sampling.min_tokens > max_tokens:
             raise invalid(
-                f"min_tokens is {sampling.min_tokens}, but the reply is limited to {max_tokens}.", "min_tokens"
+                f"min_tokens is {sampling.min_tokens}, but the reply is limited to {max_tokens}.",
+                "min_tokens",
             )
-        chosen = {name: value for name in DEFAULTED_SAMPLING if (value := getattr(sampling, name)) is not None}
-        eos_ids = () if sampling.ignore_eos else (i for i in defaults.eos_token_ids if 0 <= i < self.limits.vocab_size)
+        chosen = {
+            name: value
+            for name in DEFAULTED_SAMPLING
+            if (value := getattr(sampling, name)) is not None
+        }
+        eos_ids = (
+            ()
+            if sampling.ignore_eos
+            else (i for i in defaults.eos_token_ids if 0 <= i < self.limits.vocab_size)
+        )
         return SamplingParams(
             max_tokens=max_tokens,
             min_tokens=sampling.min_tokens,

@@ -22,7 +22,11 @@ class Encoded:
 
 class PromptEncoder:
     def __init__(
-        self, tokenizer: Any, vocabulary: Vocabulary, configured_template: str | None, processor: Any = None
+        self,
+        tokenizer: Any,
+        vocabulary: Vocabulary,
+        configured_template: str | None,
+        processor: Any = None,
     ) -> None:
         self._vocabulary = vocabulary
         self.bos_token_id: int | None = tokenizer.bos_token_id
@@ -49,7 +53,9 @@ class PromptEncoder:
         if isinstance(prompt, Chat):
             return self._encode_latest_turns(prompt, limit)
         if isinstance(prompt, Text):
-            ids = self.encode(replace(prompt, text=prompt.text[-limit * self._vocabulary.longest_token :])).token_ids
+            ids = self.encode(
+                replace(prompt, text=prompt.text[-limit * self._vocabulary.longest_token :])
+            ).token_ids
         else:
             ids = prompt
         kept = ids[:1] if limit > 1 and ids[:1] == [self.bos_token_id] else []
@@ -57,21 +63,33 @@ class PromptEncoder:
 
     def _encode_latest_turns(self, chat: Chat, limit: int) -> Encoded:
         def starting_at(start: int) -> Chat:
-            instructions = [message for message in chat.messages[:start] if message["role"] in INSTRUCTION_ROLES]
+            instructions = [
+                message for message in chat.messages[:start] if message["role"] in INSTRUCTION_ROLES
+            ]
             return replace(chat, messages=instructions + chat.messages[start:])
 
         def fits(start: int) -> bool:
             shorter = starting_at(start)
-            return not self.surely_exceeds(shorter, limit) and len(self.encode(shorter).token_ids) <= limit
+            return (
+                not self.surely_exceeds(shorter, limit)
+                and len(self.encode(shorter).token_ids) <= limit
+            )
 
         # A turn starts with a user message, so a reply or tool result never loses what it answers.
-        turns = [index for index, message in enumerate(chat.messages) if message["role"] == "user"] or [0]
-        return self.encode(starting_at(turns[bisect_left(turns, True, hi=len(turns) - 1, key=fits)]))
+        turns = [
+            index for index, message in enumerate(chat.messages) if message["role"] == "user"
+        ] or [0]
+        return self.encode(
+            starting_at(turns[bisect_left(turns, True, hi=len(turns) - 1, key=fits)])
+        )
 
 
 def character_count(prompt: Chat | Text) -> int:
     if isinstance(prompt, Text):
         return len(prompt.text)
     tools = prompt.tools if prompt.tool_choice.mode != "none" else ()
-    written = sum(len(message["content"]) + len(str(message.get("tool_calls", ""))) for message in prompt.messages)
+    written = sum(
+        len(message["content"]) + len(str(message.get("tool_calls", "")))
+        for message in prompt.messages
+    )
     return written + sum(len(tool.description) + len(str(tool.parameters)) for tool in tools)

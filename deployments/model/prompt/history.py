@@ -43,7 +43,10 @@ def with_calls_as_text(messages: list[Message]) -> list[Message]:
     written: list[Message] = []
     for are_results, run in groupby(messages, lambda message: message["role"] == "tool"):
         if are_results:
-            results = (_RESULT.format(name=result.get("name", "call"), content=result["content"]) for result in run)
+            results = (
+                _RESULT.format(name=result.get("name", "call"), content=result["content"])
+                for result in run
+            )
             _append_as_user(written, "".join(results) + _AFTER_RESULTS)
         else:
             written += map(_with_markup, run)
@@ -53,7 +56,9 @@ def with_calls_as_text(messages: list[Message]) -> list[Message]:
 def _with_markup(message: Message) -> Message:
     if not (calls := message.get("tool_calls")):
         return message
-    markup = GENERIC.write([(call["function"]["name"], call["function"]["arguments"]) for call in calls])
+    markup = GENERIC.write(
+        [(call["function"]["name"], call["function"]["arguments"]) for call in calls]
+    )
     return {"role": "assistant", "content": f"{message['content']}\n{markup}".lstrip("\n")}
 
 
@@ -63,7 +68,9 @@ def with_one_call_a_turn(messages: list[Message]) -> list[Message]:
     later_calls: list[Message] = []
     for message in messages:
         if message["role"] == "tool" and later_calls:
-            answered = (call for call in later_calls if call.get("id") == message.get("tool_call_id"))
+            answered = (
+                call for call in later_calls if call.get("id") == message.get("tool_call_id")
+            )
             later_calls.remove(call := next(answered, later_calls[0]))
             if split[-1].get("tool_calls"):
                 split[-1] = split[-1] | {"tool_calls": [call]}
@@ -78,9 +85,15 @@ def with_one_call_a_turn(messages: list[Message]) -> list[Message]:
 
 def with_named_results(messages: list[Message]) -> list[Message]:
     """Some templates show which function a result is from, and clients send only the call's id."""
-    names = {call.get("id"): call["function"]["name"] for m in messages for call in m.get("tool_calls", ())}
+    names = {
+        call.get("id"): call["function"]["name"]
+        for m in messages
+        for call in m.get("tool_calls", ())
+    }
     return [
-        {"name": names[m["tool_call_id"]]} | m if m["role"] == "tool" and m.get("tool_call_id", "") in names else m
+        {"name": names[m["tool_call_id"]]} | m
+        if m["role"] == "tool" and m.get("tool_call_id", "") in names
+        else m
         for m in messages
     ]
 
@@ -93,9 +106,15 @@ def with_short_ids(messages: list[Message]) -> list[Message]:
 
     def shortened(message: Message) -> Message:
         if calls := message.get("tool_calls"):
-            return message | {"tool_calls": [call | {"id": short(call.get("id", ""))} for call in calls]}
+            return message | {
+                "tool_calls": [call | {"id": short(call.get("id", ""))} for call in calls]
+            }
         is_result = message["role"] == "tool"
-        return message | {"tool_call_id": short(message.get("tool_call_id", ""))} if is_result else message
+        return (
+            message | {"tool_call_id": short(message.get("tool_call_id", ""))}
+            if is_result
+            else message
+        )
 
     return list(map(shortened, messages))
 
@@ -106,9 +125,16 @@ def with_instructions_placed(messages: list[Message], first: bool, later: bool) 
     joins_next = False
     for message in messages:
         is_instruction = message["role"] in INSTRUCTION_ROLES
-        if is_instruction and not later and len(placed) == 1 and placed[0]["role"] in INSTRUCTION_ROLES:
+        if (
+            is_instruction
+            and not later
+            and len(placed) == 1
+            and placed[0]["role"] in INSTRUCTION_ROLES
+        ):
             placed[0] = _joined(placed[0], message)
-        elif (is_instruction and not (later if placed else first)) or (joins_next and message["role"] == "user"):
+        elif (is_instruction and not (later if placed else first)) or (
+            joins_next and message["role"] == "user"
+        ):
             _append_as_user(placed, message["content"])
             joins_next = is_instruction
         else:
@@ -121,7 +147,11 @@ def with_alternating_roles(messages: list[Message]) -> list[Message]:
     """Joins a message to one of its role before it, and a user's to a tool result before it."""
     joined: list[Message] = []
     for message in messages:
-        pair = (joined[-1]["role"], message["role"]) if joined and "tool_calls" not in joined[-1] else None
+        pair = (
+            (joined[-1]["role"], message["role"])
+            if joined and "tool_calls" not in joined[-1]
+            else None
+        )
         if pair in (("user", "user"), ("tool", "user")):
             joined[-1] = _joined(joined[-1], message)
         elif pair == ("assistant", "assistant"):
@@ -137,10 +167,20 @@ def with_object_arguments(messages: list[Message]) -> list[Message]:
     def mended(call: Message) -> Message:
         arguments = call["function"]["arguments"]
         with contextlib.suppress(ValueError):
-            arguments = from_json(arguments, allow_partial=True) if isinstance(arguments, str) else arguments
-        return call | {"function": call["function"] | {"arguments": arguments if isinstance(arguments, dict) else {}}}
+            arguments = (
+                from_json(arguments, allow_partial=True)
+                if isinstance(arguments, str)
+                else arguments
+            )
+        return call | {
+            "function": call["function"]
+            | {"arguments": arguments if isinstance(arguments, dict) else {}}
+        }
 
-    return [m | {"tool_calls": list(map(mended, m["tool_calls"]))} if "tool_calls" in m else m for m in messages]
+    return [
+        m | {"tool_calls": list(map(mended, m["tool_calls"]))} if "tool_calls" in m else m
+        for m in messages
+    ]
 
 
 def _append_as_user(messages: list[Message], text: str) -> None:

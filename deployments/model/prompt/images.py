@@ -18,10 +18,14 @@ def decode(picture: Picture) -> Image.Image:
         if image.mode.startswith("I"):  # 16 bits, which converting would clip
             image = image.convert("I").point(lambda value: value * (1 / 257)).convert("L")
         if image.has_transparency_data:
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+            image = Image.alpha_composite(
+                Image.new("RGBA", image.size, "white"), image.convert("RGBA")
+            )
         return image.convert("RGB")
     except Exception as error:  # decoders raise many kinds
-        raise invalid(f"{picture.param} cannot be decoded: {error}", picture.param, "invalid_image") from None
+        raise invalid(
+            f"{picture.param} cannot be decoded: {error}", picture.param, "invalid_image"
+        ) from None
 
 
 def as_parts(text: str, pictures: tuple[Picture, ...]) -> list[dict[str, Any]]:
@@ -48,8 +52,14 @@ def with_tokens_broken(chat: Chat, tokens: list[str]) -> Chat:
             return {broken(key): broken(each) for key, each in value.items()}
         return list(map(broken, value)) if isinstance(value, list) else value
 
-    messages = [broken(each) | {"content": broken(each["content"], keep_marks=True)} for each in chat.messages]
+    messages = [
+        broken(each) | {"content": broken(each["content"], keep_marks=True)}
+        for each in chat.messages
+    ]
     tools = tuple(
-        replace(tool, description=broken(tool.description), parameters=broken(tool.parameters)) for tool in chat.tools
+        replace(tool, description=broken(tool.description), parameters=broken(tool.parameters))
+        for tool in chat.tools
     )
-    return replace(chat, messages=messages, tools=tools, template_kwargs=broken(chat.template_kwargs))
+    return replace(
+        chat, messages=messages, tools=tools, template_kwargs=broken(chat.template_kwargs)
+    )

@@ -19,9 +19,18 @@ _Result = TypeVar("_Result")
 
 class Tokenizing:
     def __init__(
-        self, vocabulary: Vocabulary, size: int, context: int, encode: Callable[[Chat | Text], list[int]]
+        self,
+        vocabulary: Vocabulary,
+        size: int,
+        context: int,
+        encode: Callable[[Chat | Text], list[int]],
     ) -> None:
-        self._vocabulary, self._size, self._context, self._encode = vocabulary, size, context, encode
+        self._vocabulary, self._size, self._context, self._encode = (
+            vocabulary,
+            size,
+            context,
+            encode,
+        )
         self._thread = ThreadPoolExecutor(1, "tokenizer")
         self._calls = 0
 
@@ -29,10 +38,20 @@ class Tokenizing:
         def work() -> Tokenized:
             if (length := character_count(prompt)) > _MAX_CHARACTERS:
                 param = "prompt" if isinstance(prompt, Text) else "messages"
-                raise invalid(f"{param} has {length} characters, but the limit is {_MAX_CHARACTERS}.", param)
+                raise invalid(
+                    f"{param} has {length} characters, but the limit is {_MAX_CHARACTERS}.", param
+                )
             token_ids = self._encode(prompt)
-            pieces = {token: self._vocabulary.piece(token) for token in set(token_ids)} if with_pieces else {}
-            return Tokenized(token_ids, [pieces[token] for token in token_ids] if with_pieces else [], self._context)
+            pieces = (
+                {token: self._vocabulary.piece(token) for token in set(token_ids)}
+                if with_pieces
+                else {}
+            )
+            return Tokenized(
+                token_ids,
+                [pieces[token] for token in token_ids] if with_pieces else [],
+                self._context,
+            )
 
         return await self._run(work)
 

@@ -21,7 +21,9 @@ def _byte_level_alphabet() -> dict[str, int]:
     """Byte-level BPE spells a printable byte as itself, and the others in order from U+0100."""
     printable = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
     others = [byte for byte in range(256) if byte not in printable]
-    return {chr(byte): byte for byte in printable} | {chr(256 + index): byte for index, byte in enumerate(others)}
+    return {chr(byte): byte for byte in printable} | {
+        chr(256 + index): byte for index, byte in enumerate(others)
+    }
 
 
 _BYTE_OF_LETTER = _byte_level_alphabet()
@@ -33,26 +35,42 @@ class Vocabulary:
             raise LoadError("the model's tokenizer cannot be loaded by the tokenizers library")
         self.backend = tokenizer.backend_tokenizer
         self.longest_token = max(map(len, self.backend.get_vocab()), default=1)
-        self._added = {index: token.content for index, token in self.backend.get_added_tokens_decoder().items()}
-        self.special = {i: t.content for i, t in self.backend.get_added_tokens_decoder().items() if t.special}
+        self._added = {
+            index: token.content for index, token in self.backend.get_added_tokens_decoder().items()
+        }
+        self.special = {
+            i: t.content for i, t in self.backend.get_added_tokens_decoder().items() if t.special
+        }
         decoder = json.loads(self.backend.decoder.__getstate__()) if self.backend.decoder else {}
-        self.byte_level = any(step.get("type") == "ByteLevel" for step in decoder.get("decoders", [decoder]))
+        self.byte_level = any(
+            step.get("type") == "ByteLevel" for step in decoder.get("decoders", [decoder])
+        )
 
     def piece(self, token_id: int) -> bytes:
         """One token's exact bytes, which may be part of a character. Ids that only pad the model have none."""
         if token_id in self._added:
             as_written = self.byte_level or token_id in self.special
-            return str(self._added[token_id] if as_written else self._added[token_id].replace("\u2581", " ")).encode()
+            return str(
+                self._added[token_id]
+                if as_written
+                else self._added[token_id].replace("\u2581", " ")
+            ).encode()
         spelling: str = self.backend.id_to_token(token_id) or ""
         if self.byte_level:
-            return b"".join(bytes([_BYTE_OF_LETTER[c]]) if c in _BYTE_OF_LETTER else c.encode() for c in spelling)
+            return b"".join(
+                bytes([_BYTE_OF_LETTER[c]]) if c in _BYTE_OF_LETTER else c.encode()
+                for c in spelling
+            )
         if byte := _BYTE_TOKEN.fullmatch(spelling):
             return bytes.fromhex(byte[1])
         return spelling.replace("\u2581", " ").encode()
 
     def encode(self, text: str) -> list[int]:
         """Tokens that spell exactly this text, as they would in the middle of a reply."""
-        for lead in ("", "\x02"):  # SentencePiece puts a space before a text, which the lead then takes
+        for lead in (
+            "",
+            "\x02",
+        ):  # SentencePiece puts a space before a text, which the lead then takes
             token_ids: list[int] = self.backend.encode(lead + text, add_special_tokens=False).ids
             for start in range(4 if lead else 1):
                 if b"".join(map(self.piece, token_ids[start:])) == text.encode():
@@ -66,7 +84,9 @@ class Vocabulary:
 class ByteDecoder:
     """Decodes tokens from their bytes, so that the text is exactly what a grammar has seen."""
 
-    def __init__(self, vocabulary: Vocabulary, shown_special: Container[int], strip_first_space: bool) -> None:
+    def __init__(
+        self, vocabulary: Vocabulary, shown_special: Container[int], strip_first_space: bool
+    ) -> None:
         self._vocabulary = vocabulary
         self._shown_special = shown_special
         self._strip_space = strip_first_space and not vocabulary.byte_level
@@ -130,7 +150,9 @@ class Detokenizer:
     def _decode_held_bytes(self) -> tuple[str, bytes]:
         """The text, and an unfinished character. Only the bytes tell that from a U+FFFD that the model wrote."""
         words, decoder = self._vocabulary, codecs.getincrementaldecoder("utf-8")("replace")
-        text = decoder.decode(b"".join(words.piece(t) for t in self._held if words.decode([t], self._skip_special)))
+        text = decoder.decode(
+            b"".join(words.piece(t) for t in self._held if words.decode([t], self._skip_special))
+        )
         return text, decoder.getstate()[0]
 
     def _restart(self, context: list[int]) -> None:

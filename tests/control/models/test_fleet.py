@@ -29,7 +29,10 @@ def test_a_restarted_control_lets_an_unload_go_on_draining():
     fleet, ingresses = fleet_module.Fleet(CONFIG, "app", bind_model=None), Ingresses()
     fleet.adopt(Settings({}, False, {"m": Override(CONFIG.models[0].digest, loaded=False)}, []))
     fleet.record(ReplicaReport("app", "m", "replica", "node", 1, "cpu", "serving"))
-    ingresses.record(IngressReport("i", 1, None, {"m": Demand(0, 1, False, False)}, {}, {}, None), time.monotonic())
+    ingresses.record(
+        IngressReport("i", 1, None, {"m": Demand(0, 1, False, False)}, {}, {}, None),
+        time.monotonic(),
+    )
     fleet.resume(ingresses)
     fleet.advance(ingresses)
     assert (fleet.get("m").state, fleet.get("m").bounds) == ("draining", (1, 1))

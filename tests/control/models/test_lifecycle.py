@@ -17,7 +17,10 @@ def model_with(override=None, **settings):
 
 def tick(model, now, replicas=(), **demand):
     for index, state in enumerate(replicas):
-        model.record(ReplicaReport("app", "m", str(index), "node", 1, "cpu", state, error="no such repo"), now)
+        model.record(
+            ReplicaReport("app", "m", str(index), "node", 1, "cpu", state, error="no such repo"),
+            now,
+        )
     model.advance([QUIET._replace(**demand)], now)
     return model.state, model.bounds
 

@@ -27,7 +27,9 @@ AWKWARD = "O'Brien\"; DROP TABLE keys; -- 🦩 %s"
 def open_store(request, tmp_path, monkeypatch):
     """Each call is what a new Control does."""
     sqlite = f"sqlite:///{tmp_path}/new folder/rayloom.db"
-    url = sqlite if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
+    url = (
+        sqlite if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
+    )
     monkeypatch.setenv("RAYLOOM_DATABASE_URL", f" {url}\n")
     engines = []
 
@@ -51,7 +53,9 @@ def test_the_migrations_build_the_declared_schema(open_store):
 
 def test_several_processes_can_migrate_at_once(open_store):
     script = "from deployments.control.store.database import *; e = connect(database_url()); input(); migrate(e)"
-    processes = [subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE) for _ in range(3)]
+    processes = [
+        subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE) for _ in range(3)
+    ]
     for process in processes:
         process.stdin.write(b"\n")
         process.stdin.close()
@@ -67,7 +71,9 @@ def test_a_newer_schema_is_left_alone(open_store):
 
 
 def test_keys_survive_and_revoking_the_last_is_remembered(open_store):
-    key = Key("key_1", AWKWARD, True, KeyLimits(models=[AWKWARD], tokens_per_day=2**62), 2.5, created=7)
+    key = Key(
+        "key_1", AWKWARD, True, KeyLimits(models=[AWKWARD], tokens_per_day=2**62), 2.5, created=7
+    )
     open_store().add_key("hash", key)
     assert open_store().read_settings().keys == {"hash": key}
     open_store().revoke_key("key_1")
@@ -75,12 +81,18 @@ def test_keys_survive_and_revoking_the_last_is_remembered(open_store):
 
 
 def test_models_and_overrides_survive(open_store):
-    store, model = open_store(), ModelConfig(name=AWKWARD, load="on_demand", num_gpus=0.5, chat_template="{{ 1 }}\n")
+    store, model = (
+        open_store(),
+        ModelConfig(name=AWKWARD, load="on_demand", num_gpus=0.5, chat_template="{{ 1 }}\n"),
+    )
     assert [store.add_model(model), store.add_model(model)] == [True, False]
     store.set_override(AWKWARD, Override("a", False))
     store.set_override(AWKWARD, Override(model.digest, True, 0, 3))
     settings = open_store().read_settings()
-    assert (settings.added_models, settings.overrides) == ([model], {AWKWARD: Override(model.digest, True, 0, 3)})
+    assert (settings.added_models, settings.overrides) == (
+        [model],
+        {AWKWARD: Override(model.digest, True, 0, 3)},
+    )
     assert settings.added_models[0].digest == model.digest
     store.remove_model(AWKWARD)
     assert store.read_settings() == Settings({}, False, {}, [])
@@ -103,12 +115,18 @@ def test_usage_of_several_writers_adds_and_a_repeat_or_a_stale_write_does_not(op
             store.write_usage({(ingress, scope): used})
 
     at_once(4, write)
-    store.write_usage({("0", scope._replace(day="2027-01-03", key_id="keyless")): Usage(1, 1, 1, 0)})
+    store.write_usage(
+        {("0", scope._replace(day="2027-01-03", key_id="keyless")): Usage(1, 1, 1, 0)}
+    )
     (row,) = open_store().report_usage(None, AWKWARD, "2027-01-01", "2027-01-02")
     totals = {"requests": 12, "prompt_tokens": 2**42, "completion_tokens": 20, "cached_tokens": 8}
     assert row == scope._asdict() | totals | {"key_name": "team", "total_tokens": 2**42 + 20}
-    assert [row["day"] for row in store.report_usage("keyless", None, "0001-01-01", "9999-12-31")] == ["2027-01-03"]
-    assert store.read_day("2027-01-02") == {(str(i), scope): Usage(3, 2**40, 5, 2) for i in range(4)}
+    assert [
+        row["day"] for row in store.report_usage("keyless", None, "0001-01-01", "9999-12-31")
+    ] == ["2027-01-03"]
+    assert store.read_day("2027-01-02") == {
+        (str(i), scope): Usage(3, 2**40, 5, 2) for i in range(4)
+    }
 
 
 @pytest.mark.parametrize(
@@ -136,13 +154,22 @@ def test_a_record_is_its_keys_alone_and_expires_with_its_events(open_store, monk
     records = RecordQueries(open_store().engine)
     assert records.get("k", "response", "r", True) == replace(record, state="done", event_count=3)
     assert records.events_after("k", "response", "r", 0) == (False, ["\0", "c"])
-    assert (records.get("other", "response", "r"), records.remove("other", "response", "r")) == (None, False)
-    assert (records.get("k", "thread", "r"), records.events_after("other", "response", "r", -1)) == (None, (False, []))
+    assert (records.get("other", "response", "r"), records.remove("other", "response", "r")) == (
+        None,
+        False,
+    )
+    assert (
+        records.get("k", "thread", "r"),
+        records.events_after("other", "response", "r", -1),
+    ) == (None, (False, []))
     later(monkeypatch, 101)
     assert records.get("k", "response", "r") is None
     records.sweep(end_leases=False)
     with open_store().engine.connect() as connection:
-        assert [connection.execute(table.select()).all() for table in (tables.records, tables.record_events)] == [
+        assert [
+            connection.execute(table.select()).all()
+            for table in (tables.records, tables.record_events)
+        ] == [
             [],
             [],
         ]
@@ -165,9 +192,17 @@ def test_a_writer_learns_that_it_was_cancelled_or_given_up(open_store, monkeypat
 def test_a_parent_has_one_active_child_and_takes_its_children_along(open_store, monkeypatch):
     records = RecordQueries(open_store().engine)
     assert records.add([Record("t", "thread", "k", {})])
-    runs = iter([Record(f"r{number}", "run", "k", {"a": 1}, state="running", parent="t") for number in range(9)])
+    runs = iter(
+        [
+            Record(f"r{number}", "run", "k", {"a": 1}, state="running", parent="t")
+            for number in range(9)
+        ]
+    )
     assert sorted(at_once(8, lambda: records.add([next(runs)]))) == [False] * 7 + [True]
-    ((run,), _), message = records.children("k", "run", "t", Page(9)), Record("m", "message", "k", {}, parent="t")
+    ((run,), _), message = (
+        records.children("k", "run", "t", Page(9)),
+        Record("m", "message", "k", {}, parent="t"),
+    )
     assert not records.add([message])
     records.edit("k", "run", run.id, {"metadata": AWKWARD})
     assert records.append(run.id, 0, ["e"], [replace(run, body={"a": 2}, state="waiting"), message])

@@ -10,9 +10,13 @@ from tests.support.architectures import ARCHITECTURES, serve_and_compare
 def test_four_requests_in_flight_equal_generate_on_the_runner_that_the_manual_names(name):
     needs.cpu_builds()
     rows = re.findall(
-        r"^\| `(fused|packed|plain)` \|.*\|(.*)\|$", (needs.ROOT / "docs/models.md").read_text(), re.MULTILINE
+        r"^\| `(fused|packed|plain)` \|.*\|(.*)\|$",
+        (needs.ROOT / "docs/models.md").read_text(),
+        re.MULTILINE,
     )
-    assert [serve_and_compare(name)] == [runner for runner, names in rows if name in names.replace(",", "").split()]
+    assert [serve_and_compare(name)] == [
+        runner for runner, names in rows if name in names.replace(",", "").split()
+    ]
 
 
 @pytest.mark.parametrize("name", ["mamba", "lfm2", "bloom"])

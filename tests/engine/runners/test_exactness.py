@@ -19,13 +19,24 @@ LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 32,
 }
-YARN_ROPE = {"rope_type": "yarn", "rope_theta": 1000.0, "factor": 4.0, "original_max_position_embeddings": 128}
+YARN_ROPE = {
+    "rope_type": "yarn",
+    "rope_theta": 1000.0,
+    "factor": 4.0,
+    "original_max_position_embeddings": 128,
+}
 LLAMA_FAMILY = {
     "llama": ("llama", {}),
     "llama, bfloat16, tied": ("llama", {"dtype": torch.bfloat16, "tie_word_embeddings": True}),
-    "llama, float16, biases": ("llama", {"dtype": torch.float16, "attention_bias": True, "mlp_bias": True}),
+    "llama, float16, biases": (
+        "llama",
+        {"dtype": torch.float16, "attention_bias": True, "mlp_bias": True},
+    ),
     "llama, scaled rope, wide heads": ("llama", {"rope_parameters": LLAMA3_ROPE, "head_dim": 80}),
-    "llama, one kv head": ("llama", {"num_attention_heads": 8, "num_key_value_heads": 1, "head_dim": 128}),
+    "llama, one kv head": (
+        "llama",
+        {"num_attention_heads": 8, "num_key_value_heads": 1, "head_dim": 128},
+    ),
     "llama, stray window key": ("llama", {"sliding_window": 8, "num_key_value_heads": 4}),
     "qwen2": ("qwen2", {"use_sliding_window": True, "sliding_window": 24, "max_window_layers": 1}),
     "qwen3": ("qwen3", {"rope_parameters": YARN_ROPE}),
@@ -34,10 +45,16 @@ LLAMA_FAMILY = {
 }
 EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
 OTHERS = {
-    "gemma2": ("gemma2", {"sliding_window": 21, "attn_logit_softcapping": 1.0, "query_pre_attn_scalar": 9}),
+    "gemma2": (
+        "gemma2",
+        {"sliding_window": 21, "attn_logit_softcapping": 1.0, "query_pre_attn_scalar": 9},
+    ),
     "gpt2": ("gpt2", {"scale_attn_by_inverse_layer_idx": True}),
     "mixtral": ("mixtral", EXPERTS | {"sliding_window": 30}),
-    "gpt_oss, with sinks": ("gpt_oss", EXPERTS | {"sliding_window": 21, "rope_parameters": YARN_ROPE}),
+    "gpt_oss, with sinks": (
+        "gpt_oss",
+        EXPERTS | {"sliding_window": 21, "rope_parameters": YARN_ROPE},
+    ),
     "phimoe, window only in its config": ("phimoe", EXPERTS | {"sliding_window": 21}),
 }
 
@@ -52,8 +69,12 @@ def assert_exact_under_stress(runner, oracle, prompts):
     assert_matches(oracle, chunked)
 
     for score_prompt in (False, True):
-        tight = Engine(runner, cache_blocks=9, max_sequences=8, step_tokens=50, overlap=score_prompt)
-        assert_matches(oracle, run(tight, prompts, **greedy | {"max_tokens": 39}, score_prompt=score_prompt))
+        tight = Engine(
+            runner, cache_blocks=9, max_sequences=8, step_tokens=50, overlap=score_prompt
+        )
+        assert_matches(
+            oracle, run(tight, prompts, **greedy | {"max_tokens": 39}, score_prompt=score_prompt)
+        )
         assert tight.scheduler.preemptions > 0
 
 
@@ -64,7 +85,10 @@ PROMPTS = random_prompts([1, 11, 12, 69], shared=36)
 def test_fused_runner_on_tiny_models(name):
     model_type, overrides = LLAMA_FAMILY[name]
     model = models.tiny(model_type, **overrides)
-    runners = [FusedRunner(read_weights(model), CpuKernels(build, threads=2)) for build in needs.cpu_builds()]
+    runners = [
+        FusedRunner(read_weights(model), CpuKernels(build, threads=2))
+        for build in needs.cpu_builds()
+    ]
     for runner in runners:
         assert_exact_under_stress(runner, model.float(), PROMPTS)
 
@@ -81,14 +105,20 @@ def test_real_models(name, runner_name):
     needs.cpu_builds()
     runner = select_runner(models.pretrained(name), threads=2)
     assert runner.name == runner_name
-    words = models.tokenizer(name).encode(" ".join(f"On day {day} the tide came in at {day + 3}." for day in range(20)))
+    words = models.tokenizer(name).encode(
+        " ".join(f"On day {day} the tide came in at {day + 3}." for day in range(20))
+    )
     prompts = [words[:37], words[:47], words[:36] + words[50:62], words[:36] + words[60:129]]
     assert_exact_under_stress(runner, models.oracle(name), prompts)
 
 
 def test_packed_runner_in_half_precision_as_on_a_gpu():
     served = models.tiny("gemma2", dtype=torch.bfloat16)
-    ((sequence, _),) = run(roomy(PackedRunner(served)), PROMPTS[-1:], max_tokens=0, score_prompt=True)
-    expected = models.plain_logprobs(models.tiny("gemma2", dtype=torch.bfloat16).float(), sequence.tokens)
+    ((sequence, _),) = run(
+        roomy(PackedRunner(served)), PROMPTS[-1:], max_tokens=0, score_prompt=True
+    )
+    expected = models.plain_logprobs(
+        models.tiny("gemma2", dtype=torch.bfloat16).float(), sequence.tokens
+    )
     actual = torch.tensor([score.logprob for score in sequence.prompt_scores])
     assert (actual - expected[range(len(actual)), sequence.tokens[1:]]).abs().mean() < 0.05

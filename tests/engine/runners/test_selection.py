@@ -39,7 +39,10 @@ def test_a_mismatch_at_load_takes_the_next_runner(caplog):
     model = models.tiny("llama")
     model.model.layers[0].mlp.register_forward_hook(lambda module, inputs, output: output * 2)
     runner = select.select_runner(model, 1)
-    assert (runner.name, [reason.partition(":")[0] for reason in runner.fallbacks]) == ("packed", ["fused runner"])
+    assert (runner.name, [reason.partition(":")[0] for reason in runner.fallbacks]) == (
+        "packed",
+        ["fused runner"],
+    )
     assert "differ from the plain forward" in caplog.text
 
 
@@ -51,7 +54,10 @@ def test_without_built_kernels_the_reference_serves_and_the_log_says_so(caplog, 
 
 @pytest.mark.parametrize(
     ("model_type", "overrides", "reason"),
-    [("lfm2", {"layer_types": ["conv", "full_attention"]}, "other than attention"), ("bloom", {}, "interface")],
+    [
+        ("lfm2", {"layer_types": ["conv", "full_attention"]}, "other than attention"),
+        ("bloom", {}, "interface"),
+    ],
 )
 def test_models_outside_the_paged_runners_are_plain(caplog, model_type, overrides, reason):
     assert select.select_runner(models.tiny(model_type, **overrides), 1).name == "plain"
@@ -64,7 +70,12 @@ def test_a_model_that_looks_ahead_is_refused():
 
 
 def test_longrope_is_served_only_while_its_frequencies_are_constant():
-    rope = {"rope_type": "longrope", "rope_theta": 1e4, "original_max_position_embeddings": 64, "factor": 8.0}
+    rope = {
+        "rope_type": "longrope",
+        "rope_theta": 1e4,
+        "original_max_position_embeddings": 64,
+        "factor": 8.0,
+    }
     rope |= {"short_factor": [1.0] * 8, "long_factor": [2.0] * 8}
     assert longest_context(models.tiny("llama", rope_parameters=rope).config) == 64
 

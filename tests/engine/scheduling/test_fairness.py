@@ -19,7 +19,9 @@ class Simulation:
         self.generated, self.live = Counter(), Counter()
 
     def add(self, tenant, prompt=20, reply=60):
-        sequence = sequence_of([self.random.randrange(999) for _ in range(prompt)], reply, tenant=tenant)
+        sequence = sequence_of(
+            [self.random.randrange(999) for _ in range(prompt)], reply, tenant=tenant
+        )
         self.scheduler.add(sequence)
         self.live[tenant] += 1
         return sequence
@@ -43,11 +45,14 @@ class Simulation:
 
 
 @pytest.mark.parametrize(
-    ("slots", "blocks", "reply"), [(8, 4000, 60), (8, 4000, 1500), (1, 4000, 900), (5, 4000, 60), (32, 100, 60)]
+    ("slots", "blocks", "reply"),
+    [(8, 4000, 60), (8, 4000, 1500), (1, 4000, 900), (5, 4000, 60), (32, 100, 60)],
 )
 def test_backlogged_tenants_get_tokens_in_the_ratio_of_their_weights(slots, blocks, reply):
     simulation = Simulation(slots, blocks)
-    simulation.run_backlogged([LIGHT], 300, reply=reply)  # a head start earns nothing and costs nothing
+    simulation.run_backlogged(
+        [LIGHT], 300, reply=reply
+    )  # a head start earns nothing and costs nothing
     simulation.generated.clear()
     simulation.run_backlogged([LIGHT, HEAVY], 12_000 // slots, reply=reply)
     assert simulation.generated[HEAVY] / simulation.generated[LIGHT] == pytest.approx(3, rel=0.15)
@@ -86,4 +91,11 @@ def test_a_full_queue_refuses_the_key_that_filled_it_and_stays_bounded():
             count += 1
         return count
 
-    assert [admitted(tenant) for tenant in (LIGHT, HEAVY, LIGHT, *map(Tenant, "abc"))] == [8, 6, 0, 2, 0, 0]
+    assert [admitted(tenant) for tenant in (LIGHT, HEAVY, LIGHT, *map(Tenant, "abc"))] == [
+        8,
+        6,
+        0,
+        2,
+        0,
+        0,
+    ]

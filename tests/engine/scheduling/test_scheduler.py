@@ -16,7 +16,11 @@ ANYONE, LIGHT, HEAVY = Tenant(), Tenant("light"), Tenant("heavy", 3)
 
 def sequence_of(tokens, max_tokens=4, scope="", request=None, tenant=ANYONE, **params):
     return Sequence(
-        list(tokens), SamplingParams(max_tokens=max_tokens, **params), cache_scope=scope, request=request, tenant=tenant
+        list(tokens),
+        SamplingParams(max_tokens=max_tokens, **params),
+        cache_scope=scope,
+        request=request,
+        tenant=tenant,
     )
 
 
@@ -41,7 +45,9 @@ class SchedulerMachine(RuleBasedStateMachine):
         request = object()
         for _ in range(copies):
             self.live.append(
-                sequence_of([0] * stem + tail, max_tokens, scope, request, tenant, score_prompt=score_prompt)
+                sequence_of(
+                    [0] * stem + tail, max_tokens, scope, request, tenant, score_prompt=score_prompt
+                )
             )
             self.scheduler.add(self.live[-1])
 
@@ -65,20 +71,29 @@ class SchedulerMachine(RuleBasedStateMachine):
         chunks = self.scheduler.schedule()
         assert bool(chunks) == bool(self.live), "work is waiting, but the step is empty"
         assert sum(end - start for _, start, end in chunks) <= self.budget
-        writes = [self.slot(sequence, at) for sequence, start, end in chunks for at in range(start, end)]
+        writes = [
+            self.slot(sequence, at) for sequence, start, end in chunks for at in range(start, end)
+        ]
         assert len(dict(writes)) == len(writes), "two rows write one slot"
         self.slots.update(writes)
         for sequence, start, end in chunks:
             assert start < end
             for slot, content in (self.slot(sequence, at) for at in range(end)):
                 assert self.slots[slot] == content, "a sequence reads keys that are not its own"
-            assert not sequence.unscored or start <= sequence.unscored.start, "a prompt position was skipped"
+            assert not sequence.unscored or start <= sequence.unscored.start, (
+                "a prompt position was skipped"
+            )
             sequence.prompt_scores += [None for at in sequence.unscored if at < end]
-            if end == len(sequence.tokens) and (sequence.params.max_tokens == 0 or sequence.append(token)):
+            if end == len(sequence.tokens) and (
+                sequence.params.max_tokens == 0 or sequence.append(token)
+            ):
                 self.end(sequence)
 
     def slot(self, sequence, at):
-        return (sequence.blocks[at // BLOCK], at % BLOCK), (sequence.cache_scope, sequence.tokens[: at + 1])
+        return (sequence.blocks[at // BLOCK], at % BLOCK), (
+            sequence.cache_scope,
+            sequence.tokens[: at + 1],
+        )
 
     def end(self, sequence):
         self.scheduler.remove(sequence)
@@ -86,13 +101,20 @@ class SchedulerMachine(RuleBasedStateMachine):
 
     @invariant()
     def references_match_owners(self):
-        pool, held = self.scheduler.pool, [block for sequence in self.live for block in sequence.blocks]
-        assert [pool.references(block) for block in range(pool.size)] == [held.count(b) for b in range(pool.size)]
+        pool, held = (
+            self.scheduler.pool,
+            [block for sequence in self.live for block in sequence.blocks],
+        )
+        assert [pool.references(block) for block in range(pool.size)] == [
+            held.count(b) for b in range(pool.size)
+        ]
         assert pool.available == pool.size - len(set(held))
 
     @invariant()
     def every_sequence_is_in_one_queue(self):
-        assert sorted(map(id, [*self.scheduler.running, *self.scheduler.waiting])) == sorted(map(id, self.live))
+        assert sorted(map(id, [*self.scheduler.running, *self.scheduler.waiting])) == sorted(
+            map(id, self.live)
+        )
         assert len(self.scheduler.running) <= self.most_sequences
 
     def teardown(self):
@@ -119,7 +141,10 @@ def spans(scheduler):
 
 
 def test_requests_that_arrive_together_share_their_prefix_in_one_step():
-    assert spans(scheduler_with(sequence_of(range(10)), sequence_of([*range(9), 77]))) == [(0, 10), (8, 10)]
+    assert spans(scheduler_with(sequence_of(range(10)), sequence_of([*range(9), 77]))) == [
+        (0, 10),
+        (8, 10),
+    ]
 
 
 def test_a_hit_stops_short_of_the_last_token():
@@ -128,7 +153,10 @@ def test_a_hit_stops_short_of_the_last_token():
 
 @pytest.mark.parametrize("difference", [{"scope": "other"}, {"score_prompt": True}])
 def test_other_scopes_and_prompt_logprobs_get_no_hit(difference):
-    assert spans(scheduler_with(sequence_of(range(10)), sequence_of(range(10), **difference))) == [(0, 10), (0, 10)]
+    assert spans(scheduler_with(sequence_of(range(10)), sequence_of(range(10), **difference))) == [
+        (0, 10),
+        (0, 10),
+    ]
 
 
 def test_a_long_prompt_is_chunked_behind_running_decodes():
@@ -164,7 +192,11 @@ def test_the_oldest_prefix_is_evicted_first_and_from_its_end():
         pool.publish(blocks[1], name + b" end")
         pool.release(blocks)
     pool.allocate()
-    kept = [name for name in (b"old start", b"old end", b"new start", b"new end") if pool.find(name) is not None]
+    kept = [
+        name
+        for name in (b"old start", b"old end", b"new start", b"new end")
+        if pool.find(name) is not None
+    ]
     assert kept == [b"old start", b"new start", b"new end"]
 
 

@@ -19,7 +19,10 @@ from tests.support.engines import assert_matches, random_prompts, run
 @pytest.fixture(scope="module")
 def runners():
     """A model, and its int8 form as a draft model that is mostly right."""
-    weights, kernels = read_weights(models.tiny("llama")), CpuKernels(needs.cpu_builds()[0], threads=1)
+    weights, kernels = (
+        read_weights(models.tiny("llama")),
+        CpuKernels(needs.cpu_builds()[0], threads=1),
+    )
     return FusedRunner(weights, kernels), FusedRunner(weights, kernels, int8=True)
 
 
@@ -39,16 +42,29 @@ def engine_for(runners, way, blocks=64, sequences=8, step_tokens=512):
     temperature=st.sampled_from([0, 0.3, 1]),
     penalised=st.booleans(),
 )
-def test_the_output_is_the_same_to_the_bit(runners, way, lengths, sizes, max_tokens, temperature, penalised):
-    params = {"max_tokens": max_tokens, "temperature": temperature, "logprobs": 2, "score_prompt": penalised}
-    params |= {"logit_bias": {7: 9.0, 8: 9.0}, "stop_token_ids": frozenset(range(0, 211, 50)), "min_tokens": 9}
+def test_the_output_is_the_same_to_the_bit(
+    runners, way, lengths, sizes, max_tokens, temperature, penalised
+):
+    params = {
+        "max_tokens": max_tokens,
+        "temperature": temperature,
+        "logprobs": 2,
+        "score_prompt": penalised,
+    }
+    params |= {
+        "logit_bias": {7: 9.0, 8: 9.0},
+        "stop_token_ids": frozenset(range(0, 211, 50)),
+        "min_tokens": 9,
+    }
     params |= {"frequency_penalty": 0.2, "repetition_penalty": 1.1} if penalised else {}
 
     def outcome(engine):
         first = run(engine, random_prompts(lengths, shared=17), **params)
         # The replies come back as prompts, to read blocks that also held wrong guesses.
         again = run(engine, [sequence.tokens for sequence, _ in first], max_tokens=2, logprobs=0)
-        return [(sequence.tokens, sequence.prompt_scores, scores) for sequence, scores in first + again]
+        return [
+            (sequence.tokens, sequence.prompt_scores, scores) for sequence, scores in first + again
+        ]
 
     assert outcome(engine_for(runners, way, *sizes)) == outcome(engine_for(runners, None))
 
@@ -60,9 +76,13 @@ def steps_for(engine, prompts, **params):
     return len(steps)
 
 
-def test_a_draft_model_that_agrees_saves_most_steps_and_reads_a_shared_prompt_once(runners, monkeypatch):
+def test_a_draft_model_that_agrees_saves_most_steps_and_reads_a_shared_prompt_once(
+    runners, monkeypatch
+):
     engine, rows, forward = engine_for(runners, "model"), [], runners[1].forward
-    monkeypatch.setattr(runners[1], "forward", lambda batch: (rows.append(len(batch.tokens)), forward(batch))[1])
+    monkeypatch.setattr(
+        runners[1], "forward", lambda batch: (rows.append(len(batch.tokens)), forward(batch))[1]
+    )
     first, second = random_prompts([2, 3], shared=160)
     assert steps_for(engine, [first], max_tokens=100, temperature=0, frequency_penalty=0.01) < 40
     assert max(rows) > 160
@@ -84,7 +104,10 @@ def test_masks_hold_for_guessed_tokens_and_a_loop_takes_few_steps(runners):
 
 
 def test_a_sequence_may_end_between_its_guesses(runners):
-    engine, sequence = engine_for(runners, "lookup"), Sequence([7] * 30, SamplingParams(50, logit_bias={7: 99}))
+    engine, sequence = (
+        engine_for(runners, "lookup"),
+        Sequence([7] * 30, SamplingParams(50, logit_bias={7: 99})),
+    )
     engine.scheduler.add(sequence)
     while not engine.confirmed:
         engine.step()
@@ -97,12 +120,17 @@ def guesses(drafter, sequences, rows):
 
 
 def test_drafting_backs_off_under_load_and_after_wrong_guesses():
-    drafter, looping = Drafter("cpu"), [Sequence([1, 2, 3] * 9, SamplingParams(999)) for _ in range(16)]
+    drafter, looping = (
+        Drafter("cpu"),
+        [Sequence([1, 2, 3] * 9, SamplingParams(999)) for _ in range(16)],
+    )
     assert (guesses(drafter, looping[:1], 1) > 2, guesses(drafter, looping, 16)) == (True, 0)
     right, wrong = looping[:2]
     for at in range(60):
         right.append(1 + at % 3)
-        wrong.append(100 + at // 2 if at % 2 else 50)  # 50 is never followed by the same token twice
+        wrong.append(
+            100 + at // 2 if at % 2 else 50
+        )  # 50 is never followed by the same token twice
     wrong.append(50)
     assert (guesses(drafter, [right], 1), guesses(drafter, [wrong], 1)) == (LONGEST_DRAFT, 0)
 
@@ -117,6 +145,11 @@ def test_a_lookup_goes_on_from_the_latest_of_the_longest_matches(tokens):
 
 
 def test_the_packed_runner_can_speculate_too():
-    engine = Engine(select_runner(models.tiny("gemma"), threads=1), 64, 4, 64, drafter=Drafter("cpu"))
-    assert_matches(models.tiny("gemma"), run(engine, random_prompts([9, 20]), max_tokens=60, temperature=0, logprobs=3))
+    engine = Engine(
+        select_runner(models.tiny("gemma"), threads=1), 64, 4, 64, drafter=Drafter("cpu")
+    )
+    assert_matches(
+        models.tiny("gemma"),
+        run(engine, random_prompts([9, 20]), max_tokens=60, temperature=0, logprobs=3),
+    )
     assert (engine.runner.name, engine.confirmed > 0) == ("packed", True)

@@ -76,12 +76,18 @@ async def cluster_of(count, chance):
 def test_a_limit_holds_to_a_tenth_plus_one_request_a_replica(limit, seed):
     chance = random.Random(seed)
     count, allowed = chance.randint(1, 5), chance.choice([1, 3, 10, 50])
-    key = Key("k", "k", False, KeyLimits(**{limit: allowed * (10 if limit == "tokens_per_day" else 1)}))
+    key = Key(
+        "k", "k", False, KeyLimits(**{limit: allowed * (10 if limit == "tokens_per_day" else 1)})
+    )
 
     async def burst():
         ingresses = await cluster_of(count, chance)
         targets = chance.choices(ingresses, [chance.random() ** 3 for _ in ingresses], k=150)
-        return sum(await asyncio.gather(*(target.request(key, limit == "max_concurrent") for target in targets)))
+        return sum(
+            await asyncio.gather(
+                *(target.request(key, limit == "max_concurrent") for target in targets)
+            )
+        )
 
     assert allowed <= asyncio.run(burst()) <= allowed * 1.1 + count
 
@@ -117,7 +123,9 @@ def test_counters_outlive_their_process_and_gauges_do_not():
         return [CounterMetricFamily("tokens", "", value), GaugeMetricFamily("active", "", value)]
 
     def values(now):
-        return {sample.name: sample.value for family in totals.collect(now) for sample in family.samples}
+        return {
+            sample.name: sample.value for family in totals.collect(now) for sample in family.samples
+        }
 
     totals = MetricTotals()
     totals.record("gone", reported(5), now=0)
@@ -139,5 +147,7 @@ def test_counters_outlive_their_process_and_gauges_do_not():
 )
 def test_x_forwarded_for_counts_only_from_trusted_proxies(peer, forwarded, expected):
     headers = [(b"x-forwarded-for", forwarded.encode())]
-    request = Request({"type": "http", "client": (peer, 1), "server": ("10.0.0.1", 8000), "headers": headers})
+    request = Request(
+        {"type": "http", "client": (peer, 1), "server": ("10.0.0.1", 8000), "headers": headers}
+    )
     assert client_address(request, [ip_network("10.0.0.0/8")]) == expected

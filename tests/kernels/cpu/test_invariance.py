@@ -11,7 +11,14 @@ from deployments.kernels.cpu.library import CpuKernels
 from tests.support import models, needs
 from tests.support.engines import random_prompts, roomy, run
 
-SAMPLED = {"max_tokens": 40, "temperature": 0.9, "top_p": 0.95, "frequency_penalty": 0.3, "seed": 5, "logprobs": 5}
+SAMPLED = {
+    "max_tokens": 40,
+    "temperature": 0.9,
+    "top_p": 0.95,
+    "frequency_penalty": 0.3,
+    "seed": 5,
+    "logprobs": 5,
+}
 PROMPTS = random_prompts([3, 1, 30, 64, 111, 17], shared=140)
 
 
@@ -29,7 +36,9 @@ def weights(request):
     if request.param == "smol":
         weights = read_weights(models.pretrained(models.SMOL))
         return replace(weights, layers=weights.layers[:4])
-    return read_weights(models.tiny("mistral", dtype=torch.float16, sliding_window=170, head_dim=48))
+    return read_weights(
+        models.tiny("mistral", dtype=torch.float16, sliding_window=170, head_dim=48)
+    )
 
 
 def test_alone_equals_batched_chunked_cached_and_preempted(weights, int8):
@@ -44,5 +53,8 @@ def test_alone_equals_batched_chunked_cached_and_preempted(weights, int8):
 
 def test_thread_count_and_instruction_set_change_nothing(weights, int8):
     setups = [(needs.cpu_builds()[0], 1), *((build, 5) for build in needs.cpu_builds())]
-    first, *others = (outcome(roomy(FusedRunner(weights, CpuKernels(*setup), int8)), PROMPTS[:3]) for setup in setups)
+    first, *others = (
+        outcome(roomy(FusedRunner(weights, CpuKernels(*setup), int8)), PROMPTS[:3])
+        for setup in setups
+    )
     assert all(other == first for other in others)

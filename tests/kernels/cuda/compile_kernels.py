@@ -41,7 +41,9 @@ if __name__ == "__main__":
     for chunks in ([(0, 40)], [(9, 1)], [(9, 1)] * 32):
         trials.attention_on(chunks, (32, 8, 128, 128), AttentionOptions(0.1))(ops.attend)
     for chunks in ([(0, 40)], [(9, 1)]):
-        trials.attention_on(chunks, (8, 4, 256, 256), AttentionOptions(0.1, 128, 50.0, trials.random(8)))(ops.attend)
+        trials.attention_on(
+            chunks, (8, 4, 256, 256), AttentionOptions(0.1, 128, 50.0, trials.random(8))
+        )(ops.attend)
     for extras in (True, False):
         trials.rotation(32, 8, 128, extras, extras)(ops.rotate_and_cache)
     trials.norm(4096)(ops.add_and_normalise)

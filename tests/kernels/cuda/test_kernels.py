@@ -30,7 +30,9 @@ def trials(request, device):
 
 
 def assert_agrees(name, trial):
-    for actual, expected in zip(trial(getattr(triton_ops(), name)), trial(getattr(Ops(), name)), strict=True):
+    for actual, expected in zip(
+        trial(getattr(triton_ops(), name)), trial(getattr(Ops(), name)), strict=True
+    ):
         tolerance = 1e-5 if expected.dtype == torch.float32 else 5e-3
         torch.testing.assert_close(actual, expected, atol=tolerance, rtol=tolerance)
 
@@ -39,11 +41,15 @@ def assert_agrees(name, trial):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_attention(trials, batch, layout):
     shape = LAYOUTS[layout]
-    assert_agrees("attend", trials.attention_on(BATCHES[batch], shape, AttentionOptions(shape[2] ** -0.5)))
+    assert_agrees(
+        "attend", trials.attention_on(BATCHES[batch], shape, AttentionOptions(shape[2] ** -0.5))
+    )
 
 
 @pytest.mark.parametrize("batch", BATCHES)
-@pytest.mark.parametrize(("window", "softcap", "sinks"), [(1, None, False), (16, 1.5, False), (70, None, True)])
+@pytest.mark.parametrize(
+    ("window", "softcap", "sinks"), [(1, None, False), (16, 1.5, False), (70, None, True)]
+)
 def test_attention_with_windows_caps_and_sinks(trials, batch, window, softcap, sinks):
     options = AttentionOptions(0.3, window, softcap, trials.random(4) if sinks else None)
     assert_agrees("attend", trials.attention_on(BATCHES[batch], (4, 2, 16, 16), options))
@@ -51,7 +57,10 @@ def test_attention_with_windows_caps_and_sinks(trials, batch, window, softcap, s
 
 def test_a_decode_batch_too_large_to_split(device):
     chunks = [(start, 1) for start in range(0, 96, 3)]
-    assert_agrees("attend", Trials(torch.float32, device).attention_on(chunks, (8, 8, 16, 16), AttentionOptions(0.25)))
+    assert_agrees(
+        "attend",
+        Trials(torch.float32, device).attention_on(chunks, (8, 8, 16, 16), AttentionOptions(0.25)),
+    )
 
 
 @pytest.mark.parametrize("shape", [(2, 2, 16), (6, 2, 80), (4, 1, 128)])
@@ -71,7 +80,9 @@ def test_every_kernel_compiles_for_gpus_in_bfloat16(device, capability, monkeypa
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     module = "tests.kernels.cuda.compile_kernels"
-    compiled = subprocess.check_output([sys.executable, "-m", module, str(capability)], cwd=needs.ROOT, text=True)
+    compiled = subprocess.check_output(
+        [sys.executable, "-m", module, str(capability)], cwd=needs.ROOT, text=True
+    )
     kernels = {"attention_kernel", "merge_kernel", "rotate_kernel", "norm_kernel", "swiglu_kernel"}
     assert {line.split()[0] for line in compiled.splitlines()} == kernels
     # The least shared memory that a block gets on any Ampere or later GPU.

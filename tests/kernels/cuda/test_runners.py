@@ -26,12 +26,18 @@ GIB = 2**30
 @pytest.mark.parametrize(
     ("model_type", "overrides", "runner_name"),
     [
-        ("qwen2", {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}, "fused"),
+        (
+            "qwen2",
+            {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1},
+            "fused",
+        ),
         ("qwen3", {"tie_word_embeddings": True}, "fused"),
         ("gemma2", {"sliding_window": 9, "attn_logit_softcapping": 1.0}, "packed"),
     ],
 )
-def test_a_model_on_the_triton_kernels_matches_transformers(device, model_type, overrides, runner_name):
+def test_a_model_on_the_triton_kernels_matches_transformers(
+    device, model_type, overrides, runner_name
+):
     runner = select_runner(models.tiny(model_type, **overrides).to(device), 1, use_triton=True)
     engine = Engine(runner, cache_blocks=16, max_sequences=4, step_tokens=24, overlap=True)
     assert (runner.name, runner.kernels, runner.fallbacks) == (runner_name, "triton", [])
@@ -43,11 +49,16 @@ def test_merged_weights_are_held_once_and_run_in_float16(device):
     runner = select_runner(model, 1, use_triton=True)
     assert (runner.name, runner.fallbacks) == ("fused", [])
     attention = model.model.layers[0].self_attn
-    assert attention.k_proj.weight.data_ptr() == attention.q_proj.weight.data_ptr() + attention.q_proj.weight.nbytes
+    assert (
+        attention.k_proj.weight.data_ptr()
+        == attention.q_proj.weight.data_ptr() + attention.q_proj.weight.nbytes
+    )
 
 
 def tiny_runner(device, capture=None):
-    return FusedCudaRunner(read_weights(models.tiny("llama", num_hidden_layers=1).to(device)), capture)
+    return FusedCudaRunner(
+        read_weights(models.tiny("llama", num_hidden_layers=1).to(device)), capture
+    )
 
 
 def assert_serves_correctly(runner, prompts=PROMPTS, max_sequences=4):
@@ -56,7 +67,9 @@ def assert_serves_correctly(runner, prompts=PROMPTS, max_sequences=4):
 
 
 @pytest.mark.parametrize("name", ["attend", "rotate_and_cache", "add_and_normalise", "swiglu"])
-def test_a_wrong_kernel_is_replaced_by_the_reference_and_reported(device, monkeypatch, caplog, name):
+def test_a_wrong_kernel_is_replaced_by_the_reference_and_reported(
+    device, monkeypatch, caplog, name
+):
     good = ops.Ops()  # the others' speed is not the point here
     wrong = replace(good, **{name: lambda *arguments: 1.05 * getattr(good, name)(*arguments)})
     monkeypatch.setattr(ops, "triton_ops", lambda: wrong)
@@ -85,7 +98,11 @@ class Recorder:
 
 
 def test_bucket_sizes():
-    assert [bucket_sizes(most) for most in (1, 3, 64)] == [[1], [1, 2, 3], [1, 2, 4, 8, 16, 24, 32, 48, 64]]
+    assert [bucket_sizes(most) for most in (1, 3, 64)] == [
+        [1],
+        [1, 2, 3],
+        [1, 2, 4, 8, 16, 24, 32, 48, 64],
+    ]
     assert bucket_sizes(9999)[-3:] == [448, 480, 512]
 
 
@@ -97,7 +114,9 @@ def test_decode_steps_are_padded_to_a_captured_size_and_replayed(device):
     assert (recorder.replayed, runner.fallbacks) == ([0, 1, 2, 0, 0, 0], [])
 
 
-@pytest.mark.parametrize("capture", [lambda step: 1 / 0, lambda step: lambda: None], ids=["raises", "replays nothing"])
+@pytest.mark.parametrize(
+    "capture", [lambda step: 1 / 0, lambda step: lambda: None], ids=["raises", "replays nothing"]
+)
 def test_a_bad_capture_falls_back_to_eager_steps(device, caplog, capture):
     runner = tiny_runner(device, capture)
     assert_serves_correctly(runner, PROMPTS[:1], max_sequences=2)
@@ -112,7 +131,12 @@ def gpu(monkeypatch):
     runner = tiny_runner("cpu")
 
     def make(fraction, free=80):
-        for name in ("set_per_process_memory_fraction", "reset_peak_memory_stats", "empty_cache", "memory_reserved"):
+        for name in (
+            "set_per_process_memory_fraction",
+            "reset_peak_memory_stats",
+            "empty_cache",
+            "memory_reserved",
+        ):
             monkeypatch.setattr(torch.cuda, name, lambda *_: 0)
         monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free * GIB, 80 * GIB))
         monkeypatch.setattr(torch.cuda, "max_memory_reserved", lambda _: 20 * GIB)
@@ -124,14 +148,18 @@ def gpu(monkeypatch):
     return make
 
 
-@pytest.mark.parametrize(("fraction", "free", "cache"), [(1, 80, 55.29), (0.5, 80, 17.29), (1, 30, 8.5)])
+@pytest.mark.parametrize(
+    ("fraction", "free", "cache"), [(1, 80, 55.29), (0.5, 80, 17.29), (1, 30, 8.5)]
+)
 def test_the_cache_takes_what_a_worst_case_step_leaves_of_the_share(gpu, fraction, free, cache):
     assert gpu(fraction, free)() == pytest.approx(cache, abs=0.01)
     assert gpu(fraction, free)(2 * GIB) == 2
 
 
 def test_what_does_not_fit_fails_with_the_sizes(gpu):
-    with pytest.raises(DoesNotFitError, match=r"a step \(20.00 GiB\).* can use 18.29 GiB of the GPU's 80.00 GiB"):
+    with pytest.raises(
+        DoesNotFitError, match=r"a step \(20.00 GiB\).* can use 18.29 GiB of the GPU's 80.00 GiB"
+    ):
         gpu(0.25)()
     with pytest.raises(DoesNotFitError, match=r"KV cache \(70.00 GiB\)"):
         gpu(1)(70 * GIB)
@@ -150,8 +178,15 @@ def test_gpu_check_without_a_gpu():
 
 def test_gpu_check_in_a_python_without_torch_turns_to_the_venv_or_says_so(tmp_path):
     (tmp_path / "scripts").mkdir()
-    command = [sys.executable, "-IS", shutil.copy(needs.ROOT / "scripts/gpu-check", tmp_path / "scripts"), "--cpu"]
-    assert subprocess.run(command, capture_output=True, text=True).stderr.startswith("torch is not installed: run")
+    command = [
+        sys.executable,
+        "-IS",
+        shutil.copy(needs.ROOT / "scripts/gpu-check", tmp_path / "scripts"),
+        "--cpu",
+    ]
+    assert subprocess.run(command, capture_output=True, text=True).stderr.startswith(
+        "torch is not installed: run"
+    )
     (tmp_path / ".venv/bin").mkdir(parents=True)
     (tmp_path / ".venv/bin/python").symlink_to(shutil.which("echo"))
     assert subprocess.check_output(command, text=True).split() == command[2:]

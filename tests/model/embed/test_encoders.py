@@ -18,7 +18,9 @@ STATES, MASK = torch.tensor([[[1.0, 6], [4, 0], [9, 9]]]), torch.tensor([[1, 1, 
 
 
 def head_with(folder, **modules):
-    listed = [{"path": f"{at}_{kind}", "type": f"models.{kind}"} for at, kind in enumerate(modules, 1)]
+    listed = [
+        {"path": f"{at}_{kind}", "type": f"models.{kind}"} for at, kind in enumerate(modules, 1)
+    ]
     (folder / "modules.json").write_text(json.dumps(listed))
     for module, config in zip(listed, modules.values(), strict=True):
         (folder / module["path"]).mkdir(exist_ok=True)
@@ -42,7 +44,9 @@ def test_pooling_ignores_padding(tmp_path, config, expected):
 
 def test_dense_and_normalize_follow_and_other_modules_are_refused(tmp_path):
     (tmp_path / "2_Dense").mkdir()
-    save_file({"linear.weight": torch.tensor([[3.0, 0], [4, 0]])}, tmp_path / "2_Dense/model.safetensors")
+    save_file(
+        {"linear.weight": torch.tensor([[3.0, 0], [4, 0]])}, tmp_path / "2_Dense/model.safetensors"
+    )
     dense = {"activation_function": "torch.nn.modules.linear.Identity"}
     head = head_with(tmp_path, Pooling={"pooling_mode": "cls"}, Dense=dense, Normalize={})
     assert head(STATES, MASK)[0].tolist() == pytest.approx([0.6, 0.8])

@@ -25,11 +25,22 @@ def load(folder, **settings):
 
 
 def test_the_generation_config_gives_defaults_that_a_request_overrides(folder):
-    written = {"temperature": 0.6, "top_p": 0.9, "top_k": 20, "repetition_penalty": 1.1, "eos_token_id": [8, 9]}
+    written = {
+        "temperature": 0.6,
+        "top_p": 0.9,
+        "top_k": 20,
+        "repetition_penalty": 1.1,
+        "eos_token_id": [8, 9],
+    }
     (folder / "generation_config.json").write_text(json.dumps(written))
     (plan,) = load(folder).admission.plan(GenerationRequest([[5]], Sampling(top_k=0)))
     params = plan.params
-    assert (params.temperature, params.top_p, params.top_k, params.repetition_penalty) == (0.6, 0.9, 0, 1.1)
+    assert (params.temperature, params.top_p, params.top_k, params.repetition_penalty) == (
+        0.6,
+        0.9,
+        0,
+        1.1,
+    )
     assert params.stop_token_ids == {2, 8, 9}
 
 
@@ -48,13 +59,18 @@ def test_a_context_beyond_the_models_is_refused(folder):
 
 def test_missing_weights_are_not_filled_with_random_ones(folder):
     weights = load_file(folder / "model.safetensors")
-    save_file({k: v.clone() for k, v in weights.items() if "up_proj" not in k}, folder / "model.safetensors")
+    save_file(
+        {k: v.clone() for k, v in weights.items() if "up_proj" not in k},
+        folder / "model.safetensors",
+    )
     with pytest.raises(LoadError, match="up_proj"):
         load(folder)
 
 
 def test_a_missing_folder_is_named():
-    with pytest.raises(LoadError, match="no such folder or Hugging Face repository: /no/such/model"):
+    with pytest.raises(
+        LoadError, match="no such folder or Hugging Face repository: /no/such/model"
+    ):
         load("/no/such/model")
 
 
@@ -78,7 +94,11 @@ def test_a_folders_revision_follows_its_contents(folder, scripted_folder):
     "files",
     [
         {"cpu.max": "50000 100000", "memory.max": "1000000"},
-        {"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000", "memory/memory.limit_in_bytes": "1000000"},
+        {
+            "cpu/cpu.cfs_quota_us": "50000",
+            "cpu/cpu.cfs_period_us": "100000",
+            "memory/memory.limit_in_bytes": "1000000",
+        },
     ],
 )
 def test_container_limits_are_respected(tmp_path, files):
@@ -113,4 +133,8 @@ def test_a_meter_follows_a_download(tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
     with huggingface_hub.utils.disable_progress_bars():
         folder = fetch(ModelConfig(name=models.RERANKER), meter := DownloadMeter()).folder
-    assert meter.read().bytes_done == meter.read().bytes_total >= (folder / "model.safetensors").stat().st_size
+    assert (
+        meter.read().bytes_done
+        == meter.read().bytes_total
+        >= (folder / "model.safetensors").stat().st_size
+    )

@@ -10,7 +10,15 @@ import pytest
 from deployments.config import ModelConfig
 from deployments.contracts.events import HEARTBEAT, Accepted, Delta
 from deployments.contracts.failures import Failure
-from deployments.contracts.requests import Chat, Constraint, GenerationRequest, Resume, Sampling, Text, Tool
+from deployments.contracts.requests import (
+    Chat,
+    Constraint,
+    GenerationRequest,
+    Resume,
+    Sampling,
+    Text,
+    Tool,
+)
 from deployments.engine import progress
 from deployments.model import heartbeats
 from deployments.model.checkpoint.download import fetch
@@ -71,7 +79,10 @@ def assert_resumes_anywhere(service, request, monkeypatch, stride=1):
     expected = folded(deltas, request.n)
     for cut in range(0, len(deltas), stride):
         received = folded(deltas[:cut], request.n)
-        resume = Resume(accepted, {choice.index: choice.token_ids for choice in received if not choice.finish_reason})
+        resume = Resume(
+            accepted,
+            {choice.index: choice.token_ids for choice in received if not choice.finish_reason},
+        )
         again, rest = token_by_token(service, replace(request, resume=resume), monkeypatch)
         assert again == accepted
         assert folded(deltas[:cut] + rest, request.n) == expected
@@ -79,22 +90,33 @@ def assert_resumes_anywhere(service, request, monkeypatch, stride=1):
 
 
 def test_an_unseeded_generation_resumes_from_its_events(smol, monkeypatch):
-    sampling = Sampling(max_tokens=12, ignore_eos=True, frequency_penalty=1.5, repetition_penalty=1.2)
-    request = GenerationRequest([Chat([{"role": "user", "content": "Tell a story."}])], sampling, n=2, logprobs=2)
+    sampling = Sampling(
+        max_tokens=12, ignore_eos=True, frequency_penalty=1.5, repetition_penalty=1.2
+    )
+    request = GenerationRequest(
+        [Chat([{"role": "user", "content": "Tell a story."}])], sampling, n=2, logprobs=2
+    )
     choices = assert_resumes_anywhere(smol, request, monkeypatch, stride=5)
     assert [len(choice.token_ids) for choice in choices] == [12, 12]
 
 
 @pytest.mark.parametrize(
-    ("prompt", "stop", "text"), [("Now start", "een bl", "Now start red gr"), ("Now spell", "龘!", "Now spell🦩 龘ñ")]
+    ("prompt", "stop", "text"),
+    [("Now start", "een bl", "Now start red gr"), ("Now spell", "龘!", "Now spell🦩 龘ñ")],
 )
-def test_half_a_stop_string_or_character_survives_a_resume(scripted, monkeypatch, prompt, stop, text):
-    request = GenerationRequest([Text(prompt)], Sampling(temperature=0, stop=(stop,)), logprobs=1, echo=True)
+def test_half_a_stop_string_or_character_survives_a_resume(
+    scripted, monkeypatch, prompt, stop, text
+):
+    request = GenerationRequest(
+        [Text(prompt)], Sampling(temperature=0, stop=(stop,)), logprobs=1, echo=True
+    )
     assert assert_resumes_anywhere(scripted, request, monkeypatch)[0].text == text
 
 
 def test_thinking_and_half_a_call_survive_a_resume(agent_model, monkeypatch):
-    tools = tuple(Tool(tool["name"], "", tool["parameters"]) for tool in (agent.WEATHER, agent.CLOCK))
+    tools = tuple(
+        Tool(tool["name"], "", tool["parameters"]) for tool in (agent.WEATHER, agent.CLOCK)
+    )
     request = GenerationRequest([Chat([{"role": "user", "content": "WEATHER"}], tools=tools)])
     (choice,) = assert_resumes_anywhere(agent_model, request, monkeypatch)
     assert (choice.reasoning, [call[1:] for call in choice.calls]) == (agent.THOUGHT, agent.CALLS)
@@ -108,19 +130,28 @@ def unspeculating():
 @pytest.mark.parametrize("temperature", [0, 0.8])
 def test_speculation_changes_nothing_under_a_grammar(smol, unspeculating, monkeypatch, temperature):
     constraint = Constraint("regex", r'(\{"name": "[a-z]{2,6}", "age": \d\}, ){5}', "")
-    request = GenerationRequest([Text("People:")], Sampling(temperature=temperature, seed=1), constraint, logprobs=2)
+    request = GenerationRequest(
+        [Text("People:")], Sampling(temperature=temperature, seed=1), constraint, logprobs=2
+    )
     confirmed = smol.model.engine.confirmed
-    fast, slow = (folded(token_by_token(each, request, monkeypatch)[1], 1) for each in (smol, unspeculating))
+    fast, slow = (
+        folded(token_by_token(each, request, monkeypatch)[1], 1) for each in (smol, unspeculating)
+    )
     assert (fast, unspeculating.model.engine.guessed) == (slow, 0)
     assert smol.model.engine.confirmed > confirmed + 10
 
 
 def test_a_schema_survives_a_resume(smol, monkeypatch):
     constraint = Constraint(
-        "json_schema", {"type": "array", "items": {"type": "boolean"}, "minItems": 4, "maxItems": 4}, ""
+        "json_schema",
+        {"type": "array", "items": {"type": "boolean"}, "minItems": 4, "maxItems": 4},
+        "",
     )
     (choice,) = assert_resumes_anywhere(
-        smol, GenerationRequest([Text("List:")], Sampling(temperature=0), constraint), monkeypatch, 3
+        smol,
+        GenerationRequest([Text("List:")], Sampling(temperature=0), constraint),
+        monkeypatch,
+        3,
     )
     assert len(json.loads(choice.text)) == 4
 
@@ -168,17 +199,23 @@ def test_a_long_step_has_heartbeats_and_a_stuck_one_has_none(scripted, monkeypat
 
 def test_other_weights_refuse_to_resume(smol, scripted):
     request = GenerationRequest([[5]], Sampling(max_tokens=2))
-    (refusal,) = events_of(smol, replace(request, resume=Resume(events_of(scripted, request)[0], {0: []})))
+    (refusal,) = events_of(
+        smol, replace(request, resume=Resume(events_of(scripted, request)[0], {0: []}))
+    )
     assert refusal.code == "model_changed"
 
 
 def test_a_failed_step_fails_its_request_and_poisons_nothing(smol, monkeypatch):
-    request = GenerationRequest([list(range(100, 140))], Sampling(max_tokens=3, temperature=0), stream=False)
+    request = GenerationRequest(
+        [list(range(100, 140))], Sampling(max_tokens=3, temperature=0), stream=False
+    )
     with monkeypatch.context() as patch:
         patch.setattr(smol.model.engine.runner, "forward", lambda batch: 1 / 0)
         accepted, failure = events_of(smol, request)
     assert isinstance(accepted, Accepted)
-    assert failure == Failure(500, "Generation failed: ZeroDivisionError: division by zero", "generation_failed")
+    assert failure == Failure(
+        500, "Generation failed: ZeroDivisionError: division by zero", "generation_failed"
+    )
     deltas = [delta for event in events_of(smol, request)[1:] for delta in event]
     assert (deltas[0].cached_tokens, deltas[-1].finish_reason) == (0, "length")
 
@@ -201,12 +238,23 @@ def test_the_mailbox_merges_what_waits_and_the_end_cuts_a_pause_short():
 
 
 def test_hanging_up_stops_the_tokenizing_of_a_batch(scripted, monkeypatch):
-    encoder, calls, began, hung_up = scripted.model.admission.encoder, [], threading.Event(), threading.Event()
+    encoder, calls, began, hung_up = (
+        scripted.model.admission.encoder,
+        [],
+        threading.Event(),
+        threading.Event(),
+    )
     encode = encoder.encode
-    monkeypatch.setattr(encoder, "encode", lambda text: (calls.append(began.set()), hung_up.wait(), encode(text))[-1])
+    monkeypatch.setattr(
+        encoder,
+        "encode",
+        lambda text: (calls.append(began.set()), hung_up.wait(), encode(text))[-1],
+    )
 
     async def scenario():
-        waiting = asyncio.ensure_future(anext(scripted.generate(GenerationRequest([Text("a")] * 50))))
+        waiting = asyncio.ensure_future(
+            anext(scripted.generate(GenerationRequest([Text("a")] * 50)))
+        )
         await asyncio.to_thread(began.wait)
         waiting.cancel()
         await asyncio.wait([waiting])

@@ -28,7 +28,12 @@ def refusal_of(kind, value):
     ("kind", "value", "good", "bad"),
     [
         ("json_schema", {"type": "object"}, '{\n  "a": [1, "é"]\n}', '{\n\n"a": 1}'),
-        ("json_schema", {"type": "object", "x-guidance": {"whitespace_pattern": " *"}}, "{ }", "{   }"),
+        (
+            "json_schema",
+            {"type": "object", "x-guidance": {"whitespace_pattern": " *"}},
+            "{ }",
+            "{   }",
+        ),
         ("json_schema", {"const": "<|im_start|>"}, None, '"a"'),
         ("regex", r"\d+/\d+ [^/\n]\/", "12/3 é/", "12/3 //"),
         ("choice", ['a "b"', "a", "\\\n"], "\\\n", "a b"),
@@ -73,14 +78,21 @@ def test_a_reference_is_never_fetched(tmp_path):
     (tmp_path / "schema.json").write_text("{}")
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        for url in (f"http://127.0.0.1:{server.server_port}/schema.json", (tmp_path / "schema.json").as_uri()):
+        for url in (
+            f"http://127.0.0.1:{server.server_port}/schema.json",
+            (tmp_path / "schema.json").as_uri(),
+        ):
             assert "$ref" in refusal_of("json_schema", {"$ref": url})
         server.shutdown()
     assert asked == []
 
 
 def test_a_grammar_that_crashes_or_outlasts_the_compiler_harms_nothing(monkeypatch):
-    chain = "start: r0\n" + "".join(f'r{index}: "a" r{index + 1}\n' for index in range(30_000)) + 'r30000: "b"'
+    chain = (
+        "start: r0\n"
+        + "".join(f'r{index}: "a" r{index + 1}\n' for index in range(30_000))
+        + 'r30000: "b"'
+    )
     assert "too large or too deep" in refusal_of("grammar", chain)
     with monkeypatch.context() as patch:
         patch.setattr(compiler, "COMPILE_LIMIT_S", 0)
@@ -115,7 +127,12 @@ def test_reasoning_tokens_run_to_the_closing_tag():
     reply = opened.write(CHAT, "One two</think>\n\nThree</think>")
     assert (reply.reasoning, reply.reasoning_tokens, reply.text) == ("One two", 3, "Three")
     cut = opened.write(CHAT, "One two three", max_tokens=2)
-    assert (cut.reasoning, cut.reasoning_tokens, cut.text, cut.finish_reason) == ("One two", 2, "", "length")
+    assert (cut.reasoning, cut.reasoning_tokens, cut.text, cut.finish_reason) == (
+        "One two",
+        2,
+        "",
+        "length",
+    )
 
 
 @pytest.mark.parametrize(
@@ -134,7 +151,9 @@ def test_a_response_template_whose_answer_has_a_header():
         "thinking": {"open_pattern": r"<c>analysis\s*<m>", "close": "<e>"},
         "content": {"open": "<c>final<m>", "close": "<e>"},
     }
-    channels = Stand(template(), ("<c>", "<m>", "<e>"), {"start_anchor": "assistant\n", "fields": fields})
+    channels = Stand(
+        template(), ("<c>", "<m>", "<e>"), {"start_anchor": "assistant\n", "fields": fields}
+    )
     written = "<c>analysis<m>Hm<e>assistant<c>final<m>"
     for constraint in (None, YES_OR_NO):
         reply = channels.write(CHAT, written + "yes", constraint)

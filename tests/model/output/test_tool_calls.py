@@ -18,7 +18,9 @@ from tests.support.families import CALLS, CONSTRAINED, FAMILIES, SEARCH, TOOLS, 
 from tests.support.replies import END, allowed, step
 
 CHAT = Chat([{"role": "user", "content": "Hi"}], tools=TOOLS)
-PERSON = Constraint("json_schema", {"properties": {"name": {"type": "string"}}, "type": "object"}, "response_format")
+PERSON = Constraint(
+    "json_schema", {"properties": {"name": {"type": "string"}}, "type": "object"}, "response_format"
+)
 
 
 def choosing(*choice, **options):
@@ -58,7 +60,10 @@ def test_any_split_of_any_cut_reads_the_same(name, data):
     text = FAMILIES[name].reply.removeprefix("<|python_tag|>")
     cut = data.draw(st.integers(0, len(text)))
     edges = [0, *sorted(data.draw(st.lists(st.integers(0, cut), max_size=40))), cut]
-    chunks, cut_short = [text[start:end] for start, end in pairwise(edges)], data.draw(st.booleans())
+    chunks, cut_short = (
+        [text[start:end] for start, end in pairwise(edges)],
+        data.draw(st.booleans()),
+    )
     assert read_in_chunks(name, chunks, cut_short) == read_in_chunks(name, [text[:cut]], cut_short)
 
 
@@ -77,11 +82,20 @@ def test_a_reply_cut_anywhere_is_the_start_of_the_whole_and_shows_no_markup(name
 @pytest.mark.parametrize("name", CONSTRAINED)
 @pytest.mark.parametrize(
     ("right", "wrong"),
-    [("search_news", "search_web"), ("5", "99"), ("old", "odd"), ("query", "order"), ("1.5", "true")],
+    [
+        ("search_news", "search_web"),
+        ("5", "99"),
+        ("old", "odd"),
+        ("query", "order"),
+        ("1.5", "true"),
+    ],
 )
 def test_an_open_call_is_held_to_its_schema(name, right, wrong):
     family = FAMILIES[name]
-    assert stand(name).write(CHAT, family._replace(calls=family.calls.replace(right, wrong, 1)).reply) is None
+    assert (
+        stand(name).write(CHAT, family._replace(calls=family.calls.replace(right, wrong, 1)).reply)
+        is None
+    )
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -97,11 +111,19 @@ def test_whatever_a_model_picks_a_required_call_is_valid(name, names):
     words, think = stand(name).replies.vocabulary, stand(name).replies.markup.think
     wishes = ['"', "}", "]", "\n</parameter>", '<|"|>', *(think[1:] if think else ())]
     for _ in range(5):
-        choice, whole, wish = stand(name).choice(choosing("required", names), max_tokens=3000), Delta(0), []
+        choice, whole, wish = (
+            stand(name).choice(choosing("required", names), max_tokens=3000),
+            Delta(0),
+            [],
+        )
         while not whole.finish_reason:
             options = allowed(choice)
-            wish = wish or (words.encode(generator.choice(wishes)) if len(options) > 1000 else [END])
-            token, wish = (wish[0], wish[1:]) if wish[0] in options else (generator.choice(options), [])
+            wish = wish or (
+                words.encode(generator.choice(wishes)) if len(options) > 1000 else [END]
+            )
+            token, wish = (
+                (wish[0], wish[1:]) if wish[0] in options else (generator.choice(options), [])
+            )
             whole.extend(step(choice, token))
         assert (whole.finish_reason, whole.text) == ("tool_calls", "")
         for called, arguments in calls_of(whole):
@@ -121,13 +143,21 @@ def test_no_call_and_no_markup_when_the_choice_is_none(name):
 def test_with_tools_and_a_schema_the_model_chooses_between_them(name):
     family = FAMILIES[name]
     answer = stand(name).write(CHAT, family.thinking + '{"name": "<tool_call>"}', PERSON)
-    assert (answer.text, answer.calls, answer.finish_reason) == ('{"name": "<tool_call>"}', [], "stop")
-    calls = stand(name).write(CHAT, family.thinking + family.calls.removeprefix("<|python_tag|>"), PERSON)
+    assert (answer.text, answer.calls, answer.finish_reason) == (
+        '{"name": "<tool_call>"}',
+        [],
+        "stop",
+    )
+    calls = stand(name).write(
+        CHAT, family.thinking + family.calls.removeprefix("<|python_tag|>"), PERSON
+    )
     assert (calls.text, calls_of(calls)) == ("", CALLS)
     assert stand(name).write(CHAT, family.thinking + "Sure", PERSON) is None
 
 
-@pytest.mark.parametrize("text", ['{"name": "Alice"}', "1 < 2 <", "a <tool", "ends in space \n", '{"nam'])
+@pytest.mark.parametrize(
+    "text", ['{"name": "Alice"}', "1 < 2 <", "a <tool", "ends in space \n", '{"nam']
+)
 @pytest.mark.parametrize("name", ["generic", "llama3_json"])
 def test_text_that_only_resembles_a_call_is_kept(name, text):
     assert stand(name).write(CHAT, text).text == text
@@ -144,7 +174,10 @@ def test_a_token_that_runs_past_the_marker_keeps_only_what_is_allowed():
 
 def test_stop_strings_apply_to_the_text_alone():
     family = FAMILIES["hermes"]
-    assert calls_of(stand("hermes").write(CHAT, family.reply, stop=("Hm", "query", "moment.!"))) == CALLS
+    assert (
+        calls_of(stand("hermes").write(CHAT, family.reply, stop=("Hm", "query", "moment.!")))
+        == CALLS
+    )
     stopped = stand("hermes").write(CHAT, family.reply, stop=("one",))
     assert (stopped.text, stopped.calls, stopped.stopped_by) == ("Sure, <b>", [], "one")
 
@@ -152,14 +185,22 @@ def test_stop_strings_apply_to_the_text_alone():
 @pytest.mark.parametrize("name", ["hermes", "qwen_xml"])
 @pytest.mark.parametrize(
     ("schema", "keyword"),
-    [({"type": "array", "uniqueItems": True}, "uniqueItems"), ({"type": "string", "pattern": "^(?!a)"}, "pattern")],
+    [
+        ({"type": "array", "uniqueItems": True}, "uniqueItems"),
+        ({"type": "string", "pattern": "^(?!a)"}, "pattern"),
+    ],
 )
 def test_only_a_strict_tool_is_refused_for_a_keyword_we_cannot_enforce(name, schema, keyword):
     tool = Tool("odd", "", {"type": "object", "properties": {"a": schema}})
-    assert calls_of(stand(name).write(replace(CHAT, tools=(*TOOLS, tool)), FAMILIES[name].reply)) == CALLS
+    assert (
+        calls_of(stand(name).write(replace(CHAT, tools=(*TOOLS, tool)), FAMILIES[name].reply))
+        == CALLS
+    )
     with pytest.raises(RequestError) as refusal:
         stand(name).choice(replace(CHAT, tools=(SEARCH, replace(tool, strict=True))))
-    assert all(word in refusal.value.failure.message for word in ("odd", keyword)), refusal.value.failure
+    assert all(word in refusal.value.failure.message for word in ("odd", keyword)), (
+        refusal.value.failure
+    )
 
 
 EDIT = Tool(
@@ -176,7 +217,10 @@ EDIT = Tool(
                     "all": {"type": "boolean"},
                     "mode": {"$ref": "#/$defs/mode"},
                     "url": {"type": "string", "format": "uri", "minLength": 3},
-                    "steps": {"type": "array", "items": {"type": "object", "properties": {"a": {"type": "string"}}}},
+                    "steps": {
+                        "type": "array",
+                        "items": {"type": "object", "properties": {"a": {"type": "string"}}},
+                    },
                 },
             },
         },
@@ -220,7 +264,9 @@ def test_arguments_come_in_any_order_and_as_the_family_writes_them(name, text):
 def test_as_many_tools_as_an_agent_brings(name):
     def tool(number):
         return Tool(
-            f"tool{number}", "", {"properties": {f"p{n}": {"type": "integer", "maximum": number + n} for n in range(6)}}
+            f"tool{number}",
+            "",
+            {"properties": {f"p{n}": {"type": "integer", "maximum": number + n} for n in range(6)}},
         )
 
     chat = replace(CHAT, tools=(*TOOLS, *map(tool, range(300))))

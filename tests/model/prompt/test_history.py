@@ -28,7 +28,9 @@ LOOP = [
 
 def turns(stand, messages, tools=()):
     return re.findall(
-        r"<\|im_start\|>(\w+)\n(.*?)<\|im_end\|>\n(?=<\|)", stand.prompt(Chat(messages, tools=tools)), re.DOTALL
+        r"<\|im_start\|>(\w+)\n(.*?)<\|im_end\|>\n(?=<\|)",
+        stand.prompt(Chat(messages, tools=tools)),
+        re.DOTALL,
     )
 
 
@@ -41,7 +43,9 @@ def test_a_template_without_tools_gets_a_prompt_and_the_history_as_text():
         == '<tool_call>[{"name": "search", "arguments": {"q": 1}}, {"name": "news", "arguments": "{"}]</tool_call>'
     )
     assert results[0] == "user"
-    assert results[1].startswith("The function news returned: Nothing<|im_end|>\n\nThe function search returned: Found")
+    assert results[1].startswith(
+        "The function news returned: Nothing<|im_end|>\n\nThe function search returned: Found"
+    )
     assert stand("generic").admission.encoder.encode(Chat(LOOP)).token_ids.count(2) == 4
 
 
@@ -55,7 +59,9 @@ def test_mistral_gets_ids_of_nine_characters_that_still_pair_up():
 
 def test_a_template_that_takes_one_call_a_turn():
     rule = "{% if (m.tool_calls or []) | length > 1 %}{{ raise_exception('one') }}{% endif %}"
-    texts = [text for _, text in turns(Stand(template('ipython "parameters"', rules=rule)), LOOP, TOOLS)]
+    texts = [
+        text for _, text in turns(Stand(template('ipython "parameters"', rules=rule)), LOOP, TOOLS)
+    ]
     assert texts == ["Hi", "[b news]", "Nothing<|im_end|>[b news]", "[a search]", "Found[a search]"]
 
 
@@ -69,9 +75,15 @@ def test_a_template_that_takes_one_call_a_turn():
 )
 def test_instructions_stay_in_place_whatever_the_template_takes(refused, expected):
     picky = Stand(
-        template(rules="{% if m.role == 'system' and " + refused + " %}{{ raise_exception('no') }}{% endif %}")
+        template(
+            rules="{% if m.role == 'system' and "
+            + refused
+            + " %}{{ raise_exception('no') }}{% endif %}"
+        )
     )
-    rendered = turns(picky, said("system A", "developer B", "user C", "assistant D", "system E", "user F"))
+    rendered = turns(
+        picky, said("system A", "developer B", "user C", "assistant D", "system E", "user F")
+    )
     assert " ".join(f"{role}:{text}" for role, text in rendered).replace("\n\n", "+") == expected
 
 
@@ -88,5 +100,9 @@ def test_a_template_that_wants_roles_to_alternate_and_shows_the_system_text_only
 
 
 def test_a_level_of_effort_that_the_template_refuses_is_left_out():
-    picky = Stand(template(rules="{% if reasoning_effort == 'low' %}{{ raise_exception('no') }}{% endif %}"))
-    assert picky.prompt(Chat(LOOP[:1], template_kwargs={"reasoning_effort": "low"})) == picky.prompt(Chat(LOOP[:1]))
+    picky = Stand(
+        template(rules="{% if reasoning_effort == 'low' %}{{ raise_exception('no') }}{% endif %}")
+    )
+    assert picky.prompt(
+        Chat(LOOP[:1], template_kwargs={"reasoning_effort": "low"})
+    ) == picky.prompt(Chat(LOOP[:1]))

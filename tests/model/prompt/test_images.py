@@ -38,14 +38,19 @@ def on_nothing():
         (file_of(on_nothing(), "GIF"), (255, 0, 0)),
         (file_of(RED.convert("CMYK"), "JPEG"), (255, 0, 0)),
         (file_of(RED.convert("L")), (76, 76, 76)),
-        (file_of(RED.convert("L").convert("I").point(lambda value: value * 257).convert("I;16")), (76, 76, 76)),
+        (
+            file_of(RED.convert("L").convert("I").point(lambda value: value * 257).convert("I;16")),
+            (76, 76, 76),
+        ),
     ],
     ids=["exif", "alpha", "palette", "cmyk", "grey", "16 bits"],
 )
 def test_an_image_is_seen_as_a_person_sees_it(data, centre):
     image = decode(Picture(data, "image"))
     assert (image.size, image.mode) == (RED.size, "RGB")
-    assert [*image.getpixel((32, 32)), *image.getpixel((90, 5))] == pytest.approx([*centre, 255, 255, 255], abs=6)
+    assert [*image.getpixel((32, 32)), *image.getpixel((90, 5))] == pytest.approx(
+        [*centre, 255, 255, 255], abs=6
+    )
 
 
 def test_a_cut_file_is_refused():
@@ -58,7 +63,11 @@ def site():
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             self.server.asked.append(self.path)
-            moves = {"/moved": "/red", "/loop": "/loop", "/away": f"http://localhost:{self.server.server_port}/secret"}
+            moves = {
+                "/moved": "/red",
+                "/loop": "/loop",
+                "/away": f"http://localhost:{self.server.server_port}/secret",
+            }
             time.sleep(2 * (self.path == "/slow"))
             self.send_response(302 if self.path in moves else 404 if self.path == "/gone" else 200)
             self.send_header("Location", moves.get(self.path, ""))
@@ -74,7 +83,9 @@ def site():
 
 def resolved(*urls, **limits):
     text = f"Look{IMAGE_MARK}" + "".join(mark(url, "part") for url in urls)
-    return asyncio.run(with_pictures(Chat([{"role": "user", "content": text}]), ImageConfig(**limits)))
+    return asyncio.run(
+        with_pictures(Chat([{"role": "user", "content": text}]), ImageConfig(**limits))
+    )
 
 
 def test_data_urls_and_listed_hosts(site):

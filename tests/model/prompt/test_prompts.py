@@ -29,18 +29,24 @@ def smol():
 def adds_bos():
     tokenizer = AutoTokenizer.from_pretrained(models.folder(models.GPT2))
     bos = tokenizer.bos_token, tokenizer.bos_token_id
-    tokenizer.backend_tokenizer.post_processor = TemplateProcessing(single=f"{bos[0]} $A", special_tokens=[bos])
+    tokenizer.backend_tokenizer.post_processor = TemplateProcessing(
+        single=f"{bos[0]} $A", special_tokens=[bos]
+    )
     return tokenizer
 
 
-def plan(encoder, prompt, limits=(64, None, None), default_max_tokens=None, truncate=None, **sampling):
+def plan(
+    encoder, prompt, limits=(64, None, None), default_max_tokens=None, truncate=None, **sampling
+):
     admission = Admission(
         encoder,
         plain_replies(models.GPT2),
         Limits(*limits, 50257),
         Defaults({}, default_max_tokens, frozenset(), False),
     )
-    return next(admission.plan(GenerationRequest([prompt], Sampling(**sampling), truncate=truncate)))
+    return next(
+        admission.plan(GenerationRequest([prompt], Sampling(**sampling), truncate=truncate))
+    )
 
 
 @pytest.mark.parametrize("template", ["{{ bos_token }}{{ messages[0].content }}", None])
@@ -61,7 +67,8 @@ def test_a_template_file_as_windows_saves_it(adds_bos, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("template", "reason"), [("{% for %}", "line 1"), ("missing.jinja", "readable file"), ("{{ a.b.c }}", "undefined")]
+    ("template", "reason"),
+    [("{% for %}", "line 1"), ("missing.jinja", "readable file"), ("{{ a.b.c }}", "undefined")],
 )
 def test_a_broken_template_fails_the_load(adds_bos, template, reason):
     with pytest.raises(LoadError, match=reason):
@@ -70,13 +77,17 @@ def test_a_broken_template_fails_the_load(adds_bos, template, reason):
 
 def test_a_templates_refusal_is_the_clients_error(adds_bos):
     with pytest.raises(RequestError) as caught:
-        encoder_for(adds_bos, "{{ raise_exception('Roles must alternate') }}").encode(chat(("user", "Hi")))
+        encoder_for(adds_bos, "{{ raise_exception('Roles must alternate') }}").encode(
+            chat(("user", "Hi"))
+        )
     assert (caught.value.failure.status, caught.value.failure.param) == (400, "messages")
     assert "Roles must alternate" in caught.value.failure.message
 
 
 def test_truncation_drops_only_as_many_old_turns_as_needed(smol):
-    turns = [turn for day in range(9) for turn in (("user", f"Day {day}?"), ("assistant", "Rain."))][:-1]
+    turns = [
+        turn for day in range(9) for turn in (("user", f"Day {day}?"), ("assistant", "Rain."))
+    ][:-1]
     expected = smol.encode(chat(("system", "Be brief."), *turns[-5:])).token_ids
     limits = (len(expected) + 5, None, None)
     cut = plan(smol, chat(("system", "Be brief."), *turns), limits, truncate=True, max_tokens=5)
@@ -95,13 +106,20 @@ def test_truncation_leaves_room_for_a_reply_of_no_stated_length(smol, reply_limi
 
 
 def test_truncated_text_keeps_bos_and_its_end(adds_bos):
-    cut = plan(encoder_for(adds_bos), Text("old " * 50_000 + "one two three"), (64, 4, None), truncate=True)
+    cut = plan(
+        encoder_for(adds_bos), Text("old " * 50_000 + "one two three"), (64, 4, None), truncate=True
+    )
     assert adds_bos.decode(cut.prompt.token_ids) == "<|endoftext|> one two three"
 
 
 @pytest.mark.parametrize(
     ("limits", "model_default", "expected"),
-    [((64, None, None), None, 61), ((64, None, 10), None, 10), ((64, None, 99), None, 61), ((64, None, None), 7, 7)],
+    [
+        ((64, None, None), None, 61),
+        ((64, None, 10), None, 10),
+        ((64, None, 99), None, 61),
+        ((64, None, None), 7, 7),
+    ],
 )
 def test_the_default_reply_length(smol, limits, model_default, expected):
     assert plan(smol, [5, 6, 7], limits, model_default).params.max_tokens == expected

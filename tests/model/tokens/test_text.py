@@ -16,10 +16,18 @@ from tests.support import models
 letters = functools.partial(st.text, "ab ")
 
 
-@given(pieces=st.lists(letters(max_size=4), max_size=10), stops=st.lists(letters(min_size=1, max_size=5), max_size=3))
+@given(
+    pieces=st.lists(letters(max_size=4), max_size=10),
+    stops=st.lists(letters(min_size=1, max_size=5), max_size=3),
+)
 def test_stops_cut_the_same_text_however_it_is_split(pieces, stops):
     whole = "".join(pieces)
-    ends = [(end, -len(stop)) for end in range(len(whole) + 1) for stop in stops if whole[:end].endswith(stop)]
+    ends = [
+        (end, -len(stop))
+        for end in range(len(whole) + 1)
+        for stop in stops
+        if whole[:end].endswith(stop)
+    ]
     matcher, sent = StopMatcher(tuple(stops)), ""
     for piece in pieces:
         sent += matcher.add(piece)
@@ -38,8 +46,21 @@ def test_only_a_possible_start_of_a_stop_is_held_back():
 def vocabulary(kind):
     if kind != "sentencepiece":
         return Vocabulary(models.tokenizer(kind))
-    spellings = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), "▁", "a", "b", "▁a"]
-    return Vocabulary(LlamaTokenizer(vocab={word: index for index, word in enumerate(spellings)}, merges=[("▁", "a")]))
+    spellings = [
+        "<unk>",
+        "<s>",
+        "</s>",
+        *(f"<0x{byte:02X}>" for byte in range(256)),
+        "▁",
+        "a",
+        "b",
+        "▁a",
+    ]
+    return Vocabulary(
+        LlamaTokenizer(
+            vocab={word: index for index, word in enumerate(spellings)}, merges=[("▁", "a")]
+        )
+    )
 
 
 def decode_in_steps(words, token_ids, after=()):
@@ -89,15 +110,25 @@ def test_a_continuation_keeps_its_leading_space():
 def test_a_replacement_character_that_the_model_writes_is_kept(kind, count):
     words = vocabulary(kind)
     character = encode(words, "a\ufffd")[1:]
-    assert "".join(decode_in_steps(words, encode(words, "a") + character * count)) == "a" + "\ufffd" * count
+    assert (
+        "".join(decode_in_steps(words, encode(words, "a") + character * count))
+        == "a" + "\ufffd" * count
+    )
 
 
 def test_an_added_run_of_spaces_is_spaces_under_sentencepiece():
     backend = Tokenizer.from_str(vocabulary("sentencepiece").backend.to_str())
     backend.add_tokens(["\u2581\u2581"])
-    assert Vocabulary(SimpleNamespace(backend_tokenizer=backend)).piece(backend.token_to_id("\u2581\u2581")) == b"  "
+    assert (
+        Vocabulary(SimpleNamespace(backend_tokenizer=backend)).piece(
+            backend.token_to_id("\u2581\u2581")
+        )
+        == b"  "
+    )
 
 
 def test_no_prompt_text_is_repeated_in_the_reply():
     words = vocabulary(models.SMOL)
-    assert decode_in_steps(words, encode(words, " b"), after=encode(words, "My word\ufffd<|im_end|>")) == [" b", ""]
+    assert decode_in_steps(
+        words, encode(words, " b"), after=encode(words, "My word\ufffd<|im_end|>")
+    ) == [" b", ""]

@@ -2,5 +2,7 @@
 
 from alembic import context
 
-context.configure(connection=context.config.attributes["connection"], version_table="rayloom_schema")
+context.configure(
+    connection=context.config.attributes["connection"], version_table="rayloom_schema"
+)
 context.run_migrations()

@@ -7,7 +7,16 @@ from typing import Annotated, Any, TypeVar
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
-from deployments.config import MAX_REPLICAS, Count, KeyLimits, ModelConfig, Name, PositiveAmount, PositiveCount, Section
+from deployments.config import (
+    MAX_REPLICAS,
+    Count,
+    KeyLimits,
+    ModelConfig,
+    Name,
+    PositiveAmount,
+    PositiveCount,
+    Section,
+)
 from deployments.contracts.actors import AdminCalls
 from deployments.contracts.calls import Call
 from deployments.contracts.keys import Key
@@ -61,14 +70,19 @@ def admin_routes(control: ControlClient) -> APIRouter:
     async def add_model(http: Request) -> Response:
         config = await read_body(http, ModelConfig)
         return json_response(
-            {"status": await administer(http, Call(AdminCalls.add_model, config)), "model": config.name}
+            {
+                "status": await administer(http, Call(AdminCalls.add_model, config)),
+                "model": config.name,
+            }
         )
 
     @router.post("/models/{name:path}/load", openapi_extra=documented_body(Load, required=False))
     async def load_model(http: Request, name: str) -> Response:
         load = await read_body(http, Load, required=False)
         options = load.model_dump(exclude={"min_replicas", "max_replicas"}, exclude_defaults=True)
-        await administer(http, Call(AdminCalls.load_model, name, load.min_replicas, load.max_replicas, options))
+        await administer(
+            http, Call(AdminCalls.load_model, name, load.min_replicas, load.max_replicas, options)
+        )
         return json_response({"status": "loaded", "model": name})
 
     @router.post("/models/{name:path}/unload")
@@ -84,7 +98,11 @@ def admin_routes(control: ControlClient) -> APIRouter:
     @router.delete("/models/{name:path}")
     async def remove_model(http: Request, name: str) -> Response:
         return json_response(
-            {"status": "removed", "model": name, "drained": await administer(http, Call(AdminCalls.remove_model, name))}
+            {
+                "status": "removed",
+                "model": name,
+                "drained": await administer(http, Call(AdminCalls.remove_model, name)),
+            }
         )
 
     @router.get("/keys")
@@ -95,13 +113,17 @@ def admin_routes(control: ControlClient) -> APIRouter:
     async def create_key(http: Request) -> Response:
         body = await read_body(http, NewKey)
         limits = KeyLimits(**body.model_dump(include=set(KeyLimits.model_fields)))
-        key, secret = await administer(http, Call(AdminCalls.create_key, body.name, body.admin, limits, body.weight))
+        key, secret = await administer(
+            http, Call(AdminCalls.create_key, body.name, body.admin, limits, body.weight)
+        )
         return json_response(_describe_key(key) | {"key": secret})
 
     @router.post("/keys/{key_id}", openapi_extra=documented_body(KeyChange))
     async def change_key(http: Request, key_id: str) -> Response:
         changes = (await read_body(http, KeyChange)).model_dump(exclude_unset=True)
-        return json_response(_describe_key(await administer(http, Call(AdminCalls.change_key, key_id, changes))))
+        return json_response(
+            _describe_key(await administer(http, Call(AdminCalls.change_key, key_id, changes)))
+        )
 
     @router.delete("/keys/{key_id}")
     async def revoke_key(http: Request, key_id: str) -> Response:
@@ -112,7 +134,9 @@ def admin_routes(control: ControlClient) -> APIRouter:
     async def usage(http: Request) -> Response:
         query = validate(dict(http.query_params), UsageQuery)
         days = query.start.isoformat(), query.end.isoformat()
-        return _listed(await administer(http, Call(AdminCalls.usage, query.key_id, query.model, *days)))
+        return _listed(
+            await administer(http, Call(AdminCalls.usage, query.key_id, query.model, *days))
+        )
 
     return router
 

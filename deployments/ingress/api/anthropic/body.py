@@ -78,7 +78,11 @@ class ChoiceOfTool(Body):
 
     def to_choice(self) -> ToolChoice:
         if self.type != "tool":
-            return ToolChoice("required" if self.type == "any" else self.type, None, not self.disable_parallel_tool_use)
+            return ToolChoice(
+                "required" if self.type == "any" else self.type,
+                None,
+                not self.disable_parallel_tool_use,
+            )
         if self.name is None:
             raise required("tool_choice.name")
         return ToolChoice("required", frozenset([self.name]), parallel=False)
@@ -105,19 +109,24 @@ class CountBody(Body):
 
     def to_chat(self) -> Chat:
         kept = [block for block in self.system if not (block.text or "").startswith(_BILLING_LINE)]
-        messages = [{"role": "system", "content": text}] if (text := _text(kept, ("system",))) else []
+        messages = (
+            [{"role": "system", "content": text}] if (text := _text(kept, ("system",))) else []
+        )
         for index, message in enumerate(self.messages):
             messages += _for_template(message, ("messages", index, "content"))
         prefilled = self.messages[-1].role == "assistant" and "tool_calls" not in messages[-1]
         if prefilled and not messages[-1]["content"] and len(messages) > 1:
             messages, prefilled = messages[:-1], False
         kwargs = (
-            thinking_kwargs(self.output_config.effort, self.thinking.type != "disabled") | self.chat_template_kwargs
+            thinking_kwargs(self.output_config.effort, self.thinking.type != "disabled")
+            | self.chat_template_kwargs
         )
         chat = Chat(messages, not prefilled, prefilled, template_kwargs=kwargs)
         # Anthropic's own tools have a type and no schema. They are left out, like OpenAI's hosted ones.
         custom = [
-            validate(t, CustomTool, ("tools", i)) for i, t in enumerate(self.tools) if t.get("type") in (None, "custom")
+            validate(t, CustomTool, ("tools", i))
+            for i, t in enumerate(self.tools)
+            if t.get("type") in (None, "custom")
         ]
         functions = [Function(parameters=tool.input_schema, **tool.model_dump()) for tool in custom]
         return chat_with_tools(chat, functions, self.tool_choice.to_choice())
@@ -135,8 +144,12 @@ class MessagesBody(CountBody, SamplingFields):
         return GenerationRequest(
             prompts=[self.to_chat()],
             # Clients must send max_tokens, and choose it for far larger models.
-            sampling=Sampling(self.max_tokens, shorten_to_fit=True, stop=tuple(self.stop_sequences), **shared),
-            constraint=format_constraint("json_schema", form.schema_, path, f"{path}.schema") if form else None,
+            sampling=Sampling(
+                self.max_tokens, shorten_to_fit=True, stop=tuple(self.stop_sequences), **shared
+            ),
+            constraint=format_constraint("json_schema", form.schema_, path, f"{path}.schema")
+            if form
+            else None,
             stream=self.stream,
             field_names={"prompt": "messages"},
         )
@@ -147,10 +160,13 @@ def _for_template(message: Message, at: tuple[int | str, ...]) -> list[dict[str,
     results, calls = [], []
     for index, block in enumerate(message.content):
         path = field_path((*at, index))
-        if block.type in ("tool_use", "thinking", "tool_result") and (message.role == "assistant") == (
-            block.type == "tool_result"
-        ):
-            raise invalid(f"{path} is a {quote(block.type)} block, which this role cannot send.", f"{path}.type")
+        if block.type in ("tool_use", "thinking", "tool_result") and (
+            message.role == "assistant"
+        ) == (block.type == "tool_result"):
+            raise invalid(
+                f"{path} is a {quote(block.type)} block, which this role cannot send.",
+                f"{path}.type",
+            )
         if block.type == "tool_use":
             if block.name is None:
                 raise required(f"{path}.name")
@@ -158,27 +174,48 @@ def _for_template(message: Message, at: tuple[int | str, ...]) -> list[dict[str,
         elif block.type == "tool_result":
             if block.tool_use_id is None:
                 raise required(f"{path}.tool_use_id")
-            text = _text(validate({"content": block.content}, Result, (*at, index)).content, (*at, index, "content"))
+            text = _text(
+                validate({"content": block.content}, Result, (*at, index)).content,
+                (*at, index, "content"),
+            )
             results.append(
-                {"role": "tool", "tool_call_id": block.tool_use_id, "content": "Error: " * block.is_error + text}
+                {
+                    "role": "tool",
+                    "tool_call_id": block.tool_use_id,
+                    "content": "Error: " * block.is_error + text,
+                }
             )
     text = _text(message.content, at, skipped=("tool_use", "thinking"))
-    extras = {"tool_calls": calls, "reasoning_content": "\n".join(b.thinking for b in message.content if b.thinking)}
-    rest = {"role": message.role, "content": text} | {name: value for name, value in extras.items() if value}
+    extras = {
+        "tool_calls": calls,
+        "reasoning_content": "\n".join(b.thinking for b in message.content if b.thinking),
+    }
+    rest = {"role": message.role, "content": text} | {
+        name: value for name, value in extras.items() if value
+    }
     return [*results, rest] if text or not results else results
 
 
 def _text(blocks: list[Block], at: tuple[int | str, ...], skipped: tuple[str, ...] = ()) -> str:
     texts = []
     for index, block in enumerate(blocks):
-        path, source = field_path((*at, index)), block.source if isinstance(block.source, dict) else {}
-        if block.type == "document" and source.get("type") == "text" and isinstance(source.get("data"), str):
+        path, source = (
+            field_path((*at, index)),
+            block.source if isinstance(block.source, dict) else {},
+        )
+        if (
+            block.type == "document"
+            and source.get("type") == "text"
+            and isinstance(source.get("data"), str)
+        ):
             texts.append(source["data"])
         elif block.type == "image":
             given = source.get("url") if source.get("type") == "url" else source.get("data")
             if not isinstance(given, str):
                 raise invalid(f"{path}.source must have base64 data or a url.", f"{path}.source")
-            texts.append(mark(given if source.get("type") == "url" else f"data:;base64,{given}", path))
+            texts.append(
+                mark(given if source.get("type") == "url" else f"data:;base64,{given}", path)
+            )
         elif block.type == "text":
             if block.text is None:
                 raise required(f"{path}.text")

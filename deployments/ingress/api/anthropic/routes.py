@@ -36,15 +36,27 @@ _SIGNATURE = "unsigned"
 
 
 def anthropic_error(failure: Failure) -> dict[str, Any]:
-    kind = _ERROR_TYPES.get(failure.status, "api_error" if failure.status >= 500 else "invalid_request_error")
+    kind = _ERROR_TYPES.get(
+        failure.status, "api_error" if failure.status >= 500 else "invalid_request_error"
+    )
     # Agents look for these words before they compact their history.
     lead = "prompt is too long: " if failure.code == "context_length_exceeded" else ""
     return {"type": "error", "error": {"type": kind, "message": lead + failure.message}}
 
 
 def _message(generation: Generation) -> dict[str, Any]:
-    head = {"id": f"msg_{generation.accepted.id}", "type": "message", "role": "assistant", "model": generation.model}
-    return head | {"content": [], "stop_reason": None, "stop_sequence": None, "usage": _usage(generation)}
+    head = {
+        "id": f"msg_{generation.accepted.id}",
+        "type": "message",
+        "role": "assistant",
+        "model": generation.model,
+    }
+    return head | {
+        "content": [],
+        "stop_reason": None,
+        "stop_sequence": None,
+        "usage": _usage(generation),
+    }
 
 
 def _usage(generation: Generation) -> dict[str, Any]:
@@ -68,8 +80,17 @@ def _content(block: Block) -> dict[str, Any]:
     if block.kind == "text":
         return {"type": "text", "text": block.text}
     if block.kind == "reasoning":
-        return {"type": "thinking", "thinking": block.text, "signature": _SIGNATURE if block.text else ""}
-    return {"type": "tool_use", "id": f"toolu_{block.call_id}", "name": block.name, "input": _input(block.text)}
+        return {
+            "type": "thinking",
+            "thinking": block.text,
+            "signature": _SIGNATURE if block.text else "",
+        }
+    return {
+        "type": "tool_use",
+        "id": f"toolu_{block.call_id}",
+        "name": block.name,
+        "input": _input(block.text),
+    }
 
 
 def _input(arguments: str) -> dict[str, Any]:
@@ -86,7 +107,11 @@ def _events(blocks: Blocks, delta: Delta) -> Iterator[dict[str, Any]]:
     for change, block, text in blocks.add(delta):
         grown = {"type": "content_block_delta", "index": block.index}
         if change == "open":
-            yield {"type": "content_block_start", "index": block.index, "content_block": _content(block)}
+            yield {
+                "type": "content_block_start",
+                "index": block.index,
+                "content_block": _content(block),
+            }
         elif change == "grow":
             kind, field = _GROWTH[block.kind]
             yield grown | {"delta": {"type": kind, field: text}}

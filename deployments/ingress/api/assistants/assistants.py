@@ -13,7 +13,15 @@ from deployments.ingress.http.body import documented_body, documented_query, rea
 from deployments.ingress.http.errors import json_response
 from deployments.ingress.http.request_context import RequestContext
 
-_UNSET = ("name", "description", "instructions", "temperature", "top_p", "response_format", "reasoning_effort")
+_UNSET = (
+    "name",
+    "description",
+    "instructions",
+    "temperature",
+    "top_p",
+    "response_format",
+    "reasoning_effort",
+)
 
 
 class AssistantBody(Settings):
@@ -28,20 +36,24 @@ def assistant_routes(records: Records, catalog: Catalog) -> APIRouter:
         body = await read_body(http, AssistantBody)
         fields = body.given()
         if is_new or body.model is not None:
-            fields["model"] = (await catalog.resolve(RequestContext.of(http).caller, body.model)).name
+            fields["model"] = (
+                await catalog.resolve(RequestContext.of(http).caller, body.model)
+            ).name
         return fields
 
     @router.post("", openapi_extra=documented_body(AssistantBody))
     async def create_assistant(http: Request) -> Response:
-        assistant = new_object(ASSISTANT, **dict.fromkeys(_UNSET), tools=[], metadata={}) | await read_fields(
-            http, True
-        )
+        assistant = new_object(
+            ASSISTANT, **dict.fromkeys(_UNSET), tools=[], metadata={}
+        ) | await read_fields(http, True)
         await records.add([Owned(records, http).record(assistant)])
         return json_response(assistant)
 
     @router.get("", openapi_extra=documented_query(PageQuery))
     async def list_assistants(http: Request) -> Response:
-        found, more = await records.children(Owned(records, http).key_id, ASSISTANT, None, read_page(http))
+        found, more = await records.children(
+            Owned(records, http).key_id, ASSISTANT, None, read_page(http)
+        )
         return page_reply([record.body for record in found], more)
 
     @router.get("/{assistant_id}")
@@ -51,7 +63,9 @@ def assistant_routes(records: Records, catalog: Catalog) -> APIRouter:
     @router.post("/{assistant_id}", openapi_extra=documented_body(AssistantBody))
     async def modify_assistant(http: Request, assistant_id: str) -> Response:
         changes = await read_fields(http, False)
-        return json_response((await Owned(records, http).edit(ASSISTANT, assistant_id, changes)).body)
+        return json_response(
+            (await Owned(records, http).edit(ASSISTANT, assistant_id, changes)).body
+        )
 
     @router.delete("/{assistant_id}")
     async def delete_assistant(http: Request, assistant_id: str) -> Response:

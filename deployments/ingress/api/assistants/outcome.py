@@ -17,7 +17,11 @@ def standing_run(record: Record) -> dict[str, Any]:
     if record.state not in ("cancelled", "lost"):
         return run
     status = (
-        "cancelled" if record.state == "cancelled" else "expired" if run["status"] == "requires_action" else "failed"
+        "cancelled"
+        if record.state == "cancelled"
+        else "expired"
+        if run["status"] == "requires_action"
+        else "failed"
     )
     ending = {"status": status, "last_error": _LOST if status == "failed" else None}
     steps = [step | ending if step["status"] == "in_progress" else step for step in run["steps"]]

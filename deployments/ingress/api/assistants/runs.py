@@ -19,7 +19,12 @@ from deployments.ingress.api.assistants.objects import (
     thread_is_busy,
 )
 from deployments.ingress.api.assistants.outcome import public, standing_run
-from deployments.ingress.api.assistants.request import OutputsBody, RunBody, ThreadAndRunBody, next_request
+from deployments.ingress.api.assistants.request import (
+    OutputsBody,
+    RunBody,
+    ThreadAndRunBody,
+    next_request,
+)
 from deployments.ingress.api.assistants.segment import Event, RunSegment, event
 from deployments.ingress.api.common.fields import MAX_MESSAGES
 from deployments.ingress.api.common.paging import PageQuery, page_of, page_reply, read_page
@@ -49,10 +54,17 @@ async def _frames(owned: Owned, context: RequestContext, record: Record) -> Asyn
 
 
 def _take_outputs(run: dict[str, Any], body: OutputsBody) -> Event:
-    step, outputs = run["steps"][-1], {given.tool_call_id: given.output for given in body.tool_outputs}
+    step, outputs = (
+        run["steps"][-1],
+        {given.tool_call_id: given.output for given in body.tool_outputs},
+    )
     calls = step["step_details"]["tool_calls"]
-    if sorted(given.tool_call_id for given in body.tool_outputs) != (wanted := sorted(call["id"] for call in calls)):
-        raise invalid(f"tool_outputs must have one entry for each of {', '.join(wanted)}.", "tool_outputs")
+    if sorted(given.tool_call_id for given in body.tool_outputs) != (
+        wanted := sorted(call["id"] for call in calls)
+    ):
+        raise invalid(
+            f"tool_outputs must have one entry for each of {', '.join(wanted)}.", "tool_outputs"
+        )
     for call in calls:
         call["function"]["output"] = outputs[call["id"]]
     step |= {"status": "completed", "completed_at": int(time.time())}
@@ -68,10 +80,14 @@ def _take_outputs(run: dict[str, Any], body: OutputsBody) -> Event:
 def run_routes(dispatcher: Dispatcher, background: Background) -> APIRouter:
     router, records = APIRouter(prefix="/v1/threads", tags=["Assistants"]), background.records
 
-    async def start(http: Request, run: Record, new: list[Record], opening: list[Event], stream: bool) -> Response:
+    async def start(
+        http: Request, run: Record, new: list[Record], opening: list[Event], stream: bool
+    ) -> Response:
         """Nothing is stored unless a replica accepts the request."""
         owned, context = Owned(records, http), RequestContext.of(http)
-        latest, _ = await records.children(owned.key_id, MESSAGE, run.parent, Page(MAX_MESSAGES, True), None, True)
+        latest, _ = await records.children(
+            owned.key_id, MESSAGE, run.parent, Page(MAX_MESSAGES, True), None, True
+        )
         request = next_request(
             run.body,
             latest[::-1] + [record for record in new if record.kind == MESSAGE],
@@ -79,7 +95,9 @@ def run_routes(dispatcher: Dispatcher, background: Background) -> APIRouter:
         )
 
         async def begin(own: RequestContext) -> RunSegment:
-            return RunSegment(await dispatcher.generate(own, run.body["model"], request), run, new, opening)
+            return RunSegment(
+                await dispatcher.generate(own, run.body["model"], request), run, new, opening
+            )
 
         stored = await background.start(context, begin)
         if not stream:
@@ -90,12 +108,19 @@ def run_routes(dispatcher: Dispatcher, background: Background) -> APIRouter:
             context.config.keep_alive_s,
         )
 
-    async def create(http: Request, body: RunBody, thread_id: str, new: list[dict[str, Any]]) -> Response:
+    async def create(
+        http: Request, body: RunBody, thread_id: str, new: list[dict[str, Any]]
+    ) -> Response:
         owned = Owned(records, http)
         run = body.to_run((await owned.get(ASSISTANT, body.assistant_id)).body, thread_id)
-        opening = [*(event("thread.created", thread) for thread in new[:1]), event("thread.run.created", public(run))]
+        opening = [
+            *(event("thread.created", thread) for thread in new[:1]),
+            event("thread.run.created", public(run)),
+        ]
         new = [*new, *(message.to_object(thread_id) for message in body.additional_messages)]
-        return await start(http, owned.record(run), list(map(owned.record, new)), opening, body.stream)
+        return await start(
+            http, owned.record(run), list(map(owned.record, new)), opening, body.stream
+        )
 
     @router.post("/runs", openapi_extra=documented_body(ThreadAndRunBody))
     async def create_thread_and_run(http: Request) -> Response:
@@ -113,11 +138,18 @@ def run_routes(dispatcher: Dispatcher, background: Background) -> APIRouter:
             raise thread_is_busy()
         return await create(http, body, thread_id, [])
 
-    @router.post("/{thread_id}/runs/{run_id}/submit_tool_outputs", openapi_extra=documented_body(OutputsBody))
+    @router.post(
+        "/{thread_id}/runs/{run_id}/submit_tool_outputs", openapi_extra=documented_body(OutputsBody)
+    )
     async def submit_tool_outputs(http: Request, thread_id: str, run_id: str) -> Response:
-        body, run = await read_body(http, OutputsBody), await Owned(records, http).get(RUN, run_id, thread_id)
+        body, run = (
+            await read_body(http, OutputsBody),
+            await Owned(records, http).get(RUN, run_id, thread_id),
+        )
         if run.state != "waiting":
-            raise invalid(f"This run is {standing_run(run)['status']}, and is not waiting for tool outputs.")
+            raise invalid(
+                f"This run is {standing_run(run)['status']}, and is not waiting for tool outputs."
+            )
         return await start(http, run, [], [_take_outputs(run.body, body)], body.stream)
 
     @router.get("/{thread_id}/runs", openapi_extra=documented_query(PageQuery))
@@ -147,10 +179,15 @@ def run_routes(dispatcher: Dispatcher, background: Background) -> APIRouter:
 
     @router.get("/{thread_id}/runs/{run_id}/steps", openapi_extra=documented_query(PageQuery))
     async def list_run_steps(http: Request, thread_id: str, run_id: str) -> Response:
-        return page_of(standing_run(await Owned(records, http).get(RUN, run_id, thread_id))["steps"], read_page(http))
+        return page_of(
+            standing_run(await Owned(records, http).get(RUN, run_id, thread_id))["steps"],
+            read_page(http),
+        )
 
     @router.get("/{thread_id}/runs/{run_id}/steps/{step_id}")
-    async def retrieve_run_step(http: Request, thread_id: str, run_id: str, step_id: str) -> Response:
+    async def retrieve_run_step(
+        http: Request, thread_id: str, run_id: str, step_id: str
+    ) -> Response:
         for step in standing_run(await Owned(records, http).get(RUN, run_id, thread_id))["steps"]:
             if step["id"] == step_id:
                 return json_response(step)

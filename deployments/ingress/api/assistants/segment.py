@@ -9,7 +9,13 @@ from typing import Any
 from deployments.contracts.events import Delta
 from deployments.contracts.failures import Failure, invalid
 from deployments.contracts.records import WAIT_S, Record, RecordState
-from deployments.ingress.api.assistants.objects import MESSAGE, new_message, new_object, text_block, thread_is_busy
+from deployments.ingress.api.assistants.objects import (
+    MESSAGE,
+    new_message,
+    new_object,
+    text_block,
+    thread_is_busy,
+)
 from deployments.ingress.api.assistants.outcome import public
 from deployments.ingress.api.common.blocks import Block, Blocks, Change
 from deployments.ingress.cluster.records import Records
@@ -23,9 +29,16 @@ def event(name: str, data: Any) -> Event:
 
 
 class RunSegment:
-    def __init__(self, generation: Generation, run: Record, with_run: list[Record], opening: list[Event]) -> None:
+    def __init__(
+        self, generation: Generation, run: Record, with_run: list[Record], opening: list[Event]
+    ) -> None:
         """`with_run` are stored together with a new run. `opening` is what has happened before this segment."""
-        self._generation, self._record, self._with_run, self._opening = generation, run, with_run, opening
+        self._generation, self._record, self._with_run, self._opening = (
+            generation,
+            run,
+            with_run,
+            opening,
+        )
         self._run = run.body
         self._blocks = Blocks(generation.accepted)
         self._messages: list[Record] = []
@@ -42,13 +55,21 @@ class RunSegment:
 
     def standing(self, ended: bool) -> list[Record]:
         state: RecordState = (
-            "running" if not ended else "waiting" if self._run["status"] == "requires_action" else "done"
+            "running"
+            if not ended
+            else "waiting"
+            if self._run["status"] == "requires_action"
+            else "done"
         )
         return copy.deepcopy([replace(self._record, state=state), *self._messages])
 
     async def events(self) -> AsyncIterator[list[Any]]:
         started_at = self._run["started_at"] or int(time.time())
-        yield [*self._opening, self._entering("queued"), self._entering("in_progress", started_at=started_at)]
+        yield [
+            *self._opening,
+            self._entering("queued"),
+            self._entering("in_progress", started_at=started_at),
+        ]
         async for deltas in self._generation.deltas():
             yield [each for delta in deltas for each in self._events_of(delta)]
         yield list(self._ending())
@@ -56,7 +77,12 @@ class RunSegment:
     def failed(self, failure: Failure) -> list[Any]:
         error = {"code": "server_error", "message": failure.message}
         closing = self._close_step("failed", "run_failed", last_error=error)
-        return [*closing, self._entering("failed", last_error=error, failed_at=int(time.time()), usage=self._count())]
+        return [
+            *closing,
+            self._entering(
+                "failed", last_error=error, failed_at=int(time.time()), usage=self._count()
+            ),
+        ]
 
     def _entering(self, status: str, **fields: Any) -> Event:
         self._run |= {"status": status} | fields
@@ -71,7 +97,11 @@ class RunSegment:
 
     def _write(self, change: Change, text: str) -> Iterator[Event]:
         if change == "open":
-            own = {"assistant_id": self._run["assistant_id"], "run_id": self._run["id"], "status": "in_progress"}
+            own = {
+                "assistant_id": self._run["assistant_id"],
+                "run_id": self._run["id"],
+                "status": "in_progress",
+            }
             message = new_message(self._run["thread_id"], "assistant", [], **own)
             # The calls that led to it are kept with it, for the prompts of later runs.
             calls, self._run["unshown_calls"] = self._run["unshown_calls"], []
@@ -88,26 +118,38 @@ class RunSegment:
                 )
             )
             yield from self._open_step("message_creation", {"message_id": message["id"]})
-            yield from (event(f"thread.message.{name}", message) for name in ("created", "in_progress"))
+            yield from (
+                event(f"thread.message.{name}", message) for name in ("created", "in_progress")
+            )
             message["content"] = [text_block("")]
         elif change == "grow":
             message = self._messages[-1].body
             message["content"][0]["text"]["value"] += text
             delta = {"content": [{"index": 0} | text_block(text)]}
-            yield event("thread.message.delta", {"id": message["id"], "object": "thread.message.delta", "delta": delta})
+            yield event(
+                "thread.message.delta",
+                {"id": message["id"], "object": "thread.message.delta", "delta": delta},
+            )
 
     def _call(self, change: Change, block: Block, text: str) -> Iterator[Event]:
         if change == "open":
             if not self._calls:
                 yield from self._open_step("tool_calls", self._calls)
             function = {"name": block.name, "arguments": "", "output": None}
-            self._calls.append(piece := {"id": f"call_{block.call_id}", "type": "function", "function": function})
+            self._calls.append(
+                piece := {"id": f"call_{block.call_id}", "type": "function", "function": function}
+            )
         elif change == "grow":
             self._calls[-1]["function"]["arguments"] += text
             piece = {"type": "function", "function": {"arguments": text}}
         else:
             return
-        delta = {"step_details": {"type": "tool_calls", "tool_calls": [piece | {"index": len(self._calls) - 1}]}}
+        delta = {
+            "step_details": {
+                "type": "tool_calls",
+                "tool_calls": [piece | {"index": len(self._calls) - 1}],
+            }
+        }
         yield event(
             "thread.run.step.delta",
             {"id": self._run["steps"][-1]["id"], "object": "thread.run.step.delta", "delta": delta},
@@ -119,7 +161,12 @@ class RunSegment:
             "run_id": self._run["id"],
             "type": kind,
         }
-        step = new_object("thread.run.step", **own, status="in_progress", step_details={"type": kind, kind: details})
+        step = new_object(
+            "thread.run.step",
+            **own,
+            status="in_progress",
+            step_details={"type": kind, kind: details},
+        )
         self._run["steps"].append(step)
         yield from (event(f"thread.run.step.{name}", step) for name in ("created", "in_progress"))
 
@@ -129,10 +176,16 @@ class RunSegment:
             return
         if steps[-1]["type"] == "message_creation":
             message = next(
-                m.body for m in self._messages if m.id == steps[-1]["step_details"]["message_creation"]["message_id"]
+                m.body
+                for m in self._messages
+                if m.id == steps[-1]["step_details"]["message_creation"]["message_id"]
             )
             ending = "incomplete" if cut_by else "completed"
-            message |= {"status": ending, f"{ending}_at": now, "incomplete_details": cut_by and {"reason": cut_by}}
+            message |= {
+                "status": ending,
+                f"{ending}_at": now,
+                "incomplete_details": cut_by and {"reason": cut_by},
+            }
             yield event(f"thread.message.{ending}", message)
         steps[-1] |= {"status": status, f"{status}_at": now} | fields
         yield event(f"thread.run.step.{status}", steps[-1])
@@ -147,10 +200,14 @@ class RunSegment:
                 "type": "submit_tool_outputs",
                 "submit_tool_outputs": {"tool_calls": list(map(_asked, self._calls))},
             }
-            yield self._entering("requires_action", required_action=action, expires_at=now + WAIT_S, usage=usage)
+            yield self._entering(
+                "requires_action", required_action=action, expires_at=now + WAIT_S, usage=usage
+            )
         elif generation.finish_reasons == ["length"]:
             yield from self._close_step("completed", "max_tokens")
-            yield self._entering("incomplete", incomplete_details={"reason": "max_completion_tokens"}, usage=usage)
+            yield self._entering(
+                "incomplete", incomplete_details={"reason": "max_completion_tokens"}, usage=usage
+            )
         else:
             yield from self._close_step("completed")
             yield self._entering("completed", completed_at=now, usage=usage)
@@ -159,7 +216,8 @@ class RunSegment:
         """This segment's tokens and those before it."""
         earlier, generation = self._run["usage"] or {}, self._generation
         counts = {
-            name: earlier.get(name, 0) + getattr(generation, name) for name in ("prompt_tokens", "completion_tokens")
+            name: earlier.get(name, 0) + getattr(generation, name)
+            for name in ("prompt_tokens", "completion_tokens")
         }
         return counts | {"total_tokens": sum(counts.values())}
 

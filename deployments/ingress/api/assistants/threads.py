@@ -26,7 +26,9 @@ async def _described(owned: Owned, message: Record) -> dict[str, Any]:
     """A message that is in progress may belong to a run that was stopped from outside."""
     if message.body["status"] != "in_progress":
         return message.body
-    return cut_message(message.body, (await owned.get(RUN, message.body["run_id"], message.parent)).state)
+    return cut_message(
+        message.body, (await owned.get(RUN, message.body["run_id"], message.parent)).state
+    )
 
 
 def thread_routes(records: Records) -> APIRouter:
@@ -53,7 +55,10 @@ def thread_routes(records: Records) -> APIRouter:
 
     @router.post("/{thread_id}/messages", openapi_extra=documented_body(NewMessage))
     async def create_message(http: Request, thread_id: str) -> Response:
-        message, owned = (await read_body(http, NewMessage)).to_object(thread_id), Owned(records, http)
+        message, owned = (
+            (await read_body(http, NewMessage)).to_object(thread_id),
+            Owned(records, http),
+        )
         await owned.get(THREAD, thread_id)
         if not await records.add([owned.record(message)]):
             raise thread_is_busy()
@@ -63,18 +68,24 @@ def thread_routes(records: Records) -> APIRouter:
     async def list_messages(http: Request, thread_id: str, run_id: str | None = None) -> Response:
         owned = Owned(records, http)
         await owned.get(THREAD, thread_id)
-        found, more = await records.children(owned.key_id, MESSAGE, thread_id, read_page(http), run_id)
+        found, more = await records.children(
+            owned.key_id, MESSAGE, thread_id, read_page(http), run_id
+        )
         return page_reply([await _described(owned, record) for record in found], more)
 
     @router.get("/{thread_id}/messages/{message_id}")
     async def retrieve_message(http: Request, thread_id: str, message_id: str) -> Response:
         owned = Owned(records, http)
-        return json_response(await _described(owned, await owned.get(MESSAGE, message_id, thread_id)))
+        return json_response(
+            await _described(owned, await owned.get(MESSAGE, message_id, thread_id))
+        )
 
     @router.post("/{thread_id}/messages/{message_id}", openapi_extra=documented_body(WithMetadata))
     async def modify_message(http: Request, thread_id: str, message_id: str) -> Response:
         changes, owned = (await read_body(http, WithMetadata)).given(), Owned(records, http)
-        return json_response(await _described(owned, await owned.edit(MESSAGE, message_id, changes, thread_id)))
+        return json_response(
+            await _described(owned, await owned.edit(MESSAGE, message_id, changes, thread_id))
+        )
 
     @router.delete("/{thread_id}/messages/{message_id}")
     async def delete_message(http: Request, thread_id: str, message_id: str) -> Response:

@@ -33,7 +33,11 @@ class Blocks:
             yield from self._grow("text", delta.text)
         for call in delta.calls:
             if call.name is not None:
-                yield from self._open(Block(len(self.all), "call", call.name, self._accepted.call_id(0, call.position)))
+                yield from self._open(
+                    Block(
+                        len(self.all), "call", call.name, self._accepted.call_id(0, call.position)
+                    )
+                )
             yield from self._grow("call", call.arguments)
         if delta.finish_reason:
             yield from self._close(complete=delta.finish_reason != "length")

@@ -41,13 +41,19 @@ def chat_with_tools(chat: Chat, functions: list[Function], choice: ToolChoice) -
     if repeated := [name for name in names if names.count(name) > 1]:
         raise invalid(f"Two tools have the name {quote(repeated[0])}.", "tools")
     if unknown := sorted((choice.names or set()) - set(names)):
-        raise invalid(f"tool_choice names {quote(unknown[0])}, which is not among the function tools.", "tool_choice")
+        raise invalid(
+            f"tool_choice names {quote(unknown[0])}, which is not among the function tools.",
+            "tool_choice",
+        )
     tools = (
-        Tool(f.name, f.description, f.parameters or {"type": "object", "properties": {}}, f.strict) for f in functions
+        Tool(f.name, f.description, f.parameters or {"type": "object", "properties": {}}, f.strict)
+        for f in functions
     )
     chat = replace(chat, tools=tuple(tools), tool_choice=choice)
     if choice.mode == "required" and not chat.callable_tools:
-        raise invalid("tool_choice requires a call, but there is no function tool to call.", "tool_choice")
+        raise invalid(
+            "tool_choice requires a call, but there is no function tool to call.", "tool_choice"
+        )
     return chat
 
 
@@ -71,4 +77,7 @@ def thinking_kwargs(effort: str | None, thinks: bool | None = None) -> dict[str,
 
 
 def unknown_part(path: str, kind: str) -> Exception:
-    return invalid(f"{path} has the type {quote(kind)}, but only text and images are supported.", f"{path}.type")
+    return invalid(
+        f"{path} has the type {quote(kind)}, but only text and images are supported.",
+        f"{path}.type",
+    )

@@ -68,12 +68,16 @@ Stops = Annotated[
     BeforeValidator(listed, json_schema_input_type=str | list[str]),
 ]
 TopLogprobs = Annotated[int, Field(ge=0, le=MAX_TOP_LOGPROBS), NotBoolean]
-Metadata = Annotated[dict[Annotated[str, Field(max_length=64)], Annotated[str, Field(max_length=512)]], at_most(16)]
+Metadata = Annotated[
+    dict[Annotated[str, Field(max_length=64)], Annotated[str, Field(max_length=512)]], at_most(16)
+]
 Probability = Annotated[float, Field(ge=0, le=1), NotBoolean]
 Penalty = Annotated[float, Field(ge=-2, le=2), NotBoolean]
 Seed = Annotated[int, Field(ge=-(2**63), lt=2**64), NotBoolean]
 Choices = Annotated[int, Field(ge=1, le=MAX_N), NotBoolean]
-LogitBias = Annotated[dict[int, Annotated[float, Field(ge=-100, le=100), NotBoolean]], at_most(MAX_LOGIT_BIASES)]
+LogitBias = Annotated[
+    dict[int, Annotated[float, Field(ge=-100, le=100), NotBoolean]], at_most(MAX_LOGIT_BIASES)
+]
 
 
 class Body(BaseModel):
@@ -91,7 +95,10 @@ class Body(BaseModel):
 class SamplingFields(Body):
     temperature: Annotated[float, Field(ge=0, le=2), NotBoolean] | None = None
     top_p: Probability | None = None
-    top_k: Annotated[int, Field(ge=-1, lt=2**31), NotBoolean, AfterValidator(lambda k: max(k, 0))] | None = None
+    top_k: (
+        Annotated[int, Field(ge=-1, lt=2**31), NotBoolean, AfterValidator(lambda k: max(k, 0))]
+        | None
+    ) = None
     min_p: Probability | None = None
     repetition_penalty: Annotated[float, Field(ge=0.01, le=100), NotBoolean] | None = None
 
@@ -99,7 +106,8 @@ class SamplingFields(Body):
 def as_parts(kind: str, documented_as: Any = PydanticUndefined) -> BeforeValidator:
     """Takes a string in place of a list with one text part."""
     return BeforeValidator(
-        lambda content: [{"type": kind, "text": content}] if isinstance(content, str) else content, documented_as
+        lambda content: [{"type": kind, "text": content}] if isinstance(content, str) else content,
+        documented_as,
     )
 
 
@@ -112,21 +120,28 @@ def as_batch(prompt: Any) -> list[str | list[int]]:
         raise ValueError(f"has {len(prompts)} prompts, but the limit is {MAX_CHOICES}")
     if (count := sum(len(item) for item in prompts if isinstance(item, list))) > MAX_PROMPT_IDS:
         raise ValueError(f"has {count} token ids, but the limit is {MAX_PROMPT_IDS}")
-    if not all(isinstance(item, str) or (isinstance(item, list) and set(map(type, item)) <= {int}) for item in prompts):
+    if not all(
+        isinstance(item, str) or (isinstance(item, list) and set(map(type, item)) <= {int})
+        for item in prompts
+    ):
         raise ValueError("should be a string, a list of token ids, or a list of either")
     return list(prompts)
 
 
 def require_few_choices(count: int) -> None:
     if count > MAX_CHOICES:
-        raise invalid(f"The prompts times n make {count} choices, but the limit is {MAX_CHOICES}.", "n")
+        raise invalid(
+            f"The prompts times n make {count} choices, but the limit is {MAX_CHOICES}.", "n"
+        )
 
 
 def only_constraint(candidates: Iterable[Constraint | None]) -> Constraint | None:
     """The one whose field was filled in, if any."""
     given = [each for each in candidates if each and each.value not in (None, "")]
     if len(given) > 1:
-        raise invalid(f"{given[0].param} and {given[1].param} cannot both be given.", given[1].param)
+        raise invalid(
+            f"{given[0].param} and {given[1].param} cannot both be given.", given[1].param
+        )
     return given[0] if given else None
 
 
@@ -135,4 +150,8 @@ def required(param: str) -> Exception:
 
 
 def unsupported(param: str, detail: str = "") -> Exception:
-    return invalid(f"{param} is not supported{': ' + detail if detail else ''}.", param, "unsupported_parameter")
+    return invalid(
+        f"{param} is not supported{': ' + detail if detail else ''}.",
+        param,
+        "unsupported_parameter",
+    )

@@ -26,7 +26,10 @@ def read_page(http: Request) -> Page:
 
 
 def page_reply(items: list[dict[str, Any]], has_more: bool) -> Response:
-    ends = {"first_id": items[0]["id"] if items else "", "last_id": items[-1]["id"] if items else ""}
+    ends = {
+        "first_id": items[0]["id"] if items else "",
+        "last_id": items[-1]["id"] if items else "",
+    }
     return json_response({"object": "list", "data": items, "has_more": has_more} | ends)
 
 
@@ -37,5 +40,6 @@ def page_of(oldest_first: list[dict[str, Any]], page: Page) -> Response:
         raise unknown_cursor(page)
     items = items[places.get(page.after, -1) + 1 : places.get(page.before)]
     return page_reply(
-        items[-page.limit :] if page.before and not page.after else items[: page.limit], len(items) > page.limit
+        items[-page.limit :] if page.before and not page.after else items[: page.limit],
+        len(items) > page.limit,
     )

@@ -9,7 +9,12 @@ from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routing import route_path
 
 _FOLDER = Path(console.__file__).with_name("static")
-_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_TYPES = {
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".css": "text/css",
+    ".svg": "image/svg+xml",
+}
 # Trusted types make the browser refuse every way of turning a string into markup.
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
@@ -25,13 +30,19 @@ def is_console_path(path: str) -> bool:
 def console_routes() -> APIRouter:
     router = APIRouter(tags=["Console"])
     # Read once, so that no path from a client ever reaches the file system.
-    files = {path.relative_to(_FOLDER).as_posix(): path.read_bytes() for path in _FOLDER.rglob("*") if path.is_file()}
+    files = {
+        path.relative_to(_FOLDER).as_posix(): path.read_bytes()
+        for path in _FOLDER.rglob("*")
+        if path.is_file()
+    }
     page = files.pop("index.html")
 
     @router.get("/", name="console")
     @router.head("/", include_in_schema=False)
     async def console_page(http: Request) -> Response:
-        if not route_path(http):  # below a route prefix, the page's relative links need the last slash
+        if not route_path(
+            http
+        ):  # below a route prefix, the page's relative links need the last slash
             return _redirect(f"./{http.scope['path'].rpartition('/')[2]}/")
         RequestContext.of(http).reply_headers["content-security-policy"] = _POLICY
         return Response(page, media_type="text/html")

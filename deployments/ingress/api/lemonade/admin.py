@@ -35,7 +35,9 @@ class ModelBody(UnloadBody):
 
     def find(self, gates: dict[str, Gate]) -> Gate | None:
         if self.recipe not in (None, *RECIPES):
-            raise invalid(f"The recipe {quote(self.recipe)} is not available; use {' or '.join(RECIPES)}.")
+            raise invalid(
+                f"The recipe {quote(self.recipe)} is not available; use {' or '.join(RECIPES)}."
+            )
         if self.model_name is None and self.checkpoint is None:
             raise invalid("Give model_name, or checkpoint with recipe.")
         if self.model_name is None:
@@ -53,7 +55,12 @@ class ModelBody(UnloadBody):
 
     def new_entry(self, load: str) -> ModelConfig:
         gpus = None if self.recipe is None else RECIPES.index(self.recipe)
-        entry = {"name": self.model_name or self.checkpoint, "source": self.checkpoint, "load": load, "num_gpus": gpus}
+        entry = {
+            "name": self.model_name or self.checkpoint,
+            "source": self.checkpoint,
+            "load": load,
+            "num_gpus": gpus,
+        }
         return validate(entry, ModelConfig)
 
 
@@ -67,8 +74,15 @@ class LoadBody(ModelBody):
     reasoning: bool = False
 
     def options(self) -> dict[str, Any]:
-        options = {"max_generation_tokens": self.max_new_tokens, "max_prompt_tokens": self.max_prompt_length}
-        return {name: value for name, value in (options | {"opens_thinking": self.reasoning}).items() if value}
+        options = {
+            "max_generation_tokens": self.max_new_tokens,
+            "max_prompt_tokens": self.max_prompt_length,
+        }
+        return {
+            name: value
+            for name, value in (options | {"opens_thinking": self.reasoning}).items()
+            if value
+        }
 
 
 @contextlib.contextmanager
@@ -88,14 +102,20 @@ def _success(message: str) -> Response:
 def lemonade_admin_routes(catalog: Catalog, control: ControlClient, pull: Pull) -> APIRouter:
     router = APIRouter(tags=["Lemonade"])
 
-    async def download(context: RequestContext, config: ModelConfig, is_new: bool) -> AsyncIterator[dict[str, Any]]:
+    async def download(
+        context: RequestContext, config: ModelConfig, is_new: bool
+    ) -> AsyncIterator[dict[str, Any]]:
         reports = pull(config)
         while True:
             async with context.within_deadline():
                 if (report := await anext(reports, None)) is None:
                     break
             percent = 100 * report.bytes_done // report.bytes_total if report.bytes_total else 0
-            yield {"bytes_downloaded": report.bytes_done, "bytes_total": report.bytes_total, "percent": percent}
+            yield {
+                "bytes_downloaded": report.bytes_done,
+                "bytes_total": report.bytes_total,
+                "percent": percent,
+            }
         if is_new:  # it can then be listed, and a request loads it
             await control.administer(context, Call(AdminCalls.add_model, config))
 
@@ -109,9 +129,15 @@ def lemonade_admin_routes(catalog: Catalog, control: ControlClient, pull: Pull) 
             if gate:
                 status = gate.status
                 config = ModelConfig(
-                    name=gate.name, source=status.source, revision=status.revision, draft_model=status.draft_model
+                    name=gate.name,
+                    source=status.source,
+                    revision=status.revision,
+                    draft_model=status.draft_model,
                 )
-            reports, message = download(context, config, gate is None), f"Installed model: {config.name}"
+            reports, message = (
+                download(context, config, gate is None),
+                f"Installed model: {config.name}",
+            )
             if not body.stream:
                 async for _ in reports:
                     pass
@@ -123,7 +149,9 @@ def lemonade_admin_routes(catalog: Catalog, control: ControlClient, pull: Pull) 
             yield named_frame("complete", {"status": "success", "message": message, "percent": 100})
 
         return EventStream(
-            frames(), lambda failure: named_frame("error", {"error": failure.message}), context.config.keep_alive_s
+            frames(),
+            lambda failure: named_frame("error", {"error": failure.message}),
+            context.config.keep_alive_s,
         )
 
     @router.post("/load", openapi_extra=documented_body(LoadBody))
@@ -136,11 +164,17 @@ def lemonade_admin_routes(catalog: Catalog, control: ControlClient, pull: Pull) 
                 raise not_found(body.model_name or "")
             name = gate.name if gate else body.new_entry("manual").name
             if gate is None:
-                await control.administer(context, Call(AdminCalls.add_model, body.new_entry("manual")))
+                await control.administer(
+                    context, Call(AdminCalls.add_model, body.new_entry("manual"))
+                )
             try:
-                await control.administer(context, Call(AdminCalls.load_model, name, None, None, body.options()))
+                await control.administer(
+                    context, Call(AdminCalls.load_model, name, None, None, body.options())
+                )
             except RequestError as error:
-                if gate is None and error.failure.code == "model_load_failed":  # so that a corrected request can follow
+                if (
+                    gate is None and error.failure.code == "model_load_failed"
+                ):  # so that a corrected request can follow
                     await control.administer(context, Call(AdminCalls.remove_model, name))
                 raise
             return _success(f"Loaded model: {name}")
@@ -148,9 +182,16 @@ def lemonade_admin_routes(catalog: Catalog, control: ControlClient, pull: Pull) 
     @router.post("/unload", openapi_extra=documented_body(UnloadBody, required=False))
     async def unload_model(http: Request) -> Response:
         with _as_422():
-            body, context = await read_body(http, UnloadBody, required=False), RequestContext.of(http)
+            body, context = (
+                await read_body(http, UnloadBody, required=False),
+                RequestContext.of(http),
+            )
             await control.refresh()
-            loaded = [name for name, gate in catalog.all().items() if gate.status.state in ("serving", "loading")]
+            loaded = [
+                name
+                for name, gate in catalog.all().items()
+                if gate.status.state in ("serving", "loading")
+            ]
             names = [body.model_name] if body.model_name else loaded
             for name in names:
                 await control.administer(context, Call(AdminCalls.unload_model, name))

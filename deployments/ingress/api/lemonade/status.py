@@ -15,7 +15,9 @@ from deployments.ingress.http.request_context import RequestContext
 
 LEMONADE_PREFIXES = ("/api/v0", "/api/v1")
 LEMONADE_PATHS = [
-    f"{base}/{name}" for base in LEMONADE_PREFIXES for name in ("pull", "load", "unload", "halt", "stats")
+    f"{base}/{name}"
+    for base in LEMONADE_PREFIXES
+    for name in ("pull", "load", "unload", "halt", "stats")
 ]
 """The routes whose errors are not OpenAI's."""
 RECIPES = ("hf-cpu", "hf-dgpu")
@@ -40,7 +42,10 @@ def lemonade_routes(catalog: Catalog, activity: Activity) -> APIRouter:
         serving = sorted(catalog.serving(key), key=lambda gate: gate.serving_since) if key else []
         loaded = [{"model_name": gate.name} | origin_of(gate) for gate in serving]
         last = loaded[-1] if loaded else {}
-        latest = {"checkpoint_loaded": last.get("checkpoint"), "model_loaded": last.get("model_name")}
+        latest = {
+            "checkpoint_loaded": last.get("checkpoint"),
+            "model_loaded": last.get("model_name"),
+        }
         return json_response({"status": "ok", "all_models_loaded": loaded} | latest)
 
     @router.get("/halt")

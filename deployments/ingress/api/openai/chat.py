@@ -63,14 +63,27 @@ class ChatFormat:
         if choice.reasoning:
             message["reasoning_content"] = choice.reasoning
         if choice.calls:
-            message |= {"content": choice.text or None, "tool_calls": [self._call(choice, c) for c in choice.calls]}
+            message |= {
+                "content": choice.text or None,
+                "tool_calls": [self._call(choice, c) for c in choice.calls],
+            }
         logprobs = self._logprobs(choice)
-        return {"index": choice.index, "message": message, "logprobs": logprobs, "finish_reason": choice.finish_reason}
+        return {
+            "index": choice.index,
+            "message": message,
+            "logprobs": logprobs,
+            "finish_reason": choice.finish_reason,
+        }
 
     def chunks(self, delta: Delta) -> Iterator[dict[str, Any]]:
-        parts: list[dict[str, Any]] = [{"reasoning_content": delta.reasoning}] if delta.reasoning else []
+        parts: list[dict[str, Any]] = (
+            [{"reasoning_content": delta.reasoning}] if delta.reasoning else []
+        )
         parts += [{"content": delta.text}] if delta.text else []
-        parts += [{"tool_calls": [{"index": call.position} | self._call(delta, call)]} for call in delta.calls]
+        parts += [
+            {"tool_calls": [{"index": call.position} | self._call(delta, call)]}
+            for call in delta.calls
+        ]
         is_new = delta.index not in self._introduced
         if not parts and (delta.logprobs or (is_new and delta.finish_reason)):
             parts = [{"content": ""}]
@@ -79,18 +92,36 @@ class ChatFormat:
             role = {"role": "assistant"} if is_new and position == 0 else {}
             self._introduced.add(delta.index)
             logprobs = None if position else self._logprobs(delta)
-            yield {"index": delta.index, "delta": role | part, "logprobs": logprobs, "finish_reason": None}
+            yield {
+                "index": delta.index,
+                "delta": role | part,
+                "logprobs": logprobs,
+                "finish_reason": None,
+            }
         if delta.finish_reason:
-            yield {"index": delta.index, "delta": {}, "logprobs": None, "finish_reason": delta.finish_reason}
+            yield {
+                "index": delta.index,
+                "delta": {},
+                "logprobs": None,
+                "finish_reason": delta.finish_reason,
+            }
 
     def _call(self, delta: Delta, call: CallDelta) -> dict[str, Any]:
         if call.name is None:
             return {"function": {"arguments": call.arguments}}
         call_id = f"call_{self._accepted.call_id(delta.index, call.position)}"
-        return {"id": call_id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+        return {
+            "id": call_id,
+            "type": "function",
+            "function": {"name": call.name, "arguments": call.arguments},
+        }
 
     def _logprobs(self, delta: Delta) -> dict[str, Any] | None:
-        return {"content": list(map(logprob_entry, delta.logprobs)), "refusal": None} if self._with_logprobs else None
+        return (
+            {"content": list(map(logprob_entry, delta.logprobs)), "refusal": None}
+            if self._with_logprobs
+            else None
+        )
 
 
 def chat_routes(dispatcher: Dispatcher) -> APIRouter:

@@ -19,9 +19,13 @@ _PromptInput = str | list[int] | list[str] | list[list[int]]
 
 
 class CompletionBody(GenerationBody):
-    prompt: Annotated[list[str | list[int]], PlainValidator(as_batch, json_schema_input_type=_PromptInput)]
+    prompt: Annotated[
+        list[str | list[int]], PlainValidator(as_batch, json_schema_input_type=_PromptInput)
+    ]
     # Clients that share code with chat send false.
-    logprobs: Annotated[TopLogprobs | None, BeforeValidator(lambda value: None if value is False else value)] = None
+    logprobs: Annotated[
+        TopLogprobs | None, BeforeValidator(lambda value: None if value is False else value)
+    ] = None
     echo: bool = False
     add_special_tokens: bool = True
     best_of: int | None = None
@@ -37,7 +41,12 @@ class CompletionFormat:
 
     def whole(self, choice: Delta) -> dict[str, Any]:
         logprobs = _logprobs(choice.logprobs) if self._with_logprobs else None
-        return {"index": choice.index, "text": choice.text, "logprobs": logprobs, "finish_reason": choice.finish_reason}
+        return {
+            "index": choice.index,
+            "text": choice.text,
+            "logprobs": logprobs,
+            "finish_reason": choice.finish_reason,
+        }
 
     def chunks(self, delta: Delta) -> Iterator[dict[str, Any]]:
         if delta.text or delta.logprobs or delta.finish_reason:
@@ -48,14 +57,19 @@ def _logprobs(tokens: list[TokenLogprobs]) -> dict[str, Any]:
     return {
         "tokens": [token_text(token.chosen.piece) for token in tokens],
         "token_logprobs": [logprob_of(token.chosen) for token in tokens],
-        "top_logprobs": [None if token.chosen.logprob is None else _alternatives(token) for token in tokens],
+        "top_logprobs": [
+            None if token.chosen.logprob is None else _alternatives(token) for token in tokens
+        ],
         "text_offset": [token.text_offset for token in tokens],
     }
 
 
 def _alternatives(token: TokenLogprobs) -> dict[str, float | None]:
     """The likeliest tokens and the chosen one, which goes last so that its value wins if two are spelled alike."""
-    return {token_text(candidate.piece): logprob_of(candidate) for candidate in (*token.top, token.chosen)}
+    return {
+        token_text(candidate.piece): logprob_of(candidate)
+        for candidate in (*token.top, token.chosen)
+    }
 
 
 def completion_routes(dispatcher: Dispatcher) -> APIRouter:
@@ -69,10 +83,13 @@ def completion_routes(dispatcher: Dispatcher) -> APIRouter:
         if body.best_of not in (None, 1, body.n):
             raise unsupported("best_of", "it can only equal n")
         prompts: list[Prompt] = [
-            Text(prompt, body.add_special_tokens) if isinstance(prompt, str) else prompt for prompt in body.prompt
+            Text(prompt, body.add_special_tokens) if isinstance(prompt, str) else prompt
+            for prompt in body.prompt
         ]
         generation = await dispatcher.generate(
-            RequestContext.of(http), body.model, body.to_request(prompts, "prompt", body.logprobs, body.echo)
+            RequestContext.of(http),
+            body.model,
+            body.to_request(prompts, "prompt", body.logprobs, body.echo),
         )
         return await reply(http, body, generation, CompletionFormat(body.logprobs is not None))
 

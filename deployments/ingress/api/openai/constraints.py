@@ -14,7 +14,9 @@ Options = Annotated[list[str], Field(min_length=1, fail_fast=True), at_most(MAX_
 FormatType = Annotated[Literal["text", "json_object", "json_schema"], AnyCase]
 
 
-def format_constraint(kind: str, schema: dict[str, Any] | None, param: str, schema_path: str) -> Constraint | None:
+def format_constraint(
+    kind: str, schema: dict[str, Any] | None, param: str, schema_path: str
+) -> Constraint | None:
     if kind == "text":
         return None
     if schema is None and kind == "json_schema":
@@ -38,12 +40,20 @@ class ResponseFormat(NamedSchema):
 
     def constraint(self) -> Constraint | None:
         schema = (self.json_schema or self).schema_
-        return format_constraint(self.type, schema, "response_format", "response_format.json_schema.schema")
+        return format_constraint(
+            self.type, schema, "response_format", "response_format.json_schema.schema"
+        )
 
     def described(self) -> dict[str, Any]:
         """As a reply repeats it."""
-        named = (self.json_schema or DescribedSchema(schema=self.schema_)).model_dump(by_alias=True, exclude_none=True)
-        return {"type": "json_schema", "json_schema": named} if "schema" in named else {"type": self.type}
+        named = (self.json_schema or DescribedSchema(schema=self.schema_)).model_dump(
+            by_alias=True, exclude_none=True
+        )
+        return (
+            {"type": "json_schema", "json_schema": named}
+            if "schema" in named
+            else {"type": self.type}
+        )
 
 
 class StructuredOutputs(Body):
@@ -72,12 +82,16 @@ class ConstraintFields(Body):
             self.response_format.constraint(),
             Constraint("json_schema", nested.json_, "structured_outputs.json"),
             Constraint(
-                "json_schema", {"type": "object"} if nested.json_object else None, "structured_outputs.json_object"
+                "json_schema",
+                {"type": "object"} if nested.json_object else None,
+                "structured_outputs.json_object",
             ),
             Constraint("json_schema", self.guided_json, "guided_json"),
             Constraint("grammar", self.ebnf, "ebnf"),
         ]
         for kind in ("regex", "choice", "grammar"):
-            candidates += [Constraint(kind, getattr(self, name), name) for name in (kind, f"guided_{kind}")]
+            candidates += [
+                Constraint(kind, getattr(self, name), name) for name in (kind, f"guided_{kind}")
+            ]
             candidates.append(Constraint(kind, getattr(nested, kind), f"structured_outputs.{kind}"))
         return only_constraint(candidates)

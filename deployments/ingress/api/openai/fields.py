@@ -63,7 +63,9 @@ class GenerationBody(SamplingFields, ConstraintFields):
     ) -> GenerationRequest:
         require_few_choices(len(prompts) * self.n)
         truncate = None if self.truncation is None else self.truncation == "auto"
-        length_field = "max_tokens" if self.max_completion_tokens is None else "max_completion_tokens"
+        length_field = (
+            "max_tokens" if self.max_completion_tokens is None else "max_completion_tokens"
+        )
         return GenerationRequest(
             prompts=prompts,
             sampling=self._sampling(),
@@ -79,9 +81,7 @@ class GenerationBody(SamplingFields, ConstraintFields):
 
     def _sampling(self) -> Sampling:
         if len({self.max_tokens, self.max_completion_tokens} - {None}) > 1:
-            message = (
-                f"max_tokens ({self.max_tokens}) and max_completion_tokens ({self.max_completion_tokens}) disagree."
-            )
+            message = f"max_tokens ({self.max_tokens}) and max_completion_tokens ({self.max_completion_tokens}) disagree."
             raise invalid(message, "max_tokens")
         config = self.generation_config
         return Sampling(

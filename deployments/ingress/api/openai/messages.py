@@ -17,7 +17,14 @@ from deployments.ingress.api.common.chats import (
     thinking_kwargs,
     unknown_part,
 )
-from deployments.ingress.api.common.fields import MAX_MESSAGES, MAX_PARTS, Body, as_parts, at_most, required
+from deployments.ingress.api.common.fields import (
+    MAX_MESSAGES,
+    MAX_PARTS,
+    Body,
+    as_parts,
+    at_most,
+    required,
+)
 from deployments.ingress.http.images import join_parts, mark
 
 
@@ -28,7 +35,11 @@ class ImageUrl(Body):
 class Part(Body):
     type: str
     image_url: (
-        Annotated[ImageUrl, BeforeValidator(lambda given: {"url": given} if isinstance(given, str) else given)] | None
+        Annotated[
+            ImageUrl,
+            BeforeValidator(lambda given: {"url": given} if isinstance(given, str) else given),
+        ]
+        | None
     ) = None
     text: str | None = None
     refusal: str | None = None
@@ -48,7 +59,9 @@ Parts = Annotated[list[Part], Field(fail_fast=True), at_most(MAX_PARTS)]
 
 
 class Message(Body):
-    role: Annotated[Literal["system", "developer", "user", "assistant", "tool", "function"], AnyCase]
+    role: Annotated[
+        Literal["system", "developer", "user", "assistant", "tool", "function"], AnyCase
+    ]
     content: Annotated[Parts, as_parts("text", str | list[Part])] | None = None
     name: str | None = None
     refusal: str | None = None
@@ -91,7 +104,9 @@ class ChoiceOfTool(Body):
         if self.type == "allowed_tools":
             if (allowed := self.allowed_tools) is None:
                 raise required("tool_choice.allowed_tools")
-            return ToolChoice(allowed.mode, frozenset(tool.function.name for tool in allowed.tools), parallel)
+            return ToolChoice(
+                allowed.mode, frozenset(tool.function.name for tool in allowed.tools), parallel
+            )
         return ToolChoice(self.type, None, parallel)
 
 
@@ -109,8 +124,12 @@ class ChatOptions(Body):
             message = "continue_final_message and add_generation_prompt cannot both be true."
             raise invalid(message, "continue_final_message")
         chat = Chat(
-            [_for_template(message, f"messages[{index}]") for index, message in enumerate(messages)],
-            add_generation_prompt=not self.continue_final_message and self.add_generation_prompt is not False,
+            [
+                _for_template(message, f"messages[{index}]")
+                for index, message in enumerate(messages)
+            ],
+            add_generation_prompt=not self.continue_final_message
+            and self.add_generation_prompt is not False,
             continue_final_message=self.continue_final_message,
             template_kwargs=thinking_kwargs(self.reasoning_effort) | self.chat_template_kwargs,
         )
@@ -121,8 +140,14 @@ class ChatOptions(Body):
 def _for_template(message: Message, path: str) -> dict[str, Any]:
     if message.content is None and message.role != "assistant":
         raise required(f"{path}.content")
-    texts = [text_of(part, f"{path}.content[{index}]") for index, part in enumerate(message.content or [])]
-    calls = [template_call(call.id, call.function.name, call.function.arguments) for call in message.tool_calls]
+    texts = [
+        text_of(part, f"{path}.content[{index}]")
+        for index, part in enumerate(message.content or [])
+    ]
+    calls = [
+        template_call(call.id, call.function.name, call.function.arguments)
+        for call in message.tool_calls
+    ]
     optional = {"name": message.name, "tool_call_id": message.tool_call_id, "tool_calls": calls}
     optional["reasoning_content"] = message.reasoning_content
     return {

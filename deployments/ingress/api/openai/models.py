@@ -11,12 +11,19 @@ from deployments.ingress.http.errors import json_response
 from deployments.ingress.http.request_context import RequestContext
 
 
-def model_routes(catalog: Catalog, more: Callable[[Gate], dict[str, Any]] = lambda gate: {}) -> APIRouter:
+def model_routes(
+    catalog: Catalog, more: Callable[[Gate], dict[str, Any]] = lambda gate: {}
+) -> APIRouter:
     router = APIRouter(tags=["OpenAI"])
 
     def usable(http: Request) -> dict[str, dict[str, Any]]:
         return {
-            gate.name: {"id": gate.name, "object": "model", "created": gate.created, "owned_by": "rayloom"}
+            gate.name: {
+                "id": gate.name,
+                "object": "model",
+                "created": gate.created,
+                "owned_by": "rayloom",
+            }
             | {"task": gate.status.task}
             | more(gate)
             for gate in catalog.usable(RequestContext.of(http).caller)

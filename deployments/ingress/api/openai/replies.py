@@ -27,7 +27,9 @@ class Format(Protocol):
         """The choice of each frame that this delta becomes."""
 
 
-async def reply(http: Request, body: GenerationBody, generation: Generation, form: Format) -> Response:
+async def reply(
+    http: Request, body: GenerationBody, generation: Generation, form: Format
+) -> Response:
     head = {
         "id": f"{form.id_prefix}-{generation.accepted.id}",
         "object": form.chunk_object if body.stream else form.whole_object,
@@ -45,13 +47,17 @@ async def reply(http: Request, body: GenerationBody, generation: Generation, for
     )
 
 
-async def _frames(head: dict[str, Any], generation: Generation, form: Format, with_usage: bool) -> AsyncIterator[str]:
+async def _frames(
+    head: dict[str, Any], generation: Generation, form: Format, with_usage: bool
+) -> AsyncIterator[str]:
     tail = {"usage": None} if with_usage else {}
     async for deltas in generation.deltas():
         choices = (choice for delta in deltas for choice in form.chunks(delta))
         text = "".join(frame(head | {"choices": [choice]} | tail) for choice in choices)
         if not generation.unfinished:  # one write, as each costs a trip through Serve's proxy
-            text += (frame(head | {"choices": [], "usage": _usage(generation)}) if with_usage else "") + DONE
+            text += (
+                frame(head | {"choices": [], "usage": _usage(generation)}) if with_usage else ""
+            ) + DONE
         if text:
             yield text
 
@@ -76,7 +82,11 @@ def token_text(piece: bytes) -> str:
 
 def logprob_entry(token: TokenLogprobs) -> dict[str, Any]:
     def entry(candidate: Candidate) -> dict[str, Any]:
-        return {"token": token_text(candidate.piece), "logprob": logprob_of(candidate), "bytes": list(candidate.piece)}
+        return {
+            "token": token_text(candidate.piece),
+            "logprob": logprob_of(candidate),
+            "bytes": list(candidate.piece),
+        }
 
     return entry(token.chosen) | {"top_logprobs": list(map(entry, token.top))}
 

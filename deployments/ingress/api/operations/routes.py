@@ -38,7 +38,9 @@ def operation_routes(catalog: Catalog, control: ControlClient, prober: Prober) -
     async def ready(http: Request) -> Response:
         key, status = RequestContext.of(http).key, catalog.readiness()
         serving = [gate.name for gate in catalog.serving(key)] if key else []
-        return json_response({"status": status, "models": serving}, 200 if status == "ready" else 503)
+        return json_response(
+            {"status": status, "models": serving}, 200 if status == "ready" else 503
+        )
 
     @router.get("/metrics")
     async def metrics(format: str = "prometheus") -> Response:
@@ -47,13 +49,18 @@ def operation_routes(catalog: Catalog, control: ControlClient, prober: Prober) -
         await control.refresh(with_metrics=True)
         families = await control.ask_admin(Call(AdminCalls.metrics))
         if format.lower() == "prometheus":
-            return Response(generate_latest(_Collected(families)), media_type="text/plain; version=0.0.4")
+            return Response(
+                generate_latest(_Collected(families)), media_type="text/plain; version=0.0.4"
+            )
         described = [
             {
                 "name": family.name,
                 "type": family.type,
                 "help": family.documentation,
-                "samples": [{"name": s.name, "labels": s.labels, "value": float(s.value)} for s in family.samples],
+                "samples": [
+                    {"name": s.name, "labels": s.labels, "value": float(s.value)}
+                    for s in family.samples
+                ],
             }
             for family in families
         ]

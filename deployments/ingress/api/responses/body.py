@@ -6,7 +6,14 @@ from pydantic import Field
 
 from deployments.config import AnyCase
 from deployments.contracts.requests import Chat, GenerationRequest, Sampling, ToolChoice
-from deployments.ingress.api.common.chats import MAX_TOOLS, AsType, Effort, Function, chat_with_tools, thinking_kwargs
+from deployments.ingress.api.common.chats import (
+    MAX_TOOLS,
+    AsType,
+    Effort,
+    Function,
+    chat_with_tools,
+    thinking_kwargs,
+)
 from deployments.ingress.api.common.fields import (
     Body,
     Metadata,
@@ -20,7 +27,11 @@ from deployments.ingress.api.common.fields import (
     required,
     unsupported,
 )
-from deployments.ingress.api.openai.constraints import DescribedSchema, FormatType, format_constraint
+from deployments.ingress.api.openai.constraints import (
+    DescribedSchema,
+    FormatType,
+    format_constraint,
+)
 from deployments.ingress.api.responses.items import Items, Stored, to_messages
 from deployments.ingress.http.body import quote, validate
 
@@ -45,12 +56,16 @@ class ChoiceOfTool(ToolReference):
             case "allowed_tools":
                 names = frozenset(tool.name or "" for tool in self.tools if tool.type == "function")
                 return ToolChoice(self.mode, names, parallel)
-        raise unsupported("tool_choice", f"{quote(self.type)} is not a function, and this server hosts no tools")
+        raise unsupported(
+            "tool_choice", f"{quote(self.type)} is not a function, and this server hosts no tools"
+        )
 
     def echo(self) -> Any:
         kind = self.type.strip().lower()
         fields = {"function": {"name"}, "allowed_tools": {"mode", "tools"}}.get(kind)
-        return self.model_dump(include=fields, exclude_none=True) | {"type": kind} if fields else kind
+        return (
+            self.model_dump(include=fields, exclude_none=True) | {"type": kind} if fields else kind
+        )
 
 
 class Format(DescribedSchema):
@@ -102,24 +117,45 @@ class ResponseBody(SamplingFields):
 
     def functions(self) -> list[Function]:
         """Hosted tools are left out, since coding agents send them whether they need them or not."""
-        given = ((index, tool) for index, tool in enumerate(self.tools) if tool.get("type", "function") == "function")
+        given = (
+            (index, tool)
+            for index, tool in enumerate(self.tools)
+            if tool.get("type", "function") == "function"
+        )
         return [validate(tool, Function, ("tools", index)) for index, tool in given]
 
     def to_chat(self, items: list[Stored]) -> Chat:
         if not (messages := to_messages(items)):
             raise required("input")
-        instructions = [{"role": "system", "content": self.instructions}] if self.instructions else []
+        instructions = (
+            [{"role": "system", "content": self.instructions}] if self.instructions else []
+        )
         kwargs = thinking_kwargs(self.reasoning.effort) | self.chat_template_kwargs
         choice = self.tool_choice.to_choice(self.parallel_tool_calls)
-        return chat_with_tools(Chat(instructions + messages, template_kwargs=kwargs), self.functions(), choice)
+        return chat_with_tools(
+            Chat(instructions + messages, template_kwargs=kwargs), self.functions(), choice
+        )
 
     def to_request(self, items: list[Stored]) -> GenerationRequest:
-        shared = {*SamplingFields.model_fields, "frequency_penalty", "presence_penalty", "seed", "ignore_eos"}
-        form, with_logprobs = self.text.format, self.top_logprobs or "message.output_text.logprobs" in self.include
+        shared = {
+            *SamplingFields.model_fields,
+            "frequency_penalty",
+            "presence_penalty",
+            "seed",
+            "ignore_eos",
+        }
+        form, with_logprobs = (
+            self.text.format,
+            self.top_logprobs or "message.output_text.logprobs" in self.include,
+        )
         return GenerationRequest(
             prompts=[self.to_chat(items)],
-            sampling=Sampling(self.max_output_tokens, stop=tuple(self.stop), **self.model_dump(include=shared)),
-            constraint=format_constraint(form.type, form.schema_, "text.format", "text.format.schema"),
+            sampling=Sampling(
+                self.max_output_tokens, stop=tuple(self.stop), **self.model_dump(include=shared)
+            ),
+            constraint=format_constraint(
+                form.type, form.schema_, "text.format", "text.format.schema"
+            ),
             logprobs=self.top_logprobs if with_logprobs else None,
             stream=self.stream or self.background,
             truncate=None if self.truncation is None else self.truncation == "auto",
@@ -128,12 +164,22 @@ class ResponseBody(SamplingFields):
 
     def echo(self) -> dict[str, Any]:
         """The settings that a response repeats."""
-        plain = {"instructions", "previous_response_id", "parallel_tool_calls", "max_output_tokens", "reasoning"}
+        plain = {
+            "instructions",
+            "previous_response_id",
+            "parallel_tool_calls",
+            "max_output_tokens",
+            "reasoning",
+        }
         plain |= {"store", "background", "metadata", "temperature", "top_p", "top_logprobs"}
         form = self.text.format
-        described = form.model_dump(by_alias=True, exclude_none=True) if form.type == "json_schema" else {}
+        described = (
+            form.model_dump(by_alias=True, exclude_none=True) if form.type == "json_schema" else {}
+        )
         return self.model_dump(include=plain) | {
-            "tools": [{"type": "function"} | function.model_dump() for function in self.functions()],
+            "tools": [
+                {"type": "function"} | function.model_dump() for function in self.functions()
+            ],
             "tool_choice": self.tool_choice.echo(),
             "text": {"format": described | {"type": form.type}},
             "truncation": self.truncation or "disabled",

@@ -27,7 +27,9 @@ async def _whole_input(records: Records, key_id: str, body: ResponseBody) -> lis
     body.refuse_unsupported()
     items: list[Stored] = []
     if (previous_id := body.previous_response_id) is not None:
-        previous = found(await records.get(key_id, KIND, previous_id, True), previous_id, "previous_response_id")
+        previous = found(
+            await records.get(key_id, KIND, previous_id, True), previous_id, "previous_response_id"
+        )
         if previous.state == "running":
             raise invalid("The previous response is still running.", "previous_response_id")
         items += previous.context + described(previous)["output"]
@@ -35,15 +37,23 @@ async def _whole_input(records: Records, key_id: str, body: ResponseBody) -> lis
     for index, item in enumerate(body.input):
         if item.kind == "item_reference":
             item_id = item.id or ""
-            if item_id not in referable and (record := await records.get(key_id, KIND, response_of_item(item_id))):
+            if item_id not in referable and (
+                record := await records.get(key_id, KIND, response_of_item(item_id))
+            ):
                 referable |= {output["id"]: output for output in described(record)["output"]}
             if item_id not in referable:
-                raise invalid(f"There is no stored output item {quote(item_id)}.", f"input[{index}].id", "not_found")
+                raise invalid(
+                    f"There is no stored output item {quote(item_id)}.",
+                    f"input[{index}].id",
+                    "not_found",
+                )
             items.append(referable[item_id])
         elif stored := to_stored(item, f"input[{index}]"):
             items.append(stored)
     if len(items) > MAX_MESSAGES:
-        raise invalid(f"The conversation has {len(items)} items, but the limit is {MAX_MESSAGES}.", "input")
+        raise invalid(
+            f"The conversation has {len(items)} items, but the limit is {MAX_MESSAGES}.", "input"
+        )
     return items
 
 
@@ -57,7 +67,9 @@ async def _store(records: Records, builder: ResponseBuilder) -> None:
             builder.fields["store"] = False
 
 
-async def _frames(records: Records, context: RequestContext, builder: ResponseBuilder) -> AsyncIterator[str]:
+async def _frames(
+    records: Records, context: RequestContext, builder: ResponseBuilder
+) -> AsyncIterator[str]:
     try:
         async for events in builder.progress():
             yield named_frames(events)
@@ -77,18 +89,26 @@ def response_routes(dispatcher: Dispatcher, background: Background) -> APIRouter
         request = body.to_request(items)
 
         async def begin(own: RequestContext) -> ResponseBuilder:
-            return ResponseBuilder(await dispatcher.generate(own, body.model, request), body.echo(), own, items)
+            return ResponseBuilder(
+                await dispatcher.generate(own, body.model, request), body.echo(), own, items
+            )
 
         if body.background:
             if not body.store:
                 raise invalid("A background response must be stored.", "store")
             record = await background.start(context, begin)
-            return stored_stream(records, context, record, -1) if body.stream else json_response(record.body)
+            return (
+                stored_stream(records, context, record, -1)
+                if body.stream
+                else json_response(record.body)
+            )
         builder = await begin(context)
         if body.stream:
             frames = _frames(records, context, builder)
             return EventStream(
-                frames, lambda failure: named_frames(builder.failed(failure)), context.config.keep_alive_s
+                frames,
+                lambda failure: named_frames(builder.failed(failure)),
+                context.config.keep_alive_s,
             )
         async for _ in builder.progress():
             pass
@@ -100,6 +120,8 @@ def response_routes(dispatcher: Dispatcher, background: Background) -> APIRouter
         body, context = await read_body(http, ResponseBody), RequestContext.of(http)
         chat = body.to_chat(await _whole_input(records, context.caller.id, body))
         counted = await dispatcher.tokenize(context, body.model, chat)
-        return json_response({"object": "response.input_tokens", "input_tokens": len(counted.token_ids)})
+        return json_response(
+            {"object": "response.input_tokens", "input_tokens": len(counted.token_ids)}
+        )
 
     return router

@@ -19,7 +19,11 @@ KIND = "response"
 Event = dict[str, Any]
 
 _ITEM_TYPES = {"reasoning": "reasoning", "text": "message", "call": "function_call"}
-_TEXT_EVENTS = {"reasoning": "reasoning_text", "text": "output_text", "call": "function_call_arguments"}
+_TEXT_EVENTS = {
+    "reasoning": "reasoning_text",
+    "text": "output_text",
+    "call": "function_call_arguments",
+}
 
 
 def response_of_item(item_id: str) -> str:
@@ -28,12 +32,21 @@ def response_of_item(item_id: str) -> str:
 
 
 def failure_event(failure: Failure) -> Event:
-    return {"type": "error", "code": failure.code, "message": failure.message, "param": failure.param}
+    return {
+        "type": "error",
+        "code": failure.code,
+        "message": failure.message,
+        "param": failure.param,
+    }
 
 
 class ResponseBuilder:
     def __init__(
-        self, generation: Generation, settings: dict[str, Any], context: RequestContext, items: list[Stored]
+        self,
+        generation: Generation,
+        settings: dict[str, Any],
+        context: RequestContext,
+        items: list[Stored],
     ) -> None:
         self._generation = generation
         self._blocks = Blocks(generation.accepted)
@@ -55,12 +68,16 @@ class ResponseBuilder:
 
     async def store(self, records: Records) -> Record:
         (record,) = self.standing(ended=self.fields["status"] != "queued")
-        await records.add([replace(record, context=self._items)], self._context.config.keep_responses_s)
+        await records.add(
+            [replace(record, context=self._items)], self._context.config.keep_responses_s
+        )
         return record
 
     def standing(self, ended: bool) -> list[Record]:
         state: RecordState = "done" if ended else "running"
-        return [Record(self.fields["id"], KIND, self._context.caller.id, self.snapshot(), state=state)]
+        return [
+            Record(self.fields["id"], KIND, self._context.caller.id, self.snapshot(), state=state)
+        ]
 
     def snapshot(self) -> dict[str, Any]:
         return self.fields | {"output": [self._item(block) for block in self._blocks.all]}
@@ -77,7 +94,9 @@ class ResponseBuilder:
         self.fields["status"] = "in_progress"
         yield [*opening, self._state_event("in_progress")]
         async for deltas in self._generation.deltas():
-            if events := [self._numbered(event) for delta in deltas for event in self._events_of(delta)]:
+            if events := [
+                self._numbered(event) for delta in deltas for event in self._events_of(delta)
+            ]:
                 yield events
         self._end("incomplete" if self._generation.finish_reasons == ["length"] else "completed")
 
@@ -98,10 +117,15 @@ class ResponseBuilder:
         self.fields |= {
             "status": status,
             "completed_at": int(time.time()) if status == "completed" else None,
-            "incomplete_details": {"reason": "max_output_tokens"} if status == "incomplete" else None,
+            "incomplete_details": {"reason": "max_output_tokens"}
+            if status == "incomplete"
+            else None,
             "usage": {
                 "input_tokens": used.prompt_tokens,
-                "input_tokens_details": {"cached_tokens": used.cached_tokens, "cache_write_tokens": 0},
+                "input_tokens_details": {
+                    "cached_tokens": used.cached_tokens,
+                    "cache_write_tokens": 0,
+                },
                 "output_tokens": used.completion_tokens,
                 "output_tokens_details": {"reasoning_tokens": used.reasoning_tokens},
                 "total_tokens": used.prompt_tokens + used.completion_tokens,
@@ -119,23 +143,46 @@ class ResponseBuilder:
         self._scored += delta.logprobs
         for change, block, text in self._blocks.add(delta):
             at_item = {"output_index": block.index}
-            at_text = at_item | {"item_id": self._id(block)} | ({} if block.kind == "call" else {"content_index": 0})
+            at_text = (
+                at_item
+                | {"item_id": self._id(block)}
+                | ({} if block.kind == "call" else {"content_index": 0})
+            )
             name, is_text = f"response.{_TEXT_EVENTS[block.kind]}", block.kind == "text"
             if change == "open":
                 empty: Event = {} if block.kind == "call" else {"content": []}
                 item = self._item(block) | {"status": "in_progress"} | empty
                 yield {"type": "response.output_item.added", **at_item, "item": item}
                 if block.kind != "call":
-                    yield {"type": "response.content_part.added", **at_text, "part": self._part(block)}
+                    yield {
+                        "type": "response.content_part.added",
+                        **at_text,
+                        "part": self._part(block),
+                    }
             elif change == "grow":
                 logprobs = {"logprobs": self._new_logprobs(block)} if is_text else {}
                 yield {"type": f"{name}.delta", **at_text, "delta": text, **logprobs}
             else:
-                whole = {"arguments": block.text, "name": block.name} if block.kind == "call" else {"text": block.text}
-                yield {"type": f"{name}.done", **at_text, **whole, **({"logprobs": self._logprobs} if is_text else {})}
+                whole = (
+                    {"arguments": block.text, "name": block.name}
+                    if block.kind == "call"
+                    else {"text": block.text}
+                )
+                yield {
+                    "type": f"{name}.done",
+                    **at_text,
+                    **whole,
+                    **({"logprobs": self._logprobs} if is_text else {}),
+                }
                 if block.kind != "call":
-                    yield {"type": "response.content_part.done", **at_text, "part": self._part(block)}
-                item = self._item(block) | {"status": "completed" if block.complete else "incomplete"}
+                    yield {
+                        "type": "response.content_part.done",
+                        **at_text,
+                        "part": self._part(block),
+                    }
+                item = self._item(block) | {
+                    "status": "completed" if block.complete else "incomplete"
+                }
                 yield {"type": "response.output_item.done", **at_item, "item": item}
 
     def _new_logprobs(self, block: Block) -> list[dict[str, Any]]:
@@ -153,11 +200,20 @@ class ResponseBuilder:
         status = "completed" if block.complete else "in_progress" if running else "incomplete"
         head = {"id": self._id(block), "type": _ITEM_TYPES[block.kind], "status": status}
         if block.kind == "call":
-            return head | {"call_id": f"call_{block.call_id}", "name": block.name, "arguments": block.text}
+            return head | {
+                "call_id": f"call_{block.call_id}",
+                "name": block.name,
+                "arguments": block.text,
+            }
         own: dict[str, Any] = {"role": "assistant"} if block.kind == "text" else {"summary": []}
         return head | own | {"content": [self._part(block)]}
 
     def _part(self, block: Block) -> dict[str, Any]:
         if block.kind == "reasoning":
             return {"type": "reasoning_text", "text": block.text}
-        return {"type": "output_text", "text": block.text, "annotations": [], "logprobs": list(self._logprobs)}
+        return {
+            "type": "output_text",
+            "text": block.text,
+            "annotations": [],
+            "logprobs": list(self._logprobs),
+        }

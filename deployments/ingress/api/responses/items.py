@@ -8,12 +8,24 @@ from pydantic import BeforeValidator, Field
 from deployments.config import AnyCase
 from deployments.contracts.failures import invalid
 from deployments.ingress.api.common.chats import template_call, unknown_part
-from deployments.ingress.api.common.fields import MAX_MESSAGES, MAX_PARTS, Body, as_parts, at_most, required
+from deployments.ingress.api.common.fields import (
+    MAX_MESSAGES,
+    MAX_PARTS,
+    Body,
+    as_parts,
+    at_most,
+    required,
+)
 from deployments.ingress.http.body import quote
 from deployments.ingress.http.images import join_parts, mark
 
 Stored = dict[str, Any]
-ID_PREFIXES = {"message": "msg", "reasoning": "rs", "function_call": "fc", "function_call_output": "fco"}
+ID_PREFIXES = {
+    "message": "msg",
+    "reasoning": "rs",
+    "function_call": "fc",
+    "function_call_output": "fco",
+}
 _TEXT_TYPES = ("input_text", "output_text", "text", "reasoning_text", "summary_text", "refusal")
 
 
@@ -68,18 +80,35 @@ def to_stored(item: Item, path: str) -> Stored | None:
     if item.kind not in ID_PREFIXES:
         if item.kind.endswith(("_call", "_output")) or item.kind.startswith("mcp_"):
             return None
-        raise invalid(f"{path} has the type {quote(item.kind)}, which is not supported.", f"{path}.type")
-    head = {"type": item.kind, "id": item.id or f"{ID_PREFIXES[item.kind]}_{uuid.uuid4().hex}", "status": "completed"}
+        raise invalid(
+            f"{path} has the type {quote(item.kind)}, which is not supported.", f"{path}.type"
+        )
+    head = {
+        "type": item.kind,
+        "id": item.id or f"{ID_PREFIXES[item.kind]}_{uuid.uuid4().hex}",
+        "status": "completed",
+    }
     if item.kind == "function_call":
         return head | {name: needed(name, str) for name in ("call_id", "name", "arguments")}
     if item.kind == "function_call_output":
-        return head | {"call_id": needed("call_id"), "output": _output(needed("output"), f"{path}.output")}
+        return head | {
+            "call_id": needed("call_id"),
+            "output": _output(needed("output"), f"{path}.output"),
+        }
     if item.kind == "reasoning":
         summary = _typed(item.summary, "summary_text", f"{path}.summary")
-        return head | {"summary": summary, "content": _typed(item.content or [], "reasoning_text", f"{path}.content")}
+        return head | {
+            "summary": summary,
+            "content": _typed(item.content or [], "reasoning_text", f"{path}.content"),
+        }
     is_reply = needed("role") == "assistant"
-    parts = _typed(needed("content"), "output_text" if is_reply else "input_text", f"{path}.content")
-    return head | {"role": item.role, "content": [part | {"annotations": []} if is_reply else part for part in parts]}
+    parts = _typed(
+        needed("content"), "output_text" if is_reply else "input_text", f"{path}.content"
+    )
+    return head | {
+        "role": item.role,
+        "content": [part | {"annotations": []} if is_reply else part for part in parts],
+    }
 
 
 def _typed(parts: list[Part], kind: str, path: str) -> list[dict[str, Any]]:
@@ -111,7 +140,12 @@ def _output(output: Any, path: str) -> str | list[dict[str, Any]]:
 def _joined(parts: str | list[dict[str, Any]]) -> str:
     if isinstance(parts, str):
         return parts
-    return join_parts([mark(part["image_url"], "input") if "image_url" in part else part["text"] for part in parts])
+    return join_parts(
+        [
+            mark(part["image_url"], "input") if "image_url" in part else part["text"]
+            for part in parts
+        ]
+    )
 
 
 def to_messages(items: list[Stored]) -> list[dict[str, Any]]:
@@ -119,7 +153,13 @@ def to_messages(items: list[Stored]) -> list[dict[str, Any]]:
     messages: list[dict[str, Any]] = []
     for item in items:
         if item["type"] == "function_call_output":
-            messages.append({"role": "tool", "tool_call_id": item["call_id"], "content": _joined(item["output"])})
+            messages.append(
+                {
+                    "role": "tool",
+                    "tool_call_id": item["call_id"],
+                    "content": _joined(item["output"]),
+                }
+            )
             continue
         if item.get("role", "assistant") != "assistant":
             messages.append({"role": item["role"], "content": _joined(item["content"])})
@@ -128,7 +168,9 @@ def to_messages(items: list[Stored]) -> list[dict[str, Any]]:
             messages.append({"role": "assistant", "content": ""})
         turn = messages[-1]
         if item["type"] == "function_call":
-            turn.setdefault("tool_calls", []).append(template_call(item["call_id"], item["name"], item["arguments"]))
+            turn.setdefault("tool_calls", []).append(
+                template_call(item["call_id"], item["name"], item["arguments"])
+            )
         elif text := _joined(item["content"] or item.get("summary", [])):
             field = "reasoning_content" if item["type"] == "reasoning" else "content"
             turn[field] = f"{turn[field]}\n{text}" if turn.get(field) else text

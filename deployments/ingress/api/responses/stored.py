@@ -28,7 +28,9 @@ class RetrieveQuery(Body):
 
 def found(record: Record | None, response_id: str, param: str | None = None) -> Record:
     if record is None:
-        raise RequestError(Failure(404, f"There is no stored response {quote(response_id)}.", "not_found", param))
+        raise RequestError(
+            Failure(404, f"There is no stored response {quote(response_id)}.", "not_found", param)
+        )
     return record
 
 
@@ -37,13 +39,18 @@ def described(record: Record) -> dict[str, Any]:
     if record.state in ("running", "done"):
         return record.body
     output = [
-        item | {"status": "incomplete"} if item["status"] == "in_progress" else item for item in record.body["output"]
+        item | {"status": "incomplete"} if item["status"] == "in_progress" else item
+        for item in record.body["output"]
     ]
-    ending: dict[str, Any] = {"status": "failed", "error": _LOST} if record.state == "lost" else {"status": "cancelled"}
+    ending: dict[str, Any] = (
+        {"status": "failed", "error": _LOST} if record.state == "lost" else {"status": "cancelled"}
+    )
     return record.body | ending | {"output": output}
 
 
-def stored_stream(records: Records, context: RequestContext, record: Record, after: int) -> EventStream:
+def stored_stream(
+    records: Records, context: RequestContext, record: Record, after: int
+) -> EventStream:
     async def frames() -> AsyncIterator[str]:
         nonlocal after
         async for events in follow(records, context, record, after):
@@ -52,7 +59,9 @@ def stored_stream(records: Records, context: RequestContext, record: Record, aft
         last = found(await records.get(record.key_id, KIND, record.id), record.id)
         if last.state != "done" and after < last.event_count:
             kind = "response.failed" if last.state == "lost" else "response.incomplete"
-            yield named_frames([{"type": kind, "response": described(last), "sequence_number": last.event_count}])
+            yield named_frames(
+                [{"type": kind, "response": described(last), "sequence_number": last.event_count}]
+            )
 
     def on_failure(failure: Failure) -> str:
         return named_frames([failure_event(failure) | {"sequence_number": after + 1}])
@@ -64,11 +73,17 @@ def stored_response_routes(records: Records) -> APIRouter:
     router = APIRouter(prefix="/responses/{response_id}", tags=["Responses"])
 
     async def own(http: Request, response_id: str, with_input: bool = False) -> Record:
-        return found(await records.get(RequestContext.of(http).caller.id, KIND, response_id, with_input), response_id)
+        return found(
+            await records.get(RequestContext.of(http).caller.id, KIND, response_id, with_input),
+            response_id,
+        )
 
     @router.get("", openapi_extra=documented_query(RetrieveQuery))
     async def retrieve_response(http: Request, response_id: str) -> Response:
-        query, record = validate(dict(http.query_params), RetrieveQuery), await own(http, response_id)
+        query, record = (
+            validate(dict(http.query_params), RetrieveQuery),
+            await own(http, response_id),
+        )
         if not query.stream:
             return json_response(described(record))
         if not record.body["background"]:
@@ -83,7 +98,9 @@ def stored_response_routes(records: Records) -> APIRouter:
 
     @router.post("/cancel")
     async def cancel_response(http: Request, response_id: str) -> Response:
-        record = found(await records.cancel(RequestContext.of(http).caller.id, KIND, response_id), response_id)
+        record = found(
+            await records.cancel(RequestContext.of(http).caller.id, KIND, response_id), response_id
+        )
         if not record.body["background"]:
             raise invalid("Only a background response can be cancelled.")
         return json_response(described(record))

@@ -42,13 +42,17 @@ class EncodeBody(Body):
 class EmbeddingBody(EncodeBody):
     input: Annotated[
         list[str | list[int]],
-        PlainValidator(as_batch, json_schema_input_type=str | list[int] | list[str] | list[list[int]]),
+        PlainValidator(
+            as_batch, json_schema_input_type=str | list[int] | list[str] | list[list[int]]
+        ),
     ]
     encoding_format: Annotated[Literal["float", "base64"], AnyCase] = "float"
     dimensions: PositiveCount | None = None
 
 
-Document = Annotated[str, BeforeValidator(lambda given: given.get("text") if isinstance(given, dict) else given)]
+Document = Annotated[
+    str, BeforeValidator(lambda given: given.get("text") if isinstance(given, dict) else given)
+]
 
 
 class RerankBody(EncodeBody):
@@ -65,10 +69,14 @@ def retrieval_routes(dispatcher: Dispatcher) -> APIRouter:
     @router.post("/v1/embeddings", openapi_extra=documented_body(EmbeddingBody))
     async def create_embeddings(http: Request) -> Response:
         body, context = await read_body(http, EmbeddingBody), RequestContext.of(http)
-        if (empty := next((at for at, each in enumerate(body.input) if not each), None)) is not None:
+        if (
+            empty := next((at for at, each in enumerate(body.input) if not each), None)
+        ) is not None:
             raise invalid(f"input[{empty}] is empty.", f"input[{empty}]")
         result = await dispatcher.encode(
-            context, body.model, EncodeRequest(body.input, dimensions=body.dimensions, **body.cutting())
+            context,
+            body.model,
+            EncodeRequest(body.input, dimensions=body.dimensions, **body.cutting()),
         )
         rows = np.frombuffer(result.values, "<f4").reshape(len(body.input), -1)
         vectors = (
@@ -76,24 +84,36 @@ def retrieval_routes(dispatcher: Dispatcher) -> APIRouter:
             if body.encoding_format == "float"
             else [base64.b64encode(row.tobytes()).decode() for row in rows]
         )
-        data = [{"object": "embedding", "index": index, "embedding": vector} for index, vector in enumerate(vectors)]
+        data = [
+            {"object": "embedding", "index": index, "embedding": vector}
+            for index, vector in enumerate(vectors)
+        ]
         usage = dict.fromkeys(("prompt_tokens", "total_tokens"), sum(result.lengths))
-        return json_response({"object": "list", "model": context.model, "data": data, "usage": usage})
+        return json_response(
+            {"object": "list", "model": context.model, "data": data, "usage": usage}
+        )
 
     @router.post("/v1/rerank", openapi_extra=documented_body(RerankBody))
     @router.post("/v2/rerank", openapi_extra=documented_body(RerankBody))
     async def rerank(http: Request) -> Response:
         body, context = await read_body(http, RerankBody), RequestContext.of(http)
-        request = EncodeRequest(list(body.documents), body.query, **body.cutting(body.max_tokens_per_doc))
+        request = EncodeRequest(
+            list(body.documents), body.query, **body.cutting(body.max_tokens_per_doc)
+        )
         result = await dispatcher.encode(context, body.model, request)
         scores = np.frombuffer(result.values, "<f4")
         results = [
             {"index": index, "relevance_score": float(scores[index])}
             | ({"document": {"text": body.documents[index]}} if body.return_documents else {})
-            for index in np.argsort(-scores, kind="stable")[: body.top_n and min(body.top_n, len(scores))].tolist()
+            for index in np.argsort(-scores, kind="stable")[
+                : body.top_n and min(body.top_n, len(scores))
+            ].tolist()
         ]
         tokens = sum(result.lengths)
         counts = {"usage": {"total_tokens": tokens}, "meta": {"tokens": {"input_tokens": tokens}}}
-        return json_response({"id": f"rerank-{uuid.uuid4().hex}", "model": context.model, "results": results} | counts)
+        return json_response(
+            {"id": f"rerank-{uuid.uuid4().hex}", "model": context.model, "results": results}
+            | counts
+        )
 
     return router

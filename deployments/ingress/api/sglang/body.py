@@ -67,9 +67,17 @@ class SamplingParams(SamplingFields):
         return only_constraint(options)
 
     def sampling(self) -> Sampling:
-        shared = {*SamplingFields.model_fields, "frequency_penalty", "presence_penalty", "logit_bias", "ignore_eos"}
+        shared = {
+            *SamplingFields.model_fields,
+            "frequency_penalty",
+            "presence_penalty",
+            "logit_bias",
+            "ignore_eos",
+        }
         return Sampling(
-            max_tokens=max(128, self.min_new_tokens) if self.max_new_tokens is None else self.max_new_tokens,
+            max_tokens=max(128, self.min_new_tokens)
+            if self.max_new_tokens is None
+            else self.max_new_tokens,
             shorten_to_fit=self.max_new_tokens is None,
             min_tokens=self.min_new_tokens,
             seed=self.sampling_seed,
@@ -100,7 +108,9 @@ class Item(NamedTuple):
 def _prompts(kind: type) -> PlainValidator:
     def check(given: Any) -> Any:
         if not all(isinstance(prompt, kind) for prompt in as_batch(given)):
-            raise ValueError(f"should be {'a string' if kind is str else 'a list of token ids'}, or a list of those")
+            raise ValueError(
+                f"should be {'a string' if kind is str else 'a list of token ids'}, or a list of those"
+            )
         return given
 
     one: Any = str if kind is str else list[int]
@@ -133,7 +143,9 @@ class GenerateBody(Body):
 
     @property
     def is_list(self) -> bool:
-        return isinstance(self.text, list) or (self.input_ids is not None and isinstance(self.input_ids[0], list))
+        return isinstance(self.text, list) or (
+            self.input_ids is not None and isinstance(self.input_ids[0], list)
+        )
 
     def to_items(self) -> list[Item]:
         if (self.text is None) == (self.input_ids is None):
@@ -142,18 +154,25 @@ class GenerateBody(Body):
         prompts = as_batch(getattr(self, field))
         for name in ItemOptions.model_fields:
             if isinstance(given := getattr(self, name), list) and len(given) != len(prompts):
-                raise invalid(f"{name} has {len(given)} entries, but {field} has {len(prompts)}.", name)
+                raise invalid(
+                    f"{name} has {len(given)} entries, but {field} has {len(prompts)}.", name
+                )
         items = [
-            self._item(Text(each) if isinstance(each, str) else each, at, field) for at, each in enumerate(prompts)
+            self._item(Text(each) if isinstance(each, str) else each, at, field)
+            for at, each in enumerate(prompts)
         ]
-        if repeated := [rid for rid, count in Counter(item.rid for item in items).items() if count > 1]:
+        if repeated := [
+            rid for rid, count in Counter(item.rid for item in items).items() if count > 1
+        ]:
             raise invalid(f"rid {quote(repeated[0])} is given twice.", "rid")
         require_few_choices(sum(item.request.n for item in items))
         return items
 
     def _item(self, prompt: Prompt, index: int, field: str) -> Item:
         given = {name: getattr(self, name) for name in ItemOptions.model_fields}
-        options = validate({k: v[index] if isinstance(v, list) else v for k, v in given.items()}, ItemOptions)
+        options = validate(
+            {k: v[index] if isinstance(v, list) else v for k, v in given.items()}, ItemOptions
+        )
         rid, params = options.rid or uuid.uuid4().hex, options.sampling_params
         request = GenerationRequest(
             prompts=[prompt],

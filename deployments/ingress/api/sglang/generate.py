@@ -21,7 +21,12 @@ _ITEMS_AT_ONCE = 128
 
 class Batch:
     def __init__(
-        self, dispatcher: Dispatcher, context: RequestContext, body: GenerateBody, items: list[Item], window: int
+        self,
+        dispatcher: Dispatcher,
+        context: RequestContext,
+        body: GenerateBody,
+        items: list[Item],
+        window: int,
     ) -> None:
         self.outputs: list[Output] = []
         self.first_answer = asyncio.Event()
@@ -31,13 +36,24 @@ class Batch:
         self._unsent: set[Output] = set()
         self._tasks = []
         for item in items:
-            outputs = [Output(item, choice, body.return_text_in_logprobs) for choice in range(item.request.n)]
+            outputs = [
+                Output(item, choice, body.return_text_in_logprobs)
+                for choice in range(item.request.n)
+            ]
             self.outputs += outputs
-            names = (item.rid, *(output.id for output in outputs), *([body.rid] if isinstance(body.rid, str) else []))
-            part = RequestContext(context.config, context.started, key=context.key, is_part=True, names=names)
+            names = (
+                item.rid,
+                *(output.id for output in outputs),
+                *([body.rid] if isinstance(body.rid, str) else []),
+            )
+            part = RequestContext(
+                context.config, context.started, key=context.key, is_part=True, names=names
+            )
             dispatcher.activity.track(part)
             self._tasks.append(asyncio.create_task(self._run(part, item, outputs)))
-            context.cleanup.push_async_callback(part.cleanup.aclose)  # for one that is cancelled before it starts
+            context.cleanup.push_async_callback(
+                part.cleanup.aclose
+            )  # for one that is cancelled before it starts
         context.cleanup.push_async_callback(self._stop)
 
     async def finish(self) -> None:
@@ -55,7 +71,10 @@ class Batch:
             self._changed.clear()
             ready, self._unsent = sorted(self._unsent, key=places.__getitem__), set()
             unfinished -= sum(output.ended for output in ready)
-            described = (o.describe(incremental) | ({"index": places[o]} if with_index else {}) for o in ready)
+            described = (
+                o.describe(incremental) | ({"index": places[o]} if with_index else {})
+                for o in ready
+            )
             yield "".join(map(frame, described)) + ("" if unfinished else DONE)
 
     async def _stop(self) -> None:
@@ -77,7 +96,9 @@ class Batch:
                 self._mark(output)
         finally:
             self.first_answer.set()
-            self._context.usage = Usage(*map(operator.add, self._context.usage or Usage(), part.usage or Usage()))
+            self._context.usage = Usage(
+                *map(operator.add, self._context.usage or Usage(), part.usage or Usage())
+            )
 
     async def _generate(self, part: RequestContext, item: Item, outputs: list[Output]) -> None:
         generation = await self._dispatcher.generate(part, self._context.model, item.request)
@@ -112,7 +133,9 @@ def generate_routes(dispatcher: Dispatcher) -> APIRouter:
         if not body.is_list and (failure := batch.outputs[0].failure) and failure != HALTED:
             raise RequestError(failure)
         if body.stream:  # its clients take every line for data, so there are no comments
-            return EventStream(batch.frames(has_many), lambda failure: frame(sglang_error(failure)) + DONE, None)
+            return EventStream(
+                batch.frames(has_many), lambda failure: frame(sglang_error(failure)) + DONE, None
+            )
         described = [output.describe() for output in batch.outputs]
         return json_response(described if has_many else described[0])
 

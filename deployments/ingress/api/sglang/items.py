@@ -29,7 +29,10 @@ class Output:
 
     def add(self, delta: Delta) -> None:
         if (of_prompt := len(delta.logprobs) - len(delta.token_ids)) > 0:
-            self._prompt_logprobs, delta.logprobs = delta.logprobs[:of_prompt], delta.logprobs[of_prompt:]
+            self._prompt_logprobs, delta.logprobs = (
+                delta.logprobs[:of_prompt],
+                delta.logprobs[of_prompt:],
+            )
         self._whole.extend(delta)
         self._unsent.extend(delta)
 
@@ -46,7 +49,9 @@ class Output:
         }
         if self._options.return_logprob:
             prompt = (
-                [] if incremental and self._prompt_sent else self._prompt_logprobs[self._options.logprob_start_len :]
+                []
+                if incremental and self._prompt_sent
+                else self._prompt_logprobs[self._options.logprob_start_len :]
             )
             meta |= self._logprobs("input", prompt) | self._logprobs("output", shown.logprobs)
         self._unsent, self._prompt_sent = Delta(whole.index), True
@@ -68,7 +73,11 @@ class Output:
                 token_text(candidate.piece) if self._with_token_text else None,
             ]
 
-        described: dict[str, Any] = {f"{side}_token_logprobs": [entry(token.chosen) for token in tokens]}
+        described: dict[str, Any] = {
+            f"{side}_token_logprobs": [entry(token.chosen) for token in tokens]
+        }
         if self._options.top_logprobs_num:
-            described[f"{side}_top_logprobs"] = [list(map(entry, token.top)) or None for token in tokens]
+            described[f"{side}_top_logprobs"] = [
+                list(map(entry, token.top)) or None for token in tokens
+            ]
         return described

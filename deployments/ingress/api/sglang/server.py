@@ -37,7 +37,9 @@ def sglang_routes(catalog: Catalog, activity: Activity, prober: Prober) -> APIRo
     async def abort_request(http: Request) -> Response:
         body = await read_body(http, AbortBody)
         if body.rid or body.abort_all:
-            await activity.halt(RequestContext.of(http).caller.id, None if body.abort_all else body.rid)
+            await activity.halt(
+                RequestContext.of(http).caller.id, None if body.abort_all else body.rid
+            )
         return Response()
 
     @router.get("/flush_cache")
@@ -48,10 +50,15 @@ def sglang_routes(catalog: Catalog, activity: Activity, prober: Prober) -> APIRo
             chosen = await catalog.resolve(RequestContext.of(http).caller, model)
             gates = [gate for gate in gates if gate is chosen]
         if not any(gate.running for gate in gates):
-            flushed = [await ask_every_replica(await gate.handle(), Call(ReplicaCalls.flush_cache)) for gate in gates]
+            flushed = [
+                await ask_every_replica(await gate.handle(), Call(ReplicaCalls.flush_cache))
+                for gate in gates
+            ]
             if all(map(all, flushed)):
                 return PlainTextResponse("Cache flushed.\n")
-        return PlainTextResponse("The cache cannot be flushed while requests are running or waiting.\n", 400)
+        return PlainTextResponse(
+            "The cache cannot be flushed while requests are running or waiting.\n", 400
+        )
 
     async def model_info(http: Request, model: str | None) -> dict[str, Any]:
         gate = await catalog.resolve(RequestContext.of(http).caller, model)

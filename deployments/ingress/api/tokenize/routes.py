@@ -47,13 +47,21 @@ def tokenize_routes(dispatcher: Dispatcher) -> APIRouter:
                 "count": len(result.token_ids),
                 "max_model_len": result.max_context,
                 "tokens": result.token_ids,
-                "token_strs": list(map(token_text, result.pieces)) if body.return_token_strs else None,
+                "token_strs": list(map(token_text, result.pieces))
+                if body.return_token_strs
+                else None,
             }
         )
 
     @router.post("/detokenize", openapi_extra=documented_body(DetokenizeBody))
     async def detokenize(http: Request) -> Response:
         body = await read_body(http, DetokenizeBody)
-        return json_response({"prompt": await dispatcher.detokenize(RequestContext.of(http), body.model, body.tokens)})
+        return json_response(
+            {
+                "prompt": await dispatcher.detokenize(
+                    RequestContext.of(http), body.model, body.tokens
+                )
+            }
+        )
 
     return router

@@ -5,7 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 from deployments.contracts.requests import Tool
-from deployments.model.output.grammar.lexemes import JSON_SPACE, MARKUP_SPACE, escaped, flexible, json_value, literal
+from deployments.model.output.grammar.lexemes import (
+    JSON_SPACE,
+    MARKUP_SPACE,
+    escaped,
+    flexible,
+    json_value,
+    literal,
+)
 from deployments.model.output.grammar.trial import GrammarError
 from deployments.model.output.markup.schemas import (
     ANNOTATIONS,
@@ -33,7 +40,11 @@ class Arguments:
 
     def as_json(self) -> str:
         root = self._schema.root
-        if beyond_members(root) or takes_extras(root) or not 1 < len(properties_of(root)) <= _MOST_MEMBERS:
+        if (
+            beyond_members(root)
+            or takes_extras(root)
+            or not 1 < len(properties_of(root)) <= _MOST_MEMBERS
+        ):
             return self.within_json(lambda arguments: arguments)
         space = f"(?:{JSON_SPACE})?"
 
@@ -45,19 +56,29 @@ class Arguments:
     def within_json(self, around: Callable[[Schema], Schema]) -> str:
         root = self._schema.root
         return self._json(
-            around(root | {"type": "object"} | ({} if takes_extras(root) else {"additionalProperties": False}))
+            around(
+                root
+                | {"type": "object"}
+                | ({} if takes_extras(root) else {"additionalProperties": False})
+            )
         )
 
     def as_tagged(self, tags: Tagged) -> str:
         root = self._schema.root
         too_many = ["properties"] if len(properties_of(root)) > _MOST_MEMBERS else []
         if self._strict and (beyond := beyond_members(root) + too_many):
-            raise GrammarError(f"this model's tool format cannot enforce {beyond[0]} at the top level")
+            raise GrammarError(
+                f"this model's tool format cannot enforce {beyond[0]} at the top level"
+            )
         return self._tagged_object(tags, root, depth=0)
 
     def _tagged_object(self, tags: Tagged, schema: Schema, depth: int) -> str:
         def key(name: str | None, first: bool) -> str:
-            spelled = escaped(tags.key_open) + (r"[\w.-]+" if name is None else escaped(name)) + escaped(tags.key_close)
+            spelled = (
+                escaped(tags.key_open)
+                + (r"[\w.-]+" if name is None else escaped(name))
+                + escaped(tags.key_close)
+            )
             return f"/{'' if first else escaped(tags.separator.strip())}{MARKUP_SPACE}{spelled}/"
 
         def value(each: Any) -> str:
@@ -65,13 +86,19 @@ class Arguments:
 
         return f"{self._members(schema, key, value)} {flexible(tags.close, before=MARKUP_SPACE)}"
 
-    def _members(self, schema: Schema, key: Callable[[str | None, bool], str], value: Callable[[Any], str]) -> str:
+    def _members(
+        self, schema: Schema, key: Callable[[str | None, bool], str], value: Callable[[Any], str]
+    ) -> str:
         """Each at most once, and the required ones without fail. A key of None stands for any name."""
         properties = properties_of(schema)
         required = [name for name in required_of(schema) if name in properties][:_MOST_MEMBERS]
         names = [*required, *(name for name in properties if name not in required)]
         values = [self._rule(value(properties[name])) for name in names]
-        extra = self._rule(value({"type": "string"})) if takes_extras(schema) and not (self._strict and names) else None
+        extra = (
+            self._rule(value({"type": "string"}))
+            if takes_extras(schema) and not (self._strict and names)
+            else None
+        )
         if not names:
             return f"({key(None, True)} {extra} ({key(None, False)} {extra})*)?" if extra else ""
         rule = f"members_{len(self._rules)}"
@@ -89,9 +116,15 @@ class Arguments:
         options, (opener, closer) = self._schema.options(schema), tags.around_json
         if self._schema.is_bare(schema):
             texts = [self._text(tags, option) for option in options if option["type"] == "string"]
-            nulls = [literal(opener + word + closer) for word in _WORDS["null"]] * self._schema.takes_null(schema)
-            is_free = any(option["type"] == "string" and values_of(option) is None for option in options)
-            return " | ".join(texts if is_free else texts + nulls)  # free text can spell them already
+            nulls = [
+                literal(opener + word + closer) for word in _WORDS["null"]
+            ] * self._schema.takes_null(schema)
+            is_free = any(
+                option["type"] == "string" and values_of(option) is None for option in options
+            )
+            return " | ".join(
+                texts if is_free else texts + nulls
+            )  # free text can spell them already
         plain = (option["type"] for option in options if option.keys() - ANNOTATIONS == {"type"})
         words = [
             literal(word)
@@ -107,7 +140,11 @@ class Arguments:
         written = []
         for option in self._schema.options(schema) if depth < _DEEPEST_NESTING else [schema]:
             option = self._schema.resolved(option)
-            kind, keywords, nests = option.get("type"), option.keys() - ANNOTATIONS, depth < _DEEPEST_NESTING
+            kind, keywords, nests = (
+                option.get("type"),
+                option.keys() - ANNOTATIONS,
+                depth < _DEEPEST_NESTING,
+            )
             if self._schema.is_text(option):
                 written.append(self._text(tags, option))
             elif nests and not keywords:
@@ -125,14 +162,18 @@ class Arguments:
     def _text(self, tags: Tagged, option: Schema) -> str:
         opener, closer = tags.around_string
         if (listed := values_of(option)) is not None:
-            return " | ".join(literal(opener + text + closer) for text in listed if isinstance(text, str))
+            return " | ".join(
+                literal(opener + text + closer) for text in listed if isinstance(text, str)
+            )
         end, name = escaped(closer.strip()), "bare_text"
         if "minLength" in option or "maxLength" in option:
             name = f"bare_{len(self._rules)}"
             lengths = f"{option.get('minLength', 0)},{option.get('maxLength', '')}"
             if not lengths.replace(",", "").isdecimal():
                 raise GrammarError("minLength and maxLength must be whole numbers")
-            self._rules.append(f"{name.upper()}: (/(?s:.){{{lengths}}}/ & ~/(?s:.*){end}(?s:.*)/) {literal(closer)}")
+            self._rules.append(
+                f"{name.upper()}: (/(?s:.){{{lengths}}}/ & ~/(?s:.*){end}(?s:.*)/) {literal(closer)}"
+            )
             self._rules.append(f"{name}: {name.upper()}")
         elif (rule := f"{name}[lazy]: /(?s:.*){end}/") not in self._rules:
             self._rules.append(rule)
@@ -155,7 +196,11 @@ def _moved(node: Any) -> Any:
         return list(map(_moved, node))
     if not isinstance(node, dict):
         return node
-    moved = {key: _moved(value) for key, value in node.items() if key != "$id" or not isinstance(value, str)}
+    moved = {
+        key: _moved(value)
+        for key, value in node.items()
+        if key != "$id" or not isinstance(value, str)
+    }
     if isinstance(reference := node.get("$ref"), str) and reference.partition("/")[0] == "#":
         moved["$ref"] = "#/$defs/tool" + reference[1:]
     return moved

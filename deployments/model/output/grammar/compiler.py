@@ -30,14 +30,21 @@ class _Tokens:
 
     bos_token_id = None
 
-    def __init__(self, vocabulary: Vocabulary, size: int, ends: list[int], markup_ids: Collection[int]) -> None:
+    def __init__(
+        self, vocabulary: Vocabulary, size: int, ends: list[int], markup_ids: Collection[int]
+    ) -> None:
         self._vocabulary = vocabulary
         self.eos_token_id = ends[0]
-        self._hidden = {*(token for token in vocabulary.special if token not in markup_ids and token < size), *ends}
+        self._hidden = {
+            *(token for token in vocabulary.special if token not in markup_ids and token < size),
+            *ends,
+        }
         self.special_token_ids = sorted(self._hidden)
         self.tokens = list(map(vocabulary.piece, range(size)))
         self._of_byte = {
-            p[0]: token for token, p in enumerate(self.tokens) if len(p) == 1 and token not in self._hidden
+            p[0]: token
+            for token, p in enumerate(self.tokens)
+            if len(p) == 1 and token not in self._hidden
         }
 
     def __call__(self, text: bytes) -> list[int]:
@@ -74,7 +81,9 @@ class Compiler:
     ) -> tuple[LLMatcher, list[Tool]]:
         """Matches the constraint or calls of the tools, which it returns as enforced. It is shared, so use a copy."""
         if not self.end_ids:
-            raise invalid("This model has no end token, so its output cannot be constrained.", "model")
+            raise invalid(
+                "This model has no end token, so its output cannot be constrained.", "model"
+            )
         write = functools.partial(
             write_grammar, constraint, self._syntax, parallel=parallel, leading_space=leading_space
         )
@@ -83,7 +92,9 @@ class Compiler:
                 if constraint.kind == "grammar" and tools:
                     raise GrammarError("a grammar cannot be combined with tools")
                 is_grammar = constraint.kind == "grammar"
-                alone = self._checked(constraint.value if is_grammar else write([]), may_be_gbnf=is_grammar)
+                alone = self._checked(
+                    constraint.value if is_grammar else write([]), may_be_gbnf=is_grammar
+                )
             if not tools:
                 return alone, []
         with contextlib.suppress(GrammarError):
@@ -98,7 +109,9 @@ class Compiler:
 
     def _enforceable(self, tool: Tool, deadline: float) -> Tool:
         """A tool that is not strict is held to as much of its schema as can be."""
-        looser: list[dict[str, Any]] = [] if tool.strict else [_without_patterns(tool.parameters), {}]
+        looser: list[dict[str, Any]] = (
+            [] if tool.strict else [_without_patterns(tool.parameters), {}]
+        )
         for parameters in (tool.parameters, *looser):
             if time.monotonic() > deadline:
                 raise GrammarError(f"they take over {COMPILE_LIMIT_S:g} s to compile")
@@ -126,7 +139,9 @@ class Compiler:
             raise overloaded("Too many grammars are being compiled. Try again shortly.") from None
         try:
             grammar = trial.check(
-                lark if may_be_gbnf else LLMatcher.grammar_from_lark(lark), may_be_gbnf, COMPILE_LIMIT_S
+                lark if may_be_gbnf else LLMatcher.grammar_from_lark(lark),
+                may_be_gbnf,
+                COMPILE_LIMIT_S,
             )
             matcher = LLMatcher(self.tokenizer, grammar, log_level=0, limits=LIMITS)
             return first_problem(matcher) or matcher
@@ -144,11 +159,17 @@ def _blaming(param: str) -> Iterator[None]:
         yield
     except GrammarError as error:
         # llguidance adds the place in our grammar, and advice about its own options.
-        problem = re.sub(r"at \d+\(\d+\): |\n +\d+ \|.*|\n +\|.*|\. Enable 'coerce_one_of.*", "", str(error))
+        problem = re.sub(
+            r"at \d+\(\d+\): |\n +\d+ \|.*|\n +\|.*|\. Enable 'coerce_one_of.*", "", str(error)
+        )
         if "%json" in problem or "JSON schema" in problem:
-            problem = problem.replace("failed to compile JSON schema: ", "").replace("regex parse", "pattern parse")
+            problem = problem.replace("failed to compile JSON schema: ", "").replace(
+                "regex parse", "pattern parse"
+            )
             problem = re.sub(
-                r"Resource ('.*?') is not present.*", r"$ref \1 is not in the schema, and is never fetched", problem
+                r"Resource ('.*?') is not present.*",
+                r"$ref \1 is not in the schema, and is never fetched",
+                problem,
             )
         message = f"{param} cannot be enforced: {' '.join(problem.split())[:400]}"
         raise invalid(message, param, "unsupported_constraint") from None
@@ -156,6 +177,10 @@ def _blaming(param: str) -> Iterator[None]:
 
 def _without_patterns(schema: dict[str, Any]) -> Any:
     def drop(node: dict[str, Any]) -> dict[str, Any]:
-        return {key: value for key, value in node.items() if key != "pattern" or not isinstance(value, str)}
+        return {
+            key: value
+            for key, value in node.items()
+            if key != "pattern" or not isinstance(value, str)
+        }
 
     return json.loads(json.dumps(schema), object_hook=drop)

@@ -11,7 +11,9 @@ MARKUP_SPACE = r"[ \n]{0,4}"
 
 def json_value(schema: dict[str, Any], lenient: bool) -> str:
     options = {"whitespace_pattern": JSON_SPACE, "lenient": lenient, "coerce_one_of": lenient}
-    return "%json " + json.dumps(schema | {"x-guidance": options | {"json_allow_general_unicode_escapes": True}})
+    return "%json " + json.dumps(
+        schema | {"x-guidance": options | {"json_allow_general_unicode_escapes": True}}
+    )
 
 
 def literal(text: str) -> str:
@@ -30,5 +32,7 @@ def escaped(text: str) -> str:
 
 def regex(pattern: str) -> str:
     replacements = {"/": "\\/", "\n": "\\n", "\r": "\\r", "\\\n": "\\n"}
-    inside = re.sub(r"\\.|[/\n\r]", lambda match: replacements.get(match[0], match[0]), pattern, flags=re.DOTALL)
+    inside = re.sub(
+        r"\\.|[/\n\r]", lambda match: replacements.get(match[0], match[0]), pattern, flags=re.DOTALL
+    )
     return f"/{inside}/" if pattern else '""'

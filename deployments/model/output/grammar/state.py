@@ -35,7 +35,9 @@ class GrammarState:
         """Takes text that was written before the grammar was engaged, if the grammar allows all of it."""
         assert self._matcher is not None
         token_ids = self._compiler.tokenizer.greedy_tokenize(text)
-        return self._matcher.validate_tokens(token_ids) == len(token_ids) and self._matcher.consume_tokens(token_ids)
+        return self._matcher.validate_tokens(token_ids) == len(
+            token_ids
+        ) and self._matcher.consume_tokens(token_ids)
 
     def advance(self, token: int) -> None:
         on_detour = bool(self._detour) and token == self._detour[0]
@@ -67,5 +69,7 @@ class GrammarState:
     def _failure(self, matcher: LLMatcher) -> RequestError:
         problem = matcher.get_error().partition("\n")[0][:200]
         return invalid(
-            f"{self._param} could not be followed to the end: {problem}", self._param, "unsupported_constraint"
+            f"{self._param} could not be followed to the end: {problem}",
+            self._param,
+            "unsupported_constraint",
         )

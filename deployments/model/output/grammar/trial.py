@@ -61,7 +61,9 @@ def _answer_parent() -> None:
         grammar, may_be_gbnf = json.loads(line)
         try:
             converted = LLMatcher.grammar_from_lark(any_to_lark(grammar)) if may_be_gbnf else None
-            problem = first_problem(LLMatcher(tokenizer, converted or grammar, log_level=0, limits=LIMITS))
+            problem = first_problem(
+                LLMatcher(tokenizer, converted or grammar, log_level=0, limits=LIMITS)
+            )
         except Exception as error:
             converted, problem = None, str(error) or type(error).__name__
         print(json.dumps([converted, problem]), flush=True)

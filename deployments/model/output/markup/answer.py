@@ -13,7 +13,11 @@ class Answer:
     """Text, and then perhaps calls. Once a call has begun, its grammar allows no more text."""
 
     def __init__(
-        self, syntax: CallSyntax | None, tools: Sequence[Tool], strays: tuple[str, ...], constrained: bool
+        self,
+        syntax: CallSyntax | None,
+        tools: Sequence[Tool],
+        strays: tuple[str, ...],
+        constrained: bool,
     ) -> None:
         """`strays` are dropped from the text. Text that is `constrained` is never changed, nor followed by a call."""
         self.trigger: str | None = None
@@ -62,7 +66,11 @@ class Answer:
         """Returns the text that no longer has to be held."""
         self._start += text
         squeezed = _squeezed(self._start)
-        heads = {head: trigger for head, trigger in self._at_start.items() if _agree(_squeezed(head), squeezed)}
+        heads = {
+            head: trigger
+            for head, trigger in self._at_start.items()
+            if _agree(_squeezed(head), squeezed)
+        }
         head = next((head for head in heads if len(squeezed) >= len(_squeezed(head))), None)
         if heads and head is None:
             self._at_start = heads

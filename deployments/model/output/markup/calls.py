@@ -48,7 +48,9 @@ class CallReader:
             self._position += 1
             self._emit("", name)
             if syntax.tagged:
-                yield from self._tagged(syntax.tagged, ToolSchema(self._tools.get(name, Tool(name, "", {}))))
+                yield from self._tagged(
+                    syntax.tagged, ToolSchema(self._tools.get(name, Tool(name, "", {})))
+                )
             else:
                 yield from self._json()
             lead = syntax.between
@@ -72,7 +74,10 @@ class CallReader:
             if in_string:
                 in_string, escaped = escaped or character != '"', not escaped and character == "\\"
             else:
-                in_string, depth = character == '"', depth + (character in "{[") - (character in "}]")
+                in_string, depth = (
+                    character == '"',
+                    depth + (character in "{[") - (character in "}]"),
+                )
             if not depth and not in_string:
                 return
             character = yield
@@ -87,7 +92,11 @@ class CallReader:
 
         def is_whole(text: str, marker: str) -> bool:
             """A key may itself contain either marker."""
-            return not key_in(text) if marker == tags.close else key_in(text) in schemas or (any_key and bool(text))
+            return (
+                not key_in(text)
+                if marker == tags.close
+                else key_in(text) in schemas or (any_key and bool(text))
+            )
 
         comma = ""
         self._emit("{")
@@ -126,7 +135,9 @@ class CallReader:
         else:
             self._unread = True
             yield from (
-                self._bare_text(*tags.around_string, False) if first == tags.around_string[0][0] else self._json()
+                self._bare_text(*tags.around_string, False)
+                if first == tags.around_string[0][0]
+                else self._json()
             )
 
     def _bare_text(self, opener: str, closer: str, nullable: bool) -> _Reading[None]:
@@ -142,7 +153,9 @@ class CallReader:
         self._emit('"' if opened else "null" if held in ("null", "None") else json.dumps(held))
 
 
-def _until(*markers: str, accept: Callable[[str, str], bool] = lambda text, marker: True) -> _Reading[tuple[str, str]]:
+def _until(
+    *markers: str, accept: Callable[[str, str], bool] = lambda text, marker: True
+) -> _Reading[tuple[str, str]]:
     """Reads to the end of a marker, whatever whitespace is in it. Returns the text before it, and the marker."""
     squeezed, text = {marker: "".join(marker.split()) for marker in markers}, ""
     while True:

@@ -17,8 +17,12 @@ REASONING_FIELDS = ("thinking", "reasoning", "reasoning_content")
 
 def calls_in(value: Any) -> list[tuple[Any, Any]]:
     """The names and arguments in a parsed `tool_calls` field."""
-    calls = (call for call in (value if isinstance(value, list) else [value]) if isinstance(call, dict))
-    functions = (call["function"] if isinstance(call.get("function"), dict) else call for call in calls)
+    calls = (
+        call for call in (value if isinstance(value, list) else [value]) if isinstance(call, dict)
+    )
+    functions = (
+        call["function"] if isinstance(call.get("function"), dict) else call for call in calls
+    )
     return [(function.get("name"), function.get("arguments", {})) for function in functions]
 
 
@@ -26,11 +30,18 @@ class OwnTemplate:
     """transformers parses a call only once it is closed, so calls arrive whole."""
 
     def __init__(
-        self, template: ResponseTemplate, prompt_end: str, tools: Sequence[Tool], most_calls: float, hand_over: bool
+        self,
+        template: ResponseTemplate,
+        prompt_end: str,
+        tools: Sequence[Tool],
+        most_calls: float,
+        hand_over: bool,
     ) -> None:
         """With `hand_over`, a grammar takes over where the answer begins, and this passes it through."""
         prefix = prompt_end if template.start_anchor_re.search(prompt_end) else ""
-        self._parser = ResponseParser(template, prefix, tools=[for_template(tool) for tool in tools])
+        self._parser = ResponseParser(
+            template, prefix, tools=[for_template(tool) for tool in tools]
+        )
         self._names = {tool.name for tool in tools}
         self._most_calls = most_calls
         self._hand_over = hand_over
@@ -48,7 +59,10 @@ class OwnTemplate:
             return ""
         try:
             return self._take(self._parser.feed(text), delta)
-        except (ValueError, KeyError):  # a call that does not parse leaves the parser stuck inside it
+        except (
+            ValueError,
+            KeyError,
+        ):  # a call that does not parse leaves the parser stuck inside it
             self._broken = True
             return ""
 
@@ -92,6 +106,10 @@ class OwnTemplate:
     def _add_calls(self, value: Any, delta: Delta) -> None:
         for name, arguments in calls_in(value):
             if isinstance(name, str) and name in self._names and self._calls < self._most_calls:
-                written = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+                written = (
+                    arguments
+                    if isinstance(arguments, str)
+                    else json.dumps(arguments, ensure_ascii=False)
+                )
                 delta.add_call(CallDelta(self._calls, name, written))
                 self._calls += 1

@@ -7,7 +7,17 @@ from deployments.contracts.requests import Tool
 
 Schema = dict[str, Any]
 
-ANNOTATIONS = {"title", "description", "default", "examples", "deprecated", "$schema", "$id", "$defs", "definitions"}
+ANNOTATIONS = {
+    "title",
+    "description",
+    "default",
+    "examples",
+    "deprecated",
+    "$schema",
+    "$id",
+    "$defs",
+    "definitions",
+}
 _OBJECT_KEYWORDS = {"type", "properties", "required", "additionalProperties"}
 _TEXT_KEYWORDS = {"type", "enum", "const", "minLength", "maxLength"}
 _LONGEST_CHAIN = 8
@@ -26,7 +36,11 @@ class ToolSchema:
             head, *steps = unquote(str(schema["$ref"])).split("/")
             target: Any = self.tool.parameters if head == "#" else None
             for step in steps:
-                target = target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
+                target = (
+                    target.get(step.replace("~1", "/").replace("~0", "~"))
+                    if isinstance(target, dict)
+                    else None
+                )
             if not isinstance(target, dict):
                 break
             schema = target
@@ -35,12 +49,22 @@ class ToolSchema:
     def options(self, schema: Any, depth: int = 0) -> list[Schema]:
         """A schema for each branch of a plain `anyOf` or list of types."""
         schema = self.resolved(schema)
-        if schema.keys() - ANNOTATIONS == {"anyOf"} and isinstance(schema["anyOf"], list) and depth < 2:
-            return [option for branch in schema["anyOf"] for option in self.options(branch, depth + 1)]
+        if (
+            schema.keys() - ANNOTATIONS == {"anyOf"}
+            and isinstance(schema["anyOf"], list)
+            and depth < 2
+        ):
+            return [
+                option for branch in schema["anyOf"] for option in self.options(branch, depth + 1)
+            ]
         if isinstance(types := schema.get("type"), list):
             return [schema | {"type": kind} for kind in types]
         listed = values_of(schema)
-        return [{"type": "string"} | schema if listed and all(isinstance(each, str) for each in listed) else schema]
+        return [
+            {"type": "string"} | schema
+            if listed and all(isinstance(each, str) for each in listed)
+            else schema
+        ]
 
     def is_text(self, option: Schema) -> bool:
         """Whether it is a string that can be held to its schema without JSON's quotes."""
@@ -50,7 +74,9 @@ class ToolSchema:
     def is_bare(self, schema: Any) -> bool:
         """Whether a value that has no quotes to tell by is read as text."""
         options = self.options(schema)
-        return any(map(self.is_text, options)) and all(self.is_text(o) or o.get("type") == "null" for o in options)
+        return any(map(self.is_text, options)) and all(
+            self.is_text(o) or o.get("type") == "null" for o in options
+        )
 
     def takes_null(self, schema: Any) -> bool:
         return any(option.get("type") == "null" for option in self.options(schema))
@@ -68,16 +94,27 @@ def properties_of(schema: Schema) -> Schema:
 
 def required_of(schema: Schema) -> list[str]:
     names = schema.get("required")
-    return list(dict.fromkeys(name for name in names if isinstance(name, str))) if isinstance(names, list) else []
+    return (
+        list(dict.fromkeys(name for name in names if isinstance(name, str)))
+        if isinstance(names, list)
+        else []
+    )
 
 
 def beyond_members(schema: Schema) -> list[str]:
     """The keywords of an object that a list of its members cannot express."""
     unknown = ["required"] if set(required_of(schema)) - properties_of(schema).keys() else []
-    typed_extras = ["additionalProperties"] if isinstance(schema.get("additionalProperties"), dict) else []
+    typed_extras = (
+        ["additionalProperties"] if isinstance(schema.get("additionalProperties"), dict) else []
+    )
     return sorted(schema.keys() - ANNOTATIONS - _OBJECT_KEYWORDS) + unknown + typed_extras
 
 
 def takes_extras(schema: Schema) -> bool:
     """Unlike in JSON Schema, listing the properties closes an object, or small models would invent more."""
-    return schema.get("additionalProperties", "properties" not in schema or bool(beyond_members(schema))) is not False
+    return (
+        schema.get(
+            "additionalProperties", "properties" not in schema or bool(beyond_members(schema))
+        )
+        is not False
+    )

@@ -58,17 +58,24 @@ class CallSyntax:
 
     def write(self, calls: list[tuple[str, dict[str, Any]]]) -> str:
         opening = "".join(next(iter(self.openings.items())))
-        written = (name + self.after_name + self._write_arguments(arguments) for name, arguments in calls)
+        written = (
+            name + self.after_name + self._write_arguments(arguments) for name, arguments in calls
+        )
         return opening + self.between.join(written) + self.end
 
     def _write_arguments(self, arguments: dict[str, Any]) -> str:
         if (tags := self.tagged) is None:
             return json.dumps(arguments, ensure_ascii=False)
         values = (
-            value.join(tags.around_string) if isinstance(value, str) else json.dumps(value).join(tags.around_json)
+            value.join(tags.around_string)
+            if isinstance(value, str)
+            else json.dumps(value).join(tags.around_json)
             for value in arguments.values()
         )
-        pairs = (tags.key_open + key + tags.key_close + value for key, value in zip(arguments, values, strict=True))
+        pairs = (
+            tags.key_open + key + tags.key_close + value
+            for key, value in zip(arguments, values, strict=True)
+        )
         return tags.separator.join(pairs) + tags.close
 
 
@@ -78,13 +85,27 @@ _NAME, _ARGUMENTS = '{"name": "', '", "arguments": '
 def json_between(opener: str, closer: str, name: str) -> CallSyntax:
     """Each call is an object between two markers."""
     end = f"}}\n{closer}"
-    return CallSyntax(name, {opener: f"\n{_NAME}"}, _ARGUMENTS, f"{end}\n{opener}\n{_NAME}", end, closers=(closer,))
+    return CallSyntax(
+        name,
+        {opener: f"\n{_NAME}"},
+        _ARGUMENTS,
+        f"{end}\n{opener}\n{_NAME}",
+        end,
+        closers=(closer,),
+    )
 
 
 def json_list(opener: str, closer: str, name: str, gap: str = " ") -> CallSyntax:
     """One list of calls between two markers."""
     closers = (closer,) if closer else ()
-    return CallSyntax(name, {opener: f"{gap}[{_NAME}"}, _ARGUMENTS, f"}}, {_NAME}", f"}}]{closer}", closers=closers)
+    return CallSyntax(
+        name,
+        {opener: f"{gap}[{_NAME}"},
+        _ARGUMENTS,
+        f"}}, {_NAME}",
+        f"}}]{closer}",
+        closers=closers,
+    )
 
 
 HERMES = json_between("<tool_call>", "</tool_call>", "hermes")
@@ -94,7 +115,14 @@ QWEN_XML = CallSyntax(
     ">\n",
     "\n</tool_call>\n<tool_call>\n<function=",
     "\n</tool_call>",
-    Tagged("<parameter=", ">", ("\n", "\n</parameter>"), ("\n", "\n</parameter>"), "\n", "\n</function>"),
+    Tagged(
+        "<parameter=",
+        ">",
+        ("\n", "\n</parameter>"),
+        ("\n", "\n</parameter>"),
+        "\n",
+        "\n</function>",
+    ),
     closers=("</tool_call>",),
 )
 LLAMA3 = CallSyntax(
@@ -107,7 +135,9 @@ LLAMA3 = CallSyntax(
 )
 BARE_JSON = replace(LLAMA3, name="bare_json", after_name=_ARGUMENTS)
 MISTRAL = json_list("[TOOL_CALLS]", "", "mistral")
-MISTRAL_ARGS = CallSyntax("mistral_args", {"[TOOL_CALLS]": ""}, "[ARGS]", "[TOOL_CALLS]", "", closers=("[ARGS]",))
+MISTRAL_ARGS = CallSyntax(
+    "mistral_args", {"[TOOL_CALLS]": ""}, "[ARGS]", "[TOOL_CALLS]", "", closers=("[ARGS]",)
+)
 GEMMA4 = CallSyntax(
     "gemma4",
     {"<|tool_call>": "call:"},

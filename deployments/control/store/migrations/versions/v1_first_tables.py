@@ -30,7 +30,10 @@ def upgrade() -> None:
         "usage",
         *_primary("day", "key_id", "model", "ingress"),
         *_required(
-            requests=BigInteger, prompt_tokens=BigInteger, completion_tokens=BigInteger, cached_tokens=BigInteger
+            requests=BigInteger,
+            prompt_tokens=BigInteger,
+            completion_tokens=BigInteger,
+            cached_tokens=BigInteger,
         ),
     )
     op.create_table(
