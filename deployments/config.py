@@ -105,6 +105,16 @@ def _require_ordered(fewest: int, most: int) -> None:
         raise ValueError(f"min_replicas ({fewest}) is above max_replicas ({most})")
 
 
+class SamplingDefaults(Section):
+    """Values for requests that leave them out. They win over the model's generation config."""
+
+    temperature: Annotated[Amount, Field(le=2)] | None = None
+    top_p: Annotated[Amount, Field(le=1)] | None = None
+    top_k: Annotated[Count, Field(lt=2**31)] | None = None
+    min_p: Annotated[Amount, Field(le=1)] | None = None
+    repetition_penalty: Annotated[Amount, Field(ge=0.01, le=100)] | None = None
+
+
 class ModelConfig(Section):
     name: Name
     source: Name | None = None
@@ -129,6 +139,7 @@ class ModelConfig(Section):
     speculation: Annotated[Literal["auto", "always", "none"], AnyCase] = "auto"
     draft_model: Name | None = None
     chat_template: Annotated[str, Field(min_length=1)] | None = None
+    sampling: SamplingDefaults = SamplingDefaults()
     images: bool = True
     truncation: Annotated[Literal["disabled", "auto"], AnyCase] = "disabled"
 

@@ -111,6 +111,7 @@ def _read_defaults(
     sampling = {name: written[name] for name in DEFAULTED_SAMPLING if written.get(name) is not None}
     if written.get("do_sample") is False:
         sampling["temperature"] = 0.0
+    sampling |= config.sampling.model_dump(exclude_none=True)
     eos_ids: set[int] = set()
     for ids in (
         written.get("eos_token_id"),
