@@ -60,8 +60,8 @@ def bench(
         with progress(f"Measuring {name}"):
             result = measure(
                 target,
-                replace(WORKLOADS[name], **{key: size for key, size in sizes.items() if size}),
-            )  # type: ignore[arg-type]
+                replace(WORKLOADS[name], **{key: size for key, size in sizes.items() if size}),  # type: ignore[arg-type]
+            )
         times = [
             "{p50} / {p95}".format(**result[key])
             for key in ("first_token_ms", "per_token_ms", "pause_ms")

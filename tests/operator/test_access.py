@@ -9,8 +9,6 @@ import httpx
 import openai
 import pytest
 
-from deployments.ingress.api.lemonade.status import LEMONADE_PATHS
-from deployments.ingress.api.sglang.server import SGLANG_PATHS
 from tests.operator.conftest import ADMIN, FROM_ENV, FROM_FILE, ORIGIN
 from tests.support import needs
 from tests.support.server import bearer, eventually
@@ -25,6 +23,12 @@ ENDLESS = {
     "ignore_eos": True,
     "stream": True,
 }
+
+OTHER_ERROR_FORMS = (
+    *("/v1/messages", "/generate", "/abort_request", "/flush_cache"),
+    *("/model_info", "/get_model_info", "/server_info", "/get_server_info"),
+    *(f"/api/v{n}/{name}" for n in (0, 1) for name in ("pull", "load", "unload", "halt", "stats")),
+)
 
 
 @pytest.fixture
@@ -66,9 +70,7 @@ def test_every_route_but_the_probes_and_the_console_is_closed(server, stranger):
             assert without.status_code == wrong.status_code == (404 if path == "/ui/x" else 200)
             continue
         assert (without.status_code, wrong.status_code) == (401, 401)
-        if not path.startswith(
-            ("/v1/messages", *SGLANG_PATHS, *LEMONADE_PATHS)
-        ):  # their errors have other forms
+        if not path.startswith(OTHER_ERROR_FORMS):  # their errors have other forms
             assert [error_of(reply, 401)["code"] for reply in (without, wrong)] == [
                 "missing_api_key",
                 "invalid_api_key",

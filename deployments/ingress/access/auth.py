@@ -1,4 +1,4 @@
-"""Who is calling, and whether they may. Every route is closed unless it is listed here."""
+"""Finds the key that a request presents, and holds it to the route's access level."""
 
 import asyncio
 from dataclasses import replace
@@ -7,111 +7,118 @@ from starlette.requests import Request
 
 from deployments.config import AppConfig
 from deployments.contracts.failures import Failure, RequestError
-from deployments.contracts.keys import Key, hash_key
-from deployments.ingress.api.console.routes import is_console_path
+from deployments.contracts.keys import Key, KeySet, hash_key
 from deployments.ingress.cluster.client import ControlClient
 from deployments.ingress.http.addresses import is_loopback, listens_only_on_loopback, names_loopback
-from deployments.ingress.http.routing import route_path
+from deployments.ingress.http.routes import Access
 
 _KEYLESS = Key("keyless", "keyless", admin=True, source="keyless")
-_LEMONADE = ("/api/v0", "/api/v1")
-PROBES = {"/health", "/ready", "/health_generate", *(f"{base}/health" for base in _LEMONADE)}
-_ADMIN = (
-    "/admin",
-    "/flush_cache",
-    *(f"{base}/{name}" for base in _LEMONADE for name in ("pull", "load", "unload")),
+"""Stands for the caller when auth is disabled, or on a loopback server that never had a key."""
+_KEYS_UNKNOWN = Failure(
+    503,
+    "The server has not learned its keys yet. If this lasts, its log says why.",
+    "starting",
+    retry_after_s=2,
 )
 
 
 class Authenticator:
+    """Decides from the keys that Control last sent, so a request seldom waits for Control."""
+
     def __init__(self, config: AppConfig, control: ControlClient) -> None:
         self._config = config
         self._control = control
-        self._public = PROBES | ({"/metrics"} if config.public_metrics else set())
-        self._loopback_ports: dict[int, bool] = {}
+        self._is_loopback_only: dict[int, bool] = {}
+        """By port. The answer is kept because listing the system's sockets is slow."""
 
-    async def authorize(self, request: Request) -> Key | None:
-        """The caller's key with its limits filled in. None only on a public route."""
-        path = route_path(request)
-        if self._config.console and is_console_path(path):
-            return None
+    async def authorize(self, request: Request, access: Access) -> Key | None:
+        """The caller's key, with the default limits filled in. None only on a public route."""
         try:
-            key = await self._identify(request, ask_control=path not in self._public)
+            # A health check must answer at once, so a public route never waits for Control.
+            key = await self._identify(request, may_ask_control=access != Access.PUBLIC)
         except RequestError:
-            if path in self._public:
+            if access == Access.PUBLIC:
                 return None
             raise
-        if path.startswith(_ADMIN) and not key.admin:
+        if access == Access.ADMIN and not key.admin:
             raise RequestError(Failure(403, "This route needs an admin key.", "admin_key_required"))
-        return replace(
-            key,
-            limits=self._config.key_defaults.model_copy(
-                update=key.limits.model_dump(exclude_none=True)
-            ),
-        )
+        own_limits = key.limits.model_dump(exclude_none=True)
+        return replace(key, limits=self._config.key_defaults.model_copy(update=own_limits))
 
-    async def _identify(self, request: Request, ask_control: bool) -> Key:
-        if self._control.keys is None and ask_control:
+    async def _identify(self, request: Request, may_ask_control: bool) -> Key:
+        if self._control.keys is None and may_ask_control:
             await self._control.refresh()
-        if self._control.keys is None:
-            message = "The server has not learned its keys yet. If this lasts, its log says why."
-            raise RequestError(Failure(503, message, "starting", retry_after_s=2))
+        keys = self._control.keys
+        if keys is None:
+            raise RequestError(_KEYS_UNKNOWN)
         if self._config.auth == "disabled":
             return _KEYLESS
-        hashes = list(map(hash_key, _presented(request)))
-        # The key may have been created a moment ago, through another ingress.
-        if hashes and ask_control and self._control.keys.ever_had_key and not self._known(hashes):
+        hashes = [hash_key(secret) for secret in _presented_secrets(request)]
+        if hashes and keys.ever_had_key and not _find(keys, hashes) and may_ask_control:
+            # The key may have been created a moment ago, through another ingress.
             await self._control.refresh()
-        if key := self._known(hashes):
+            keys = self._control.keys or keys
+        if key := _find(keys, hashes):
             return key
-        if not self._control.keys.ever_had_key:
-            await self._require_local(request)
+        if not keys.ever_had_key:
+            await self._require_loopback_server(request)
+            self._require_local_page(request)
             return _KEYLESS
-        if not self._control.keys.by_hash:
-            raise _refused(
-                "This server has had keys, and now has none. Set RAYLOOM_ADMIN_KEYS.",
-                "invalid_api_key",
-            )
-        if hashes:
-            raise _refused("The API key is wrong or has been revoked.", "invalid_api_key")
-        raise _refused(
-            "Send an API key, as Authorization: Bearer KEY or x-api-key: KEY.", "missing_api_key"
-        )
+        raise _no_valid_key(keys, presented_any=bool(hashes))
 
-    def _known(self, hashes: list[str]) -> Key | None:
-        keys = self._control.keys.by_hash if self._control.keys else {}
-        return next((keys[digest] for digest in hashes if digest in keys), None)
-
-    async def _require_local(self, request: Request) -> None:
-        """Host and Origin matter because any web page can make a browser call a loopback server."""
+    async def _require_loopback_server(self, request: Request) -> None:
         local_address, port = request.scope.get("server") or (None, 0)
-        if is_loopback(local_address) and port not in self._loopback_ports:
-            self._loopback_ports[port] = await asyncio.to_thread(listens_only_on_loopback, port)
-        if not is_loopback(local_address) or not self._loopback_ports[port]:
-            message = "This server listens beyond loopback, so it needs keys: set RAYLOOM_ADMIN_KEYS, or auth: disabled."
-            raise _refused(message, "missing_api_key")
-        host, origin = (
-            request.headers.get("host", "").lower(),
-            request.headers.get("origin", "").lower(),
+        if is_loopback(local_address):
+            if port not in self._is_loopback_only:
+                answer = await asyncio.to_thread(listens_only_on_loopback, port)
+                self._is_loopback_only[port] = answer
+            if self._is_loopback_only[port]:
+                return
+        raise _unauthorized(
+            "This server listens beyond loopback, so it needs keys: "
+            "set RAYLOOM_ADMIN_KEYS, or auth: disabled.",
+            "missing_api_key",
         )
+
+    def _require_local_page(self, request: Request) -> None:
+        """Any web page can make a browser call a loopback server. Host and Origin give it away."""
+        host = request.headers.get("host", "").lower()
         if not names_loopback(host):
-            raise _refused(
-                "Without keys, this server answers only to a loopback Host.", "missing_api_key"
+            message = "Without keys, this server answers only to a loopback Host."
+            raise _unauthorized(message, "missing_api_key")
+        origin = request.headers.get("origin", "").lower()
+        trusted = {f"http://{host}", f"https://{host}", *self._config.cors_origins} - {"*"}
+        if origin and origin not in trusted:
+            message = (
+                "Without keys, this server answers only its own pages "
+                "and those named in cors_origins."
             )
-        if origin and (
-            origin == "*"
-            or origin not in (f"http://{host}", f"https://{host}", *self._config.cors_origins)
-        ):
-            message = "Without keys, this server answers only its own pages and those named in cors_origins."
             raise RequestError(Failure(403, message, "foreign_origin"))
 
 
-def _presented(request: Request) -> list[str]:
-    """Both headers count, as some SDKs fill the one they do not use with a placeholder."""
+def _presented_secrets(request: Request) -> list[str]:
+    """Both headers count, because some SDKs put a placeholder in the one that they do not use."""
+    candidates = []
     scheme, _, token = request.headers.get("authorization", "").strip().partition(" ")
-    candidates = token if scheme.lower() == "bearer" else "", request.headers.get("x-api-key", "")
-    return [candidate.strip() for candidate in candidates if candidate.strip()]
+    if scheme.lower() == "bearer":
+        candidates.append(token.strip())
+    candidates.append(request.headers.get("x-api-key", "").strip())
+    return [candidate for candidate in candidates if candidate]
 
 
-def _refused(message: str, code: str) -> RequestError:
+def _find(keys: KeySet, hashes: list[str]) -> Key | None:
+    return next((keys.by_hash[digest] for digest in hashes if digest in keys.by_hash), None)
+
+
+def _no_valid_key(keys: KeySet, presented_any: bool) -> RequestError:
+    if not keys.by_hash:
+        message = "This server has had keys, and now has none. Set RAYLOOM_ADMIN_KEYS."
+        return _unauthorized(message, "invalid_api_key")
+    if presented_any:
+        return _unauthorized("The API key is wrong or has been revoked.", "invalid_api_key")
+    message = "Send an API key, as Authorization: Bearer KEY or x-api-key: KEY."
+    return _unauthorized(message, "missing_api_key")
+
+
+def _unauthorized(message: str, code: str) -> RequestError:
     return RequestError(Failure(401, message, code))

@@ -1,1 +1,4 @@
-"""Wire protocols. Each only translates a body to a GenerationRequest, and events to replies."""
+"""A folder for each wire protocol. They only translate: a body to a request, and events to a reply.
+
+descriptor.py says what a protocol declares, and registry.py lists those that are served.
+"""

@@ -4,7 +4,7 @@ from deployments.contracts.failures import Failure, RequestError
 from deployments.contracts.keys import Key
 from deployments.ingress.cluster.client import ControlClient
 from deployments.ingress.dispatch.gates import Gate, Gates
-from deployments.ingress.http.body import quote
+from deployments.ingress.http.errors import quote
 
 
 class Catalog:

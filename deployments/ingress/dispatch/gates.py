@@ -10,7 +10,7 @@ from ray.serve.handle import DeploymentHandle
 
 from deployments.contracts.failures import Failure, RequestError, overloaded
 from deployments.contracts.reports import Demand, ModelStatus
-from deployments.ingress.http.body import quote
+from deployments.ingress.http.errors import quote
 from deployments.ingress.http.request_context import RequestContext
 from deployments.shares import Shares
 

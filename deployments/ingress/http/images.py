@@ -20,7 +20,7 @@ from yarl import URL
 from deployments.config import ImageConfig
 from deployments.contracts.failures import invalid
 from deployments.contracts.requests import IMAGE_FORMATS, IMAGE_MARK, Chat, Picture
-from deployments.ingress.http.body import quote
+from deployments.ingress.http.errors import quote
 
 # Secret, so that no text, such as a tool's result, can pass for an image.
 _EDGE = IMAGE_MARK + secrets.token_hex(16)

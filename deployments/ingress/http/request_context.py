@@ -1,46 +1,51 @@
-"""What one HTTP request holds while it lives."""
+"""The state of one request while it lives: its key, its deadline and what to clean up after it."""
 
 import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from starlette.requests import HTTPConnection
-from starlette.responses import Response
 
 from deployments.config import AppConfig
 from deployments.contracts.failures import Failure, RequestError
 from deployments.contracts.keys import Key
 from deployments.contracts.usage import Usage
-from deployments.ingress.http.errors import INTERNAL_ERROR, envelope, error_response
+from deployments.ingress.http.errors import INTERNAL_ERROR
+from deployments.ingress.http.route_table import RouteMatch
 
 logger = logging.getLogger(__name__)
+
 SCOPE_KEY = "rayloom.context"
+"""Where the ASGI scope holds the request's context."""
 
 
 @dataclass(eq=False)
 class RequestContext:
+    """Every HTTP request has one. So has a background job, and each item of a batched request."""
+
     config: AppConfig
     started: float = field(default_factory=time.monotonic)
-    cleanup: contextlib.AsyncExitStack = field(default_factory=contextlib.AsyncExitStack)
-    """Unwound however the request ends, a disconnect included."""
+    route: RouteMatch = field(default_factory=RouteMatch)
     key: Key | None = None
+    cleanup: contextlib.AsyncExitStack = field(default_factory=contextlib.AsyncExitStack)
+    """Runs when the request ends, however it ends: it frees slots and cancels the generation."""
     reply_headers: dict[str, str] = field(default_factory=dict)
-    error_form: Callable[[Failure], dict[str, Any]] = envelope
     is_part: bool = False
-    """Whether this is one item of a request, which has been admitted as a whole."""
+    """Whether this is one item of a batched request, which has passed the limits as a whole."""
     names: tuple[str, ...] = ()
-    """What its client can halt it by."""
-    # For the access log and the metrics.
+    """The ids by which the client can stop this request, as with SGLang's /abort_request."""
+
+    # These are filled in along the way, for the access log and the metrics.
     model: str | None = None
     usage: Usage | None = None
     first_token_s: float | None = None
     failure: Failure | None = None
-    _abort: Failure | None = None
-    _timeout: asyncio.Timeout | None = None
+
+    _aborted_with: Failure | None = None
+    _current_wait: asyncio.Timeout | None = None
 
     @staticmethod
     def of(request: HTTPConnection) -> "RequestContext":
@@ -49,35 +54,41 @@ class RequestContext:
 
     @property
     def caller(self) -> Key:
+        """The key, for routes that are not public."""
         assert self.key is not None, "only public routes run without a key"
         return self.key
+
+    @property
+    def elapsed_s(self) -> float:
+        return time.monotonic() - self.started
 
     @contextlib.asynccontextmanager
     async def within_deadline(self) -> AsyncIterator[None]:
         """Every wait of a request runs inside this, so that the deadline or `abort` can end it."""
-        if self._abort:
-            raise RequestError(self._abort)
+        if self._aborted_with:
+            raise RequestError(self._aborted_with)
         limit = self.config.request_timeout_s
         try:
-            async with asyncio.timeout(self.started + limit - time.monotonic()) as self._timeout:
+            async with asyncio.timeout(limit - self.elapsed_s) as self._current_wait:
                 yield
         except TimeoutError:
             message = f"The request did not finish within the server's limit of {limit:g} seconds."
-            raise RequestError(self._abort or Failure(504, message, "deadline_exceeded")) from None
+            failure = self._aborted_with or Failure(504, message, "deadline_exceeded")
+            raise RequestError(failure) from None
         finally:
-            self._timeout = None
+            self._current_wait = None
 
     def abort(self, failure: Failure) -> None:
-        self._abort = failure
-        if self._timeout and not self._timeout.expired():
-            self._timeout.reschedule(0)
-
-    def refuse(self, error: Exception) -> Response:
-        return error_response(self.fail(error), self.error_form)
+        """Ends the request from outside. Its current wait, or else its next, raises the failure."""
+        self._aborted_with = failure
+        if self._current_wait and not self._current_wait.expired():
+            self._current_wait.reschedule(0)
 
     def fail(self, error: Exception) -> Failure:
         """Records what went wrong, and returns what the client may be told."""
-        if not isinstance(error, RequestError):
+        if isinstance(error, RequestError):
+            self.failure = error.failure
+        else:
             logger.error("A request failed", exc_info=error)
-        self.failure = error.failure if isinstance(error, RequestError) else INTERNAL_ERROR
+            self.failure = INTERNAL_ERROR
         return self.failure

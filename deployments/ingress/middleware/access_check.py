@@ -1,60 +1,51 @@
-"""The middleware around every route: checks the key, turns failures into replies, and cleans up."""
-
-from collections.abc import Callable, Mapping
-from typing import Any
+"""The last middleware. It checks the key, runs the route, and turns any failure into a reply."""
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from deployments.contracts.failures import Failure
+from deployments.contracts.failures import RequestError
 from deployments.ingress.access.auth import Authenticator
-from deployments.ingress.http.errors import envelope
+from deployments.ingress.http.errors import error_response
 from deployments.ingress.http.request_context import RequestContext
-from deployments.ingress.http.routing import route_path
 
 
-class GuardMiddleware:
-    """Pure ASGI, because Starlette's BaseHTTPMiddleware hides disconnects from the handler."""
+class AccessCheckMiddleware:
+    """Lets a request through only if its key meets its route's access level."""
 
-    def __init__(
-        self,
-        app: ASGIApp,
-        authenticator: Authenticator,
-        error_forms: Mapping[str, Callable[[Failure], dict[str, Any]]],
-    ) -> None:
-        """`error_forms` holds, by the start of their paths, the protocols whose errors are not OpenAI's."""
-        self._error_forms = error_forms
+    def __init__(self, app: ASGIApp, authenticator: Authenticator) -> None:
         self._app = app
         self._authenticator = authenticator
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http":
-            await self._serve(scope, receive, send)
-        elif scope["type"] == "websocket":
-            await send({"type": "websocket.close"})
-        else:
+        if scope["type"] != "http":
             await self._app(scope, receive, send)
-
-    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+            return
         request = Request(scope)
-        context, responded = RequestContext.of(request), False
-        path = route_path(request)
-        context.error_form = next(
-            (form for start, form in self._error_forms.items() if path.startswith(start)), envelope
-        )
+        context = RequestContext.of(request)
+        reply_started = False
 
-        async def watched_send(message: Message) -> None:
-            nonlocal responded
-            responded = True
+        async def send_reply(message: Message) -> None:
+            nonlocal reply_started
+            reply_started = True
             await send(message)
 
         try:
             async with context.cleanup:
-                context.key = await self._authenticator.authorize(request)
-                await self._app(scope, receive, watched_send)
+                context.key = await self._authenticator.authorize(request, context.route.access)
+                _require_route(context)
+                await self._app(scope, receive, send_reply)
         except ClientDisconnect:
             pass
         except Exception as error:
-            if responded:
+            if reply_started:  # The status line has been sent, so it is too late for another.
                 raise
-            await context.refuse(error)(scope, receive, send)
+            response = error_response(context.fail(error), context.route.error_form)
+            await response(scope, receive, send)
+
+
+def _require_route(context: RequestContext) -> None:
+    route = context.route
+    if route.allowed_methods:
+        context.reply_headers["allow"] = ", ".join(route.allowed_methods)
+    if route.refusal:
+        raise RequestError(route.refusal)

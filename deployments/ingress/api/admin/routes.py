@@ -4,7 +4,7 @@ from collections.abc import Awaitable
 from datetime import date
 from typing import Annotated, Any, TypeVar
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 from pydantic import Field
 
 from deployments.config import (
@@ -20,10 +20,11 @@ from deployments.config import (
 from deployments.contracts.actors import AdminCalls
 from deployments.contracts.calls import Call
 from deployments.contracts.keys import Key
-from deployments.ingress.cluster.client import ControlClient
-from deployments.ingress.http.body import documented_body, documented_query, read_body, validate
+from deployments.ingress.api.descriptor import Services
+from deployments.ingress.http.body import read_body, validate
 from deployments.ingress.http.errors import json_response
 from deployments.ingress.http.request_context import RequestContext
+from deployments.ingress.http.routes import Access, Routes
 
 _Result = TypeVar("_Result")
 
@@ -56,17 +57,18 @@ class UsageQuery(Section):
     end: date = date.max
 
 
-def admin_routes(control: ControlClient) -> APIRouter:
-    router = APIRouter(prefix="/admin", tags=["Admin"])
+def admin_routes(services: Services) -> Routes:
+    control = services.control
+    routes = Routes(prefix="/admin")
 
     def administer(http: Request, call: Call[AdminCalls, Awaitable[_Result]]) -> Awaitable[_Result]:
         return control.administer(RequestContext.of(http), call, changes=http.method != "GET")
 
-    @router.get("/models")
+    @routes.get("/models", access=Access.ADMIN, polled=True)
     async def list_model_states(http: Request) -> Response:
         return _listed(await administer(http, Call(AdminCalls.list_models)))
 
-    @router.post("/models", openapi_extra=documented_body(ModelConfig))
+    @routes.post("/models", access=Access.ADMIN, body=ModelConfig)
     async def add_model(http: Request) -> Response:
         config = await read_body(http, ModelConfig)
         return json_response(
@@ -76,7 +78,7 @@ def admin_routes(control: ControlClient) -> APIRouter:
             }
         )
 
-    @router.post("/models/{name:path}/load", openapi_extra=documented_body(Load, required=False))
+    @routes.post("/models/{name:path}/load", access=Access.ADMIN, body=Load, body_required=False)
     async def load_model(http: Request, name: str) -> Response:
         load = await read_body(http, Load, required=False)
         options = load.model_dump(exclude={"min_replicas", "max_replicas"}, exclude_defaults=True)
@@ -85,7 +87,7 @@ def admin_routes(control: ControlClient) -> APIRouter:
         )
         return json_response({"status": "loaded", "model": name})
 
-    @router.post("/models/{name:path}/unload")
+    @routes.post("/models/{name:path}/unload", access=Access.ADMIN)
     async def unload_model(http: Request, name: str) -> Response:
         return json_response(
             {
@@ -95,7 +97,7 @@ def admin_routes(control: ControlClient) -> APIRouter:
             }
         )
 
-    @router.delete("/models/{name:path}")
+    @routes.delete("/models/{name:path}", access=Access.ADMIN)
     async def remove_model(http: Request, name: str) -> Response:
         return json_response(
             {
@@ -105,11 +107,11 @@ def admin_routes(control: ControlClient) -> APIRouter:
             }
         )
 
-    @router.get("/keys")
+    @routes.get("/keys", access=Access.ADMIN)
     async def list_keys(http: Request) -> Response:
         return _listed(list(map(_describe_key, await administer(http, Call(AdminCalls.list_keys)))))
 
-    @router.post("/keys", openapi_extra=documented_body(NewKey))
+    @routes.post("/keys", access=Access.ADMIN, body=NewKey)
     async def create_key(http: Request) -> Response:
         body = await read_body(http, NewKey)
         limits = KeyLimits(**body.model_dump(include=set(KeyLimits.model_fields)))
@@ -118,19 +120,19 @@ def admin_routes(control: ControlClient) -> APIRouter:
         )
         return json_response(_describe_key(key) | {"key": secret})
 
-    @router.post("/keys/{key_id}", openapi_extra=documented_body(KeyChange))
+    @routes.post("/keys/{key_id}", access=Access.ADMIN, body=KeyChange)
     async def change_key(http: Request, key_id: str) -> Response:
         changes = (await read_body(http, KeyChange)).model_dump(exclude_unset=True)
         return json_response(
             _describe_key(await administer(http, Call(AdminCalls.change_key, key_id, changes)))
         )
 
-    @router.delete("/keys/{key_id}")
+    @routes.delete("/keys/{key_id}", access=Access.ADMIN)
     async def revoke_key(http: Request, key_id: str) -> Response:
         await administer(http, Call(AdminCalls.revoke_key, key_id))
         return json_response({"status": "revoked", "id": key_id})
 
-    @router.get("/usage", openapi_extra=documented_query(UsageQuery))
+    @routes.get("/usage", access=Access.ADMIN, query=UsageQuery)
     async def usage(http: Request) -> Response:
         query = validate(dict(http.query_params), UsageQuery)
         days = query.start.isoformat(), query.end.isoformat()
@@ -138,7 +140,7 @@ def admin_routes(control: ControlClient) -> APIRouter:
             await administer(http, Call(AdminCalls.usage, query.key_id, query.model, *days))
         )
 
-    return router
+    return routes
 
 
 def _listed(data: list[dict[str, Any]]) -> Response:

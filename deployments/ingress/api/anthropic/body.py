@@ -31,7 +31,8 @@ from deployments.ingress.api.common.fields import (
     required,
 )
 from deployments.ingress.api.openai.constraints import NamedSchema, format_constraint
-from deployments.ingress.http.body import quote, validate
+from deployments.ingress.http.body import validate
+from deployments.ingress.http.errors import quote
 from deployments.ingress.http.images import join_parts, mark
 
 # Claude Code starts its system prompt with a line that changes on every request, which would defeat the prefix cache.

@@ -3,18 +3,19 @@
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 from pydantic_core import from_json
 
 from deployments.contracts.events import Delta
 from deployments.contracts.failures import Failure
 from deployments.ingress.api.anthropic.body import CountBody, MessagesBody
 from deployments.ingress.api.common.blocks import Block, Blocks
-from deployments.ingress.dispatch.dispatcher import Dispatcher
+from deployments.ingress.api.descriptor import Services
 from deployments.ingress.dispatch.generation import Generation
-from deployments.ingress.http.body import documented_body, read_body
+from deployments.ingress.http.body import read_body
 from deployments.ingress.http.errors import json_response, to_json
 from deployments.ingress.http.request_context import RequestContext
+from deployments.ingress.http.routes import Access, Routes
 from deployments.ingress.http.sse import EventStream, named_frames
 
 _ERROR_TYPES = {
@@ -136,10 +137,11 @@ async def _frames(generation: Generation) -> AsyncIterator[str]:
             yield named_frames(events)
 
 
-def message_routes(dispatcher: Dispatcher) -> APIRouter:
-    router = APIRouter(tags=["Anthropic"])
+def message_routes(services: Services) -> Routes:
+    dispatcher = services.dispatcher
+    routes = Routes()
 
-    @router.post("/v1/messages", openapi_extra=documented_body(MessagesBody))
+    @routes.post("/v1/messages", access=Access.KEY, body=MessagesBody)
     async def create_message(http: Request) -> Response:
         body, context = await read_body(http, MessagesBody), RequestContext.of(http)
         generation = await dispatcher.generate(context, body.model, body.to_request())
@@ -154,10 +156,10 @@ def message_routes(dispatcher: Dispatcher) -> APIRouter:
         content = [_content(block) for change, block, _ in changes if change == "close"]
         return json_response(_message(generation) | {"content": content} | _ending(whole))
 
-    @router.post("/v1/messages/count_tokens", openapi_extra=documented_body(CountBody))
+    @routes.post("/v1/messages/count_tokens", access=Access.KEY, body=CountBody)
     async def count_message_tokens(http: Request) -> Response:
         body = await read_body(http, CountBody)
         counted = await dispatcher.tokenize(RequestContext.of(http), body.model, body.to_chat())
         return json_response({"input_tokens": len(counted.token_ids)})
 
-    return router
+    return routes

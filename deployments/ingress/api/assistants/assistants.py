@@ -2,16 +2,16 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 from pydantic import Field
 
 from deployments.ingress.api.assistants.objects import ASSISTANT, Owned, Settings, new_object
 from deployments.ingress.api.common.paging import PageQuery, page_reply, read_page
-from deployments.ingress.cluster.records import Records
-from deployments.ingress.dispatch.catalog import Catalog
-from deployments.ingress.http.body import documented_body, documented_query, read_body
+from deployments.ingress.api.descriptor import Services
+from deployments.ingress.http.body import read_body
 from deployments.ingress.http.errors import json_response
 from deployments.ingress.http.request_context import RequestContext
+from deployments.ingress.http.routes import Access, Routes
 
 _UNSET = (
     "name",
@@ -29,8 +29,10 @@ class AssistantBody(Settings):
     description: Annotated[str, Field(max_length=512)] | None = None
 
 
-def assistant_routes(records: Records, catalog: Catalog) -> APIRouter:
-    router = APIRouter(prefix="/v1/assistants", tags=["Assistants"])
+def assistant_routes(services: Services) -> Routes:
+    records = services.records
+    catalog = services.catalog
+    routes = Routes(prefix="/v1/assistants")
 
     async def read_fields(http: Request, is_new: bool) -> dict[str, Any]:
         body = await read_body(http, AssistantBody)
@@ -41,7 +43,7 @@ def assistant_routes(records: Records, catalog: Catalog) -> APIRouter:
             ).name
         return fields
 
-    @router.post("", openapi_extra=documented_body(AssistantBody))
+    @routes.post("", access=Access.KEY, body=AssistantBody)
     async def create_assistant(http: Request) -> Response:
         assistant = new_object(
             ASSISTANT, **dict.fromkeys(_UNSET), tools=[], metadata={}
@@ -49,26 +51,26 @@ def assistant_routes(records: Records, catalog: Catalog) -> APIRouter:
         await records.add([Owned(records, http).record(assistant)])
         return json_response(assistant)
 
-    @router.get("", openapi_extra=documented_query(PageQuery))
+    @routes.get("", access=Access.KEY, query=PageQuery)
     async def list_assistants(http: Request) -> Response:
         found, more = await records.children(
             Owned(records, http).key_id, ASSISTANT, None, read_page(http)
         )
         return page_reply([record.body for record in found], more)
 
-    @router.get("/{assistant_id}")
+    @routes.get("/{assistant_id}", access=Access.KEY)
     async def retrieve_assistant(http: Request, assistant_id: str) -> Response:
         return json_response((await Owned(records, http).get(ASSISTANT, assistant_id)).body)
 
-    @router.post("/{assistant_id}", openapi_extra=documented_body(AssistantBody))
+    @routes.post("/{assistant_id}", access=Access.KEY, body=AssistantBody)
     async def modify_assistant(http: Request, assistant_id: str) -> Response:
         changes = await read_fields(http, False)
         return json_response(
             (await Owned(records, http).edit(ASSISTANT, assistant_id, changes)).body
         )
 
-    @router.delete("/{assistant_id}")
+    @routes.delete("/{assistant_id}", access=Access.KEY)
     async def delete_assistant(http: Request, assistant_id: str) -> Response:
         return await Owned(records, http).remove(ASSISTANT, assistant_id)
 
-    return router
+    return routes

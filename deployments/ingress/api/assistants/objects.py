@@ -22,8 +22,7 @@ from deployments.ingress.api.common.fields import (
 from deployments.ingress.api.openai.constraints import ResponseFormat
 from deployments.ingress.api.openai.messages import Part, text_of
 from deployments.ingress.cluster.records import Records
-from deployments.ingress.http.body import quote
-from deployments.ingress.http.errors import json_response
+from deployments.ingress.http.errors import json_response, quote
 from deployments.ingress.http.request_context import RequestContext
 
 ASSISTANT, THREAD, MESSAGE, RUN = "assistant", "thread", "thread.message", "thread.run"

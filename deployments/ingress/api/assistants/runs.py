@@ -4,7 +4,7 @@ import time
 from collections.abc import AsyncIterator
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 
 from deployments.contracts.failures import invalid
 from deployments.contracts.records import Page, Record
@@ -28,12 +28,13 @@ from deployments.ingress.api.assistants.request import (
 from deployments.ingress.api.assistants.segment import Event, RunSegment, event
 from deployments.ingress.api.common.fields import MAX_MESSAGES
 from deployments.ingress.api.common.paging import PageQuery, page_of, page_reply, read_page
-from deployments.ingress.dispatch.dispatcher import Dispatcher
-from deployments.ingress.http.body import documented_body, documented_query, read_body
+from deployments.ingress.api.descriptor import Services
+from deployments.ingress.http.body import read_body
 from deployments.ingress.http.errors import envelope, json_response
 from deployments.ingress.http.request_context import RequestContext
+from deployments.ingress.http.routes import Access, Routes
 from deployments.ingress.http.sse import DONE, EventStream, named_frame
-from deployments.ingress.jobs.background import Background, follow
+from deployments.ingress.jobs.background import follow
 
 _DONE = f"event: done\n{DONE}"
 _POLL_AFTER = {"openai-poll-after-ms": "300"}
@@ -77,8 +78,11 @@ def _take_outputs(run: dict[str, Any], body: OutputsBody) -> Event:
     return event("thread.run.step.completed", step)
 
 
-def run_routes(dispatcher: Dispatcher, background: Background) -> APIRouter:
-    router, records = APIRouter(prefix="/v1/threads", tags=["Assistants"]), background.records
+def run_routes(services: Services) -> Routes:
+    dispatcher = services.dispatcher
+    background = services.background
+    records = services.records
+    routes = Routes(prefix="/v1/threads")
 
     async def start(
         http: Request, run: Record, new: list[Record], opening: list[Event], stream: bool
@@ -122,13 +126,13 @@ def run_routes(dispatcher: Dispatcher, background: Background) -> APIRouter:
             http, owned.record(run), list(map(owned.record, new)), opening, body.stream
         )
 
-    @router.post("/runs", openapi_extra=documented_body(ThreadAndRunBody))
+    @routes.post("/runs", access=Access.KEY, body=ThreadAndRunBody)
     async def create_thread_and_run(http: Request) -> Response:
         body = await read_body(http, ThreadAndRunBody)
         objects = body.thread.to_objects()
         return await create(http, body, objects[0]["id"], objects)
 
-    @router.post("/{thread_id}/runs", openapi_extra=documented_body(RunBody))
+    @routes.post("/{thread_id}/runs", access=Access.KEY, body=RunBody)
     async def create_run(http: Request, thread_id: str) -> Response:
         body, owned = await read_body(http, RunBody), Owned(records, http)
         await owned.get(THREAD, thread_id)
@@ -138,8 +142,8 @@ def run_routes(dispatcher: Dispatcher, background: Background) -> APIRouter:
             raise thread_is_busy()
         return await create(http, body, thread_id, [])
 
-    @router.post(
-        "/{thread_id}/runs/{run_id}/submit_tool_outputs", openapi_extra=documented_body(OutputsBody)
+    @routes.post(
+        "/{thread_id}/runs/{run_id}/submit_tool_outputs", access=Access.KEY, body=OutputsBody
     )
     async def submit_tool_outputs(http: Request, thread_id: str, run_id: str) -> Response:
         body, run = (
@@ -152,23 +156,23 @@ def run_routes(dispatcher: Dispatcher, background: Background) -> APIRouter:
             )
         return await start(http, run, [], [_take_outputs(run.body, body)], body.stream)
 
-    @router.get("/{thread_id}/runs", openapi_extra=documented_query(PageQuery))
+    @routes.get("/{thread_id}/runs", access=Access.KEY, query=PageQuery)
     async def list_runs(http: Request, thread_id: str) -> Response:
         owned = Owned(records, http)
         await owned.get(THREAD, thread_id)
         found, more = await records.children(owned.key_id, RUN, thread_id, read_page(http))
         return page_reply([public(standing_run(record)) for record in found], more)
 
-    @router.get("/{thread_id}/runs/{run_id}")
+    @routes.get("/{thread_id}/runs/{run_id}", access=Access.KEY)
     async def retrieve_run(http: Request, thread_id: str, run_id: str) -> Response:
         return _reply(await Owned(records, http).get(RUN, run_id, thread_id))
 
-    @router.post("/{thread_id}/runs/{run_id}", openapi_extra=documented_body(WithMetadata))
+    @routes.post("/{thread_id}/runs/{run_id}", access=Access.KEY, body=WithMetadata)
     async def modify_run(http: Request, thread_id: str, run_id: str) -> Response:
         changes = (await read_body(http, WithMetadata)).given()
         return _reply(await Owned(records, http).edit(RUN, run_id, changes, thread_id))
 
-    @router.post("/{thread_id}/runs/{run_id}/cancel")
+    @routes.post("/{thread_id}/runs/{run_id}/cancel", access=Access.KEY)
     async def cancel_run(http: Request, thread_id: str, run_id: str) -> Response:
         owned = Owned(records, http)
         run = await owned.get(RUN, run_id, thread_id)
@@ -177,14 +181,14 @@ def run_routes(dispatcher: Dispatcher, background: Background) -> APIRouter:
         await records.cancel(owned.key_id, RUN, run_id)
         return _reply(await owned.edit(RUN, run_id, {"cancelled_at": int(time.time())}, thread_id))
 
-    @router.get("/{thread_id}/runs/{run_id}/steps", openapi_extra=documented_query(PageQuery))
+    @routes.get("/{thread_id}/runs/{run_id}/steps", access=Access.KEY, query=PageQuery)
     async def list_run_steps(http: Request, thread_id: str, run_id: str) -> Response:
         return page_of(
             standing_run(await Owned(records, http).get(RUN, run_id, thread_id))["steps"],
             read_page(http),
         )
 
-    @router.get("/{thread_id}/runs/{run_id}/steps/{step_id}")
+    @routes.get("/{thread_id}/runs/{run_id}/steps/{step_id}", access=Access.KEY)
     async def retrieve_run_step(
         http: Request, thread_id: str, run_id: str, step_id: str
     ) -> Response:
@@ -193,4 +197,4 @@ def run_routes(dispatcher: Dispatcher, background: Background) -> APIRouter:
                 return json_response(step)
         raise missing("step", step_id)
 
-    return router
+    return routes

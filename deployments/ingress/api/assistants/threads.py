@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 
 from deployments.contracts.records import Record
 from deployments.ingress.api.assistants.objects import (
@@ -17,9 +17,10 @@ from deployments.ingress.api.assistants.objects import (
 )
 from deployments.ingress.api.assistants.outcome import cut_message
 from deployments.ingress.api.common.paging import PageQuery, page_reply, read_page
-from deployments.ingress.cluster.records import Records
-from deployments.ingress.http.body import documented_body, documented_query, read_body
+from deployments.ingress.api.descriptor import Services
+from deployments.ingress.http.body import read_body
 from deployments.ingress.http.errors import json_response
+from deployments.ingress.http.routes import Access, Routes
 
 
 async def _described(owned: Owned, message: Record) -> dict[str, Any]:
@@ -31,29 +32,30 @@ async def _described(owned: Owned, message: Record) -> dict[str, Any]:
     )
 
 
-def thread_routes(records: Records) -> APIRouter:
-    router = APIRouter(prefix="/v1/threads", tags=["Assistants"])
+def thread_routes(services: Services) -> Routes:
+    records = services.records
+    routes = Routes(prefix="/v1/threads")
 
-    @router.post("", openapi_extra=documented_body(NewThread, required=False))
+    @routes.post("", access=Access.KEY, body=NewThread, body_required=False)
     async def create_thread(http: Request) -> Response:
         objects = (await read_body(http, NewThread, required=False)).to_objects()
         await records.add(list(map(Owned(records, http).record, objects)))
         return json_response(objects[0])
 
-    @router.get("/{thread_id}")
+    @routes.get("/{thread_id}", access=Access.KEY)
     async def retrieve_thread(http: Request, thread_id: str) -> Response:
         return json_response((await Owned(records, http).get(THREAD, thread_id)).body)
 
-    @router.post("/{thread_id}", openapi_extra=documented_body(NewThread))
+    @routes.post("/{thread_id}", access=Access.KEY, body=NewThread)
     async def modify_thread(http: Request, thread_id: str) -> Response:
         changes = (await read_body(http, NewThread)).given("metadata")
         return json_response((await Owned(records, http).edit(THREAD, thread_id, changes)).body)
 
-    @router.delete("/{thread_id}")
+    @routes.delete("/{thread_id}", access=Access.KEY)
     async def delete_thread(http: Request, thread_id: str) -> Response:
         return await Owned(records, http).remove(THREAD, thread_id)
 
-    @router.post("/{thread_id}/messages", openapi_extra=documented_body(NewMessage))
+    @routes.post("/{thread_id}/messages", access=Access.KEY, body=NewMessage)
     async def create_message(http: Request, thread_id: str) -> Response:
         message, owned = (
             (await read_body(http, NewMessage)).to_object(thread_id),
@@ -64,7 +66,7 @@ def thread_routes(records: Records) -> APIRouter:
             raise thread_is_busy()
         return json_response(message)
 
-    @router.get("/{thread_id}/messages", openapi_extra=documented_query(PageQuery))
+    @routes.get("/{thread_id}/messages", access=Access.KEY, query=PageQuery)
     async def list_messages(http: Request, thread_id: str, run_id: str | None = None) -> Response:
         owned = Owned(records, http)
         await owned.get(THREAD, thread_id)
@@ -73,22 +75,22 @@ def thread_routes(records: Records) -> APIRouter:
         )
         return page_reply([await _described(owned, record) for record in found], more)
 
-    @router.get("/{thread_id}/messages/{message_id}")
+    @routes.get("/{thread_id}/messages/{message_id}", access=Access.KEY)
     async def retrieve_message(http: Request, thread_id: str, message_id: str) -> Response:
         owned = Owned(records, http)
         return json_response(
             await _described(owned, await owned.get(MESSAGE, message_id, thread_id))
         )
 
-    @router.post("/{thread_id}/messages/{message_id}", openapi_extra=documented_body(WithMetadata))
+    @routes.post("/{thread_id}/messages/{message_id}", access=Access.KEY, body=WithMetadata)
     async def modify_message(http: Request, thread_id: str, message_id: str) -> Response:
         changes, owned = (await read_body(http, WithMetadata)).given(), Owned(records, http)
         return json_response(
             await _described(owned, await owned.edit(MESSAGE, message_id, changes, thread_id))
         )
 
-    @router.delete("/{thread_id}/messages/{message_id}")
+    @routes.delete("/{thread_id}/messages/{message_id}", access=Access.KEY)
     async def delete_message(http: Request, thread_id: str, message_id: str) -> Response:
         return await Owned(records, http).remove(MESSAGE, message_id, thread_id)
 
-    return router
+    return routes

@@ -10,7 +10,7 @@ from deployments.config import AnyCase
 from deployments.contracts.failures import invalid
 from deployments.contracts.requests import Chat, Tool, ToolChoice
 from deployments.ingress.api.common.fields import Body, Schema
-from deployments.ingress.http.body import quote
+from deployments.ingress.http.errors import quote
 
 MAX_TOOLS = 512
 

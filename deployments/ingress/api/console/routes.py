@@ -2,13 +2,16 @@
 
 from pathlib import Path
 
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import Request, Response
+from starlette.responses import RedirectResponse
 
-from deployments import console
+import deployments.console
+from deployments.ingress.api.descriptor import Services
 from deployments.ingress.http.request_context import RequestContext
-from deployments.ingress.http.routing import route_path
+from deployments.ingress.http.route_table import no_route
+from deployments.ingress.http.routes import Access, Routes
 
-_FOLDER = Path(console.__file__).with_name("static")
+_FOLDER = Path(deployments.console.__file__).with_name("static")
 _TYPES = {
     ".html": "text/html",
     ".js": "text/javascript",
@@ -17,19 +20,17 @@ _TYPES = {
 }
 # Trusted types make the browser refuse every way of turning a string into markup.
 _POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
-    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; "
-    "trusted-types 'none'"
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'; trusted-types 'none'"
 )
 
 
-def is_console_path(path: str) -> bool:
-    return path in ("", "/") or path.startswith("/ui/")
-
-
-def console_routes() -> APIRouter:
-    router = APIRouter(tags=["Console"])
-    # Read once, so that no path from a client ever reaches the file system.
+def console_routes(services: Services) -> Routes:
+    routes = Routes()
+    if not services.config.console:
+        return routes
+    # The files are read once, so that no path from a client ever reaches the file system.
     files = {
         path.relative_to(_FOLDER).as_posix(): path.read_bytes()
         for path in _FOLDER.rglob("*")
@@ -37,26 +38,17 @@ def console_routes() -> APIRouter:
     }
     page = files.pop("index.html")
 
-    @router.get("/", name="console")
-    @router.head("/", include_in_schema=False)
-    async def console_page(http: Request) -> Response:
-        if not route_path(
-            http
-        ):  # below a route prefix, the page's relative links need the last slash
-            return _redirect(f"./{http.scope['path'].rpartition('/')[2]}/")
+    @routes.get("/", access=Access.PUBLIC, with_head=True, polled=True)
+    async def console(http: Request) -> Response:
         RequestContext.of(http).reply_headers["content-security-policy"] = _POLICY
         return Response(page, media_type="text/html")
 
-    @router.get("/ui/{name:path}")
-    async def console_file(name: str) -> Response:
+    @routes.get("/ui/{name:path}", access=Access.PUBLIC, polled=True)
+    async def console_file(http: Request, name: str) -> Response:
         if not name:
-            return _redirect("../")
+            return RedirectResponse("../")
         if name not in files:
-            raise HTTPException(404)
+            raise no_route(http.scope)
         return Response(files[name], media_type=_TYPES.get(Path(name).suffix, "text/plain"))
 
-    return router
-
-
-def _redirect(location: str) -> Response:
-    return Response(status_code=307, headers={"location": location})
+    return routes

@@ -1,28 +1,26 @@
 """Lemonade's pull, load and unload: the admin operations under other names."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 
 from deployments.config import AnyCase, ModelConfig, Name, PositiveCount
 from deployments.contracts.actors import AdminCalls
 from deployments.contracts.calls import Call
 from deployments.contracts.failures import RequestError, invalid
-from deployments.contracts.reports import PullProgress
 from deployments.ingress.api.common.fields import Body
+from deployments.ingress.api.descriptor import Services
 from deployments.ingress.api.lemonade.status import RECIPES, origin_of
-from deployments.ingress.cluster.client import ControlClient
-from deployments.ingress.dispatch.catalog import Catalog, not_found
+from deployments.ingress.dispatch.catalog import not_found
 from deployments.ingress.dispatch.gates import Gate
-from deployments.ingress.http.body import documented_body, quote, read_body, validate
-from deployments.ingress.http.errors import json_response
+from deployments.ingress.http.body import read_body, validate
+from deployments.ingress.http.errors import json_response, quote
 from deployments.ingress.http.request_context import RequestContext
+from deployments.ingress.http.routes import Access, Routes
 from deployments.ingress.http.sse import EventStream, named_frame
-
-Pull = Callable[[ModelConfig], AsyncIterator[PullProgress]]
 
 
 class UnloadBody(Body):
@@ -99,8 +97,11 @@ def _success(message: str) -> Response:
     return json_response({"status": "success", "message": message})
 
 
-def lemonade_admin_routes(catalog: Catalog, control: ControlClient, pull: Pull) -> APIRouter:
-    router = APIRouter(tags=["Lemonade"])
+def lemonade_admin_routes(services: Services) -> Routes:
+    catalog = services.catalog
+    control = services.control
+    pull = services.pull
+    routes = Routes()
 
     async def download(
         context: RequestContext, config: ModelConfig, is_new: bool
@@ -119,7 +120,7 @@ def lemonade_admin_routes(catalog: Catalog, control: ControlClient, pull: Pull) 
         if is_new:  # it can then be listed, and a request loads it
             await control.administer(context, Call(AdminCalls.add_model, config))
 
-    @router.post("/pull", openapi_extra=documented_body(PullBody))
+    @routes.post("/pull", access=Access.ADMIN, body=PullBody)
     async def pull_model(http: Request) -> Response:
         with _as_422():
             body, context = await read_body(http, PullBody), RequestContext.of(http)
@@ -154,7 +155,7 @@ def lemonade_admin_routes(catalog: Catalog, control: ControlClient, pull: Pull) 
             context.config.keep_alive_s,
         )
 
-    @router.post("/load", openapi_extra=documented_body(LoadBody))
+    @routes.post("/load", access=Access.ADMIN, body=LoadBody)
     async def load_model(http: Request) -> Response:
         with _as_422():
             body, context = await read_body(http, LoadBody), RequestContext.of(http)
@@ -179,7 +180,7 @@ def lemonade_admin_routes(catalog: Catalog, control: ControlClient, pull: Pull) 
                 raise
             return _success(f"Loaded model: {name}")
 
-    @router.post("/unload", openapi_extra=documented_body(UnloadBody, required=False))
+    @routes.post("/unload", access=Access.ADMIN, body=UnloadBody, body_required=False)
     async def unload_model(http: Request) -> Response:
         with _as_422():
             body, context = (
@@ -197,4 +198,4 @@ def lemonade_admin_routes(catalog: Catalog, control: ControlClient, pull: Pull) 
                 await control.administer(context, Call(AdminCalls.unload_model, name))
             return _success(f"Unloaded: {', '.join(names) or 'nothing was loaded'}")
 
-    return router
+    return routes

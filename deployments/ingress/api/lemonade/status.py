@@ -2,24 +2,17 @@
 
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 
 from deployments.contracts.failures import Failure
 from deployments.contracts.usage import Timing
+from deployments.ingress.api.descriptor import Services
 from deployments.ingress.api.openai.models import model_routes
-from deployments.ingress.dispatch.activity import Activity
-from deployments.ingress.dispatch.catalog import Catalog
 from deployments.ingress.dispatch.gates import Gate
 from deployments.ingress.http.errors import json_response
 from deployments.ingress.http.request_context import RequestContext
+from deployments.ingress.http.routes import Access, Routes
 
-LEMONADE_PREFIXES = ("/api/v0", "/api/v1")
-LEMONADE_PATHS = [
-    f"{base}/{name}"
-    for base in LEMONADE_PREFIXES
-    for name in ("pull", "load", "unload", "halt", "stats")
-]
-"""The routes whose errors are not OpenAI's."""
 RECIPES = ("hf-cpu", "hf-dgpu")
 
 
@@ -31,12 +24,16 @@ def origin_of(gate: Gate) -> dict[str, Any]:
     return {"checkpoint": gate.status.source, "recipe": RECIPES[gate.status.on_gpu]}
 
 
-def lemonade_routes(catalog: Catalog, activity: Activity) -> APIRouter:
-    router = APIRouter(tags=["Lemonade"])
-    router.include_router(model_routes(catalog, origin_of))
+def lemonade_model_routes(services: Services) -> Routes:
+    return model_routes(services, origin_of)
 
-    @router.get("/health")
-    @router.head("/health", include_in_schema=False)
+
+def lemonade_routes(services: Services) -> Routes:
+    catalog = services.catalog
+    activity = services.activity
+    routes = Routes()
+
+    @routes.get("/health", access=Access.PUBLIC, with_head=True, polled=True)
     async def lemonade_health(http: Request) -> Response:
         key = RequestContext.of(http).key
         serving = sorted(catalog.serving(key), key=lambda gate: gate.serving_since) if key else []
@@ -48,12 +45,12 @@ def lemonade_routes(catalog: Catalog, activity: Activity) -> APIRouter:
         }
         return json_response({"status": "ok", "all_models_loaded": loaded} | latest)
 
-    @router.get("/halt")
+    @routes.get("/halt", access=Access.KEY)
     async def halt(http: Request) -> Response:
         await activity.halt(RequestContext.of(http).caller.id)
         return json_response({"terminated": True})
 
-    @router.get("/stats")
+    @routes.get("/stats", access=Access.KEY)
     async def stats(http: Request) -> Response:
         timing = await activity.last_timing(RequestContext.of(http).caller.id) or Timing()
         times = timing.later_tokens_s
@@ -67,4 +64,4 @@ def lemonade_routes(catalog: Catalog, activity: Activity) -> APIRouter:
             }
         )
 
-    return router
+    return routes

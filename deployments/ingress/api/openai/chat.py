@@ -3,17 +3,18 @@
 from collections.abc import Iterator
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 
 from deployments.contracts.events import Accepted, CallDelta, Delta
 from deployments.contracts.failures import invalid
 from deployments.ingress.api.common.fields import TopLogprobs, unsupported
+from deployments.ingress.api.descriptor import Services
 from deployments.ingress.api.openai.fields import GenerationBody
 from deployments.ingress.api.openai.messages import ChatOptions, Messages
 from deployments.ingress.api.openai.replies import logprob_entry, reply
-from deployments.ingress.dispatch.dispatcher import Dispatcher
-from deployments.ingress.http.body import documented_body, read_body
+from deployments.ingress.http.body import read_body
 from deployments.ingress.http.request_context import RequestContext
+from deployments.ingress.http.routes import Access, Routes
 
 
 class ChatBody(GenerationBody, ChatOptions):
@@ -124,10 +125,11 @@ class ChatFormat:
         )
 
 
-def chat_routes(dispatcher: Dispatcher) -> APIRouter:
-    router = APIRouter(tags=["OpenAI"])
+def chat_routes(services: Services) -> Routes:
+    dispatcher = services.dispatcher
+    routes = Routes()
 
-    @router.post("/chat/completions", openapi_extra=documented_body(ChatBody))
+    @routes.post("/chat/completions", access=Access.KEY, body=ChatBody)
     async def create_chat_completion(http: Request) -> Response:
         body = await read_body(http, ChatBody)
         body.refuse_unsupported()
@@ -138,4 +140,4 @@ def chat_routes(dispatcher: Dispatcher) -> APIRouter:
         generation = await dispatcher.generate(RequestContext.of(http), body.model, request)
         return await reply(http, body, generation, ChatFormat(generation.accepted, body.logprobs))
 
-    return router
+    return routes

@@ -3,17 +3,18 @@
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 from pydantic import BeforeValidator, PlainValidator
 
 from deployments.contracts.events import Delta, TokenLogprobs
 from deployments.contracts.requests import Prompt, Text
 from deployments.ingress.api.common.fields import TopLogprobs, as_batch, unsupported
+from deployments.ingress.api.descriptor import Services
 from deployments.ingress.api.openai.fields import GenerationBody
 from deployments.ingress.api.openai.replies import logprob_of, reply, token_text
-from deployments.ingress.dispatch.dispatcher import Dispatcher
-from deployments.ingress.http.body import documented_body, read_body
+from deployments.ingress.http.body import read_body
 from deployments.ingress.http.request_context import RequestContext
+from deployments.ingress.http.routes import Access, Routes
 
 _PromptInput = str | list[int] | list[str] | list[list[int]]
 
@@ -72,10 +73,11 @@ def _alternatives(token: TokenLogprobs) -> dict[str, float | None]:
     }
 
 
-def completion_routes(dispatcher: Dispatcher) -> APIRouter:
-    router = APIRouter(tags=["OpenAI"])
+def completion_routes(services: Services) -> Routes:
+    dispatcher = services.dispatcher
+    routes = Routes()
 
-    @router.post("/completions", openapi_extra=documented_body(CompletionBody))
+    @routes.post("/completions", access=Access.KEY, body=CompletionBody)
     async def create_completion(http: Request) -> Response:
         body = await read_body(http, CompletionBody)
         if body.suffix:
@@ -93,4 +95,4 @@ def completion_routes(dispatcher: Dispatcher) -> APIRouter:
         )
         return await reply(http, body, generation, CompletionFormat(body.logprobs is not None))
 
-    return router
+    return routes

@@ -2,17 +2,16 @@
 
 from dataclasses import dataclass
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 from prometheus_client import Metric, generate_latest
 
 from deployments.contracts.actors import AdminCalls
 from deployments.contracts.calls import Call
 from deployments.contracts.failures import invalid
-from deployments.ingress.cluster.client import ControlClient
-from deployments.ingress.dispatch.catalog import Catalog
-from deployments.ingress.dispatch.probe import Prober
+from deployments.ingress.api.descriptor import Services
 from deployments.ingress.http.errors import json_response
 from deployments.ingress.http.request_context import RequestContext
+from deployments.ingress.http.routes import Access, Routes
 
 
 @dataclass
@@ -23,18 +22,19 @@ class _Collected:
         return self.metrics
 
 
-def operation_routes(catalog: Catalog, control: ControlClient, prober: Prober) -> APIRouter:
-    router = APIRouter(tags=["Operations"])
+def operation_routes(services: Services) -> Routes:
+    catalog = services.catalog
+    control = services.control
+    prober = services.prober
+    routes = Routes()
 
-    @router.get("/health")
-    @router.head("/health", include_in_schema=False)
+    @routes.get("/health", access=Access.PUBLIC, with_head=True, polled=True)
     async def health(http: Request) -> Response:
         if RequestContext.of(http).config.health_generates and not await prober.engines_answer():
             return json_response({"status": "failing"}, 503)
         return json_response({"status": "ok"})
 
-    @router.get("/ready")
-    @router.head("/ready", include_in_schema=False)
+    @routes.get("/ready", access=Access.PUBLIC, with_head=True, polled=True)
     async def ready(http: Request) -> Response:
         key, status = RequestContext.of(http).key, catalog.readiness()
         serving = [gate.name for gate in catalog.serving(key)] if key else []
@@ -42,7 +42,9 @@ def operation_routes(catalog: Catalog, control: ControlClient, prober: Prober) -
             {"status": status, "models": serving}, 200 if status == "ready" else 503
         )
 
-    @router.get("/metrics")
+    metrics_access = Access.PUBLIC if services.config.public_metrics else Access.KEY
+
+    @routes.get("/metrics", access=metrics_access, polled=True)
     async def metrics(format: str = "prometheus") -> Response:
         if format.lower() not in ("prometheus", "json"):
             raise invalid("format should be prometheus or json.", "format")
@@ -66,4 +68,12 @@ def operation_routes(catalog: Catalog, control: ControlClient, prober: Prober) -
         ]
         return json_response({"metrics": described})
 
-    return router
+    @routes.get("/openapi.json", access=Access.KEY, with_head=True, documented=False)
+    async def openapi(http: Request) -> Response:
+        document = http.app.openapi()
+        route_prefix = http.scope.get("root_path", "").rstrip("/")
+        if route_prefix:
+            document = document | {"servers": [{"url": route_prefix}]}
+        return json_response(document)
+
+    return routes

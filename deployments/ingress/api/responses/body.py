@@ -33,7 +33,8 @@ from deployments.ingress.api.openai.constraints import (
     format_constraint,
 )
 from deployments.ingress.api.responses.items import Items, Stored, to_messages
-from deployments.ingress.http.body import quote, validate
+from deployments.ingress.http.body import validate
+from deployments.ingress.http.errors import quote
 
 
 class ToolReference(Body):

@@ -3,21 +3,21 @@
 import asyncio
 from collections.abc import AsyncIterator
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 
 from deployments.contracts.failures import RequestError, invalid
 from deployments.ingress.api.common.fields import MAX_MESSAGES
+from deployments.ingress.api.descriptor import Services
 from deployments.ingress.api.responses.body import ResponseBody
 from deployments.ingress.api.responses.events import KIND, ResponseBuilder, response_of_item
 from deployments.ingress.api.responses.items import Stored, to_stored
 from deployments.ingress.api.responses.stored import described, found, stored_stream
 from deployments.ingress.cluster.records import Records
-from deployments.ingress.dispatch.dispatcher import Dispatcher
-from deployments.ingress.http.body import documented_body, quote, read_body
-from deployments.ingress.http.errors import json_response
+from deployments.ingress.http.body import read_body
+from deployments.ingress.http.errors import json_response, quote
 from deployments.ingress.http.request_context import RequestContext
+from deployments.ingress.http.routes import Access, Routes
 from deployments.ingress.http.sse import EventStream, named_frames
-from deployments.ingress.jobs.background import Background
 
 _STORE_WAIT_S = 5
 
@@ -79,10 +79,13 @@ async def _frames(
     yield named_frames([builder.last_event()])
 
 
-def response_routes(dispatcher: Dispatcher, background: Background) -> APIRouter:
-    router, records = APIRouter(tags=["Responses"]), background.records
+def response_routes(services: Services) -> Routes:
+    dispatcher = services.dispatcher
+    background = services.background
+    records = services.records
+    routes = Routes()
 
-    @router.post("/responses", openapi_extra=documented_body(ResponseBody))
+    @routes.post("/responses", access=Access.KEY, body=ResponseBody)
     async def create_response(http: Request) -> Response:
         body, context = await read_body(http, ResponseBody), RequestContext.of(http)
         items = await _whole_input(records, context.caller.id, body)
@@ -115,7 +118,7 @@ def response_routes(dispatcher: Dispatcher, background: Background) -> APIRouter
         await _store(records, builder)
         return json_response(builder.snapshot())
 
-    @router.post("/responses/input_tokens", openapi_extra=documented_body(ResponseBody))
+    @routes.post("/responses/input_tokens", access=Access.KEY, body=ResponseBody)
     async def count_input_tokens(http: Request) -> Response:
         body, context = await read_body(http, ResponseBody), RequestContext.of(http)
         chat = body.to_chat(await _whole_input(records, context.caller.id, body))
@@ -124,4 +127,4 @@ def response_routes(dispatcher: Dispatcher, background: Background) -> APIRouter
             {"object": "response.input_tokens", "input_tokens": len(counted.token_ids)}
         )
 
-    return router
+    return routes

@@ -16,7 +16,7 @@ from deployments.ingress.api.common.fields import (
     at_most,
     required,
 )
-from deployments.ingress.http.body import quote
+from deployments.ingress.http.errors import quote
 from deployments.ingress.http.images import join_parts, mark
 
 Stored = dict[str, Any]

@@ -3,18 +3,20 @@
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 from pydantic import Field
 
 from deployments.contracts.failures import Failure, RequestError, invalid
 from deployments.contracts.records import Record
 from deployments.ingress.api.common.fields import Body
 from deployments.ingress.api.common.paging import PageQuery, page_of, read_page
+from deployments.ingress.api.descriptor import Services
 from deployments.ingress.api.responses.events import KIND, failure_event
 from deployments.ingress.cluster.records import Records
-from deployments.ingress.http.body import documented_query, quote, validate
-from deployments.ingress.http.errors import json_response
+from deployments.ingress.http.body import validate
+from deployments.ingress.http.errors import json_response, quote
 from deployments.ingress.http.request_context import RequestContext
+from deployments.ingress.http.routes import Access, Routes
 from deployments.ingress.http.sse import EventStream, named_frames
 from deployments.ingress.jobs.background import follow
 
@@ -69,8 +71,9 @@ def stored_stream(
     return EventStream(frames(), on_failure, context.config.keep_alive_s)
 
 
-def stored_response_routes(records: Records) -> APIRouter:
-    router = APIRouter(prefix="/responses/{response_id}", tags=["Responses"])
+def stored_response_routes(services: Services) -> Routes:
+    records = services.records
+    routes = Routes(prefix="/responses/{response_id}")
 
     async def own(http: Request, response_id: str, with_input: bool = False) -> Record:
         return found(
@@ -78,7 +81,7 @@ def stored_response_routes(records: Records) -> APIRouter:
             response_id,
         )
 
-    @router.get("", openapi_extra=documented_query(RetrieveQuery))
+    @routes.get("", access=Access.KEY, query=RetrieveQuery)
     async def retrieve_response(http: Request, response_id: str) -> Response:
         query, record = (
             validate(dict(http.query_params), RetrieveQuery),
@@ -90,13 +93,13 @@ def stored_response_routes(records: Records) -> APIRouter:
             raise invalid("Only a background response can be streamed again.", "stream")
         return stored_stream(records, RequestContext.of(http), record, query.starting_after)
 
-    @router.delete("")
+    @routes.delete("", access=Access.KEY)
     async def delete_response(http: Request, response_id: str) -> Response:
         if not await records.remove(RequestContext.of(http).caller.id, KIND, response_id):
             found(None, response_id)
         return json_response({"id": response_id, "object": "response", "deleted": True})
 
-    @router.post("/cancel")
+    @routes.post("/cancel", access=Access.KEY)
     async def cancel_response(http: Request, response_id: str) -> Response:
         record = found(
             await records.cancel(RequestContext.of(http).caller.id, KIND, response_id), response_id
@@ -105,8 +108,8 @@ def stored_response_routes(records: Records) -> APIRouter:
             raise invalid("Only a background response can be cancelled.")
         return json_response(described(record))
 
-    @router.get("/input_items", openapi_extra=documented_query(PageQuery))
+    @routes.get("/input_items", access=Access.KEY, query=PageQuery)
     async def list_input_items(http: Request, response_id: str) -> Response:
         return page_of((await own(http, response_id, with_input=True)).context, read_page(http))
 
-    return router
+    return routes

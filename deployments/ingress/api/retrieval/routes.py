@@ -5,17 +5,18 @@ import uuid
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 from pydantic import BeforeValidator, Field, PlainValidator
 
 from deployments.config import AnyCase, PositiveCount
 from deployments.contracts.failures import invalid
 from deployments.contracts.requests import EncodeRequest
 from deployments.ingress.api.common.fields import MAX_CHOICES, Body, KeptTokens, as_batch, at_most
-from deployments.ingress.dispatch.dispatcher import Dispatcher
-from deployments.ingress.http.body import documented_body, read_body
+from deployments.ingress.api.descriptor import Services
+from deployments.ingress.http.body import read_body
 from deployments.ingress.http.errors import json_response
 from deployments.ingress.http.request_context import RequestContext
+from deployments.ingress.http.routes import Access, Routes
 
 
 def _as_switch(given: Any) -> Any:
@@ -63,10 +64,11 @@ class RerankBody(EncodeBody):
     max_tokens_per_doc: PositiveCount | None = None
 
 
-def retrieval_routes(dispatcher: Dispatcher) -> APIRouter:
-    router = APIRouter(tags=["Retrieval"])
+def retrieval_routes(services: Services) -> Routes:
+    dispatcher = services.dispatcher
+    routes = Routes()
 
-    @router.post("/v1/embeddings", openapi_extra=documented_body(EmbeddingBody))
+    @routes.post("/v1/embeddings", access=Access.KEY, body=EmbeddingBody)
     async def create_embeddings(http: Request) -> Response:
         body, context = await read_body(http, EmbeddingBody), RequestContext.of(http)
         if (
@@ -93,8 +95,8 @@ def retrieval_routes(dispatcher: Dispatcher) -> APIRouter:
             {"object": "list", "model": context.model, "data": data, "usage": usage}
         )
 
-    @router.post("/v1/rerank", openapi_extra=documented_body(RerankBody))
-    @router.post("/v2/rerank", openapi_extra=documented_body(RerankBody))
+    @routes.post("/v1/rerank", access=Access.KEY, body=RerankBody)
+    @routes.post("/v2/rerank", access=Access.KEY, body=RerankBody)
     async def rerank(http: Request) -> Response:
         body, context = await read_body(http, RerankBody), RequestContext.of(http)
         request = EncodeRequest(
@@ -116,4 +118,4 @@ def retrieval_routes(dispatcher: Dispatcher) -> APIRouter:
             | counts
         )
 
-    return router
+    return routes

@@ -27,7 +27,8 @@ from deployments.ingress.api.common.fields import (
     only_constraint,
     require_few_choices,
 )
-from deployments.ingress.http.body import quote, validate
+from deployments.ingress.http.body import validate
+from deployments.ingress.http.errors import quote
 
 
 def _asks_for_nothing(given: Any) -> None:

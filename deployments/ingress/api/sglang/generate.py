@@ -4,16 +4,18 @@ import asyncio
 import operator
 from collections.abc import AsyncIterator
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 
 from deployments.contracts.failures import HALTED, RequestError
 from deployments.contracts.usage import Usage
+from deployments.ingress.api.descriptor import Services
 from deployments.ingress.api.sglang.body import GenerateBody, Item
 from deployments.ingress.api.sglang.items import Output, sglang_error
 from deployments.ingress.dispatch.dispatcher import Dispatcher
-from deployments.ingress.http.body import documented_body, read_body
+from deployments.ingress.http.body import read_body
 from deployments.ingress.http.errors import json_response
 from deployments.ingress.http.request_context import RequestContext
+from deployments.ingress.http.routes import Access, Routes
 from deployments.ingress.http.sse import DONE, EventStream, frame
 
 _ITEMS_AT_ONCE = 128
@@ -116,10 +118,11 @@ class Batch:
         self._changed.set()
 
 
-def generate_routes(dispatcher: Dispatcher) -> APIRouter:
-    router = APIRouter(tags=["SGLang"])
+def generate_routes(services: Services) -> Routes:
+    dispatcher = services.dispatcher
+    routes = Routes()
 
-    @router.post("/generate", openapi_extra=documented_body(GenerateBody))
+    @routes.post("/generate", access=Access.KEY, body=GenerateBody)
     async def generate(http: Request) -> Response:
         body, context = await read_body(http, GenerateBody), RequestContext.of(http)
         items = body.to_items()
@@ -139,4 +142,4 @@ def generate_routes(dispatcher: Dispatcher) -> APIRouter:
         described = [output.describe() for output in batch.outputs]
         return json_response(described if has_many else described[0])
 
-    return router
+    return routes

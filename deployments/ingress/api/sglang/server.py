@@ -3,21 +3,18 @@
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 from fastapi.responses import PlainTextResponse
 
 from deployments.contracts.actors import ReplicaCalls
 from deployments.contracts.calls import Call
 from deployments.ingress.api.common.fields import Body
-from deployments.ingress.dispatch.activity import Activity, ask_every_replica
-from deployments.ingress.dispatch.catalog import Catalog
-from deployments.ingress.dispatch.probe import Prober
-from deployments.ingress.http.body import documented_body, read_body
+from deployments.ingress.api.descriptor import Services
+from deployments.ingress.dispatch.activity import ask_every_replica
+from deployments.ingress.http.body import read_body
 from deployments.ingress.http.errors import json_response
 from deployments.ingress.http.request_context import RequestContext
-
-_INFO_PATHS = ("/model_info", "/get_model_info", "/server_info", "/get_server_info")
-SGLANG_PATHS = ("/generate", "/health_generate", "/abort_request", "/flush_cache", *_INFO_PATHS)
+from deployments.ingress.http.routes import Access, Routes
 
 
 class AbortBody(Body):
@@ -25,15 +22,17 @@ class AbortBody(Body):
     abort_all: bool = False
 
 
-def sglang_routes(catalog: Catalog, activity: Activity, prober: Prober) -> APIRouter:
-    router = APIRouter(tags=["SGLang"])
+def sglang_routes(services: Services) -> Routes:
+    catalog = services.catalog
+    activity = services.activity
+    prober = services.prober
+    routes = Routes()
 
-    @router.get("/health_generate")
-    @router.head("/health_generate", include_in_schema=False)
+    @routes.get("/health_generate", access=Access.PUBLIC, with_head=True, polled=True)
     async def health_generate() -> Response:
         return Response(status_code=200 if await prober.engines_answer() else 503)
 
-    @router.post("/abort_request", openapi_extra=documented_body(AbortBody))
+    @routes.post("/abort_request", access=Access.KEY, body=AbortBody)
     async def abort_request(http: Request) -> Response:
         body = await read_body(http, AbortBody)
         if body.rid or body.abort_all:
@@ -42,8 +41,8 @@ def sglang_routes(catalog: Catalog, activity: Activity, prober: Prober) -> APIRo
             )
         return Response()
 
-    @router.get("/flush_cache")
-    @router.post("/flush_cache")
+    @routes.get("/flush_cache", access=Access.ADMIN)
+    @routes.post("/flush_cache", access=Access.ADMIN)
     async def flush_cache(http: Request, model: str | None = None) -> Response:
         gates = catalog.serving()
         if model is not None:
@@ -69,16 +68,16 @@ def sglang_routes(catalog: Catalog, activity: Activity, prober: Prober) -> APIRo
             "context_length": gate.status.max_context or None,
         }
 
-    @router.get("/model_info")
-    @router.get("/get_model_info")
+    @routes.get("/model_info", access=Access.KEY)
+    @routes.get("/get_model_info", access=Access.KEY)
     async def get_model_info(http: Request, model: str | None = None) -> Response:
         return json_response(await model_info(http, model))
 
-    @router.get("/server_info")
-    @router.get("/get_server_info")
+    @routes.get("/server_info", access=Access.KEY)
+    @routes.get("/get_server_info", access=Access.KEY)
     async def get_server_info(http: Request, model: str | None = None) -> Response:
         incremental = RequestContext.of(http).config.incremental_streaming_output
         own = {"version": version("rayloom"), "incremental_streaming_output": incremental}
         return json_response(await model_info(http, model) | own)
 
-    return router
+    return routes

@@ -1,16 +1,17 @@
 """POST /tokenize and /detokenize, in the form that vLLM's clients send."""
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 
 from deployments.contracts.failures import invalid
 from deployments.contracts.requests import Chat, Text
 from deployments.ingress.api.common.fields import Body, TokenIds
+from deployments.ingress.api.descriptor import Services
 from deployments.ingress.api.openai.messages import ChatOptions, Messages
 from deployments.ingress.api.openai.replies import token_text
-from deployments.ingress.dispatch.dispatcher import Dispatcher
-from deployments.ingress.http.body import documented_body, read_body
+from deployments.ingress.http.body import read_body
 from deployments.ingress.http.errors import json_response
 from deployments.ingress.http.request_context import RequestContext
+from deployments.ingress.http.routes import Access, Routes
 
 
 class TokenizeBody(ChatOptions):
@@ -33,10 +34,11 @@ class DetokenizeBody(Body):
     tokens: TokenIds
 
 
-def tokenize_routes(dispatcher: Dispatcher) -> APIRouter:
-    router = APIRouter(tags=["Tokenizer"])
+def tokenize_routes(services: Services) -> Routes:
+    dispatcher = services.dispatcher
+    routes = Routes()
 
-    @router.post("/tokenize", openapi_extra=documented_body(TokenizeBody))
+    @routes.post("/tokenize", access=Access.KEY, body=TokenizeBody)
     async def tokenize(http: Request) -> Response:
         body = await read_body(http, TokenizeBody)
         result = await dispatcher.tokenize(
@@ -53,7 +55,7 @@ def tokenize_routes(dispatcher: Dispatcher) -> APIRouter:
             }
         )
 
-    @router.post("/detokenize", openapi_extra=documented_body(DetokenizeBody))
+    @routes.post("/detokenize", access=Access.KEY, body=DetokenizeBody)
     async def detokenize(http: Request) -> Response:
         body = await read_body(http, DetokenizeBody)
         return json_response(
@@ -64,4 +66,4 @@ def tokenize_routes(dispatcher: Dispatcher) -> APIRouter:
             }
         )
 
-    return router
+    return routes

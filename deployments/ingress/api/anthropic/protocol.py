@@ -1,0 +1,6 @@
+"""Declares Anthropic's Messages API."""
+
+from deployments.ingress.api.anthropic.routes import anthropic_error, message_routes
+from deployments.ingress.api.descriptor import WireProtocol
+
+ANTHROPIC = WireProtocol("Anthropic", (message_routes,), error_form=anthropic_error)

@@ -1,0 +1,31 @@
+"""Declares Lemonade's API: its own routes, and OpenAI's below its prefixes."""
+
+from deployments.ingress.api.descriptor import WireProtocol
+from deployments.ingress.api.lemonade.admin import lemonade_admin_routes
+from deployments.ingress.api.lemonade.status import (
+    lemonade_error,
+    lemonade_model_routes,
+    lemonade_routes,
+)
+from deployments.ingress.api.openai.chat import chat_routes
+from deployments.ingress.api.openai.completions import completion_routes
+from deployments.ingress.api.responses.create import response_routes
+from deployments.ingress.api.responses.stored import stored_response_routes
+
+_PREFIXES = ("/api/v0", "/api/v1")
+
+LEMONADE = WireProtocol(
+    "Lemonade", (lemonade_routes, lemonade_admin_routes), _PREFIXES, error_form=lemonade_error
+)
+# Clients call these with OpenAI's SDK, so their errors keep OpenAI's form.
+LEMONADE_OPENAI = WireProtocol(
+    "Lemonade",
+    (
+        chat_routes,
+        completion_routes,
+        response_routes,
+        stored_response_routes,
+        lemonade_model_routes,
+    ),
+    _PREFIXES,
+)

@@ -1,0 +1,102 @@
+"""Registers routes with FastAPI, and tells the middleware which of them a request is for.
+
+The middleware needs the route before FastAPI runs it: for the access level, the error form and the
+metrics' label. It asks the same route objects in the same order as FastAPI does, so the route that
+is checked is always the route that runs.
+"""
+
+from dataclasses import dataclass, field
+
+from fastapi import FastAPI
+from starlette.routing import BaseRoute, Match, compile_path
+from starlette.types import Scope
+
+from deployments.contracts.failures import Failure, RequestError
+from deployments.ingress.http.errors import ErrorForm, envelope, quote
+from deployments.ingress.http.openapi import describe_inputs
+from deployments.ingress.http.routes import Access, Route
+
+METHODS = ("GET", "HEAD", "POST", "DELETE")
+
+
+@dataclass(frozen=True)
+class RouteMatch:
+    """What the middleware needs to know about the route that a request is for."""
+
+    pattern: str = "unknown"
+    """Such as /v1/models/{name}. It holds none of the client's text, so it can label metrics."""
+    access: Access = Access.KEY
+    """An unknown path needs a key too, so that strangers cannot list the routes by trying."""
+    error_form: ErrorForm = envelope
+    polled: bool = False
+    refusal: Failure | None = None
+    """A 404 or a 405, if no route takes this path with this method."""
+    allowed_methods: list[str] = field(default_factory=list)
+    """With a 405, the methods that the path does take."""
+
+
+@dataclass(frozen=True)
+class _Entry:
+    route: Route
+    matcher: BaseRoute
+    match: RouteMatch
+
+
+class RouteTable:
+    """All of an app's routes. Where two match a request, the one added first wins."""
+
+    def __init__(self, app: FastAPI) -> None:
+        self._app = app
+        self._entries: list[_Entry] = []
+
+    def add(self, route: Route, protocol_name: str, error_form: ErrorForm) -> None:
+        self._app.add_api_route(
+            route.path,
+            route.handler,
+            methods=[route.method],
+            tags=[protocol_name],
+            include_in_schema=route.documented,
+            openapi_extra=describe_inputs(route),
+        )
+        _, pattern, _ = compile_path(route.path)
+        match = RouteMatch(pattern, route.access, error_form, route.polled)
+        self._entries.append(_Entry(route, self._app.routes[-1], match))
+
+    def match(self, scope: Scope) -> RouteMatch:
+        """Takes time linear in the length of the path, as it runs before the key check."""
+        with_other_methods = []
+        for entry in self._entries:
+            outcome, _ = entry.matcher.matches(scope)
+            if outcome == Match.FULL:
+                return entry.match
+            if outcome == Match.PARTIAL:
+                with_other_methods.append(entry)
+        if with_other_methods:
+            return _wrong_method(scope, with_other_methods)
+        return RouteMatch(error_form=self._error_form_near(scope), refusal=no_route(scope).failure)
+
+    def _error_form_near(self, scope: Scope) -> ErrorForm:
+        """An unknown path below a known one, such as /v1/messages/batches, gets its error form."""
+        path = scope["path"].removeprefix(scope.get("root_path", "").rstrip("/"))
+        for entry in self._entries:
+            if path.startswith(f"{entry.route.path}/"):
+                return entry.match.error_form
+        return envelope
+
+
+def no_route(scope: Scope) -> RequestError:
+    return RequestError(Failure(404, f"There is no route {quote(scope['path'])}.", "unknown_url"))
+
+
+def _wrong_method(scope: Scope, entries: list[_Entry]) -> RouteMatch:
+    taken = {entry.route.method for entry in entries}
+    allowed = [method for method in METHODS if method in taken]
+    message = f"{quote(scope['path'])} takes {', '.join(allowed)}, not {scope['method']}."
+    nearest = entries[0].match
+    return RouteMatch(
+        nearest.pattern,
+        nearest.access,
+        nearest.error_form,
+        refusal=Failure(405, message, "method_not_allowed"),
+        allowed_methods=allowed,
+    )
