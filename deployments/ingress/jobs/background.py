@@ -21,7 +21,7 @@ class Job(Protocol):
     async def store(self, records: Records) -> Record:
         """Marks it as running in the store, or raises."""
 
-    def standing(self, ended: bool) -> list[Record]:
+    def current_records(self, ended: bool) -> list[Record]:
         """Its record now, and then those that it has made."""
 
     def events(self) -> AsyncIterator[list[dict[str, Any]]]: ...
@@ -92,7 +92,7 @@ class Background:
                 continue
             try:
                 wanted = await self.records.append(
-                    record.id, written, batch, job.standing(ended) if batch or ended else []
+                    record.id, written, batch, job.current_records(ended) if batch or ended else []
                 )
             except RequestError:
                 if now - wrote_at > _GIVE_UP_S:

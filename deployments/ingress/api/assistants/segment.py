@@ -53,7 +53,7 @@ class RunSegment:
             raise invalid("This run is no longer waiting for tool outputs.")
         return running
 
-    def standing(self, ended: bool) -> list[Record]:
+    def current_records(self, ended: bool) -> list[Record]:
         state: RecordState = (
             "running"
             if not ended

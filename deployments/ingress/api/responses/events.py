@@ -67,13 +67,13 @@ class ResponseBuilder:
         self._context, self._items = context, items
 
     async def store(self, records: Records) -> Record:
-        (record,) = self.standing(ended=self.fields["status"] != "queued")
+        (record,) = self.current_records(ended=self.fields["status"] != "queued")
         await records.add(
             [replace(record, context=self._items)], self._context.config.keep_responses_s
         )
         return record
 
-    def standing(self, ended: bool) -> list[Record]:
+    def current_records(self, ended: bool) -> list[Record]:
         state: RecordState = "done" if ended else "running"
         return [
             Record(self.fields["id"], KIND, self._context.caller.id, self.snapshot(), state=state)
