@@ -1,4 +1,8 @@
-"""What an ingress measures. Labels are route patterns, known model names and codes, never a client's text."""
+"""What an ingress measures.
+
+Labels are route patterns, model names and error codes. A client's own text is never a label, as
+each new value would add a time series.
+"""
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
@@ -6,8 +10,11 @@ from deployments.contracts.reports import SECONDS_BUCKETS
 
 
 class IngressMetrics:
+    """Each sync sends these to Control, which adds up all processes' metrics for /metrics."""
+
     def __init__(self) -> None:
-        registry = self.registry = CollectorRegistry()
+        registry = CollectorRegistry()
+        self.registry = registry
 
         def counter(name: str, text: str, *labels: str) -> Counter:
             return Counter(name, text, labels, "rayloom", registry=registry)

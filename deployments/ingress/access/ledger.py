@@ -1,4 +1,4 @@
-"""This ingress's counts of what each key uses, beside the last known counts of the others."""
+"""What each key uses on this ingress, and what it used on the others when they last reported."""
 
 import time
 from collections import Counter, defaultdict
@@ -8,67 +8,86 @@ from deployments.contracts.usage import RATE_WINDOW_S, KeyLoad, Usage, UsageScop
 
 
 class Ledger:
+    """Requests are billed here, and limits are checked against it. Each sync reports it."""
+
     def __init__(self) -> None:
         self.ingresses = 1
+        """How many ingresses are serving, this one included."""
         self.loads: dict[str, KeyLoad] = defaultdict(KeyLoad)
-        # Admitted here, and perhaps not yet known to the others.
+        """What each key is using on this ingress now."""
         self.unsynced_requests: Counter[str] = Counter()
+        """By key, the requests admitted here that the other ingresses may not know of yet."""
         self.unsynced_tokens: Counter[str] = Counter()
-        self._syncing: tuple[Counter[str], Counter[str]] = Counter(), Counter()
+        """The tokens that those requests reserved."""
+        self._requests_in_report: Counter[str] = Counter()
+        self._tokens_in_report: Counter[str] = Counter()
         self._view: ClusterView | None = None
-        self._sequence = 0
+        self._report_number = 0
         self._usage: dict[UsageScope, Usage] = {}
-        self._unstored: dict[UsageScope, int] = {}  # the first report that has the latest total
-        self._tokens: Counter[tuple[str, str]] = Counter()  # by day and key
+        self._unstored: dict[UsageScope, int] = {}
+        """Totals that are not in the database yet, with the number of their first report."""
+        self._tokens_by_day_and_key: Counter[tuple[str, str]] = Counter()
 
     def own_load(self, key_id: str) -> KeyLoad:
-        return _recent(self.loads.get(key_id, KeyLoad()))
+        return _within_rate_window(self.loads.get(key_id, KeyLoad()))
 
     def total_load(self, key_id: str) -> KeyLoad:
-        elsewhere = self._view.loads_elsewhere.get(key_id) if self._view else None
-        return self.own_load(key_id) + _recent(elsewhere or KeyLoad())
+        """The key's load on all ingresses."""
+        elsewhere = KeyLoad()
+        if self._view:
+            elsewhere = self._view.loads_elsewhere.get(key_id, elsewhere)
+        return self.own_load(key_id) + _within_rate_window(elsewhere)
 
     def tokens_today(self, key_id: str) -> int:
-        view, day = self._view, today()
-        return self._tokens[day, key_id] + (
-            view.tokens_elsewhere.get(key_id, 0) if view and view.day == day else 0
-        )
+        """The key's tokens on all ingresses since midnight, UTC."""
+        day = today()
+        tokens = self._tokens_by_day_and_key[day, key_id]
+        if self._view and self._view.day == day:
+            tokens += self._view.tokens_elsewhere.get(key_id, 0)
+        return tokens
 
     def bill(self, key_id: str, model: str, used: Usage) -> None:
         scope = UsageScope(today(), key_id, model)
-        self._usage[scope] = Usage(
-            *map(sum, zip(self._usage.get(scope, Usage()), used, strict=True))
-        )
-        self._unstored[scope] = self._sequence + 1
-        self._tokens[scope.day, key_id] += used.tokens
+        self._usage[scope] = self._usage.get(scope, Usage()).plus(used)
+        self._unstored[scope] = self._report_number + 1
+        self._tokens_by_day_and_key[scope.day, key_id] += used.tokens
 
     def report(self) -> tuple[int, dict[str, KeyLoad], dict[UsageScope, Usage]]:
-        """Usage is sent again and again until Control says that it is in the database."""
-        self._sequence += 1
-        self._syncing = self.unsynced_requests.copy(), self.unsynced_tokens.copy()
-        for key_id in [key_id for key_id, load in self.loads.items() if _recent(load) == KeyLoad()]:
-            del self.loads[key_id]
-        loads = {key_id: load + KeyLoad() for key_id, load in self.loads.items()}  # copies
-        return self._sequence, loads, {scope: self._usage[scope] for scope in self._unstored}
+        """The next report's number, the keys' loads, and the usage totals to store.
+
+        A total is sent in every report until Control says that it is in the database.
+        """
+        self._report_number += 1
+        self._requests_in_report = self.unsynced_requests.copy()
+        self._tokens_in_report = self.unsynced_tokens.copy()
+        for key_id in list(self.loads):
+            if self.own_load(key_id) == KeyLoad():
+                del self.loads[key_id]
+        loads = {key_id: load.copy() for key_id, load in self.loads.items()}
+        usage = {scope: self._usage[scope] for scope in self._unstored}
+        return self._report_number, loads, usage
 
     def adopt(self, view: ClusterView) -> None:
-        self._view, self.ingresses = view, max(1, view.ingresses)
-        self.unsynced_requests -= self._syncing[0]
-        self.unsynced_tokens -= self._syncing[1]
-        self._unstored = {
-            scope: first for scope, first in self._unstored.items() if first > view.stored_sequence
-        }
-        day = today()
-        self._usage = {
-            scope: used
-            for scope, used in self._usage.items()
-            if scope.day >= day or scope in self._unstored
-        }
-        self._tokens = Counter(
-            {entry: tokens for entry, tokens in self._tokens.items() if entry[0] >= day}
-        )
+        """Takes Control's answer to the latest report."""
+        self._view = view
+        self.ingresses = max(1, view.ingresses)
+        self.unsynced_requests -= self._requests_in_report
+        self.unsynced_tokens -= self._tokens_in_report
+        for scope, first_report in list(self._unstored.items()):
+            if first_report <= view.stored_sequence:
+                del self._unstored[scope]
+        self._forget_past_days()
+
+    def _forget_past_days(self) -> None:
+        current_day = today()
+        for scope in list(self._usage):
+            if scope.day < current_day and scope not in self._unstored:
+                del self._usage[scope]
+        for day, key_id in list(self._tokens_by_day_and_key):
+            if day < current_day:
+                del self._tokens_by_day_and_key[day, key_id]
 
 
-def _recent(load: KeyLoad) -> KeyLoad:
+def _within_rate_window(load: KeyLoad) -> KeyLoad:
     load.forget_before(int(time.time()) - RATE_WINDOW_S)
     return load

@@ -1,8 +1,11 @@
-"""Holds each key to its limits across all ingress replicas.
+"""Holds each key to its limits across all ingresses.
 
-An ingress decides from its own counts plus the others' as last heard. Between two syncs it admits at most
-its share of a tenth of a limit, or one request, so together they overshoot by no more than that. Only a
-request beyond that allowance, or one about to be refused, waits for Control.
+An ingress decides from its own counts plus the other ingresses' counts as last heard. Between two
+syncs it admits at most its share of a tenth of a limit, or one request. So all ingresses together
+overshoot a limit by no more than that. Only a request beyond that allowance, or one that is about
+to be refused, waits for a sync with Control.
+
+A limit is a field of `KeyLimits` in config.py, a count in ledger.py, and a check in `_refusal`.
 """
 
 import asyncio
@@ -20,14 +23,17 @@ from deployments.contracts.usage import ALL_KEYS, RATE_WINDOW_S, KeyLoad
 from deployments.ingress.access.ledger import Ledger
 from deployments.shares import Shares
 
-_SLACK = 0.1
+_ALLOWED_OVERSHOOT = 0.1
 _SECONDS_A_DAY = 86400
 _POLL_S = 0.1
-_NEXT_PLACE_WAIT_S = 5
-_MOST_WAITING = 256
+# How long a key that is below its fair share waits for a place on a full server.
+_PLACE_WAIT_S = 5
+_MOST_WAITING_REQUESTS = 256
 
 
 class ControlSync(Protocol):
+    """What the limiter needs of `ControlClient`."""
+
     reachable: bool
 
     def hurry(self) -> None: ...
@@ -36,131 +42,134 @@ class ControlSync(Protocol):
 
 
 class _Claim(NamedTuple):
+    """What one request asks of its key's limits."""
+
     key_id: str
     limits: KeyLimits
     tokens: int
+    """The most that the request can be billed. They stay reserved until it ends."""
     requests: int
 
 
 class Limiter:
+    """Admits or refuses requests under a key's limits and under `max_concurrent_requests`."""
+
     def __init__(self, ledger: Ledger, control: ControlSync, max_concurrent: int | None) -> None:
         self._ledger = ledger
         self._control = control
         self._waiting: Counter[str] = Counter()
-        self.server = Key(ALL_KEYS, "server", False, KeyLimits(max_concurrent=max_concurrent))
-        self._shares = Shares()
-
-    async def admit_to_server(self, key: Key, cleanup: contextlib.AsyncExitStack) -> None:
-        """Holds a request to the cap on all keys together. A key below its share gets the next free place."""
-        if not (cap := self.server.limits.max_concurrent):
-            return
-        entitled = self._shares.is_under_share(key.tenant, math.ceil(cap / self._ledger.ingresses))
-        if self._waiting[ALL_KEYS] >= (_MOST_WAITING if entitled else 1):
-            raise _full(cap)
-        cleanup.enter_context(self._shares.place(key.tenant))
-        deadline = time.monotonic() + _NEXT_PLACE_WAIT_S
-        while True:
-            try:
-                cleanup.callback(await self.admit(self.server, 0))
-                return
-            except RequestError:
-                if not entitled or time.monotonic() > deadline:
-                    raise
-            await self._wait_as(ALL_KEYS)
+        # The server's own cap is counted as the limit of one more key, which all requests share.
+        self._server = Key(ALL_KEYS, "server", False, KeyLimits(max_concurrent=max_concurrent))
+        self._server_shares = Shares()
 
     async def admit(self, key: Key, most_tokens: int, counts: bool = True) -> Callable[[], None]:
-        """Returns the function that gives the slot back. `most_tokens` bounds what the request can be billed."""
-        if not _is_limited(key.limits):
+        """Raises a 429, or returns the function to call when the request ends.
+
+        Without `counts`, only tokens are reserved: a batched request counts once for all its items.
+        """
+        if not _has_limits(key.limits):
             return lambda: None
-        claim, fresh = _Claim(key.id, key.limits, most_tokens, int(counts)), False
+        claim = _Claim(key.id, key.limits, most_tokens, requests=int(counts))
+        just_synced = False
         while True:
-            shared = self._ledger.ingresses > 1 and self._control.reachable
+            others_count_too = self._ledger.ingresses > 1 and self._control.reachable
             refusal = self._refusal(claim)
-            if refusal and (fresh or not shared):
+            if refusal and (just_synced or not others_count_too):
                 raise RequestError(refusal)
-            if refusal or (shared and self._allowance_spent(claim)):
+            if refusal or (others_count_too and self._allowance_spent(claim)):
                 await self._control.refresh()
-                fresh = True
-            elif self._tokens_reserved(claim):
+                just_synced = True
+            elif self._remaining_tokens_are_reserved(claim):
                 await self._wait_for_reservations(claim)
-                fresh = False
+                just_synced = False
             else:
                 self._take(claim)
                 return lambda: self._release(claim)
 
+    async def admit_to_server(self, key: Key, cleanup: contextlib.AsyncExitStack) -> None:
+        """Holds a request to the cap on all keys together.
+
+        On a full server, a key below its fair share waits for a free place. Others get a 503.
+        """
+        cap = self._server.limits.max_concurrent
+        if not cap:
+            return
+        cap_here = math.ceil(cap / self._ledger.ingresses)
+        may_wait = self._server_shares.is_under_share(key.tenant, cap_here)
+        # A key that is over its share must not take a freed place from one that waits for it.
+        most_waiting = _MOST_WAITING_REQUESTS if may_wait else 1
+        if self._waiting[ALL_KEYS] >= most_waiting:
+            raise _server_full(cap)
+        cleanup.enter_context(self._server_shares.place(key.tenant))
+        give_up_at = time.monotonic() + _PLACE_WAIT_S
+        while True:
+            try:
+                cleanup.callback(await self.admit(self._server, most_tokens=0))
+                return
+            except RequestError:
+                if not may_wait or time.monotonic() > give_up_at:
+                    raise
+            await self._wait_a_moment(ALL_KEYS)
+
     def headers(self, key: Key) -> dict[str, str]:
-        meters = {}
-        if limit := key.limits.requests_per_minute:
+        """OpenAI's x-ratelimit headers, for the limits that the key has."""
+        headers: dict[str, str] = {}
+        if rate := key.limits.requests_per_minute:
             load = self._ledger.total_load(key.id)
-            meters["requests"] = limit, load.started.total(), _seconds_until_below(load, 1)
-        if limit := key.limits.tokens_per_day:
-            meters["tokens"] = limit, self._ledger.tokens_today(key.id), _seconds_until_midnight()
-        return {
-            f"x-ratelimit-{field}-{unit}": str(value)
-            for unit, (limit, used, reset) in meters.items()
-            for field, value in (
-                ("limit", limit),
-                ("remaining", max(0, limit - used)),
-                ("reset", f"{reset}s"),
-            )
-        }
+            reset_s = _seconds_until_fewer_than(1, load)
+            headers |= _limit_headers("requests", rate, load.started.total(), reset_s)
+        if daily := key.limits.tokens_per_day:
+            used = self._ledger.tokens_today(key.id)
+            headers |= _limit_headers("tokens", daily, used, _seconds_until_midnight())
+        return headers
 
     def _refusal(self, claim: _Claim) -> Failure | None:
-        limits, ledger = claim.limits, self._ledger
-        if limits.tokens_per_day and ledger.tokens_today(claim.key_id) >= limits.tokens_per_day:
-            return _limited("tokens_per_day", limits.tokens_per_day, _seconds_until_midnight())
-        views = [(ledger.total_load(claim.key_id), 1)]
-        if (
-            not self._control.reachable
-        ):  # the others' counts are going stale, so each keeps to an equal share
-            views.append((ledger.own_load(claim.key_id), ledger.ingresses))
-        for load, sharers in views:
-            if (rate := limits.requests_per_minute) and load.started.total() * sharers >= rate:
-                return _limited(
-                    "requests_per_minute",
-                    rate,
-                    _seconds_until_below(load, math.ceil(rate / sharers)),
-                )
-            if limits.max_concurrent and load.active * sharers >= limits.max_concurrent:
-                if claim.key_id == ALL_KEYS:
-                    return _full(limits.max_concurrent).failure
-                return _limited("max_concurrent", limits.max_concurrent, 1)
-        return None
+        """The limit that the key has reached, if any."""
+        daily = claim.limits.tokens_per_day
+        if daily and self._ledger.tokens_today(claim.key_id) >= daily:
+            return _limit_reached("tokens_per_day", daily, _seconds_until_midnight())
+        refusal = _load_refusal(claim, self._ledger.total_load(claim.key_id), sharers=1)
+        if refusal is None and not self._control.reachable:
+            # The other ingresses' counts are going stale, so each keeps to an equal share.
+            own_load = self._ledger.own_load(claim.key_id)
+            return _load_refusal(claim, own_load, sharers=self._ledger.ingresses)
+        return refusal
 
-    def _tokens_reserved(self, claim: _Claim) -> bool:
-        limit, ledger = claim.limits.tokens_per_day, self._ledger
-        if not limit:
+    def _remaining_tokens_are_reserved(self, claim: _Claim) -> bool:
+        """Whether the key's running requests could use up all that is left of today's tokens."""
+        daily = claim.limits.tokens_per_day
+        if not daily:
             return False
-        load = (
-            ledger.total_load(claim.key_id)
-            if self._control.reachable
-            else ledger.own_load(claim.key_id)
-        )
-        return ledger.tokens_today(claim.key_id) + load.reserved_tokens >= limit
+        if self._control.reachable:
+            load = self._ledger.total_load(claim.key_id)
+        else:
+            load = self._ledger.own_load(claim.key_id)
+        return self._ledger.tokens_today(claim.key_id) + load.reserved_tokens >= daily
 
     def _allowance_spent(self, claim: _Claim) -> bool:
-        requests, tokens = (
-            self._ledger.unsynced_requests[claim.key_id],
-            self._ledger.unsynced_tokens[claim.key_id],
+        """Whether this ingress has admitted all that it may without telling the others."""
+        requests = self._ledger.unsynced_requests[claim.key_id]
+        tokens = self._ledger.unsynced_tokens[claim.key_id]
+        share = _ALLOWED_OVERSHOOT / self._ledger.ingresses
+        admitted_and_limit = (
+            (requests, claim.limits.requests_per_minute),
+            (requests, claim.limits.max_concurrent),
+            (tokens, claim.limits.tokens_per_day),
         )
-        limits, share = claim.limits, _SLACK / self._ledger.ingresses
-        counted = (
-            (requests, limits.requests_per_minute),
-            (requests, limits.max_concurrent),
-            (tokens, limits.tokens_per_day),
-        )
-        return any(limit and amount > limit * share for amount, limit in counted)
+        return any(limit and admitted > limit * share for admitted, limit in admitted_and_limit)
 
     async def _wait_for_reservations(self, claim: _Claim) -> None:
-        """Running requests could use up the day's tokens, but seldom do. Wait and see."""
-        if self._waiting[claim.key_id] >= _MOST_WAITING:
-            message = "This key's running requests could use up its tokens_per_day, and too many more are waiting."
-            raise RequestError(
-                Failure(429, message, "rate_limit_exceeded", "tokens_per_day", retry_after_s=1)
+        """Requests seldom use all the tokens that they reserve, so a new one waits for them."""
+        if self._waiting[claim.key_id] >= _MOST_WAITING_REQUESTS:
+            message = (
+                "This key's running requests could use up its tokens_per_day, "
+                "and too many more are waiting."
             )
-        await self._wait_as(claim.key_id)
+            failure = Failure(429, message, "rate_limit_exceeded", "tokens_per_day", 1)
+            raise RequestError(failure)
+        await self._wait_a_moment(claim.key_id)
 
-    async def _wait_as(self, key_id: str) -> None:
+    async def _wait_a_moment(self, key_id: str) -> None:
         self._waiting[key_id] += 1
         try:
             await asyncio.sleep(_POLL_S)
@@ -175,40 +184,64 @@ class Limiter:
             load.started[int(time.time())] += 1
         self._ledger.unsynced_requests[claim.key_id] += claim.requests
         self._ledger.unsynced_tokens[claim.key_id] += claim.tokens
-        self._tell_others()
+        self._tell_other_ingresses()
 
     def _release(self, claim: _Claim) -> None:
         load = self._ledger.loads[claim.key_id]
         load.active -= claim.requests
         load.reserved_tokens -= claim.tokens
-        self._tell_others()
+        self._tell_other_ingresses()
 
-    def _tell_others(self) -> None:
+    def _tell_other_ingresses(self) -> None:
         if self._ledger.ingresses > 1:
             self._control.hurry()
 
 
-def _is_limited(limits: KeyLimits) -> bool:
+def _has_limits(limits: KeyLimits) -> bool:
     return bool(limits.requests_per_minute or limits.tokens_per_day or limits.max_concurrent)
 
 
-def _full(cap: int) -> RequestError:
+def _load_refusal(claim: _Claim, load: KeyLoad, sharers: int) -> Failure | None:
+    """Checks the rate and the concurrency, with each limit divided among `sharers` ingresses."""
+    rate = claim.limits.requests_per_minute
+    if rate and load.started.total() * sharers >= rate:
+        retry_after_s = _seconds_until_fewer_than(math.ceil(rate / sharers), load)
+        return _limit_reached("requests_per_minute", rate, retry_after_s)
+    concurrent = claim.limits.max_concurrent
+    if concurrent and load.active * sharers >= concurrent:
+        if claim.key_id == ALL_KEYS:
+            return _server_full(concurrent).failure
+        return _limit_reached("max_concurrent", concurrent, retry_after_s=1)
+    return None
+
+
+def _server_full(cap: int) -> RequestError:
     return overloaded(f"The server is at its limit of {cap} requests.")
 
 
-def _limited(name: str, limit: int, retry_after_s: int) -> Failure:
+def _limit_reached(name: str, limit: int, retry_after_s: int) -> Failure:
     message = f"This key has reached its {name} limit of {limit}."
     return Failure(429, message, "rate_limit_exceeded", name, max(1, retry_after_s))
 
 
-def _seconds_until_below(load: KeyLoad, limit: int) -> int:
-    """Until fewer than `limit` of the requests are within the window."""
-    count, wait = load.started.total(), 0
+def _limit_headers(unit: str, limit: int, used: int, reset_s: int) -> dict[str, str]:
+    return {
+        f"x-ratelimit-limit-{unit}": str(limit),
+        f"x-ratelimit-remaining-{unit}": str(max(0, limit - used)),
+        f"x-ratelimit-reset-{unit}": f"{reset_s}s",
+    }
+
+
+def _seconds_until_fewer_than(count: int, load: KeyLoad) -> int:
+    """How long until fewer than `count` of the load's requests lie within the last minute."""
+    remaining = load.started.total()
+    wait_s = 0
     for second in sorted(load.started):
-        if count < limit:
+        if remaining < count:
             break
-        count, wait = count - load.started[second], second + RATE_WINDOW_S + 1 - int(time.time())
-    return wait
+        remaining -= load.started[second]
+        wait_s = second + RATE_WINDOW_S + 1 - int(time.time())
+    return wait_s
 
 
 def _seconds_until_midnight() -> int:

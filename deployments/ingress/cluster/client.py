@@ -1,4 +1,4 @@
-"""The ingress's line to Control: one call that reports its state and brings back the cluster's."""
+"""The ingress's calls to Control: the sync that runs once a second, and requests' own calls."""
 
 import asyncio
 import contextlib
@@ -6,9 +6,10 @@ import logging
 import time
 import uuid
 from collections.abc import Awaitable
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from grpc import RpcError
+from prometheus_client import Metric
 from ray.exceptions import RayActorError
 from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
@@ -18,64 +19,116 @@ from deployments.contracts.calls import Call, ask
 from deployments.contracts.failures import Failure, RequestError
 from deployments.contracts.keys import KeySet
 from deployments.contracts.records import RecordCalls
-from deployments.contracts.reports import REPORT_INTERVAL_S, ClusterView, IngressReport
-from deployments.ingress.access.ledger import Ledger
-from deployments.ingress.dispatch.gates import Gates
+from deployments.contracts.reports import (
+    REPORT_INTERVAL_S,
+    ClusterView,
+    Demand,
+    IngressReport,
+    ModelStatus,
+)
+from deployments.contracts.usage import KeyLoad, Usage, UsageScope
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.metrics import IngressMetrics
 
 logger = logging.getLogger(__name__)
 
 _Result = TypeVar("_Result")
-_TIMEOUT_S = 3
-_WAITING_INTERVAL_S = 0.2
-# Bounds what a flood of unknown keys can cost Control.
-_SHORTEST_INTERVAL_S = 0.02
+
+_SYNC_TIMEOUT_S = 3
+# Syncs come this often while a request waits for a model to load, or while a model drains.
+_FAST_SYNC_INTERVAL_S = 0.2
+# Each unknown key asks for an early sync. This pause bounds what a flood of them costs Control.
+_SHORTEST_SYNC_INTERVAL_S = 0.02
 _UNAVAILABLE = Failure(
     503, "Control is unavailable. Try again shortly.", "control_unavailable", retry_after_s=2
 )
 
 
+class ModelGates(Protocol):
+    """What a sync needs of the models' gates (dispatch/gates.py)."""
+
+    @property
+    def anyone_waits(self) -> bool: ...
+
+    def report(self) -> dict[str, Demand]: ...
+
+    def adopt(self, statuses: dict[str, ModelStatus]) -> None: ...
+
+
+class UsageCounts(Protocol):
+    """What a sync needs of the usage ledger (access/ledger.py)."""
+
+    def report(self) -> tuple[int, dict[str, KeyLoad], dict[UsageScope, Usage]]: ...
+
+    def adopt(self, view: ClusterView) -> None: ...
+
+
 class ControlClient:
-    """While Control is away, the ingress goes on with what it last heard."""
+    """A sync reports this ingress's usage and demand, and brings back the keys and model states.
+
+    While Control is away, the ingress goes on serving with what it last heard.
+    """
 
     def __init__(
-        self, handle: DeploymentHandle[Any], gates: Gates, ledger: Ledger, metrics: IngressMetrics
+        self,
+        handle: DeploymentHandle[Any],
+        gates: ModelGates,
+        ledger: UsageCounts,
+        metrics: IngressMetrics,
     ) -> None:
+        self.id = uuid.uuid4().hex[:16]
+        """The name of this ingress, for Control and the replicas."""
         self.keys: KeySet | None = None
         self.reachable = False
+        """Whether the latest sync brought back a view of the cluster."""
         self._handle = handle
         self._gates = gates
         self._ledger = ledger
         self._metrics = metrics
-        self.id = uuid.uuid4().hex[:16]
-        self._metrics_due = 0.0
-        self._hurry = asyncio.Event()
-        self._next_sync = asyncio.Event()
+        self._metrics_due_at = 0.0
+        self._sync_wanted = asyncio.Event()
+        self._next_sync_done = asyncio.Event()
 
     async def run(self) -> None:
+        """Syncs once a second, or sooner when something asks for it, until it is cancelled."""
         while True:
-            done, self._next_sync = self._next_sync, asyncio.Event()
-            self._hurry.clear()
+            # Whoever starts to wait during this sync must get the next one, which is newer.
+            done = self._next_sync_done
+            self._next_sync_done = asyncio.Event()
+            self._sync_wanted.clear()
             await self.sync()
             done.set()
-            await asyncio.sleep(_SHORTEST_INTERVAL_S if self.reachable else _WAITING_INTERVAL_S)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(
-                    _WAITING_INTERVAL_S if self._gates.anyone_waits else REPORT_INTERVAL_S
-                ):
-                    await self._hurry.wait()
+            await self._pause_between_syncs()
 
     def hurry(self) -> None:
-        self._hurry.set()
+        """Starts the next sync early, without waiting for it."""
+        self._sync_wanted.set()
 
     async def refresh(self, with_metrics: bool = False) -> None:
         """Waits for a view that is newer than this call, unless Control is known to be away."""
         if with_metrics:
-            self._metrics_due = 0
+            self._metrics_due_at = 0
         self.hurry()
         if self.reachable:
-            await self._next_sync.wait()
+            await self._next_sync_done.wait()
+
+    async def administer(
+        self,
+        context: RequestContext,
+        call: Call[AdminCalls, Awaitable[_Result]],
+        changes: bool = True,
+    ) -> _Result:
+        """Runs an admin's operation within the request's deadline.
+
+        It syncs first, so that the answer counts this ingress's latest usage. After a change it
+        syncs again, so that the admin's next request to this ingress already sees the change.
+        """
+        async with context.within_deadline():
+            await self.refresh()
+            result = await self.ask_admin(call)
+            if changes:
+                await self.refresh()
+            return result
 
     async def ask_admin(self, call: Call[AdminCalls, Awaitable[_Result]]) -> _Result:
         result: _Result = await self._send(Call(ControlCalls.administer, call))
@@ -85,59 +138,11 @@ class ControlClient:
         result: _Result = await self._send(Call(ControlCalls.query_records, call))
         return result
 
-    async def _send(self, call: Call[ControlCalls, Awaitable[Any]]) -> Any:
-        """An admin operation. It may take minutes, but fails as soon as Control is found to be away."""
-        if not self.reachable:
-            self.hurry()
-            await self._next_sync.wait()
-        response = call.send_to(self._handle)
-        answer = asyncio.ensure_future(response)
-        try:
-            while not (await asyncio.wait([answer], timeout=_TIMEOUT_S))[0]:
-                if not self.reachable:
-                    raise RequestError(_UNAVAILABLE)
-            result = answer.result()
-        except (RayActorError, RpcError, RayServeException):
-            raise RequestError(_UNAVAILABLE) from None
-        finally:
-            if (
-                not answer.done()
-            ):  # or Serve would deliver it to the next Control, after we said it failed
-                response.cancel()
-                answer.cancel()
-        if isinstance(result, Failure):
-            raise RequestError(result)
-        return result
-
-    async def administer(
-        self,
-        context: RequestContext,
-        call: Call[AdminCalls, Awaitable[_Result]],
-        changes: bool = True,
-    ) -> _Result:
-        """Syncs before and after, so that the answer includes this ingress and a change holds here at once."""
-        async with context.within_deadline():
-            await self.refresh()
-            result = await self.ask_admin(call)
-            if changes:
-                await self.refresh()
-            return result
-
     async def sync(self, stopping: bool = False) -> None:
-        metrics = None
-        if stopping or time.monotonic() >= self._metrics_due:
-            metrics, self._metrics_due = (
-                list(self._metrics.registry.collect()),
-                time.monotonic() + REPORT_INTERVAL_S,
-            )
-        sequence, loads, usage = self._ledger.report()
-        keys_version = self.keys.version if self.keys else None
-        report = IngressReport(
-            self.id, sequence, keys_version, self._gates.report(), loads, usage, metrics, stopping
-        )
-        view: ClusterView | None = None
+        report = self._build_report(stopping)
+        view = None
         try:
-            async with asyncio.timeout(_TIMEOUT_S):
+            async with asyncio.timeout(_SYNC_TIMEOUT_S):
                 view = await ask(self._handle, Call(ControlCalls.sync, report))
         except Exception as error:
             if self.reachable:
@@ -149,3 +154,54 @@ class ControlClient:
             self.keys = view.keys or self.keys
             self._ledger.adopt(view)
             self._gates.adopt(view.models)
+
+    async def _pause_between_syncs(self) -> None:
+        await asyncio.sleep(_SHORTEST_SYNC_INTERVAL_S if self.reachable else _FAST_SYNC_INTERVAL_S)
+        interval_s = _FAST_SYNC_INTERVAL_S if self._gates.anyone_waits else REPORT_INTERVAL_S
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(interval_s):
+                await self._sync_wanted.wait()
+
+    def _build_report(self, stopping: bool) -> IngressReport:
+        sequence, loads, usage = self._ledger.report()
+        return IngressReport(
+            id=self.id,
+            sequence=sequence,
+            keys_version=self.keys.version if self.keys else None,
+            demand=self._gates.report(),
+            loads=loads,
+            usage=usage,
+            metrics=self._metrics_if_due(stopping),
+            stopping=stopping,
+        )
+
+    def _metrics_if_due(self, stopping: bool) -> list[Metric] | None:
+        """Metrics are large, so they go along once a second however often the ingress syncs."""
+        if not stopping and time.monotonic() < self._metrics_due_at:
+            return None
+        self._metrics_due_at = time.monotonic() + REPORT_INTERVAL_S
+        return list(self._metrics.registry.collect())
+
+    async def _send(self, call: Call[ControlCalls, Awaitable[Any]]) -> Any:
+        """Waits as long as the call takes, which is minutes for a load, while Control is alive."""
+        if not self.reachable:
+            self.hurry()
+            await self._next_sync_done.wait()
+        response = call.send_to(self._handle)
+        answer = asyncio.ensure_future(response)
+        try:
+            while not answer.done():
+                await asyncio.wait([answer], timeout=_SYNC_TIMEOUT_S)
+                if not answer.done() and not self.reachable:
+                    raise RequestError(_UNAVAILABLE)
+            result = answer.result()
+        except (RayActorError, RpcError, RayServeException):
+            raise RequestError(_UNAVAILABLE) from None
+        finally:
+            # Serve would hold the call for the next Control, after we had said that it failed.
+            if not answer.done():
+                response.cancel()
+                answer.cancel()
+        if isinstance(result, Failure):
+            raise RequestError(result)
+        return result

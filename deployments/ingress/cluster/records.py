@@ -1,4 +1,4 @@
-"""The records that Control keeps in the store. Each call raises a 503 while either of them is away."""
+"""The objects that protocols store for a key. Control reads and writes them for the ingress."""
 
 import re
 from typing import Any, TypeVar
@@ -9,7 +9,10 @@ from deployments.contracts.records import Page, Record, RecordCalls
 from deployments.ingress.cluster.client import ControlClient
 
 _Result = TypeVar("_Result")
-_ID = re.compile(r"[A-Za-z0-9_]{1,80}")
+
+# Every id that we make has this form. Any other is answered as "not found" without a query,
+# because PostgreSQL raises an error for some characters, such as NUL.
+_OUR_ID = re.compile(r"[A-Za-z0-9_]{1,80}")
 
 
 def unknown_cursor(page: Page) -> Exception:
@@ -18,11 +21,19 @@ def unknown_cursor(page: Page) -> Exception:
 
 
 class Records:
+    """`RecordCalls` describes each method. All raise a 503 while Control or its store is away."""
+
     def __init__(self, control: ControlClient) -> None:
         self._control = control
 
     async def add(self, records: list[Record], keep_s: float | None = None) -> bool:
         return await self._control.query_records(Call(RecordCalls.add, records, keep_s))
+
+    async def get(
+        self, key_id: str, kind: str, record_id: str, with_context: bool = False
+    ) -> Record | None:
+        call = Call(RecordCalls.get, key_id, kind, record_id, with_context)
+        return await self._look_up(record_id, call)
 
     async def children(
         self,
@@ -33,56 +44,45 @@ class Records:
         label: str | None = None,
         with_context: bool = False,
     ) -> tuple[list[Record], bool]:
-        if label is not None and not _ID.fullmatch(label):
+        """One page of a parent's records, and whether more follow."""
+        if label is not None and not _OUR_ID.fullmatch(label):
             return [], False
-        found = None
-        if all(cursor is None or _ID.fullmatch(cursor) for cursor in (page.after, page.before)):
-            found = await self._control.query_records(
-                Call(RecordCalls.children, key_id, kind, parent, page, label, with_context)
-            )
+        for cursor in (page.after, page.before):
+            if cursor is not None and not _OUR_ID.fullmatch(cursor):
+                raise unknown_cursor(page)
+        call = Call(RecordCalls.children, key_id, kind, parent, page, label, with_context)
+        found = await self._control.query_records(call)
         if found is None:
             raise unknown_cursor(page)
-        return found[0], found[1]
+        return found
 
     async def edit(
         self, key_id: str, kind: str, record_id: str, changes: dict[str, Any]
     ) -> Record | None:
-        return await self._look_up(
-            record_id, Call(RecordCalls.edit, key_id, kind, record_id, changes)
-        )
-
-    async def resume(self, record: Record) -> bool:
-        return await self._control.query_records(Call(RecordCalls.resume, record))
-
-    async def get(
-        self, key_id: str, kind: str, record_id: str, with_context: bool = False
-    ) -> Record | None:
-        return await self._look_up(
-            record_id, Call(RecordCalls.get, key_id, kind, record_id, with_context)
-        )
+        call = Call(RecordCalls.edit, key_id, kind, record_id, changes)
+        return await self._look_up(record_id, call)
 
     async def remove(self, key_id: str, kind: str, record_id: str) -> bool:
-        return bool(
-            await self._look_up(record_id, Call(RecordCalls.remove, key_id, kind, record_id))
-        )
+        call = Call(RecordCalls.remove, key_id, kind, record_id)
+        return bool(await self._look_up(record_id, call))
 
     async def cancel(self, key_id: str, kind: str, record_id: str) -> Record | None:
         return await self._look_up(record_id, Call(RecordCalls.cancel, key_id, kind, record_id))
 
+    async def resume(self, record: Record) -> bool:
+        return await self._control.query_records(Call(RecordCalls.resume, record))
+
     async def append(
-        self, record_id: str, first: int, events: list[Any], now: list[Record]
+        self, record_id: str, first: int, events: list[Any], current: list[Record]
     ) -> bool:
-        return await self._control.query_records(
-            Call(RecordCalls.append, record_id, first, events, now)
-        )
+        call = Call(RecordCalls.append, record_id, first, events, current)
+        return await self._control.query_records(call)
 
     async def events_after(self, record: Record, after: int) -> tuple[bool, list[Any]]:
-        return await self._control.query_records(
-            Call(RecordCalls.events_after, record.key_id, record.kind, record.id, after)
-        )
+        call = Call(RecordCalls.events_after, record.key_id, record.kind, record.id, after)
+        return await self._control.query_records(call)
 
     async def _look_up(self, record_id: str, call: Call[RecordCalls, _Result]) -> _Result | None:
-        """An id that we cannot have made is not looked up, as a database may choke on its characters."""
-        if not _ID.fullmatch(record_id):
+        if not _OUR_ID.fullmatch(record_id):
             return None
         return await self._control.query_records(call)

@@ -1,10 +1,13 @@
-"""The one generation path: limits, the call to a replica, cancellation and billing, beneath every protocol."""
+"""The one path from a request to a model, beneath every protocol.
 
-import time
+It finds the model, applies the key's limits, waits at the model's gate and calls a replica. Each
+slot that a request takes on the way is given back by its context's `cleanup` when it ends.
+"""
+
 from collections.abc import Awaitable
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from deployments.config import KeyLimits
 from deployments.contracts.actors import ServiceCalls
@@ -13,26 +16,29 @@ from deployments.contracts.events import Encodings, Tokenized
 from deployments.contracts.failures import Failure, RequestError
 from deployments.contracts.requests import Chat, EncodeRequest, GenerationRequest, Text
 from deployments.contracts.usage import Usage
+from deployments.ingress.access.estimate import most_tokens
 from deployments.ingress.access.ledger import Ledger
 from deployments.ingress.access.limits import Limiter
 from deployments.ingress.dispatch.activity import Activity
 from deployments.ingress.dispatch.catalog import Catalog
-from deployments.ingress.dispatch.failover import FailoverStream
+from deployments.ingress.dispatch.failover import FailoverStream, OpenStream
 from deployments.ingress.dispatch.gates import Gate
-from deployments.ingress.dispatch.generation import Connect, Generation
+from deployments.ingress.dispatch.generation import Generation
 from deployments.ingress.dispatch.stalls import StallDetector
-from deployments.ingress.http.images import count_images, with_pictures
+from deployments.ingress.http.images import with_pictures
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.metrics import IngressMetrics
 
 _Result = TypeVar("_Result")
-_TEMPLATE_TOKENS = 64
-_SPECIAL_TOKENS = 4
-_TOOL_PROMPT_TOKENS = 256
-_CONTEXT_IF_UNKNOWN = 2**17
+_Billable = GenerationRequest | EncodeRequest
+
+# A model's context length is unknown until it has been loaded once.
+_ASSUMED_MAX_CONTEXT = 2**17
 
 
 class Dispatcher:
+    """In every method, a `model` of None means the first model that the key may use."""
+
     def __init__(
         self,
         catalog: Catalog,
@@ -52,19 +58,37 @@ class Dispatcher:
     async def generate(
         self, context: RequestContext, model: str | None, request: GenerationRequest
     ) -> Generation:
-        """Returns once a replica has accepted the request, so that a refusal can still be an HTTP error."""
-        scope = "" if context.config.share_prefix_cache else context.caller.id
-        request = replace(request, cache_scope=scope, tenant=context.caller.tenant)
+        """Returns once a replica has accepted the request, so a refusal is still an HTTP error."""
+        key = context.caller
+        cache_scope = "" if context.config.share_prefix_cache else key.id
+        request = replace(request, cache_scope=cache_scope, tenant=key.tenant)
         self.activity.track(context)
         async with context.within_deadline():
-            gate, connect = await self._admit(context, model, request)
-            prompts = [await _with_pictures(context, prompt) for prompt in request.prompts]
+            gate, open_stream = await self._admit(context, model, request)
+            prompts = list(request.prompts)
+            for index, prompt in enumerate(prompts):
+                if isinstance(prompt, Chat):
+                    prompts[index] = await with_pictures(prompt, context.config.images)
         request = replace(request, prompts=prompts, load_options=gate.status.load_options)
-        generation = Generation(context, gate.name, request, connect, self._ledger)
-        context.cleanup.enter_context(self.activity.timing(context.caller.id, generation.timing))
-        context.cleanup.callback(self._settle, context, generation)
+        generation = Generation(context, gate.name, request, open_stream, self._ledger)
+        context.cleanup.enter_context(self.activity.timing(key.id, generation.timing))
+        context.cleanup.callback(self._record_metrics, context, generation)
+        context.cleanup.callback(generation.cancel)
         await generation.accept()
         return generation
+
+    async def encode(
+        self, context: RequestContext, model: str | None, request: EncodeRequest
+    ) -> Encodings:
+        """Embeds or ranks the request's inputs."""
+        request = replace(request, tenant=context.caller.tenant)
+        async with context.within_deadline():
+            gate, open_stream = await self._admit(context, model, request)
+        result = await _single_result(open_stream, Call(ServiceCalls.encode, request))
+        context.usage = Usage(requests=1, prompt_tokens=sum(result.lengths))
+        self._ledger.bill(context.caller.id, gate.name, context.usage)
+        self._metrics.prompt_tokens.labels(gate.name).inc(context.usage.prompt_tokens)
+        return result
 
     async def tokenize(
         self,
@@ -73,148 +97,98 @@ class Dispatcher:
         prompt: Chat | Text,
         with_pieces: bool = False,
     ) -> Tokenized:
-        """Like `detokenize`, this counts as a request but bills no tokens."""
+        """Like `detokenize`, this counts against the key's request limits but bills no tokens."""
         async with context.within_deadline():
-            _, connect = await self._admit(context, model, None)
-            prompt = await _with_pictures(context, prompt)
-        return await _result(connect, Call(ServiceCalls.tokenize, prompt, with_pieces))
+            _, open_stream = await self._admit(context, model)
+            if isinstance(prompt, Chat):
+                prompt = await with_pictures(prompt, context.config.images)
+        return await _single_result(open_stream, Call(ServiceCalls.tokenize, prompt, with_pieces))
 
     async def detokenize(
         self, context: RequestContext, model: str | None, token_ids: list[int]
     ) -> str:
         async with context.within_deadline():
-            _, connect = await self._admit(context, model, None)
-        return await _result(connect, Call(ServiceCalls.detokenize, token_ids))
-
-    async def encode(
-        self, context: RequestContext, model: str | None, request: EncodeRequest
-    ) -> Encodings:
-        request = replace(request, tenant=context.caller.tenant)
-        async with context.within_deadline():
-            gate, connect = await self._admit(context, model, request)
-        result = await _result(connect, Call(ServiceCalls.encode, request))
-        context.usage = Usage(1, sum(result.lengths))
-        self._ledger.bill(context.caller.id, gate.name, context.usage)
-        self._metrics.prompt_tokens.labels(gate.name).inc(context.usage.prompt_tokens)
-        return result
+            _, open_stream = await self._admit(context, model)
+        return await _single_result(open_stream, Call(ServiceCalls.detokenize, token_ids))
 
     async def admit_batch(self, context: RequestContext, model: str | None) -> Gate:
-        """Counts a request once. Each of its items then generates in a context that `is_part`."""
+        """Counts a batched request once. Each item then generates in a context with `is_part`."""
         async with context.within_deadline():
-            gate = await self._admit_key(context, model, None)
+            gate = await self._find_model(context, model)
+            await self._apply_key_limits(context, gate, request=None)
             await self._limiter.admit_to_server(context.caller, context.cleanup)
         return gate
 
     async def _admit(
-        self,
-        context: RequestContext,
-        model: str | None,
-        request: GenerationRequest | EncodeRequest | None,
-    ) -> tuple[Gate, Connect]:
-        gate = await self._admit_key(context, model, request)
+        self, context: RequestContext, model: str | None, request: _Billable | None = None
+    ) -> tuple[Gate, OpenStream]:
+        gate = await self._find_model(context, model)
+        await self._apply_key_limits(context, gate, request)
         handle = await gate.enter(context)
-        if (
-            not context.is_part
-        ):  # only now, so that requests waiting for a model to load take no room from others
+        # The server's cap comes after the gate, so that requests that wait for one model to load
+        # take no room from requests for other models.
+        if not context.is_part:
             await self._limiter.admit_to_server(context.caller, context.cleanup)
-        return gate, partial(
-            FailoverStream,
-            context,
-            handle,
-            self._stalls,
-            on_failover=self._metrics.failovers.labels(gate.name).inc,
-        )
+        count_failover = self._metrics.failovers.labels(gate.name).inc
+        return gate, partial(FailoverStream, context, handle, self._stalls, count_failover)
 
-    async def _admit_key(
-        self,
-        context: RequestContext,
-        model: str | None,
-        request: GenerationRequest | EncodeRequest | None,
-    ) -> Gate:
-        key = context.caller
-        gate = await self._catalog.resolve(key, model)
+    async def _find_model(self, context: RequestContext, model: str | None) -> Gate:
+        gate = await self._catalog.resolve(context.caller, model)
         context.model = gate.name
         if gate.refusal:
             raise RequestError(gate.refusal)
-        if context.is_part:
-            key = replace(key, limits=KeyLimits(tokens_per_day=key.limits.tokens_per_day))
-        max_context = gate.status.max_context or _CONTEXT_IF_UNKNOWN
-        try:
-            tokens = (
-                most_tokens(request, max_context) if request and key.limits.tokens_per_day else 0
-            )
-            context.cleanup.callback(
-                await self._limiter.admit(key, tokens, counts=not context.is_part)
-            )
-        finally:
-            context.reply_headers |= self._limiter.headers(key)
         return gate
 
-    def _settle(self, context: RequestContext, generation: Generation) -> None:
-        """Runs however the request ends."""
-        generation.cancel()
-        metrics, model, usage = self._metrics, generation.model, context.usage
-        if usage is None:
+    async def _apply_key_limits(
+        self, context: RequestContext, gate: Gate, request: _Billable | None
+    ) -> None:
+        key = context.caller
+        if context.is_part:  # The whole request has already passed the limits on requests.
+            key = replace(key, limits=KeyLimits(tokens_per_day=key.limits.tokens_per_day))
+        tokens = 0
+        if request and key.limits.tokens_per_day:
+            tokens = most_tokens(request, gate.status.max_context or _ASSUMED_MAX_CONTEXT)
+        try:
+            release = await self._limiter.admit(key, tokens, counts=not context.is_part)
+            context.cleanup.callback(release)
+        finally:
+            context.reply_headers |= self._limiter.headers(key)
+
+    def _record_metrics(self, context: RequestContext, generation: Generation) -> None:
+        usage = context.usage
+        if usage is None:  # The request was refused.
             return
+        metrics = self._metrics
+        model = generation.model
         metrics.prompt_tokens.labels(model).inc(usage.prompt_tokens)
         metrics.completion_tokens.labels(model).inc(usage.completion_tokens)
         metrics.cached_tokens.labels(model).inc(usage.cached_tokens)
         for prompt in generation.accepted.prompts:
             metrics.prompt_length.labels(model).observe(len(prompt.token_ids))
-        for reason in generation.finish_reasons + ["abort"] * generation.unfinished:
+        for reason in generation.finish_reasons:
             metrics.finishes.labels(model, reason).inc()
-        # A unary request's tokens travel in bulk, so their arrival says nothing.
-        if generation.request.stream and context.first_token_s:
-            metrics.first_token.labels(model).observe(context.first_token_s)
-            if (
-                not generation.unfinished
-                and (gaps := usage.completion_tokens / len(generation.finish_reasons) - 1) > 0
-            ):
-                metrics.per_token.labels(model).observe(
-                    (time.monotonic() - context.started - context.first_token_s) / gaps
-                )
+        if generation.unfinished:
+            metrics.finishes.labels(model, "abort").inc(generation.unfinished)
+        # The tokens of a reply that is not streamed arrive in bulk, so their times say nothing.
+        if not generation.request.stream or not context.first_token_s:
+            return
+        metrics.first_token.labels(model).observe(context.first_token_s)
+        if generation.unfinished:
+            return
+        tokens_a_choice = usage.completion_tokens / len(generation.finish_reasons)
+        if tokens_a_choice > 1:
+            decoding_s = context.elapsed_s - context.first_token_s
+            metrics.per_token.labels(model).observe(decoding_s / (tokens_a_choice - 1))
 
 
-async def _result(
-    connect: Connect, call: Call[ServiceCalls, Awaitable[_Result | Failure]]
+async def _single_result(
+    open_stream: OpenStream, call: Call[ServiceCalls, Awaitable[_Result | Failure]]
 ) -> _Result:
-    stream = connect([], lambda: call)
+    """Runs a call that has one result, and repeats it whole if its replica is lost."""
+    stream = open_stream([], lambda: call)
     try:
         result: _Result = await stream.next()
     except BaseException:
         stream.cancel()
         raise
     return result
-
-
-async def _with_pictures(context: RequestContext, given: Any) -> Any:
-    return await with_pictures(given, context.config.images) if isinstance(given, Chat) else given
-
-
-def most_tokens(request: GenerationRequest | EncodeRequest, max_context: int) -> int:
-    """An upper estimate of the bill, made without a tokenizer: a token is at least a byte."""
-    if isinstance(request, EncodeRequest):
-        sizes = (
-            len(each.encode()) if isinstance(each, str) else len(each) for each in request.inputs
-        )
-        return sum(
-            min(max_context, size + len((request.query or "").encode()) + _SPECIAL_TOKENS)
-            for size in sizes
-        )
-    reply = (
-        max_context
-        if request.sampling.max_tokens is None
-        else min(request.sampling.max_tokens, max_context)
-    )
-    total = 0
-    for prompt in request.prompts:
-        if isinstance(prompt, Chat):
-            size = sum(len(str(message).encode()) + _TEMPLATE_TOKENS for message in prompt.messages)
-            size += len(
-                str((prompt.tools, prompt.template_kwargs)).encode()
-            ) + _TOOL_PROMPT_TOKENS * bool(prompt.tools)
-            size += max_context * count_images(prompt)
-        else:
-            size = len(prompt.text.encode()) + 1 if isinstance(prompt, Text) else len(prompt) + 1
-        total += min(size, max_context) + request.n * reply
-    return total

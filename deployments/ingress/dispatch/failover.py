@@ -1,4 +1,4 @@
-"""One call to a model, carried on by another replica whenever the one that has it is lost."""
+"""One call to a model, carried on by another replica whenever the replica that has it is lost."""
 
 import asyncio
 import contextvars
@@ -27,12 +27,18 @@ from deployments.ingress.dispatch.gates import Handle
 from deployments.ingress.dispatch.stalls import StallDetector
 from deployments.ingress.http.request_context import RequestContext
 
-_RETRY_S = 0.5
-_SUSPECT_DELAY_S = 1.0
+NextCall = Callable[[], Call[ServiceCalls, Any]]
+"""Gives the call for the work that is still to do. It is asked again after each failover."""
+OpenStream = Callable[[list[bytes], NextCall], "FailoverStream"]
+"""Opens a stream to one model, given the hashes of the prompt's prefixes."""
+
+_RETRY_PAUSE_S = 0.5
+_SUSPECT_REQUEST_DELAY_S = 1.0
 _NO_REPLICA = Failure(
     503, "The model has no working replica.", "model_unavailable", retry_after_s=5
 )
-_LOSSES = (
+# The ways in which a dead or stalled replica shows. A stream that ends early is one of them.
+_REPLICA_LOST_ERRORS = (
     RayActorError,
     RpcError,
     ObjectLostError,
@@ -44,35 +50,40 @@ _LOSSES = (
 
 
 class FailoverStream:
+    """The events of one call. Its reader does not notice when another replica takes over."""
+
     def __init__(
         self,
         context: RequestContext,
         handle: Handle,
         stalls: StallDetector,
-        prefixes: list[bytes],
-        next_call: Callable[[], Call[ServiceCalls, Any]],
         on_failover: Callable[[], None],
+        prefixes: list[bytes],
+        next_call: NextCall,
     ) -> None:
-        """`next_call` gives the call for what is left to do."""
-        self._context, self._stalls, self._prefixes = context, stalls, prefixes
+        self._context = context
         self._handle = handle.options(stream=True)
-        self._next_call, self._on_failover = next_call, on_failover
+        self._stalls = stalls
+        self._on_failover = on_failover
+        self._prefixes = prefixes
+        self._next_call = next_call
         self._events: Any = None
-        self._losses = self._losses_in_a_row = 0
-        self._begun, self._produced = context.is_part, False
+        self._replicas_lost = 0
+        self._lost_without_output = 0
+        self._has_output = False
+        self._too_late_to_refuse = context.is_part
+        """Once the client has been told that its request runs, a full queue means waiting."""
 
     async def next(self) -> Any:
-        """The next event, heartbeats aside. A resumed generation repeats its first."""
+        """The next event other than a heartbeat. After a failover, `Accepted` comes again."""
         async with self._context.within_deadline():
             while True:
                 event = await self._receive()
                 if isinstance(event, Failure):
                     self.cancel()
-                    await self._recover(event)
+                    await self._recover_or_raise(event)
                 elif event != HEARTBEAT:
-                    self._begun = True
-                    if not isinstance(event, Accepted):
-                        self._produced, self._losses_in_a_row = True, 0
+                    self._note_progress(event)
                     return event
 
     def cancel(self) -> None:
@@ -80,15 +91,21 @@ class FailoverStream:
             self._events.cancel()
             self._events = None
 
+    def _start_call(self) -> None:
+        self._routing = self._stalls.routing_for(self._prefixes)
+        if self._replicas_lost and not self._has_output:
+            # This request may be what killed the replica. It starts a little later than the
+            # streams that were already running, so that they produce output and are not blamed.
+            self._routing.delay_s = _SUSPECT_REQUEST_DELAY_S
+        call = Call(ReplicaCalls.serve, self._routing, self._next_call())
+        # Serve takes a call's id from context variables, and its router spins for ever on two
+        # calls that share an id. Empty variables give every call an id of its own.
+        self._events = contextvars.Context().run(call.send_to, self._handle)
+
     async def _receive(self) -> Any:
+        """The replica's next event, with Ray's exceptions turned into failures."""
         if self._events is None:
-            self._routing = self._stalls.routing_for(self._prefixes)
-            if self._losses and not self._produced:
-                # It may be what killed the replica. Streams that were running go first, and so prove harmless.
-                self._routing.delay_s = _SUSPECT_DELAY_S
-            call = Call(ReplicaCalls.serve, self._routing, self._next_call())
-            # In a context of its own, so that Serve gives it an id of its own. Its router spins on two that share one.
-            self._events = contextvars.Context().run(call.send_to, self._handle)
+            self._start_call()
         try:
             async with self._stalls.listening(self._routing):
                 return await anext(self._events)
@@ -96,34 +113,42 @@ class FailoverStream:
             return overloaded("The model's queue is full. Try again shortly.").failure
         except DeploymentUnavailableError:
             return _NO_REPLICA
-        except _LOSSES:
-            if (
-                task := asyncio.current_task()
-            ) and task.cancelling():  # Serve reports our own cancelling so too
+        except _REPLICA_LOST_ERRORS:
+            # Serve raises the same errors when this task is cancelled, as when the client leaves.
+            task = asyncio.current_task()
+            if task and task.cancelling():
                 raise asyncio.CancelledError from None
             return REPLICA_LOST
 
-    async def _recover(self, failure: Failure) -> None:
+    def _note_progress(self, event: Any) -> None:
+        self._too_late_to_refuse = True
+        if not isinstance(event, Accepted):
+            self._has_output = True
+            self._lost_without_output = 0
+
+    async def _recover_or_raise(self, failure: Failure) -> None:
         if failure == REPLICA_LOST:
             self._stalls.suspect(self._routing.replica)
-            self._count_loss()
+            self._count_lost_replica()
         elif failure == REPLICA_UNFIT:
             self._stalls.suspect(self._routing.replica)
-            await asyncio.sleep(_RETRY_S)
-        elif self._begun and failure.code in (
-            "overloaded",
-            _NO_REPLICA.code,
-        ):  # too late to turn it away
-            await asyncio.sleep(_RETRY_S)
+            await asyncio.sleep(_RETRY_PAUSE_S)
+        elif self._too_late_to_refuse and failure.code in ("overloaded", _NO_REPLICA.code):
+            await asyncio.sleep(_RETRY_PAUSE_S)
         else:
             raise RequestError(failure)
 
-    def _count_loss(self) -> None:
-        self._losses += 1
-        self._losses_in_a_row += 1
-        if not (allowed := self._context.config.failover_attempts):
+    def _count_lost_replica(self) -> None:
+        """Ends a request that may itself be killing replicas, before it has killed them all."""
+        self._replicas_lost += 1
+        self._lost_without_output += 1
+        allowed = self._context.config.failover_attempts
+        if not allowed:
             raise RequestError(REPLICA_LOST)
-        if self._losses > allowed or self._losses_in_a_row > 1:
-            message = f"{self._losses} replicas stopped while serving this request. It may be the cause, so it was ended."
+        if self._replicas_lost > allowed or self._lost_without_output > 1:
+            message = (
+                f"{self._replicas_lost} replicas stopped while serving this request. "
+                "It may be the cause, so it was ended."
+            )
             raise RequestError(Failure(500, message, "replicas_lost", final=True))
         self._on_failover()

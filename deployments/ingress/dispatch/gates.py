@@ -1,4 +1,4 @@
-"""Each model's gate: whether a request may pass now, must wait, or is refused."""
+"""Each model's gate: whether a request may go to the model now, must wait, or is refused."""
 
 import asyncio
 import time
@@ -15,26 +15,34 @@ from deployments.ingress.http.request_context import RequestContext
 from deployments.shares import Shares
 
 Handle = DeploymentHandle[Any]
+
 _ROOM_POLL_S = 0.1
 
 
 @dataclass(eq=False)
 class Gate:
-    """Serve would scale a model up for any call and wait on it forever, so calls pass here first."""
+    """One model as this ingress sees it: its last known status, and the requests for it.
+
+    Serve starts a replica for any call to a model that has none, even an unloaded or broken model,
+    and lets the call wait for ever. So a request waits here instead, until the model serves.
+    """
 
     name: str
     status: ModelStatus
     created: int = field(default_factory=lambda: int(time.time()))
     serving_since: float = 0.0
     waiting: int = 0
-    shares: Shares = field(default_factory=Shares)
+    """The requests that wait for the model to load. Reporting them is what wakes the model."""
     running: set[RequestContext] = field(default_factory=set)
-    used: bool = False
+    used_since_report: bool = False
     changed: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set when a new status arrives, and then replaced by a fresh event."""
+    _queue_shares: Shares = field(default_factory=Shares)
     _handle: Handle | None = None
 
     @property
     def refusal(self) -> Failure | None:
+        """Why the model takes no requests, or None if it does."""
         if self.status.accepting:
             return None
         if self.status.state == "failed":
@@ -43,25 +51,17 @@ class Gate:
         return self._not_loaded
 
     async def enter(self, context: RequestContext) -> Handle:
-        tenant = context.caller.tenant
-        while not self.shares.has_room(tenant, self.status.capacity):
-            if (
-                not context.is_part
-            ):  # whose request has been admitted, and must not lose the rest of its items
-                raise overloaded(
-                    f"The model's queue is full ({self.status.capacity} requests). Try again shortly."
-                )
-            await asyncio.sleep(_ROOM_POLL_S)
-        context.cleanup.enter_context(self.shares.place(tenant))
+        """Takes a place in the model's queue, and waits until the model serves."""
+        await self._take_place(context)
         if self.status.state != "serving":
-            await self._wait()
-        self.used = True
+            await self._wait_until_serving()
+        self.used_since_report = True
         self.running.add(context)
         context.cleanup.callback(self.running.discard, context)
         return await self.handle()
 
     async def handle(self) -> Handle:
-        """A call through it wakes the model, so only one that is serving may be called without `enter`."""
+        """Without `enter`, call the handle only while the model serves, or it starts a replica."""
         if self._handle is None:
             self._handle = await asyncio.to_thread(
                 serve.get_deployment_handle, self.status.deployment, self.status.app
@@ -69,7 +69,8 @@ class Gate:
         return self._handle
 
     def adopt(self, status: ModelStatus) -> None:
-        if status.state == "serving" != self.status.state:
+        """Takes a new status from Control, and ends the requests that can no longer be served."""
+        if status.state == "serving" and self.status.state != "serving":
             self.serving_since = time.monotonic()
         self.status = status
         self.changed.set()
@@ -79,12 +80,24 @@ class Gate:
                 context.abort(self._not_loaded)
         elif status.state == "failed" and self.refusal:
             for context in self.running:
-                if (
-                    context.usage is None
-                ):  # still in Serve's queue, for a replica that will not come
+                # A request with no usage yet is still queued in Serve, for a replica that will
+                # not come. One that has begun keeps waiting, as the load will be tried again.
+                if context.usage is None:
                     context.abort(self.refusal)
 
-    async def _wait(self) -> None:
+    async def _take_place(self, context: RequestContext) -> None:
+        tenant = context.caller.tenant
+        while not self._queue_shares.has_room(tenant, self.status.capacity):
+            # An item of a batched request waits for room, as the request was admitted whole.
+            if not context.is_part:
+                raise overloaded(
+                    f"The model's queue is full ({self.status.capacity} requests). "
+                    "Try again shortly."
+                )
+            await asyncio.sleep(_ROOM_POLL_S)
+        context.cleanup.enter_context(self._queue_shares.place(tenant))
+
+    async def _wait_until_serving(self) -> None:
         self.waiting += 1
         try:
             while self.status.state != "serving":
@@ -96,33 +109,39 @@ class Gate:
 
     @property
     def _not_loaded(self) -> Failure:
-        return Failure(
-            503, f"The model {quote(self.name)} is not loaded.", "model_not_loaded", "model"
-        )
+        message = f"The model {quote(self.name)} is not loaded."
+        return Failure(503, message, "model_not_loaded", "model")
 
 
 class Gates:
+    """The gates of all models, kept in step with Control by each sync."""
+
     def __init__(self) -> None:
         self.by_name: dict[str, Gate] = {}
 
     @property
     def anyone_waits(self) -> bool:
-        return any(
-            gate.waiting or gate.status.state == "draining" for gate in self.by_name.values()
-        )
+        """Whether a request waits for a model to load, or an admin for one to drain."""
+        gates = self.by_name.values()
+        return any(gate.waiting or gate.status.state == "draining" for gate in gates)
 
     def report(self) -> dict[str, Demand]:
         demand = {}
         for name, gate in self.by_name.items():
             demand[name] = Demand(
-                gate.waiting, len(gate.running), gate.used, gate.status.state == "serving"
+                waiting=gate.waiting,
+                running=len(gate.running),
+                used=gate.used_since_report,
+                gate_open=gate.status.state == "serving",
             )
-            gate.used = False
+            gate.used_since_report = False
         return demand
 
     def adopt(self, statuses: dict[str, ModelStatus]) -> None:
         kept = {}
         for name, gate in self.by_name.items():
+            # A model that was removed and added again has another Serve application, so it needs
+            # a new handle, and with that a new gate.
             if name in statuses and statuses[name].app == gate.status.app:
                 gate.adopt(statuses[name])
                 kept[name] = gate

@@ -1,8 +1,7 @@
-"""A generation as the ingress follows it: what has arrived, what it costs, and what is left for another replica."""
+"""A generation as the ingress follows it: what has arrived, what it costs, and what is left."""
 
-import operator
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from dataclasses import replace
 from typing import Any
 
@@ -13,11 +12,9 @@ from deployments.contracts.failures import HALTED, RequestError
 from deployments.contracts.requests import GenerationRequest, Resume
 from deployments.contracts.usage import Timing, Usage
 from deployments.ingress.access.ledger import Ledger
-from deployments.ingress.dispatch.failover import FailoverStream
+from deployments.ingress.dispatch.failover import OpenStream
 from deployments.ingress.dispatch.prefixes import prefix_hashes
 from deployments.ingress.http.request_context import RequestContext
-
-Connect = Callable[[list[bytes], Callable[[], Call[ServiceCalls, Any]]], FailoverStream]
 
 
 class Generation:
@@ -30,7 +27,7 @@ class Generation:
         context: RequestContext,
         model: str,
         request: GenerationRequest,
-        connect: Connect,
+        open_stream: OpenStream,
         ledger: Ledger,
     ) -> None:
         self.model = model
@@ -41,51 +38,44 @@ class Generation:
         self.reasoning_tokens = 0
         self.finish_reasons: list[str] = []
         self.halted = False
+        """Whether its key stopped it. The reply then ends normally, with what was written."""
         self.timing = Timing()
-        self._calling: set[int] = set()
         self._context = context
-        self._call = connect(prefix_hashes(request), self._what_is_left)
-        self._received: dict[int, list[int]] | None = None
         self._ledger = ledger
+        self._stream = open_stream(prefix_hashes(request), self._remaining_work)
+        self._is_accepted = False
+        self._received: dict[int, list[int]] = {}
+        """The tokens so far of each unfinished choice, from which another replica can go on."""
+        self._choices_with_calls: set[int] = set()
 
     @property
     def unfinished(self) -> int:
+        """How many choices have not ended yet."""
         return len(self.request.prompts) * self.request.n - len(self.finish_reasons)
 
     async def accept(self) -> None:
-        self.accepted = await self._call.next()
+        """Waits until a replica has checked the request and queued it."""
+        self.accepted = await self._stream.next()
+        self._is_accepted = True
         self._received = {index: [] for index in range(self.unfinished)}
         self.prompt_tokens = sum(len(prompt.token_ids) for prompt in self.accepted.prompts)
-        self.timing.first_token_s = time.monotonic() - self._context.started
-        self._publish_usage()
+        self.timing.first_token_s = self._context.elapsed_s
+        self._bill()
 
     async def deltas(self) -> AsyncIterator[list[Delta]]:
-        context, received = self._context, self._received or {}
         while self.unfinished:
-            deltas = await self._next()
-            if isinstance(deltas, Accepted):  # another replica has taken over
+            event = await self._next_event()
+            if isinstance(event, Accepted):  # Another replica has taken over.
                 continue
-            context.first_token_s = context.first_token_s or time.monotonic() - context.started
-            for delta in deltas:
-                received[delta.index] += delta.token_ids
-                if delta.finish_reason:
-                    del received[delta.index]
-                if delta.calls:
-                    self._calling.add(delta.index)
-                if delta.index == 0:
-                    self.timing.add(delta.waits_s)
-                self.completion_tokens += len(delta.token_ids)
-                self.reasoning_tokens += delta.reasoning_tokens
-                self.finish_reasons += [delta.finish_reason] if delta.finish_reason else []
-                if (
-                    delta.index % self.request.n == 0
-                ):  # a prompt counts once, however many choices it has
-                    self.cached_tokens += delta.cached_tokens
-            self._publish_usage()
-            yield deltas
+            if self._context.first_token_s is None:
+                self._context.first_token_s = self._context.elapsed_s
+            for delta in event:
+                self._count(delta)
+            self._bill()
+            yield event
 
     async def fold(self) -> list[Delta]:
-        """Each choice's whole output, which makes a unary reply equal to the stream by construction."""
+        """Each choice's whole output. Being the stream added up, it cannot differ from a stream."""
         choices = [Delta(index) for index in range(self.unfinished)]
         async for deltas in self.deltas():
             for delta in deltas:
@@ -93,40 +83,52 @@ class Generation:
         return choices
 
     def cancel(self) -> None:
-        if (
-            self.unfinished
-        ):  # otherwise the stream ends by itself, and cancelling would only cost a call
-            self._call.cancel()
+        # A finished stream ends by itself, and cancelling it would only cost one more Ray call.
+        if self.unfinished:
+            self._stream.cancel()
 
-    async def _next(self) -> list[Delta] | Accepted:
+    async def _next_event(self) -> list[Delta] | Accepted:
         try:
-            event: list[Delta] | Accepted = await self._call.next()
+            event: list[Delta] | Accepted = await self._stream.next()
         except RequestError as error:
             if error.failure != HALTED:
                 raise
             self.halted = True
-            self._call.cancel()
-            # A call that may be unfinished must not look ready to run.
-            return [
-                Delta(i, finish_reason="length" if i in self._calling else "stop")
-                for i in self._received or ()
-            ]
+            self._stream.cancel()
+            return [self._halted_ending(index) for index in self._received]
         return event
 
-    def _what_is_left(self) -> Call[ServiceCalls, Any]:
-        resume = None if self._received is None else Resume(self.accepted, self._received)
+    def _halted_ending(self, index: int) -> Delta:
+        if index in self._choices_with_calls:
+            # The tool call may be half written. "length" tells the client not to run it.
+            return Delta(index, finish_reason="length")
+        return Delta(index, finish_reason="stop")
+
+    def _count(self, delta: Delta) -> None:
+        self._received[delta.index] += delta.token_ids
+        self.completion_tokens += len(delta.token_ids)
+        self.reasoning_tokens += delta.reasoning_tokens
+        # A prompt is billed once however many choices it has, so only its first choice counts.
+        if delta.index % self.request.n == 0:
+            self.cached_tokens += delta.cached_tokens
+        if delta.index == 0:
+            self.timing.add(delta.waits_s)
+        if delta.calls:
+            self._choices_with_calls.add(delta.index)
+        if delta.finish_reason:
+            self.finish_reasons.append(delta.finish_reason)
+            del self._received[delta.index]
+
+    def _remaining_work(self) -> Call[ServiceCalls, Any]:
+        resume = Resume(self.accepted, self._received) if self._is_accepted else None
         return Call(ServiceCalls.generate, replace(self.request, resume=resume))
 
-    def _publish_usage(self) -> None:
-        """Bills as tokens arrive, so that a long stream is not lost with its ingress."""
-        context, usage = (
-            self._context,
-            Usage(1, self.prompt_tokens, self.completion_tokens, self.cached_tokens),
-        )
-        self._ledger.bill(
-            context.caller.id,
-            self.model,
-            Usage(*map(operator.sub, usage, context.usage or Usage())),
-        )
-        context.usage = self.timing.usage = usage
-        self.timing.ended_at = 0 if self.unfinished else time.time()
+    def _bill(self) -> None:
+        """Bills tokens as they arrive, so that a long stream is not free if its ingress dies."""
+        usage = Usage(1, self.prompt_tokens, self.completion_tokens, self.cached_tokens)
+        already_billed = self._context.usage or Usage()
+        self._ledger.bill(self._context.caller.id, self.model, usage.minus(already_billed))
+        self._context.usage = usage
+        self.timing.usage = usage
+        if not self.unfinished:
+            self.timing.ended_at = time.time()

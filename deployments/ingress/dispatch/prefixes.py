@@ -1,4 +1,4 @@
-"""Names a prompt's prefixes without a tokenizer, so that the router can tell which replica has seen them."""
+"""Hashes a prompt's prefixes without a tokenizer, so the router can tell who has seen them."""
 
 import hashlib
 from collections.abc import Iterator
@@ -6,48 +6,60 @@ from itertools import pairwise
 
 from deployments.contracts.requests import Chat, GenerationRequest, Prompt, Text
 
-_BLOCK_CHARACTERS = 128
-_FEWEST_CHARACTERS = 64
-_BLOCK_IDS = 32
-_EVEN_BLOCKS = 32
+_PIECE_CHARACTERS = 128
+_PIECE_TOKEN_IDS = 32
+# A shorter prefix would not fill one block of a replica's KV cache, so it cannot give a hit.
+_SHORTEST_PREFIX_CHARACTERS = 64
+# After this many pieces of equal size, each piece is longer than the last: a long text has few.
+_EQUAL_PIECES = 32
 _MOST_PREFIXES = 128
 
 
 def prefix_hashes(request: GenerationRequest) -> list[bytes]:
     """From the shortest prefix to the longest. Prompts that begin alike share the first few."""
-    digest, hashes = hashlib.blake2b(request.cache_scope.encode(), digest_size=8), []
+    digest = hashlib.blake2b(request.cache_scope.encode(), digest_size=8)
+    hashes = []
     length = 0
     for piece in _pieces(request.prompts[0]):
         digest.update(piece.encode())
         length += len(piece)
-        if length >= _FEWEST_CHARACTERS:  # less would not fill a block of the cache
+        if length >= _SHORTEST_PREFIX_CHARACTERS:
             hashes.append(digest.digest())
+    if len(hashes) <= _MOST_PREFIXES:
+        return hashes
+    # The first hashes match a shared system message, and the last ones a conversation's last turn.
     half = _MOST_PREFIXES // 2
-    return hashes if len(hashes) <= _MOST_PREFIXES else hashes[:half] + hashes[-half:]
+    return hashes[:half] + hashes[-half:]
 
 
 def _pieces(prompt: Prompt) -> Iterator[str]:
     if isinstance(prompt, Chat):
-        # Templates put tools near the start, where other tools would spoil the match.
-        yield from [str(prompt.tools)] if prompt.tools else []
-        for message in prompt.messages:
-            text = f"{message['role']}\n{message['content']}{message.get('tool_calls', '')}"
-            edges = _edges(len(text), _BLOCK_CHARACTERS)
-            yield from (
-                text[start:end] for start, end in zip(edges, [*edges[1:], None], strict=True)
-            )
+        yield from _chat_pieces(prompt)
         return
-    # The last, partial block is left out, as a longer prompt would not end there.
-    whole, size = (
-        (prompt.text, _BLOCK_CHARACTERS) if isinstance(prompt, Text) else (prompt, _BLOCK_IDS)
-    )
-    edges = _edges(len(whole), size)
-    yield from (str(whole[start:end]) for start, end in pairwise(edges))
+    # What follows the last boundary is left out, as no piece of a longer prompt would end there.
+    if isinstance(prompt, Text):
+        for start, end in pairwise(_boundaries(len(prompt.text), _PIECE_CHARACTERS)):
+            yield prompt.text[start:end]
+    else:
+        for start, end in pairwise(_boundaries(len(prompt), _PIECE_TOKEN_IDS)):
+            yield str(prompt[start:end])
 
 
-def _edges(length: int, size: int) -> list[int]:
-    """Blocks grow with the text, so that a long one has few."""
-    edges = [0]
-    while (edge := edges[-1] + max(size, edges[-1] // _EVEN_BLOCKS)) <= length:
-        edges.append(edge)
-    return edges
+def _chat_pieces(chat: Chat) -> Iterator[str]:
+    # Chat templates list the tools near the start, so chats with different tools share no prefix.
+    if chat.tools:
+        yield str(chat.tools)
+    for message in chat.messages:
+        text = f"{message['role']}\n{message['content']}{message.get('tool_calls', '')}"
+        for start, end in pairwise([*_boundaries(len(text), _PIECE_CHARACTERS), len(text)]):
+            yield text[start:end]
+
+
+def _boundaries(length: int, piece_size: int) -> list[int]:
+    """Where pieces begin and end. The places do not depend on `length`, only their number does."""
+    boundaries = []
+    position = 0
+    while position <= length:
+        boundaries.append(position)
+        position += max(piece_size, position // _EQUAL_PIECES)
+    return boundaries

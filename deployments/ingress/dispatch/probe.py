@@ -1,4 +1,4 @@
-"""Checks that the serving models' engines really produce output."""
+"""Checks that the serving models' engines really produce output, for the deep health checks."""
 
 import asyncio
 import contextvars
@@ -13,11 +13,11 @@ from deployments.ingress.dispatch.gates import Gate
 from deployments.ingress.dispatch.stalls import StallDetector
 from deployments.ingress.http.request_context import RequestContext
 
-_REST_S = 0.25
+_PAUSE_BETWEEN_PROBES_S = 0.25
 
 
 class Prober:
-    """Anyone may ask, so callers share one probe, and probes have pauses between them."""
+    """Health checks need no key. So that they cannot load the models, callers share one probe."""
 
     def __init__(self, catalog: Catalog, stalls: StallDetector, config: AppConfig) -> None:
         self._catalog = catalog
@@ -30,40 +30,41 @@ class Prober:
 
     async def engines_answer(self) -> bool:
         if self._probe is None or self._probe.done():
+            # Serve cancels the calls made in a request's context variables when its client leaves.
             self._probe = asyncio.create_task(self._probe_all(), context=contextvars.Context())
         return await asyncio.shield(self._probe)
 
     async def _probe_all(self) -> bool:
         loop = asyncio.get_running_loop()
-        await asyncio.sleep(self._ended_at + _REST_S - loop.time())
-        answers = await asyncio.gather(*map(self._probe_one, self._catalog.serving()))
+        await asyncio.sleep(self._ended_at + _PAUSE_BETWEEN_PROBES_S - loop.time())
+        answers = await asyncio.gather(*map(self._probe_model, self._catalog.serving()))
         self._ended_at = loop.time()
         return self._catalog.readiness() == "ready" and all(answers)
 
-    async def _probe_one(self, gate: Gate) -> bool:
-        """Goes round the gate, so that it neither queues nor counts as use of the model."""
-        call = FailoverStream(
+    async def _probe_model(self, gate: Gate) -> bool:
+        """Skips `gate.enter`, so that a probe neither queues nor keeps an idle model loaded."""
+        stream = FailoverStream(
             RequestContext(self._config),
             await gate.handle(),
             self._stalls,
-            [],
-            lambda: Call(ServiceCalls.probe),
-            lambda: None,
+            on_failover=lambda: None,
+            prefixes=[],
+            next_call=lambda: Call(ServiceCalls.probe),
         )
-        probing = asyncio.ensure_future(call.next())
+        answer = asyncio.ensure_future(stream.next())
         try:
-            while gate.status.state == "serving" and not probing.done():
+            while gate.status.state == "serving" and not answer.done():
                 changed = asyncio.ensure_future(gate.changed.wait())
-                await asyncio.wait([probing, changed], return_when=asyncio.FIRST_COMPLETED)
+                await asyncio.wait([answer, changed], return_when=asyncio.FIRST_COMPLETED)
                 changed.cancel()
-            # If it has gone to sleep meanwhile, a call left waiting would wake it.
-            return (
-                bool(probing.result())
-                if probing.done()
-                else gate.status.state not in ("loading", "failed")
-            )
+            if answer.done():
+                return bool(answer.result())
+            # The model stopped serving meanwhile, which is healthy if it was sent to sleep.
+            return gate.status.state not in ("loading", "failed")
         except RequestError:
             return False
         finally:
-            if probing.cancel() or probing.exception():
-                call.cancel()
+            # A call that was left waiting in Serve would start a replica of a sleeping model.
+            was_unanswered = answer.cancel()
+            if was_unanswered or answer.exception():
+                stream.cancel()

@@ -1,73 +1,85 @@
-"""Picks the replica for each call to a model: the one that holds its prefix, unless that one is much busier.
+"""Picks the replica for a call: the one that has the prompt's prefix cached, unless it is too busy.
 
-Serve pickles this module by value and runs it in each ingress. Every call has a `RoutingInfo` as its first argument.
+Serve pickles this module by value and runs it in each ingress. The first argument of every call to
+a replica is a `RoutingInfo`, which this router reads and writes.
 """
 
 import asyncio
 import random
 import time
 from collections import OrderedDict
-from typing import Any
+from typing import Any, NamedTuple
 
 from ray.serve.request_router import PendingRequest, ReplicaID, RequestRouter, RunningReplica
 
 from deployments.contracts.routing import RoutingInfo
 
 _REMEMBERED_PREFIXES = 50_000
+# A replica is too busy when its load exceeds the least load by this factor, plus the slack.
 _BUSIER_FACTOR = 1.5
-# Serve first asks a replica for its queue's length, with little patience. A busy one may miss that once or twice.
+# Before it sends a call, Serve asks the replica for its queue length and waits only briefly. A busy
+# replica may miss that once or twice, which should not cost the call its cached prefix.
 _TRIES_FOR_FIRST_CHOICE = 3
 
 
+class _CacheMatch(NamedTuple):
+    """How much of a prompt a replica probably has in its prefix cache."""
+
+    prefixes: int
+    continues_conversation: bool
+    """Whether the match is a whole earlier prompt, and not just a shared system message."""
+
+
 class PrefixRouter(RequestRouter):
+    """Serve asks `choose_replicas` again and again until a replica has taken the call."""
+
     def initialize_state(self, **settings: Any) -> None:
         self._slack: float = settings["slack"]
         self._sent: dict[ReplicaID, OrderedDict[bytes, bool]] = {}
-        """The prefixes that each replica was sent, and whether each was a whole prompt."""
+        """The prefixes sent to each replica, oldest first, and whether each was a whole prompt."""
 
     async def choose_replicas(
         self,
         candidate_replicas: list[RunningReplica],
         pending_request: PendingRequest | None = None,
     ) -> list[list[RunningReplica]]:
+        """Returns groups of replicas, the best first. Each group here holds a single replica."""
         if pending_request is None:
             return [candidate_replicas]
         pending_request.routing_context.should_backoff = True
         routing: RoutingInfo = pending_request.args[0]
-        if (
-            routing.replica is not None or routing.tries == 0
-        ):  # a replica has turned it away, or it is new
+        was_turned_away = routing.replica is not None
+        if routing.tries == 0 or was_turned_away:
             routing.replica = None
             pending_request.future.add_done_callback(
                 lambda chosen: self._note_choice(routing, chosen)
             )
         routing.tries += 1
-        suspects = [
-            r
-            for r in candidate_replicas
-            if routing.suspects.get(r.replica_id.unique_id, 0) > time.monotonic()
-        ]
-        for replica in suspects:  # so that Serve sends it nothing before it has answered again
-            self.replica_queue_len_cache.invalidate_key(replica.replica_id)
-        ranked = (
-            self._rank([r for r in candidate_replicas if r not in suspects], routing.prefixes)
-            + suspects
-        )
-        return [
-            [replica]
-            for replica in (ranked[:1] if routing.tries <= _TRIES_FOR_FIRST_CHOICE else ranked)
-        ]
+
+        trusted = []
+        suspects = []
+        for replica in candidate_replicas:
+            if routing.suspects.get(replica.replica_id.unique_id, 0) > time.monotonic():
+                suspects.append(replica)
+                # Without a cached queue length, Serve sends it nothing until it answers again.
+                self.replica_queue_len_cache.invalidate_key(replica.replica_id)
+            else:
+                trusted.append(replica)
+        ranked = self._rank(trusted, routing.prefixes) + suspects
+        if routing.tries <= _TRIES_FOR_FIRST_CHOICE:
+            ranked = ranked[:1]
+        return [[replica] for replica in ranked]
 
     def _note_choice(self, routing: RoutingInfo, chosen: "asyncio.Future[RunningReplica]") -> None:
         if chosen.cancelled():
             return
-        replica = chosen.result().replica_id
-        routing.replica = replica.unique_id
-        if replica not in self._sent:
-            self._sent = {
-                known: sent for known, sent in self._sent.items() if known in self.curr_replicas
-            }
-        sent = self._sent.setdefault(replica, OrderedDict())
+        replica_id = chosen.result().replica_id
+        routing.replica = replica_id.unique_id
+        if replica_id not in self._sent:  # A new replica often replaces one that is gone.
+            for gone in self._sent.keys() - self.curr_replicas.keys():
+                del self._sent[gone]
+            self._sent[replica_id] = OrderedDict()
+        sent = self._sent[replica_id]
         for prefix in routing.prefixes:
             sent[prefix] = prefix == routing.prefixes[-1]
             sent.move_to_end(prefix)
@@ -77,27 +89,28 @@ class PrefixRouter(RequestRouter):
     def _rank(self, replicas: list[RunningReplica], prefixes: list[bytes]) -> list[RunningReplica]:
         if len(replicas) < 2:
             return replicas
-        # Serve's count includes other ingresses' requests, and is asked for again when it has gone stale.
-        loads = {r: self.replica_queue_len_cache.get(r.replica_id) or 0 for r in replicas}
-        least = min(loads.values())
+        # Serve's queue lengths include the requests of other ingresses.
+        queue_lengths = self.replica_queue_len_cache
+        loads = {replica: queue_lengths.get(replica.replica_id) or 0 for replica in replicas}
+        least_load = min(loads.values())
 
-        def rank(replica: RunningReplica) -> tuple[bool, int, int, float]:
-            held, is_next_turn = self._held(replica, prefixes)
-            # A prefix that many share is worth a copy on a second replica. One conversation's is not.
-            too_busy = loads[replica] > _BUSIER_FACTOR * least + self._slack * (
-                2 if is_next_turn else 1
-            )
-            return too_busy, -held, loads[replica], random.random()
+        def sort_key(replica: RunningReplica) -> tuple[bool, int, int, float]:
+            match = self._cache_match(replica, prefixes)
+            # A prefix that many requests share is worth caching on a second replica. The history
+            # of one conversation is not, so its next turn puts up with a busier replica.
+            slack = 2 * self._slack if match.continues_conversation else self._slack
+            too_busy = loads[replica] > _BUSIER_FACTOR * least_load + slack
+            return too_busy, -match.prefixes, loads[replica], random.random()
 
-        return sorted(replicas, key=rank)
+        return sorted(replicas, key=sort_key)
 
-    def _held(self, replica: RunningReplica, prefixes: list[bytes]) -> tuple[int, bool]:
-        """By what this ingress sent it, and by the whole prompts that it says any has."""
-        sent, reported = (
-            self._sent.get(replica.replica_id, OrderedDict()),
-            replica.routing_stats.get("prefixes", ()),
-        )
+    def _cache_match(self, replica: RunningReplica, prefixes: list[bytes]) -> _CacheMatch:
+        """Goes by what this ingress sent the replica, and the prompts that the replica reports."""
+        sent = self._sent.get(replica.replica_id, OrderedDict())
+        reported = replica.routing_stats.get("prefixes", ())
         for count in range(len(prefixes), 0, -1):
-            if (prefix := prefixes[count - 1]) in sent or prefix in reported:
-                return count, count < len(prefixes) and sent.get(prefix, True)
-        return 0, False
+            prefix = prefixes[count - 1]
+            if prefix in sent or prefix in reported:
+                was_whole_prompt = sent.get(prefix, True)  # A replica reports only whole prompts.
+                return _CacheMatch(count, was_whole_prompt and count < len(prefixes))
+        return _CacheMatch(0, continues_conversation=False)

@@ -1,6 +1,5 @@
 """Where a request came from, and where the server listens."""
 
-import contextlib
 from collections.abc import Sequence
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
 from urllib.parse import urlsplit
@@ -8,24 +7,11 @@ from urllib.parse import urlsplit
 import psutil
 from starlette.requests import HTTPConnection
 
-
-def _parse(text: str | None) -> IPv4Address | IPv6Address | None:
-    try:
-        address = ip_address(text or "")
-    except ValueError:
-        return None
-    return getattr(address, "ipv4_mapped", None) or address
-
-
-def _host_of(authority: str) -> str | None:
-    """Without the port and the brackets."""
-    with contextlib.suppress(ValueError):
-        return None if "@" in authority else urlsplit(f"//{authority}").hostname
-    return None
+_Address = IPv4Address | IPv6Address
 
 
 def is_loopback(host: str | None) -> bool:
-    address = _parse(host)
+    address = _parse_address(host)
     return address.is_loopback if address else host == "localhost"
 
 
@@ -34,34 +20,59 @@ def names_loopback(host_header: str) -> bool:
 
 
 def listens_only_on_loopback(port: int) -> bool:
-    """Serve does not tell a replica where its proxy is bound, so this asks the system. False when unsure."""
+    """Serve does not tell a replica where its proxy listens, so this asks the operating system.
+
+    The answer is False when it cannot be found out.
+    """
     try:
         sockets = psutil.net_connections("tcp")
     except psutil.Error:
         return False
-    hosts = [
-        s.laddr[0]
-        for s in sockets
-        if s.status == psutil.CONN_LISTEN and s.laddr and s.laddr[1] == port
-    ]
-    return bool(hosts) and all(map(is_loopback, hosts))
+    listening = [each.laddr for each in sockets if each.status == psutil.CONN_LISTEN]
+    hosts = [address[0] for address in listening if address and address[1] == port]
+    return bool(hosts) and all(is_loopback(host) for host in hosts)
 
 
 def client_address(
-    request: HTTPConnection, trusted: Sequence[IPv4Network | IPv6Network]
+    request: HTTPConnection, trusted_proxies: Sequence[IPv4Network | IPv6Network]
 ) -> str | None:
-    """The nearest hop that is not a trusted proxy."""
-    local = (request.scope.get("server") or [None])[0]
-    # For a loopback peer, Serve's uvicorn has already believed X-Forwarded-For; undo that.
-    client = _parse(local if is_loopback(local) else request.client and request.client.host)
-    hops = [
-        hop.strip()
-        for header in request.headers.getlist("x-forwarded-for")
-        for hop in header.split(",")
-    ]
-    while client and hops and any(client in network for network in trusted):
+    """The nearest sender that is not a trusted proxy. Only those can vouch for X-Forwarded-For."""
+    client = _peer_address(request)
+    headers = request.headers.getlist("x-forwarded-for")
+    hops = [hop.strip() for header in headers for hop in header.split(",")]
+    while client and hops and any(client in network for network in trusted_proxies):
         hop = hops.pop()
-        if (earlier := _parse(hop) or _parse(_host_of(hop))) is None:
+        earlier = _parse_address(hop) or _parse_address(_host_of(hop))
+        if earlier is None:
             break
         client = earlier
     return str(client) if client else None
+
+
+def _peer_address(request: HTTPConnection) -> _Address | None:
+    local_host, _ = request.scope.get("server") or (None, None)
+    # On a loopback connection, Serve's uvicorn replaces the peer with X-Forwarded-For, unchecked.
+    # The real peer of such a connection is this machine.
+    if is_loopback(local_host):
+        return _parse_address(local_host)
+    return _parse_address(request.client.host if request.client else None)
+
+
+def _parse_address(text: str | None) -> _Address | None:
+    try:
+        address = ip_address(text or "")
+    except ValueError:
+        return None
+    if isinstance(address, IPv6Address) and address.ipv4_mapped:
+        return address.ipv4_mapped
+    return address
+
+
+def _host_of(authority: str) -> str | None:
+    """The host in text such as "[::1]:8000", without the port and the brackets."""
+    if "@" in authority:
+        return None
+    try:
+        return urlsplit(f"//{authority}").hostname
+    except ValueError:
+        return None

@@ -13,7 +13,7 @@ from deployments.ingress.http.request_context import SCOPE_KEY
 
 _HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
-    (b"x-accel-buffering", b"no"),
+    (b"x-accel-buffering", b"no"),  # Without this, nginx holds a stream back until it ends.
 ]
 DONE = "data: [DONE]\n\n"
 
@@ -31,7 +31,7 @@ def named_frames(events: Iterable[dict[str, Any]]) -> str:
 
 
 class EventStream(Response):
-    """Serve cancels the handler when the client goes, so this does not listen for a disconnect itself."""
+    """A streamed reply. It need not watch for a disconnect, as Serve then cancels the handler."""
 
     def __init__(
         self,
@@ -39,6 +39,10 @@ class EventStream(Response):
         on_failure: Callable[[Failure], str],
         keep_alive_s: float | None,
     ) -> None:
+        """`on_failure` writes the last frames if `frames` raises, as the 200 is already sent.
+
+        After `keep_alive_s` of silence a comment is sent, so that proxies keep the connection.
+        """
         self.status_code = 200
         self.raw_headers = list(_HEADERS)
         self.background = None
@@ -57,15 +61,17 @@ class EventStream(Response):
 
         async def keep_alive() -> None:
             while self._keep_alive_s:
-                if (wait := last_write + self._keep_alive_s - loop.time()) > 0:
-                    await asyncio.sleep(wait)
+                due_in_s = last_write + self._keep_alive_s - loop.time()
+                if due_in_s > 0:
+                    await asyncio.sleep(due_in_s)
                 else:
                     await write(": keep-alive\n\n")
 
         await send(
             {"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers}
         )
-        comments, ending = asyncio.create_task(keep_alive()), ""
+        comments = asyncio.create_task(keep_alive())
+        ending = ""
         try:
             async for text in self._frames:
                 await write(text)

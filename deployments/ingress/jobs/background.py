@@ -1,4 +1,7 @@
-"""Runs a generation past the end of its HTTP request, writing its events to the store for any ingress to read."""
+"""Runs a generation past the end of its HTTP request.
+
+The job's events are written to the store, so a client can read them through any ingress.
+"""
 
 import asyncio
 import contextlib
@@ -12,56 +15,63 @@ from deployments.contracts.records import Record
 from deployments.ingress.cluster.records import Records
 from deployments.ingress.http.request_context import RequestContext
 
-_FLUSH_S = 0.2
-_HEARTBEAT_S = 1.0
-_GIVE_UP_S = 300
+_WRITE_INTERVAL_S = 0.2
+# A job with no new events still writes this often, or the store would give it up as lost.
+_LEASE_RENEWAL_S = 1.0
+_GIVE_UP_ON_STORE_S = 300
 
 
 class Job(Protocol):
+    """A protocol's side of background work: what to store, and which events to write."""
+
     async def store(self, records: Records) -> Record:
-        """Marks it as running in the store, or raises."""
+        """Stores the job as running, and returns its record. Raises if it may not start."""
 
     def current_records(self, ended: bool) -> list[Record]:
-        """Its record now, and then those that it has made."""
+        """The job's record as it stands now, followed by the records that the job has made."""
 
     def events(self) -> AsyncIterator[list[dict[str, Any]]]: ...
 
     def failed(self, failure: Failure) -> list[dict[str, Any]]:
-        """The last events after a failure."""
+        """The events that end the job after a failure."""
+
+
+BeginJob = Callable[[RequestContext], Awaitable[Job]]
+"""Starts a generation in the given context, and wraps it in a job."""
 
 
 class Background:
+    """The background jobs of this ingress."""
+
     def __init__(self, records: Records) -> None:
         self.records = records
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def start(
-        self, request: RequestContext, begin: Callable[[RequestContext], Awaitable[Job]]
-    ) -> Record:
+    async def start(self, request: RequestContext, begin: BeginJob) -> Record:
         """Returns once the job is stored. A refusal before that is raised here."""
         stored: asyncio.Future[Record] = asyncio.get_running_loop().create_future()
-        own = RequestContext(request.config, key=request.key, reply_headers=request.reply_headers)
-        # In the request's context, Serve would cancel the job's calls when the client hangs up.
-        task = asyncio.create_task(self._run(own, begin, stored), context=contextvars.Context())
+        context = RequestContext(
+            request.config, key=request.key, reply_headers=request.reply_headers
+        )
+        # Serve cancels the calls made in a request's context variables when its client leaves.
+        task = asyncio.create_task(self._run(context, begin, stored), context=contextvars.Context())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         try:
             return await stored
-        except asyncio.CancelledError:
+        except asyncio.CancelledError:  # The client left before it learned the job's id.
             task.cancel()
             raise
         finally:
-            request.model = own.model
+            request.model = context.model
 
     async def drain(self) -> None:
+        """Waits until all jobs have ended."""
         if self._tasks:
             await asyncio.wait(self._tasks)
 
     async def _run(
-        self,
-        context: RequestContext,
-        begin: Callable[[RequestContext], Awaitable[Job]],
-        stored: asyncio.Future[Record],
+        self, context: RequestContext, begin: BeginJob, stored: asyncio.Future[Record]
     ) -> None:
         async with context.cleanup:
             try:
@@ -72,59 +82,69 @@ class Background:
                 return
             stored.set_result(record)
             unwritten: list[dict[str, Any]] = []
-            producing = asyncio.create_task(_produce(job, context, unwritten))
-            context.cleanup.callback(producing.cancel)
-            await self._write(job, record, producing, unwritten)
+            collecting = asyncio.create_task(_collect_events(job, context, unwritten))
+            context.cleanup.callback(collecting.cancel)
+            await self._write_events(job, record, collecting, unwritten)
 
-    async def _write(
+    async def _write_events(
         self,
         job: Job,
         record: Record,
-        producing: asyncio.Task[None],
+        collecting: asyncio.Task[None],
         unwritten: list[dict[str, Any]],
     ) -> None:
-        """While the store is away the job goes on, and its events wait here."""
-        written, wrote_at = record.event_count, time.monotonic()
+        """While the store is away the generation goes on, and its events wait in `unwritten`."""
+        written = record.event_count
+        wrote_at = time.monotonic()
         while True:
-            await asyncio.wait([producing], timeout=_FLUSH_S)
-            now, ended, batch = time.monotonic(), producing.done(), list(unwritten)
-            if not batch and not ended and now - wrote_at < _HEARTBEAT_S:
+            await asyncio.wait([collecting], timeout=_WRITE_INTERVAL_S)
+            now = time.monotonic()
+            ended = collecting.done()
+            events = list(unwritten)
+            has_changed = ended or bool(events)
+            if not has_changed and now - wrote_at < _LEASE_RENEWAL_S:
                 continue
+            current = job.current_records(ended) if has_changed else []
             try:
-                wanted = await self.records.append(
-                    record.id, written, batch, job.current_records(ended) if batch or ended else []
-                )
+                still_wanted = await self.records.append(record.id, written, events, current)
             except RequestError:
-                if now - wrote_at > _GIVE_UP_S:
+                if now - wrote_at > _GIVE_UP_ON_STORE_S:
                     return
-                await asyncio.sleep(_HEARTBEAT_S)
+                await asyncio.sleep(_LEASE_RENEWAL_S)
                 continue
-            if ended or not wanted:
+            if ended or not still_wanted:
                 return
-            written, wrote_at = written + len(batch), now
-            del unwritten[: len(batch)]
+            written += len(events)
+            wrote_at = now
+            del unwritten[: len(events)]
 
 
-async def _produce(job: Job, context: RequestContext, unwritten: list[dict[str, Any]]) -> None:
+async def _collect_events(
+    job: Job, context: RequestContext, unwritten: list[dict[str, Any]]
+) -> None:
     try:
         async for events in job.events():
-            unwritten += events
+            unwritten.extend(events)
     except Exception as error:
-        unwritten += job.failed(context.fail(error))
+        unwritten.extend(job.failed(context.fail(error)))
 
 
 async def follow(
     records: Records, context: RequestContext, record: Record, after: int
 ) -> AsyncIterator[list[Any]]:
-    """A record's events until it ends. Only stored ones are sent, so a client can always resume from the last."""
-    more = True
-    while more:
+    """A job's events that follow number `after`, until the job ends.
+
+    They are read from the store even on the ingress that runs the job. So any event that a client
+    has seen is stored, and the client can resume from it through another ingress.
+    """
+    more_may_follow = True
+    while more_may_follow:
         events: list[Any] = []
         async with context.within_deadline():
-            with contextlib.suppress(RequestError):
-                more, events = await records.events_after(record, after)
-            if more and not events:
-                await asyncio.sleep(_FLUSH_S)
+            with contextlib.suppress(RequestError):  # The store is away. The next round retries.
+                more_may_follow, events = await records.events_after(record, after)
+            if more_may_follow and not events:
+                await asyncio.sleep(_WRITE_INTERVAL_S)
         if events:
             after += len(events)
             yield events
