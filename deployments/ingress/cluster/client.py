@@ -39,6 +39,14 @@ _SYNC_TIMEOUT_S = 3
 _FAST_SYNC_INTERVAL_S = 0.2
 # Each unknown key asks for an early sync. This pause bounds what a flood of them costs Control.
 _SHORTEST_SYNC_INTERVAL_S = 0.02
+# A busy Control may miss a sync or two. Only after this many in a row does it count as gone.
+_MISSED_SYNCS_UNTIL_GONE = 5
+_OUTCOME_UNKNOWN = Failure(
+    503,
+    "Control stopped answering. The request may still take effect, so check before repeating it.",
+    "control_unavailable",
+    retry_after_s=2,
+)
 _UNAVAILABLE = Failure(
     503, "Control is unavailable. Try again shortly.", "control_unavailable", retry_after_s=2
 )
@@ -86,6 +94,7 @@ class ControlClient:
         self._ledger = ledger
         self._metrics = metrics
         self._metrics_due_at = 0.0
+        self._missed_syncs = 0
         self._sync_wanted = asyncio.Event()
         self._next_sync_done = asyncio.Event()
 
@@ -144,7 +153,9 @@ class ControlClient:
         try:
             async with asyncio.timeout(_SYNC_TIMEOUT_S):
                 view = await ask(self._handle, Call(ControlCalls.sync, report))
+            self._missed_syncs = 0
         except Exception as error:
+            self._missed_syncs += 1
             if self.reachable:
                 logger.warning(
                     "Control does not answer, so keys and models stay as they are: %r", error
@@ -184,19 +195,22 @@ class ControlClient:
 
     async def _send(self, call: Call[ControlCalls, Awaitable[Any]]) -> Any:
         """Waits as long as the call takes, which is minutes for a load, while Control is alive."""
-        if not self.reachable:
+        if self._missed_syncs:
+            # Control gets one more chance. A call that was never sent has surely changed nothing.
             self.hurry()
             await self._next_sync_done.wait()
+            if self._missed_syncs:
+                raise RequestError(_UNAVAILABLE)
         response = call.send_to(self._handle)
         answer = asyncio.ensure_future(response)
         try:
             while not answer.done():
                 await asyncio.wait([answer], timeout=_SYNC_TIMEOUT_S)
-                if not answer.done() and not self.reachable:
-                    raise RequestError(_UNAVAILABLE)
+                if not answer.done() and self._missed_syncs >= _MISSED_SYNCS_UNTIL_GONE:
+                    raise RequestError(_OUTCOME_UNKNOWN)
             result = answer.result()
         except (RayActorError, RpcError, RayServeException):
-            raise RequestError(_UNAVAILABLE) from None
+            raise RequestError(_OUTCOME_UNKNOWN) from None
         finally:
             # Serve would hold the call for the next Control, after we had said that it failed.
             if not answer.done():

@@ -1,0 +1,55 @@
+"""Admin calls while Control is slow, or gone."""
+
+import asyncio
+
+import pytest
+
+from deployments.ingress.cluster import client
+from tests.support.ingress import ACCEPTED, ADMIN, COMPLETION, USER, running_ingress, token
+
+pytestmark = pytest.mark.anyio
+
+LOAD = "/admin/models/m/load"
+FOR_EVER = 10**9
+
+
+@pytest.fixture(autouse=True)
+def short_timeout(monkeypatch):
+    monkeypatch.setattr(client, "_SYNC_TIMEOUT_S", 0.001)
+
+
+@pytest.mark.parametrize("missed", [1, 3])
+async def test_a_load_outlasts_a_few_missed_syncs(missed):
+    async with running_ingress() as ingress:
+
+        async def slow_load(call):
+            ingress.control.syncs_to_miss = missed
+            await ingress.control.wait_for_syncs(missed + 2)
+
+        ingress.control.answer = slow_load
+        reply = await ingress.http.post(LOAD, headers=ADMIN)
+    assert reply.json() == {"status": "loaded", "model": "m"}
+
+
+async def test_a_call_that_control_never_answers_says_that_it_may_have_taken_effect():
+    async with running_ingress() as ingress:
+
+        async def freeze(call):
+            ingress.control.syncs_to_miss = FOR_EVER
+            await asyncio.Event().wait()
+
+        ingress.control.answer = freeze
+        reply = await ingress.http.post(LOAD, headers=ADMIN)
+    assert (reply.status_code, reply.json()["error"]["code"]) == (503, "control_unavailable")
+    assert "may still take effect" in reply.json()["error"]["message"]
+
+
+async def test_without_control_no_admin_call_is_sent_but_clients_are_served():
+    async with running_ingress([ACCEPTED, token(1, "stop")]) as ingress:
+        ingress.control.syncs_to_miss = FOR_EVER
+        refused = await ingress.http.post(LOAD, headers=ADMIN)
+        served = await ingress.http.post("/v1/completions", json=COMPLETION, headers=USER)
+        assert (refused.status_code, ingress.control.calls) == (503, [])
+        assert served.json()["choices"][0]["text"] == "1"
+        ingress.control.syncs_to_miss = 0
+        assert (await ingress.control.billed()).tokens == 4

@@ -1,0 +1,156 @@
+"""A real ingress without Ray. Fakes stand where Serve's handles to Control and a model would."""
+
+import asyncio
+import contextlib
+from dataclasses import replace
+from types import SimpleNamespace
+from unittest import mock
+
+import httpx
+from ray import serve
+
+from deployments.config import AppConfig, KeyLimits
+from deployments.contracts.events import Accepted, AcceptedPrompt, Delta
+from deployments.contracts.keys import Key, KeySet, hash_key
+from deployments.contracts.reports import ClusterView, ModelStatus
+from deployments.contracts.requests import LoadOptions
+from deployments.contracts.usage import Usage, today
+from deployments.ingress.deployment import Ingress
+
+ADMIN = {"x-api-key": "admin"}
+USER = {"x-api-key": "user"}
+COMPLETION = {"model": "m", "prompt": "Count"}
+ACCEPTED = Accepted("0" * 32, [AcceptedPrompt([7, 8, 9], seed=5)], "commit", "fp")
+SERVING = ModelStatus(
+    app="app",
+    deployment="model-m",
+    state="serving",
+    wakes=True,
+    drain_expired=False,
+    capacity=8,
+    max_context=100,
+    source="m",
+    revision=None,
+    draft_model=None,
+    on_gpu=False,
+    task="generate",
+    load_options=LoadOptions(),
+)
+
+
+def token(number, finish_reason=None):
+    """The event for one generated token, whose text is its number."""
+    return [Delta(0, [number], str(number), finish_reason=finish_reason)]
+
+
+class FakeControl:
+    """Answers syncs. A test replaces `answer` to answer admin calls and record queries."""
+
+    def __init__(self):
+        self.keys = {
+            hash_key("admin"): Key("key_admin", "admin", admin=True),
+            hash_key("user"): Key("key_user", "user", admin=False),
+        }
+        self.status = SERVING
+        self.syncs = 0
+        self.syncs_to_miss = 0
+        self.calls = []
+        self.reported_usage = {}
+        self.sync = SimpleNamespace(remote=self._sync)
+        self.administer = self.query_records = SimpleNamespace(remote=self._start_call)
+
+    async def answer(self, call):
+        return True
+
+    def limit_user(self, **limits):
+        digest = hash_key("user")
+        self.keys[digest] = replace(self.keys[digest], limits=KeyLimits(**limits))
+
+    async def wait_for_syncs(self, count):
+        target = self.syncs + count
+        while self.syncs < target:  # noqa: ASYNC110
+            await asyncio.sleep(0.001)
+
+    async def billed(self):
+        """All usage that the ingress has reported, once its requests so far are included."""
+        await self.wait_for_syncs(2)
+        return Usage(*map(sum, zip(*self.reported_usage.values(), strict=True)))
+
+    async def _sync(self, report):
+        self.syncs += 1
+        if self.syncs_to_miss:
+            self.syncs_to_miss -= 1
+            raise TimeoutError
+        self.reported_usage |= report.usage
+        keys = KeySet(str(self.syncs), dict(self.keys), ever_had_key=True)
+        return ClusterView(keys, {"m": self.status}, 1, {}, today(), {}, report.sequence)
+
+    def _start_call(self, call):
+        self.calls.append(call.method_name)
+        return asyncio.ensure_future(self.answer(call))
+
+
+class FakeModel:
+    """Plays one script a call: events to send, exceptions to raise, and functions to await."""
+
+    def __init__(self, scripts):
+        self.scripts = list(scripts)
+        self.requests = []
+        self.cancelled = 0
+        self.serve = SimpleNamespace(remote=self._start_call)
+
+    def options(self, stream):
+        return self
+
+    def _start_call(self, routing, call):
+        self.requests.append(call.arguments[0])
+        routing.replica = f"replica-{len(self.requests)}"
+        return _Stream(self, self.scripts.pop(0))
+
+
+class _Stream:
+    def __init__(self, model, script):
+        self._model = model
+        self._steps = iter(script)
+
+    async def __anext__(self):
+        for step in self._steps:
+            if isinstance(step, Exception):
+                raise step
+            if not callable(step):
+                return step
+            await step()
+        raise StopAsyncIteration
+
+    def cancel(self):
+        self._model.cancelled += 1
+
+
+@contextlib.asynccontextmanager
+async def running_ingress(*scripts, root_path="", **settings):
+    """Yields the HTTP client, the app and the fakes. The ingress syncs every few milliseconds."""
+    config = AppConfig(models=[{"name": "m"}], **{"access_log": False} | settings)
+    control = FakeControl()
+    model = FakeModel(scripts)
+    with (
+        mock.patch.object(serve, "get_deployment_handle", return_value=model),
+        mock.patch("deployments.ingress.deployment.configure_logging"),
+        mock.patch.multiple(
+            "deployments.ingress.cluster.client",
+            REPORT_INTERVAL_S=0.005,
+            _FAST_SYNC_INTERVAL_S=0.005,
+            _SHORTEST_SYNC_INTERVAL_S=0,
+        ),
+    ):
+        ingress = object.__new__(_Replica)
+        await ingress.__init__(config, control, [], None)
+        app = ingress.__serve_build_asgi_app__()
+        transport = httpx.ASGITransport(app, root_path=root_path)
+        async with httpx.AsyncClient(transport=transport, base_url="http://ingress") as http:
+            yield SimpleNamespace(http=http, app=app, control=control, model=model)
+        await Ingress.__del__(ingress)
+
+
+class _Replica(Ingress):
+    def __del__(self):
+        """Serve awaits the real method. The garbage collector would only warn about it."""
