@@ -60,9 +60,11 @@ class Generation:
         self._received = {index: [] for index in range(self.unfinished)}
         self.prompt_tokens = sum(len(prompt.token_ids) for prompt in self.accepted.prompts)
         self.timing.first_token_s = self._context.elapsed_s
-        self._bill()
 
     async def deltas(self) -> AsyncIterator[list[Delta]]:
+        # Billing starts here and not in `accept`. A protocol may still refuse the request between
+        # the two, as when a background job cannot be stored, and a refused request is free.
+        self._bill()
         while self.unfinished:
             event = await self._next_event()
             if isinstance(event, Accepted):  # Another replica has taken over.
