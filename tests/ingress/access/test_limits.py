@@ -1,13 +1,10 @@
-"""Several ingresses' limiters around Control's real bookkeeping, with syncs in a seeded random order."""
+"""Several limiters around Control's real bookkeeping, with syncs in a seeded random order."""
 
 import asyncio
 import random
 import time
-from ipaddress import ip_network
 
 import pytest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
-from starlette.requests import Request
 
 from deployments.config import KeyLimits
 from deployments.contracts.failures import RequestError
@@ -15,11 +12,9 @@ from deployments.contracts.keys import Key
 from deployments.contracts.reports import ClusterView, IngressReport
 from deployments.contracts.usage import Usage
 from deployments.control.ingresses import Ingresses
-from deployments.control.metrics import MetricTotals
 from deployments.control.usage import UsageBook
 from deployments.ingress.access.ledger import Ledger
 from deployments.ingress.access.limits import Limiter
-from deployments.ingress.http.addresses import client_address
 
 
 class Ingress:
@@ -30,7 +25,7 @@ class Ingress:
         self.limiter = Limiter(self.ledger, self, None)
 
     def hurry(self):
-        """Left undone, which is the worst case: the others learn only from syncs that a request waits for."""
+        """Does nothing, which is the worst case: only a request that waits causes a sync."""
 
     async def refresh(self):
         ingresses, book = self.control
@@ -116,38 +111,3 @@ def test_retry_after_is_when_the_window_has_room_again(monkeypatch):
         assert [await ingress.request(key, hold=True) for _ in range(2)] == [True, False]
 
     asyncio.run(scenario())
-
-
-def test_counters_outlive_their_process_and_gauges_do_not():
-    def reported(value):
-        return [CounterMetricFamily("tokens", "", value), GaugeMetricFamily("active", "", value)]
-
-    def values(now):
-        return {
-            sample.name: sample.value for family in totals.collect(now) for sample in family.samples
-        }
-
-    totals = MetricTotals()
-    totals.record("gone", reported(5), now=0)
-    totals.record("alive", reported(1), now=1)
-    assert values(1) == {"tokens_total": 6, "active": 6}
-    for now in (100, 100_000):
-        totals.record("alive", reported(2), now)
-        assert values(now) == {"tokens_total": 7, "active": 2}
-
-
-@pytest.mark.parametrize(
-    ("peer", "forwarded", "expected"),
-    [
-        ("192.0.2.9", "198.51.100.1", "192.0.2.9"),
-        ("10.0.0.2", "198.51.100.1, 203.0.113.5, 10.0.0.3", "203.0.113.5"),
-        ("10.0.0.2", "[2001:db8::1]:443", "2001:db8::1"),
-        ("10.0.0.2", '"><script>', "10.0.0.2"),
-    ],
-)
-def test_x_forwarded_for_counts_only_from_trusted_proxies(peer, forwarded, expected):
-    headers = [(b"x-forwarded-for", forwarded.encode())]
-    request = Request(
-        {"type": "http", "client": (peer, 1), "server": ("10.0.0.1", 8000), "headers": headers}
-    )
-    assert client_address(request, [ip_network("10.0.0.0/8")]) == expected

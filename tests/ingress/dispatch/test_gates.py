@@ -1,0 +1,55 @@
+"""Requests for a model that is asleep, broken, unloaded or not the key's to use."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from tests.support.ingress import ACCEPTED, COMPLETION, SERVING, USER, running_ingress, token
+
+pytestmark = pytest.mark.anyio
+
+
+async def complete(ingress):
+    return (await ingress.http.post("/v1/completions", json=COMPLETION, headers=USER)).json()
+
+
+async def set_state(ingress, state, **changes):
+    ingress.control.status = replace(SERVING, state=state, **changes)
+    await ingress.control.wait_for_syncs(5)
+
+
+async def test_a_request_calls_no_replica_until_its_model_serves():
+    async with running_ingress([ACCEPTED, token(1, "stop")]) as ingress:
+        await set_state(ingress, "sleeping")
+        request = asyncio.create_task(complete(ingress))
+        await set_state(ingress, "loading")
+        assert ingress.model.requests == []
+        await set_state(ingress, "serving")
+        assert (await request)["choices"][0]["text"] == "1"
+
+
+async def test_a_waiting_request_is_told_why_the_load_failed():
+    async with running_ingress() as ingress:
+        await set_state(ingress, "loading")
+        request = asyncio.create_task(complete(ingress))
+        await set_state(ingress, "failed", error="it has no weights")
+        assert (await request)["error"]["message"].endswith("it has no weights")
+
+
+async def test_a_drain_that_runs_out_of_time_ends_and_cancels_the_running_requests():
+    async def run_for_ever():
+        await set_state(ingress, "draining", wakes=False, drain_expired=True)
+        await asyncio.Event().wait()
+
+    async with running_ingress([ACCEPTED, token(1), run_for_ever]) as ingress:
+        assert (await complete(ingress))["error"]["code"] == "model_not_loaded"
+    assert ingress.model.cancelled == 1
+
+
+async def test_a_key_uses_only_its_own_models():
+    async with running_ingress() as ingress:
+        ingress.control.limit_user(models=["other"])
+        await ingress.control.wait_for_syncs(2)
+        assert (await complete(ingress))["error"]["code"] == "model_not_allowed"
+        assert (await ingress.http.get("/v1/models", headers=USER)).json()["data"] == []
