@@ -1,4 +1,4 @@
-"""Downloads a model's files onto the nodes that could serve it, without loading it."""
+"""Downloads a model's files onto the nodes that could serve the model, without loading it."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
@@ -12,42 +12,54 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from deployments.config import ModelConfig
 from deployments.contracts.failures import Failure, RequestError
 from deployments.contracts.reports import PullProgress
-from deployments.model.checkpoint.download import DownloadMeter, LoadError, fetch
+from deployments.model.checkpoint.download import fetch
+from deployments.model.checkpoint.errors import LoadError
+from deployments.model.checkpoint.progress import DownloadMeter
 
-_REPORT_S = 0.5
+_REPORT_INTERVAL_S = 0.5
 
 
 async def pull(config: ModelConfig) -> AsyncIterator[PullProgress]:
-    """One node after another, so that a shared cache is filled only once."""
-    nodes = [node for node in await asyncio.to_thread(ray.nodes) if node["Alive"]]
-    with_gpus, with_cpus = (
-        [node for node in nodes if node["Resources"].get(name)] for name in ("GPU", "CPU")
-    )
-    for node in with_gpus or with_cpus or nodes:
-        strategy = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-        reports: Any = (
-            ray.remote(_download).options(num_cpus=0, scheduling_strategy=strategy).remote(config)
-        )
+    """Downloads the model on every node that could serve it, and yields each node's progress.
+
+    The nodes take turns, so that a cache that they share is filled only once.
+    """
+    for node_id in await asyncio.to_thread(_serving_node_ids):
+        on_that_node = NodeAffinitySchedulingStrategy(node_id, soft=False)
+        task = ray.remote(_download).options(num_cpus=0, scheduling_strategy=on_that_node)
+        references: Any = task.remote(config)
         try:
-            async for reference in reports:
-                if isinstance(report := await reference, str):
-                    raise RequestError(Failure(422, report, "model_pull_failed"))
+            async for reference in references:
+                report = await reference
+                if isinstance(report, LoadError):
+                    raise RequestError(Failure(422, str(report), "model_pull_failed"))
                 yield report
         except RayError as error:
-            raise RequestError(
-                Failure(503, f"The download was interrupted: {error}", "model_pull_failed")
-            ) from error
+            message = f"The download was interrupted: {error}"
+            raise RequestError(Failure(503, message, "model_pull_failed")) from error
 
 
-def _download(config: ModelConfig) -> Iterator[PullProgress | str]:
+def _serving_node_ids() -> list[str]:
+    """Returns the live nodes that have GPUs, or else those that have CPUs, or else all of them."""
+    alive = [node for node in ray.nodes() if node["Alive"]]
+    with_gpus = [node for node in alive if node["Resources"].get("GPU")]
+    with_cpus = [node for node in alive if node["Resources"].get("CPU")]
+    return [node["NodeID"] for node in with_gpus or with_cpus or alive]
+
+
+def _download(config: ModelConfig) -> Iterator[PullProgress | LoadError]:
+    """Runs as a Ray task that fetches the model's files and yields the progress.
+
+    A LoadError is yielded and not raised, because Ray would add a traceback to its message.
+    """
     meter = DownloadMeter()
-    with ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(max_workers=1) as pool:
         fetching = pool.submit(fetch, config, meter)
-        while not wait([fetching], _REPORT_S).done:
+        while not wait([fetching], timeout=_REPORT_INTERVAL_S).done:
             yield meter.read()
     try:
         fetching.result()
     except LoadError as error:
-        yield str(error)
+        yield error
     else:
         yield meter.read()

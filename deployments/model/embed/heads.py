@@ -1,4 +1,4 @@
-"""What follows the transformer, as a checkpoint's sentence-transformers files describe it."""
+"""Turns a transformer's token states into one vector, as sentence-transformers' files describe."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -8,98 +8,155 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from deployments.model.checkpoint.download import LoadError
-from deployments.model.checkpoint.weights import read_json
+from deployments.model.checkpoint.errors import LoadError
+from deployments.model.checkpoint.files import read_json
 
 Stage = Callable[[Tensor], Tensor]
+"""A step that maps a batch of vectors to another batch of vectors."""
+
+Pooling = Callable[[Tensor, Tensor], Tensor]
+"""Maps token states [batch, tokens, width] and a mask [batch, tokens, 1] to [batch, width].
+
+The mask is 1 for a token and 0 for the padding that follows an input's tokens.
+"""
+
+
+def _first_token(states: Tensor, mask: Tensor) -> Tensor:
+    return states[:, 0]
+
+
+def _last_token(states: Tensor, mask: Tensor) -> Tensor:
+    lengths = mask.sum(dim=(1, 2)).long()
+    return states[range(len(states)), lengths - 1]
+
+
+def _maximum(states: Tensor, mask: Tensor) -> Tensor:
+    return states.masked_fill(mask == 0, -torch.inf).amax(dim=1)
 
 
 def _mean(states: Tensor, weights: Tensor) -> Tensor:
-    return (states * weights).sum(1) / weights.sum(1)
+    return (states * weights).sum(dim=1) / weights.sum(dim=1)
 
 
-# Each takes the states and a mask of shape [batch, tokens, 1]. Their order is that of the older files' flags.
-_POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "cls": lambda states, mask: states[:, 0],
-    "max": lambda states, mask: states.masked_fill(mask == 0, -torch.inf).amax(1),
+def _mean_weighted_by_position(states: Tensor, mask: Tensor) -> Tensor:
+    positions = mask.cumsum(dim=1)
+    return _mean(states, mask * positions)
+
+
+def _sum_over_root_of_length(states: Tensor, mask: Tensor) -> Tensor:
+    return (states * mask).sum(dim=1) / mask.sum(dim=1).sqrt()
+
+
+_POOLINGS: dict[str, Pooling] = {
+    "cls": _first_token,
+    "max": _maximum,
     "mean": _mean,
-    "mean_sqrt_len_tokens": lambda states, mask: (states * mask).sum(1) / mask.sum(1).sqrt(),
-    "weightedmean": lambda states, mask: _mean(states, mask * mask.cumsum(1)),
-    "lasttoken": lambda states, mask: states[range(len(states)), mask.sum(1)[:, 0].long() - 1],
+    "mean_sqrt_len_tokens": _sum_over_root_of_length,
+    "weightedmean": _mean_weighted_by_position,
+    "lasttoken": _last_token,
 }
-_FLAGS = (
-    "cls_token",
-    "max_tokens",
-    "mean_tokens",
-    "mean_sqrt_len_tokens",
-    "weightedmean_tokens",
-    "lasttoken",
-)
+# Older checkpoints choose their poolings with these flags. When several flags are set,
+# sentence-transformers joins the pooled vectors in this order.
+_POOLING_OF_FLAG = {
+    "pooling_mode_cls_token": "cls",
+    "pooling_mode_max_tokens": "max",
+    "pooling_mode_mean_tokens": "mean",
+    "pooling_mode_mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
+    "pooling_mode_weightedmean_tokens": "weightedmean",
+    "pooling_mode_lasttoken": "lasttoken",
+}
 _ACTIVATIONS = ("Identity", "Tanh", "Sigmoid", "ReLU", "GELU", "SiLU")
 
 
-def activation(path: str) -> Stage:
-    """Named by an import path, which is never imported."""
-    if (name := path.rpartition(".")[2]) not in _ACTIVATIONS:
-        raise LoadError(f"the activation {path} is not supported")
+def activation(import_path: str) -> Stage:
+    """Returns the torch activation that a checkpoint names, as in "torch.nn.Tanh".
+
+    Only the last part of the path is read. Importing the path would let a checkpoint run code.
+    """
+    name = _class_name(import_path)
+    if name not in _ACTIVATIONS:
+        raise LoadError(f"the activation {import_path} is not supported")
     stage: Stage = getattr(torch.nn, name)()
     return stage
 
 
 class EmbeddingHead:
-    """Without the files it is the mean, as in sentence-transformers."""
+    """The pooling, Dense and Normalize modules that a checkpoint lists in its modules.json.
+
+    A checkpoint without that file gets mean pooling, as it does in sentence-transformers.
+
+    Attributes:
+        normalizes: Whether the last module scales each vector to a length of 1.
+        pools_prompt: Whether the tokens of a default prompt count in the pooling.
+    """
 
     def __init__(self, folder: Path, device: torch.device) -> None:
         self.normalizes = False
         self.pools_prompt = True
-        self._poolings = ["mean"]
+        self._poolings: list[Pooling] = [_mean]
         self._stages: list[Stage] = []
         for module in read_json(folder / "modules.json"):
-            kind, own = module["type"].rpartition(".")[2], folder / module["path"]
-            if kind == "Pooling":
-                self._read_pooling(read_json(own / "config.json"))
-            elif kind == "Dense":
-                self._stages.append(_dense(own, device))
-            elif kind == "Normalize":
-                self._stages.append(torch.nn.functional.normalize)
-            elif kind != "Transformer" or own != folder:
-                raise LoadError(
-                    f"the sentence-transformers module {module['type']} at {module['path']!r} is not supported"
-                )
-            self.normalizes = kind == "Normalize"
+            self._add_module(module, folder, device)
 
     def __call__(self, states: Tensor, mask: Tensor) -> Tensor:
-        vectors = torch.cat(
-            [_POOLINGS[name](states.float(), mask[..., None].float()) for name in self._poolings],
-            dim=1,
-        )
+        """Maps token states [batch, tokens, width] and their mask [batch, tokens] to vectors."""
+        states = states.float()
+        mask = mask.unsqueeze(-1).float()
+        vectors = torch.cat([pooling(states, mask) for pooling in self._poolings], dim=1)
         for stage in self._stages:
             vectors = stage(vectors)
         return vectors
 
-    def _read_pooling(self, config: dict[str, Any]) -> None:
-        flagged = [
-            name
-            for name, flag in zip(_POOLINGS, _FLAGS, strict=True)
-            if config.get(f"pooling_mode_{flag}")
-        ]
-        modes = config.get("pooling_mode") or flagged
-        self._poolings = [modes] if isinstance(modes, str) else modes
-        self.pools_prompt = config.get("include_prompt", True)
-        if not self._poolings or set(self._poolings) - _POOLINGS.keys():
-            raise LoadError(f"the pooling {self._poolings} is missing or not supported")
+    def _add_module(self, module: dict[str, Any], folder: Path, device: torch.device) -> None:
+        """Adds one entry of modules.json to the head."""
+        kind = _class_name(module["type"])
+        module_folder = folder / module["path"]
+        is_the_transformer = kind == "Transformer" and module_folder == folder
+        if kind == "Pooling":
+            settings = read_json(module_folder / "config.json")
+            self._poolings = _chosen_poolings(settings)
+            self.pools_prompt = settings.get("include_prompt", True)
+        elif kind == "Dense":
+            self._stages.append(_load_dense(module_folder, device))
+        elif kind == "Normalize":
+            self._stages.append(torch.nn.functional.normalize)
+        elif not is_the_transformer:
+            raise LoadError(
+                f"the sentence-transformers module {module['type']} at {module['path']!r} "
+                "is not supported"
+            )
+        self.normalizes = kind == "Normalize"
 
 
-def _dense(folder: Path, device: torch.device) -> Stage:
+def _class_name(import_path: str) -> str:
+    return import_path.rpartition(".")[2]
+
+
+def _chosen_poolings(settings: dict[str, Any]) -> list[Pooling]:
+    """Returns the poolings that a Pooling module's settings choose, by name or by flags."""
+    flagged = [name for flag, name in _POOLING_OF_FLAG.items() if settings.get(flag)]
+    names = settings.get("pooling_mode") or flagged
+    if isinstance(names, str):
+        names = [names]
+    if not names or any(name not in _POOLINGS for name in names):
+        raise LoadError(f"the pooling {names} is missing or not supported")
+    return [_POOLINGS[name] for name in names]
+
+
+def _load_dense(folder: Path, device: torch.device) -> Stage:
+    """Loads a Dense module, which is a linear layer followed by an activation."""
     if not (folder / "model.safetensors").is_file():
         raise LoadError(f"{folder.name} has no model.safetensors")
-    weights = {
-        name: value.to(device).float()
-        for name, value in load_file(folder / "model.safetensors").items()
-    }
-    after = activation(read_json(folder / "config.json").get("activation_function", "Tanh"))
-    if weights.keys() - {"linear.weight", "linear.bias"}:
+    stored = load_file(folder / "model.safetensors")
+    settings = read_json(folder / "config.json")
+    activate = activation(settings.get("activation_function", "Tanh"))
+    if stored.keys() - {"linear.weight", "linear.bias"}:
         raise LoadError(f"{folder.name} is more than a linear layer")
-    return lambda vectors: after(
-        torch.nn.functional.linear(vectors, weights["linear.weight"], weights.get("linear.bias"))
-    )
+    tensors = {name: tensor.to(device).float() for name, tensor in stored.items()}
+
+    def dense(vectors: Tensor) -> Tensor:
+        weight = tensors["linear.weight"]
+        bias = tensors.get("linear.bias")
+        return activate(torch.nn.functional.linear(vectors, weight, bias))
+
+    return dense

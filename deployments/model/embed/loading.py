@@ -1,125 +1,214 @@
-"""Loads an embedding model or a cross-encoder."""
+"""Loads an embedding model or a reranker into an encoder engine."""
 
 import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification, AutoTokenizer
+from torch import Tensor
+from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
 
 from deployments.config import ModelConfig
 from deployments.contracts.requests import Task, Tenant
 from deployments.engine.encoder import EncoderEngine
-from deployments.model.checkpoint.download import LoadError
-from deployments.model.checkpoint.weights import gpu_dtype, load_weights, read_json
+from deployments.model.checkpoint.errors import LoadError
+from deployments.model.checkpoint.files import read_json
+from deployments.model.checkpoint.inspection import read_model_config
+from deployments.model.checkpoint.weights import gpu_dtype, load_weights, weight_bytes
 from deployments.model.embed.heads import EmbeddingHead, Stage, activation
 from deployments.model.resources import core_share, usable_cores
 from deployments.model.tokens.vocabulary import Vocabulary
 
-_BATCH_TOKENS = {"cpu": 1024, "cuda": 16384}
+_DEFAULT_BATCH_TOKENS = {"cpu": 1024, "cuda": 16384}
+_MOST_CPU_WORKERS = 2
+
+_Forward = Callable[[dict[str, Tensor]], Tensor]
+"""Maps a padded batch of inputs to one row for each input: an embedding, or a score."""
 
 
 @dataclass(frozen=True)
 class LoadedEncoder:
+    """An embedding model or a reranker that is ready to serve, and how to prepare its inputs."""
+
     task: Task
     engine: EncoderEngine
     vocabulary: Vocabulary
     vocab_size: int
     context: int
+    """The most tokens that one input may have."""
     width: int
+    """The length of an embedding. A reranker's width is 1."""
     normalizes: bool
+    """Whether the model scales its embeddings to a length of 1."""
     prefix: str
+    """The checkpoint's default prompt, which goes before every text."""
     lower_case: bool
+    """Whether the checkpoint asks for texts to be put in lower case before they are tokenized."""
     truncate: bool
+    """Whether an input that is too long is shortened, and not refused, by default."""
     weight_bytes: int
 
 
 def load_encoder(
     config: ModelConfig, folder: Path, task: Task, device_name: str = "cpu"
 ) -> LoadedEncoder:
-    if config.quantization != "none" or config.draft_model:
-        raise LoadError("quantization and draft_model are only for models that generate text")
-    device, model_config = (
-        torch.device(device_name),
-        AutoConfig.from_pretrained(folder, trust_remote_code=False),
-    )
+    """Loads the checkpoint in `folder` for the task "embed" or "rerank"."""
+    _refuse_generation_settings(config)
+    device = torch.device(device_name)
+    model_config = read_model_config(folder)
+    # sentence-transformers saves two files of settings beside the model's own config.
+    library_settings = read_json(folder / "config_sentence_transformers.json")
+    input_settings = read_json(folder / "sentence_bert_config.json")
+
     tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-    tokenizer.encode("a")  # clears any truncation and padding saved with it
-    kind = AutoModel if task == "embed" else AutoModelForSequenceClassification
-    dtype = torch.float32 if device.type == "cpu" else gpu_dtype(model_config)
-    model = load_weights(
-        kind, folder, dtype, attention=None, unused=("pooler.",) if task == "embed" else ()
-    ).to(device)
-    takes_types = (
-        "token_type_ids" in inspect.signature(model.forward).parameters
-        and "token_type_ids" in tokenizer.model_input_names
-    )
-    library, head = (
-        read_json(folder / "config_sentence_transformers.json"),
-        EmbeddingHead(folder, device) if task == "embed" else None,
-    )
-    score = None if head else _score_activation(model_config, library)
-    prefix = (library.get("prompts") or {}).get(library.get("default_prompt_name")) or ""
-    if prefix and (head is None or not head.pools_prompt):
-        raise LoadError(
-            "a default prompt that is left out of the pooling, or is for a reranker, is not supported"
-        )
+    # Encoding a text also clears any truncation and padding that were saved with the tokenizer.
+    sample_ids = tokenizer.encode("a")
+    model = _load_transformer(folder, model_config, task, device)
+    pad_id = _pad_id(model_config, tokenizer)
+    # A reranker that is built on a decoder finds each input's last token by looking for padding.
+    model.config.get_text_config().pad_token_id = pad_id
 
-    def forward(batch: dict[str, torch.Tensor]) -> torch.Tensor:
-        inputs = {
-            name: value.to(device)
-            for name, value in batch.items()
-            if takes_types or name != "token_type_ids"
-        }
-        output = model(**inputs)
-        rows: torch.Tensor = score(output.logits.float()) if score else output[0]
-        return head(rows, inputs["attention_mask"]) if head else rows
+    if task == "embed":
+        head = EmbeddingHead(folder, device)
+        forward = _embedding_forward(model, tokenizer, head)
+    else:
+        head = None
+        score = _score_activation(model_config, library_settings)
+        forward = _reranking_forward(model, tokenizer, score)
+    prefix = _default_prompt(library_settings, head)
+    context = _context_length(config, model_config, tokenizer, input_settings)
 
-    settings = read_json(folder / "sentence_bert_config.json")
-    limits = [getattr(model_config, "max_position_embeddings", None), tokenizer.model_max_length]
-    context = settings.get("max_seq_length") or min(
-        limit for limit in limits if limit and limit > 0
-    )
-    if (config.max_context or 0) > context:
-        raise LoadError(
-            f"max_context is {config.max_context}, but the model can be served up to {context} tokens"
-        )
-    threads = config.num_threads or usable_cores()
-    workers = 1 if device.type == "cuda" else min(2, threads)
-    pad_id = next(
-        (each for each in (model_config.pad_token_id, tokenizer.pad_token_id) if each is not None),
-        0,
-    )
-    model.config.get_text_config().pad_token_id = (
-        pad_id  # a decoder finds each input's last token by it
-    )
-    batch_tokens = config.max_step_tokens or _BATCH_TOKENS[device.type]
-    engine = EncoderEngine(forward, pad_id, batch_tokens, workers, core_share(config, device.type))
-    sample = tokenizer.encode("a")
+    engine = _start_engine(config, forward, pad_id, device)
     return LoadedEncoder(
         task=task,
         engine=engine,
         vocabulary=Vocabulary(tokenizer),
         vocab_size=model.get_input_embeddings().num_embeddings,
-        context=min(config.max_context or context, config.max_prompt_tokens or context),
-        width=engine.submit(Tenant(), [(sample, [0] * len(sample))] * 2).result().shape[1],
-        normalizes=bool(head and head.normalizes),
+        context=context,
+        width=_measure_width(engine, sample_ids),
+        normalizes=head is not None and head.normalizes,
         prefix=prefix,
-        lower_case=bool(settings.get("do_lower_case")),
+        lower_case=bool(input_settings.get("do_lower_case")),
         truncate=config.truncation == "auto",
-        weight_bytes=sum(parameter.nbytes for parameter in model.parameters()),
+        weight_bytes=weight_bytes(model),
     )
 
 
-def _score_activation(model_config: Any, library: dict[str, Any]) -> Stage:
-    if model_config.num_labels != 1:
+def _refuse_generation_settings(config: ModelConfig) -> None:
+    if config.quantization != "none" or config.draft_model:
+        raise LoadError("quantization and draft_model are only for models that generate text")
+
+
+def _load_transformer(folder: Path, model_config: Any, task: Task, device: torch.device) -> Any:
+    """Loads the bare transformer for embedding, or the one with a scoring layer for reranking."""
+    dtype = torch.float32 if device.type == "cpu" else gpu_dtype(model_config)
+    if task == "embed":
+        # Embeddings are pooled from the token states, so BERT's own pooler layer is never used.
+        model = load_weights(AutoModel, folder, dtype, attention=None, optional=("pooler.",))
+    else:
+        model = load_weights(AutoModelForSequenceClassification, folder, dtype, attention=None)
+    return model.to(device)
+
+
+def _pad_id(model_config: Any, tokenizer: Any) -> int:
+    """Returns the token that fills out the shorter inputs of a batch."""
+    for pad_id in (model_config.pad_token_id, tokenizer.pad_token_id):
+        if pad_id is not None:
+            return int(pad_id)
+    return 0
+
+
+def _embedding_forward(model: Any, tokenizer: Any, head: EmbeddingHead) -> _Forward:
+    """Returns the function that the engine calls to embed a batch."""
+    input_names = _input_names(model, tokenizer)
+
+    def forward(batch: dict[str, Tensor]) -> Tensor:
+        inputs = {name: batch[name].to(model.device) for name in input_names}
+        token_states = model(**inputs)[0]
+        return head(token_states, inputs["attention_mask"])
+
+    return forward
+
+
+def _reranking_forward(model: Any, tokenizer: Any, score: Stage) -> _Forward:
+    """Returns the function that the engine calls to score a batch of query and document pairs."""
+    input_names = _input_names(model, tokenizer)
+
+    def forward(batch: dict[str, Tensor]) -> Tensor:
+        inputs = {name: batch[name].to(model.device) for name in input_names}
+        return score(model(**inputs).logits.float())
+
+    return forward
+
+
+def _input_names(model: Any, tokenizer: Any) -> list[str]:
+    """Names the tensors of a batch that the model takes. Only some models take token types."""
+    names = ["input_ids", "attention_mask"]
+    model_takes_types = "token_type_ids" in inspect.signature(model.forward).parameters
+    if model_takes_types and "token_type_ids" in tokenizer.model_input_names:
+        names.append("token_type_ids")
+    return names
+
+
+def _score_activation(model_config: Any, library_settings: dict[str, Any]) -> Stage:
+    """Returns the function that turns a reranker's logit into its score."""
+    labels = model_config.num_labels
+    if labels != 1:
+        raise LoadError(f"it is a classifier with {labels} labels, and a reranker has one")
+    # Releases of sentence-transformers have saved the activation's name in three places.
+    section_in_config = getattr(model_config, "sentence_transformers", None) or {}
+    return activation(
+        library_settings.get("activation_fn")
+        or section_in_config.get("activation_fn")
+        or getattr(model_config, "sbert_ce_default_activation_function", None)
+        or "Sigmoid"
+    )
+
+
+def _default_prompt(library_settings: dict[str, Any], head: EmbeddingHead | None) -> str:
+    """Returns the text that the checkpoint wants before every input. A reranker has no `head`."""
+    prompts = library_settings.get("prompts") or {}
+    prompt = prompts.get(library_settings.get("default_prompt_name")) or ""
+    if prompt and (head is None or not head.pools_prompt):
         raise LoadError(
-            f"it is a classifier with {model_config.num_labels} labels, and a reranker has one"
+            "a default prompt that is left out of the pooling, or is for a reranker, "
+            "is not supported"
         )
-    names = (
-        library.get("activation_fn"),
-        (getattr(model_config, "sentence_transformers", None) or {}).get("activation_fn"),
-        getattr(model_config, "sbert_ce_default_activation_function", None),
-    )
-    return activation(next(filter(None, names), "Sigmoid"))
+    return prompt
+
+
+def _context_length(
+    config: ModelConfig, model_config: Any, tokenizer: Any, input_settings: dict[str, Any]
+) -> int:
+    """Returns the most tokens in an input: the checkpoint's limit, or the operator's lower one."""
+    stated = [getattr(model_config, "max_position_embeddings", None), tokenizer.model_max_length]
+    limits = [limit for limit in stated if limit and limit > 0]
+    longest: int = input_settings.get("max_seq_length") or min(limits)
+    if config.max_context and config.max_context > longest:
+        raise LoadError(
+            f"max_context is {config.max_context}, "
+            f"but the model can be served up to {longest} tokens"
+        )
+    return min(config.max_context or longest, config.max_prompt_tokens or longest)
+
+
+def _start_engine(
+    config: ModelConfig, forward: _Forward, pad_id: int, device: torch.device
+) -> EncoderEngine:
+    threads = config.num_threads or usable_cores()
+    workers = 1 if device.type == "cuda" else min(_MOST_CPU_WORKERS, threads)
+    batch_tokens = config.max_step_tokens or _DEFAULT_BATCH_TOKENS[device.type]
+    return EncoderEngine(forward, pad_id, batch_tokens, workers, core_share(config, device.type))
+
+
+def _measure_width(engine: EncoderEngine, token_ids: list[int]) -> int:
+    """Runs a sample through the engine, and returns the length of the row that comes out.
+
+    The sample is sent twice, so that a model that cannot run a batch fails while it is loading.
+    """
+    token_types = [0] * len(token_ids)
+    sample = (token_ids, token_types)
+    rows = engine.submit(Tenant(), [sample, sample]).result()
+    return int(rows.shape[1])

@@ -1,28 +1,27 @@
-"""Loads a checkpoint into an engine, and works out its limits and defaults."""
+"""Loads a model that generates text, and works out its limits and defaults."""
 
 import hashlib
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import (
-    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
-    AutoConfig,
-    AutoProcessor,
-    AutoTokenizer,
-)
+from transformers import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING, AutoProcessor, AutoTokenizer
 
 from deployments.config import ModelConfig
 from deployments.engine.cores import CoreShare
 from deployments.engine.engine import Engine
 from deployments.engine.gpu_memory import DoesNotFitError
-from deployments.engine.runners.base import UnsupportedModelError
+from deployments.engine.runners.base import Runner, UnsupportedModelError
 from deployments.kernels.types import BLOCK_TOKENS
-from deployments.model.checkpoint.download import Checkpoint, LoadError
-from deployments.model.checkpoint.weights import read_json
+from deployments.model.checkpoint.download import Checkpoint
+from deployments.model.checkpoint.errors import LoadError
+from deployments.model.checkpoint.files import read_json
+from deployments.model.checkpoint.inspection import read_model_config
 from deployments.model.generate.building import build_engine
 from deployments.model.output.reply import Replies
 from deployments.model.prompt.admission import DEFAULTED_SAMPLING, Admission, Defaults, Limits
@@ -35,63 +34,91 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class LoadedModel:
+    """A model that generates text and is ready to serve."""
+
     engine: Engine
     vocabulary: Vocabulary
     admission: Admission
     revision: str
+    """The checkpoint's commit, or a digest of its files if they are in a local folder."""
     fingerprint: str
+    """The `system_fingerprint` of the model's replies."""
     cores: CoreShare | None = None
+    """The replica's share of the node's cores, or None on a GPU."""
 
 
 def load_model(
     config: ModelConfig, checkpoint: Checkpoint, device_name: str = "cpu", cache_sharers: int = 1
 ) -> LoadedModel:
-    device, threads = torch.device(device_name), config.num_threads or usable_cores()
-    folder, revision = checkpoint.folder, checkpoint.revision
-    model_config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    """Loads a checkpoint, or raises a LoadError that says why the checkpoint cannot be served.
+
+    `cache_sharers` is the number of replicas whose KV caches might share this node's memory.
+    """
+    device = torch.device(device_name)
+    folder = checkpoint.folder
+    model_config = read_model_config(folder)
     tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     vocabulary = Vocabulary(tokenizer)
-    processor = _load_processor(config, folder, model_config)
+    processor = _load_image_processor(config, folder, model_config)
     encoder = PromptEncoder(tokenizer, vocabulary, config.chat_template, processor)
 
-    torch.set_num_threads(threads)
-    try:
+    torch.set_num_threads(config.num_threads or usable_cores())
+    with _explain_engine_errors(model_config, device):
         engine, context = build_engine(
-            config, checkpoint, model_config, device, cache_sharers, processor is not None
+            config,
+            checkpoint,
+            model_config,
+            device,
+            cache_sharers,
+            with_images=processor is not None,
         )
+    runner = engine.runner
+    if runner.name == "fused":
+        # The fused runner's kernels have their own threads. Idle torch threads would busy-wait
+        # on the cores that those threads need.
+        torch.set_num_threads(1)
+    logger.info(
+        "Loaded %s on %s: %s runner, %s kernels, a context of %d tokens, a KV cache of %d",
+        config.name,
+        device,
+        runner.name,
+        runner.kernels,
+        context,
+        engine.scheduler.pool.size * BLOCK_TOKENS,
+    )
+
+    vocab_size = runner.vocab_size
+    limits = Limits(context, config.max_prompt_tokens, config.max_generation_tokens, vocab_size)
+    defaults = _read_defaults(config, folder, model_config.get_text_config(), tokenizer)
+    replies = Replies(vocabulary, encoder.template.markup, vocab_size, defaults.eos_token_ids)
+    return LoadedModel(
+        engine=engine,
+        vocabulary=vocabulary,
+        admission=Admission(encoder, replies, limits, defaults),
+        revision=checkpoint.revision,
+        fingerprint=_fingerprint(checkpoint.revision, runner, device),
+        cores=core_share(config, device.type),
+    )
+
+
+@contextmanager
+def _explain_engine_errors(model_config: Any, device: torch.device) -> Iterator[None]:
+    """Turns the errors of building an engine into LoadErrors for the operator."""
+    try:
+        yield
     except UnsupportedModelError as reason:
-        raise LoadError(
-            f"this {model_config.model_type} model is not supported: {reason}"
-        ) from reason
+        family = model_config.model_type
+        raise LoadError(f"this {family} model is not supported: {reason}") from reason
     except DoesNotFitError as error:
         raise LoadError(str(error)) from error
     except (MemoryError, torch.OutOfMemoryError) as error:
         raise LoadError(f"out of memory on {device}: {error}") from error
-    runner, blocks = engine.runner, engine.scheduler.pool.size
-    if runner.name == "fused":
-        torch.set_num_threads(1)  # torch's idle threads would spin on the kernels' cores
-    limits = Limits(
-        context, config.max_prompt_tokens, config.max_generation_tokens, runner.vocab_size
-    )
-    defaults = _read_defaults(folder, model_config.get_text_config(), tokenizer, config)
-    build = f"{version('rayloom')} {revision} {runner.name} {runner.kernels} {device.type}"
-    logger.info(
-        "Loaded %s on %s: %s runner, %s kernels, a context of %d tokens, a KV cache of %d",
-        *(config.name, device, runner.name, runner.kernels, context, blocks * BLOCK_TOKENS),
-    )
-    fingerprint = "fp_" + hashlib.sha256(build.encode()).hexdigest()[:10]
-    replies = Replies(
-        vocabulary, encoder.template.markup, runner.vocab_size, defaults.eos_token_ids
-    )
-    admission = Admission(encoder, replies, limits, defaults)
-    return LoadedModel(
-        engine, vocabulary, admission, revision, fingerprint, core_share(config, device.type)
-    )
 
 
-def _load_processor(config: ModelConfig, folder: Path, model_config: Any) -> Any:
-    """None for a model that is served without images."""
-    if type(model_config) not in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING or not config.images:
+def _load_image_processor(config: ModelConfig, folder: Path, model_config: Any) -> Any:
+    """Returns the processor that prepares images, or None if the model is served without them."""
+    reads_images = type(model_config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    if not reads_images or not config.images:
         return None
     try:
         processor = AutoProcessor.from_pretrained(folder, trust_remote_code=False)
@@ -100,25 +127,55 @@ def _load_processor(config: ModelConfig, folder: Path, model_config: Any) -> Any
             "%s is served without images, as its processor does not load: %s", config.name, error
         )
         return None
-    return processor if hasattr(processor, "image_processor") else None
+    if not hasattr(processor, "image_processor"):
+        return None
+    return processor
 
 
-def _read_defaults(
-    folder: Path, model_config: Any, tokenizer: Any, config: ModelConfig
-) -> Defaults:
-    # Read as JSON, because only values that the model's authors wrote should count as its defaults.
-    written = read_json(folder / "generation_config.json")
-    sampling = {name: written[name] for name in DEFAULTED_SAMPLING if written.get(name) is not None}
-    if written.get("do_sample") is False:
-        sampling["temperature"] = 0.0
-    sampling |= config.sampling.model_dump(exclude_none=True)
-    eos_ids: set[int] = set()
-    for ids in (
-        written.get("eos_token_id"),
-        getattr(model_config, "eos_token_id", None),
+def _fingerprint(revision: str, runner: Runner, device: torch.device) -> str:
+    """Returns a digest of the release, the weights and the code path that compute a reply."""
+    build = f"{version('rayloom')} {revision} {runner.name} {runner.kernels} {device.type}"
+    return "fp_" + hashlib.sha256(build.encode()).hexdigest()[:10]
+
+
+def _read_defaults(config: ModelConfig, folder: Path, text_config: Any, tokenizer: Any) -> Defaults:
+    """Returns the values that apply to a request that does not give its own."""
+    # The file is read as plain JSON, because only values that the model's authors wrote should
+    # count as the model's defaults, and transformers would add defaults of its own.
+    generation_config = read_json(folder / "generation_config.json")
+    return Defaults(
+        _default_sampling(config, generation_config),
+        generation_config.get("max_new_tokens"),
+        _eos_token_ids(generation_config, text_config, tokenizer),
+        config.truncation == "auto",
+    )
+
+
+def _default_sampling(config: ModelConfig, generation_config: dict[str, Any]) -> dict[str, Any]:
+    """Returns the checkpoint's sampling values, overridden by the model's `sampling` setting."""
+    from_checkpoint = {
+        name: generation_config[name]
+        for name in DEFAULTED_SAMPLING
+        if generation_config.get(name) is not None
+    }
+    if generation_config.get("do_sample") is False:
+        from_checkpoint["temperature"] = 0.0
+    from_operator = config.sampling.model_dump(exclude_none=True)
+    return from_checkpoint | from_operator
+
+
+def _eos_token_ids(
+    generation_config: dict[str, Any], text_config: Any, tokenizer: Any
+) -> frozenset[int]:
+    """Returns every token that any of the checkpoint's files names as the end of a reply."""
+    token_ids: set[int] = set()
+    for stated in (
+        generation_config.get("eos_token_id"),
+        getattr(text_config, "eos_token_id", None),
         tokenizer.eos_token_id,
     ):
-        eos_ids.update(ids if isinstance(ids, list) else [] if ids is None else [ids])
-    return Defaults(
-        sampling, written.get("max_new_tokens"), frozenset(eos_ids), config.truncation == "auto"
-    )
+        if isinstance(stated, list):
+            token_ids.update(stated)
+        elif stated is not None:
+            token_ids.add(stated)
+    return frozenset(token_ids)

@@ -1,161 +1,122 @@
-"""From token ids back to bytes and text."""
+"""A tokenizer's vocabulary: the bytes of each token, and the tokens of an exact text."""
 
-import codecs
 import json
 import re
-from collections.abc import Container
 from typing import Any
 
-from tokenizers.decoders import DecodeStream
+from deployments.model.checkpoint.errors import LoadError
+from deployments.model.tokens.decoders import ByteDecoder, Detokenizer
 
-from deployments.model.checkpoint.download import LoadError
+__all__ = ["ByteDecoder", "Detokenizer", "Vocabulary"]
 
-_REPLACEMENT = "\ufffd"
-_CONTEXT_TOKENS = 4
-# DecodeStream decodes all that it holds at every step, and holds any run that is not text.
-_MOST_HELD_TOKENS = 64
+# SentencePiece spells a space as this character, and a raw byte as a token such as <0x0A>.
+_SENTENCEPIECE_SPACE = "\u2581"
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
+
+# SentencePiece adds a space to the start of a text. When this control character is put before the
+# text, the space joins the control character, and the few tokens of the two can be dropped.
+_THROWAWAY_PREFIX = "\x02"
+_MOST_THROWAWAY_TOKENS = 3
 
 
 def _byte_level_alphabet() -> dict[str, int]:
-    """Byte-level BPE spells a printable byte as itself, and the others in order from U+0100."""
+    """Maps each letter in which byte-level BPE spells its tokens to the byte that it stands for.
+
+    A printable byte is spelled as itself, and the other bytes take the letters from U+0100 on.
+    """
     printable = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
-    others = [byte for byte in range(256) if byte not in printable]
-    return {chr(byte): byte for byte in printable} | {
-        chr(256 + index): byte for index, byte in enumerate(others)
-    }
+    unprintable = [byte for byte in range(256) if byte not in printable]
+    alphabet = {chr(byte): byte for byte in printable}
+    for index, byte in enumerate(unprintable):
+        alphabet[chr(0x100 + index)] = byte
+    return alphabet
 
 
 _BYTE_OF_LETTER = _byte_level_alphabet()
 
 
 class Vocabulary:
+    """The tokens of a transformers tokenizer, read through its `tokenizers` backend.
+
+    Attributes:
+        backend: The `tokenizers.Tokenizer`.
+        longest_token: The number of characters in the longest token's spelling.
+        special: The text of each special token, by its id.
+        byte_level: Whether tokens are spelled as in byte-level BPE, and not as in SentencePiece.
+    """
+
     def __init__(self, tokenizer: Any) -> None:
         if not hasattr(tokenizer, "backend_tokenizer"):
             raise LoadError("the model's tokenizer cannot be loaded by the tokenizers library")
         self.backend = tokenizer.backend_tokenizer
         self.longest_token = max(map(len, self.backend.get_vocab()), default=1)
-        self._added = {
-            index: token.content for index, token in self.backend.get_added_tokens_decoder().items()
+        self.byte_level = _is_byte_level(self.backend)
+        added = self.backend.get_added_tokens_decoder()
+        self._added: dict[int, str] = {token_id: token.content for token_id, token in added.items()}
+        self.special: dict[int, str] = {
+            token_id: token.content for token_id, token in added.items() if token.special
         }
-        self.special = {
-            i: t.content for i, t in self.backend.get_added_tokens_decoder().items() if t.special
-        }
-        decoder = json.loads(self.backend.decoder.__getstate__()) if self.backend.decoder else {}
-        self.byte_level = any(
-            step.get("type") == "ByteLevel" for step in decoder.get("decoders", [decoder])
-        )
 
     def piece(self, token_id: int) -> bytes:
-        """One token's exact bytes, which may be part of a character. Ids that only pad the model have none."""
+        """Returns one token's exact bytes, which may be only part of a character.
+
+        A model may have more ids than its tokenizer has tokens. The extra ids have no bytes.
+        """
         if token_id in self._added:
-            as_written = self.byte_level or token_id in self.special
-            return str(
-                self._added[token_id]
-                if as_written
-                else self._added[token_id].replace("\u2581", " ")
-            ).encode()
+            return self._added_piece(token_id)
         spelling: str = self.backend.id_to_token(token_id) or ""
         if self.byte_level:
-            return b"".join(
-                bytes([_BYTE_OF_LETTER[c]]) if c in _BYTE_OF_LETTER else c.encode()
-                for c in spelling
-            )
-        if byte := _BYTE_TOKEN.fullmatch(spelling):
-            return bytes.fromhex(byte[1])
-        return spelling.replace("\u2581", " ").encode()
+            return b"".join(map(_bytes_of_letter, spelling))
+        if byte_token := _BYTE_TOKEN.fullmatch(spelling):
+            return bytes.fromhex(byte_token[1])
+        return spelling.replace(_SENTENCEPIECE_SPACE, " ").encode()
 
     def encode(self, text: str) -> list[int]:
-        """Tokens that spell exactly this text, as they would in the middle of a reply."""
-        for lead in (
-            "",
-            "\x02",
-        ):  # SentencePiece puts a space before a text, which the lead then takes
-            token_ids: list[int] = self.backend.encode(lead + text, add_special_tokens=False).ids
-            for start in range(4 if lead else 1):
-                if b"".join(map(self.piece, token_ids[start:])) == text.encode():
-                    return token_ids[start:]
+        """Returns tokens that spell exactly `text`, as they would in the middle of a reply.
+
+        The list is empty if the tokenizer gives no such tokens.
+        """
+        token_ids = self._tokenize(text)
+        if self._spells(token_ids, text):
+            return token_ids
+        token_ids = self._tokenize(_THROWAWAY_PREFIX + text)
+        for dropped in range(_MOST_THROWAWAY_TOKENS + 1):
+            if self._spells(token_ids[dropped:], text):
+                return token_ids[dropped:]
         return []
 
     def decode(self, token_ids: list[int], skip_special: bool = False) -> str:
+        """Returns the text of the tokens, as the tokenizer's own decoder writes it."""
         return str(self.backend.decode(token_ids, skip_special_tokens=skip_special))
 
+    def _added_piece(self, token_id: int) -> bytes:
+        """Returns the bytes of an added token, which the tokenizer stores as plain text."""
+        text = self._added[token_id]
+        if self.byte_level or token_id in self.special:
+            return text.encode()
+        return text.replace(_SENTENCEPIECE_SPACE, " ").encode()
 
-class ByteDecoder:
-    """Decodes tokens from their bytes, so that the text is exactly what a grammar has seen."""
+    def _tokenize(self, text: str) -> list[int]:
+        token_ids: list[int] = self.backend.encode(text, add_special_tokens=False).ids
+        return token_ids
 
-    def __init__(
-        self, vocabulary: Vocabulary, shown_special: Container[int], strip_first_space: bool
-    ) -> None:
-        self._vocabulary = vocabulary
-        self._shown_special = shown_special
-        self._strip_space = strip_first_space and not vocabulary.byte_level
-        self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
-
-    def add(self, token_id: int) -> str:
-        if token_id in self._vocabulary.special and token_id not in self._shown_special:
-            return ""
-        text = self._utf8.decode(self._vocabulary.piece(token_id))
-        strip, self._strip_space = self._strip_space, False
-        return text.removeprefix(" ") if strip else text
-
-    def drop_unfinished_character(self) -> None:
-        self._utf8.reset()
+    def _spells(self, token_ids: list[int], text: str) -> bool:
+        """Tells whether the bytes of the tokens are exactly the bytes of `text`."""
+        return b"".join(map(self.piece, token_ids)) == text.encode()
 
 
-class Detokenizer:
-    """Decodes one token at a time, holding back a character until it is whole."""
+def _is_byte_level(backend: Any) -> bool:
+    """Tells whether any step of the tokenizer's decoder is the one for byte-level BPE."""
+    if not backend.decoder:
+        return False
+    # A decoder's pickled state is its description in JSON, which lists the steps of a sequence.
+    description = json.loads(backend.decoder.__getstate__())
+    steps = description.get("decoders", [description])
+    return any(step.get("type") == "ByteLevel" for step in steps)
 
-    _context: list[int]
-    _held: list[int]
 
-    def __init__(self, vocabulary: Vocabulary, after: list[int], skip_special: bool = True) -> None:
-        """`after` is the text being continued, which decides whether the first token keeps its leading space."""
-        self._vocabulary = vocabulary
-        self._skip_special = skip_special
-        context = after[-_CONTEXT_TOKENS:]
-        if vocabulary.decode(context, skip_special).endswith(_REPLACEMENT):
-            context = []
-        self._restart(context)
-
-    def add(self, token_id: int) -> str:
-        self._held.append(token_id)
-        try:
-            text = self._stream.step(self._vocabulary.backend, token_id)
-        except Exception:
-            # Bytes that are no UTF-8 can change how earlier ones decode, which DecodeStream refuses.
-            text = self._vocabulary.decode(self._held, self._skip_special)
-            self._restart([])
-        if text is None and len(self._held) >= _MOST_HELD_TOKENS:
-            text, unfinished = self._decode_held_bytes()
-            if unfinished and len(self._held) < 2 * _MOST_HELD_TOKENS:
-                return ""
-            self._restart([] if text else self._context)
-            return text
-        if text is None:
-            return ""
-        self._context, self._held = self._held, []
-        return str(text)
-
-    def finish(self) -> str:
-        """What is still held, without a character that was cut short."""
-        if not self._held:
-            return ""
-        decode = self._vocabulary.decode
-        text = decode(self._context + self._held, self._skip_special)
-        if not text.endswith(_REPLACEMENT):
-            return text[len(decode(self._context, self._skip_special)) :]
-        return self._decode_held_bytes()[0]
-
-    def _decode_held_bytes(self) -> tuple[str, bytes]:
-        """The text, and an unfinished character. Only the bytes tell that from a U+FFFD that the model wrote."""
-        words, decoder = self._vocabulary, codecs.getincrementaldecoder("utf-8")("replace")
-        text = decoder.decode(
-            b"".join(words.piece(t) for t in self._held if words.decode([t], self._skip_special))
-        )
-        return text, decoder.getstate()[0]
-
-    def _restart(self, context: list[int]) -> None:
-        self._stream = DecodeStream(context, skip_special_tokens=self._skip_special)
-        self._context = context
-        self._held = []
+def _bytes_of_letter(letter: str) -> bytes:
+    """Returns the byte that a byte-level BPE letter stands for, or any other letter's UTF-8."""
+    if letter in _BYTE_OF_LETTER:
+        return bytes([_BYTE_OF_LETTER[letter]])
+    return letter.encode()
