@@ -1,4 +1,7 @@
-"""The Serve application: `import_path: deployments.app:build`."""
+"""Builds the Serve application: Control, a deployment for each model, and the ingress.
+
+A Serve config file names this module as `import_path: deployments.app:build`.
+"""
 
 import warnings
 from typing import Any
@@ -18,32 +21,68 @@ from deployments.model.checkpoint.pull import pull
 from deployments.model.replica import ModelReplica, ReplicaSettings
 from deployments.shares import OVERFLOW
 
-# Serve's own access log costs CPU on every request and every hop.
-_LOGGING = {"enable_access_log": False, "log_level": "WARNING"}
-_INGRESS_REQUESTS = 4096
-# Above a replica's own bound, so that the queue forms in its scheduler and not in Serve's, which knows no keys.
+# Serve's own access log is off because it costs CPU in every deployment that a request passes.
+_SERVE_LOGGING = {"enable_access_log": False, "log_level": "WARNING"}
+# The calls that Serve lets an ingress or Control handle at once. Serve queues any more.
+_MAX_ONGOING_CALLS = 4096
+# Serve must admit more requests than a model replica does: Serve's own queue is first come, first
+# served, and would undo the fair shares that the replica gives to API keys.
 _SPARE_REQUESTS = 64
 
 
 def build(args: dict[str, Any]) -> serve.Application:
+    """Checks the `args` of the config file, and returns the application that they describe."""
     config = parse_config(args)
-    # On the head node, which has the SQLite file and is never scaled away.
-    control = _deployment(
-        Control, "control", {"resources": ON_HEAD_NODE}, max_ongoing_requests=_INGRESS_REQUESTS
-    ).bind(config, bind_model)
-    # Starting with replicas keeps the application "deploying" until they serve, which KubeRay's upgrades wait for.
+    control = _bind_control(config)
     models = [
-        bind_model(
-            model, config, control, max(1, model.fewest_replicas) if model.load == "startup" else 0
-        )
-        for model in config.models
+        bind_model(model, config, control, _initial_replicas(model)) for model in config.models
     ]
-    ingress = _deployment(
+    return _ingress_deployment(config).bind(config, control, models, pull)
+
+
+def bind_model(
+    model: ModelConfig, config: AppConfig, control: Any, initial_replicas: int = 0
+) -> serve.Application:
+    """Returns one model's deployment. Control calls this too, for models added at run time."""
+    cluster_resources = ray.cluster_resources() if ray.is_initialized() else {}
+    num_gpus = gpus_for(model, cluster_resources)
+    deployment = _deployment(
+        ModelReplica,
+        model.deployment_name,
+        actor_options={"num_cpus": model.num_cpus, "num_gpus": num_gpus},
+        max_ongoing_requests=OVERFLOW * model.max_in_flight + _SPARE_REQUESTS,
+        graceful_shutdown_timeout_s=_model_shutdown_timeout_s(config),
+        health_check_period_s=3,
+        health_check_timeout_s=config.stall_timeout_s,
+        request_router_config=_routing(model),
+        autoscaling_config=_model_autoscaling(model, initial_replicas),
+    )
+    placed_model = model.model_copy(update={"num_gpus": num_gpus})
+    settings = ReplicaSettings(placed_model, _count_cache_sharers(model, config), config.log_level)
+    return deployment.bind(settings, control)
+
+
+def _bind_control(config: AppConfig) -> serve.Application:
+    """Control runs on the head node, which holds the SQLite file and is never scaled away."""
+    deployment = _deployment(
+        Control,
+        "control",
+        actor_options={"resources": ON_HEAD_NODE},
+        max_ongoing_requests=_MAX_ONGOING_CALLS,
+    )
+    return deployment.bind(config, bind_model)
+
+
+def _ingress_deployment(config: AppConfig) -> serve.Deployment:
+    actor_options = {}
+    if config.ingress.nodes == "head":
+        # A stream can survive the loss of its model's node only if its ingress is on another node.
+        actor_options["resources"] = ON_HEAD_NODE
+    return _deployment(
         serve.ingress()(Ingress),
         "ingress",
-        # A stream outlives its model's node only if its ingress is elsewhere.
-        {"resources": ON_HEAD_NODE} if config.ingress.nodes == "head" else {},
-        max_ongoing_requests=_INGRESS_REQUESTS,
+        actor_options=actor_options,
+        max_ongoing_requests=_MAX_ONGOING_CALLS,
         graceful_shutdown_timeout_s=config.request_timeout_s,
         autoscaling_config=_autoscaling(
             min_replicas=config.ingress.min_replicas,
@@ -53,72 +92,81 @@ def build(args: dict[str, Any]) -> serve.Application:
             downscale_delay_s=config.ingress.scale_down_after_s,
         ),
     )
-    return ingress.bind(config, control, models, pull)
-
-
-def bind_model(
-    model: ModelConfig, config: AppConfig, control: Any, initial_replicas: int = 0
-) -> serve.Application:
-    """Control calls this too, for models added at run time."""
-    num_gpus = gpus_for(model, ray.cluster_resources() if ray.is_initialized() else {})
-    deployment = _deployment(
-        ModelReplica,
-        model.deployment_name,
-        {"num_cpus": model.num_cpus, "num_gpus": num_gpus},
-        max_ongoing_requests=OVERFLOW * model.max_in_flight + _SPARE_REQUESTS,
-        # Streams that outlast this move to another replica.
-        graceful_shutdown_timeout_s=max(1, config.drain_timeout_s)
-        if config.failover_attempts
-        else config.request_timeout_s,
-        health_check_period_s=3,
-        health_check_timeout_s=config.stall_timeout_s,
-        request_router_config=_routing(model),
-        # The real bounds and delays are the policy's.
-        autoscaling_config=_autoscaling(
-            min_replicas=0,
-            initial_replicas=initial_replicas,
-            max_replicas=MAX_REPLICAS,
-            target_ongoing_requests=model.target_ongoing_requests,
-            upscale_delay_s=0,
-            downscale_delay_s=0,
-            downscale_to_zero_delay_s=0,
-            policy=AutoscalingPolicy(
-                policy_function=IntentPolicy,
-                policy_kwargs={"scale_down_after_s": model.scale_down_after_s},
-            ),
-        ),
-    )
-    cache_sharers = sum(
-        {other.name: other.most_replicas for other in (model, *config.models)}.values()
-    )
-    settings = ReplicaSettings(
-        model.model_copy(update={"num_gpus": num_gpus}), cache_sharers, config.log_level
-    )
-    return deployment.bind(settings, control)
 
 
 def _deployment(
-    target: type, name: str, resources: dict[str, Any], **options: Any
+    target: type, name: str, actor_options: dict[str, Any], **options: Any
 ) -> serve.Deployment:
+    """Makes a class into a deployment, with the options that all of Rayloom's share."""
     deployment: serve.Deployment = serve.deployment(target).options(
-        name=name, ray_actor_options={"num_cpus": 0} | resources, logging_config=_LOGGING, **options
+        name=name,
+        ray_actor_options={"num_cpus": 0} | actor_options,
+        logging_config=_SERVE_LOGGING,
+        **options,
     )
     return deployment
 
 
+def _initial_replicas(model: ModelConfig) -> int:
+    """Returns how many replicas of a model Serve starts together with the application.
+
+    Serve reports the application as deploying until these replicas have started, so a KubeRay
+    upgrade does not move traffic to a cluster whose models are still loading.
+    """
+    if model.load != "startup":
+        return 0
+    return max(1, model.fewest_replicas)
+
+
+def _model_shutdown_timeout_s(config: AppConfig) -> float:
+    """Returns how long a model replica that is stopping may go on with its requests."""
+    if config.failover_attempts:
+        # The wait can be short, as a stream that outlasts it fails over to another replica.
+        return max(1, config.drain_timeout_s)
+    return config.request_timeout_s
+
+
+def _count_cache_sharers(model: ModelConfig, config: AppConfig) -> int:
+    """Counts the replicas that could run at once, and so divide a node's memory for KV caches."""
+    most_replicas = {other.name: other.most_replicas for other in (model, *config.models)}
+    return sum(most_replicas.values())
+
+
 def _routing(model: ModelConfig) -> RequestRouterConfig:
+    """Routes a request to the replica that has its prefix cached, unless that one is too busy."""
+    comfortable_load = min(model.target_ongoing_requests, model.max_batch_size)
     options: dict[str, Any] = {
         "request_router_class": PrefixRouter,
-        "request_router_kwargs": {
-            "slack": max(1, min(model.target_ongoing_requests, model.max_batch_size) / 2)
-        },
+        "request_router_kwargs": {"slack": max(1, comfortable_load / 2)},
         "request_routing_stats_period_s": 2,
     }
     return RequestRouterConfig(**options)
 
 
+def _model_autoscaling(model: ModelConfig, initial_replicas: int) -> AutoscalingConfig:
+    """Leaves Serve's bounds wide and its delays at zero, so that only the policy decides.
+
+    The policy gets each model's real bounds from Control, which changes them at run time.
+    """
+    return _autoscaling(
+        min_replicas=0,
+        initial_replicas=initial_replicas,
+        max_replicas=MAX_REPLICAS,
+        target_ongoing_requests=model.target_ongoing_requests,
+        upscale_delay_s=0,
+        downscale_delay_s=0,
+        downscale_to_zero_delay_s=0,
+        policy=AutoscalingPolicy(
+            policy_function=IntentPolicy,
+            policy_kwargs={"scale_down_after_s": model.scale_down_after_s},
+        ),
+    )
+
+
 def _autoscaling(**options: Any) -> AutoscalingConfig:
+    """Returns an autoscaling config that measures load each second, and averages over three."""
     with warnings.catch_warnings():
-        # Its replacement is an environment variable of the whole cluster, which an application cannot set.
+        # Ray calls `metrics_interval_s` deprecated, but Ray 2.61 does not yet act on the
+        # environment variables that are to replace the field.
         warnings.filterwarnings("ignore", "The `metrics_interval_s` field")
         return AutoscalingConfig(metrics_interval_s=1, look_back_period_s=3, **options)

@@ -1,9 +1,13 @@
-"""The `args` of the Serve application, and plain messages about what is wrong with them."""
+"""Every setting in the `args` of a Serve config file, and plain messages about bad ones.
+
+docs/configuration.md says what each setting does.
+"""
 
 import difflib
 import hashlib
 import json
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -22,77 +26,97 @@ from pydantic import (
 )
 
 MAX_REPLICAS = 1000
+_MAX_UNKNOWN_KEYS_REPORTED = 5
+_MAX_KEY_LENGTH_REPORTED = 80
 
 
 class ConfigError(ValueError):
-    """The message names each bad key."""
+    """A mistake in the config file or the environment. The message names each bad setting."""
 
 
-def _not_boolean(value: Any) -> Any:
+def _refuse_boolean(value: Any) -> Any:
+    """YAML reads `yes` and `on` as true, which pydantic would then accept as the number 1."""
     if isinstance(value, bool):
         raise ValueError("should be a number, not true or false")
     return value
 
 
-def _folded(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
+def _fold_case(value: Any) -> Any:
+    """Strips and lowers a string, and leaves any other value for the field's type to judge."""
+    if isinstance(value, str):
+        return value.strip().lower()
+    return value
 
 
-def _ray_can_count(amount: float) -> float:
+def _refuse_tiny_resource(amount: float) -> float:
+    """Ray counts CPUs and GPUs in fixed point, and cannot reserve a very small fraction."""
     if 0 < amount < 0.001:
         raise ValueError("should be 0 or at least 0.001")
     return amount
 
 
-NotBoolean = BeforeValidator(_not_boolean)
-AnyCase = BeforeValidator(_folded)
+NotBoolean = BeforeValidator(_refuse_boolean)
+AnyCase = BeforeValidator(_fold_case)
 Count = Annotated[int, Field(ge=0), NotBoolean]
 PositiveCount = Annotated[int, Field(ge=1), NotBoolean]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False), NotBoolean]
 PositiveAmount = Annotated[float, Field(gt=0, allow_inf_nan=False), NotBoolean]
-Resource = Annotated[Amount, AfterValidator(_ray_can_count)]
+Resource = Annotated[Amount, AfterValidator(_refuse_tiny_resource)]
 Name = Annotated[str, Field(min_length=1, max_length=512, pattern=r"^[^\x00-\x1f\x7f]*$")]
 
 
 def describe_unknown_keys(given: Iterable[Any], known: Iterable[str]) -> list[str]:
-    valid = list(known)
-    return [
-        f"unknown key {str(key)[:80]!r}; the nearest valid key is "
-        f"{difflib.get_close_matches(str(key)[:80].lower(), valid, n=1, cutoff=0)[0]!r}"
-        for key in islice((key for key in given if key not in valid), 5)
-    ]
+    """Returns a message for each of the first few unknown keys, with the nearest valid key."""
+    valid_keys = list(known)
+    unknown_keys = (key for key in given if key not in valid_keys)
+    messages = []
+    for key in islice(unknown_keys, _MAX_UNKNOWN_KEYS_REPORTED):
+        shown = str(key)[:_MAX_KEY_LENGTH_REPORTED]
+        (nearest,) = difflib.get_close_matches(shown.lower(), valid_keys, n=1, cutoff=0)
+        messages.append(f"unknown key {shown!r}; the nearest valid key is {nearest!r}")
+    return messages
 
 
 def field_path(location: Iterable[int | str]) -> str:
-    """Such as `models[0].name`."""
-    return "".join(
-        f"[{part}]" if isinstance(part, int) else f".{part}" for part in location
-    ).removeprefix(".")
+    """Writes the location of a pydantic error as a path, such as `models[0].name`."""
+    path = ""
+    for part in location:
+        if isinstance(part, int):
+            path += f"[{part}]"
+        else:
+            path += f".{part}"
+    return path.removeprefix(".")
 
 
 def describe_errors(error: ValidationError, within: tuple[int | str, ...] = ()) -> str:
+    """Returns a line for each problem. `within` is where the validated value lies in its file."""
     lines = []
     for problem in error.errors():
-        message = problem["msg"].removeprefix("Value error, ")
+        line = problem["msg"].removeprefix("Value error, ")
         if isinstance(problem["input"], str | int | float):
-            message += f" (got {problem['input']!r})"
+            line += f" (got {problem['input']!r})"
         path = field_path((*within, *problem["loc"]))
-        lines.append(f"{path}: {message}" if path else message)
+        if path:
+            line = f"{path}: {line}"
+        lines.append(line)
     return "\n".join(lines)
 
 
 class Section(BaseModel):
+    """A mapping of settings that refuses unknown keys, and reads null as "use the default"."""
+
     model_config = ConfigDict(frozen=True, str_strip_whitespace=True, extra="forbid")
     null_clears: ClassVar[Collection[str]] = ()
-    """For other keys, null is the same as leaving them out."""
+    """The keys for which a null is kept as a value, so that an update can clear the setting."""
 
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
             return given
-        if unknown := describe_unknown_keys(given, cls.model_fields):
-            raise ValueError("; ".join(unknown))
+        problems = describe_unknown_keys(given, cls.model_fields)
+        if problems:
+            raise ValueError("; ".join(problems))
         return {
             key: value
             for key, value in given.items()
@@ -106,7 +130,10 @@ def _require_ordered(fewest: int, most: int) -> None:
 
 
 class SamplingDefaults(Section):
-    """Values for requests that leave them out. They win over the model's generation config."""
+    """A model's sampling parameters for requests that leave them out.
+
+    A value given here wins over the one in the checkpoint's generation_config.json.
+    """
 
     temperature: Annotated[Amount, Field(le=2)] | None = None
     top_p: Annotated[Amount, Field(le=1)] | None = None
@@ -116,6 +143,8 @@ class SamplingDefaults(Section):
 
 
 class ModelConfig(Section):
+    """One model: an entry of `models` in the config file, or a model added at run time."""
+
     name: Name
     source: Name | None = None
     revision: Name | None = None
@@ -125,7 +154,7 @@ class ModelConfig(Section):
     target_ongoing_requests: PositiveAmount = 16
     scale_down_after_s: Amount = 300
     num_gpus: Resource | None = None
-    """None is `auto`."""
+    """None stands for `auto`, which decides from the GPUs that the cluster has."""
     num_cpus: Resource = 0
     num_threads: Annotated[PositiveCount, Field(le=1024)] | None = None
     max_context: Annotated[PositiveCount, Field(ge=2)] | None = None
@@ -145,8 +174,10 @@ class ModelConfig(Section):
 
     @field_validator("num_gpus", mode="wrap")
     @classmethod
-    def _auto_or_share(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
-        count = None if _folded(value) == "auto" else validate(value)
+    def _check_num_gpus(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        if _fold_case(value) == "auto":
+            return None
+        count = validate(value)
         if count and count > 1:
             raise ValueError("a replica uses one GPU at most: give auto, 0, 1 or a fraction")
         return count
@@ -154,6 +185,7 @@ class ModelConfig(Section):
     @field_validator("chat_template", mode="wrap")
     @classmethod
     def _keep_whitespace(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        """Other strings are stripped, but a template's whitespace is part of the prompt."""
         validate(value)
         return value
 
@@ -170,38 +202,59 @@ class ModelConfig(Section):
 
     @property
     def fewest_replicas(self) -> int:
-        return int(self.load != "on_demand") if self.min_replicas is None else self.min_replicas
+        """`min_replicas`, whose default is 0 for a model that loads on demand and otherwise 1."""
+        if self.min_replicas is not None:
+            return self.min_replicas
+        if self.load == "on_demand":
+            return 0
+        return 1
 
     @property
     def most_replicas(self) -> int:
+        """`max_replicas`, whose default is `min_replicas` but at least 1."""
         return self.max_replicas or max(1, self.fewest_replicas)
 
     @property
     def max_in_flight(self) -> int:
-        """The requests that one replica holds, running or queued."""
+        """The most requests that one replica holds, running or queued."""
         return self.max_batch_size + self.max_queued_requests
 
     @property
     def as_written(self) -> dict[str, Any]:
-        """Without defaults, so that a release that adds a key changes neither this nor the digest."""
+        """The settings that differ from their defaults.
+
+        Defaults are left out so that a release that adds a setting changes neither a stored
+        model entry nor its digest.
+        """
         return self.model_dump(mode="json", exclude_defaults=True)
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(json.dumps(self.as_written, sort_keys=True).encode()).hexdigest()[:16]
+        """A short hash of the settings, which tells whether a model's entry has been edited."""
+        canonical = json.dumps(self.as_written, sort_keys=True)
+        return hashlib.sha256(canonical.encode()).hexdigest()[:16]
 
     @property
     def deployment_name(self) -> str:
-        """Serve puts the name in file names and actor names, so it is reduced to safe characters."""
+        """The name of the model's Serve deployment.
+
+        Serve puts a deployment's name in file names and actor names, so the model's name is
+        reduced to safe characters. A hash keeps apart two names that reduce to the same text.
+        """
         readable = re.sub(r"[^A-Za-z0-9.]+", "-", self.name)[-48:].strip("-")
-        return f"model-{readable}-{hashlib.sha256(self.name.encode()).hexdigest()[:6]}"
+        name_hash = hashlib.sha256(self.name.encode()).hexdigest()[:6]
+        return f"model-{readable}-{name_hash}"
 
 
 Limit = Annotated[PositiveCount, Field(lt=2**63)]
+"""A limit of an API key, which must fit the database's 64-bit integers."""
 
 
 class KeyLimits(Section):
-    """None is no limit in `key_defaults`, and the default in a key."""
+    """What an API key may use.
+
+    In `key_defaults`, None means no limit. In a key, None means the value from `key_defaults`.
+    """
 
     models: Annotated[list[Name], Field(max_length=1000)] | None = None
     requests_per_minute: Limit | None = None
@@ -210,6 +263,8 @@ class KeyLimits(Section):
 
 
 class IngressConfig(Section):
+    """How many replicas of the ingress run, and on which nodes."""
+
     min_replicas: PositiveCount = 1
     max_replicas: PositiveCount | None = None
     nodes: Annotated[Literal["head", "any"], AnyCase] = "head"
@@ -223,10 +278,13 @@ class IngressConfig(Section):
 
     @property
     def most_replicas(self) -> int:
+        """`max_replicas`, whose default is `min_replicas` but at least 4."""
         return self.max_replicas or max(4, self.min_replicas)
 
 
 class ImageConfig(Section):
+    """The limits on images in requests, and the hosts from which they may be fetched."""
+
     hosts: list[Annotated[str, Field(pattern=r"^(\*\.)?[^\s/*@]+$"), AnyCase]] = []
     max_mb: PositiveAmount = 10
     max_megapixels: PositiveAmount = 100
@@ -234,7 +292,8 @@ class ImageConfig(Section):
     fetch_timeout_s: PositiveAmount = 10
 
 
-def _origin(text: str) -> str:
+def _normalize_origin(text: str) -> str:
+    """Returns a CORS origin as browsers send it: in lower case, with no trailing slash."""
     origin = text.lower().rstrip("/")
     if origin != "*" and not re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/\s*]+", origin):
         raise ValueError("should be * or an origin such as https://chat.example.com, with no path")
@@ -242,6 +301,8 @@ def _origin(text: str) -> str:
 
 
 class AppConfig(Section):
+    """The whole of `args`: the models, and the settings of the server."""
+
     models: Annotated[list[ModelConfig], Field(min_length=1)]
     request_timeout_s: PositiveAmount = 3600
     keep_alive_s: PositiveAmount = 10
@@ -263,7 +324,7 @@ class AppConfig(Section):
     health_generates: bool = False
     public_metrics: bool = False
     console: bool = True
-    cors_origins: list[Annotated[str, AfterValidator(_origin)]] = []
+    cors_origins: list[Annotated[str, AfterValidator(_normalize_origin)]] = []
     trusted_proxies: list[Annotated[IPvAnyNetwork, AnyCase]] = []
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
     access_log: bool = True
@@ -272,13 +333,14 @@ class AppConfig(Section):
     @field_validator("models")
     @classmethod
     def _check_names(cls, models: list[ModelConfig]) -> list[ModelConfig]:
-        names = [model.name for model in models]
-        if repeated := [name for name in names if names.count(name) > 1]:
-            raise ValueError(f"two models have the name {repeated[0]!r}")
+        for name, count in Counter(model.name for model in models).items():
+            if count > 1:
+                raise ValueError(f"two models have the name {name!r}")
         return models
 
 
 def parse_config(args: Any, within: tuple[int | str, ...] = ("args",)) -> AppConfig:
+    """Checks `args`. Raises ConfigError, whose message gives paths that start with `within`."""
     try:
         return AppConfig.model_validate(args)
     except ValidationError as error:

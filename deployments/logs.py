@@ -1,12 +1,13 @@
-"""Sends the package's log to standard error, which Ray forwards and keeps."""
+"""Sets up Rayloom's log in each of its processes."""
 
 import logging
 
 
 def configure_logging(level: str) -> None:
-    package = logging.getLogger("deployments")
+    """Sends Rayloom's log to standard error, which Ray keeps and forwards to `serve run`."""
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(levelname)s %(message)s"))
-    package.handlers = [handler]
-    package.setLevel(level.upper())
-    package.propagate = False
+    package_logger = logging.getLogger("deployments")
+    package_logger.handlers = [handler]
+    package_logger.setLevel(level.upper())
+    package_logger.propagate = False

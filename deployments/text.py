@@ -1,6 +1,10 @@
-"""Text as people's programs save it."""
+"""Decodes the text of request bodies, key files and standard input."""
+
+import codecs
 
 
 def decode_text(raw: bytes) -> str:
-    """UTF-8 with or without a byte-order mark, or the UTF-16 that Windows PowerShell writes."""
-    return raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    """Decodes UTF-8, with or without a byte-order mark, or the UTF-16 that PowerShell writes."""
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return raw.decode("utf-16")
+    return raw.decode("utf-8-sig")

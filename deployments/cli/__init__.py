@@ -1,1 +1,5 @@
-"""The `rayloom` command. Its modules import Ray and other slow packages only inside the commands that use them."""
+"""The `rayloom` command.
+
+Its modules import Ray and other slow packages only inside the functions that use them, so that
+`rayloom --help` answers at once.
+"""

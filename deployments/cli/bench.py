@@ -1,8 +1,8 @@
-"""`rayloom bench`: its options and its table. measure.py does the work."""
+"""The options and the table of `rayloom bench`. The measuring itself is in measure.py."""
 
 import json
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,6 +11,13 @@ from deployments.cli.output import AsJson, CommandError, printable, progress
 from deployments.cli.workloads import WARM_UP, WORKLOADS
 
 Size = Annotated[int | None, typer.Option(min=1, metavar="N", help="Overrides the workload's.")]
+
+_DEFAULT_WORKLOADS = ["single", "batch", "prefix"]
+_TIME_COLUMNS = {
+    "first_token_ms": "first token ms",
+    "per_token_ms": "per token ms",
+    "pause_ms": "pause ms",
+}
 
 
 def bench(
@@ -40,39 +47,53 @@ def bench(
     """Measure this or any OpenAI-compatible server."""
     from deployments.cli.measure import Target, measure
 
-    names, client = workload or ["single", "batch", "prefix"], Client.of(context)
-    if unknown := [name for name in names if name not in WORKLOADS]:
-        raise CommandError(
-            f"There is no workload {unknown[0]!r}. Choose from {', '.join(WORKLOADS)}."
-        )
-    model = model or client.first_chat_model()
+    names = workload or _DEFAULT_WORKLOADS
+    _require_known_workloads(names)
+    client = Client.of(context)
     target = Target(
-        f"{client.url}/v1", client.headers, model, chat, constrained, ignore_eos, timeout
+        base_url=f"{client.url}/v1",
+        headers=client.headers,
+        model=model or client.first_chat_model(),
+        chat=chat,
+        constrained=constrained,
+        ignore_eos=ignore_eos,
+        timeout_s=timeout,
     )
-    sizes = {"clients": clients, "requests": requests, "prompt_words": prompt_words}
-    sizes |= {"output_tokens": output_tokens, "shared_words": shared_words}
+    sizes = {
+        "clients": clients,
+        "requests": requests,
+        "prompt_words": prompt_words,
+        "output_tokens": output_tokens,
+        "shared_words": shared_words,
+    }
+    given_sizes: dict[str, Any] = {key: size for key, size in sizes.items() if size is not None}
+
     with progress("Warming up"):
         measure(target, WARM_UP)
     if not as_json:
-        print(f"{printable(model)} at {client.url}; times are median / 95th percentile")
-        print(_row("workload", "output tokens/s", "first token ms", "per token ms", "pause ms"))
+        print(f"{printable(target.model)} at {client.url}; times are median / 95th percentile")
+        print(_table_row("workload", "output tokens/s", *_TIME_COLUMNS.values()))
     for name in names:
         with progress(f"Measuring {name}"):
-            result = measure(
-                target,
-                replace(WORKLOADS[name], **{key: size for key, size in sizes.items() if size}),  # type: ignore[arg-type]
+            result = measure(target, replace(WORKLOADS[name], **given_sizes))
+        print(_result_line(name, result, as_json), flush=True)
+
+
+def _require_known_workloads(names: list[str]) -> None:
+    for name in names:
+        if name not in WORKLOADS:
+            raise CommandError(
+                f"There is no workload {name!r}. Choose from {', '.join(WORKLOADS)}."
             )
-        times = [
-            "{p50} / {p95}".format(**result[key])
-            for key in ("first_token_ms", "per_token_ms", "pause_ms")
-        ]
-        line = (
-            json.dumps({"workload": name} | result)
-            if as_json
-            else _row(name, result["tokens_per_s"], *times)
-        )
-        print(line, flush=True)
 
 
-def _row(*cells: object) -> str:
-    return f"{cells[0]:<10}" + "".join(f"{cell!s:>18}" for cell in cells[1:])
+def _result_line(workload_name: str, result: dict[str, Any], as_json: bool) -> str:
+    if as_json:
+        return json.dumps({"workload": workload_name} | result)
+    times = [f"{result[key]['p50']} / {result[key]['p95']}" for key in _TIME_COLUMNS]
+    return _table_row(workload_name, result["tokens_per_s"], *times)
+
+
+def _table_row(label: str, *cells: object) -> str:
+    """Uses fixed widths, as each row is printed before the next one has been measured."""
+    return f"{label:<10}" + "".join(f"{cell!s:>18}" for cell in cells)

@@ -1,4 +1,4 @@
-"""The commands' line to a running server. Every failure becomes a CommandError."""
+"""The HTTP client with which the commands call a running server."""
 
 import contextlib
 import json
@@ -16,62 +16,77 @@ if TYPE_CHECKING:
     import httpx
 
 _CONNECT_TIMEOUT_S = 10
+_LOCAL_HOST = re.compile(r"localhost|127(\.\d+){3}|::1|0\.0\.0\.0")
 
 
 class Client:
+    """Calls one server with one API key, and turns every failure into a CommandError."""
+
     def __init__(self, url: str, key: str) -> None:
         """Takes the URL as people have it at hand: with or without the scheme and /v1."""
-        url = url.strip().rstrip("/").removesuffix("/v1")
-        self.url = url if "://" in url else f"http://{url}"
+        self.url = url.strip().rstrip("/").removesuffix("/v1")
+        if "://" not in self.url:
+            self.url = f"http://{self.url}"
         self._key = key.strip()
 
     @staticmethod
     def of(context: typer.Context) -> "Client":
+        """Returns the client that main.py made from the --url and --key options."""
         client: Client = context.obj
         return client
 
     @property
     def headers(self) -> dict[str, str]:
+        """The headers that present the API key, if one was given."""
+        if not self._key:
+            return {}
         if not (self._key.isascii() and self._key.isprintable()):
             raise CommandError("The key holds a character that no key has. Copy it again.")
-        return {"Authorization": f"Bearer {self._key}"} if self._key else {}
+        return {"Authorization": f"Bearer {self._key}"}
 
     def call(
         self, method: str, path: str, body: dict[str, Any] | None = None, **query: str | None
     ) -> Any:
-        with self._open(
-            method, path, body, {name: value for name, value in query.items() if value}
-        ) as reply:
+        """Returns the JSON reply to a request. Query parameters with no value are left out."""
+        given_query = {name: value for name, value in query.items() if value}
+        with self._open(method, path, body, given_query) as reply:
             return json.loads(reply.read())
 
+    def events(self, path: str, body: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        """Posts a streamed request, and yields the JSON payload of each server-sent event."""
+        with self._open("POST", path, body | {"stream": True}) as reply:
+            for line in reply.iter_lines():
+                if not line.startswith("data: {"):
+                    continue
+                event = json.loads(line.removeprefix("data:"))
+                if "error" in event:
+                    raise CommandError(_error_message(event))
+                yield event
+
     def first_chat_model(self) -> str:
-        """The server's own default may be unloaded, or make embeddings."""
+        """Returns the first loaded model that generates text.
+
+        The server's own default model will not do, as it may be unloaded or make embeddings.
+        """
         for model in self.call("GET", "/v1/models")["data"]:
+            # Servers other than Rayloom do not give a task.
             if model.get("task") in (None, "generate"):
                 return str(model["id"])
         raise CommandError(
             "The server has no loaded model that generates text. See: rayloom models list"
         )
 
-    def events(self, path: str, body: dict[str, Any]) -> Iterator[dict[str, Any]]:
-        """The JSON payloads of a stream of server-sent events."""
-        with self._open("POST", path, body | {"stream": True}) as reply:
-            for line in reply.iter_lines():
-                if line.startswith("data: {"):
-                    event = json.loads(line.removeprefix("data:"))
-                    if "error" in event:
-                        raise CommandError(_message_of(event))
-                    yield event
-
     @cached_property
     def _http(self) -> "httpx.Client":
         import httpx
 
-        # A load may take many minutes, and the server has deadlines of its own.
-        timeout = httpx.Timeout(None, connect=_CONNECT_TIMEOUT_S)
-        # No proxy can reach this machine's loopback, and none should see the key.
-        is_local = re.fullmatch(r"localhost|127(\.\d+){3}|::1|0\.0\.0\.0", httpx.URL(self.url).host)
-        transport = httpx.HTTPTransport() if is_local else None
+        # Only connecting is timed: a load may take many minutes, and the server has deadlines.
+        timeout = httpx.Timeout(timeout=None, connect=_CONNECT_TIMEOUT_S)
+        transport = None
+        if _LOCAL_HOST.fullmatch(httpx.URL(self.url).host):
+            # Given a transport, httpx ignores HTTP_PROXY. An HTTP proxy could not reach this
+            # machine's loopback, and should not see the key.
+            transport = httpx.HTTPTransport()
         return httpx.Client(headers=self.headers, timeout=timeout, transport=transport)
 
     @contextlib.contextmanager
@@ -82,15 +97,12 @@ class Client:
         body: dict[str, Any] | None,
         query: dict[str, str] | None = None,
     ) -> Iterator["httpx.Response"]:
+        """Yields a successful reply, unread. Errors in reading it become CommandErrors too."""
         import httpx
 
         try:
             with self._http.stream(method, self.url + path, json=body, params=query) as reply:
-                if not reply.is_success:
-                    hint = " Give a key with --key or RAYLOOM_KEY." * (
-                        reply.status_code == 401 and not self._key
-                    )
-                    raise CommandError(_refusal(reply) + hint)
+                self._require_success(reply)
                 yield reply
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             raise CommandError(
@@ -103,18 +115,29 @@ class Client:
         except (httpx.HTTPError, httpx.InvalidURL, ValueError, OSError, ImportError) as error:
             raise CommandError(f"The request to {self.url} failed: {error}") from None
 
+    def _require_success(self, reply: "httpx.Response") -> None:
+        if reply.is_success:
+            return
+        try:
+            message = _error_message(json.loads(reply.read()))
+        except (ValueError, KeyError, TypeError):
+            message = f"{reply.url} answered {reply.status_code} {reply.reason_phrase}."
+        if reply.status_code == 401 and not self._key:
+            message += " Give a key with --key or RAYLOOM_KEY."
+        raise CommandError(message)
 
-def segment(name: str) -> str:
-    """A name as one part of a path."""
+
+def path_segment(name: str) -> str:
+    """Quotes a name as one segment of a URL's path.
+
+    Dots are quoted too, or the HTTP client would read a name such as `..` as a step up the path.
+    """
     return quote(name, safe="", errors="replace").replace(".", "%2E")
 
 
-def _refusal(reply: "httpx.Response") -> str:
-    with contextlib.suppress(ValueError, KeyError, TypeError):
-        return _message_of(json.loads(reply.read()))
-    return f"{reply.url} answered {reply.status_code} {reply.reason_phrase}."
-
-
-def _message_of(body: dict[str, Any]) -> str:
+def _error_message(body: dict[str, Any]) -> str:
+    """Finds the message in an error body, which has FastAPI's `detail` or OpenAI's `error`."""
     error = body["detail"] if "detail" in body else body["error"]
-    return str(error["message"] if isinstance(error, dict) else error)
+    if isinstance(error, dict):
+        return str(error["message"])
+    return str(error)

@@ -1,4 +1,4 @@
-"""`rayloom keys` and `rayloom usage`."""
+"""`rayloom keys` and `rayloom usage`, which manage API keys through the admin API."""
 
 import sys
 from operator import itemgetter
@@ -6,8 +6,15 @@ from typing import Annotated, Any
 
 import typer
 
-from deployments.cli.client import Client, segment
-from deployments.cli.output import AsJson, CommandError, help_if_bare, print_list, print_result
+from deployments.cli.client import Client, path_segment
+from deployments.cli.output import (
+    AsJson,
+    Columns,
+    CommandError,
+    help_if_bare,
+    print_list,
+    print_result,
+)
 
 app = typer.Typer(
     help="List, create and revoke a running server's API keys.",
@@ -23,20 +30,26 @@ Day = Annotated[
 @app.command("list")
 def list_keys(context: typer.Context, as_json: AsJson = False) -> None:
     """Show the keys in force, without their secrets."""
-    columns: dict[str, Any] = {
+    columns: Columns = {
         "ID": itemgetter("id"),
         "NAME": itemgetter("name"),
         "ROLE": lambda key: "admin" if key["admin"] else "user",
-        "MODELS": lambda key: None if key["models"] is None else ",".join(key["models"]) or "none",
+        "MODELS": _allowed_models,
         "REQUESTS/MIN": itemgetter("requests_per_minute"),
         "TOKENS/DAY": itemgetter("tokens_per_day"),
         "CONCURRENT": itemgetter("max_concurrent"),
         "WEIGHT": lambda key: f"{key['weight']:g}",
         "SOURCE": itemgetter("source"),
     }
-    print_list(
-        Client.of(context).call("GET", "/admin/keys"), as_json, columns, "There are no keys."
-    )
+    listed = Client.of(context).call("GET", "/admin/keys")
+    print_list(listed, as_json, columns, if_empty="There are no keys.")
+
+
+def _allowed_models(key: dict[str, Any]) -> str | None:
+    """Returns the models that a key may use as a table cell, or None if it may use them all."""
+    if key["models"] is None:
+        return None
+    return ",".join(key["models"]) or "none"
 
 
 @app.command()
@@ -62,8 +75,9 @@ def create(
         "models": model or None,
         "weight": weight,
         "max_concurrent": max_concurrent,
+        "requests_per_minute": requests_per_minute,
+        "tokens_per_day": tokens_per_day,
     }
-    body |= {"requests_per_minute": requests_per_minute, "tokens_per_day": tokens_per_day}
     created = Client.of(context).call("POST", "/admin/keys", body)
     print(f"Created {created['id']}. Its secret is shown only this once.", file=sys.stderr)
     print_result(created, as_json, created["key"])
@@ -79,16 +93,21 @@ def revoke(
     as_json: AsJson = False,
 ) -> None:
     """Revoke a key. Its running requests finish."""
-    client, key_id = Client.of(context), key_id.strip()
-    if not force and [
-        key["id"] for key in client.call("GET", "/admin/keys")["data"] if key["admin"]
-    ] == [key_id]:
-        message = (
-            "Without this last admin key, only RAYLOOM_ADMIN_KEYS and a restart let you back in."
+    client = Client.of(context)
+    key_id = key_id.strip()
+    if not force and _is_last_admin_key(client, key_id):
+        raise CommandError(
+            "Without this last admin key, only RAYLOOM_ADMIN_KEYS and a restart let you back in. "
+            "Create another first, or give --force."
         )
-        raise CommandError(f"{message} Create another first, or give --force.")
-    result = client.call("DELETE", f"/admin/keys/{segment(key_id)}")
+    result = client.call("DELETE", f"/admin/keys/{path_segment(key_id)}")
     print_result(result, as_json, f"Revoked {result['id']}.")
+
+
+def _is_last_admin_key(client: Client, key_id: str) -> bool:
+    keys = client.call("GET", "/admin/keys")["data"]
+    admin_ids = [key["id"] for key in keys if key["admin"]]
+    return admin_ids == [key_id]
 
 
 def usage(
@@ -113,5 +132,5 @@ def usage(
         "cached_tokens",
         "completion_tokens",
     )
-    columns: dict[str, Any] = {name.replace("_", " ").upper(): itemgetter(name) for name in fields}
-    print_list(listed, as_json, columns, "There is no usage to show.")
+    columns: Columns = {name.replace("_", " ").upper(): itemgetter(name) for name in fields}
+    print_list(listed, as_json, columns, if_empty="There is no usage to show.")

@@ -37,30 +37,23 @@ def serve(
     ] = False,
 ) -> None:
     """Serve models, or else serve_config.yaml."""
-    if config and models:
-        raise CommandError("Give either models or --config.")
-    if not models and (host or port or settings):
-        raise CommandError(
-            "--host, --port and --set go with MODEL. With a config file, change them there."
-        )
-    if not (models or config or _DEFAULT_FILE.exists()):
-        raise CommandError(
-            f"There is no {_DEFAULT_FILE} here. Name a model: rayloom serve {_DEFAULT_MODEL}"
-        )
-    if models and models[0].lower().endswith((".yaml", ".yml")):
-        raise CommandError(f"For a config file, run: rayloom serve --config {models[0]}")
+    has_model_options = bool(host or port or settings)
+    _check_serve_arguments(models, config, has_model_options)
+    # Ray reads its variables when it is imported, so they are set before the imports below.
     apply_ray_settings(ray_dashboard)
     from deployments.launch.serve_file import read_serve_file
     from deployments.launch.start import start
 
     with tempfile.TemporaryDirectory(prefix="rayloom-") as folder:
-        path = config or _DEFAULT_FILE
         if models:
             path = Path(folder, _DEFAULT_FILE)
-            _write_config(path, host or "127.0.0.1", port or 8000, models, parse_settings(settings))
-        with _config_errors(f"{path}: "):
+            args = _checked_args(models, parse_settings(settings))
+            _write_serve_file(path, host or "127.0.0.1", port or 8000, args)
+        else:
+            path = config or _DEFAULT_FILE
+        with _report_config_errors(prefix=f"{path}: "):
             serve_file = read_serve_file(path)
-        with _config_errors():
+        with _report_config_errors():
             start(path, serve_file, ray_dashboard)
 
 
@@ -73,27 +66,20 @@ def init(
 ) -> None:
     """Write a commented config file."""
     names = models or [_DEFAULT_MODEL]
-    _checked_args(names, {})
-    first, *others = (
-        json.dumps(name, ensure_ascii=False) for name in names
-    )  # JSON's strings are YAML's too
-    template = Template(
-        files(__package__).joinpath("config_template.yaml").read_text(encoding="utf-8")
-    )
-    text = template.substitute(
-        first=first, others="".join(f"        - name: {name}\n" for name in others)
-    )
+    _checked_args(names, settings={})
+    text = _fill_config_template(names)
+    mode = "w" if force else "x"
     try:
-        with output.open("w" if force else "x", encoding="utf-8") as file:
+        with output.open(mode, encoding="utf-8") as file:
             file.write(text)
     except FileExistsError:
         raise CommandError(f"{output} exists. --force replaces it.") from None
     except OSError as error:
         raise CommandError(f"Cannot write {output}: {error.strerror}.") from None
-    print(
-        f"Wrote {output}. Start it with: rayloom serve"
-        + f" --config {output}" * (output != _DEFAULT_FILE)
-    )
+    command = "rayloom serve"
+    if output != _DEFAULT_FILE:
+        command += f" --config {output}"
+    print(f"Wrote {output}. Start it with: {command}")
 
 
 def check(config: Annotated[Path, typer.Argument(metavar="[FILE]")] = _DEFAULT_FILE) -> None:
@@ -101,50 +87,73 @@ def check(config: Annotated[Path, typer.Argument(metavar="[FILE]")] = _DEFAULT_F
     from deployments.launch.serve_file import read_serve_file
     from deployments.launch.start import check_environment
 
-    with _config_errors(f"{config}: "):
+    with _report_config_errors(prefix=f"{config}: "):
         serve_file = read_serve_file(config)
-    with _config_errors():
+    with _report_config_errors():
         key_ids = check_environment()
-    print(f"{config} is valid:\n{serve_file.app.model_dump_json(indent=2, exclude_none=True)}")
+    print(f"{config} is valid:")
+    print(serve_file.app.model_dump_json(indent=2, exclude_none=True))
     print("Keys from the environment and files:", ", ".join(key_ids) or "none")
 
 
+def _check_serve_arguments(
+    models: list[str] | None, config: Path | None, has_model_options: bool
+) -> None:
+    """Refuses a `rayloom serve` that does not name exactly one of models and a config file."""
+    if models:
+        if config:
+            raise CommandError("Give either models or --config.")
+        if models[0].lower().endswith((".yaml", ".yml")):
+            raise CommandError(f"For a config file, run: rayloom serve --config {models[0]}")
+    elif has_model_options:
+        raise CommandError(
+            "--host, --port and --set go with MODEL. With a config file, change them there."
+        )
+    elif not config and not _DEFAULT_FILE.exists():
+        raise CommandError(
+            f"There is no {_DEFAULT_FILE} here. Name a model: rayloom serve {_DEFAULT_MODEL}"
+        )
+
+
 def _checked_args(models: list[str], settings: dict[str, Any]) -> dict[str, Any]:
-    """A setting is the server's if the server has such a key, and otherwise every model's."""
+    """Returns the `args` of a config file that serves `models` with the settings from --set.
+
+    A key that only the server has goes to the server. Any other key goes to every model.
+    """
     from deployments.config import AppConfig, ModelConfig, parse_config
 
-    own = {
-        key: settings[key]
-        for key in settings.keys() & AppConfig.model_fields.keys() - ModelConfig.model_fields.keys()
-    }
-    shared = {key: value for key, value in settings.items() if key not in own}
-    # With a name of its own, the argument still says where the model is.
-    origin = "source" if "name" in shared else "name"
-    args = own | {"models": [{origin: model} | shared for model in models]}
-    with _config_errors():
+    server_keys = AppConfig.model_fields.keys() - ModelConfig.model_fields.keys()
+    server_settings = {key: value for key, value in settings.items() if key in server_keys}
+    model_settings = {key: value for key, value in settings.items() if key not in server_keys}
+    # When --set gives the model a name, the MODEL argument says only where its files are.
+    argument_key = "source" if "name" in model_settings else "name"
+    entries = [{argument_key: model} | model_settings for model in models]
+    args = server_settings | {"models": entries}
+    with _report_config_errors():
         parse_config(args, within=())
     return args
 
 
-def _write_config(
-    path: Path, host: str, port: int, models: list[str], settings: dict[str, Any]
-) -> None:
+def _write_serve_file(path: Path, host: str, port: int, args: dict[str, Any]) -> None:
     import yaml
 
-    application = {
-        "name": "rayloom",
-        "import_path": "deployments.app:build",
-        "args": _checked_args(models, settings),
-    }
-    path.write_text(
-        yaml.safe_dump(
-            {"http_options": {"host": host, "port": port}, "applications": [application]}
-        )
-    )
+    application = {"name": "rayloom", "import_path": "deployments.app:build", "args": args}
+    document = {"http_options": {"host": host, "port": port}, "applications": [application]}
+    path.write_text(yaml.safe_dump(document))
+
+
+def _fill_config_template(names: list[str]) -> str:
+    """Returns the text of a commented config file that serves the named models."""
+    # A JSON string is also a YAML string, so this quotes any name safely.
+    first, *others = [json.dumps(name, ensure_ascii=False) for name in names]
+    other_entries = "".join(f"        - name: {name}\n" for name in others)
+    template = files(__package__).joinpath("config_template.yaml").read_text(encoding="utf-8")
+    return Template(template).substitute(first=first, others=other_entries)
 
 
 @contextlib.contextmanager
-def _config_errors(prefix: str = "") -> Iterator[None]:
+def _report_config_errors(prefix: str = "") -> Iterator[None]:
+    """Turns a ConfigError into a CommandError, which is printed without a traceback."""
     from deployments.config import ConfigError
 
     try:

@@ -1,4 +1,4 @@
-"""The command's entry point, and the options that all its commands share."""
+"""The entry point of `rayloom`, and the options that all its commands share."""
 
 import sys
 from importlib.metadata import version
@@ -14,7 +14,8 @@ app = typer.Typer(
     help="An OpenAI-compatible server for open language models.",
     add_completion=False,
     rich_markup_mode=None,
-    pretty_exceptions_enable=False,  # they print local variables, keys among them
+    # Typer's tracebacks print local variables, and an API key could be among them.
+    pretty_exceptions_enable=False,
 )
 for command in (local.serve, local.init, local.check, chat.chat, keys.usage, bench.bench):
     app.command()(command)
@@ -29,7 +30,7 @@ def _print_version(wanted: bool) -> None:
 
 
 @app.callback(invoke_without_command=True)
-def _connect(
+def _read_shared_options(
     context: typer.Context,
     url: Annotated[
         str, typer.Option(envvar="RAYLOOM_URL", help="The server.")
@@ -41,23 +42,22 @@ def _connect(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
+    """Runs before every command, and leaves a client in the context for `Client.of` to find."""
     context.obj = Client(url, key)
     help_if_bare(context)
 
 
 def main() -> None:
+    """Runs `rayloom`. A failed command exits with status 1, and a wrong command line with 2."""
     try:
         sys.exit(app(prog_name="rayloom", standalone_mode=False))
     except CommandError as error:
-        _fail(str(error), 1)
-    except typer.TyperException as error:  # the command line itself is wrong
-        _fail(error.format_message(), 2)
+        _exit_with_error(str(error), status=1)
+    except typer.TyperException as error:
+        _exit_with_error(error.format_message(), status=2)
 
 
-def _fail(message: str, status: int) -> None:
-    print(
-        "Error:",
-        printable("; ".join(line.strip() for line in message.splitlines())),
-        file=sys.stderr,
-    )
+def _exit_with_error(message: str, status: int) -> None:
+    one_line = "; ".join(line.strip() for line in message.splitlines())
+    print("Error:", printable(one_line), file=sys.stderr)
     sys.exit(status)

@@ -1,4 +1,4 @@
-"""Sends a workload as streamed requests, and works out throughput, first-token and per-token times."""
+"""Sends a workload as streamed requests, and works out the throughput and the latencies."""
 
 import asyncio
 import json
@@ -11,21 +11,22 @@ import aiohttp
 import numpy as np
 
 from deployments.cli.output import CommandError
-from deployments.cli.workloads import Workload
+from deployments.cli.workloads import BenchPrompt, Workload
 
-_PLACE = {
+_PLACE_PROPERTIES = {
     "name": {"type": "string"},
     "size": {"type": "integer"},
     "kind": {"enum": ["town", "lake", "hill"]},
 }
-# More items than any reply has room for, so that replies are as long as without it.
-_SCHEMA = {
+# The schema for --constrained demands more items than any reply has room for, so that a
+# constrained reply is as long as an unconstrained one.
+_PLACES_SCHEMA = {
     "type": "array",
     "minItems": 1000,
     "items": {
         "type": "object",
-        "properties": _PLACE,
-        "required": list(_PLACE),
+        "properties": _PLACE_PROPERTIES,
+        "required": list(_PLACE_PROPERTIES),
         "additionalProperties": False,
     },
 }
@@ -33,6 +34,8 @@ _SCHEMA = {
 
 @dataclass(frozen=True)
 class Target:
+    """The server and the model to measure, and the form of the requests to send."""
+
     base_url: str
     headers: dict[str, str]
     model: str
@@ -41,67 +44,77 @@ class Target:
     ignore_eos: bool
     timeout_s: int
 
-    def request(self, prompt: str, max_tokens: int, edits: bool) -> tuple[str, dict[str, Any]]:
+    def request(self, prompt: BenchPrompt, is_edit: bool) -> tuple[str, dict[str, Any]]:
+        """Returns the URL and the body of the request for one prompt."""
         body: dict[str, Any] = {
             "model": self.model,
-            "max_tokens": max_tokens,
-            "temperature": 0 if edits else 0.8,
+            "max_tokens": prompt.max_tokens,
+            "temperature": 0 if is_edit else 0.8,
+            "stream": True,
+            "stream_options": {"include_usage": True},
         }
-        body |= {"stream": True, "stream_options": {"include_usage": True}}
-        if self.ignore_eos and not edits:
+        if self.ignore_eos and not is_edit:
             body["ignore_eos"] = True
         if self.constrained:
             body["response_format"] = {
                 "type": "json_schema",
-                "json_schema": {"name": "places", "schema": _SCHEMA},
+                "json_schema": {"name": "places", "schema": _PLACES_SCHEMA},
             }
-        if self.chat or edits:
-            return f"{self.base_url}/chat/completions", body | {
-                "messages": [{"role": "user", "content": prompt}]
-            }
-        return f"{self.base_url}/completions", body | {"prompt": prompt}
+        if self.chat or is_edit:
+            body["messages"] = [{"role": "user", "content": prompt.text}]
+            return f"{self.base_url}/chat/completions", body
+        body["prompt"] = prompt.text
+        return f"{self.base_url}/completions", body
 
 
 @dataclass(frozen=True)
-class Sample:
-    arrivals: list[float]
-    """Seconds from the request's start to each chunk of text."""
+class TimedReply:
+    """When the pieces of one reply arrived, and how many tokens they held in all."""
+
+    arrivals_s: list[float]
+    """The seconds from the start of the request to each chunk of text."""
     tokens: int
 
 
 def measure(target: Target, workload: Workload) -> dict[str, Any]:
+    """Runs a workload, and returns its sizes together with the figures that were measured."""
     try:
-        return asdict(workload) | summarize(*asyncio.run(_send(target, workload)))
+        replies, seconds = asyncio.run(_run_workload(target, workload))
     except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-        raise CommandError(
-            f"Cannot measure {target.base_url}: {str(error) or 'a request timed out'}"
-        ) from None
+        reason = str(error) or "a request timed out"
+        raise CommandError(f"Cannot measure {target.base_url}: {reason}") from None
+    return asdict(workload) | _summarize(replies, seconds)
 
 
-async def _send(target: Target, workload: Workload) -> tuple[list[Sample], float]:
-    requests = [target.request(*job, workload.edits) for job in workload.jobs()]
-    slots = asyncio.Semaphore(workload.clients)
-    # Some servers close a connection after a stream without saying so.
-    connector = aiohttp.TCPConnector(limit=0, force_close=True)
-    timeout = aiohttp.ClientTimeout(total=target.timeout_s)
-    async with aiohttp.ClientSession(
-        headers=target.headers, connector=connector, timeout=timeout
-    ) as session:
+async def _run_workload(target: Target, workload: Workload) -> tuple[list[TimedReply], float]:
+    """Returns the timing of each reply, and the seconds that the whole workload took."""
+    requests = [target.request(prompt, is_edit=workload.edits) for prompt in workload.prompts()]
+    free_clients = asyncio.Semaphore(workload.clients)
+    session = aiohttp.ClientSession(
+        headers=target.headers,
+        # Connections are not reused, as some servers close one after a stream without saying so.
+        connector=aiohttp.TCPConnector(limit=0, force_close=True),
+        timeout=aiohttp.ClientTimeout(total=target.timeout_s),
+    )
 
-        async def run(url: str, body: dict[str, Any]) -> Sample:
-            async with slots:
-                return await _stream(session, url, body)
+    async def send_in_turn(url: str, body: dict[str, Any]) -> TimedReply:
+        async with free_clients:
+            return await _time_reply(session, url, body)
 
+    async with session:
         started = time.perf_counter()
-        samples = await asyncio.gather(*(run(*request) for request in requests))
-        return samples, time.perf_counter() - started
+        replies = await asyncio.gather(*(send_in_turn(url, body) for url, body in requests))
+        return replies, time.perf_counter() - started
 
 
-async def _stream(session: aiohttp.ClientSession, url: str, body: dict[str, Any]) -> Sample:
-    arrivals, usage, started = [], None, time.perf_counter()
+async def _time_reply(session: aiohttp.ClientSession, url: str, body: dict[str, Any]) -> TimedReply:
+    arrivals_s = []
+    usage = None
+    started = time.perf_counter()
     async with session.post(url, json=body) as reply:
         if reply.status != 200:
-            raise CommandError(f"{url} answered {reply.status}: {(await reply.text())[:300]}")
+            refusal = await reply.text()
+            raise CommandError(f"{url} answered {reply.status}: {refusal[:300]}")
         async for line in reply.content:
             payload = line.removeprefix(b"data:").strip()
             if not payload.startswith(b"{"):
@@ -110,32 +123,42 @@ async def _stream(session: aiohttp.ClientSession, url: str, body: dict[str, Any]
             if "error" in chunk:
                 raise CommandError(f"A stream failed: {chunk['error']}")
             usage = chunk.get("usage") or usage
-            if any(map(_text_of, chunk.get("choices") or [])):
-                arrivals.append(time.perf_counter() - started)
+            if any(_has_text(choice) for choice in chunk.get("choices") or []):
+                arrivals_s.append(time.perf_counter() - started)
     if usage is None:
         raise CommandError("The server sent no usage, so its tokens cannot be counted.")
-    return Sample(arrivals or [time.perf_counter() - started], usage["completion_tokens"])
+    if not arrivals_s:
+        # A reply with no text counts as having arrived when its stream ended.
+        arrivals_s.append(time.perf_counter() - started)
+    return TimedReply(arrivals_s, usage["completion_tokens"])
 
 
-def _text_of(choice: dict[str, Any]) -> str | None:
+def _has_text(choice: dict[str, Any]) -> bool:
     delta = choice.get("delta") or {}
-    return choice.get("text") or delta.get("content") or delta.get("reasoning_content")
+    return bool(choice.get("text") or delta.get("content") or delta.get("reasoning_content"))
 
 
-def summarize(samples: list[Sample], seconds: float) -> dict[str, Any]:
-    times = {
-        "first_token_ms": [sample.arrivals[0] for sample in samples],
-        "per_token_ms": [
-            (s.arrivals[-1] - s.arrivals[0]) / (s.tokens - 1) for s in samples if s.tokens > 1
-        ],
-        "pause_ms": [
-            later - earlier for sample in samples for earlier, later in pairwise(sample.arrivals)
-        ],
+def _summarize(replies: list[TimedReply], seconds: float) -> dict[str, Any]:
+    """Works out the throughput, time to first token, time per token and pause between chunks."""
+    first_token_s = []
+    per_token_s = []
+    pauses_s: list[float] = []
+    for reply in replies:
+        first_token_s.append(reply.arrivals_s[0])
+        if reply.tokens > 1:
+            decode_s = reply.arrivals_s[-1] - reply.arrivals_s[0]
+            per_token_s.append(decode_s / (reply.tokens - 1))
+        pauses_s.extend(later - earlier for earlier, later in pairwise(reply.arrivals_s))
+    tokens = sum(reply.tokens for reply in replies)
+    return {
+        "tokens_per_s": round(tokens / seconds, 1),
+        "first_token_ms": _percentiles_ms(first_token_s),
+        "per_token_ms": _percentiles_ms(per_token_s),
+        "pause_ms": _percentiles_ms(pauses_s),
     }
-    return {"tokens_per_s": round(sum(sample.tokens for sample in samples) / seconds, 1)} | {
-        name: {
-            f"p{rank}": round(1000 * float(np.percentile(values or [0], rank)), 1)
-            for rank in (50, 95)
-        }
-        for name, values in times.items()
-    }
+
+
+def _percentiles_ms(times_s: list[float]) -> dict[str, float]:
+    """Returns the median and the 95th percentile in milliseconds. With no times, both are 0."""
+    median_s, p95_s = np.percentile(times_s or [0], [50, 95]).tolist()
+    return {"p50": round(1000 * median_s, 1), "p95": round(1000 * p95_s, 1)}

@@ -1,4 +1,4 @@
-"""`rayloom models`."""
+"""`rayloom models`, which manages a running server's models through the admin API."""
 
 import contextlib
 import threading
@@ -7,10 +7,12 @@ from typing import Annotated, Any
 
 import typer
 
-from deployments.cli.client import Client, segment
+from deployments.cli.client import Client, path_segment
 from deployments.cli.output import (
     AsJson,
+    Columns,
     CommandError,
+    ShowProgress,
     help_if_bare,
     print_list,
     print_result,
@@ -29,13 +31,13 @@ Source = Annotated[
     str | None,
     typer.Option(help="A Hugging Face repository or a folder on the server. Default: NAME."),
 ]
-_POLL_S = 1
+_POLL_INTERVAL_S = 1
 
 
 @app.command("list")
 def list_models(context: typer.Context, as_json: AsJson = False) -> None:
     """Show every model's state."""
-    columns = {
+    columns: Columns = {
         "NAME": lambda model: model["name"],
         "STATE": lambda model: model["state"],
         "TASK": lambda model: model["task"],
@@ -45,9 +47,8 @@ def list_models(context: typer.Context, as_json: AsJson = False) -> None:
         "IN FLIGHT": lambda model: model["in_flight"],
         "ERROR": lambda model: model["error"],
     }
-    print_list(
-        Client.of(context).call("GET", "/admin/models"), as_json, columns, "There are no models."
-    )
+    listed = Client.of(context).call("GET", "/admin/models")
+    print_list(listed, as_json, columns, if_empty="There are no models.")
 
 
 @app.command()
@@ -59,9 +60,10 @@ def load(
     as_json: AsJson = False,
 ) -> None:
     """Load a model, and wait until it serves."""
-    client, body = Client.of(context), {"min_replicas": min_replicas, "max_replicas": max_replicas}
-    with _loading(client, name):
-        result = client.call("POST", f"/admin/models/{segment(name)}/load", body)
+    client = Client.of(context)
+    body = {"min_replicas": min_replicas, "max_replicas": max_replicas}
+    with _load_progress(client, name):
+        result = client.call("POST", f"/admin/models/{path_segment(name)}/load", body)
     print_result(result, as_json, f"Loaded {name}.")
 
 
@@ -69,8 +71,8 @@ def load(
 def unload(context: typer.Context, name: Name, as_json: AsJson = False) -> None:
     """Let a model's requests finish, and free its memory."""
     with progress(f"Unloading {name}"):
-        result = Client.of(context).call("POST", f"/admin/models/{segment(name)}/unload")
-    print_result(result, as_json, f"Unloaded {name}.{_cut(result)}")
+        result = Client.of(context).call("POST", f"/admin/models/{path_segment(name)}/unload")
+    print_result(result, as_json, f"Unloaded {name}.{_drain_note(result)}")
 
 
 @app.command()
@@ -82,21 +84,20 @@ def add(
     as_json: AsJson = False,
 ) -> None:
     """Add a model and load it, unless --set load=... says otherwise."""
-    client, entry = (
-        Client.of(context),
-        {"source": source} | parse_settings(settings) | {"name": name},
-    )
-    with _loading(client, name):
+    client = Client.of(context)
+    entry = {"source": source} | parse_settings(settings) | {"name": name}
+    with _load_progress(client, name):
         result = client.call("POST", "/admin/models", entry)
-    print_result(result, as_json, f"Added{' and loaded' * (result['status'] == 'loaded')} {name}.")
+    outcome = "Added and loaded" if result["status"] == "loaded" else "Added"
+    print_result(result, as_json, f"{outcome} {name}.")
 
 
 @app.command()
 def remove(context: typer.Context, name: Name, as_json: AsJson = False) -> None:
     """Unload and forget a model that was added. Its files stay."""
     with progress(f"Removing {name}"):
-        result = Client.of(context).call("DELETE", f"/admin/models/{segment(name)}")
-    print_result(result, as_json, f"Removed {name}.{_cut(result)}")
+        result = Client.of(context).call("DELETE", f"/admin/models/{path_segment(name)}")
+    print_result(result, as_json, f"Removed {name}.{_drain_note(result)}")
 
 
 @app.command()
@@ -104,40 +105,48 @@ def pull(
     context: typer.Context, name: Name, source: Source = None, as_json: AsJson = False
 ) -> None:
     """Download a model onto the server. A new one then loads on its first request."""
-    event: dict[str, Any] = {}
+    body = {"model_name": name, "checkpoint": source}
+    last_status = None
     with progress(f"Downloading {name}") as show:
-        for event in Client.of(context).events(
-            "/api/v1/pull", {"model_name": name, "checkpoint": source}
-        ):
+        for event in Client.of(context).events("/api/v1/pull", body):
             show(event.get("bytes_downloaded", 0), event.get("bytes_total", 0))
-    if event.get("status") != "success":
+            last_status = event.get("status")
+    if last_status != "success":
         raise CommandError("The download ended before it was complete.")
     print_result({"status": "pulled", "model": name}, as_json, f"Pulled {name}.")
 
 
-def _cut(result: dict[str, Any]) -> str:
-    return "" if result["drained"] else " Requests that outlasted drain_timeout_s were cut."
+def _drain_note(result: dict[str, Any]) -> str:
+    """Returns a sentence to add to the message of an unload that cut requests short."""
+    if result["drained"]:
+        return ""
+    return " Requests that outlasted drain_timeout_s were cut."
 
 
 @contextlib.contextmanager
-def _loading(client: Client, name: str) -> Iterator[None]:
-    """The admin call answers only at the end, so a second thread asks how the download is going."""
+def _load_progress(client: Client, name: str) -> Iterator[None]:
+    """Shows the progress of a model's download while the block waits for the model to load.
+
+    The admin call that loads a model answers only at the end, so a second thread polls the server.
+    """
     ended = threading.Event()
     with progress(f"Loading {name}") as show:
-
-        def watch() -> None:
-            while not ended.wait(_POLL_S):
-                with contextlib.suppress(CommandError):
-                    for model in client.call("GET", "/admin/models")["data"]:
-                        if (
-                            model["name"] == name.strip()
-                            and model["download"]
-                            and not ended.is_set()
-                        ):
-                            show(model["download"]["bytes_done"], model["download"]["bytes_total"])
-
-        threading.Thread(target=watch, daemon=True).start()
+        poller = threading.Thread(
+            target=_poll_download, args=(client, name.strip(), show, ended), daemon=True
+        )
+        poller.start()
         try:
             yield
         finally:
             ended.set()
+
+
+def _poll_download(client: Client, name: str, show: ShowProgress, ended: threading.Event) -> None:
+    while not ended.wait(_POLL_INTERVAL_S):
+        try:
+            models = client.call("GET", "/admin/models")["data"]
+        except CommandError:
+            continue  # If the server is really gone, the load call itself reports that.
+        for model in models:
+            if model["name"] == name and model["download"] and not ended.is_set():
+                show(model["download"]["bytes_done"], model["download"]["bytes_total"])

@@ -1,4 +1,4 @@
-"""What commands print: results on standard output, progress on standard error."""
+"""What commands print: results on standard output, and progress on standard error."""
 
 import contextlib
 import json
@@ -11,90 +11,124 @@ import typer
 from rich.cells import cell_len
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Columns = dict[str, Callable[[Any], Any]]
+"""Each column's heading, and the function that gives the column's value for one item."""
 ShowProgress = Callable[[int, int], None]
-"""Takes the bytes that are done, and their total."""
+"""A function that is told how many bytes are done, and how many there are in all."""
 
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+# Control characters other than tab and newline, and the surrogates that cannot be encoded.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_COLUMN_GAP = 2
 
 
 class CommandError(Exception):
-    """Ends the command with its message as one line."""
+    """An error that ends the command. Its message is printed as one line, with no traceback."""
 
 
 def help_if_bare(context: typer.Context) -> None:
-    """Typer's own way to do this counts as an error."""
+    """Prints the help if no subcommand is given. Typer's `no_args_is_help` would exit with 2."""
     if context.invoked_subcommand is None:
         print(context.get_help())
 
 
 def printable(text: str) -> str:
-    """Names and replies come from other people and from models, and must not steer the terminal."""
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+    """Escapes control characters, so that a name or a model's reply cannot steer the terminal."""
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
-def print_result(result: Any, as_json: bool, sentence: str) -> None:
-    print(json.dumps(result, indent=2) if as_json else printable(sentence))
+def print_result(result: Any, as_json: bool, text: str) -> None:
+    """Prints a command's result as JSON, or else the text that describes it."""
+    if as_json:
+        print(json.dumps(result, indent=2))
+    else:
+        print(printable(text))
 
 
-def print_list(
-    listed: dict[str, Any], as_json: bool, columns: dict[str, Callable[[Any], Any]], empty: str
-) -> None:
+def print_list(listed: dict[str, Any], as_json: bool, columns: Columns, if_empty: str) -> None:
+    """Prints a list that the admin API returned, as JSON or as a table."""
     rows = [[value_of(item) for value_of in columns.values()] for item in listed["data"]]
-    print_result(listed, as_json, table([list(columns), *rows]) if rows else empty)
+    text = table([list(columns), *rows]) if rows else if_empty
+    print_result(listed, as_json, text)
 
 
 def table(rows: Sequence[Sequence[Any]]) -> str:
-    """One line a row however narrow the terminal, so that ids can be copied and lines searched."""
-    cells = [
-        [
-            "-" if value in (None, "") else printable(" ".join(str(value).splitlines()))
-            for value in row
-        ]
-        for row in rows
-    ]
-    widths = [max(map(cell_len, column)) + 2 for column in zip(*cells, strict=True)]
-    padded = (
-        (cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
-        for row in cells
-    )
-    return "\n".join("".join(row).rstrip() for row in padded)
+    """Aligns rows in columns.
+
+    A row is never wrapped, however narrow the terminal, so that ids can be copied and searched for.
+    """
+    cells = [[_cell_text(value) for value in row] for row in rows]
+    widths = [max(map(cell_len, column)) + _COLUMN_GAP for column in zip(*cells, strict=True)]
+    lines = []
+    for row in cells:
+        padded = [_pad(cell, width) for cell, width in zip(row, widths, strict=True)]
+        lines.append("".join(padded).rstrip())
+    return "\n".join(lines)
+
+
+def _cell_text(value: Any) -> str:
+    if value in (None, ""):
+        return "-"
+    return printable(" ".join(str(value).splitlines()))
+
+
+def _pad(text: str, width: int) -> str:
+    """Pads to a width in terminal cells, of which a character such as 模 takes two."""
+    return text + " " * (width - cell_len(text))
 
 
 @contextlib.contextmanager
 def progress(title: str) -> Iterator[ShowProgress]:
-    """A spinner that becomes a bar while bytes are moving. In a log or a pipe, a line for each tenth."""
-    if not sys.stderr.isatty():
+    """Shows that a task is under way, and yields a function to which a download can report.
+
+    A terminal gets a spinner and a bar. A log or a pipe gets a line for each tenth of a download.
+    """
+    if sys.stderr.isatty():
+        with _progress_bar(printable(title)) as show:
+            yield show
+    else:
         yield _progress_lines(printable(title))
-        return
+
+
+@contextlib.contextmanager
+def _progress_bar(title: str) -> Iterator[ShowProgress]:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-    name, amount = (
-        TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[amount]}")
+    display = Progress(
+        SpinnerColumn(),
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TextColumn("{task.fields[amount]}", markup=False),
+        TimeElapsedColumn(),
+        console=Console(stderr=True),
+        transient=True,
     )
-    columns = SpinnerColumn(), name, BarColumn(), amount, TimeElapsedColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True) as display:
-        task = display.add_task(printable(title), total=None, amount="")
+    with display:
+        task = display.add_task(title, total=None, amount="")
 
         def show(done: int, total: int) -> None:
-            if (
-                total
-            ):  # one short of the end, where Rich would stop the spinner although loading follows
-                display.update(task, completed=done, total=total + 1, amount=_amount(done, total))
+            if total:
+                # The total is one byte too high because Rich stops the spinner at a full bar,
+                # and the model has still to be loaded when its download ends.
+                amount = _describe_amount(done, total)
+                display.update(task, completed=done, total=total + 1, amount=amount)
 
         yield show
 
 
 def _progress_lines(title: str) -> ShowProgress:
-    shown: set[int] = set()
+    shown_tenths: set[int] = set()
 
     def show(done: int, total: int) -> None:
-        if total and (tenth := 10 * done // total) not in shown:
-            shown.add(tenth)
-            print(f"{title}: {_amount(done, total)}", file=sys.stderr)
+        if not total:
+            return
+        tenth = 10 * done // total
+        if tenth not in shown_tenths:
+            shown_tenths.add(tenth)
+            print(f"{title}: {_describe_amount(done, total)}", file=sys.stderr)
 
     return show
 
 
-def _amount(done: int, total: int) -> str:
+def _describe_amount(done: int, total: int) -> str:
     return f"{done / 1e6:,.0f} of {total / 1e6:,.0f} MB"

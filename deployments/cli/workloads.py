@@ -2,46 +2,62 @@
 
 import random
 from dataclasses import dataclass
+from typing import NamedTuple
 
-# Short, common words, each a single token in most vocabularies.
-_VOCABULARY = (
-    "air bank bird boat box bridge coast door dream farm field fire fish floor food forest garden glass gold grass "
-    "hill horse island king lake letter light market moon music paper park plant rain river road rock salt sea ship "
-    "snow song star stone street sun table train tree wall wind window winter wood"
-)
+# These words are short and common, so that each is a single token in most vocabularies.
+_VOCABULARY = """
+    air bank bird boat box bridge coast door dream farm field fire fish floor food forest garden
+    glass gold grass hill horse island king lake letter light market moon music paper park plant
+    rain river road rock salt sea ship snow song star stone street sun table train tree wall wind
+    window winter wood
+"""
 _WORDS = _VOCABULARY.split()
+
+
+class BenchPrompt(NamedTuple):
+    """One prompt of a workload, with the length of the reply to ask for."""
+
+    text: str
+    max_tokens: int
 
 
 @dataclass(frozen=True)
 class Workload:
+    """A pattern of traffic. `prompt_words` and `output_tokens` are means over its requests."""
+
     clients: int
+    """How many requests are in flight at once."""
     requests: int
     prompt_words: int
     output_tokens: int
     shared_words: int = 0
+    """The length of a prefix that every prompt starts with, and that a server could cache."""
     edits: bool = False
-    """Whether it asks, in a chat, for a program back with one name changed. Such a reply ends by itself."""
+    """Whether each request asks for a program to be repeated with one variable renamed.
 
-    def jobs(self) -> list[tuple[str, int]]:
-        """Prompts with their `max_tokens`. Lengths repeat from run to run; words do not, so no cache helps."""
-        lengths, words = random.Random(0), random.Random()
+    Such a request is a chat, and its reply ends by itself. It shows what speculation gains.
+    """
 
-        def around(mean: int) -> int:
-            return max(1, round(mean * lengths.uniform(0.5, 1.5)))
+    def prompts(self) -> list[BenchPrompt]:
+        """Makes the prompts for one run.
 
+        Their lengths are the same in every run, so that runs can be compared. Their words are
+        not, so that a server's cache gains nothing from an earlier run.
+        """
+        word_rng = random.Random()
         if self.edits:
             return [
-                (_edit_task(words, self.prompt_words), self.output_tokens)
+                BenchPrompt(_edit_task(word_rng, self.prompt_words), self.output_tokens)
                 for _ in range(self.requests)
             ]
-        shared = words.choices(_WORDS, k=self.shared_words)
-        return [
-            (
-                " ".join(shared + words.choices(_WORDS, k=around(self.prompt_words))),
-                around(self.output_tokens),
-            )
-            for _ in range(self.requests)
-        ]
+        length_rng = random.Random(0)
+        shared = word_rng.choices(_WORDS, k=self.shared_words)
+        prompts = []
+        for _ in range(self.requests):
+            own = word_rng.choices(_WORDS, k=_length_around(length_rng, self.prompt_words))
+            max_tokens = _length_around(length_rng, self.output_tokens)
+            prompts.append(BenchPrompt(" ".join(shared + own), max_tokens))
+        return prompts
 
 
 WORKLOADS = {
@@ -52,18 +68,26 @@ WORKLOADS = {
 }
 WARM_UP = Workload(clients=1, requests=1, prompt_words=8, output_tokens=4)
 
-_FUNCTION = """def count_{0}s({1}s):
+_FUNCTION = """def count_{part}s({item}s):
     total = 0
-    for {1} in {1}s:
-        if {1}.{2} > {3}:
-            total += {1}.{0}s
+    for {item} in {item}s:
+        if {item}.{attribute} > {threshold}:
+            total += {item}.{part}s
     return total
 """
 
 
-def _edit_task(words: random.Random, length: int) -> str:
-    count = max(1, length // len(_FUNCTION.split()))
-    program = "\n".join(
-        _FUNCTION.format(*words.sample(_WORDS, 3), words.randrange(100)) for _ in range(count)
-    )
+def _length_around(rng: random.Random, mean: int) -> int:
+    return max(1, round(mean * rng.uniform(0.5, 1.5)))
+
+
+def _edit_task(rng: random.Random, word_count: int) -> str:
+    """Returns a prompt that asks for a rename in a random program of about `word_count` words."""
+    function_count = max(1, word_count // len(_FUNCTION.split()))
+    program = "\n".join(_random_function(rng) for _ in range(function_count))
     return f"```python\n{program}```\nRewrite this code with `total` renamed to `result`."
+
+
+def _random_function(rng: random.Random) -> str:
+    part, item, attribute = rng.sample(_WORDS, 3)
+    return _FUNCTION.format(part=part, item=item, attribute=attribute, threshold=rng.randrange(100))

@@ -1,4 +1,7 @@
-"""The one request type for each task. Every protocol translates its body into these."""
+"""The requests that an ingress sends to a model replica.
+
+Every wire protocol translates its body into a `GenerationRequest` or an `EncodeRequest`.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -9,29 +12,40 @@ from deployments.contracts.failures import Failure
 Task = Literal["generate", "embed", "rerank"]
 IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP")
 IMAGE_MARK = "\ufdef"
-"""In a chat that has pictures, a pair of these encloses the number of the one that stands there."""
+"""Marks where a picture stands in a message's text.
+
+Two of these characters enclose the picture's index in `Chat.pictures`.
+"""
 
 
 class Picture(NamedTuple):
+    """An image file in a chat, not yet decoded."""
+
     data: bytes
     param: str
+    """The field of the client's request that held the image, for error messages."""
 
 
 @dataclass(frozen=True)
 class Tool:
+    """A function that the model may call. `parameters` is the JSON schema of its arguments."""
+
     name: str
     description: str
     parameters: dict[str, Any]
     strict: bool = False
-    """Whether a schema that cannot be enforced in full is an error."""
+    """Whether to refuse the request if the tool's schema cannot be enforced in full."""
 
 
 @dataclass(frozen=True)
 class ToolChoice:
+    """Whether the model may or must call tools, and which ones."""
+
     mode: Literal["none", "auto", "required"] = "auto"
     names: frozenset[str] | None = None
-    """The tools that may be called; None is all."""
+    """The tools that may be called. None allows every tool of the chat."""
     parallel: bool = True
+    """Whether one reply may hold several calls."""
 
 
 @dataclass(frozen=True)
@@ -41,14 +55,15 @@ class Constraint:
     kind: Literal["json_schema", "regex", "choice", "grammar"]
     value: Any
     param: str
-    """The client's field, for error messages."""
+    """The field of the client's request that held the constraint, for error messages."""
 
 
 @dataclass(frozen=True)
 class Chat:
-    """Messages as chat templates expect them: a role, text content, and perhaps tool calls."""
+    """A prompt that the replica renders with the model's chat template."""
 
     messages: list[dict[str, Any]]
+    """Each message is as chat templates expect: a role, text content, and perhaps tool calls."""
     add_generation_prompt: bool = True
     continue_final_message: bool = False
     tools: tuple[Tool, ...] = ()
@@ -58,16 +73,17 @@ class Chat:
 
     @property
     def callable_tools(self) -> list[Tool]:
-        choice = self.tool_choice
-        return [
-            t
-            for t in self.tools
-            if choice.mode != "none" and (choice.names is None or t.name in choice.names)
-        ]
+        """The tools that `tool_choice` lets the model call."""
+        if self.tool_choice.mode == "none":
+            return []
+        allowed = self.tool_choice.names
+        return [tool for tool in self.tools if allowed is None or tool.name in allowed]
 
 
 @dataclass(frozen=True)
 class Text:
+    """A prompt that is tokenized as it stands, with no chat template."""
+
     text: str
     add_special_tokens: bool = True
 
@@ -81,7 +97,7 @@ class Sampling:
 
     max_tokens: int | None = None
     shorten_to_fit: bool = False
-    """Whether a `max_tokens` that the model cannot reach is lowered, and not refused."""
+    """Whether to lower a `max_tokens` that is past the model's limits, rather than refuse it."""
     min_tokens: int = 0
     temperature: float | None = None
     top_p: float | None = None
@@ -96,30 +112,32 @@ class Sampling:
     stop_token_ids: tuple[int, ...] = ()
     ignore_eos: bool = False
     keep_stop: bool = False
-    """Whether what stopped the reply stays in its text."""
+    """Whether the stop string or stop token that ended the reply stays in the reply's text."""
     keep_special_tokens: bool = False
 
 
 @dataclass(frozen=True)
 class LoadOptions:
-    """What an admin asked for when loading a model. It holds until the next load or unload."""
+    """The options of an admin's call to load a model. They hold until the next load or unload."""
 
     max_generation_tokens: int | None = None
     max_prompt_tokens: int | None = None
     opens_thinking: bool = False
-    """Whether every chat reply begins inside a thinking block, although the template does not show it."""
+    """Whether every chat reply starts inside a thinking block that the template does not show."""
 
 
 @dataclass(frozen=True)
 class Resume:
-    """Where an interrupted generation stood: the tokens already delivered for each unfinished choice."""
+    """What a replica needs to continue a generation that another replica began."""
 
     accepted: Accepted
+    """The event with which the first replica accepted the request."""
     token_ids: dict[int, list[int]]
+    """The tokens already delivered for each unfinished choice, by the choice's index."""
 
 
 class Tenant(NamedTuple):
-    """Who a request is served for. Tenants that compete are served in proportion to their weights."""
+    """The API key that a request is served for. Keys share a busy replica by their weights."""
 
     id: str = ""
     weight: float = 1.0
@@ -127,7 +145,7 @@ class Tenant(NamedTuple):
 
 @dataclass(frozen=True)
 class GenerationRequest:
-    """`n` choices for each prompt. Choice `c` of prompt `p` has index `p * n + c`."""
+    """Asks for `n` choices for each prompt. Choice `c` of prompt `p` has index `p * n + c`."""
 
     prompts: list[Prompt]
     sampling: Sampling = field(default_factory=Sampling)
@@ -136,29 +154,32 @@ class GenerationRequest:
     logprobs: int | None = None
     """How many alternatives to report beside each token's logprob; None reports no logprobs."""
     echo: bool = False
+    """Whether each choice's text starts with its prompt."""
     score_prompt: bool = False
     """Whether to report the prompt's logprobs too, which `echo` implies."""
     stream: bool = True
-    """False tells the replica that nobody is waiting for partial output."""
+    """Whether the client reads output as it comes. If not, the replica sends larger pieces."""
     truncate: bool | None = None
     """Whether to cut a prompt that does not fit; None leaves it to the model's config."""
     truncate_to: int | None = None
+    """The most tokens that a prompt may keep. A longer prompt is cut, and not refused."""
     cache_scope: str = ""
-    """Only requests of the same scope share cached prefixes."""
+    """Only requests with equal scopes share cached prefixes, which keeps keys' prompts private."""
     tenant: Tenant = field(default_factory=Tenant)
     load_options: LoadOptions = LoadOptions()
     resume: Resume | None = None
     field_names: dict[str, str] = field(default_factory=dict)
-    """What the client's protocol calls our fields, for error messages."""
+    """The client's own name for each field that its protocol renames, for error messages."""
 
 
 @dataclass(frozen=True)
 class EncodeRequest:
-    """Texts or token ids to embed or, with a query, documents to score."""
+    """Asks for an embedding of each input or, given a query, for each input's relevance score."""
 
     inputs: list[str | list[int]]
     query: str | None = None
     dimensions: int | None = None
+    """How many leading dimensions of each embedding to keep. None keeps them all."""
     truncate: bool | None = None
     truncate_to: int | None = None
     tenant: Tenant = field(default_factory=Tenant)
@@ -169,10 +190,12 @@ class EncodeRequest:
 
     @property
     def param(self) -> str:
+        """The field of the client's request that held the inputs, for error messages."""
         return "input" if self.query is None else "documents"
 
 
 def wrong_task(task: Task) -> Failure:
+    """Returns the refusal for a request of another kind than `task`, which is the model's."""
     does = {
         "generate": "generates text; use /v1/chat/completions or /v1/completions",
         "embed": "makes embeddings; use /v1/embeddings",

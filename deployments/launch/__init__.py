@@ -1,1 +1,1 @@
-"""What `rayloom serve` does around `serve run`: checks before it, and the URL after."""
+"""What `rayloom serve` adds to `serve run`: checks before the start, and the URL after it."""

@@ -1,30 +1,42 @@
-"""The environment for a Ray that Rayloom starts itself. Ray reads it on import, so this imports no Ray."""
+"""The environment variables for a Ray that `rayloom serve` starts.
+
+Ray reads its variables when it is imported, so this module must not import Ray.
+"""
 
 import os
 
-# Despite its name, this makes Ray use loopback on Linux too.
-_OWN_MACHINE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-# For a cluster too, so the image sets the same.
+# Despite its name, this variable makes Ray listen on loopback on Linux too.
+_LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
 SERVING = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "deployments.proxy.middlewares",
-    "RAY_SERVE_USE_GRPC_BY_DEFAULT": "1",  # halves what a streamed chunk costs
-    "RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH": str(
-        2**31 - 1
-    ),  # the default is less than a request may be
+    # gRPC between Serve's processes halves the CPU cost of a streamed chunk.
+    "RAY_SERVE_USE_GRPC_BY_DEFAULT": "1",
+    # gRPC's default limit of 4 MB is less than a request or a reply may be.
+    "RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH": str(2**31 - 1),
 }
-# These leave more of the cores to the models. Only Ray's dashboard would show what they switch off.
+"""The variables that suit a cluster as well as one machine. The Dockerfile sets the same ones."""
+
 UNWATCHED = {
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
     "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "10000",
     "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
 }
+"""The variables that save CPU for the models by cutting what only Ray's dashboard would show."""
+
+# Nothing listens on the discard port, so a report that is sent there stays on this machine.
+_DISCARD_URL = "http://127.0.0.1:9/"
 
 
 def apply_ray_settings(ray_dashboard: bool) -> None:
-    """A variable that the user has set stays as it is."""
-    for name, value in (_OWN_MACHINE | SERVING | ({} if ray_dashboard else UNWATCHED)).items():
+    """Sets Ray's variables in this process, except those that the operator has exported."""
+    defaults = _LOOPBACK_ONLY | SERVING
+    if not ray_dashboard:
+        defaults |= UNWATCHED
+    for name, value in defaults.items():
         os.environ.setdefault(name, value)
-    if os.environ["RAY_USAGE_STATS_ENABLED"] == "0":  # Ray sends one report even then
-        os.environ["RAY_USAGE_STATS_REPORT_URL"] = "http://127.0.0.1:9/"
+    if os.environ["RAY_USAGE_STATS_ENABLED"] == "0":
+        # Ray sends one usage report even when usage statistics are off.
+        os.environ["RAY_USAGE_STATS_REPORT_URL"] = _DISCARD_URL

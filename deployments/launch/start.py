@@ -1,4 +1,4 @@
-"""Checks the config and the port, downloads the models, and hands over to `serve run`."""
+"""Checks the environment and the port, downloads the models, and hands over to `serve run`."""
 
 import errno
 import signal
@@ -20,40 +20,32 @@ from deployments.launch.serve_file import ServeFile
 from deployments.model.checkpoint.download import LoadError, fetch
 from deployments.proxy import client_timeout_s
 
-_WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_LOOPBACK_FOR_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+# At Serve's default level, its own log lines would bury Rayloom's.
+_QUIET_SERVE_LOGGING = {"log_level": "WARNING", "enable_access_log": False}
 
 
 def start(path: Path, serve_file: ServeFile, ray_dashboard: bool) -> None:
-    """Runs until the process is interrupted."""
+    """Serves the config file at `path` until the process is interrupted."""
     check_environment()
     _require_free_port(serve_file.host, serve_file.port)
-    _download(serve_file.app)
+    _download_startup_models(serve_file.app)
+    print("Starting Ray", file=sys.stderr)
     # `serve run` would start Ray with its dashboard, which takes more memory than a small model.
     ray.init(namespace="serve", include_dashboard=ray_dashboard)
-    # Ray's own handler prints a native stack trace, and aborts an exit that takes 3 seconds.
+    # Ray's own SIGTERM handler prints a native stack trace, and aborts an exit after 3 seconds.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     _start_serve(serve_file.schema)
-    threading.Thread(
-        target=announce, args=(_url(serve_file), serve_file.app.console), daemon=True
-    ).start()
+    announcer = threading.Thread(
+        target=announce, args=(_local_url(serve_file), serve_file.app.console), daemon=True
+    )
+    announcer.start()
     serve_cli(["run", str(path)], prog_name="serve")
 
 
-def _start_serve(schema: ServeDeploySchema) -> None:
-    """As `serve run` would, but it ignores `logging_config`, and Serve's own lines would bury the ones that matter."""
-    serve.start(
-        proxy_location=schema.proxy_location,
-        http_options=schema.http_options.model_dump(),
-        grpc_options=schema.grpc_options.model_dump(),
-        logging_config=schema.logging_config
-        or {"log_level": "WARNING", "enable_access_log": False},
-        tracing_config=schema.tracing_config,
-        controller_options=schema.controller_options,
-    )
-
-
 def check_environment() -> list[str]:
-    """Returns the ids of the keys that it gives."""
+    """Checks Rayloom's environment variables, and returns the ids of the API keys they give."""
+    # Each of these two functions raises ConfigError if its variable has a bad value.
     database_url()
     client_timeout_s()
     keys, problems = read_configured_keys()
@@ -62,35 +54,61 @@ def check_environment() -> list[str]:
     return sorted(key.id for key in keys.values())
 
 
+def _start_serve(schema: ServeDeploySchema) -> None:
+    """Starts Serve ahead of `serve run`, which would ignore the file's `logging_config`."""
+    serve.start(
+        proxy_location=schema.proxy_location,
+        http_options=schema.http_options.model_dump(),
+        grpc_options=schema.grpc_options.model_dump(),
+        logging_config=schema.logging_config or _QUIET_SERVE_LOGGING,
+        tracing_config=schema.tracing_config,
+        controller_options=schema.controller_options,
+    )
+
+
 def _require_free_port(host: str, port: int) -> None:
-    """Serve's proxy binds with SO_REUSEPORT, and would silently share the port with a leftover server."""
+    """Refuses a port that is in use.
+
+    Serve's proxy binds with SO_REUSEPORT, and would silently share a leftover server's port.
+    """
+    family = socket.AF_INET6 if _is_ipv6(host) else socket.AF_INET
     try:
-        socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        ).close()
+        socket.create_server((host, port), family=family).close()
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
-            message = (
+            raise ConfigError(
                 f"Port {port} on {host} is in use. Stop what listens there, or choose another port."
-            )
-            raise ConfigError(message) from None
+            ) from None
         raise ConfigError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from None
 
 
-def _download(app: AppConfig) -> None:
-    """Done here so that progress shows on the terminal. One broken model does not stop the others."""
+def _download_startup_models(app: AppConfig) -> None:
+    """Downloads in this process, and not in the replicas, so that the terminal shows progress.
+
+    A model that cannot be downloaded is reported, and stops the start only if every model fails.
+    """
     failures = []
-    for model in (model for model in app.models if model.load == "startup"):
+    for model in app.models:
+        if model.load != "startup":
+            continue
         try:
             fetch(model)
         except LoadError as error:
             failures.append(f"{model.name} cannot be loaded: {error}")
     if len(failures) == len(app.models):
         raise ConfigError("\n".join(failures))
-    print(*failures, "Starting Ray", sep="\n", file=sys.stderr)
+    for failure in failures:
+        print(failure, file=sys.stderr)
 
 
-def _url(serve_file: ServeFile) -> str:
-    host = _WILDCARDS.get(serve_file.host, serve_file.host)
+def _local_url(serve_file: ServeFile) -> str:
+    """Returns the URL at which this machine reaches the server."""
+    host = _LOOPBACK_FOR_WILDCARD.get(serve_file.host, serve_file.host)
+    if _is_ipv6(host):
+        host = f"[{host}]"
     scheme = "https" if serve_file.uses_tls else "http"
-    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{serve_file.port}{serve_file.route_prefix}"
+    return f"{scheme}://{host}:{serve_file.port}{serve_file.route_prefix}"
+
+
+def _is_ipv6(host: str) -> bool:
+    return ":" in host
