@@ -1,9 +1,8 @@
-"""One step: plan it, launch it on the model, and collect what it sampled."""
+"""The engine's loop: plan a step, launch it on the model, sample, and collect the outputs."""
 
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
@@ -12,11 +11,12 @@ from deployments.contracts.events import FinishReason
 from deployments.engine.cache.block_pool import BlockPool
 from deployments.engine.runners.base import Runner
 from deployments.engine.runners.plain import PlainRunner
-from deployments.engine.sampler import PromptRow, Samples
+from deployments.engine.sampler import Samples
 from deployments.engine.scheduling.scheduler import Chunk, Scheduler
 from deployments.engine.sequence import Score, Sequence
 from deployments.engine.speculation.drafter import Drafter
-from deployments.kernels.types import BLOCK_TOKENS, NO_TOKEN, Batch
+from deployments.engine.step import Step
+from deployments.kernels.types import BLOCK_TOKENS, NO_TOKEN
 
 logger = logging.getLogger(__name__)
 
@@ -31,22 +31,12 @@ class Output(NamedTuple):
     error: str | None = None
 
 
-@dataclass
-class _Step:
-    chunks: list[Chunk]
-    batch: Batch = field(default_factory=Batch)
-    prompt_rows: list[PromptRow] = field(default_factory=list)
-    next_rows: dict[Sequence, int] = field(default_factory=dict)
-    wordless: list[Sequence] = field(default_factory=list)
-    """Sequences that end with their prompt."""
-    drafts: dict[Sequence, list[int]] = field(default_factory=dict)
-    """Guessed tokens, in the rows that follow each of `next_rows`."""
-    run: Callable[[], torch.Tensor] = field(init=False)
-    logits: torch.Tensor = field(init=False)
-    samples: Samples = field(init=False)
-
-
 class Engine:
+    """Generates tokens for many sequences at once, by continuous batching.
+
+    Add sequences to `scheduler`, then call `step` until `idle`. Only one thread may do so.
+    """
+
     def __init__(
         self,
         runner: Runner,
@@ -56,192 +46,191 @@ class Engine:
         overlap: bool | None = None,
         drafter: Drafter | None = None,
     ) -> None:
-        """With `overlap`, the default on a GPU, a step is planned while the one before it still runs.
+        """With `overlap`, the default on a GPU, a step is planned while the previous one runs.
 
-        A `drafter` turns that off, as it needs each step's tokens to plan the next.
+        A `drafter` turns overlap off, because it needs each step's tokens to guess the next ones.
         """
         runner.allocate_cache(cache_blocks)
         runner.warm_up(max_sequences)
         self.runner = runner
-        own_caches, splits = (
-            isinstance(runner, PlainRunner),
-            not isinstance(runner, PlainRunner) or runner.chunks,
-        )
+        self.drafter = drafter
         self.scheduler = Scheduler(
             BlockPool(cache_blocks),
             BLOCK_TOKENS,
             max_sequences,
             step_tokens,
-            not own_caches,
-            splits,
+            # The plain runner keeps a separate cache for each sequence, so nothing can be shared.
+            shares_prefixes=not isinstance(runner, PlainRunner),
+            splits_prompts=not isinstance(runner, PlainRunner) or runner.chunks,
         )
         self.on_step: Callable[[int, int], None] = lambda sequences, preemptions: None
-        self.drafter = drafter
-        self.guessed = self.confirmed = 0
+        """Is called for each step with its numbers of sequences and of preemptions."""
+        self.guessed = 0
+        """How many tokens speculation has guessed so far."""
+        self.confirmed = 0
+        """How many of the guessed tokens were right."""
         self.fatal_error: str | None = None
-        """Set once the device is beyond use. Only a new process can recover it."""
-        self._overlap = not drafter and (
-            runner.device.type == "cuda" if overlap is None else overlap
-        )
-        self._running: _Step | None = None
+        """Why the device is beyond use, if it is. Only a new process can recover the device."""
+        if overlap is None:
+            overlap = runner.device.type == "cuda"
+        self._overlap = overlap and drafter is None
+        self._launched: Step | None = None
+        """The step whose logits have not all been sampled and collected yet."""
 
     @property
     def idle(self) -> bool:
-        return self.scheduler.idle and self._running is None
+        return self.scheduler.idle and self._launched is None
 
     @torch.inference_mode()
     def step(self) -> list[Output]:
-        """Advances the sequences, and removes those that end. A failure fails those that were running."""
+        """Advances the sequences, and removes those that end.
+
+        If the step as a whole fails, every running sequence ends with the error.
+        """
         outputs: list[Output] = []
         try:
-            if (
-                self._running
-            ):  # only now, as its masks depend on the outputs that the last call returned
-                self._sample(self._running)
-                if not self._overlap:  # the rows after right guesses, which need no new run
+            if self._launched:
+                # Sampling had to wait for this call, because the caller sets each sequence's
+                # grammar mask from the outputs that the previous call returned.
+                self._sample(self._launched)
+                if not self._overlap:
+                    # Without overlap, a step stays launched only when its guesses were right.
+                    # The logits after those guesses exist already, so the model need not run.
                     return self._collect()
             planned = self._plan()
             outputs += self._collect()
             if planned:
                 self._launch(planned)
-            if planned and not self._overlap:
-                self._sample(planned)
-                outputs += self._collect()
+                if not self._overlap:
+                    self._sample(planned)
+                    outputs += self._collect()
         except Exception as error:
             logger.exception("A step failed, and so do its requests")
-            outputs += self._abandon(f"{type(error).__name__}: {error}")
+            outputs += self._fail_running(_describe(error))
         return outputs
 
-    def _plan(self) -> _Step | None:
-        preempted = self.scheduler.preemptions
-        step = _Step(self.scheduler.schedule())
-        if not step.chunks:
+    def _plan(self) -> Step | None:
+        """Does the host's share of the next step. Returns None if there is nothing to run."""
+        preemptions_before = self.scheduler.preemptions
+        chunks = self.scheduler.schedule()
+        if not chunks:
             return None
-        self.on_step(len(step.chunks), self.scheduler.preemptions - preempted)
-        step.drafts = self._draft(step.chunks)
-        for sequence, start, end in step.chunks:
-            draft = step.drafts.get(sequence, [])
-            sequence.scheduled_at = sequence.scheduled_at or time.monotonic()
-            to_score = range(max(start, sequence.unscored.start), min(end, sequence.unscored.stop))
-            step.prompt_rows += [
-                PromptRow(sequence, at, row)
-                for row, at in enumerate(to_score, len(step.batch.logit_rows))
-            ]
-            caught_up = end == len(sequence.tokens)
-            # Prompt positions to score end where the one to sample from begins.
-            logits_at = (
-                range(to_score.start if to_score else end - 1, end + len(draft))
-                if caught_up
-                else to_score
-            )
-            step.batch.add(
-                sequence.tokens[start:end] + draft,
-                start,
-                sequence.blocks,
-                logits_at,
-                sequence.own_state,
-            )
-            if caught_up and sequence.params.max_tokens == 0:
-                step.wordless.append(sequence)
-            elif caught_up:
-                step.next_rows[sequence] = len(step.batch.logit_rows) - 1 - len(draft)
+        self.on_step(len(chunks), self.scheduler.preemptions - preemptions_before)
+        for chunk in chunks:
+            if chunk.sequence.scheduled_at is None:
+                chunk.sequence.scheduled_at = time.monotonic()
+        step = Step(chunks, self._draft(chunks))
         step.run = self.runner.prepare(step.batch)
         return step
 
     def _draft(self, chunks: list[Chunk]) -> dict[Sequence, list[int]]:
+        """Guesses further tokens for the sequences that are decoding."""
         if self.drafter is None:
             return {}
-        replying = [
-            sequence for sequence, _, _ in chunks if sequence.output_length and not sequence.behind
-        ]
-        rows = sum(end - start for _, start, end in chunks)
-        drafts = self.drafter.draft(
-            replying, rows, self.scheduler.step_tokens, self.scheduler.reserve
-        )
+        sequences = [chunk.sequence for chunk in chunks]
+        decoding = [each for each in sequences if each.output_length and not each.behind]
+        rows = sum(chunk.end - chunk.start for chunk in chunks)
+        scheduler = self.scheduler
+        drafts = self.drafter.draft(decoding, rows, scheduler.step_tokens, scheduler.reserve)
         self.guessed += sum(map(len, drafts.values()))
         return drafts
 
-    def _launch(self, step: _Step) -> None:
-        if (
-            self._overlap
-        ):  # the last step has been collected since this one was planned, so its tokens are known
-            for (sequence, _, end), row_after in zip(
-                step.chunks, step.batch.row_starts[1:], strict=True
-            ):
-                step.batch.tokens[row_after - 1] = sequence.tokens[end - 1]
+    def _launch(self, step: Step) -> None:
+        """Runs the model. On a GPU, this returns before the logits are ready."""
+        if self._overlap:
+            # The previous step's tokens were collected after this step was planned.
+            step.fill_placeholders()
         step.logits = step.run()
-        self._running = step
+        self._launched = step
 
-    def _sample(self, step: _Step) -> None:
-        step.next_rows = {
-            sequence: row for sequence, row in step.next_rows.items() if sequence.blocks
-        }
-        step.samples = Samples(
-            step.logits, step.next_rows, step.prompt_rows, self.runner.draw_tokens
-        )
+    def _sample(self, step: Step) -> None:
+        """Queues the sampling of a launched step, without waiting for the tokens."""
+        # A sequence that has ended or been cancelled since the step was planned holds no blocks.
+        step.next_rows = {each: row for each, row in step.next_rows.items() if each.blocks}
+        draw_tokens = self.runner.draw_tokens
+        step.samples = Samples(step.logits, step.next_rows, step.prompt_rows, draw_tokens)
         for sequence in step.next_rows:
             sequence.expect_token()
-        # The device runs steps in order, so the next one may already reuse these sequences' blocks.
-        for sequence in (*step.wordless, *step.next_rows):
+        # A sequence that reaches max_tokens frees its blocks before its last token is read.
+        # The next step can safely reuse those blocks, because the device runs steps in order.
+        for sequence in (*step.prompt_only, *step.next_rows):
             if sequence.output_length >= sequence.params.max_tokens:
                 self.scheduler.remove(sequence)
 
     def _collect(self) -> list[Output]:
-        if (step := self._running) is None:
+        """Waits for the launched step's tokens, and adds them to their sequences."""
+        step = self._launched
+        if step is None:
             return []
         drawn, prompt_scores = step.samples.result()
-        self._running = None
+        self._launched = None
         for (sequence, position, _), score in zip(step.prompt_rows, prompt_scores, strict=True):
-            if position == len(
-                sequence.prompt_scores
-            ):  # a preemption can make a position come twice
+            # A preempted sequence can compute a position twice. Only the first score is kept.
+            if position == len(sequence.prompt_scores):
                 sequence.prompt_scores.append(score)
-        outputs = [Output(sequence, finish_reason="length") for sequence in step.wordless]
+        outputs = [Output(sequence, finish_reason="length") for sequence in step.prompt_only]
         for sequence, (token, token_score) in zip(step.next_rows, drawn, strict=True):
             if token == NO_TOKEN:
                 output = Output(sequence, error="the model's logits are not finite")
             else:
-                output = Output(sequence, token, token_score, sequence.append(token))
+                finish_reason = sequence.append(token)
+                output = Output(sequence, token, token_score, finish_reason)
             if output.finish_reason or output.error:
                 self.scheduler.remove(sequence)
             outputs.append(output)
-        self._keep_right_guesses(step)
+        self._accept_right_guesses(step)
         return outputs
 
-    def _keep_right_guesses(self, step: _Step) -> None:
-        """Their rows are sampled one a call, so that masks and penalties see each token as they always do."""
-        step.next_rows = {
-            sequence: row + 1
-            for sequence, row in step.next_rows.items()
-            if (draft := step.drafts.get(sequence))
-            and draft.pop(0) == sequence.tokens[-1]
-            and sequence.blocks
-        }
-        for sequence in step.next_rows:
-            self.scheduler.confirm(sequence)
-        if step.next_rows:
-            self.confirmed += len(step.next_rows)
-            step.prompt_rows, step.wordless, self._running = [], [], step
+    def _accept_right_guesses(self, step: Step) -> None:
+        """Keeps the step launched for the sequences whose guess matched the sampled token.
 
-    def _abandon(self, reason: str) -> list[Output]:
-        lost, self._running = self._running, None
-        failed = dict.fromkeys(
-            [
-                *self.scheduler.abandon_step(),
-                *(chunk.sequence for chunk in (lost.chunks if lost else ())),
-            ]
-        )
+        Each call of `step` samples just one more row for such a sequence, so that grammar masks
+        and penalties see every token exactly as they do without speculation.
+        """
+        following_rows = {}
+        for sequence, row in step.next_rows.items():
+            draft = step.drafts.get(sequence)
+            if not draft or not sequence.blocks:
+                continue
+            guess = draft.pop(0)
+            if guess == sequence.tokens[-1]:
+                self.scheduler.confirm(sequence)
+                following_rows[sequence] = row + 1
+        if following_rows:
+            self.confirmed += len(following_rows)
+            step.next_rows = following_rows
+            step.prompt_rows = []
+            step.prompt_only = []
+            self._launched = step
+
+    def _fail_running(self, reason: str) -> list[Output]:
+        """Ends every sequence that a failed step may have left with a broken cache."""
+        failed = self.scheduler.abandon_step()
+        if self._launched:
+            # The launched step may still owe a last token to a sequence that has left the batch.
+            failed += [chunk.sequence for chunk in self._launched.chunks]
+            self._launched = None
         for sequence in failed:
             self.scheduler.remove(sequence)
+        self._check_device()
+        return [Output(sequence, error=reason) for sequence in dict.fromkeys(failed)]
+
+    def _check_device(self) -> None:
         try:
             probe_device(self.runner.device)
         except Exception as error:
-            self.fatal_error = f"{type(error).__name__}: {error}"
-        return [Output(sequence, error=reason) for sequence in failed]
+            self.fatal_error = _describe(error)
 
 
 def probe_device(device: torch.device) -> None:
-    """Raises if the device is lost. After running out of memory it is not, and gets the cached memory back."""
+    """Raises if the device is lost.
+
+    A GPU that only ran out of memory is not lost, and gets back the memory that torch had cached.
+    """
     if device.type == "cuda":
         torch.cuda.synchronize(device)
         torch.cuda.empty_cache()
+
+
+def _describe(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"

@@ -1,4 +1,4 @@
-"""One stream of tokens being generated, and what it asks of the sampler."""
+"""One stream of tokens being generated, and what that stream asks of the sampler."""
 
 from array import array
 from collections import Counter
@@ -11,12 +11,13 @@ from deployments.contracts.events import FinishReason
 from deployments.contracts.requests import Tenant
 from deployments.kernels.types import OwnState
 
-_ANYONE = Tenant()
+_DEFAULT_TENANT = Tenant()
+_PLACEHOLDER_TOKEN = 0
 
 
 @dataclass(frozen=True)
 class SamplingParams:
-    """A request's sampling with every default filled in."""
+    """A request's sampling settings, with every default filled in."""
 
     max_tokens: int
     min_tokens: int = 0
@@ -31,20 +32,24 @@ class SamplingParams:
     stop_token_ids: frozenset[int] = frozenset()
     seed: int = 0
     logprobs: int | None = None
+    """How many of the likeliest tokens to report beside each token. None reports no logprobs."""
     score_prompt: bool = False
+    """Whether the prompt's own tokens get logprobs too."""
 
 
 class Score(NamedTuple):
-    """A token's logprob under the model, before penalties and temperature, and the likeliest tokens."""
+    """A token's logprob under the model, before penalties and temperature."""
 
     logprob: float
     top: list[tuple[int, float]]
+    """The likeliest tokens at the same position, as (token id, logprob), likeliest first."""
 
 
 class Sequence:
-    """`computed`, the tokens whose keys and values are cached, chases `tokens`.
+    """A prompt, the tokens generated after it, and how much of both the KV cache holds.
 
-    Prefill, decode, prefix hits, preemption and resuming are only different gaps between the two.
+    The engine's whole job is to move `computed` up to the length of `tokens`. Prefill, decode, a
+    prefix cache hit and resuming after a preemption differ only in the size of that gap.
     """
 
     def __init__(
@@ -54,34 +59,45 @@ class Sequence:
         choice: int = 0,
         cache_scope: str = "",
         request: Hashable = None,
-        tenant: Tenant = _ANYONE,
+        tenant: Tenant = _DEFAULT_TENANT,
     ) -> None:
-        self.request = self if request is None else request
-        """Equal for the choices of one request."""
-        self.tenant = tenant
-        self.charged = 0
-        """The positions that its tenant has been charged for."""
         self.tokens = list(prompt)
         self.prompt_length = len(prompt)
         self.params = params
         self.choice = choice
+        """Which of a prompt's `n` choices this sequence is. Each draws its own random numbers."""
         self.cache_scope = cache_scope
+        """Sequences share cached prefixes only with sequences of the same scope."""
+        self.request = self if request is None else request
+        """A key that is equal for all the sequences of one request."""
+        self.tenant = tenant
+
+        # The scheduler keeps the following attributes up to date.
         self.computed = 0
+        """How many leading tokens have their keys and values in the KV cache."""
+        self.charged = 0
+        """How many leading tokens the tenant has been charged for, which happens only once."""
         self.blocks: list[int] = []
+        """The KV cache blocks that this sequence holds. The list is empty unless it is running."""
         self.block_hashes: list[bytes] = []
         self.published_blocks = 0
-        self.own_state = OwnState()
-        self.awaits_token = False
-        """Whether the last of `tokens` only holds the place of one that a running step is choosing."""
+        """How many leading blocks have been offered to the prefix cache."""
         self.cached_tokens: int | None = None
-        """Tokens found in the prefix cache when first scheduled."""
-        self.score_prompt = params.score_prompt
-        self.prompt_scores: list[Score] = []
-        """Entry i scores prompt token i + 1."""
+        """How many tokens were found in the prefix cache when the sequence was first scheduled."""
+        self.own_state = OwnState()
+
+        # The engine keeps the following attributes up to date.
         self.scheduled_at: float | None = None
+        self.awaits_token = False
+        """Whether `tokens` ends in a placeholder for the token that a running step is sampling."""
         self.output_counts: Counter[int] = Counter()
+        self.prompt_scores: list[Score] = []
+        """Entry i scores prompt token i + 1. The list grows as steps compute the prompt."""
+
+        # The code that submitted the sequence may change the following attributes.
+        self.score_prompt = params.score_prompt
         self.allowed: bytes | None = None
-        """The tokens that may come next, one bit each, lowest first. Its owner may change it after each output."""
+        """A bit mask of the tokens that may come next, lowest first. None allows every token."""
 
     @property
     def output_length(self) -> int:
@@ -89,47 +105,60 @@ class Sequence:
 
     @property
     def behind(self) -> int:
+        """How many known tokens are still to be computed. A decoding sequence is behind by one."""
         return len(self.tokens) - self.computed
 
     @property
     def unscored(self) -> range:
         """The positions whose logits are still needed for prompt logprobs."""
-        return (
-            range(len(self.prompt_scores), self.prompt_length - 1)
-            if self.score_prompt
-            else range(0)
-        )
+        if not self.score_prompt:
+            return range(0)
+        return range(len(self.prompt_scores), self.prompt_length - 1)
+
+    def unscored_between(self, start: int, end: int) -> range:
+        """The part of `unscored` that lies from position `start` up to `end`."""
+        unscored = self.unscored
+        if not unscored:
+            return unscored
+        return range(max(start, unscored.start), min(end, unscored.stop))
 
     @property
     def reusable_tokens(self) -> int:
-        """How far a prefix hit may reach: up to the first position whose logits are needed."""
-        return self.unscored.start if self.unscored else len(self.tokens) - 1
-
-    @cached_property
-    def _prompt_set(self) -> set[int]:
-        return set(self.tokens[: self.prompt_length])
+        """How far a prefix cache hit may reach: to the first position whose logits are needed."""
+        if self.unscored:
+            return self.unscored.start
+        return len(self.tokens) - 1
 
     @cached_property
     def seen(self) -> "array[int]":
-        """Each distinct token once. Kept up to date from its first use, as a step cannot afford to rebuild it."""
-        return array("q", self._prompt_set | self.output_counts.keys())
+        """Each distinct token of the prompt and the output, for the repetition penalty.
+
+        `append` keeps the array up to date, because rebuilding it would slow every step.
+        """
+        return array("q", self._distinct_prompt_tokens | self.output_counts.keys())
+
+    @cached_property
+    def _distinct_prompt_tokens(self) -> set[int]:
+        return set(self.tokens[: self.prompt_length])
 
     def expect_token(self) -> None:
-        self.tokens.append(0)
+        """Adds a placeholder, so that the next step can be planned before the token is known."""
+        self.tokens.append(_PLACEHOLDER_TOKEN)
         self.awaits_token = True
 
     def append(self, token: int) -> FinishReason | None:
+        """Adds a generated token. Returns the reason if that token ends the sequence."""
         if self.awaits_token:
             self.tokens.pop()
             self.awaits_token = False
         self.tokens.append(token)
-        if (
-            self.params.repetition_penalty != 1
-            and token not in self._prompt_set
-            and token not in self.output_counts
-        ):
-            self.seen.append(token)
+        if self.params.repetition_penalty != 1:
+            is_repeat = token in self._distinct_prompt_tokens or token in self.output_counts
+            if not is_repeat:
+                self.seen.append(token)
         self.output_counts[token] += 1
         if token in self.params.stop_token_ids:
             return "stop"
-        return "length" if self.output_length >= self.params.max_tokens else None
+        if self.output_length >= self.params.max_tokens:
+            return "length"
+        return None

@@ -1,4 +1,4 @@
-"""The sequences that are not running, and whose turn it is."""
+"""The sequences that are not running, and which of them is next."""
 
 from collections import OrderedDict
 from collections.abc import Container, Hashable, Iterator
@@ -7,8 +7,11 @@ from deployments.contracts.requests import Tenant
 from deployments.engine.sequence import Sequence
 
 
-class _RequestQueue:
-    """Requests take turns, so that one with many choices does not hold up the others."""
+class _TenantQueue:
+    """One tenant's waiting sequences, grouped by request.
+
+    Requests take turns, so that a request with many sequences does not hold up the others.
+    """
 
     def __init__(self) -> None:
         self._requests: OrderedDict[Hashable, OrderedDict[Sequence, None]] = OrderedDict()
@@ -18,54 +21,62 @@ class _RequestQueue:
         return self._count
 
     def __iter__(self) -> Iterator[Sequence]:
-        return (sequence for sequences in self._requests.values() for sequence in sequences)
+        for sequences in self._requests.values():
+            yield from sequences
 
     def __contains__(self, sequence: Sequence) -> bool:
         return sequence in self._requests.get(sequence.request, ())
 
-    def add(self, sequence: Sequence, first: bool = False) -> None:
-        self._requests.setdefault(sequence.request, OrderedDict())[sequence] = None
+    def add(self, sequence: Sequence, *, first: bool) -> None:
+        sequences = self._requests.setdefault(sequence.request, OrderedDict())
+        sequences[sequence] = None
         self._count += 1
         if first:
-            self._requests[sequence.request].move_to_end(sequence, last=False)
+            sequences.move_to_end(sequence, last=False)
             self._requests.move_to_end(sequence.request, last=False)
 
     def remove(self, sequence: Sequence) -> None:
-        """The rest of its request goes to the back."""
-        others = self._requests.pop(sequence.request)
-        del others[sequence]
+        """Takes the sequence out, and sends the rest of its request to the back of the queue."""
+        siblings = self._requests.pop(sequence.request)
+        del siblings[sequence]
         self._count -= 1
-        if others:
-            self._requests[sequence.request] = others
+        if siblings:
+            self._requests[sequence.request] = siblings
 
-    def next(self, served: Container[Hashable]) -> Sequence:
-        """Prefers a request that is not among those being served."""
-        request = next(
-            (request for request in self._requests if request not in served),
-            next(iter(self._requests)),
-        )
-        return next(iter(self._requests[request]))
+    def peek(self, running_requests: Container[Hashable]) -> Sequence:
+        """The sequence whose turn is next. A request with no running sequence goes first."""
+        for request, sequences in self._requests.items():
+            if request not in running_requests:
+                return next(iter(sequences))
+        return next(iter(self))
 
 
 class WaitingQueue:
-    """A queue for each tenant that has a sequence waiting."""
+    """Holds a queue for each tenant that has a sequence waiting."""
 
     def __init__(self) -> None:
-        self.by_tenant: dict[Tenant, _RequestQueue] = {}
+        self.by_tenant: dict[Tenant, _TenantQueue] = {}
 
     def __len__(self) -> int:
-        return sum(map(len, list(self.by_tenant.values())))  # a copy, as other threads ask too
+        # Other threads ask for the length while the engine's thread changes the dictionary, so
+        # the sum runs over a copy.
+        queues = list(self.by_tenant.values())
+        return sum(map(len, queues))
 
     def __iter__(self) -> Iterator[Sequence]:
-        return (sequence for queue in self.by_tenant.values() for sequence in queue)
+        for queue in self.by_tenant.values():
+            yield from queue
 
     def __contains__(self, sequence: Sequence) -> bool:
         return sequence in self.by_tenant.get(sequence.tenant, ())
 
-    def add(self, sequence: Sequence, first: bool = False) -> None:
-        self.by_tenant.setdefault(sequence.tenant, _RequestQueue()).add(sequence, first)
+    def add(self, sequence: Sequence, *, first: bool = False) -> None:
+        """Queues the sequence behind its tenant's others or, with `first`, ahead of them."""
+        queue = self.by_tenant.setdefault(sequence.tenant, _TenantQueue())
+        queue.add(sequence, first=first)
 
     def remove(self, sequence: Sequence) -> None:
-        self.by_tenant[sequence.tenant].remove(sequence)
-        if not self.by_tenant[sequence.tenant]:
+        queue = self.by_tenant[sequence.tenant]
+        queue.remove(sequence)
+        if not queue:
             del self.by_tenant[sequence.tenant]

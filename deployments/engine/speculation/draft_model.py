@@ -1,4 +1,4 @@
-"""Guesses with a smaller model that has the same vocabulary."""
+"""Guesses tokens with a smaller model that has the served model's vocabulary."""
 
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
@@ -6,44 +6,63 @@ from weakref import WeakKeyDictionary
 from deployments.engine.runners.base import Runner
 from deployments.engine.sampler import draw_for
 from deployments.engine.sequence import Sequence
-from deployments.kernels.types import BLOCK_TOKENS, Batch, Draw
+from deployments.kernels.types import BLOCK_TOKENS, Batch
 
-_PRIOR, _PRIOR_WEIGHT = 0.6, 3
-# Applied at every step, so that a sequence that was given up on is tried again.
-_MEMORY = 0.97
+# A new sequence's guesses are assumed right with the chance _PRIOR. That assumption counts as
+# much as _PRIOR_WEIGHT observed guesses.
+_PRIOR = 0.6
+_PRIOR_WEIGHT = 3
+# A sequence's record is multiplied by this factor at every step, even a step without guesses.
+# Its chance then drifts back to the prior, so a sequence that guessed badly is tried again.
+_DECAY = 0.97
 
 
 @dataclass
-class _State:
+class _DraftState:
+    """The draft model's progress on one sequence, and its record of right guesses there."""
+
     blocks: list[int]
+    """The sequence's block table. A preemption replaces the table, which makes this state stale."""
     computed: int = 0
+    """How many leading tokens, guesses included, are in the draft model's KV cache."""
     guessed_at: int = 0
+    """The position of the first of `guesses`."""
     guesses: list[int] = field(default_factory=list)
     hits: float = 0
     tries: float = 0
 
 
 class DraftModel:
-    """Its cache has the same block numbers as the model's, and is filled only when it is asked to guess."""
+    """Runs the smaller model, which has a KV cache of its own.
+
+    That cache uses the same block numbers as the served model's, so it needs no pool. A sequence's
+    blocks are filled only when the draft model is asked to guess for the sequence.
+    """
 
     def __init__(self, runner: Runner, served: Runner, cache_blocks: int, step_tokens: int) -> None:
         runner.allocate_cache(cache_blocks)
         self.runner = runner
         self.relative_cost = runner.weight_bytes / served.weight_bytes
-        self._last_token = (
-            min(runner.vocab_size, served.vocab_size) - 1
-        )  # they may be padded differently
+        """The time of a draft model step, as a fraction of the time of a served model step."""
+        # The two models may pad the same vocabulary to different sizes.
+        self._vocab_size = min(runner.vocab_size, served.vocab_size)
         self._step_tokens = step_tokens
-        self._states: WeakKeyDictionary[Sequence, _State] = WeakKeyDictionary()
+        self._states: WeakKeyDictionary[Sequence, _DraftState] = WeakKeyDictionary()
         self._hash_of_block: dict[int, bytes] = {}
+        """Which prefix each full block of the draft model's cache holds."""
 
     def chance(self, sequence: Sequence) -> float:
-        """That a guess is right. Call it once a step, before `guess`."""
+        """The chance that a guess for the sequence is right.
+
+        This call also checks the previous step's guesses, so make it once a step, before `guess`.
+        """
         state = self._states.get(sequence)
-        if state is None or state.blocks is not sequence.blocks:  # it is new, or was preempted
-            state = self._states[sequence] = _State(sequence.blocks)
-        state.hits, state.tries = state.hits * _MEMORY, state.tries * _MEMORY
-        for position, guess in enumerate(state.guesses, state.guessed_at):
+        if state is None or state.blocks is not sequence.blocks:
+            state = _DraftState(sequence.blocks)
+            self._states[sequence] = state
+        state.hits *= _DECAY
+        state.tries *= _DECAY
+        for position, guess in enumerate(state.guesses, start=state.guessed_at):
             state.tries += 1
             if sequence.tokens[position] != guess:
                 state.computed = min(state.computed, position)
@@ -53,60 +72,73 @@ class DraftModel:
         return (state.hits + _PRIOR_WEIGHT * _PRIOR) / (state.tries + _PRIOR_WEIGHT)
 
     def guess(self, counts: dict[Sequence, int]) -> dict[Sequence, list[int]]:
-        """A sequence gets no guess while this model is still reading its prompt."""
-        active = {sequence: self._states[sequence] for sequence in counts}
-        while active:
-            batch, draws, drawing, budget = Batch(), list[Draw](), {}, self._step_tokens
-            for sequence, state in active.items():
-                start, known = self._skip_cached(sequence, state), len(sequence.tokens)
-                tokens = state.guesses[-1:] or sequence.tokens[start : start + max(1, budget)]
-                state.computed, state.guessed_at, budget = (
-                    start + len(tokens),
-                    known,
-                    budget - len(tokens),
-                )
-                self._note_filled(sequence, start, state.computed)
-                caught_up = state.computed >= known
-                logits_at = range(state.computed - caught_up, state.computed)
-                batch.add(
-                    [min(token, self._last_token) for token in tokens],
-                    start,
-                    sequence.blocks,
-                    logits_at,
-                )
-                if caught_up:
-                    # The sampler's own random number makes the two models agree more often.
-                    draws.append(
-                        draw_for(
-                            sequence, len(draws), self._last_token + 1, ahead=len(state.guesses)
-                        )
-                    )
-                    drawing[sequence] = state
-            logits = self.runner.prepare(batch)()[:, : self._last_token + 1]
-            for state, token in zip(
-                drawing.values(), self.runner.draw_tokens(logits, draws).tolist(), strict=True
-            ):
-                state.guesses.append(max(0, token))
-            active = {
-                sequence: state
-                for sequence, state in drawing.items()
-                if len(state.guesses) < counts[sequence]
-            }
-        return {sequence: list(self._states[sequence].guesses) for sequence in counts}
+        """Guesses the given number of tokens for each sequence.
 
-    def _skip_cached(self, sequence: Sequence, state: _State) -> int:
+        A sequence gets no guesses while the draft model is still prefilling its prompt.
+        """
+        states = {sequence: self._states[sequence] for sequence in counts}
+        active = list(counts)
+        while active:
+            guessed = self._guess_one_token(active)
+            active = [each for each in guessed if len(states[each].guesses) < counts[each]]
+        return {sequence: list(state.guesses) for sequence, state in states.items()}
+
+    def _guess_one_token(self, sequences: list[Sequence]) -> list[Sequence]:
+        """Runs one step of the draft model. Returns the sequences that got a guess from it."""
+        batch = Batch()
+        guessing = []
+        for sequence in sequences:
+            budget = max(1, self._step_tokens - len(batch.tokens))
+            if self._add_chunk(batch, sequence, budget):
+                guessing.append(sequence)
+        # Each guess is drawn with the random number that the sampler will use at that position,
+        # which makes the two models agree more often.
+        draws = []
+        for row, sequence in enumerate(guessing):
+            ahead = len(self._states[sequence].guesses)
+            draws.append(draw_for(sequence, row, self._vocab_size, ahead))
+        run = self.runner.prepare(batch)
+        logits = run()[:, : self._vocab_size]
+        tokens = self.runner.draw_tokens(logits, draws).tolist()
+        for sequence, token in zip(guessing, tokens, strict=True):
+            # A failed draw gives the negative NO_TOKEN. Any real token will do as a wrong guess.
+            self._states[sequence].guesses.append(max(0, token))
+        return guessing
+
+    def _add_chunk(self, batch: Batch, sequence: Sequence, budget: int) -> bool:
+        """Adds the sequence's next tokens to the batch. Returns whether a guess can follow them."""
+        state = self._states[sequence]
+        start = self._first_uncached(sequence, state)
+        tokens = state.guesses[-1:] or sequence.tokens[start : start + budget]
+        end = start + len(tokens)
+        state.computed = end
+        state.guessed_at = len(sequence.tokens)
+        self._note_filled(sequence, start, end)
+        can_guess = end >= len(sequence.tokens)
+        logits_at = range(end - 1, end) if can_guess else range(0)
+        known_tokens = [min(token, self._vocab_size - 1) for token in tokens]
+        batch.add(known_tokens, start, sequence.blocks, logits_at)
+        return can_guess
+
+    def _first_uncached(self, sequence: Sequence, state: _DraftState) -> int:
+        """The position to compute next, past any blocks that a shared prefix has filled."""
+        # The last token is always computed, because its logits give the first guess.
+        before_last_token = (len(sequence.tokens) - 1) // BLOCK_TOKENS
+        reusable_blocks = min(sequence.published_blocks, before_last_token)
         index = state.computed // BLOCK_TOKENS
-        hashed = min(sequence.published_blocks, (len(sequence.tokens) - 1) // BLOCK_TOKENS)
-        while (
-            index < hashed
-            and self._hash_of_block.get(sequence.blocks[index]) == sequence.block_hashes[index]
-        ):
+        while index < reusable_blocks:
+            if self._hash_of_block.get(sequence.blocks[index]) != sequence.block_hashes[index]:
+                break
             index += 1
         return max(state.computed, index * BLOCK_TOKENS)
 
     def _note_filled(self, sequence: Sequence, start: int, end: int) -> None:
-        for index in range(start // BLOCK_TOKENS, -(-end // BLOCK_TOKENS)):
-            if index < min(end // BLOCK_TOKENS, sequence.published_blocks):
-                self._hash_of_block[sequence.blocks[index]] = sequence.block_hashes[index]
+        """Records what the blocks hold once the positions from `start` up to `end` are written."""
+        hashed_blocks = min(end // BLOCK_TOKENS, sequence.published_blocks)
+        last_index = (end - 1) // BLOCK_TOKENS
+        for index in range(start // BLOCK_TOKENS, last_index + 1):
+            block = sequence.blocks[index]
+            if index < hashed_blocks:
+                self._hash_of_block[block] = sequence.block_hashes[index]
             else:
-                self._hash_of_block.pop(sequence.blocks[index], None)
+                self._hash_of_block.pop(block, None)

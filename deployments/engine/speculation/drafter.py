@@ -1,4 +1,8 @@
-"""Decides how many guesses a step carries: those that raise the tokens expected for its time."""
+"""Decides how many guessed tokens a step carries, and which guesser supplies them.
+
+A guess is added only if it raises the tokens that the step is expected to yield for its time.
+Time is estimated in rows: one unit is the arithmetic for one token in a large batch.
+"""
 
 import heapq
 from collections import Counter
@@ -10,13 +14,16 @@ from deployments.engine.speculation.draft_model import DraftModel
 from deployments.engine.speculation.lookup import Lookup
 
 LONGEST_DRAFT = 11
-# Time is counted in rows of arithmetic. A step of few rows waits for memory, so up to here a row costs little.
+# A step with fewer rows than this mostly waits for the weights to be read from memory, so one
+# more row adds only _CHEAP_ROW_TIME to it.
 _CHEAP_ROWS = {"cpu": 4, "cuda": 64}
 _CHEAP_ROW_TIME = 0.25
 _TIME_BETWEEN_STEPS = 1.0
 
 
 class Drafter:
+    """Guesses by prompt lookup or with a draft model, whichever suits each sequence better."""
+
     def __init__(self, device_type: str, model: DraftModel | None = None) -> None:
         self.model = model
         self._cheap_rows = _CHEAP_ROWS[device_type]
@@ -29,69 +36,97 @@ class Drafter:
         most_rows: int,
         reserve: Callable[[Sequence, int], int],
     ) -> dict[Sequence, list[int]]:
-        """Guesses for some of `sequences`, whose step has `rows` already.
+        """Guesses tokens for some of `sequences`, in a step that has `rows` rows already.
 
-        `reserve` makes room in the cache for so many guesses, and says how many fit.
+        `reserve` makes room in the KV cache for a number of guesses, and returns how many fit.
         """
-        chances = self._chances_by_model(sequences)
-        counts = self._choose(sequences, chances, rows, most_rows)
-        counts = {
-            sequence: fits
-            for sequence, count in counts.items()
-            if (fits := reserve(sequence, count))
-        }
-        drafts = {
-            each: self._lookups[each].guess(count)
-            for each, count in counts.items()
-            if each not in chances
-        }
+        self._update_lookups(sequences)
+        model_chances = self._model_chances(sequences)
+        wanted = self._choose_counts(sequences, model_chances, rows, most_rows)
+        drafts = {}
+        counts_for_model = {}
+        for sequence, wanted_count in wanted.items():
+            count = reserve(sequence, wanted_count)
+            if not count:
+                continue
+            if sequence in model_chances:
+                counts_for_model[sequence] = count
+            else:
+                drafts[sequence] = self._lookups[sequence].guess(count)
         if self.model:
-            drafts |= self.model.guess(
-                {each: count for each, count in counts.items() if each in chances}
-            )
+            drafts |= self.model.guess(counts_for_model)
         return drafts
 
-    def _chances_by_model(self, sequences: list[Sequence]) -> dict[Sequence, float]:
-        """Of the sequences for which the draft model is the better guesser."""
+    def _update_lookups(self, sequences: list[Sequence]) -> None:
+        for sequence in sequences:
+            lookup = self._lookups.get(sequence)
+            if lookup is None:
+                self._lookups[sequence] = Lookup(sequence.tokens)
+            else:
+                lookup.catch_up()
+
+    def _model_chances(self, sequences: list[Sequence]) -> dict[Sequence, float]:
+        """The draft model's chance of a right guess, for the sequences where it beats lookup."""
+        if self.model is None:
+            return {}
         chances = {}
         for sequence in sequences:
-            if (lookup := self._lookups.get(sequence)) is None:
-                lookup = self._lookups[sequence] = Lookup(sequence.tokens)
-            lookup.catch_up()
-            if self.model and (chance := self.model.chance(sequence)) > lookup.chance(0):
+            chance = self.model.chance(sequence)
+            if chance > self._lookups[sequence].chance(ahead=0):
                 chances[sequence] = chance
         return chances
 
-    def _choose(
-        self, sequences: list[Sequence], by_model: dict[Sequence, float], rows: int, most_rows: int
+    def _choose_counts(
+        self,
+        sequences: list[Sequence],
+        model_chances: dict[Sequence, float],
+        rows: int,
+        most_rows: int,
     ) -> dict[Sequence, int]:
-        def chance(sequence: Sequence, ahead: int) -> float:
-            return by_model.get(sequence) or self._lookups[sequence].chance(ahead)
+        """How many guesses each sequence gets. The likeliest guesses are considered first."""
+
+        def next_chance(sequence: Sequence, ahead: int) -> float:
+            return model_chances.get(sequence) or self._lookups[sequence].chance(ahead)
 
         counts: Counter[Sequence] = Counter()
-        expected, time = float(rows), self._step_time(rows)
-        model_time = self.model.relative_cost * self._step_time(len(by_model)) if self.model else 0
-        likeliest = sorted(
-            (-chance(sequence, 0), index) for index, sequence in enumerate(sequences)
-        )
-        while likeliest and rows < most_rows:
-            negated, index = heapq.heappop(likeliest)
-            sequence, extra_time = (
-                sequences[index],
-                self._step_time(rows + 1) - self._step_time(rows),
-            )
-            extra_time += model_time / len(by_model) if sequence in by_model else 0
-            left = sequence.params.max_tokens - sequence.output_length - 1
-            if (
-                counts[sequence] < min(LONGEST_DRAFT, left)
-                and -negated / extra_time > expected / time
-            ):
-                counts[sequence] += 1
-                rows, expected, time = rows + 1, expected - negated, time + extra_time
-                heapq.heappush(likeliest, (negated * chance(sequence, counts[sequence]), index))
+        expected_tokens = float(rows)
+        step_time = self._step_time(rows)
+        model_guess_time = self._model_guess_time(len(model_chances))
+        # The heap holds each sequence's next guess. heapq pops the smallest entry first, so the
+        # chances are negated.
+        candidates = [(-next_chance(each, 0), index) for index, each in enumerate(sequences)]
+        heapq.heapify(candidates)
+        while candidates and rows < most_rows:
+            negated_chance, index = heapq.heappop(candidates)
+            chance = -negated_chance
+            sequence = sequences[index]
+            extra_time = self._step_time(rows + 1) - self._step_time(rows)
+            if sequence in model_chances:
+                extra_time += model_guess_time
+            pays_off = chance / extra_time > expected_tokens / step_time
+            if not pays_off or counts[sequence] >= _most_guesses(sequence):
+                continue
+            counts[sequence] += 1
+            rows += 1
+            expected_tokens += chance
+            step_time += extra_time
+            # A further guess is of use only if all the guesses before it are right.
+            further_chance = chance * next_chance(sequence, counts[sequence])
+            heapq.heappush(candidates, (-further_chance, index))
         return counts
 
+    def _model_guess_time(self, sequences: int) -> float:
+        """One guess's share of the time of a draft model step over this many sequences."""
+        if self.model is None or not sequences:
+            return 0
+        return self.model.relative_cost * self._step_time(sequences) / sequences
+
     def _step_time(self, rows: int) -> float:
-        return _TIME_BETWEEN_STEPS + max(
-            rows, self._cheap_rows + (rows - self._cheap_rows) * _CHEAP_ROW_TIME
-        )
+        memory_bound_time = self._cheap_rows + (rows - self._cheap_rows) * _CHEAP_ROW_TIME
+        return _TIME_BETWEEN_STEPS + max(rows, memory_bound_time)
+
+
+def _most_guesses(sequence: Sequence) -> int:
+    """A step yields one token besides its guesses, and all must fit within `max_tokens`."""
+    tokens_left = sequence.params.max_tokens - sequence.output_length
+    return min(LONGEST_DRAFT, tokens_left - 1)

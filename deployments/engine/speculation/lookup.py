@@ -1,59 +1,78 @@
-"""Guesses that a sequence goes on as it did the last time that it ended like this."""
+"""Prompt lookup: guesses that a sequence continues as it did after the same tokens earlier on."""
 
 import sys
 
 _LONGEST_MATCH = 8
-# The chance that a match of each length goes on, until the sequence's own record outweighs it.
+# Entry n is the assumed chance that a match of n tokens predicts the next token. Each sequence's
+# own record of hits and misses soon outweighs these priors.
 _PRIORS = (0.0, 0.15, 0.3, 0.45, 0.55, 0.65, 0.7, 0.75, 0.85)
+# A prior counts as much as this many observed guesses.
 _PRIOR_WEIGHT = 2
-_MEMORY = 0.97
+# Each new observation multiplies the older ones by this factor, so recent tokens count most.
+_DECAY = 0.97
 
 
 class Lookup:
-    """Scores every guess that it could have made, so it knows when drafting would pay without trying it."""
+    """Finds the longest earlier match of one sequence's last tokens.
+
+    Every guess that could have been made is checked against the token that followed. The chance
+    of a right guess is therefore known without spending any of the model's time on wrong ones.
+    """
 
     def __init__(self, tokens: list[int]) -> None:
+        """`tokens` is the sequence's own list. Call `catch_up` after that list has grown."""
         self._tokens = tokens
-        self._text = "".join(map(_letter, tokens))  # a string, for its fast search
+        # The tokens are mirrored in a string, one character each, because str.rfind is fast.
+        self._text = "".join(map(_as_character, tokens))
         self._hits = [0.0] * len(_PRIORS)
         self._tries = [0.0] * len(_PRIORS)
-        self._length = self._source = 0
+        self._match_length = 0
+        self._match_end = 0
+        """The position just after the match, which holds the token to guess next."""
         self._search()
 
     def catch_up(self) -> None:
+        """Reads the new tokens, noting for each one whether the match predicted it."""
         for token in self._tokens[len(self._text) :]:
-            self._text += _letter(token)
-            length, hit = self._length, self._length > 0 and self._tokens[self._source] == token
-            self._hits[length] = self._hits[length] * _MEMORY + hit
-            self._tries[length] = self._tries[length] * _MEMORY + 1
-            if hit and length >= _LONGEST_MATCH - 1:
-                self._source, self._length = self._source + 1, _LONGEST_MATCH
+            self._text += _as_character(token)
+            length = self._match_length
+            hit = length > 0 and self._tokens[self._match_end] == token
+            self._hits[length] = self._hits[length] * _DECAY + int(hit)
+            self._tries[length] = self._tries[length] * _DECAY + 1
+            if hit and length + 1 >= _LONGEST_MATCH:
+                # The match has grown to the longest length sought, so no search could beat it.
+                self._match_end += 1
+                self._match_length = _LONGEST_MATCH
             else:
                 self._search()
 
     def chance(self, ahead: int) -> float:
-        """That the guess this far ahead is right, if those before it were."""
-        if not self._length:
+        """The chance that a guess is right, given `ahead` right guesses before it."""
+        if not self._match_length:
             return 0
-        length = min(self._length + ahead, _LONGEST_MATCH)
-        return (self._hits[length] + _PRIOR_WEIGHT * _PRIORS[length]) / (
-            self._tries[length] + _PRIOR_WEIGHT
-        )
+        length = min(self._match_length + ahead, _LONGEST_MATCH)
+        hits = self._hits[length] + _PRIOR_WEIGHT * _PRIORS[length]
+        tries = self._tries[length] + _PRIOR_WEIGHT
+        return hits / tries
 
     def guess(self, count: int) -> list[int]:
-        # A match that reaches the end is a loop, which goes round again.
-        return (self._tokens[self._source : self._source + count] * count)[:count]
+        """The `count` tokens that followed the match."""
+        continuation = self._tokens[self._match_end : self._match_end + count]
+        # A continuation that runs into the end of the sequence is a loop, so it is repeated.
+        repeated = continuation * count
+        return repeated[:count]
 
     def _search(self) -> None:
-        """Finds the latest of the longest matches. `_source` is the position after it."""
-        text, self._length, self._source = self._text, 0, len(self._text) - 1
-        while (
-            self._length < _LONGEST_MATCH
-            and (start := text.rfind(text[-self._length - 1 :], 0, self._source)) >= 0
-        ):
-            self._length += 1
-            self._source = start + self._length
+        """Finds the latest of the longest earlier matches of the sequence's last tokens."""
+        self._match_length = 0
+        self._match_end = len(self._text) - 1
+        for length in range(1, _LONGEST_MATCH + 1):
+            start = self._text.rfind(self._text[-length:], 0, self._match_end)
+            if start < 0:
+                return
+            self._match_length = length
+            self._match_end = start + length
 
 
-def _letter(token: int) -> str:
+def _as_character(token: int) -> str:
     return chr(token % sys.maxunicode)

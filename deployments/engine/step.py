@@ -1,0 +1,66 @@
+"""One step of the engine: the batch that it runs, and what each row of its logits is for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import torch
+
+from deployments.engine.sampler import PromptRow, Samples
+from deployments.engine.scheduling.scheduler import Chunk
+from deployments.engine.sequence import Sequence
+from deployments.kernels.types import Batch
+
+
+@dataclass
+class Step:
+    """A step is planned, launched, sampled and collected, in that order."""
+
+    chunks: list[Chunk]
+    drafts: dict[Sequence, list[int]]
+    """Tokens that speculation guessed. Their logits follow the sequence's row in `next_rows`."""
+    batch: Batch = field(default_factory=Batch)
+    next_rows: dict[Sequence, int] = field(default_factory=dict)
+    """For each sequence that gets a token in this step, the row of logits to draw it from."""
+    prompt_rows: list[PromptRow] = field(default_factory=list)
+    """The rows of logits that score tokens of a prompt."""
+    prompt_only: list[Sequence] = field(default_factory=list)
+    """The sequences that ask for no tokens, and so end when this step finishes their prompts."""
+    run: Callable[[], torch.Tensor] = field(init=False)
+    logits: torch.Tensor = field(init=False)
+    samples: Samples = field(init=False)
+
+    def __post_init__(self) -> None:
+        for chunk in self.chunks:
+            self._add(chunk)
+
+    def fill_placeholders(self) -> None:
+        """Puts real tokens where the batch has placeholders for the previous step's tokens."""
+        chunk_ends = self.batch.row_starts[1:]
+        for (sequence, _, end), end_row in zip(self.chunks, chunk_ends, strict=True):
+            self.batch.tokens[end_row - 1] = sequence.tokens[end - 1]
+
+    def _add(self, chunk: Chunk) -> None:
+        """Appends a chunk and its draft to the batch, asking only for the logits that are used."""
+        sequence, start, end = chunk
+        draft = self.drafts.get(sequence, [])
+        to_score = sequence.unscored_between(start, end)
+        for row, position in enumerate(to_score, start=len(self.batch.logit_rows)):
+            self.prompt_rows.append(PromptRow(sequence, position, row))
+
+        reaches_last_token = end == len(sequence.tokens)
+        if not reaches_last_token:
+            logits_at = to_score
+        elif to_score:
+            # The positions to score run up to the last position, so one range covers both uses.
+            logits_at = range(to_score.start, end + len(draft))
+        else:
+            logits_at = range(end - 1, end + len(draft))
+        tokens = sequence.tokens[start:end] + draft
+        self.batch.add(tokens, start, sequence.blocks, logits_at, sequence.own_state)
+
+        if not reaches_last_token:
+            return
+        if sequence.params.max_tokens == 0:
+            self.prompt_only.append(sequence)
+        else:
+            self.next_rows[sequence] = len(self.batch.logit_rows) - 1 - len(draft)
