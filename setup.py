@@ -1,4 +1,4 @@
-"""Builds the CPU kernels, once for each instruction set. The rest of the build is in pyproject.toml."""
+"""Builds the CPU kernels for each instruction set. The rest of the build is in pyproject.toml."""
 
 import platform
 from pathlib import Path
@@ -7,7 +7,8 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 SOURCE = Path("deployments/kernels/cpu/src")
-# Contraction is off because the compiler would fuse differently in different tiles.
+# Floating-point contraction is off, because the compiler would fuse multiplies and adds differently
+# for different tile sizes, and a row's result would then depend on the size of its batch.
 COMMON_FLAGS = [
     "-std=c++17",
     "-O3",
@@ -48,7 +49,8 @@ setup(
             extra_compile_args=COMMON_FLAGS + flags,
             extra_link_args=["-pthread"],
             language="c++",
-            optional=True,  # without a compiler, models run on the torch reference
+            # The install succeeds without a compiler. Models then run on the torch reference.
+            optional=True,
         )
         for name, flags in TARGETS.get(platform.machine(), {}).items()
     ],

@@ -10,7 +10,10 @@ import torch
 
 
 class MappedFiles:
-    """The files that tensors are mapped from, as transformers leaves them. Nothing may write to those tensors."""
+    """The checkpoint files behind tensors that transformers has memory-mapped.
+
+    Nothing may write to those tensors.
+    """
 
     def __init__(self, tensors: Iterable[torch.Tensor]) -> None:
         self._spans: list[range] = []

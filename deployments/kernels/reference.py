@@ -74,7 +74,11 @@ class PagedAttention:
 
 
 def _group_chunks(batch: Batch) -> Iterator[list[tuple[int, range]]]:
-    """Yields (sequence, rows) chunks: longer ones alone, single rows together with similar contexts."""
+    """Yields groups of (sequence, rows) chunks that attend together.
+
+    A chunk of several rows forms a group alone. Single rows are grouped by the length of their
+    context, which keeps the padding small.
+    """
     singles = []
     for index in range(len(batch.block_tables)):
         rows = range(batch.row_starts[index], batch.row_starts[index + 1])
@@ -138,7 +142,10 @@ def rotate_and_cache(
     slots: torch.Tensor,
     setup: HeadSetup,
 ) -> torch.Tensor:
-    """Normalises and rotates queries and keys, stores keys and values at `slots`, and returns the queries."""
+    """Normalises and rotates queries and keys, and returns the queries.
+
+    The keys and values are stored in the caches at `slots`.
+    """
     kv_heads, dim = keys.shape[1:]
     heads = qkv.unflatten(1, (-1, dim))
     *rotating, value = heads.split([heads.shape[1] - 2 * kv_heads, kv_heads, kv_heads], dim=1)
@@ -156,7 +163,10 @@ def rotate_and_cache(
 
 
 def draw_tokens(logits: torch.Tensor, draws: Sequence[Draw]) -> torch.Tensor:
-    """The whole batch at once. The host decides every branch, so nothing here waits for the device."""
+    """Draws all of a batch's tokens at once.
+
+    Every branch depends only on `draws`, so the host never waits for the device.
+    """
     if not draws:
         return logits.new_empty(0, dtype=torch.long)
     uniform, temperature, top_p, min_p, top_k, rows = upload(draws, torch.float64, logits.device).T[

@@ -7,7 +7,7 @@ import torch
 
 
 def staged(values: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """A copy from ordinary host memory would wait for the device; one from pinned memory does not."""
+    """Pins values that are bound for a GPU, as a copy from unpinned memory waits for the device."""
     return values.pin_memory() if device.type == "cuda" else values
 
 

@@ -18,7 +18,7 @@ class OwnState:
     """What a sequence has outside the paged cache. Only the plain runner uses it."""
 
     media: Callable[[], dict[str, Any]] | None = None
-    """Makes the inputs that go with the prompt's tokens, such as pixels, which are too large to queue."""
+    """Makes the prompt's other inputs, such as pixels, which are too large to keep while queued."""
     media_tokens: int = 0
     cache: Any = None
 
@@ -46,7 +46,7 @@ class Batch:
         logits_at: range,
         state: OwnState | None = None,
     ) -> None:
-        """Appends a chunk that begins at position `start`, asking for logits at some of its positions."""
+        """Appends a chunk that begins at position `start`, and asks for logits at `logits_at`."""
         shift = len(self.tokens) - start
         self.logit_rows += [position + shift for position in logits_at]
         self.tokens += tokens

@@ -1,4 +1,4 @@
-"""Planning a step while the last one runs must change nothing, and a failed step must not take the engine along."""
+"""Overlapping steps must change no result, and a failed step must not stop the engine."""
 
 import queue
 
@@ -46,7 +46,8 @@ def test_overlapped_steps_give_the_same_bits(runner, lengths, sizes, max_tokens,
 
     def outcome(engine):
         first = run(engine, random_prompts(lengths, shared=17), **params)
-        # The replies come back as prompts, to read the blocks that were published while tokens were pending.
+        # The replies come back as prompts, to read the blocks that were published while their
+        # last tokens were still being sampled.
         again = run(engine, [sequence.tokens for sequence, _ in first], max_tokens=2, logprobs=0)
         return [
             (sequence.tokens, sequence.prompt_scores, scores) for sequence, scores in first + again

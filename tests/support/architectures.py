@@ -1,4 +1,4 @@
-"""Tiny random models of popular architectures, each served and compared with transformers' `generate`."""
+"""Serves tiny random models of popular architectures, and compares them with `generate`."""
 
 import torch
 

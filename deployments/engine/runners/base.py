@@ -33,9 +33,10 @@ class Runner(Protocol):
         """Called once the cache is the one that will serve."""
 
     def prepare(self, batch: Batch) -> Callable[[], torch.Tensor]:
-        """Does the host's work, and returns the function that runs the batch. Until then its tokens may change.
+        """Does the host's work, and returns the function that runs the batch.
 
-        That function gives float32 logits for `batch.logit_rows`. The caller may change them, and they last
+        The batch's tokens may change until that function is called. The function gives float32
+        logits for `batch.logit_rows`, which the caller may change, and which are valid only
         until the next run.
         """
 

@@ -37,7 +37,9 @@ class PlainForward:
 
     @torch.inference_mode()
     def verify(self, runner: Runner, int8: bool = False) -> float:
-        """Runs two prompts side by side in two steps, which also exposes state kept outside the KV cache.
+        """Runs two prompts side by side, each in two chunks, and compares the logprobs.
+
+        Interleaving the prompts also exposes any state that a model keeps outside the KV cache.
 
         Returns the error, if it is small enough.
         """
@@ -62,7 +64,7 @@ class PlainForward:
 
 @contextlib.contextmanager
 def _computing_in_float32(model: torch.nn.Module) -> Iterator[None]:
-    """Widens each module's weights only while it runs, so that there is never a float32 copy of them all."""
+    """Widens a module's weights only while it runs, to avoid a float32 copy of the whole model."""
     originals: list[list[tuple[torch.nn.Parameter, torch.Tensor]]] = []
 
     def widen(module: torch.nn.Module, *_: Any) -> None:

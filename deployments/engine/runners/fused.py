@@ -1,4 +1,4 @@
-"""The fused runners: a step of a Llama-family model as one C++ call, or on a GPU as one graph launch."""
+"""The fused runners, which run a Llama-family model's step as one C++ call or one CUDA graph."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

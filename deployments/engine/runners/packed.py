@@ -1,4 +1,4 @@
-"""The packed runner: transformers' own forward over all sequences laid end to end, with our paged attention."""
+"""The packed runner: transformers' forward over sequences laid end to end, with paged attention."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,7 @@
-"""The plain runner: one forward a sequence, with transformers' own cache. It serves what the paged runners cannot."""
+"""The plain runner: a separate forward for each sequence, with transformers' own cache.
+
+It serves the models that the fused and packed runners, which use the paged KV cache, cannot.
+"""
 
 import contextlib
 import inspect
@@ -53,7 +56,10 @@ class PlainRunner:
         """What a sequence holds however short it is, such as recurrent state."""
 
     def divide(self, memory: int, sequences: int, context: int) -> tuple[int, int]:
-        """How many sequences, and how many blocks between them, fit. Their fixed states get half at most."""
+        """How many sequences, and how many blocks between them, fit in `memory` bytes.
+
+        The sequences' fixed-size states get at most half of the memory.
+        """
         sequences = max(1, min(sequences, memory // 2 // max(1, self.sequence_bytes)))
         blocks = max(0, memory - sequences * self.sequence_bytes) // self.block_bytes
         return sequences, min(blocks, sequences * (context // BLOCK_TOKENS + 2))

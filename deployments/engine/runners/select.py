@@ -27,7 +27,8 @@ def select_runner(
 ) -> Runner:
     """Takes over `model`, which must be on its device and use eager attention.
 
-    `use_triton` takes the GPU path on a CPU too, for Triton's interpreter. A model that takes images is not `paged`.
+    `use_triton` takes the GPU path on a CPU too, for Triton's interpreter. With `paged` false,
+    as for a model that takes images, only the plain runner is tried.
     """
     on_cpu = model.device.type == "cpu" and not use_triton
     kernels = best_cpu_kernels(threads) if on_cpu else None
@@ -131,7 +132,8 @@ def best_cpu_kernels(threads: int) -> CpuKernels | None:
         except OSError as error:
             logger.warning("The %s CPU kernels do not load: %s", instruction_set, error)
     logger.warning(
-        "The C++ CPU kernels are not built for this CPU, so the model runs on the slower torch reference. "
+        "The C++ CPU kernels are not built for this CPU, "
+        "so the model runs on the slower torch reference. "
         "Install a C++ compiler and reinstall Rayloom; the kernels need AVX2 or 64-bit Arm."
     )
     return None

@@ -21,7 +21,10 @@ _FLOAT_BYTES = 4
 def why_unsupported(weights: DecoderWeights) -> str | None:
     sizes = (weights.embedding.shape[1], len(weights.layers[0].up.weight), weights.head_dim)
     if any(size % _STRIPE for size in sizes) or weights.head_dim > _MAX_HEAD_DIM:
-        return f"hidden, MLP and head sizes {sizes} must be multiples of {_STRIPE}, heads at most {_MAX_HEAD_DIM}"
+        return (
+            f"hidden, MLP and head sizes {sizes} must be multiples of {_STRIPE}, "
+            f"heads at most {_MAX_HEAD_DIM}"
+        )
     if weights.head.dtype not in WEIGHT_TYPES:
         return f"the weights are {weights.head.dtype}"
     return None

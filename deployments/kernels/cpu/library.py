@@ -1,4 +1,7 @@
-"""Finds the build of the kernels that suits this CPU, and calls it. ctypes releases the GIL for each call."""
+"""Finds the build of the C++ kernels that suits this CPU, and calls that build through ctypes.
+
+ctypes releases the GIL for each call, so other threads run during a step.
+"""
 
 import ctypes
 import platform

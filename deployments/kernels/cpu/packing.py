@@ -25,7 +25,11 @@ def untouched_memory(size: int) -> torch.Tensor:
 
 
 class Packer:
-    """Owns the packed weights. They lie in the order packed, so prefetching runs on from one to the next."""
+    """Copies weights into the layout that the C++ kernels read, and owns the copies.
+
+    Matrices lie in memory in the order of packing, so a prefetch that runs past the end of one
+    matrix loads the start of the next.
+    """
 
     def __init__(self, lanes: int, int8: bool = False) -> None:
         self.bytes_used = 0
@@ -59,7 +63,10 @@ class Packer:
         )
 
     def interleave(self, gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
-        """Orders outputs so that each panel holds a vector of gates and the matching vector of ups."""
+        """Merges an MLP's gate and up projections into one matrix.
+
+        Each panel of the result holds one SIMD vector of gate outputs and the matching up outputs.
+        """
         return torch.stack(
             [part.unflatten(0, (-1, self._lanes)) for part in (gate, up)], dim=1
         ).flatten(0, 2)

@@ -1,1 +1,4 @@
-"""The GPU path. Only triton_*.py need Triton and only graph capture needs a GPU; the rest runs anywhere."""
+"""The GPU path.
+
+Only triton_*.py need Triton, and only graph capture needs a GPU. The other code runs anywhere.
+"""

@@ -12,7 +12,11 @@ from deployments.kernels.types import Batch
 
 
 class PackedIndices:
-    """Built ahead of the step. Only the tokens, which the running step may still be choosing, are read late."""
+    """A batch's integers in one host array, built ahead of the step.
+
+    The tokens alone are read at the time of copying, since the previous step may still be
+    sampling them when the array is built.
+    """
 
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
@@ -44,7 +48,10 @@ class PackedIndices:
 
 
 class DeviceBatch:
-    """Views of `buffer`. Copying another batch of the same shape into it changes what the kernels see."""
+    """A batch's indices on the device, as views of one buffer.
+
+    Copying another batch of the same shape into the buffer changes what the kernels see.
+    """
 
     def __init__(self, indices: PackedIndices, buffer: torch.Tensor) -> None:
         sizes = [*indices.section_sizes, len(buffer) - sum(indices.section_sizes)]
@@ -55,7 +62,10 @@ class DeviceBatch:
         self._tiles: dict[tuple[int, int], torch.Tensor] = {}
 
     def tiles(self, group: int, size: int) -> torch.Tensor:
-        """[tiles, 2]: a sequence, and the first of up to `size` of its queries, at `group` queries a row."""
+        """Divides each sequence's queries into tiles of up to `size`, at `group` queries a row.
+
+        Each line of the [tiles, 2] result holds a sequence's index and the tile's first query.
+        """
         if (group, size) not in self._tiles:
             starts = self._host.row_starts
             tiles = [

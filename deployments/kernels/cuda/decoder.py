@@ -1,4 +1,7 @@
-"""A Llama-family decoder for a GPU: four matmuls and five kernels a layer, and graphs for decode steps."""
+"""A Llama-family decoder for a GPU.
+
+A layer is four matmuls and five kernels, and decode steps are replayed from CUDA graphs.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,7 +26,11 @@ class _Layer:
 
 
 def _merge(*parts: Projection) -> Projection:
-    """The parts become views of the result, so the weights are held once and the original model still runs."""
+    """Joins projections of the same input into one matrix.
+
+    The parts become views of the result, so the weights are held once and transformers' model
+    still runs.
+    """
     weight = torch.cat([part.weight for part in parts])
     for part, view in zip(parts, weight.split([len(part.weight) for part in parts]), strict=True):
         part.weight.data = view

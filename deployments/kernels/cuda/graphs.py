@@ -1,7 +1,8 @@
 """CUDA graphs for decode steps: one launch in place of hundreds.
 
-A graph replays fixed launches on fixed memory. So a batch is padded to the next captured size, and its
-indices are copied into a static buffer. All of that runs on any device; only `CudaCapture` needs a GPU.
+A graph replays fixed launches on fixed memory. So a batch is padded to the next captured size,
+and its indices are copied into a static buffer. Only `CudaCapture` needs a GPU; the padding and
+copying run on any device.
 """
 
 import logging
@@ -47,7 +48,10 @@ class DecodeGraphs:
     def __init__(
         self, run: Callable[[DeviceBatch], torch.Tensor], null_block: int, device: torch.device
     ) -> None:
-        """Padding rows read and write `null_block`, which no sequence owns. Capturing also overwrites block 0."""
+        """Padding rows read and write `null_block`, which no sequence owns.
+
+        Capturing a graph also overwrites block 0, so it must happen before any sequence runs.
+        """
         self._run = run
         self._null_block = null_block
         self._indices = torch.zeros(_INDEX_CAPACITY, dtype=torch.int32, device=device)
@@ -93,7 +97,8 @@ class DecodeGraphs:
         return padded
 
     def _capture_bucket(self, size: int, capture: Capture) -> Step:
-        # Another token, position and block than the padding that is recorded, and with one key of context.
+        # The graph is recorded on padding alone and checked on `probe`, whose token, position and
+        # block all differ from the padding's. `context` caches the one key that the probe reads.
         context, probe = Batch(), Batch()
         context.add([2], 0, [0], range(0))
         probe.add([1], 1, [0], range(1, 2))

@@ -1,4 +1,8 @@
-"""The operations that a GPU step is made of. Each is a Triton kernel only if it has matched the reference here."""
+"""The operations that a GPU step is made of.
+
+An operation uses its Triton kernel only after that kernel has matched the torch reference on the
+device at hand.
+"""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -48,7 +52,7 @@ def triton_ops() -> Ops:
 
 
 def checked_ops(trials: Mapping[str, Iterable[Trial]], dtype: torch.dtype) -> Ops:
-    """Triton's version of each named operation that passes its trials. The rest stay the reference."""
+    """Picks Triton's kernel for each operation that passes its trials, else the reference."""
     ops = trusted = Ops()
     fallbacks = []
     for name, cases in trials.items():
@@ -99,7 +103,10 @@ class Trials:
     def attention_on(
         self, chunks: list[tuple[int, int]], shape: tuple[int, ...], options: AttentionOptions
     ) -> Trial:
-        """`chunks` are (start, rows). Blocks are scattered, and slots that no token has hold NaN."""
+        """An attention trial over `chunks`, each a pair of a first position and a count of rows.
+
+        Blocks are scattered and unused cache slots hold NaN, so that a stray read shows.
+        """
         heads, kv_heads, key_dim, value_dim = shape
         sizes = [-(-(start + rows) // BLOCK_TOKENS) for start, rows in chunks]
         tables = torch.randperm(sum(sizes), generator=self._generator).split(sizes)

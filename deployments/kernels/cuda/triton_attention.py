@@ -1,8 +1,8 @@
 """Paged attention for any mix of prefill and decode rows.
 
-A program takes one tile of a sequence's queries for one KV head. The query heads that share that head are
-packed into the tile, so its keys and values are read once for all of them. In a small decode batch the keys
-are also split between programs, and a second kernel merges their parts.
+A program takes one tile of a sequence's queries for one KV head. The query heads that share that
+KV head are packed into the tile, so the head's keys and values are read once for all of them. In a
+small decode batch the keys are also split between programs, and a second kernel merges the parts.
 """
 
 import torch
@@ -18,7 +18,8 @@ _PROGRAMS_TO_FILL_A_GPU = 256
 _MOST_SPLITS = 16
 
 
-# The indices are views of one buffer, and Triton would compile anew for each alignment that they happen to have.
+# The index arrays are views of one buffer, so their alignment varies from step to step. By default
+# Triton would compile the kernel again for each alignment.
 @triton.jit(do_not_specialize_on_alignment=["positions", "row_starts", "block_starts", "blocks"])
 def attention_kernel(
     queries: tl.tensor,

@@ -1,4 +1,7 @@
-"""The small steps between a decoder's matmuls, one kernel each. reference.py defines what they compute."""
+"""The small operations between a decoder's matmuls, one Triton kernel each.
+
+reference.py defines what each kernel computes.
+"""
 
 import torch
 import triton

@@ -1,4 +1,4 @@
-"""How the scheduler divides its work between tenants, counted in steps and tokens, with no model."""
+"""How the scheduler divides work between tenants, counted in steps and tokens, with no model."""
 
 import random
 from collections import Counter

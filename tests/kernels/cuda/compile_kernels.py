@@ -1,4 +1,4 @@
-"""Runs the real launchers with a driver that has no GPU, compiling each kernel to a cubin in place of launching it.
+"""Runs the real launchers without a GPU, compiling each kernel in place of launching it.
 
 Prints each kernel's name and its bytes of shared memory.
 """

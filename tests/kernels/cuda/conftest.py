@@ -12,7 +12,10 @@ def device(monkeypatch):
 
 
 def patch_once_a_launch(monkeypatch):
-    """The interpreter swaps in its own language at every `tl.sum` and the like, which takes most of its time."""
+    """Makes Triton's interpreter patch `triton.language` only once for each kernel launch.
+
+    By default it does so again at every call such as `tl.sum`, which takes most of its time.
+    """
     from triton.runtime import interpreter
 
     patch, launch, patched = interpreter._patch_lang, interpreter.GridExecutor.__call__, set()

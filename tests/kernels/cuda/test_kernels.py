@@ -1,4 +1,7 @@
-"""Each Triton kernel against the reference. Without a GPU they run in Triton's interpreter, which lacks bfloat16."""
+"""Compares each Triton kernel with the reference.
+
+Without a GPU the kernels run in Triton's interpreter, which lacks bfloat16.
+"""
 
 import subprocess
 import sys

@@ -1,4 +1,4 @@
-"""Tiny models through the engine on the GPU path: Triton's kernels, fallbacks, graphs and memory."""
+"""Runs tiny models on the GPU path: Triton's kernels, fallbacks, graphs and memory."""
 
 import os
 import shutil
@@ -87,7 +87,7 @@ def test_without_triton_everything_is_the_reference(device, monkeypatch):
 
 
 class Recorder:
-    """Stands in for CUDA's capture. A replay gets no arguments, so it can see only the static buffers."""
+    """Stands in for CUDA's capture. A replay gets no arguments, so it sees only static buffers."""
 
     def __init__(self):
         self.captured, self.replayed = 0, []
@@ -110,7 +110,8 @@ def test_decode_steps_are_padded_to_a_captured_size_and_replayed(device):
     recorder = Recorder()
     runner = tiny_runner(device, recorder)
     assert_serves_correctly(runner)
-    # Sizes 4, 2 and 1 are each checked once. Then three sequences take the graph of 4 for their three decode steps.
+    # The graphs of sizes 4, 2 and 1 are each checked once. Then the three sequences use the graph
+    # of size 4 for their three decode steps.
     assert (recorder.replayed, runner.fallbacks) == ([0, 1, 2, 0, 0, 0], [])
 
 
