@@ -26,7 +26,6 @@ class RouteMatch:
     pattern: str = "unknown"
     """Such as /v1/models/{name}. It holds none of the client's text, so it can label metrics."""
     access: Access = Access.KEY
-    """An unknown path needs a key too, so that strangers cannot list the routes by trying."""
     error_form: ErrorForm = envelope
     polled: bool = False
     refusal: Failure | None = None
@@ -73,19 +72,32 @@ class RouteTable:
                 with_other_methods.append(entry)
         if with_other_methods:
             return _wrong_method(scope, with_other_methods)
-        return RouteMatch(error_form=self._error_form_near(scope), refusal=no_route(scope).failure)
+        return self._unknown_path(scope)
 
-    def _error_form_near(self, scope: Scope) -> ErrorForm:
-        """An unknown path below a known one, such as /v1/messages/batches, gets its error form."""
+    def _unknown_path(self, scope: Scope) -> RouteMatch:
+        """A 404 that fits the routes around the path.
+
+        Below a known path, as /v1/messages/batches is, it has that route's error form. Where all
+        routes are an admin's, as in /admin, other keys get the same 403 as for a path that exists.
+        """
         path = scope["path"].removeprefix(scope.get("root_path", "").rstrip("/"))
-        for entry in self._entries:
-            if path.startswith(f"{entry.route.path}/"):
-                return entry.match.error_form
-        return envelope
+        folder = _first_segment(path)
+        neighbours = [each for each in self._entries if _first_segment(each.route.path) == folder]
+        levels = {each.route.access for each in neighbours}
+        parents = [each for each in neighbours if path.startswith(f"{each.route.path}/")]
+        return RouteMatch(
+            access=Access.ADMIN if levels == {Access.ADMIN} else Access.KEY,
+            error_form=parents[0].match.error_form if parents else envelope,
+            refusal=no_route(scope).failure,
+        )
 
 
 def no_route(scope: Scope) -> RequestError:
     return RequestError(Failure(404, f"There is no route {quote(scope['path'])}.", "unknown_url"))
+
+
+def _first_segment(path: str) -> str:
+    return path.removeprefix("/").partition("/")[0]
 
 
 def _wrong_method(scope: Scope, entries: list[_Entry]) -> RouteMatch:

@@ -46,6 +46,7 @@ async def test_a_wrong_method_is_told_all_the_right_ones():
 async def test_an_unknown_path_needs_a_key_and_gets_the_error_form_of_its_protocol():
     async with running_ingress() as ingress:
         assert (await ingress.http.get("/v1/nothing")).status_code == 401
+        assert (await ingress.http.get("/admin/nothing", headers=USER)).status_code == 403
         ours = await ingress.http.get("/v1/nothing", headers=USER)
         anthropics = await ingress.http.get("/v1/messages/batches", headers=USER)
     assert (ours.status_code, ours.json()["error"]["code"]) == (404, "unknown_url")
