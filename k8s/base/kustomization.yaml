@@ -1,4 +1,4 @@
-# Not complete by itself: an overlay adds the Serve config and the workers' resources.
+# This base is not complete by itself: an overlay adds the Serve config and the workers' resources.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: rayloom

@@ -1,4 +1,4 @@
-# Shared by the workers, so that a model is downloaded once.
+# All the workers mount this volume, so that each model is downloaded only once.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:

@@ -1,4 +1,5 @@
-# Ray's own ports run code for whoever holds its token, so only Ray's pods and the operator reach them.
+# Ray's own ports run code for whoever holds Ray's token, so only Rayloom's pods and the KubeRay
+# operator may reach them.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -17,6 +18,6 @@ spec:
             matchLabels: {app.kubernetes.io/component: kuberay-operator}
       ports:
         - port: dashboard
-    # The API, which needs a key, is open to all.
+    # Any pod may reach the API's port, as the API itself asks for a key.
     - ports:
         - port: serve

@@ -1,5 +1,7 @@
-# The drain times nest: request_timeout_s in the Serve config (600), then Ray's drain of a stopping
-# node (630), then the pod's grace period and an upgrade's wait before it deletes the old cluster (660).
+# Each of these times must be longer than the one before, so that running requests can finish:
+#   600 s  request_timeout_s, in the overlay's Serve config
+#   630 s  Ray's drain of a node that is stopping
+#   660 s  a pod's grace period, and an upgrade's wait before it deletes the old cluster
 apiVersion: ray.io/v1
 kind: RayService
 metadata:
@@ -18,7 +20,7 @@ spec:
         capabilities: {drop: [ALL]}
     headGroupSpec:
       rayStartParams:
-        num-cpus: "0" # keeps model replicas on the workers
+        num-cpus: "0" # A head with no CPUs to offer keeps model replicas on the workers.
       template:
         metadata:
           labels: {app: rayloom, role: head}
@@ -39,7 +41,7 @@ spec:
                 - {name: gcs, containerPort: 6379}
                 - {name: dashboard, containerPort: 8265}
                 - {name: serve, containerPort: 8000}
-              # Control runs here, so only the head needs keys and the database.
+              # Only the head needs the keys and the database, because Control runs on the head.
               env:
                 - {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: "630"}
                 - {name: RAYLOOM_ADMIN_KEYS_FILE, value: /secrets/admin-keys}

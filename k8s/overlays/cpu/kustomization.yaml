@@ -4,7 +4,7 @@ resources:
   - ../../base
 images:
   - name: rayloom
-    newName: rayloom # where you pushed the image
+    newName: rayloom # Replace this with the name under which you pushed the image.
     newTag: 0.1.0
 patches:
   - path: patch.yaml
