@@ -112,9 +112,14 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, given: Any) -> Any:
+        if isinstance(given, str | int | float | list):
+            first_key = next(iter(cls.model_fields))
+            raise ValueError(f"should be a mapping with keys such as {first_key!r}")
         if not isinstance(given, Mapping):
             return given
-        problems = describe_unknown_keys(given, cls.model_fields)
+        problems = cls._describe_misplaced_keys(given)
+        if not problems:
+            problems = describe_unknown_keys(given, cls.model_fields)
         if problems:
             raise ValueError("; ".join(problems))
         return {
@@ -122,6 +127,18 @@ class Section(BaseModel):
             for key, value in given.items()
             if value is not None or key in cls.null_clears
         }
+
+    @classmethod
+    def _describe_misplaced_keys(cls, given: Mapping[Any, Any]) -> list[str]:
+        """Returns a message for each key that belongs one level down, in a nested section."""
+        messages = []
+        for section_name, field in cls.model_fields.items():
+            if not isinstance(field.default, Section):
+                continue
+            for key in type(field.default).model_fields:
+                if key in given and key not in cls.model_fields:
+                    messages.append(f"unknown key {key!r}; it belongs under {section_name!r}")
+        return messages
 
 
 def _require_ordered(fewest: int, most: int) -> None:
@@ -137,9 +154,15 @@ class SamplingDefaults(Section):
 
     temperature: Annotated[Amount, Field(le=2)] | None = None
     top_p: Annotated[Amount, Field(le=1)] | None = None
-    top_k: Annotated[Count, Field(lt=2**31)] | None = None
+    top_k: Annotated[int, Field(ge=-1, lt=2**31), NotBoolean] | None = None
     min_p: Annotated[Amount, Field(le=1)] | None = None
     repetition_penalty: Annotated[Amount, Field(ge=0.01, le=100)] | None = None
+
+    @field_validator("top_k")
+    @classmethod
+    def _unify_no_limit(cls, top_k: int) -> int:
+        """Both -1 and 0 mean no limit, as they do in a request."""
+        return max(top_k, 0)
 
 
 class ModelConfig(Section):

@@ -17,6 +17,10 @@ from deployments.launch.ray_settings import apply_ray_settings
 
 _DEFAULT_FILE = Path("serve_config.yaml")
 _DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+# The default model's checkpoint names no sampling values, and at temperature 1 it often writes
+# nonsense. Its makers suggest this temperature and top_p. The penalty keeps it from repeating a
+# line without end. serve_config.yaml and the Kubernetes CPU overlay hold the same values.
+_DEFAULT_MODEL_SAMPLING = {"temperature": 0.2, "top_p": 0.9, "repetition_penalty": 1.1}
 
 Models = Annotated[
     list[str] | None,
@@ -119,6 +123,7 @@ def _checked_args(models: list[str], settings: dict[str, Any]) -> dict[str, Any]
     """Returns the `args` of a config file that serves `models` with the settings from --set.
 
     A key that only the server has goes to the server. Any other key goes to every model.
+    The default model also gets its sampling defaults, for each value that --set does not give.
     """
     from deployments.config import AppConfig, ModelConfig, parse_config
 
@@ -127,10 +132,13 @@ def _checked_args(models: list[str], settings: dict[str, Any]) -> dict[str, Any]
     model_settings = {key: value for key, value in settings.items() if key not in server_keys}
     # When --set gives the model a name, the MODEL argument says only where its files are.
     argument_key = "source" if "name" in model_settings else "name"
-    entries = [{argument_key: model} | model_settings for model in models]
+    entries: list[dict[str, Any]] = [{argument_key: model} | model_settings for model in models]
     args = server_settings | {"models": entries}
     with _report_config_errors():
         parse_config(args, within=())
+    for entry in entries:
+        if entry.get("source", entry["name"]) == _DEFAULT_MODEL:
+            entry["sampling"] = _DEFAULT_MODEL_SAMPLING | entry.get("sampling", {})
     return args
 
 
@@ -144,11 +152,27 @@ def _write_serve_file(path: Path, host: str, port: int, args: dict[str, Any]) ->
 
 def _fill_config_template(names: list[str]) -> str:
     """Returns the text of a commented config file that serves the named models."""
-    # A JSON string is also a YAML string, so this quotes any name safely.
-    first, *others = [json.dumps(name, ensure_ascii=False) for name in names]
-    other_entries = "".join(f"        - name: {name}\n" for name in others)
+    values = ", ".join(f"{key}: {value}" for key, value in _DEFAULT_MODEL_SAMPLING.items())
+    default_sampling = "sampling: {" + values + "}"
+    first, *others = names
+    if first == _DEFAULT_MODEL:
+        first_sampling = default_sampling
+    else:
+        first_sampling = "# sampling: {temperature: 0.7, top_p: 0.9}"
+    other_entries = ""
+    for name in others:
+        other_entries += f"        - name: {_quote(name)}\n"
+        if name == _DEFAULT_MODEL:
+            other_entries += f"          {default_sampling}\n"
     template = files(__package__).joinpath("config_template.yaml").read_text(encoding="utf-8")
-    return Template(template).substitute(first=first, others=other_entries)
+    return Template(template).substitute(
+        first=_quote(first), sampling=first_sampling, others=other_entries
+    )
+
+
+def _quote(name: str) -> str:
+    """Quotes any name for YAML, which accepts JSON's strings."""
+    return json.dumps(name, ensure_ascii=False)
 
 
 @contextlib.contextmanager

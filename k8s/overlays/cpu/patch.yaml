@@ -8,11 +8,12 @@
         import_path: deployments.app:build
         args:
           request_timeout_s: 600
-          placement_timeout_s: 900  # a new node may have to boot
+          placement_timeout_s: 900  # A replica may have to wait for a new node to boot.
           ingress: {min_replicas: 2, max_replicas: 8}
           models:
             - name: HuggingFaceTB/SmolLM2-360M-Instruct
-              num_cpus: 4  # a whole worker, so that one more replica means one more pod
+              sampling: {temperature: 0.2, top_p: 0.9, repetition_penalty: 1.1}
+              num_cpus: 4  # A replica takes a whole worker, so one more replica is one more pod.
               num_gpus: 0
               max_replicas: 4
               kv_cache_gb: 4

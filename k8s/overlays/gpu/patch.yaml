@@ -8,11 +8,13 @@
         import_path: deployments.app:build
         args:
           request_timeout_s: 600
-          placement_timeout_s: 900  # a new node may have to boot
+          placement_timeout_s: 900  # A replica may have to wait for a new node to boot.
           ingress: {min_replicas: 2, max_replicas: 8}
           models:
             - name: HuggingFaceTB/SmolLM2-1.7B-Instruct
-              num_gpus: 1  # not auto, as no GPU worker may have joined when the application starts
+              sampling: {temperature: 0.2, top_p: 0.9}  # The model's makers suggest these values.
+              # `auto` would choose the CPU if the application started before any GPU worker joined.
+              num_gpus: 1
               max_replicas: 4
               target_ongoing_requests: 48
 - op: add
