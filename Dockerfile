@@ -1,11 +1,13 @@
-# One image for the head and the workers. See docs/kubernetes.md.
+# The head and the workers of a Ray cluster both run this image. See docs/kubernetes.md.
 FROM python:3.11-slim-bookworm AS build
-RUN apt-get update && apt-get install -y --no-install-recommends g++ && rm -rf /var/lib/apt/lists/*
+RUN apt-get update && apt-get install -y --no-install-recommends g++ \
+    && rm -rf /var/lib/apt/lists/*
 WORKDIR /source
 COPY constraints.txt pyproject.toml setup.py README.md ./
 COPY deployments deployments
-# torch's default build includes CUDA. Name PyTorch's CPU index here for a much smaller CPU-only image.
+# torch's default build includes CUDA. For a much smaller CPU-only image, name PyTorch's CPU index.
 ARG PIP_EXTRA_INDEX_URL
+# The `ls` fails the build if the CPU kernels did not compile, which pip alone would let pass.
 RUN pip install --no-cache-dir --constraint constraints.txt --prefix /install . \
     && ls /install/lib/python3.11/site-packages/deployments/kernels/cpu/*.so
 
@@ -15,15 +17,24 @@ RUN apt-get update && apt-get install -y --no-install-recommends bash wget gcc l
     && rm -rf /var/lib/apt/lists/* \
     && useradd --create-home --uid 1000 rayloom \
     && install -d -o rayloom -g rayloom /models
-# Not a virtual environment, because a login shell would reset PATH.
+# Rayloom is not put in a virtual environment, because KubeRay's login shell would reset PATH.
 COPY --from=build /install /usr/local
 USER 1000
 WORKDIR /home/rayloom
 # With this file present, Ray's head does not ask cloud metadata addresses which cloud it is on.
 RUN echo '{}' >ray_bootstrap_config.yaml
-ENV HF_HOME=/models RAY_USAGE_STATS_ENABLED=0 RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH=deployments.proxy.middlewares \
-    RAY_SERVE_USE_GRPC_BY_DEFAULT=1 RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH=2147483647
+# These are the variables that `rayloom serve` sets. deployments/serve_variables.py explains them.
+ENV HF_HOME=/models \
+    RAY_USAGE_STATS_ENABLED=0 \
+    RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH=deployments.proxy.middlewares \
+    RAY_SERVE_USE_GRPC_BY_DEFAULT=1 \
+    RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH=2147483647 \
+    no_grpc_proxy=0.0.0.0/0,::/0 \
+    PYTHONWARNINGS="module:This API is deprecated,\
+ignore:This API is deprecated::ray.runtime_context"
 COPY --chown=1000:1000 serve_config.yaml ./
-RUN sed -i 's/127.0.0.1/0.0.0.0/' serve_config.yaml
+# A container must listen on every interface. The file's controller_options are deleted because the
+# variables above do the same, and the file's values would win over a `docker run --env`.
+RUN sed -i -e 's/127.0.0.1/0.0.0.0/' -e '/^# Serve.s HTTP proxy/,/^$/d' serve_config.yaml
 EXPOSE 8000
 CMD ["serve", "run", "serve_config.yaml"]

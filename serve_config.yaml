@@ -1,7 +1,20 @@
-# Start with `scripts/serve` or `serve run serve_config.yaml`. Every key is in docs/configuration.md.
+# Start with `scripts/serve` or `serve run serve_config.yaml`. docs/configuration.md has every key.
 http_options:
   host: 127.0.0.1
   port: 8000
+
+# Serve's HTTP proxy starts before Rayloom is imported, and takes its settings from these variables.
+# They make it drop slow clients and use gRPC, and hide a notice about Ray's own code. Keep them in
+# any file of yours. A bare `serve run` prefers a value here to one that you have exported.
+controller_options:
+  runtime_env:
+    env_vars:
+      RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH: deployments.proxy.middlewares
+      RAY_SERVE_PROXY_USE_GRPC: "1${RAY_SERVE_USE_GRPC_BY_DEFAULT}"  # on, unless that is 0
+      RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH: "2147483647"
+      no_grpc_proxy: "0.0.0.0/0,::/0"
+      PYTHONWARNINGS: "module:This API is deprecated,\
+        ignore:This API is deprecated::ray.runtime_context,${PYTHONWARNINGS}"
 
 applications:
   - name: rayloom
@@ -9,4 +22,6 @@ applications:
     args:
       models:
         - name: HuggingFaceTB/SmolLM2-360M-Instruct
+          # Defaults for requests. At temperature 1, a model this small often writes nonsense.
+          sampling: {temperature: 0.2, top_p: 0.9, repetition_penalty: 1.1}
           max_replicas: 2

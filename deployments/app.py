@@ -3,6 +3,8 @@
 A Serve config file names this module as `import_path: deployments.app:build`.
 """
 
+import logging
+import os
 import warnings
 from typing import Any
 
@@ -17,9 +19,13 @@ from deployments.control.policy import IntentPolicy
 from deployments.control.shared_state import ON_HEAD_NODE
 from deployments.ingress.deployment import Ingress
 from deployments.ingress.dispatch.router import PrefixRouter
+from deployments.logs import configure_logging
 from deployments.model.checkpoint.pull import pull
 from deployments.model.replica import ModelReplica, ReplicaSettings
+from deployments.serve_variables import describe_proxy_gaps, with_grpc_transport
 from deployments.shares import OVERFLOW
+
+logger = logging.getLogger(__name__)
 
 # Serve's own access log is off because it costs CPU in every deployment that a request passes.
 _SERVE_LOGGING = {"enable_access_log": False, "log_level": "WARNING"}
@@ -33,6 +39,8 @@ _SPARE_REQUESTS = 64
 def build(args: dict[str, Any]) -> serve.Application:
     """Checks the `args` of the config file, and returns the application that they describe."""
     config = parse_config(args)
+    configure_logging(config.log_level)
+    _log_proxy_gaps()
     control = _bind_control(config)
     models = [
         bind_model(model, config, control, _initial_replicas(model)) for model in config.models
@@ -60,6 +68,17 @@ def bind_model(
     placed_model = model.model_copy(update={"num_gpus": num_gpus})
     settings = ReplicaSettings(placed_model, _count_cache_sharers(model, config), config.log_level)
     return deployment.bind(settings, control)
+
+
+def _log_proxy_gaps() -> None:
+    """Logs what to export if Serve's proxy lacks Rayloom's settings.
+
+    Serve's controller starts both the proxy and the task that builds the application, so the two
+    inherit the same variables.
+    """
+    advice = describe_proxy_gaps(os.environ)
+    if advice:
+        logger.warning("%s", advice)
 
 
 def _bind_control(config: AppConfig) -> serve.Application:
@@ -98,13 +117,24 @@ def _deployment(
     target: type, name: str, actor_options: dict[str, Any], **options: Any
 ) -> serve.Deployment:
     """Makes a class into a deployment, with the options that all of Rayloom's share."""
+    actor_options = {"num_cpus": 0} | actor_options
+    runtime_env = _runtime_env()
+    if runtime_env:
+        actor_options["runtime_env"] = runtime_env
     deployment: serve.Deployment = serve.deployment(target).options(
-        name=name,
-        ray_actor_options={"num_cpus": 0} | actor_options,
-        logging_config=_SERVE_LOGGING,
-        **options,
+        name=name, ray_actor_options=actor_options, logging_config=_SERVE_LOGGING, **options
     )
     return deployment
+
+
+def _runtime_env() -> dict[str, Any]:
+    """Returns a deployment's runtime environment: that of this process, with gRPC switched on.
+
+    Serve passes on this process's runtime environment only to a deployment that has none, so the
+    operator's packages and variables are copied here.
+    """
+    inherited = ray.get_runtime_context().runtime_env if ray.is_initialized() else {}
+    return with_grpc_transport(inherited, os.environ)
 
 
 def _initial_replicas(model: ModelConfig) -> int:

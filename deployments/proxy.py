@@ -14,6 +14,7 @@ from starlette.middleware import Middleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from deployments.config import ConfigError
+from deployments.serve_variables import PROTECTED_SCOPE_KEY
 
 _TIMEOUT_VARIABLE = "RAYLOOM_CLIENT_TIMEOUT_S"
 
@@ -44,6 +45,7 @@ class SlowClientMiddleware:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         transport = _transport_of(send)
         if transport is not None:
+            scope[PROTECTED_SCOPE_KEY] = True
             _set_tcp_timeouts(transport.get_extra_info("socket"), self._timeout_s)
             send = _LagLimitedSend(send, transport, self._timeout_s)
         await self._app(scope, receive, send)

@@ -1,4 +1,4 @@
-# Start with `rayloom serve`, or with `serve run serve_config.yaml`. `rayloom check` checks this file.
+# Start with `rayloom serve` or `serve run serve_config.yaml`. `rayloom check` checks this file.
 # Commented keys show their defaults, or else an example. docs/configuration.md has them all.
 #
 # Secrets do not belong here, as Ray logs this file. They come from the environment:
@@ -7,12 +7,26 @@ http_options:
   host: 127.0.0.1  # beyond loopback, the server needs keys
   port: 8000
 
+# Serve's HTTP proxy starts before Rayloom is imported, and takes its settings from these variables.
+# They make it drop slow clients and use gRPC, and hide a notice about Ray's own code. Keep them in
+# any file of yours. A bare `serve run` prefers a value here to one that you have exported.
+controller_options:
+  runtime_env:
+    env_vars:
+      RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH: deployments.proxy.middlewares
+      RAY_SERVE_PROXY_USE_GRPC: "1$${RAY_SERVE_USE_GRPC_BY_DEFAULT}"  # on, unless that is 0
+      RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH: "2147483647"
+      no_grpc_proxy: "0.0.0.0/0,::/0"
+      PYTHONWARNINGS: "module:This API is deprecated,\
+        ignore:This API is deprecated::ray.runtime_context,$${PYTHONWARNINGS}"
+
 applications:
   - name: rayloom
     import_path: deployments.app:build
     args:
       models:  # the first is the default
         - name: $first  # the id that clients send
+          $sampling  # request defaults
           # source: /models/mine  # a Hugging Face repository or a folder, if it is not the name
           # load: startup  # or on_demand, when the first request comes, or manual
           # min_replicas: 1  # with 0, the model sleeps when idle

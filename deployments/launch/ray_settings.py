@@ -5,16 +5,20 @@ Ray reads its variables when it is imported, so this module must not import Ray.
 
 import os
 
+from deployments.serve_variables import (
+    GRPC_TRANSPORT,
+    HIDE_CONTROLLER_NOTICE,
+    SLOW_CLIENT_PROTECTION,
+)
+
 # Despite its name, this variable makes Ray listen on loopback on Linux too.
 _LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 SERVING = {
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "deployments.proxy.middlewares",
-    # gRPC between Serve's processes halves the CPU cost of a streamed chunk.
-    "RAY_SERVE_USE_GRPC_BY_DEFAULT": "1",
-    # gRPC's default limit of 4 MB is less than a request or a reply may be.
-    "RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH": str(2**31 - 1),
+    **SLOW_CLIENT_PROTECTION,
+    **GRPC_TRANSPORT,
+    **HIDE_CONTROLLER_NOTICE,
 }
 """The variables that suit a cluster as well as one machine. The Dockerfile sets the same ones."""
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import ray
 from ray import serve
+from ray.serve.config import ControllerOptions
 from ray.serve.schema import ServeDeploySchema
 from ray.serve.scripts import cli as serve_cli
 
@@ -19,6 +20,7 @@ from deployments.launch.announce import announce
 from deployments.launch.serve_file import ServeFile
 from deployments.model.checkpoint.download import LoadError, fetch
 from deployments.proxy import client_timeout_s
+from deployments.serve_variables import IN_CONFIG_FILE
 
 _LOOPBACK_FOR_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 # At Serve's default level, its own log lines would bury Rayloom's.
@@ -62,8 +64,26 @@ def _start_serve(schema: ServeDeploySchema) -> None:
         grpc_options=schema.grpc_options.model_dump(),
         logging_config=schema.logging_config or _QUIET_SERVE_LOGGING,
         tracing_config=schema.tracing_config,
-        controller_options=schema.controller_options,
+        controller_options=own_controller_options(schema),
     )
+
+
+def own_controller_options(schema: ServeDeploySchema) -> ControllerOptions:
+    """Returns the file's `controller_options`, less the variables that Rayloom ships there.
+
+    `rayloom serve` has exported the same settings already, except where the operator exported
+    another value. Ray would let the file's value win over the operator's.
+    """
+    options = schema.controller_options or ControllerOptions()
+    runtime_env = options.runtime_env or {}
+    own_variables = {
+        name: value
+        for name, value in runtime_env.get("env_vars", {}).items()
+        if value != IN_CONFIG_FILE.get(name)
+    }
+    if not own_variables:
+        return ControllerOptions()
+    return ControllerOptions(runtime_env={"env_vars": own_variables})
 
 
 def _require_free_port(host: str, port: int) -> None:

@@ -1,19 +1,26 @@
-"""`serve run` from an installed package, in another folder. These servers also take the destructive tests."""
+"""A bare `serve run` of an installed package, in another folder and with no variable exported.
 
+The tests that break a server are here too, as no other file shares these servers.
+"""
+
+import json
 import os
 import shutil
 import signal
 import site
+import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import openai
 import pytest
+import yaml
 
 from tests.support import models, needs
-from tests.support.server import ROOT, eventually, serve
-from tests.support.wire import COMPLETIONS, error_of, frames, unary
+from tests.support.server import ROOT, eventually, free_port, serve
+from tests.support.transport import proxy_process, uses_grpc
+from tests.support.wire import CHAT, COMPLETIONS, error_of, frames, unary
 
 ENDLESS = {"model": models.SMOL, "prompt": "Count:", "max_tokens": 8000}
 
@@ -21,7 +28,8 @@ ENDLESS = {"model": models.SMOL, "prompt": "Count:", "max_tokens": 8000}
 @pytest.fixture(scope="module")
 def checkout(tmp_path_factory):
     """The working tree as a repository of its own, with nothing built."""
-    git, copy = needs.program("git"), tmp_path_factory.mktemp("checkout")
+    git = needs.program("git")
+    copy = tmp_path_factory.mktemp("checkout")
     listed = subprocess.check_output(
         [git, "ls-files", "-co", "--exclude-standard"], cwd=ROOT, text=True
     )
@@ -39,21 +47,15 @@ def checkout(tmp_path_factory):
 
 
 def install(folder, requirement, **env):
-    """A new environment that borrows this one's dependencies, but not its Rayloom. Returns `serve run`."""
+    """Installs Rayloom into a new environment, and returns that environment's `serve run`.
+
+    The new environment borrows the dependencies of the one that runs the tests, but not Rayloom.
+    """
     python = folder / "env/bin/python"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "env"], check=True)
-    pip = [
-        sys.executable,
-        "-m",
-        "pip",
-        "--python",
-        python,
-        "install",
-        "--no-deps",
-        "--no-cache-dir",
-        requirement,
-    ]
-    subprocess.run(pip, check=True, env=os.environ | env)
+    pip = [sys.executable, "-m", "pip", "--python", python]
+    pip_install = [*pip, "install", "--no-deps", "--no-cache-dir", requirement]
+    subprocess.run(pip_install, check=True, env=os.environ | env)
     (packages,) = (folder / "env/lib").glob("*/site-packages")
     (packages / "borrowed.pth").write_text(site.getsitepackages()[0])
     location = subprocess.check_output(
@@ -63,7 +65,25 @@ def install(folder, requirement, **env):
     return python, "-c", "from ray.serve.scripts import cli; cli()", "run"
 
 
+def with_an_unreachable_http_proxy():
+    """Returns the variables of a machine behind an HTTP proxy, which gRPC must not go through."""
+    return {"https_proxy": f"http://127.0.0.1:{free_port()}", "HF_HUB_OFFLINE": "1"}
+
+
+def export_advice(server):
+    return [line for line in server.log.splitlines() if "export RAY_" in line]
+
+
+def assert_a_16_mb_body_reaches_the_replica(server, model):
+    """Only a replica knows the context length, so its refusal shows that the prompt arrived."""
+    body = {"model": model, "prompt": "word " * 3_190_000}
+    error = error_of(server.http.post(COMPLETIONS, json=body), 400)
+    assert error["code"] == "context_length_exceeded"
+
+
 class TestFromAWheel:
+    """This server has the shipped config file, with other `args`."""
+
     @pytest.fixture(scope="class")
     @staticmethod
     def server(checkout, tmp_path_factory):
@@ -71,13 +91,14 @@ class TestFromAWheel:
         folder = tmp_path_factory.mktemp("wheel")
         subprocess.run([sys.executable, "-m", "build", "--outdir", folder, checkout], check=True)
         command = install(folder, *folder.glob("*.whl"))
-        with serve(
-            folder,
-            command,
-            models=[{"name": models.SMOL}],
-            request_timeout_s=5,
-            failover_attempts=0,
-        ) as started:
+        document = yaml.safe_load((ROOT / "serve_config.yaml").read_text())
+        document["applications"][0]["args"] = {
+            "models": [{"name": models.SMOL, "source": models.folder(models.SMOL)}],
+            "request_timeout_s": 5,
+            "failover_attempts": 0,
+        }
+        env = with_an_unreachable_http_proxy() | {"RAYLOOM_CLIENT_TIMEOUT_S": "1"}
+        with serve(folder, command, env=env, document=document) as started:
             yield started
 
     def test_it_serves_on_the_kernels(self, server):
@@ -92,21 +113,65 @@ class TestFromAWheel:
         rayloom = Path(server.process.args[0]).with_name("rayloom")
         subprocess.run([rayloom, "init"], cwd=tmp_path, check=True)
         static = ROOT / "deployments/console/static"
-        for path in (path for path in static.rglob("*") if path.is_file()):
-            url = f"/ui/{path.relative_to(static)}".replace("/ui/index.html", "/")
-            assert server.http.get(url).content == path.read_bytes(), url
+        for path in static.rglob("*"):
+            if path.is_file():
+                url = f"/ui/{path.relative_to(static)}".replace("/ui/index.html", "/")
+                assert server.http.get(url).content == path.read_bytes(), url
+
+    def test_the_log_has_no_deprecation_notice(self, server):
+        assert "ServeController" in server.log
+        assert "deprecat" not in server.log.lower()
+
+    def test_the_log_asks_for_no_export(self, server):
+        assert export_advice(server) == []
+
+    def test_both_hops_of_a_request_use_grpc(self, server):
+        unary(server, COMPLETIONS, prompt="Hello", max_tokens=1)
+        (ingress,) = server.replica_processes("ingress")
+        (replica,) = server.replica_processes("model")
+        assert uses_grpc(proxy_process(server), ingress)
+        assert uses_grpc(ingress, replica)
+
+    def test_messages_past_the_default_limit_of_grpc_pass_both_ways(self, server):
+        assert_a_16_mb_body_reaches_the_replica(server, models.SMOL)
+        assistant = {"model": models.SMOL, "instructions": "word " * 50_000}
+        for _ in range(18):
+            server.http.post("/v1/assistants", json=assistant).raise_for_status()
+        assert len(server.http.get("/v1/assistants").raise_for_status().content) > 4 * 2**20
+
+    def test_a_client_that_stops_reading_is_disconnected(self, server):
+        proxy = proxy_process(server)
+        body = {"messages": [{"role": "user", "content": "Count."}], "stream": True}
+        body |= {"n": 8, "logprobs": True, "top_logprobs": 20, "ignore_eos": True}
+        payload = json.dumps(body).encode()
+        head = f"POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+        with socket.socket() as client:
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+            client.connect(("127.0.0.1", server.port))
+            client.sendall(f"{head}Content-Length: {len(payload)}\r\n\r\n".encode() + payload)
+            assert client.recv(12) == b"HTTP/1.1 200"
+
+            def is_dropped():
+                peers = [connection.raddr for connection in proxy.net_connections()]
+                return client.getsockname() not in peers
+
+            # An idle connection would be kept for Serve's keep-alive time of 90 seconds.
+            eventually(is_dropped, seconds=30)
+        eventually(lambda: server.load_of(models.SMOL) == (0, 0), seconds=20)
 
     def test_the_deadline_is_a_504_or_an_error_frame(self, server):
         body = ENDLESS | {"ignore_eos": True}
-        assert (
-            error_of(server.http.post(COMPLETIONS, json=body), 504)["code"] == "deadline_exceeded"
-        )
+        error = error_of(server.http.post(COMPLETIONS, json=body), 504)
+        assert error["code"] == "deadline_exceeded"
         first, *_, last = frames(server.http.post(COMPLETIONS, json=body | {"stream": True}).text)
         assert (first["object"], last["error"]["code"]) == ("text_completion", "deadline_exceeded")
         eventually(lambda: server.load_of(models.SMOL) == (0, 0), seconds=20)
 
     def test_without_failover_a_lost_replica_is_an_error_that_the_sdk_raises(self, server):
-        pid = server.models()[models.SMOL]["replicas"][0]["pid"]
+        def replica_pids():
+            return [replica["pid"] for replica in server.models()[models.SMOL]["replicas"]]
+
+        (pid,) = replica_pids()
         stream = server.client.completions.create(
             **ENDLESS, stream=True, extra_body={"ignore_eos": True}
         )
@@ -114,17 +179,44 @@ class TestFromAWheel:
         os.kill(pid, signal.SIGKILL)
         with pytest.raises(openai.APIError, match="replica stopped"):
             list(stream)
+        # The other tests of this class need a replica, whatever order they run in.
+        eventually(lambda: replica_pids() not in ([], [pid]))
 
 
-def test_from_a_git_url_with_no_compiler(checkout, scripted_folder, tmp_path):
-    command = install(
-        tmp_path, f"git+file://{checkout}", CC="no-such-compiler", CXX="no-such-compiler"
-    )
-    with serve(
-        tmp_path, command, models=[{"name": "scripted", "source": str(scripted_folder)}]
-    ) as server:
-        assert (
-            unary(server, COMPLETIONS, prompt="Now start")["choices"][0]["text"]
-            == " red green blue"
-        )
+class TestFromAGitUrlWithNoCompiler:
+    """This server's config file has no `controller_options`."""
+
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def server(checkout, scripted_folder, tmp_path_factory):
+        folder = tmp_path_factory.mktemp("git")
+        no_compiler = {"CC": "no-such-compiler", "CXX": "no-such-compiler"}
+        command = install(folder, f"git+file://{checkout}", **no_compiler)
+        entry = {"name": "scripted", "source": str(scripted_folder)}
+        with serve(folder, command, with_an_unreachable_http_proxy(), models=[entry]) as started:
+            yield started
+
+    def test_it_serves_on_the_torch_reference(self, server):
+        reply = unary(server, COMPLETIONS, prompt="Now start")
+        assert reply["choices"][0]["text"] == " red green blue"
         assert eventually(lambda: "runs on the slower torch reference" in server.log)
+
+    def test_one_line_says_what_to_export_for_the_proxy(self, server):
+        (line,) = export_advice(server)
+        assert "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH=deployments.proxy.middlewares" in line
+        assert "RAY_SERVE_USE_GRPC_BY_DEFAULT=1" in line
+        (ingress,) = server.replica_processes("ingress")
+        assert not uses_grpc(proxy_process(server), ingress)
+
+    def test_a_model_is_called_by_grpc_all_the_same(self, server):
+        assert_a_16_mb_body_reaches_the_replica(server, "scripted")
+        (ingress,) = server.replica_processes("ingress")
+        (replica,) = server.replica_processes("model-scripted")
+        assert uses_grpc(ingress, replica)
+
+    def test_so_is_a_model_that_is_added_at_run_time(self, server, scripted_folder):
+        server.admin("POST", "models", name="added", source=str(scripted_folder))
+        assert_a_16_mb_body_reaches_the_replica(server, "added")
+        (ingress,) = server.replica_processes("ingress")
+        (replica,) = server.replica_processes("model-added")
+        assert uses_grpc(ingress, replica)

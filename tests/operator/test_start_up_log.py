@@ -1,0 +1,7 @@
+"""The log of a server that `scripts/serve` started."""
+
+
+def test_the_log_has_no_deprecation_notice_and_asks_for_no_export(server):
+    assert "Started Serve" in server.log
+    assert "deprecat" not in server.log.lower()
+    assert "export RAY_" not in server.log
