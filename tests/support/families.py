@@ -4,7 +4,7 @@ import functools
 from typing import NamedTuple
 
 from deployments.contracts.requests import Tool
-from tests.support.replies import Stand
+from tests.support.replies import FakeModel
 
 SEARCH = Tool(
     "search",
@@ -29,59 +29,70 @@ CALLS = [
     ("search", {"query": QUERY, "limit": 5, "order": "old", "site": None, "near": [1.5, 2]}),
     ("search_news", {}),
 ]
-_JSON = r'{"query": "a \"b\" \\ } </x>\né🦩", "limit": 5, "order": "old", "site": null, "near": [1.5, 2]}'
+_JSON = (
+    r'{"query": "a \"b\" \\ } </x>\né🦩", "limit": 5, "order": "old", '
+    '"site": null, "near": [1.5, 2]}'
+)
 
 
-def template(signs="", ending="", rules=""):
+def template(markers="", ending="", rules=""):
+    """A ChatML template that also shows tools, calls and their ids.
+
+    `markers` go into a comment, where format detection finds them. `ending` follows the header of
+    the assistant's turn, and `rules` is Jinja that runs before each message `m`.
+    """
     return (
-        "{% if tools %}Tools: {{ tools | tojson }}{% endif %}{# " + signs + " #}"
+        "{% if tools %}Tools: {{ tools | tojson }}{% endif %}{# " + markers + " #}"
         "{% for m in messages %}" + rules + "<|im_start|>{{ m.role }}\n{{ m.content }}"
         "{% for c in m.tool_calls or [] %}[{{ c.id }} {{ c.function.name }}]{% endfor %}"
-        "{% if m.tool_call_id %}[{{ m.tool_call_id }} {{ m.name }}]{% endif %}<|im_end|>\n{% endfor %}"
+        "{% if m.tool_call_id %}[{{ m.tool_call_id }} {{ m.name }}]{% endif %}"
+        "<|im_end|>\n{% endfor %}"
         "{% if add_generation_prompt %}<|im_start|>assistant\n" + ending + "{% endif %}"
     )
 
 
 class Family(NamedTuple):
+    """A model family's templates, and the parts of a reply that makes the calls in `CALLS`."""
+
     template: str | None
     calls: str
     special: tuple[str, ...] = ()
     response_template: dict | None = None
-    thinking: str = ""
+    reasoning: str = ""
     text: str = "Sure, <b>one</b> moment."
 
     @property
     def reply(self):
-        return self.thinking + self.text + "\n" * bool(self.text) + self.calls
+        content = f"{self.text}\n" if self.text else ""
+        return self.reasoning + content + self.calls
 
 
-def _own(thinking, calls):
+def _response_template(reasoning_field, calls_field):
     fields = {
-        "thinking": thinking,
-        "tool_calls": calls | {"repeats": True},
+        "thinking": reasoning_field,
+        "tool_calls": calls_field | {"repeats": True},
         "content": {"content": "text"},
     }
     return {"start_anchor": "<|im_start|>assistant\n", "fields": fields}
 
 
-_ONE, _TWO = (
-    f'{{"name": "search", "arguments": {_JSON}}}',
-    '{"name": "search_news", "arguments": {}}',
-)
+_ONE = f'{{"name": "search", "arguments": {_JSON}}}'
+_TWO = '{"name": "search_news", "arguments": {}}'
 _XML = {"query": QUERY, "limit": 5, "order": "old", "site": "None", "near": "[1.5, 2]"}
 FAMILIES = {
     "hermes": Family(
         template('<tool_call>{"name": </think>'),
         f"<tool_call>\n{_ONE}\n</tool_call>\n<tool_call>{_TWO}</tool_call>",
-        thinking="<think>\nHm, <tool_call>?\n</think>\n\n",
+        reasoning="<think>\nHm, <tool_call>?\n</think>\n\n",
     ),
     "qwen_xml": Family(
         template("<tool_call><function=<parameter=", ending="<think>\n"),
         "<tool_call>\n<function=search>\n"
         + "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in _XML.items())
-        + "</function>\n</tool_call>\n<tool_call>\n<function=search_news>\n</function>\n</tool_call>",
+        + "</function>\n</tool_call>\n"
+        + "<tool_call>\n<function=search_news>\n</function>\n</tool_call>",
         special=("<tool_call>", "</tool_call>", "<think>", "</think>"),
-        thinking="Hm, <tool_call>?\n</think>\n\n",
+        reasoning="Hm, <tool_call>?\n</think>\n\n",
     ),
     "llama3_json": Family(
         template('ipython "parameters": '),
@@ -99,7 +110,8 @@ FAMILIES = {
     ),
     "gemma4": Family(
         template('<|tool_call> <|"|>'),
-        f'<|tool_call>call:search{{query:<|"|>{QUERY}<|"|>,limit:5,order:<|"|>old<|"|>,site:null,near:[1.5,2]}}'
+        f'<|tool_call>call:search{{query:<|"|>{QUERY}<|"|>,limit:5,'
+        'order:<|"|>old<|"|>,site:null,near:[1.5,2]}'
         "<tool_call|><|tool_call>call:search_news{}<tool_call|>",
         special=("<|tool_call>", "<tool_call|>", '<|"|>'),
     ),
@@ -107,28 +119,30 @@ FAMILIES = {
     "response_template": Family(
         template(),
         f"<do>{_ONE}</do><do>{_TWO}</do>",
-        response_template=_own(
+        response_template=_response_template(
             {"open": "<hm>", "close": "</hm>"},
             {"open": "<do>", "close": "</do>", "content": "json"},
         ),
-        thinking="<hm>Hm, <tool_call>?</hm>",
+        reasoning="<hm>Hm, <tool_call>?</hm>",
     ),
     "response_template, in a syntax of its own": Family(
         template(),
-        r"""<py>[search(query='a "b" \\ } </x>\né🦩', limit=5, order='old', site=None, near=[1.5, 2])]</py>"""
+        r"""<py>[search(query='a "b" \\ } </x>\né🦩', limit=5, """
+        "order='old', site=None, near=[1.5, 2])]</py>"
         "<py>[search_news()]</py>",
         special=("<py>", "</py>"),
-        response_template=_own(
+        response_template=_response_template(
             {"open": "<hm>", "close": "</hm>"},
             {"open": "<py>", "close": "</py>", "content": "python-call-list"},
         ),
-        thinking="<hm>\nHm, <tool_call>?\n</hm>",
+        reasoning="<hm>\nHm, <tool_call>?\n</hm>",
     ),
 }
 CONSTRAINED = list(FAMILIES)[:-1]
+"""The families whose calls a grammar can constrain."""
 
 
 @functools.cache
-def stand(name):
+def fake_model(name):
     family = FAMILIES[name]
-    return Stand(family.template, family.special, family.response_template)
+    return FakeModel(family.template, family.special, family.response_template)

@@ -8,79 +8,101 @@ from deployments.contracts.events import Delta
 from deployments.contracts.requests import GenerationRequest, Sampling
 from deployments.engine.engine import Output
 from deployments.model.generate.choice import Choice
-from deployments.model.output.markup.detect import Markup
-from deployments.model.output.markup.syntax import GENERIC
-from deployments.model.output.reply import Replies
+from deployments.model.output.detect import Markup
+from deployments.model.output.formats import GENERIC
+from deployments.model.output.planning import ReplyPlanner
 from deployments.model.prompt.admission import Admission, Defaults, Limits
 from deployments.model.prompt.encoder import PromptEncoder
 from deployments.model.tokens.vocabulary import Vocabulary
 from tests.support import models
 
 END = 2
+"""The id of SmolLM2's end-of-turn token."""
 
 
 @functools.cache
 def plain_replies(name):
-    words = models.tokenizer(name)
-    return Replies(Vocabulary(words), Markup(GENERIC), len(words), frozenset([words.eos_token_id]))
+    """The reply planner of a model that has this tokenizer and no markup of its own."""
+    tokenizer = models.tokenizer(name)
+    end_ids = frozenset([tokenizer.eos_token_id])
+    return ReplyPlanner(Vocabulary(tokenizer), Markup(GENERIC), len(tokenizer), end_ids)
 
 
-class Stand:
-    def __init__(self, template=None, special=(), response_template=None):
-        self.words = AutoTokenizer.from_pretrained(models.folder(models.SMOL))
-        self.words.add_tokens(list(special), special_tokens=True)
-        self.words.response_template = response_template
-        vocabulary, size = Vocabulary(self.words), len(self.words) + 3
-        encoder = PromptEncoder(self.words, vocabulary, template)
-        self.replies = Replies(vocabulary, encoder.template.markup, size, frozenset([END]))
-        defaults = Defaults({}, None, frozenset([END]), False)
-        self.admission = Admission(encoder, self.replies, Limits(8192, None, None, size), defaults)
+class FakeModel:
+    """All of a loaded model but its engine: SmolLM2's tokenizer, with any templates."""
+
+    def __init__(self, template=None, special_tokens=(), response_template=None, context=8192):
+        self.tokenizer = AutoTokenizer.from_pretrained(models.folder(models.SMOL))
+        self.tokenizer.add_tokens(list(special_tokens), special_tokens=True)
+        self.tokenizer.response_template = response_template
+        self.vocabulary = Vocabulary(self.tokenizer)
+        # Real models pad their vocabulary with ids that the tokenizer does not have.
+        vocab_size = len(self.tokenizer) + 3
+        end_ids = frozenset([END])
+        self.encoder = PromptEncoder(self.tokenizer, self.vocabulary, template)
+        markup = self.encoder.template.markup
+        self.planner = ReplyPlanner(self.vocabulary, markup, vocab_size, end_ids)
+        limits = Limits(context, prompt_tokens=None, generation_tokens=None, vocab_size=vocab_size)
+        defaults = Defaults(sampling={}, max_tokens=None, eos_token_ids=end_ids, truncate=False)
+        self.admission = Admission(self.encoder, self.planner, limits, defaults)
 
     def prompt(self, chat):
-        return self.words.decode(self.admission.encoder.encode(chat).token_ids)
+        """The text that the model would see."""
+        return self.tokenizer.decode(self.encoder.encode(chat).token_ids)
 
     def choice(self, prompt, constraint=None, **sampling):
+        """A choice that is ready for its first token."""
         request = GenerationRequest([prompt], Sampling(**sampling), constraint)
-        choice = Choice(request, "id", 0, next(self.admission.plan(request)), self.replies)
+        plan = next(self.admission.plan(request))
+        choice = Choice(request, "id", 0, plan, self.planner)
         choice.replay([])
         return choice
 
     def write(self, prompt, text, constraint=None, **sampling):
-        """The reply to a model that wants to write this, or None if a mask forbids it."""
-        choice, whole = self.choice(prompt, constraint, **sampling), Delta(0)
-        while not whole.finish_reason:
-            ids = self.words.encode(text) if text else [END]
-            if not allows(choice, ids[0]):  # a grammar may insist on another way to split the text
-                spelled = ((t, self.replies.vocabulary.piece(t)) for t in allowed(choice))
-                fitting = [t for t, piece in spelled if piece and text.encode().startswith(piece)]
-                if not (ids := fitting[-1:]):
-                    return None
-            count = next(n for n in range(1, 5) if "\ufffd" not in self.words.decode(ids[:n]))
-            for token in ids[:count]:
-                if not whole.finish_reason:
-                    whole.extend(step(choice, token))
-            text = text[len(self.words.decode(ids[:count])) :]
-        return whole
+        """The reply of a model that writes this text and stops, or None if a mask forbids it."""
+        choice = self.choice(prompt, constraint, **sampling)
+        reply = Delta(0)
+        while not reply.finish_reason:
+            token_ids = self._next_tokens(choice, text)
+            if not token_ids:
+                return None
+            for token in token_ids:
+                if not reply.finish_reason:
+                    reply.extend(step(choice, token))
+            text = text[len(self.tokenizer.decode(token_ids)) :]
+        return reply
+
+    def _next_tokens(self, choice, text):
+        """The fewest allowed tokens that spell whole characters from the start of the text."""
+        token_ids = self.tokenizer.encode(text[:200]) if text else [END]
+        if allows(choice, token_ids[0]):
+            starts = (token_ids[:count] for count in range(1, 5))
+            return next(ids for ids in starts if "\ufffd" not in self.tokenizer.decode(ids))
+        # A grammar may insist on splitting the text into other tokens.
+        wanted = text.encode()
+        for token in reversed(allowed(choice)):
+            piece = self.vocabulary.piece(token)
+            if piece and wanted.startswith(piece):
+                return [token]
+        return []
 
 
 def step(choice, token):
-    return choice.advance(
-        Output(choice.sequence, token, finish_reason=choice.sequence.append(token))
-    )
+    """Gives the choice a token as the engine would, and returns the delta."""
+    finish_reason = choice.sequence.append(token)
+    return choice.advance(Output(choice.sequence, token, finish_reason=finish_reason))
 
 
 def allows(choice, token):
-    return choice.sequence.allowed is None or bool(
-        choice.sequence.allowed[token // 8] >> token % 8 & 1
-    )
+    mask = choice.sequence.allowed
+    byte, bit = divmod(token, 8)
+    return mask is None or bool(mask[byte] & (1 << bit))
 
 
 def allowed(choice):
-    mask = choice.sequence.allowed
-    return [
-        8 * at + bit
-        for at, octet in enumerate(mask)
-        if octet
-        for bit in range(8)
-        if octet >> bit & 1
-    ]
+    """The ids that the choice's mask allows next."""
+    token_ids = []
+    for index, byte in enumerate(choice.sequence.allowed):
+        if byte:
+            token_ids += [8 * index + bit for bit in range(8) if byte & (1 << bit)]
+    return token_ids

@@ -1,1 +1,10 @@
-"""From a request to token ids: chat templates, history, images and length checks."""
+"""From a request to token ids.
+
+admission.py      checks a request against the model's limits, and fills in its defaults
+encoder.py        turns a text or a chat into token ids, and truncates it
+chat_template.py  renders a chat with the model's template
+traits.py         finds out which conversations that template accepts
+history.py        rewrites a conversation into one that the template accepts
+images.py         decodes a chat's images
+tokenizing.py     answers /tokenize and /detokenize
+"""

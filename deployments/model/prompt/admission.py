@@ -1,22 +1,24 @@
-"""Checks a request against the model, and fills in what it left open."""
+"""Checks a request against the model's limits, and fills in what the request left open."""
 
 import secrets
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from deployments.contracts.failures import RequestError, invalid
-from deployments.contracts.requests import Chat, GenerationRequest, Prompt
+from deployments.contracts.requests import Chat, GenerationRequest, Prompt, Sampling
 from deployments.engine.sequence import SamplingParams
-from deployments.model.output.reply import Replies, Structure
+from deployments.model.output.planning import ReplyPlan, ReplyPlanner
 from deployments.model.prompt.encoder import Encoded, PromptEncoder
 
 DEFAULTED_SAMPLING = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
-"""What a model's generation config can set for requests that do not."""
+"""The sampling settings for which a model can have defaults of its own."""
 
 
 @dataclass(frozen=True)
 class Limits:
+    """A model's limits, in tokens. None means that only the context limits that length."""
+
     context: int
     prompt_tokens: int | None
     generation_tokens: int | None
@@ -25,6 +27,8 @@ class Limits:
 
 @dataclass(frozen=True)
 class Defaults:
+    """What a model uses where a request does not say."""
+
     sampling: dict[str, Any]
     max_tokens: int | None
     eos_token_ids: frozenset[int]
@@ -33,19 +37,22 @@ class Defaults:
 
 @dataclass(frozen=True)
 class Plan:
-    """One prompt, ready for the engine."""
+    """One prompt of a request, ready for the engine."""
 
     prompt: Encoded
     params: SamplingParams
     stops: tuple[str, ...]
     continues_prompt: bool
-    """Whether the output carries on the prompt's text, rather than starting a message."""
-    structure: Structure | None
+    """Whether the output carries on the prompt's text, and does not start a new message."""
+    structure: ReplyPlan | None
+    """How to parse and constrain the replies, or None if they are free text."""
 
 
 class Admission:
+    """Turns the requests for one model into `Plan`s, or refuses them."""
+
     def __init__(
-        self, encoder: PromptEncoder, replies: Replies, limits: Limits, defaults: Defaults
+        self, encoder: PromptEncoder, replies: ReplyPlanner, limits: Limits, defaults: Defaults
     ) -> None:
         self.encoder = encoder
         self.replies = replies
@@ -53,150 +60,183 @@ class Admission:
         self._defaults = defaults
 
     def plan(self, request: GenerationRequest) -> Iterator[Plan]:
-        """Raises RequestError for a request that the model cannot serve."""
-        sampling, most = request.sampling, self._limits_of(request).generation_tokens
-        require_known_ids(sampling.logit_bias, self.limits.vocab_size, "logit_bias")
-        require_known_ids(sampling.stop_token_ids, self.limits.vocab_size, "stop_token_ids")
-        if most and (sampling.max_tokens or 0) > most and not sampling.shorten_to_fit:
-            name = _name(request, "max_tokens")
-            raise invalid(
-                f"{name} is {sampling.max_tokens}, but this model writes at most {most} tokens.",
-                name,
-            )
-        return (self._plan_prompt(request, index) for index in range(len(request.prompts)))
+        """Plans each prompt when the iterator reaches it, so that a caller can stop early.
 
-    def _limits_of(self, request: GenerationRequest) -> Limits:
-        """A load's options can only tighten the config's limits."""
-        own, options = self.limits, request.load_options
-        prompt = min(filter(None, (own.prompt_tokens, options.max_prompt_tokens)), default=None)
-        reply = min(
-            filter(None, (own.generation_tokens, options.max_generation_tokens)), default=None
+        Both this call and the iterator raise RequestError for what the model cannot serve.
+        """
+        sampling = request.sampling
+        limits = self._limits_for(request)
+        require_known_ids(sampling.logit_bias, limits.vocab_size, "logit_bias")
+        require_known_ids(sampling.stop_token_ids, limits.vocab_size, "stop_token_ids")
+        asked = _exact_max_tokens(sampling)
+        allowed = limits.generation_tokens
+        if asked and allowed and asked > allowed:
+            param = _client_name(request, "max_tokens")
+            message = f"{param} is {asked}, but this model writes at most {allowed} tokens."
+            raise invalid(message, param)
+        return (self._plan_prompt(request, limits, index) for index in range(len(request.prompts)))
+
+    def _limits_for(self, request: GenerationRequest) -> Limits:
+        """The options that an admin gave when loading the model can only tighten its limits."""
+        limits = self.limits
+        options = request.load_options
+        return replace(
+            limits,
+            prompt_tokens=_tighter(limits.prompt_tokens, options.max_prompt_tokens),
+            generation_tokens=_tighter(limits.generation_tokens, options.max_generation_tokens),
         )
-        return Limits(own.context, prompt, reply, own.vocab_size)
 
-    def _plan_prompt(self, request: GenerationRequest, index: int) -> Plan:
-        prompt, sampling = request.prompts[index], request.sampling
-        encoded = self._fit(request, prompt)
+    def _plan_prompt(self, request: GenerationRequest, limits: Limits, index: int) -> Plan:
+        prompt = request.prompts[index]
+        sampling = request.sampling
+        encoded = self._encode_to_fit(request, limits, prompt)
         seed = secrets.randbits(63) if sampling.seed is None else sampling.seed
         if request.resume:
             accepted = request.resume.accepted.prompts[index]
             seed = accepted.seed
-            if accepted.token_ids != encoded.token_ids:  # a template may write today's date
+            # A template that writes the date can render differently from the first time.
+            if accepted.token_ids != encoded.token_ids:
                 encoded = Encoded(accepted.token_ids, media=encoded.media)
-        is_chat = isinstance(prompt, Chat)
-        return Plan(
-            encoded,
-            self._params(request, len(encoded.token_ids), seed),
-            stops=sampling.stop
-            + (self.encoder.template.stops if is_chat and not request.constraint else ()),
-            continues_prompt=not isinstance(prompt, Chat) or prompt.continue_final_message,
-            structure=self.replies.structure(
-                prompt, encoded.token_ids, request.constraint, request.load_options.opens_thinking
-            ),
-        )
+        params = self._sampling_params(request, limits, len(encoded.token_ids), seed)
 
-    def _fit(self, request: GenerationRequest, prompt: Prompt) -> Encoded:
-        sampling, limits, param = (
-            request.sampling,
-            self._limits_of(request),
-            _name(request, "prompt"),
+        stops = sampling.stop
+        if isinstance(prompt, Chat) and not request.constraint:
+            stops += self.encoder.template.stops
+        continues_prompt = not isinstance(prompt, Chat) or prompt.continue_final_message
+        reply_plan = self.replies.plan(
+            prompt, encoded.token_ids, request.constraint, request.load_options.opens_thinking
         )
-        fixed_reply = None if sampling.shorten_to_fit else sampling.max_tokens
-        reply = max(1, sampling.min_tokens) if fixed_reply is None else fixed_reply
+        return Plan(encoded, params, stops, continues_prompt, reply_plan)
+
+    def _encode_to_fit(self, request: GenerationRequest, limits: Limits, prompt: Prompt) -> Encoded:
+        """Encodes a prompt that leaves room for the reply, truncating it if that is allowed."""
+        param = _client_name(request, "prompt")
+        reply_tokens = _exact_max_tokens(request.sampling)
+        if reply_tokens is None:
+            reply_tokens = max(1, request.sampling.min_tokens)
         room = min(
-            limits.context - reply,
+            limits.context - reply_tokens,
             limits.prompt_tokens or limits.context,
             request.truncate_to or limits.context,
         )
-        encoded: Encoded | None
+        truncate_to = self._truncation_length(request, limits, room)
+
+        encoded: Encoded | None = None
         if isinstance(prompt, list):
-            require_known_ids(prompt, self.limits.vocab_size, param)
+            require_known_ids(prompt, limits.vocab_size, param)
             encoded = Encoded(prompt)
-        else:
-            encoded = (
-                None
-                if self.encoder.surely_exceeds(prompt, max(room, 1))
-                else self.encoder.encode(prompt)
-            )
+        elif not self.encoder.surely_exceeds(prompt, max(room, 1)):
+            encoded = self.encoder.encode(prompt)
         if encoded and not encoded.token_ids:
-            if self.encoder.bos_token_id is None:
-                raise invalid(
-                    f"{param} is empty, and this model has no token to start from.", param
-                )
-            encoded = Encoded([self.encoder.bos_token_id], "")
+            encoded = self._empty_prompt(param)
+        if truncate_to is not None and (encoded is None or len(encoded.token_ids) > room):
+            encoded = self.encoder.encode_end(prompt, truncate_to)
         if encoded and len(encoded.token_ids) <= room:
             return encoded
+        raise self._too_long(encoded, room, reply_tokens, param)
+
+    def _truncation_length(
+        self, request: GenerationRequest, limits: Limits, room: int
+    ) -> int | None:
+        """The length to cut a prompt to if it exceeds `room`, or None if it may not be cut."""
         truncate = self._defaults.truncate if request.truncate is None else request.truncate
-        if room > 0 and (truncate or request.truncate_to):
-            # Without max_tokens, cutting only as far as needed would leave the reply a single token.
-            usual_reply = min(
-                filter(None, (limits.generation_tokens, limits.context // 4, limits.context))
-            )
-            keep = room if fixed_reply is not None else min(room, limits.context - usual_reply)
-            encoded = self.encoder.encode_end(prompt, keep)
-            if len(encoded.token_ids) <= room:
-                return encoded
-        raise self._too_long(request, len(encoded.token_ids) if encoded else None, room, reply)
+        if room <= 0 or not (truncate or request.truncate_to):
+            return None
+        if _exact_max_tokens(request.sampling) is not None:
+            return room
+        # Without max_tokens, a prompt cut only to `room` would leave the reply a single token.
+        usual_reply = _tighter(limits.generation_tokens, limits.context // 4) or limits.context
+        return min(room, limits.context - usual_reply)
+
+    def _empty_prompt(self, param: str) -> Encoded:
+        """A model needs one token to predict the next from, so an empty prompt becomes BOS."""
+        if self.encoder.bos_token_id is None:
+            raise invalid(f"{param} is empty, and this model has no token to start from.", param)
+        return Encoded([self.encoder.bos_token_id], text="")
 
     def _too_long(
-        self, request: GenerationRequest, length: int | None, room: int, reply: int
+        self, encoded: Encoded | None, room: int, reply_tokens: int, param: str
     ) -> RequestError:
-        size = f"has {length} tokens" if length else f"has more than {max(room, 0)} tokens"
-        if room == self.limits.context - reply:
+        """`encoded` is None if the prompt was too long to be worth encoding."""
+        size = str(len(encoded.token_ids)) if encoded else f"more than {max(room, 0)}"
+        context = self.limits.context
+        if room == context - reply_tokens:
             message = (
-                f"This model's maximum context length is {self.limits.context} tokens, but the prompt {size} "
-                f"and the reply needs room for {reply}."
+                f"This model's maximum context length is {context} tokens, but the prompt has "
+                f"{size} tokens and the reply needs room for {reply_tokens}."
             )
         else:
-            message = f"The prompt {size}, but the limit is {room}."
-        return invalid(message, _name(request, "prompt"), "context_length_exceeded")
+            message = f"The prompt has {size} tokens, but the limit is {room}."
+        return invalid(message, param, "context_length_exceeded")
 
-    def _params(self, request: GenerationRequest, prompt_length: int, seed: int) -> SamplingParams:
-        sampling, defaults, most = (
-            request.sampling,
-            self._defaults,
-            self._limits_of(request).generation_tokens,
+    def _sampling_params(
+        self, request: GenerationRequest, limits: Limits, prompt_length: int, seed: int
+    ) -> SamplingParams:
+        sampling = request.sampling
+        settings = dict(self._defaults.sampling)
+        for name in DEFAULTED_SAMPLING:
+            if getattr(sampling, name) is not None:
+                settings[name] = getattr(sampling, name)
+        stop_token_ids = set(sampling.stop_token_ids)
+        if not sampling.ignore_eos:
+            eos_ids = self._defaults.eos_token_ids
+            stop_token_ids.update(token for token in eos_ids if 0 <= token < limits.vocab_size)
+        reports_prompt = request.echo or request.score_prompt
+        return SamplingParams(
+            max_tokens=self._max_tokens(sampling, limits, prompt_length),
+            min_tokens=sampling.min_tokens,
+            frequency_penalty=sampling.frequency_penalty,
+            presence_penalty=sampling.presence_penalty,
+            logit_bias=sampling.logit_bias,
+            stop_token_ids=frozenset(stop_token_ids),
+            seed=seed,
+            logprobs=request.logprobs,
+            score_prompt=reports_prompt and request.logprobs is not None,
+            **settings,
         )
-        max_tokens = sampling.max_tokens
-        if max_tokens is None:
-            usual = defaults.max_tokens and max(defaults.max_tokens, sampling.min_tokens)
-            max_tokens = min(filter(None, (self.limits.context - prompt_length, most or usual)))
-        max_tokens = min(max_tokens, self.limits.context - prompt_length, most or max_tokens)
+
+    def _max_tokens(self, sampling: Sampling, limits: Limits, prompt_length: int) -> int:
+        """The reply's length limit. The operator's limit replaces the checkpoint's default."""
+        bounds = [limits.context - prompt_length]
+        if limits.generation_tokens:
+            bounds.append(limits.generation_tokens)
+        if sampling.max_tokens is not None:
+            bounds.append(sampling.max_tokens)
+        elif self._defaults.max_tokens and not limits.generation_tokens:
+            bounds.append(max(self._defaults.max_tokens, sampling.min_tokens))
+        max_tokens = min(bounds)
         if sampling.min_tokens > max_tokens:
             raise invalid(
                 f"min_tokens is {sampling.min_tokens}, but the reply is limited to {max_tokens}.",
                 "min_tokens",
             )
-        chosen = {
-            name: value
-            for name in DEFAULTED_SAMPLING
-            if (value := getattr(sampling, name)) is not None
-        }
-        eos_ids = (
-            ()
-            if sampling.ignore_eos
-            else (i for i in defaults.eos_token_ids if 0 <= i < self.limits.vocab_size)
-        )
-        return SamplingParams(
-            max_tokens=max_tokens,
-            min_tokens=sampling.min_tokens,
-            frequency_penalty=sampling.frequency_penalty,
-            presence_penalty=sampling.presence_penalty,
-            logit_bias=sampling.logit_bias,
-            stop_token_ids=frozenset((*sampling.stop_token_ids, *eos_ids)),
-            seed=seed,
-            logprobs=request.logprobs,
-            score_prompt=(request.echo or request.score_prompt) and request.logprobs is not None,
-            **(defaults.sampling | chosen),
-        )
+        return max_tokens
 
 
 def require_known_ids(token_ids: Collection[int], size: int, param: str) -> None:
-    for token_id in (min(token_ids), max(token_ids)) if token_ids else ():
+    """Refuses token ids outside a vocabulary of this size, naming the request's field `param`."""
+    if not token_ids:
+        return
+    for token_id in (min(token_ids), max(token_ids)):
         if not 0 <= token_id < size:
-            message = f"{param} has the token id {str(token_id)[:24]}; this model's ids run from 0 to {size - 1}."
-            raise invalid(message, param)
+            # A JSON integer can have thousands of digits, too many to repeat in a message.
+            shown = str(token_id)[:24]
+            raise invalid(
+                f"{param} has the token id {shown}; this model's ids run from 0 to {size - 1}.",
+                param,
+            )
 
 
-def _name(request: GenerationRequest, field: str) -> str:
+def _exact_max_tokens(sampling: Sampling) -> int | None:
+    """The request's `max_tokens`, unless the request has none or lets it be lowered."""
+    return None if sampling.shorten_to_fit else sampling.max_tokens
+
+
+def _tighter(first: int | None, second: int | None) -> int | None:
+    """The smaller of two limits, where None and 0 stand for no limit."""
+    return min((limit for limit in (first, second) if limit), default=None)
+
+
+def _client_name(request: GenerationRequest, field: str) -> str:
+    """What the client's protocol calls one of the request's fields."""
     return request.field_names.get(field, field)

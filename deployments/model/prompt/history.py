@@ -1,4 +1,7 @@
-"""Rewrites a conversation into what a chat template can take."""
+"""Rewrites a conversation into one that a chat template accepts.
+
+Each function returns new messages and leaves the ones it was given unchanged.
+"""
 
 import contextlib
 import hashlib
@@ -9,9 +12,11 @@ from typing import Any
 from pydantic_core import from_json
 
 from deployments.contracts.requests import Tool
-from deployments.model.output.markup.syntax import GENERIC
+from deployments.model.output.formats import GENERIC
+from deployments.model.output.schemas import function_definition
 
 Message = dict[str, Any]
+Call = dict[str, Any]
 INSTRUCTION_ROLES = ("system", "developer")
 
 _TOOL_PROMPT = """You can call these functions:
@@ -20,176 +25,225 @@ _TOOL_PROMPT = """You can call these functions:
 To call functions, answer in exactly this form:
 <tool_call>[{{"name": "function_name", "arguments": {{"parameter": "value"}}}}]</tool_call>
 When you have their results, or need no function, answer in plain words."""
-# Small models copy results that stand in tags, and without the last sentence they repeat the call.
+# A result is written as a sentence, because small models copy results that stand in tags.
 _RESULT = "The function {name} returned: {content}\n\n"
+# Without this reminder after the results, small models repeat the call.
 _AFTER_RESULTS = "Now answer in plain words, if you can."
 
 
-def for_template(tool: Tool) -> dict[str, Any]:
-    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-    return {"type": "function", "function": function}
+class _Conversation:
+    """A list of messages under construction, in which a message can be merged into the last."""
+
+    def __init__(self) -> None:
+        self._messages: list[Message] = []
+
+    def __len__(self) -> int:
+        return len(self._messages)
+
+    @property
+    def last_role(self) -> str | None:
+        return self._messages[-1]["role"] if self._messages else None
+
+    @property
+    def last_has_calls(self) -> bool:
+        return bool(self._messages) and "tool_calls" in self._messages[-1]
+
+    def append(self, message: Message) -> None:
+        self._messages.append(message)
+
+    def extend_last(self, text: str) -> None:
+        """Adds a paragraph to the last message."""
+        last = self._messages[-1]
+        self._messages[-1] = last | {"content": f"{last['content']}\n\n{text}"}
+
+    def absorb_last(self, message: Message) -> None:
+        """Replaces the last message with this one, whose text then starts with the last one's."""
+        self.extend_last(message["content"])
+        self._messages[-1] = message | {"content": self._messages[-1]["content"]}
+
+    def add_user_text(self, text: str) -> None:
+        """Avoids two user messages in a row, because many templates want roles to alternate."""
+        if self.last_role == "user":
+            self.extend_last(text)
+        else:
+            self.append({"role": "user", "content": text})
+
+    def finish(self) -> list[Message]:
+        return self._messages
+
+
+def with_developer_as_system(messages: list[Message]) -> list[Message]:
+    return [
+        message | {"role": "system"} if message["role"] == "developer" else message
+        for message in messages
+    ]
 
 
 def with_tool_prompt(messages: list[Message], tools: list[Tool]) -> list[Message]:
-    """For a template that knows no tools."""
-    listed = json.dumps([for_template(tool) for tool in tools], ensure_ascii=False)
-    prompt: Message = {"role": "system", "content": _TOOL_PROMPT.format(tools=listed)}
-    if messages[0]["role"] in INSTRUCTION_ROLES:
-        return [_joined(messages[0], prompt), *messages[1:]]
-    return [prompt, *messages]
+    """Describes the tools in the system message, for a template that knows no tools."""
+    listed = json.dumps([function_definition(tool) for tool in tools], ensure_ascii=False)
+    prompt = _TOOL_PROMPT.format(tools=listed)
+    first, *rest = messages
+    if first["role"] in INSTRUCTION_ROLES:
+        return [first | {"content": f"{first['content']}\n\n{prompt}"}, *rest]
+    return [{"role": "system", "content": prompt}, *messages]
 
 
 def with_calls_as_text(messages: list[Message]) -> list[Message]:
-    written: list[Message] = []
+    """Makes calls assistant text and results user text, for a template that knows no tools."""
+    conversation = _Conversation()
     for are_results, run in groupby(messages, lambda message: message["role"] == "tool"):
         if are_results:
-            results = (
-                _RESULT.format(name=result.get("name", "call"), content=result["content"])
-                for result in run
-            )
-            _append_as_user(written, "".join(results) + _AFTER_RESULTS)
+            conversation.add_user_text("".join(map(_result_as_text, run)) + _AFTER_RESULTS)
         else:
-            written += map(_with_markup, run)
-    return written
+            for message in run:
+                conversation.append(_with_calls_in_content(message))
+    return conversation.finish()
 
 
-def _with_markup(message: Message) -> Message:
-    if not (calls := message.get("tool_calls")):
+def _result_as_text(result: Message) -> str:
+    return _RESULT.format(name=result.get("name", "call"), content=result["content"])
+
+
+def _with_calls_in_content(message: Message) -> Message:
+    if not message.get("tool_calls"):
         return message
-    markup = GENERIC.write(
-        [(call["function"]["name"], call["function"]["arguments"]) for call in calls]
-    )
-    return {"role": "assistant", "content": f"{message['content']}\n{markup}".lstrip("\n")}
+    functions = [call["function"] for call in message["tool_calls"]]
+    calls = GENERIC.write([(function["name"], function["arguments"]) for function in functions])
+    return {"role": "assistant", "content": f"{message['content']}\n{calls}".lstrip("\n")}
+
+
+class _UnansweredCalls:
+    """The calls of one assistant message whose results have not come yet."""
+
+    def __init__(self, calls: list[Call]) -> None:
+        self._calls = list(calls)
+
+    def __bool__(self) -> bool:
+        return bool(self._calls)
+
+    def take(self, call_id: str | None) -> Call:
+        """Removes and returns the first call with this id, or failing that the first of all."""
+        matching = (call for call in self._calls if call.get("id") == call_id)
+        call = next(matching, self._calls[0])
+        self._calls.remove(call)
+        return call
 
 
 def with_one_call_a_turn(messages: list[Message]) -> list[Message]:
-    """Each call of a parallel turn is followed by its own result."""
+    """Splits parallel calls, so that each has a message of its own just before its result."""
     split: list[Message] = []
-    later_calls: list[Message] = []
+    unanswered = _UnansweredCalls([])
     for message in messages:
-        if message["role"] == "tool" and later_calls:
-            answered = (
-                call for call in later_calls if call.get("id") == message.get("tool_call_id")
-            )
-            later_calls.remove(call := next(answered, later_calls[0]))
+        if message["role"] == "tool" and unanswered:
+            call = unanswered.take(message.get("tool_call_id"))
             if split[-1].get("tool_calls"):
                 split[-1] = split[-1] | {"tool_calls": [call]}
             else:
                 split.append({"role": "assistant", "content": "", "tool_calls": [call]})
+            split.append(message)
         else:
-            later_calls = list(message.get("tool_calls", ()))
-            message = message | {"tool_calls": later_calls[:1]} if later_calls else message
-        split.append(message)
+            calls = message.get("tool_calls", [])
+            unanswered = _UnansweredCalls(calls)
+            split.append(message | {"tool_calls": calls[:1]} if calls else message)
     return split
 
 
 def with_named_results(messages: list[Message]) -> list[Message]:
-    """Some templates show which function a result is from, and clients send only the call's id."""
-    names = {
-        call.get("id"): call["function"]["name"]
-        for m in messages
-        for call in m.get("tool_calls", ())
-    }
-    return [
-        {"name": names[m["tool_call_id"]]} | m
-        if m["role"] == "tool" and m.get("tool_call_id", "") in names
-        else m
-        for m in messages
-    ]
+    """Gives each result its function's name, which some templates show and clients do not send."""
+    name_of_call = {}
+    for message in messages:
+        for call in message.get("tool_calls", ()):
+            name_of_call[call.get("id")] = call["function"]["name"]
+
+    def named(message: Message) -> Message:
+        call_id = message.get("tool_call_id", "")
+        if message["role"] == "tool" and call_id in name_of_call:
+            return {"name": name_of_call[call_id]} | message
+        return message
+
+    return [named(message) for message in messages]
 
 
 def with_short_ids(messages: list[Message]) -> list[Message]:
-    """Mistral's templates refuse any id but nine letters and digits."""
+    """Hashes the calls' ids, because Mistral's templates take only nine letters and digits."""
 
     def short(call_id: str) -> str:
         return hashlib.sha256(call_id.encode()).hexdigest()[:9]
 
     def shortened(message: Message) -> Message:
-        if calls := message.get("tool_calls"):
-            return message | {
-                "tool_calls": [call | {"id": short(call.get("id", ""))} for call in calls]
-            }
-        is_result = message["role"] == "tool"
-        return (
-            message | {"tool_call_id": short(message.get("tool_call_id", ""))}
-            if is_result
-            else message
-        )
+        if message.get("tool_calls"):
+            calls = [call | {"id": short(call.get("id", ""))} for call in message["tool_calls"]]
+            return message | {"tool_calls": calls}
+        if message["role"] == "tool":
+            return message | {"tool_call_id": short(message.get("tool_call_id", ""))}
+        return message
 
-    return list(map(shortened, messages))
+    return [shortened(message) for message in messages]
 
 
-def with_instructions_placed(messages: list[Message], first: bool, later: bool) -> list[Message]:
-    """`first` and `later` say where the template takes a system message. Elsewhere it becomes user text, in place."""
-    placed: list[Message] = []
-    joins_next = False
+def with_instructions_placed(
+    messages: list[Message], *, allowed_first: bool, allowed_later: bool
+) -> list[Message]:
+    """Turns each system message that the template refuses at its position into user text.
+
+    The text stays where it was in the conversation, and joins the user messages next to it.
+    """
+    conversation = _Conversation()
+    last_was_converted = False
     for message in messages:
         is_instruction = message["role"] in INSTRUCTION_ROLES
-        if (
-            is_instruction
-            and not later
-            and len(placed) == 1
-            and placed[0]["role"] in INSTRUCTION_ROLES
-        ):
-            placed[0] = _joined(placed[0], message)
-        elif (is_instruction and not (later if placed else first)) or (
-            joins_next and message["role"] == "user"
-        ):
-            _append_as_user(placed, message["content"])
-            joins_next = is_instruction
+        allowed_here = allowed_later if conversation else allowed_first
+        follows_first = len(conversation) == 1 and conversation.last_role in INSTRUCTION_ROLES
+        if is_instruction and not allowed_here and follows_first:
+            conversation.extend_last(message["content"])
+        elif is_instruction and not allowed_here:
+            conversation.add_user_text(message["content"])
+            last_was_converted = True
+        elif last_was_converted and message["role"] == "user":
+            conversation.add_user_text(message["content"])
+            last_was_converted = False
         else:
-            placed.append(message)
-            joins_next = False
-    return placed
+            conversation.append(message)
+            last_was_converted = False
+    return conversation.finish()
 
 
 def with_alternating_roles(messages: list[Message]) -> list[Message]:
-    """Joins a message to one of its role before it, and a user's to a tool result before it."""
-    joined: list[Message] = []
+    """Merges user or assistant messages in a row, and a user message into a result before it."""
+    conversation = _Conversation()
     for message in messages:
-        pair = (
-            (joined[-1]["role"], message["role"])
-            if joined and "tool_calls" not in joined[-1]
-            else None
-        )
-        if pair in (("user", "user"), ("tool", "user")):
-            joined[-1] = _joined(joined[-1], message)
-        elif pair == ("assistant", "assistant"):
-            joined[-1] = message | {"content": _joined(joined[-1], message)["content"]}
+        roles = (conversation.last_role, message["role"])
+        if conversation.last_has_calls:
+            conversation.append(message)
+        elif roles in (("user", "user"), ("tool", "user")):
+            conversation.extend_last(message["content"])
+        elif roles == ("assistant", "assistant"):
+            # The later message's fields are kept, because it may have tool calls.
+            conversation.absorb_last(message)
         else:
-            joined.append(message)
-    return joined
+            conversation.append(message)
+    return conversation.finish()
 
 
 def with_object_arguments(messages: list[Message]) -> list[Message]:
-    """Templates loop over a call's arguments. Of a call that was cut short, those that are whole are kept."""
+    """Makes every call's arguments an object, because templates loop over them."""
 
-    def mended(call: Message) -> Message:
-        arguments = call["function"]["arguments"]
+    def repaired(call: Call) -> Call:
+        return call | {"function": call["function"] | {"arguments": arguments_object(call)}}
+
+    def with_repaired_calls(message: Message) -> Message:
+        if "tool_calls" not in message:
+            return message
+        return message | {"tool_calls": [repaired(call) for call in message["tool_calls"]]}
+
+    return [with_repaired_calls(message) for message in messages]
+
+
+def arguments_object(call: Call) -> dict[str, Any]:
+    """A call's arguments. If its JSON was cut short, these are the arguments that are complete."""
+    arguments = call["function"]["arguments"]
+    if isinstance(arguments, str):
         with contextlib.suppress(ValueError):
-            arguments = (
-                from_json(arguments, allow_partial=True)
-                if isinstance(arguments, str)
-                else arguments
-            )
-        return call | {
-            "function": call["function"]
-            | {"arguments": arguments if isinstance(arguments, dict) else {}}
-        }
-
-    return [
-        m | {"tool_calls": list(map(mended, m["tool_calls"]))} if "tool_calls" in m else m
-        for m in messages
-    ]
-
-
-def _append_as_user(messages: list[Message], text: str) -> None:
-    """Joins a user message before it, as many templates want the roles to alternate."""
-    message = {"role": "user", "content": text}
-    if messages and messages[-1]["role"] == "user":
-        message = _joined(messages.pop(), message)
-    messages.append(message)
-
-
-def _joined(first: Message, second: Message) -> Message:
-    return first | {"content": f"{first['content']}\n\n{second['content']}"}
+            arguments = from_json(arguments, allow_partial=True)
+    return arguments if isinstance(arguments, dict) else {}

@@ -1,4 +1,4 @@
-"""From an image file's bytes to what a person sees in it, and from a chat's marks to content parts."""
+"""Decodes a chat's images, and places them in its messages."""
 
 import io
 import re
@@ -10,56 +10,75 @@ from PIL import Image, ImageOps
 from deployments.contracts.failures import invalid
 from deployments.contracts.requests import IMAGE_FORMATS, IMAGE_MARK, Chat, Picture
 
+_WORD_JOINER = "\u2060"
+_REPLACEMENT_CHARACTER = "\ufffd"
+
 
 def decode(picture: Picture) -> Image.Image:
-    """Upright, in RGB, and over white where it is transparent. The ingress has checked its size."""
+    """Returns the image as a viewer shows it: upright, in RGB, and white where it is transparent.
+
+    The ingress has already checked the number of pixels.
+    """
     try:
-        image = ImageOps.exif_transpose(Image.open(io.BytesIO(picture.data), formats=IMAGE_FORMATS))
-        if image.mode.startswith("I"):  # 16 bits, which converting would clip
+        stored = Image.open(io.BytesIO(picture.data), formats=IMAGE_FORMATS)
+        image = ImageOps.exif_transpose(stored)
+        if image.mode.startswith("I"):
+            # Pillow would clip 16-bit values to 255, so they are scaled down first.
             image = image.convert("I").point(lambda value: value * (1 / 257)).convert("L")
         if image.has_transparency_data:
-            image = Image.alpha_composite(
-                Image.new("RGBA", image.size, "white"), image.convert("RGBA")
-            )
+            background = Image.new("RGBA", image.size, "white")
+            image = Image.alpha_composite(background, image.convert("RGBA"))
         return image.convert("RGB")
-    except Exception as error:  # decoders raise many kinds
-        raise invalid(
-            f"{picture.param} cannot be decoded: {error}", picture.param, "invalid_image"
-        ) from None
+    except Exception as error:  # Pillow's decoders raise many kinds of exception.
+        message = f"{picture.param} cannot be decoded: {error}"
+        raise invalid(message, picture.param, "invalid_image") from None
 
 
-def as_parts(text: str, pictures: tuple[Picture, ...]) -> list[dict[str, Any]]:
-    pieces = text.split(IMAGE_MARK) if pictures else [text]
+def content_parts(content: str, pictures: tuple[Picture, ...]) -> list[dict[str, Any]]:
+    """Splits a message's content into text parts and image parts.
+
+    In the content, a picture's number stands between two `IMAGE_MARK`s.
+    """
+    pieces = content.split(IMAGE_MARK) if pictures else [content]
     parts: list[dict[str, Any]] = []
-    for at, piece in enumerate(pieces):
-        if at % 2:
+    for index, piece in enumerate(pieces):
+        is_picture_number = index % 2 == 1
+        if is_picture_number:
             parts.append({"type": "image", "image": decode(pictures[int(piece)])})
         elif piece or len(pieces) == 1:
             parts.append({"type": "text", "text": piece})
     return parts
 
 
-def with_tokens_broken(chat: Chat, tokens: list[str]) -> Chat:
-    """An invisible word joiner goes into each of these tokens wherever the client spelled one."""
-    spelled = re.compile("|".join(re.escape(token) for token in tokens if len(token) > 1) or "(?!)")
+def with_special_tokens_escaped(chat: Chat, special_tokens: list[str]) -> Chat:
+    """Keeps a client's text from being read as special tokens, such as an image's placeholder.
 
-    def broken(value: Any, keep_marks: bool = False) -> Any:
+    An invisible character is put into each such token, wherever in the chat it is spelled.
+    """
+    alternatives = [re.escape(token) for token in special_tokens if len(token) > 1]
+    never_matches = "(?!)"
+    spelled_token = re.compile("|".join(alternatives) or never_matches)
+
+    def escape_tokens(text: str) -> str:
+        return spelled_token.sub(lambda match: match[0][0] + _WORD_JOINER + match[0][1:], text)
+
+    def escape(value: Any) -> Any:
         if isinstance(value, str):
-            # Only content may place a picture, and tools and calls can be copied into content later.
-            value = value if keep_marks else value.replace(IMAGE_MARK, "\ufffd")
-            return spelled.sub(lambda match: f"{match[0][0]}\u2060{match[0][1:]}", value)
+            # Tools and calls may later be copied into content, where a mark would place a picture.
+            return escape_tokens(value.replace(IMAGE_MARK, _REPLACEMENT_CHARACTER))
         if isinstance(value, dict):
-            return {broken(key): broken(each) for key, each in value.items()}
-        return list(map(broken, value)) if isinstance(value, list) else value
+            return {escape(key): escape(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [escape(item) for item in value]
+        return value
 
     messages = [
-        broken(each) | {"content": broken(each["content"], keep_marks=True)}
-        for each in chat.messages
+        escape(message) | {"content": escape_tokens(message["content"])}
+        for message in chat.messages
     ]
     tools = tuple(
-        replace(tool, description=broken(tool.description), parameters=broken(tool.parameters))
+        replace(tool, description=escape(tool.description), parameters=escape(tool.parameters))
         for tool in chat.tools
     )
-    return replace(
-        chat, messages=messages, tools=tools, template_kwargs=broken(chat.template_kwargs)
-    )
+    kwargs = escape(chat.template_kwargs)
+    return replace(chat, messages=messages, tools=tools, template_kwargs=kwargs)

@@ -1,4 +1,4 @@
-"""Schemas, regexes, choices and grammars, and where they start in a reply that thinks."""
+"""Schemas, regexes, choices and grammars, and where they start in a reply that has reasoning."""
 
 import http.server
 import threading
@@ -9,9 +9,9 @@ import pytest
 from deployments.contracts.failures import RequestError
 from deployments.contracts.requests import Chat, Constraint, Text
 from deployments.model.output.grammar import compiler
-from deployments.model.output.grammar.trial import Trial
-from tests.support.families import FAMILIES, stand, template
-from tests.support.replies import END, Stand, allows
+from deployments.model.output.grammar.checker import GrammarChecker
+from tests.support.families import FAMILIES, fake_model, template
+from tests.support.replies import END, FakeModel, allows
 
 CHAT = Chat([{"role": "user", "content": "Hi"}])
 YES_OR_NO = Constraint("choice", ["yes", "no"], "choice")
@@ -19,7 +19,7 @@ YES_OR_NO = Constraint("choice", ["yes", "no"], "choice")
 
 def refusal_of(kind, value):
     with pytest.raises(RequestError) as error:
-        stand("generic").choice(CHAT, Constraint(kind, value, "field"))
+        fake_model("generic").choice(CHAT, Constraint(kind, value, "field"))
     assert (error.value.failure.status, error.value.failure.param) == (400, "field")
     return error.value.failure.message
 
@@ -44,9 +44,9 @@ def refusal_of(kind, value):
 def test_what_each_kind_allows(kind, value, good, bad):
     for prompt in (CHAT, Text("Say")):
         if good:
-            reply = stand("generic").write(prompt, good, Constraint(kind, value, "field"))
+            reply = fake_model("generic").write(prompt, good, Constraint(kind, value, "field"))
             assert (reply.text, reply.finish_reason) == (good, "stop")
-        assert stand("generic").write(prompt, bad, Constraint(kind, value, "field")) is None
+        assert fake_model("generic").write(prompt, bad, Constraint(kind, value, "field")) is None
 
 
 @pytest.mark.parametrize(
@@ -97,42 +97,41 @@ def test_a_grammar_that_crashes_or_outlasts_the_compiler_harms_nothing(monkeypat
     with monkeypatch.context() as patch:
         patch.setattr(compiler, "COMPILE_LIMIT_S", 0)
         assert "takes over 0 s" in refusal_of("regex", "slow")
-    assert stand("generic").write(CHAT, "slow", Constraint("regex", "slow", "regex")).text == "slow"
+    assert (
+        fake_model("generic").write(CHAT, "slow", Constraint("regex", "slow", "regex")).text
+        == "slow"
+    )
 
 
 def test_a_grammar_is_compiled_once(monkeypatch):
-    stand("generic").choice(CHAT, YES_OR_NO)
-    monkeypatch.setattr(Trial, "check", lambda *_: pytest.fail("compiled again"))
-    assert stand("generic").write(CHAT, "no", YES_OR_NO).text == "no"
+    fake_model("generic").choice(CHAT, YES_OR_NO)
+    monkeypatch.setattr(GrammarChecker, "check", lambda *_: pytest.fail("compiled again"))
+    assert fake_model("generic").write(CHAT, "no", YES_OR_NO).text == "no"
 
 
-@pytest.mark.parametrize("name", [name for name, family in FAMILIES.items() if family.thinking])
+@pytest.mark.parametrize("name", [name for name, family in FAMILIES.items() if family.reasoning])
 def test_the_grammar_starts_after_the_thinking(name):
-    thinking = FAMILIES[name].thinking
-    reply = stand(name).write(CHAT, thinking + "yes", YES_OR_NO)
+    reasoning = FAMILIES[name].reasoning
+    reply = fake_model(name).write(CHAT, reasoning + "yes", YES_OR_NO)
     assert (reply.reasoning, reply.text, reply.finish_reason) == ("Hm, <tool_call>?", "yes", "stop")
-    assert stand(name).write(CHAT, thinking + "maybe", YES_OR_NO) is None
-    assert stand(name).write(CHAT, thinking[:10], YES_OR_NO) is None
+    assert fake_model(name).write(CHAT, reasoning + "maybe", YES_OR_NO) is None
+    assert fake_model(name).write(CHAT, reasoning[:10], YES_OR_NO) is None
 
 
 def test_a_model_that_may_think_need_not():
-    assert stand("hermes").write(CHAT, "no", YES_OR_NO).text == "no"
-    closed = Stand(template(ending="<think>\n\n</think>\n\n"))
-    assert not allows(closed.choice(CHAT, YES_OR_NO), closed.words.encode("<think>")[0])
+    assert fake_model("hermes").write(CHAT, "no", YES_OR_NO).text == "no"
+    closed = FakeModel(template(ending="<think>\n\n</think>\n\n"))
+    assert not allows(closed.choice(CHAT, YES_OR_NO), closed.tokenizer.encode("<think>")[0])
     assert not allows(closed.choice(CHAT, YES_OR_NO), END)
 
 
 def test_reasoning_tokens_run_to_the_closing_tag():
-    opened = stand("qwen_xml")
+    opened = fake_model("qwen_xml")
     reply = opened.write(CHAT, "One two</think>\n\nThree</think>")
     assert (reply.reasoning, reply.reasoning_tokens, reply.text) == ("One two", 3, "Three")
     cut = opened.write(CHAT, "One two three", max_tokens=2)
-    assert (cut.reasoning, cut.reasoning_tokens, cut.text, cut.finish_reason) == (
-        "One two",
-        2,
-        "",
-        "length",
-    )
+    assert (cut.reasoning, cut.reasoning_tokens) == ("One two", 2)
+    assert (cut.text, cut.finish_reason) == ("", "length")
 
 
 @pytest.mark.parametrize(
@@ -140,7 +139,7 @@ def test_reasoning_tokens_run_to_the_closing_tag():
 )
 def test_a_continued_message_goes_on_where_it_was(begun, reasoning, text):
     chat = replace(CHAT, messages=[*CHAT.messages, {"role": "assistant", "content": begun}])
-    reply = stand("hermes").write(
+    reply = fake_model("hermes").write(
         replace(chat, add_generation_prompt=False, continue_final_message=True), " a</think>b"
     )
     assert (reply.reasoning, reply.text) == (reasoning, text)
@@ -151,7 +150,7 @@ def test_a_response_template_whose_answer_has_a_header():
         "thinking": {"open_pattern": r"<c>analysis\s*<m>", "close": "<e>"},
         "content": {"open": "<c>final<m>", "close": "<e>"},
     }
-    channels = Stand(
+    channels = FakeModel(
         template(), ("<c>", "<m>", "<e>"), {"start_anchor": "assistant\n", "fields": fields}
     )
     written = "<c>analysis<m>Hm<e>assistant<c>final<m>"

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from deployments.contracts.events import Delta
 from deployments.contracts.failures import RequestError
 from deployments.contracts.requests import Chat, Constraint, Tool, ToolChoice
-from deployments.model.output.reply import Reply
-from tests.support.families import CALLS, CONSTRAINED, FAMILIES, SEARCH, TOOLS, stand
+from deployments.model.output.reply import ReplyParser
+from tests.support.families import CALLS, CONSTRAINED, FAMILIES, SEARCH, TOOLS, fake_model
 from tests.support.replies import END, allowed, step
 
 CHAT = Chat([{"role": "user", "content": "Hi"}], tools=TOOLS)
@@ -35,21 +35,23 @@ def calls_of(delta):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_the_format_is_detected_and_a_reply_is_read(name):
     family = FAMILIES[name]
-    assert stand(name).replies.markup.tool_format == name.partition(",")[0]
-    reply = stand(name).write(CHAT, family.reply)
+    assert fake_model(name).planner.markup.tool_format == name.partition(",")[0]
+    reply = fake_model(name).write(CHAT, family.reply)
     assert (reply.text, calls_of(reply), reply.finish_reason) == (family.text, CALLS, "tool_calls")
-    assert reply.reasoning == "Hm, <tool_call>?" * bool(family.thinking)
-    assert (reply.reasoning_tokens > 0) == bool(family.thinking)
+    assert reply.reasoning == ("Hm, <tool_call>?" if family.reasoning else "")
+    assert (reply.reasoning_tokens > 0) == bool(family.reasoning)
 
 
 def read_in_chunks(name, chunks, cut_short):
-    replies = stand(name).replies
-    prompt = stand(name).admission.encoder.encode(CHAT).token_ids
-    reply, whole = Reply(replies, replies.structure(CHAT, prompt, None), False), Delta(0)
+    model = fake_model(name)
+    plan = model.planner.plan(CHAT, model.encoder.encode(CHAT).token_ids, constraint=None)
+    parser = ReplyParser(model.planner, plan, continues_prompt=False)
+    whole = Delta(0)
     for chunk in chunks:
-        reply._read(chunk, delta := Delta(0))
+        delta = Delta(0)
+        parser.parse_text(chunk, delta)
         whole.extend(delta)
-    reply.finish(whole, cut_short)
+    parser.finish(whole, cut_short)
     return whole
 
 
@@ -60,19 +62,17 @@ def test_any_split_of_any_cut_reads_the_same(name, data):
     text = FAMILIES[name].reply.removeprefix("<|python_tag|>")
     cut = data.draw(st.integers(0, len(text)))
     edges = [0, *sorted(data.draw(st.lists(st.integers(0, cut), max_size=40))), cut]
-    chunks, cut_short = (
-        [text[start:end] for start, end in pairwise(edges)],
-        data.draw(st.booleans()),
-    )
+    chunks = [text[start:end] for start, end in pairwise(edges)]
+    cut_short = data.draw(st.booleans())
     assert read_in_chunks(name, chunks, cut_short) == read_in_chunks(name, [text[:cut]], cut_short)
 
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_a_reply_cut_anywhere_is_the_start_of_the_whole_and_shows_no_markup(name):
     text = FAMILIES[name].reply.removeprefix("<|python_tag|>")
-    whole = read_in_chunks(name, [text], False)
+    whole = read_in_chunks(name, [text], cut_short=False)
     for cut in range(len(text)):
-        part = read_in_chunks(name, text[:cut], True)
+        part = read_in_chunks(name, text[:cut], cut_short=True)
         assert whole.text.startswith(part.text)
         assert whole.reasoning.startswith(part.reasoning)
         for call, full in zip(part.calls, whole.calls[: len(part.calls)], strict=True):
@@ -93,38 +93,47 @@ def test_a_reply_cut_anywhere_is_the_start_of_the_whole_and_shows_no_markup(name
 def test_an_open_call_is_held_to_its_schema(name, right, wrong):
     family = FAMILIES[name]
     assert (
-        stand(name).write(CHAT, family._replace(calls=family.calls.replace(right, wrong, 1)).reply)
+        fake_model(name).write(
+            CHAT, family._replace(calls=family.calls.replace(right, wrong, 1)).reply
+        )
         is None
     )
 
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_without_parallel_calls_there_is_one(name):
-    reply = stand(name).write(choosing(parallel=False), FAMILIES[name].reply)
+    reply = fake_model(name).write(choosing(parallel=False), FAMILIES[name].reply)
     assert reply is None or calls_of(reply) == CALLS[:1]
+
+
+def random_reply(model, chat, generator):
+    """Picks allowed tokens at random. In free text it tries to close whatever is open."""
+    closers = ['"', "}", "]", "\n</parameter>", '<|"|>']
+    if model.planner.markup.reasoning_tags:
+        closers.append(model.planner.markup.reasoning_tags.close)
+    choice = model.choice(chat, max_tokens=3000)
+    reply = Delta(0)
+    preferred = []
+    while not reply.finish_reason:
+        options = allowed(choice)
+        in_free_text = len(options) > 1000
+        if not preferred and in_free_text:
+            preferred = model.tokenizer.encode(generator.choice(closers))
+        token = preferred.pop(0) if preferred else END
+        if token not in options:
+            token = generator.choice(options)
+            preferred = []
+        reply.extend(step(choice, token))
+    return reply
 
 
 @pytest.mark.parametrize("name", FAMILIES)
 @pytest.mark.parametrize("names", [None, frozenset(["search"])])
 def test_whatever_a_model_picks_a_required_call_is_valid(name, names):
-    generator, schemas = random.Random(0), {tool.name: tool.parameters for tool in TOOLS}
-    words, think = stand(name).replies.vocabulary, stand(name).replies.markup.think
-    wishes = ['"', "}", "]", "\n</parameter>", '<|"|>', *(think[1:] if think else ())]
+    generator = random.Random(0)
+    schemas = {tool.name: tool.parameters for tool in TOOLS}
     for _ in range(5):
-        choice, whole, wish = (
-            stand(name).choice(choosing("required", names), max_tokens=3000),
-            Delta(0),
-            [],
-        )
-        while not whole.finish_reason:
-            options = allowed(choice)
-            wish = wish or (
-                words.encode(generator.choice(wishes)) if len(options) > 1000 else [END]
-            )
-            token, wish = (
-                (wish[0], wish[1:]) if wish[0] in options else (generator.choice(options), [])
-            )
-            whole.extend(step(choice, token))
+        whole = random_reply(fake_model(name), choosing("required", names), generator)
         assert (whole.finish_reason, whole.text) == ("tool_calls", "")
         for called, arguments in calls_of(whole):
             assert called in (names or schemas)
@@ -133,26 +142,26 @@ def test_whatever_a_model_picks_a_required_call_is_valid(name, names):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_no_call_and_no_markup_when_the_choice_is_none(name):
-    if name != "llama3_json":  # whose calls are plain JSON
-        reply = stand(name).write(choosing("none"), FAMILIES[name].reply)
+    if name != "llama3_json":  # Llama's calls are plain JSON, and so count as content.
+        reply = fake_model(name).write(choosing("none"), FAMILIES[name].reply)
         assert (reply.text, reply.calls, reply.finish_reason) == (FAMILIES[name].text, [], "stop")
-    assert "search" not in stand(name).prompt(choosing("none"))
+    assert "search" not in fake_model(name).prompt(choosing("none"))
 
 
 @pytest.mark.parametrize("name", CONSTRAINED)
 def test_with_tools_and_a_schema_the_model_chooses_between_them(name):
     family = FAMILIES[name]
-    answer = stand(name).write(CHAT, family.thinking + '{"name": "<tool_call>"}', PERSON)
+    answer = fake_model(name).write(CHAT, family.reasoning + '{"name": "<tool_call>"}', PERSON)
     assert (answer.text, answer.calls, answer.finish_reason) == (
         '{"name": "<tool_call>"}',
         [],
         "stop",
     )
-    calls = stand(name).write(
-        CHAT, family.thinking + family.calls.removeprefix("<|python_tag|>"), PERSON
+    calls = fake_model(name).write(
+        CHAT, family.reasoning + family.calls.removeprefix("<|python_tag|>"), PERSON
     )
     assert (calls.text, calls_of(calls)) == ("", CALLS)
-    assert stand(name).write(CHAT, family.thinking + "Sure", PERSON) is None
+    assert fake_model(name).write(CHAT, family.reasoning + "Sure", PERSON) is None
 
 
 @pytest.mark.parametrize(
@@ -160,14 +169,15 @@ def test_with_tools_and_a_schema_the_model_chooses_between_them(name):
 )
 @pytest.mark.parametrize("name", ["generic", "llama3_json"])
 def test_text_that_only_resembles_a_call_is_kept(name, text):
-    assert stand(name).write(CHAT, text).text == text
+    assert fake_model(name).write(CHAT, text).text == text
 
 
 def test_a_token_that_runs_past_the_marker_keeps_only_what_is_allowed():
-    generic = stand("generic")
-    choice, whole = generic.choice(CHAT), Delta(0)
+    generic = fake_model("generic")
+    choice = generic.choice(CHAT)
+    whole = Delta(0)
     for piece in ("<tool_call", ">.", '[{"name": "search_news", "arguments": {}}]</tool_call>'):
-        for token in generic.words.encode(piece):
+        for token in generic.tokenizer.encode(piece):
             whole.extend(step(choice, token))
     assert (whole.text, calls_of(whole)) == ("", CALLS[1:])
 
@@ -175,10 +185,10 @@ def test_a_token_that_runs_past_the_marker_keeps_only_what_is_allowed():
 def test_stop_strings_apply_to_the_text_alone():
     family = FAMILIES["hermes"]
     assert (
-        calls_of(stand("hermes").write(CHAT, family.reply, stop=("Hm", "query", "moment.!")))
+        calls_of(fake_model("hermes").write(CHAT, family.reply, stop=("Hm", "query", "moment.!")))
         == CALLS
     )
-    stopped = stand("hermes").write(CHAT, family.reply, stop=("one",))
+    stopped = fake_model("hermes").write(CHAT, family.reply, stop=("one",))
     assert (stopped.text, stopped.calls, stopped.stopped_by) == ("Sure, <b>", [], "one")
 
 
@@ -193,11 +203,11 @@ def test_stop_strings_apply_to_the_text_alone():
 def test_only_a_strict_tool_is_refused_for_a_keyword_we_cannot_enforce(name, schema, keyword):
     tool = Tool("odd", "", {"type": "object", "properties": {"a": schema}})
     assert (
-        calls_of(stand(name).write(replace(CHAT, tools=(*TOOLS, tool)), FAMILIES[name].reply))
+        calls_of(fake_model(name).write(replace(CHAT, tools=(*TOOLS, tool)), FAMILIES[name].reply))
         == CALLS
     )
     with pytest.raises(RequestError) as refusal:
-        stand(name).choice(replace(CHAT, tools=(SEARCH, replace(tool, strict=True))))
+        fake_model(name).choice(replace(CHAT, tools=(SEARCH, replace(tool, strict=True))))
     assert all(word in refusal.value.failure.message for word in ("odd", keyword)), (
         refusal.value.failure
     )
@@ -239,7 +249,8 @@ EDIT = Tool(
         (
             "qwen_xml",
             "Unclosed\n<tool_call>\n<function=edit>\n<parameter=url>\na:b\n</parameter>\n"
-            '<parameter=steps>\n[{"a": "é"}, {}]\n</parameter>\n<parameter=mode>\nsafe\n</parameter>\n'
+            '<parameter=steps>\n[{"a": "é"}, {}]\n</parameter>\n'
+            "<parameter=mode>\nsafe\n</parameter>\n"
             "<parameter=all>\nTrue\n</parameter>\n</function>\n</tool_call>",
         ),
         (
@@ -251,13 +262,11 @@ EDIT = Tool(
     ids=lambda value: value[:8],
 )
 def test_arguments_come_in_any_order_and_as_the_family_writes_them(name, text):
-    chat, expected = (
-        replace(CHAT, tools=(EDIT,)),
-        {"url": "a:b", "steps": [{"a": "é"}, {}], "mode": "safe", "all": True},
-    )
-    assert calls_of(stand(name).write(chat, text)) == [("edit", expected)]
+    chat = replace(CHAT, tools=(EDIT,))
+    expected = {"url": "a:b", "steps": [{"a": "é"}, {}], "mode": "safe", "all": True}
+    assert calls_of(fake_model(name).write(chat, text)) == [("edit", expected)]
     for wrong in (text.replace("a:b", "a"), text.replace("mode", "url")):
-        assert stand(name).write(chat, wrong) is None
+        assert fake_model(name).write(chat, wrong) is None
 
 
 @pytest.mark.parametrize("name", ["hermes", "qwen_xml", "gemma4"])
@@ -270,5 +279,5 @@ def test_as_many_tools_as_an_agent_brings(name):
         )
 
     chat = replace(CHAT, tools=(*TOOLS, *map(tool, range(300))))
-    replies = stand(name).replies
-    assert replies.structure(chat, [1], None).tools == list(chat.tools)
+    plan = fake_model(name).planner.plan(chat, [1], constraint=None)
+    assert plan.tools == list(chat.tools)

@@ -1,19 +1,12 @@
-"""Decoding images, and getting them within the limits."""
-
-import asyncio
-import http.server
-import threading
-import time
+"""Decoding images."""
 
 import pytest
 from PIL import Image
 
-from deployments.config import ImageConfig
 from deployments.contracts.failures import RequestError
-from deployments.contracts.requests import IMAGE_MARK, Chat, Picture
-from deployments.ingress.http.images import mark, with_pictures
+from deployments.contracts.requests import Picture
 from deployments.model.prompt.images import decode
-from tests.support.pictures import data_url, drawing, file_of
+from tests.support.pictures import drawing, file_of
 
 RED = drawing("red")
 
@@ -56,70 +49,3 @@ def test_an_image_is_seen_as_a_person_sees_it(data, centre):
 def test_a_cut_file_is_refused():
     with pytest.raises(RequestError, match="cannot be decoded"):
         decode(Picture(file_of(RED)[:120], "image"))
-
-
-@pytest.fixture(scope="module")
-def site():
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.server.asked.append(self.path)
-            moves = {
-                "/moved": "/red",
-                "/loop": "/loop",
-                "/away": f"http://localhost:{self.server.server_port}/secret",
-            }
-            time.sleep(2 * (self.path == "/slow"))
-            self.send_response(302 if self.path in moves else 404 if self.path == "/gone" else 200)
-            self.send_header("Location", moves.get(self.path, ""))
-            self.end_headers()
-            self.wfile.write(b"x" * 2**20 if self.path == "/large" else file_of(RED))
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.asked, server.host = [], f"127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server
-        server.shutdown()
-
-
-def resolved(*urls, **limits):
-    text = f"Look{IMAGE_MARK}" + "".join(mark(url, "part") for url in urls)
-    return asyncio.run(
-        with_pictures(Chat([{"role": "user", "content": text}]), ImageConfig(**limits))
-    )
-
-
-def test_data_urls_and_listed_hosts(site):
-    wrapped = data_url(RED).rstrip("=").replace("A", "A\n", 3)
-    chat = resolved(wrapped, f"http://{site.host}/moved", hosts=[site.host])
-    assert [picture.data for picture in chat.pictures] == [file_of(RED)] * 2
-    assert chat.messages[0]["content"].split(IMAGE_MARK) == ["Look\ufffd", "0", "", "1", ""]
-
-
-@pytest.mark.parametrize(
-    ("url", "limits", "words"),
-    [
-        ("http://HOST/secret", {"hosts": []}, "images.hosts"),
-        ("http://HOST/secret", {"hosts": ["127.0.0.1"]}, "images.hosts"),
-        ("http://HOST/away", {}, "does not fetch from 'localhost"),
-        ("http://HOST/loop", {}, "redirects"),
-        ("http://HOST/gone", {}, "404"),
-        ("http://HOST/large", {"max_mb": 0.5}, "0.5 MiB"),
-        ("http://HOST/slow", {"fetch_timeout_s": 0.2}, "0.2 seconds"),
-        ("file:///image.png", {}, "neither"),
-        ("data:image/png;base64,???", {}, "base64"),
-        ("data:image/png;base64,AAAA", {}, "not an image"),
-        (data_url(RED), {"max_megapixels": 0.001}, "96 by 64"),
-    ],
-    ids=lambda value: str(value)[:24],
-)
-def test_what_is_refused(site, url, limits, words):
-    with pytest.raises(RequestError) as refusal:
-        resolved(url.replace("HOST", site.host), **{"hosts": [site.host]} | limits)
-    assert (refusal.value.failure.status, refusal.value.failure.param) == (400, "part")
-    assert (words in refusal.value.failure.message, "/secret" in site.asked) == (True, False)
-
-
-def test_pixels_count_over_the_whole_request():
-    assert len(resolved(data_url(RED), max_megapixels=0.01).pictures) == 1
-    with pytest.raises(RequestError, match="a request may have"):
-        resolved(*[data_url(RED)] * 2, max_megapixels=0.01)

@@ -1,3 +1,5 @@
+"""Chat templates, truncation, and the limits on a prompt and its reply."""
+
 import pytest
 from tokenizers.processors import TemplateProcessing
 from transformers import AutoTokenizer

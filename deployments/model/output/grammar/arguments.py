@@ -1,206 +1,241 @@
-"""The grammar of one tool's arguments. They may come in any order, as templates and models disagree about it."""
+"""Writes the grammar of one tool's arguments.
+
+Arguments may come in any order, because chat templates and models disagree about the order.
+llguidance's JSON grammar fixes the order, so this module writes the list of arguments itself.
+"""
 
 import json
 from collections.abc import Callable
 from typing import Any
 
 from deployments.contracts.requests import Tool
+from deployments.model.output.formats import KeyValueFormat
+from deployments.model.output.grammar.checker import GrammarError
+from deployments.model.output.grammar.json_values import json_directive, self_contained
 from deployments.model.output.grammar.lexemes import (
-    JSON_SPACE,
     MARKUP_SPACE,
+    OPTIONAL_JSON_SPACE,
+    Rules,
     escaped,
-    flexible,
-    json_value,
     literal,
+    loosely_spaced,
 )
-from deployments.model.output.grammar.trial import GrammarError
-from deployments.model.output.markup.schemas import (
-    ANNOTATIONS,
+from deployments.model.output.schemas import (
     Schema,
-    ToolSchema,
-    beyond_members,
+    SchemaDocument,
+    advanced_keywords,
+    allows_extra_arguments,
+    enum_values,
+    keywords_of,
     properties_of,
     required_of,
-    takes_extras,
-    values_of,
 )
-from deployments.model.output.markup.syntax import Tagged
 
-_MOST_MEMBERS = 64  # a rule's parameter has a bit for each
-_DEEPEST_NESTING = 4
-_WORDS = {"null": ("null", "None"), "boolean": ("true", "false", "True", "False")}
+# A rule's parameter in llguidance has 64 bits, and one bit records each argument already written.
+_MAX_TRACKED_ARGUMENTS = 64
+# Values that are nested deeper than this are written as JSON, even in a recursive format.
+_MAX_RECURSIVE_DEPTH = 4
+_ALL_TYPES = ["string", "number", "boolean", "null", "array", "object"]
 
 
-class Arguments:
-    def __init__(self, tool: Tool, rules: list[str]) -> None:
-        """Adds the rules that it needs to `rules`."""
-        self._schema = ToolSchema(tool)
-        self._strict = tool.strict
+class ArgumentsGrammar:
+    """Writes Lark expressions for a tool's arguments, and adds the rules they need to `rules`."""
+
+    def __init__(self, tool: Tool, rules: Rules) -> None:
+        self._tool = tool
+        self._document = SchemaDocument(tool.parameters, strict=tool.strict)
         self._rules = rules
 
     def as_json(self) -> str:
-        root = self._schema.root
-        if (
-            beyond_members(root)
-            or takes_extras(root)
-            or not 1 < len(properties_of(root)) <= _MOST_MEMBERS
-        ):
-            return self.within_json(lambda arguments: arguments)
-        space = f"(?:{JSON_SPACE})?"
+        """Matches arguments such as `{"city": "Oslo", "days": 3}`."""
+        root = self._document.root
+        is_plain = not advanced_keywords(root) and not allows_extra_arguments(root)
+        if not is_plain or not 1 < len(properties_of(root)) <= _MAX_TRACKED_ARGUMENTS:
+            return self._json(self._object_schema())
 
-        def key(name: str | None, first: bool) -> str:
-            return f"/{'' if first else ','}{space}{escaped(json.dumps(name, ensure_ascii=False))}:{space}/"
+        def key_pattern(name: str | None) -> str:
+            quoted = escaped(json.dumps(name, ensure_ascii=False))
+            return f"{OPTIONAL_JSON_SPACE}{quoted}:{OPTIONAL_JSON_SPACE}"
 
-        return f'"{{" {self._members(root, key, self._json)} /{space}\\}}/'
+        pairs = self._pairs_in_any_order(root, ",", key_pattern, self._json)
+        return f'"{{" {pairs} /{OPTIONAL_JSON_SPACE}\\}}/'
 
-    def within_json(self, around: Callable[[Schema], Schema]) -> str:
-        root = self._schema.root
-        return self._json(
-            around(
-                root
-                | {"type": "object"}
-                | ({} if takes_extras(root) else {"additionalProperties": False})
-            )
-        )
+    def as_json_call(self, arguments_key: str) -> str:
+        """Matches a whole call as one JSON value: `{"name": "weather", "parameters": {...}}`."""
+        properties = {"name": {"const": self._tool.name}, arguments_key: self._object_schema()}
+        call = {
+            "type": "object",
+            "properties": properties,
+            "required": list(properties),
+            "additionalProperties": False,
+        }
+        return self._json(call)
 
-    def as_tagged(self, tags: Tagged) -> str:
-        root = self._schema.root
-        too_many = ["properties"] if len(properties_of(root)) > _MOST_MEMBERS else []
-        if self._strict and (beyond := beyond_members(root) + too_many):
+    def as_key_values(self, pairs: KeyValueFormat) -> str:
+        """Matches arguments such as `city:<|"|>Oslo<|"|>,days:3}`."""
+        root = self._document.root
+        unenforceable = advanced_keywords(root)
+        if len(properties_of(root)) > _MAX_TRACKED_ARGUMENTS:
+            unenforceable.append("properties")
+        if self._tool.strict and unenforceable:
             raise GrammarError(
-                f"this model's tool format cannot enforce {beyond[0]} at the top level"
+                f"this model's tool format cannot enforce {unenforceable[0]} at the top level"
             )
-        return self._tagged_object(tags, root, depth=0)
+        return self._key_values(pairs, root, depth=0)
 
-    def _tagged_object(self, tags: Tagged, schema: Schema, depth: int) -> str:
-        def key(name: str | None, first: bool) -> str:
-            spelled = (
-                escaped(tags.key_open)
-                + (r"[\w.-]+" if name is None else escaped(name))
-                + escaped(tags.key_close)
-            )
-            return f"/{'' if first else escaped(tags.separator.strip())}{MARKUP_SPACE}{spelled}/"
+    def _object_schema(self) -> Schema:
+        """The tool's schema, with what is implied for a tool's arguments spelled out."""
+        schema = self._document.root | {"type": "object"}
+        if not allows_extra_arguments(self._document.root):
+            schema["additionalProperties"] = False
+        return schema
 
-        def value(each: Any) -> str:
-            return self._nested(tags, each, depth + 1) if tags.nests else self._flat(tags, each)
+    def _key_values(self, pairs: KeyValueFormat, schema: Schema, depth: int) -> str:
+        """Matches an object's pairs, and the text that closes them."""
 
-        return f"{self._members(schema, key, value)} {flexible(tags.close, before=MARKUP_SPACE)}"
+        def key_pattern(name: str | None) -> str:
+            key = r"[\w.-]+" if name is None else escaped(name)
+            around = pairs.around_key
+            return MARKUP_SPACE + escaped(around.open) + key + escaped(around.close)
 
-    def _members(
-        self, schema: Schema, key: Callable[[str | None, bool], str], value: Callable[[Any], str]
+        def value_grammar(value_schema: Any) -> str:
+            if pairs.recursive:
+                return self._recursive_value(pairs, value_schema, depth + 1)
+            return self._text_or_json_value(pairs, value_schema)
+
+        separator = escaped(pairs.separator.strip())
+        written = self._pairs_in_any_order(schema, separator, key_pattern, value_grammar)
+        return f"{written} {loosely_spaced(pairs.close, before=MARKUP_SPACE)}"
+
+    def _pairs_in_any_order(
+        self,
+        schema: Schema,
+        separator: str,
+        key_pattern: Callable[[str | None], str],
+        value_grammar: Callable[[Any], str],
     ) -> str:
-        """Each at most once, and the required ones without fail. A key of None stands for any name."""
+        """Matches every required property once, and every optional one at most once.
+
+        `key_pattern` gives the regex of a property's key, or of any key when it is passed None.
+        For a required `a` and an optional `b`, the rule for the pairs after the first is:
+
+            more::_ : "" %if is_ones([0:1])
+                    | /,a:/ value_a more::set_bit(0) %if bit_clear(0)
+                    | /,b:/ value_b more::set_bit(1) %if bit_clear(1)
+
+        The parameter after `::` has a bit for each property written. Required properties get the
+        lowest bits, and the list can end once those are all set.
+        """
         properties = properties_of(schema)
-        required = [name for name in required_of(schema) if name in properties][:_MOST_MEMBERS]
-        names = [*required, *(name for name in properties if name not in required)]
-        values = [self._rule(value(properties[name])) for name in names]
-        extra = (
-            self._rule(value({"type": "string"}))
-            if takes_extras(schema) and not (self._strict and names)
-            else None
-        )
+        required = [name for name in required_of(schema) if name in properties]
+        required = required[:_MAX_TRACKED_ARGUMENTS]
+        names = required + [name for name in properties if name not in required]
+        values = [self._rules.name_for(value_grammar(properties[name])) for name in names]
+
+        extra_pair = None
+        # An extra key could repeat a listed name and so evade the schema of a strict tool.
+        if allows_extra_arguments(schema) and not (self._tool.strict and names):
+            extra_value = self._rules.name_for(value_grammar({"type": "string"}))
+            extra_pair = f"{key_pattern(None)}/ {extra_value}"
         if not names:
-            return f"({key(None, True)} {extra} ({key(None, False)} {extra})*)?" if extra else ""
-        rule = f"members_{len(self._rules)}"
-        for first in (True, False):
-            options = [f'"" %if is_ones([0:{len(required)}])' if required else '""']
-            for bit, (name, written) in enumerate(zip(names, values, strict=True)):
-                once = f"set_bit({bit}) %if bit_clear({bit})" if bit < _MOST_MEMBERS else "_"
-                options.append(f"{key(name, first)} {written} {rule}_more::{once}")
-            options += [f"{key(None, first)} {extra} {rule}_more::_"] if extra else []
-            self._rules.append(f"{rule}{'' if first else '_more'}::_ : " + "\n | ".join(options))
-        return f"{rule}::0x0"
+            return f"(/{extra_pair} (/{separator}{extra_pair})*)?" if extra_pair else ""
 
-    def _flat(self, tags: Tagged, schema: Any) -> str:
-        """Only the schema tells text from JSON here. Templates write JSON's words as Python does."""
-        options, (opener, closer) = self._schema.options(schema), tags.around_json
-        if self._schema.is_bare(schema):
-            texts = [self._text(tags, option) for option in options if option["type"] == "string"]
-            nulls = [
-                literal(opener + word + closer) for word in _WORDS["null"]
-            ] * self._schema.takes_null(schema)
-            is_free = any(
-                option["type"] == "string" and values_of(option) is None for option in options
-            )
-            return " | ".join(
-                texts if is_free else texts + nulls
-            )  # free text can spell them already
-        plain = (option["type"] for option in options if option.keys() - ANNOTATIONS == {"type"})
-        words = [
-            literal(word)
-            for kind in plain
-            if isinstance(kind, str)
-            for word in _WORDS.get(kind, ())
-            if word[0].isupper()
-        ]
-        return f"{flexible(opener)} ({' | '.join([self._rule(self._json(schema)), *words])}) {flexible(closer)}"
+        first_rule = self._rules.new_name("members")
+        more_rule = f"{first_rule}_more"
+        end = f'"" %if is_ones([0:{len(required)}])' if required else '""'
+        for rule, before_key in ((first_rule, ""), (more_rule, separator)):
+            alternatives = [end]
+            for bit, (name, value) in enumerate(zip(names, values, strict=True)):
+                key = f"/{before_key}{key_pattern(name)}/"
+                alternatives.append(f"{key} {value} {more_rule}::{_only_once(bit)}")
+            if extra_pair:
+                alternatives.append(f"/{before_key}{extra_pair} {more_rule}::_")
+            self._rules.define(f"{rule}::_ ", *alternatives)
+        return f"{first_rule}::0x0"
 
-    def _nested(self, tags: Tagged, schema: Any, depth: int) -> str:
-        """Where the format's own syntax cannot be held to the schema, the value is JSON."""
-        written = []
-        for option in self._schema.options(schema) if depth < _DEEPEST_NESTING else [schema]:
-            option = self._schema.resolved(option)
-            kind, keywords, nests = (
-                option.get("type"),
-                option.keys() - ANNOTATIONS,
-                depth < _DEEPEST_NESTING,
-            )
-            if self._schema.is_text(option):
-                written.append(self._text(tags, option))
-            elif nests and not keywords:
-                kinds = ["string", "number", "boolean", "null", "array", "object"]
-                written.append(self._nested(tags, {"type": kinds}, depth))
-            elif nests and kind == "array" and keywords <= {"type", "items"}:
-                item = self._rule(self._nested(tags, option.get("items", {}), depth + 1))
-                written.append(f'"[" ({item} (/, ?/ {item})*)? "]"')
-            elif nests and kind == "object" and not beyond_members(option):
-                written.append(f'"{{" {self._tagged_object(tags, option, depth)}')
-            else:
-                written.append(self._rule(self._json(option)))
-        return " | ".join(written)
+    def _text_or_json_value(self, pairs: KeyValueFormat, schema: Any) -> str:
+        """Matches a value in a format where only the schema tells text from JSON, as in Qwen's."""
+        alternatives = self._document.alternatives(schema)
+        opener, closer = pairs.around_json
+        if not self._document.is_raw_text(schema):
+            spellings = [self._rules.name_for(self._json(schema)), *_python_words(alternatives)]
+            return f"{loosely_spaced(opener)} ({' | '.join(spellings)}) {loosely_spaced(closer)}"
+        strings = [each for each in alternatives if each["type"] == "string"]
+        spellings = [self._raw_text(pairs, each) for each in strings]
+        # A string that is not an enum can already spell the words for null.
+        only_enums = all(enum_values(each) is not None for each in strings)
+        if only_enums and self._document.allows_null(schema):
+            spellings += [literal(opener + word + closer) for word in ("null", "None")]
+        return " | ".join(spellings)
 
-    def _text(self, tags: Tagged, option: Schema) -> str:
-        opener, closer = tags.around_string
-        if (listed := values_of(option)) is not None:
-            return " | ".join(
-                literal(opener + text + closer) for text in listed if isinstance(text, str)
-            )
-        end, name = escaped(closer.strip()), "bare_text"
-        if "minLength" in option or "maxLength" in option:
-            name = f"bare_{len(self._rules)}"
-            lengths = f"{option.get('minLength', 0)},{option.get('maxLength', '')}"
-            if not lengths.replace(",", "").isdecimal():
-                raise GrammarError("minLength and maxLength must be whole numbers")
-            self._rules.append(
-                f"{name.upper()}: (/(?s:.){{{lengths}}}/ & ~/(?s:.*){end}(?s:.*)/) {literal(closer)}"
-            )
-            self._rules.append(f"{name}: {name.upper()}")
-        elif (rule := f"{name}[lazy]: /(?s:.*){end}/") not in self._rules:
-            self._rules.append(rule)
-        return f"{literal(opener)} {name}"
+    def _recursive_value(self, pairs: KeyValueFormat, schema: Any, depth: int) -> str:
+        """Matches a value such as `[{city:<|"|>Oslo<|"|>}]`, as Gemma writes them."""
+        if depth < _MAX_RECURSIVE_DEPTH:
+            alternatives = self._document.alternatives(schema)
+        else:
+            alternatives = [schema]
+        return " | ".join(self._recursive_alternative(pairs, each, depth) for each in alternatives)
+
+    def _recursive_alternative(self, pairs: KeyValueFormat, schema: Any, depth: int) -> str:
+        """Falls back to JSON wherever the format's own syntax cannot enforce the schema."""
+        schema = self._document.resolve(schema)
+        if self._document.is_plain_string(schema):
+            return self._raw_text(pairs, schema)
+        if depth < _MAX_RECURSIVE_DEPTH:
+            keywords = keywords_of(schema)
+            if not keywords:
+                return self._recursive_value(pairs, {"type": _ALL_TYPES}, depth)
+            if schema.get("type") == "array" and keywords <= {"type", "items"}:
+                item_grammar = self._recursive_value(pairs, schema.get("items", {}), depth + 1)
+                item = self._rules.name_for(item_grammar)
+                return f'"[" ({item} (/, ?/ {item})*)? "]"'
+            if schema.get("type") == "object" and not advanced_keywords(schema):
+                return '"{" ' + self._key_values(pairs, schema, depth)
+        return self._rules.name_for(self._json(schema))
+
+    def _raw_text(self, pairs: KeyValueFormat, schema: Schema) -> str:
+        """Matches an unescaped string with its delimiters, such as `<|"|>Oslo<|"|>`."""
+        delimiters = pairs.around_string
+        values = enum_values(schema)
+        if values is not None:
+            texts = [value for value in values if isinstance(value, str)]
+            return " | ".join(literal(delimiters.wrap(text)) for text in texts)
+
+        end = escaped(delimiters.close.strip())
+        if "minLength" not in schema and "maxLength" not in schema:
+            # A lazy rule stops at the first closing delimiter, and not at the last.
+            self._rules.define_once("bare_text[lazy]", f"/(?s:.*){end}/")
+            return f"{literal(delimiters.open)} bare_text"
+
+        bounds = f"{schema.get('minLength', 0)},{schema.get('maxLength', '')}"
+        if not bounds.replace(",", "").isdecimal():
+            raise GrammarError("minLength and maxLength must be whole numbers")
+        text_without_end = f"(/(?s:.){{{bounds}}}/ & ~/(?s:.*){end}(?s:.*)/)"
+        # llguidance allows `&` and `~` only in a terminal, which is a rule with a name in capitals.
+        name = self._rules.new_name("bare")
+        self._rules.define(name.upper(), f"{text_without_end} {literal(delimiters.close)}")
+        self._rules.define(name, name.upper())
+        return f"{literal(delimiters.open)} {name}"
 
     def _json(self, schema: Any) -> str:
-        schema = schema if isinstance(schema, dict) else self._schema.resolved(schema)
-        if '"$ref"' in json.dumps(schema):
-            schema = _moved(schema) | {"$defs": {"tool": _moved(self._schema.tool.parameters)}}
-        return json_value(schema, lenient=not self._strict)
-
-    def _rule(self, body: str) -> str:
-        self._rules.append(f"value_{len(self._rules)}: {body}")
-        return f"value_{len(self._rules) - 1}"
+        return json_directive(self_contained(schema, self._document), strict=self._tool.strict)
 
 
-def _moved(node: Any) -> Any:
-    """A schema whose local references still hold once the tool's lies at $defs/tool."""
-    if isinstance(node, list):
-        return list(map(_moved, node))
-    if not isinstance(node, dict):
-        return node
-    moved = {
-        key: _moved(value)
-        for key, value in node.items()
-        if key != "$id" or not isinstance(value, str)
-    }
-    if isinstance(reference := node.get("$ref"), str) and reference.partition("/")[0] == "#":
-        moved["$ref"] = "#/$defs/tool" + reference[1:]
-    return moved
+def _only_once(bit: int) -> str:
+    """The parameter and condition that keep an argument from repeating, if it has a bit."""
+    if bit < _MAX_TRACKED_ARGUMENTS:
+        return f"set_bit({bit}) %if bit_clear({bit})"
+    return "_"
+
+
+def _python_words(alternatives: list[Schema]) -> list[str]:
+    """Matches `None`, `True` and `False` where they fit, since chat templates print them so."""
+    words = []
+    for schema in alternatives:
+        if keywords_of(schema) != {"type"}:
+            continue
+        if schema["type"] == "null":
+            words += ["None"]
+        elif schema["type"] == "boolean":
+            words += ["True", "False"]
+    return [literal(word) for word in words]

@@ -1,12 +1,14 @@
-"""Turns a request's constraint and tools into a matcher, off the engine's thread and with a cache."""
+"""Compiles a request's constraint and tools into an llguidance matcher, and caches the result.
+
+Compiling can take seconds, so callers do it in a worker thread and never in the engine's.
+"""
 
 import contextlib
 import functools
 import json
 import queue
-import re
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -14,173 +16,180 @@ from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 
 from deployments.contracts.failures import invalid, overloaded
 from deployments.contracts.requests import Constraint, Tool
+from deployments.model.output.formats import ToolCallFormat
+from deployments.model.output.grammar.checker import (
+    LIMITS,
+    GrammarChecker,
+    GrammarError,
+    first_problem,
+)
+from deployments.model.output.grammar.errors import refusing_as
 from deployments.model.output.grammar.lark import write_grammar
-from deployments.model.output.grammar.trial import LIMITS, GrammarError, Trial, first_problem
-from deployments.model.output.markup.syntax import CallSyntax
 from deployments.model.tokens.vocabulary import Vocabulary
 
 COMPILE_LIMIT_S = 10.0
-_COMPILERS = 2
+_CHECKER_PROCESSES = 2
 _CACHED_GRAMMARS = 128
-_LONGEST_GRAMMAR = 2**21
+_MAX_GRAMMAR_CHARACTERS = 2**21
 
 
-class _Tokens:
-    """The vocabulary as llguidance takes it. A special token that is markup counts as its text."""
+class _GrammarVocabulary:
+    """A model's vocabulary, with the attributes that llguidance's `TokenizerWrapper` reads.
+
+    Grammars spell markup such as `[TOOL_CALLS]` as text, so the special tokens in `markup_ids` are
+    presented as ordinary tokens. No text in a grammar matches any other special token.
+    """
 
     bos_token_id = None
 
     def __init__(
-        self, vocabulary: Vocabulary, size: int, ends: list[int], markup_ids: Collection[int]
+        self, vocabulary: Vocabulary, size: int, end_ids: list[int], markup_ids: Collection[int]
     ) -> None:
         self._vocabulary = vocabulary
-        self.eos_token_id = ends[0]
-        self._hidden = {
-            *(token for token in vocabulary.special if token not in markup_ids and token < size),
-            *ends,
-        }
-        self.special_token_ids = sorted(self._hidden)
-        self.tokens = list(map(vocabulary.piece, range(size)))
-        self._of_byte = {
-            p[0]: token
-            for token, p in enumerate(self.tokens)
-            if len(p) == 1 and token not in self._hidden
+        special_ids = {token for token in vocabulary.special if token < size}
+        self._special_ids = special_ids.difference(markup_ids).union(end_ids)
+        self.eos_token_id = end_ids[0]
+        self.special_token_ids = sorted(self._special_ids)
+        self.tokens = [vocabulary.piece(token) for token in range(size)]
+        self._token_of_byte = {
+            piece[0]: token
+            for token, piece in enumerate(self.tokens)
+            if len(piece) == 1 and token not in self._special_ids
         }
 
     def __call__(self, text: bytes) -> list[int]:
+        """Tokenizes text, byte by byte if its usual tokens are ones that a grammar cannot use."""
         token_ids = self._vocabulary.encode(text.decode())
-        if token_ids and self._hidden.isdisjoint(token_ids) and max(token_ids) < len(self.tokens):
+        all_in_model = bool(token_ids) and max(token_ids) < len(self.tokens)
+        if all_in_model and self._special_ids.isdisjoint(token_ids):
             return token_ids
-        return [self._of_byte[byte] for byte in text if byte in self._of_byte]
+        return [self._token_of_byte[byte] for byte in text if byte in self._token_of_byte]
 
 
-class Compiler:
+class GrammarCompiler:
+    """Compiles grammars for one model. Several threads may use it at once."""
+
     def __init__(
         self,
         vocabulary: Vocabulary,
-        syntax: CallSyntax,
-        size: int,
+        call_format: ToolCallFormat,
+        vocab_size: int,
         end_ids: Collection[int],
         markup_ids: Collection[int],
     ) -> None:
-        self.end_ids = sorted(token for token in end_ids if 0 <= token < size)
-        self._tokens = functools.partial(_Tokens, vocabulary, size, self.end_ids, markup_ids)
-        self._trials: queue.LifoQueue[Trial] = queue.LifoQueue()
-        for _ in range(_COMPILERS):
-            self._trials.put(Trial())
-        self._compile = functools.lru_cache(_CACHED_GRAMMARS)(self._compile_anew)
-        self._loosened = functools.lru_cache(_CACHED_GRAMMARS)(self._loosen_anew)
-        self._syntax = syntax
+        self.end_ids = sorted(token for token in end_ids if 0 <= token < vocab_size)
+        self._vocabulary = vocabulary
+        self._call_format = call_format
+        self._vocab_size = vocab_size
+        self._markup_ids = markup_ids
+        # The last checker used is the first reused, so a second child starts only under load.
+        self._idle_checkers: queue.LifoQueue[GrammarChecker] = queue.LifoQueue()
+        for _ in range(_CHECKER_PROCESSES):
+            self._idle_checkers.put(GrammarChecker())
+        self._cached_matcher = functools.lru_cache(_CACHED_GRAMMARS)(self._matcher_or_problem)
+        self._cached_relaxed_tools = functools.lru_cache(_CACHED_GRAMMARS)(self._relaxed_tools)
 
     @functools.cached_property
     def tokenizer(self) -> LLTokenizer:
-        return LLTokenizer(TokenizerWrapper(self._tokens()), eos_token=self.end_ids)
+        """llguidance's index of the vocabulary, which is built when a grammar first needs it."""
+        tokens = _GrammarVocabulary(
+            self._vocabulary, self._vocab_size, self.end_ids, self._markup_ids
+        )
+        return LLTokenizer(TokenizerWrapper(tokens), eos_token=self.end_ids)
 
-    def matcher(
-        self, constraint: Constraint | None, tools: list[Tool], parallel: bool, leading_space: bool
+    def compile(
+        self,
+        constraint: Constraint | None,
+        tools: list[Tool],
+        *,
+        parallel: bool,
+        leading_space: bool,
     ) -> tuple[LLMatcher, list[Tool]]:
-        """Matches the constraint or calls of the tools, which it returns as enforced. It is shared, so use a copy."""
+        """Returns a matcher of the constraint or of tool calls, and the tools as it enforces them.
+
+        The matcher is shared with other requests, so the caller must advance only a copy.
+        """
         if not self.end_ids:
-            raise invalid(
-                "This model has no end token, so its output cannot be constrained.", "model"
+            message = "This model has no end token, so its output cannot be constrained."
+            raise invalid(message, "model")
+
+        def matcher_with(tools: list[Tool]) -> LLMatcher:
+            grammar = write_grammar(
+                constraint, self._call_format, tools, parallel=parallel, leading_space=leading_space
             )
-        write = functools.partial(
-            write_grammar, constraint, self._syntax, parallel=parallel, leading_space=leading_space
-        )
+            return self._matcher(grammar)
+
         if constraint:
-            with _blaming(constraint.param):
-                if constraint.kind == "grammar" and tools:
+            # The constraint is first compiled alone, so that an error names the field at fault.
+            with refusing_as(constraint.param):
+                if constraint.kind != "grammar":
+                    matcher = matcher_with([])
+                elif tools:
                     raise GrammarError("a grammar cannot be combined with tools")
-                is_grammar = constraint.kind == "grammar"
-                alone = self._checked(
-                    constraint.value if is_grammar else write([]), may_be_gbnf=is_grammar
-                )
+                else:
+                    matcher = self._matcher(constraint.value, from_client=True)
             if not tools:
-                return alone, []
+                return matcher, []
         with contextlib.suppress(GrammarError):
-            return self._checked(write(tools)), tools
-        with _blaming("tools"):
-            tools = self._loosened(json.dumps([vars(tool) for tool in tools]))
-            return self._checked(write(tools)), tools
+            return matcher_with(tools), tools
+        with refusing_as("tools"):
+            tools = self._cached_relaxed_tools(json.dumps([vars(tool) for tool in tools]))
+            return matcher_with(tools), tools
 
-    def _loosen_anew(self, tools: str) -> list[Tool]:
+    def _relaxed_tools(self, tools_json: str) -> list[Tool]:
+        """Relaxes each tool's schema until it compiles. The tools are JSON, to be a cache key."""
         deadline = time.monotonic() + COMPILE_LIMIT_S
-        return [self._enforceable(Tool(**tool), deadline) for tool in json.loads(tools)]
+        return [self._relaxed_tool(Tool(**fields), deadline) for fields in json.loads(tools_json)]
 
-    def _enforceable(self, tool: Tool, deadline: float) -> Tool:
-        """A tool that is not strict is held to as much of its schema as can be."""
-        looser: list[dict[str, Any]] = (
-            [] if tool.strict else [_without_patterns(tool.parameters), {}]
-        )
-        for parameters in (tool.parameters, *looser):
+    def _relaxed_tool(self, tool: Tool, deadline: float) -> Tool:
+        """Keeps as much of a tool's schema as can be enforced. A strict tool must keep it all."""
+        schemas = [tool.parameters]
+        if not tool.strict:
+            schemas += [_without_patterns(tool.parameters), {}]
+        for schema in schemas:
             if time.monotonic() > deadline:
                 raise GrammarError(f"they take over {COMPILE_LIMIT_S:g} s to compile")
+            candidate = replace(tool, parameters=schema)
             try:
-                candidate = replace(tool, parameters=parameters)
-                self._checked(write_grammar(None, self._syntax, [candidate], parallel=False))
+                self._matcher(write_grammar(None, self._call_format, [candidate], parallel=False))
                 return candidate
             except GrammarError as error:
                 problem = f"in the parameters of {tool.name}, {error}"
         raise GrammarError(problem)
 
-    def _checked(self, lark: str, may_be_gbnf: bool = False) -> LLMatcher:
-        if len(lark) > _LONGEST_GRAMMAR:
-            raise GrammarError(f"it is longer than {_LONGEST_GRAMMAR} characters")
-        compiled = self._compile(lark, may_be_gbnf)
+    def _matcher(self, grammar: str, *, from_client: bool = False) -> LLMatcher:
+        if len(grammar) > _MAX_GRAMMAR_CHARACTERS:
+            raise GrammarError(f"it is longer than {_MAX_GRAMMAR_CHARACTERS} characters")
+        compiled = self._cached_matcher(grammar, from_client)
         if isinstance(compiled, str):
             raise GrammarError(compiled)
         return compiled
 
-    def _compile_anew(self, lark: str, may_be_gbnf: bool) -> LLMatcher | str:
-        """A problem is returned, so that it is cached too."""
+    def _matcher_or_problem(self, grammar: str, from_client: bool) -> LLMatcher | str:
+        """Compiles a grammar. A problem is returned and not raised, so that it is cached too."""
         try:
-            trial = self._trials.get(timeout=COMPILE_LIMIT_S)
+            checker = self._idle_checkers.get(timeout=COMPILE_LIMIT_S)
         except queue.Empty:
             raise overloaded("Too many grammars are being compiled. Try again shortly.") from None
         try:
-            grammar = trial.check(
-                lark if may_be_gbnf else LLMatcher.grammar_from_lark(lark),
-                may_be_gbnf,
-                COMPILE_LIMIT_S,
-            )
-            matcher = LLMatcher(self.tokenizer, grammar, log_level=0, limits=LIMITS)
+            checked = checker.check(grammar, from_client, COMPILE_LIMIT_S)
+            matcher = LLMatcher(self.tokenizer, checked, log_level=0, limits=LIMITS)
             return first_problem(matcher) or matcher
-        except TimeoutError:  # not cached, as the machine may only have been busy
+        except TimeoutError:
+            # A timeout is raised and so not cached, because the machine may only have been busy.
             raise GrammarError(f"it takes over {COMPILE_LIMIT_S:g} s to compile") from None
         except GrammarError as error:
             return str(error)
         finally:
-            self._trials.put(trial)
-
-
-@contextlib.contextmanager
-def _blaming(param: str) -> Iterator[None]:
-    try:
-        yield
-    except GrammarError as error:
-        # llguidance adds the place in our grammar, and advice about its own options.
-        problem = re.sub(
-            r"at \d+\(\d+\): |\n +\d+ \|.*|\n +\|.*|\. Enable 'coerce_one_of.*", "", str(error)
-        )
-        if "%json" in problem or "JSON schema" in problem:
-            problem = problem.replace("failed to compile JSON schema: ", "").replace(
-                "regex parse", "pattern parse"
-            )
-            problem = re.sub(
-                r"Resource ('.*?') is not present.*",
-                r"$ref \1 is not in the schema, and is never fetched",
-                problem,
-            )
-        message = f"{param} cannot be enforced: {' '.join(problem.split())[:400]}"
-        raise invalid(message, param, "unsupported_constraint") from None
+            self._idle_checkers.put(checker)
 
 
 def _without_patterns(schema: dict[str, Any]) -> Any:
-    def drop(node: dict[str, Any]) -> dict[str, Any]:
-        return {
-            key: value
-            for key, value in node.items()
-            if key != "pattern" or not isinstance(value, str)
-        }
+    """Copies a schema without its `pattern` keywords. A property named "pattern" stays."""
 
-    return json.loads(json.dumps(schema), object_hook=drop)
+    def drop_pattern(node: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(node.get("pattern"), str):
+            del node["pattern"]
+        return node
+
+    return json.loads(json.dumps(schema), object_hook=drop_pattern)

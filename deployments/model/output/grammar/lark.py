@@ -1,83 +1,100 @@
-"""Writes constraints and tool calls as llguidance's Lark grammars."""
+"""Writes a request's constraint and tool calls as a grammar, in llguidance's dialect of Lark.
+
+For a choice of "yes" or "no", or else one call of `weather` in Mistral's format, the grammar is
+roughly:
+
+    start: reply
+    reply: reply_0 | reply_1
+    reply_0: "yes" | "no"
+    reply_1: /[TOOL_CALLS]/ call
+    call: /weather[ARGS]/ %json {"type": "object", ...}
+"""
 
 from collections.abc import Sequence
-from typing import Any
 
 from deployments.contracts.requests import Constraint, Tool
-from deployments.model.output.grammar.arguments import Arguments
+from deployments.model.output.formats import ToolCallFormat
+from deployments.model.output.grammar.arguments import ArgumentsGrammar
+from deployments.model.output.grammar.json_values import json_directive
 from deployments.model.output.grammar.lexemes import (
     MARKUP_SPACE,
-    flexible,
-    json_value,
+    Rules,
     literal,
+    loosely_spaced,
     regex,
 )
-from deployments.model.output.markup.syntax import CallSyntax
 
 
 def write_grammar(
-    answer: Constraint | None,
-    syntax: CallSyntax,
+    constraint: Constraint | None,
+    call_format: ToolCallFormat,
     tools: Sequence[Tool],
+    *,
     parallel: bool,
     leading_space: bool = False,
 ) -> str:
-    """Matches the answer or calls of the tools, with `leading_space` perhaps after a space."""
-    rules: list[str] = []
-    options = [_answer(answer)] if answer else []
-    if tools:
-        options.append(
-            (_calls_as_json if answer and syntax.only_at_start else _calls)(
-                syntax, tools, parallel, rules
-            )
-        )
-    start = 'start: " "? reply' if leading_space else "start: reply"
-    named = [f"reply_{index}: {option}" for index, option in enumerate(options)]
-    return "\n".join(
-        [start, "reply: " + " | ".join(rule.partition(":")[0] for rule in named), *named, *rules]
-    )
+    """Matches either content that obeys the constraint, or calls of the tools.
+
+    `parallel` allows several calls, and `leading_space` allows a space before everything.
+    """
+    rules = Rules()
+    replies = []
+    if constraint:
+        replies.append(_content(constraint))
+    if tools and constraint and call_format.only_at_start:
+        replies.append(_calls_as_json_values(call_format, tools, parallel, rules))
+    elif tools:
+        replies.append(_calls(call_format, tools, parallel, rules))
+
+    names = [f"reply_{index}" for index in range(len(replies))]
+    lines = [
+        'start: " "? reply' if leading_space else "start: reply",
+        "reply: " + " | ".join(names),
+        *(f"{name}: {reply}" for name, reply in zip(names, replies, strict=True)),
+        *rules.lines,
+    ]
+    return "\n".join(lines)
 
 
-def _answer(constraint: Constraint) -> str:
+def _content(constraint: Constraint) -> str:
     if constraint.kind == "json_schema":
-        return json_value(constraint.value, lenient=False)
-    return (
-        " | ".join(map(literal, constraint.value))
-        if constraint.kind == "choice"
-        else regex(constraint.value)
-    )
+        return json_directive(constraint.value, strict=True)
+    if constraint.kind == "choice":
+        return " | ".join(map(literal, constraint.value))
+    return regex(constraint.value)
 
 
-def _calls(syntax: CallSyntax, tools: Sequence[Tool], parallel: bool, rules: list[str]) -> str:
+def _calls(call_format: ToolCallFormat, tools: Sequence[Tool], parallel: bool, rules: Rules) -> str:
+    """Matches the calls with all the markup around them."""
     calls = []
     for tool in tools:
-        arguments = Arguments(tool, rules)
-        written = arguments.as_tagged(syntax.tagged) if syntax.tagged else arguments.as_json()
-        calls.append(f"{flexible(tool.name + syntax.after_name)} {written}")
-    rules.append("call: " + "\n | ".join(calls))
-    openings = " | ".join(flexible(trigger + lead) for trigger, lead in syntax.openings.items())
-    more = f"({flexible(syntax.between)} call)*" if parallel else ""
-    # With space allowed at the end, a line break after a call does not commit the model to another.
-    return f"({openings}) call {more} ({flexible(syntax.end, after=MARKUP_SPACE)}){'' if syntax.end else '?'}"
+        grammar = ArgumentsGrammar(tool, rules)
+        if call_format.key_values:
+            arguments = grammar.as_key_values(call_format.key_values)
+        else:
+            arguments = grammar.as_json()
+        calls.append(f"{loosely_spaced(tool.name + call_format.after_name)} {arguments}")
+    rules.define("call", *calls)
+
+    starts = [loosely_spaced(trigger + prefix) for trigger, prefix in call_format.triggers.items()]
+    more_calls = f"({loosely_spaced(call_format.between)} call)*" if parallel else ""
+    # Whitespace may follow the last call, or a line break would commit the model to another call.
+    end = f"({loosely_spaced(call_format.end, after=MARKUP_SPACE)})"
+    if not call_format.end:
+        end += "?"
+    return f"({' | '.join(starts)}) call {more_calls} {end}"
 
 
-def _calls_as_json(
-    syntax: CallSyntax, tools: Sequence[Tool], parallel: bool, rules: list[str]
+def _calls_as_json_values(
+    call_format: ToolCallFormat, tools: Sequence[Tool], parallel: bool, rules: Rules
 ) -> str:
-    """Calls that begin as a JSON answer does must be lexed as JSON too, or the longer match would always win."""
-    key = syntax.after_name.split('"')[2]
+    """Matches calls that have no marker, for a reply that may also be JSON content.
 
-    def call(tool: Tool) -> str:
-        def around(arguments: dict[str, Any]) -> dict[str, Any]:
-            properties = {"name": {"const": tool.name}, key: arguments}
-            return {
-                "type": "object",
-                "properties": properties,
-                "required": list(properties),
-                "additionalProperties": False,
-            }
-
-        return Arguments(tool, rules).within_json(around)
-
-    rules.append("call: " + "\n | ".join(map(call, tools)))
+    The lexer always prefers the longest match. If a call's `{"name": "` were one lexeme, it would
+    beat the `{` of the content, so the call has to be split into the same lexemes as other JSON.
+    """
+    # In `", "parameters": `, the key stands between the second quote and the third.
+    arguments_key = call_format.after_name.split('"')[2]
+    calls = [ArgumentsGrammar(tool, rules).as_json_call(arguments_key) for tool in tools]
+    rules.define("call", *calls)
     return "call (/; ?/ call)*" if parallel else "call"

@@ -1,38 +1,66 @@
-"""The pieces that our Lark grammars are made of."""
+"""The smallest pieces of Rayloom's Lark grammars, and the list that collects a grammar's rules."""
 
 import json
 import re
-from typing import Any
 
-# Enough to indent, but a small model cannot fill its reply with it.
+# These patterns allow indentation, but too little whitespace for a small model to get lost in.
 JSON_SPACE = r" |\n[ \t]{0,24}"
+OPTIONAL_JSON_SPACE = f"(?:{JSON_SPACE})?"
 MARKUP_SPACE = r"[ \n]{0,4}"
 
+_REGEX_ESCAPES = {"/": "\\/", "\n": "\\n", "\r": "\\r", "\\\n": "\\n"}
 
-def json_value(schema: dict[str, Any], lenient: bool) -> str:
-    options = {"whitespace_pattern": JSON_SPACE, "lenient": lenient, "coerce_one_of": lenient}
-    return "%json " + json.dumps(
-        schema | {"x-guidance": options | {"json_allow_general_unicode_escapes": True}}
-    )
+
+class Rules:
+    """The rules of a grammar that is being written."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+
+    def new_name(self, stem: str) -> str:
+        """Returns an unused name, which the caller must define before it asks for another."""
+        return f"{stem}_{len(self.lines)}"
+
+    def define(self, head: str, *alternatives: str) -> None:
+        self.lines.append(f"{head}: " + "\n | ".join(alternatives))
+
+    def define_once(self, head: str, body: str) -> None:
+        if f"{head}: {body}" not in self.lines:
+            self.define(head, body)
+
+    def name_for(self, body: str) -> str:
+        """Makes a rule of an expression, and returns the rule's name."""
+        name = self.new_name("value")
+        self.define(name, body)
+        return name
 
 
 def literal(text: str) -> str:
+    """A Lark string that matches exactly this text."""
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
-def flexible(text: str, before: str = "", after: str = "") -> str:
-    """The text, with any little whitespace where it has some."""
-    words = re.split(r"[ \n]+", text)
-    return f"/{before}{MARKUP_SPACE.join(map(escaped, words))}{after}/"
+def loosely_spaced(text: str, before: str = "", after: str = "") -> str:
+    """A Lark regex for the text, with a little whitespace or none wherever the text has some.
+
+    `before` and `after` are patterns to put around the text.
+    """
+    words = [escaped(word) for word in re.split(r"[ \n]+", text)]
+    return f"/{before}{MARKUP_SPACE.join(words)}{after}/"
 
 
 def escaped(text: str) -> str:
-    return "".join(c if c.isalnum() else f"\\x{{{ord(c):x}}}" for c in text)
+    r"""Escapes text for use inside a regex: `a.b` becomes `a\x{2e}b`."""
+    return "".join(char if char.isalnum() else f"\\x{{{ord(char):x}}}" for char in text)
 
 
 def regex(pattern: str) -> str:
-    replacements = {"/": "\\/", "\n": "\\n", "\r": "\\r", "\\\n": "\\n"}
-    inside = re.sub(
-        r"\\.|[/\n\r]", lambda match: replacements.get(match[0], match[0]), pattern, flags=re.DOTALL
-    )
-    return f"/{inside}/" if pattern else '""'
+    r"""Puts a client's pattern between Lark's slashes: `\d+/\d+` becomes `/\d+\/\d+/`."""
+    if not pattern:
+        return '""'
+
+    def escape(match: re.Match[str]) -> str:
+        return _REGEX_ESCAPES.get(match[0], match[0])
+
+    # Existing escapes are matched too, so that an escaped slash is not escaped a second time.
+    return "/" + re.sub(r"\\.|[/\n\r]", escape, pattern, flags=re.DOTALL) + "/"

@@ -1,75 +1,100 @@
-"""Follows one choice through its grammar, and says which tokens may come next."""
+"""Follows one reply through its grammar, and says which tokens may come next."""
 
+import math
 from collections.abc import Sequence
 
-from llguidance import LLMatcher
+from llguidance import LLMatcher, LLTokenizer
 
-from deployments.contracts.failures import RequestError, invalid
-from deployments.model.output.grammar.compiler import Compiler
+from deployments.contracts.failures import RequestError
+from deployments.model.output.grammar.errors import failure_during_reply
 
 
 class GrammarState:
-    """Until it is engaged, the output is free and costs nothing."""
+    """One reply's position in a grammar. Until it is activated, it allows anything at no cost.
 
-    def __init__(self, compiler: Compiler, start: LLMatcher, param: str) -> None:
-        self.engaged = False
-        self._compiler = compiler
-        self._start = start
+    A mask has a bit for each token id, lowest bit first, and a set bit allows the token.
+    """
+
+    def __init__(self, tokenizer: LLTokenizer, grammar: LLMatcher, param: str) -> None:
+        """`grammar` is shared and never advanced. `param` is the request field that errors name."""
+        self.active = False
+        self._tokenizer = tokenizer
+        self._grammar = grammar
         self._param = param
+        # The matcher is also None while the reply is in a prefix that the grammar does not allow.
         self._matcher: LLMatcher | None = None
-        self._detour: Sequence[int] = ()
+        self._rest_of_prefix: Sequence[int] = ()
 
     @property
     def complete(self) -> bool:
-        """Whether only the end can follow."""
-        return self._matcher is not None and not self._detour and self._matcher.is_stopped()
+        """Whether nothing but the end of the reply can follow."""
+        if self._matcher is None or self._rest_of_prefix:
+            return False
+        return self._matcher.is_stopped()
 
-    def engage(self, detour: Sequence[int] = ()) -> None:
-        """The tokens of `detour` may come first. The grammar starts again after them."""
-        self.engaged, self._matcher, self._detour = True, self._start.deep_copy(), detour
+    def activate(self, optional_prefix: Sequence[int] = ()) -> None:
+        """Starts the grammar from its beginning.
 
-    def release(self) -> None:
-        self.engaged, self._matcher, self._detour = False, None, ()
+        The model may first write the tokens of `optional_prefix`, such as those of `<think>`. The
+        grammar then starts again after them.
+        """
+        self.active = True
+        self._matcher = self._grammar.deep_copy()
+        self._rest_of_prefix = optional_prefix
 
-    def catch_up(self, text: str) -> bool:
-        """Takes text that was written before the grammar was engaged, if the grammar allows all of it."""
+    def deactivate(self) -> None:
+        self.active = False
+        self._matcher = None
+        self._rest_of_prefix = ()
+
+    def accept_text(self, text: str) -> bool:
+        """Advances over text that was generated without a mask, if the grammar allows all of it."""
         assert self._matcher is not None
-        token_ids = self._compiler.tokenizer.greedy_tokenize(text)
-        return self._matcher.validate_tokens(token_ids) == len(
-            token_ids
-        ) and self._matcher.consume_tokens(token_ids)
+        token_ids = self._tokenizer.greedy_tokenize(text)
+        if self._matcher.validate_tokens(token_ids) < len(token_ids):
+            return False
+        return self._matcher.consume_tokens(token_ids)
 
     def advance(self, token: int) -> None:
-        on_detour = bool(self._detour) and token == self._detour[0]
-        self._detour = self._detour[1:] if on_detour else ()
-        if on_detour and not self._detour:
-            self.engage()
-        elif self._matcher and on_detour and not self._matcher.validate_tokens([token]):
-            self._matcher = None
-        elif self._matcher and not self._matcher.consume_token(token):
+        """Advances over a token that the last mask allowed."""
+        if self._rest_of_prefix and token == self._rest_of_prefix[0]:
+            self._rest_of_prefix = self._rest_of_prefix[1:]
+            if not self._rest_of_prefix:
+                self.activate()
+                return
+            # A token such as `<` may start both the prefix and the answer. Both are then followed.
+            if self._matcher and not self._matcher.validate_tokens([token]):
+                self._matcher = None
+        else:
+            self._rest_of_prefix = ()
+        if self._matcher and not self._matcher.consume_token(token):
             raise self._failure(self._matcher)
 
     def mask(self) -> bytes:
-        mask = bytearray(self._matcher.compute_bitmask() if self._matcher else self._filled(0))
-        if self._matcher and self._matcher.is_error():
-            raise self._failure(self._matcher)
-        for token in self._detour[:1]:
-            mask[token // 8] |= 1 << token % 8
+        """The tokens that may come next."""
+        if self._matcher:
+            mask = bytearray(self._matcher.compute_bitmask())
+            if self._matcher.is_error():
+                raise self._failure(self._matcher)
+        else:
+            mask = bytearray(self._mask_bytes)
+        if self._rest_of_prefix:
+            byte, bit = divmod(self._rest_of_prefix[0], 8)
+            mask[byte] |= 1 << bit
         return bytes(mask)
 
     def mask_without(self, token_ids: Sequence[int]) -> bytes:
-        mask = bytearray(self._filled(0xFF))
+        """A mask that allows every token but these."""
+        mask = bytearray(b"\xff" * self._mask_bytes)
         for token in token_ids:
-            mask[token // 8] &= ~(1 << token % 8)
+            byte, bit = divmod(token, 8)
+            mask[byte] &= ~(1 << bit)
         return bytes(mask)
 
-    def _filled(self, octet: int) -> bytes:
-        return bytes([octet]) * (4 * -(-self._compiler.tokenizer.vocab_size // 32))
+    @property
+    def _mask_bytes(self) -> int:
+        """The length of llguidance's masks, which are made of whole 32-bit words."""
+        return 4 * math.ceil(self._tokenizer.vocab_size / 32)
 
     def _failure(self, matcher: LLMatcher) -> RequestError:
-        problem = matcher.get_error().partition("\n")[0][:200]
-        return invalid(
-            f"{self._param} could not be followed to the end: {problem}",
-            self._param,
-            "unsupported_constraint",
-        )
+        return failure_during_reply(self._param, matcher.get_error())

@@ -1,1 +1,0 @@
-"""How models write thinking and tool calls, and how to read them."""

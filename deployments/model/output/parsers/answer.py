@@ -1,0 +1,137 @@
+"""Splits the answer, which is all that follows the reasoning, into content and tool calls."""
+
+from collections.abc import Sequence
+
+from deployments.contracts.events import Delta
+from deployments.contracts.requests import Tool
+from deployments.model.output.formats import ToolCallFormat
+from deployments.model.output.parsers.tool_calls import ToolCallParser, without_whitespace
+from deployments.model.output.stops import StopMatcher
+
+
+class AnswerParser:
+    """Passes content on until a tool call begins, and gives the rest to a `ToolCallParser`.
+
+    `Let me look. <tool_call>{"name": ...` gives the content "Let me look." and then a call. No
+    content follows a call, because the grammar of calls allows none.
+    """
+
+    def __init__(
+        self,
+        call_format: ToolCallFormat | None,
+        tools: Sequence[Tool],
+        dropped_markers: tuple[str, ...],
+        *,
+        constrained: bool,
+    ) -> None:
+        """Without a `call_format` the whole answer is content.
+
+        `dropped_markers` are removed from the content. A `constrained` answer obeys a grammar from
+        its first character, so its content is never changed and never followed by a call.
+        """
+        self.call_start: str | None = None
+        """The text that began the calls, as the grammar spells it. None until they begin."""
+        self._call_format = call_format
+        self._tools = tools
+        self._calls: ToolCallParser | None = None
+        self._held_whitespace = ""
+        self._held_start = ""
+        self._possible_starts = _call_starts(call_format, tools, constrained)
+
+        self._markers = () if constrained else dropped_markers
+        self._calls_may_follow_content = False
+        if call_format and not constrained and not self._possible_starts:
+            self._calls_may_follow_content = True
+            self._markers += tuple(call_format.triggers)
+        self._matcher = StopMatcher(self._markers)
+
+    @property
+    def looks_for_calls(self) -> bool:
+        return self._call_format is not None
+
+    def feed(self, text: str, delta: Delta) -> None:
+        """Adds the content and the calls that this piece of text completes to the delta."""
+        if self._possible_starts:
+            text = self._look_for_call_at_start(text)
+        while text and not self._calls:
+            self._add_content(self._matcher.add(text), delta)
+            marker = self._matcher.matched
+            if marker is None:
+                return
+            text = self._matcher.rest
+            self._matcher = StopMatcher(self._markers)
+            if self._call_format and marker in self._call_format.triggers:
+                self._begin_calls(marker, call_start=marker)
+        if self._calls:
+            self._calls.feed(text, delta)
+
+    def finish(self, delta: Delta, cut_short: bool) -> None:
+        """Adds held text to the content, unless the reply was cut short: it might be markup."""
+        if not cut_short and not self._calls:
+            delta.text += self._held_start + self._held_whitespace + self._matcher.finish()
+
+    def _look_for_call_at_start(self, text: str) -> str:
+        """Holds the answer's start until it is clear whether a call begins there.
+
+        Returns the text that is released, without the trigger if a call did begin.
+        """
+        self._held_start += text
+        seen = without_whitespace(self._held_start)
+        still_possible = {}
+        for start, trigger in self._possible_starts.items():
+            wanted = without_whitespace(start)
+            if seen.startswith(wanted):
+                self._begin_calls(trigger, call_start=start)
+                return _after_trigger(self._release_start(), trigger)
+            if wanted.startswith(seen):
+                still_possible[start] = trigger
+        if not still_possible:
+            return self._release_start()
+        self._possible_starts = still_possible
+        return ""
+
+    def _release_start(self) -> str:
+        text = self._held_start
+        self._held_start = ""
+        self._possible_starts = {}
+        return text
+
+    def _begin_calls(self, trigger: str, call_start: str) -> None:
+        assert self._call_format is not None
+        self.call_start = call_start
+        self._calls = ToolCallParser(self._call_format, trigger, self._tools)
+
+    def _add_content(self, text: str, delta: Delta) -> None:
+        """Holds trailing whitespace back, because whitespace before a call is the call's markup."""
+        text = self._held_whitespace + text
+        shown = text.rstrip() if self._calls_may_follow_content else text
+        self._held_whitespace = text[len(shown) :]
+        delta.text += shown
+
+
+def _call_starts(
+    call_format: ToolCallFormat | None, tools: Sequence[Tool], constrained: bool
+) -> dict[str, str]:
+    """Maps each text that makes a call of an answer that starts with it, to the trigger in it.
+
+    The map is empty if calls may also begin later in the answer, or not at all.
+    """
+    if call_format is None:
+        return {}
+    if call_format.only_at_start:
+        # These calls have no marker, so only a tool's name tells them from other JSON.
+        return {
+            trigger + prefix + tool.name + call_format.after_name.rstrip(): trigger
+            for trigger, prefix in call_format.triggers.items()
+            for tool in tools
+        }
+    if constrained:
+        return {trigger: trigger for trigger in call_format.triggers}
+    return {}
+
+
+def _after_trigger(text: str, trigger: str) -> str:
+    """Removes a trigger from the front of the text, however the model spaced the trigger."""
+    for _ in without_whitespace(trigger):
+        text = text.lstrip()[1:]
+    return text

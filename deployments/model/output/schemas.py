@@ -1,0 +1,139 @@
+"""Reads JSON schemas. A grammar and the parser of its output must read a schema alike."""
+
+from typing import Any
+from urllib.parse import unquote
+
+from deployments.contracts.requests import Tool
+
+Schema = dict[str, Any]
+
+_ANNOTATIONS = {"title", "description", "default", "examples", "deprecated"}
+_BOOKKEEPING = {"$schema", "$id", "$defs", "definitions"}
+_PLAIN_OBJECT_KEYWORDS = {"type", "properties", "required", "additionalProperties"}
+_PLAIN_STRING_KEYWORDS = {"type", "enum", "const", "minLength", "maxLength"}
+_MAX_REFERENCE_CHAIN = 8
+_MAX_ANY_OF_DEPTH = 2
+
+
+class SchemaDocument:
+    """A whole schema, such as a tool's parameters, in which `$ref`s can be followed."""
+
+    def __init__(self, source: Schema, *, strict: bool) -> None:
+        self.source = source
+        self.strict = strict
+        """Whether every keyword has to be enforced."""
+        self.root = self.resolve(source)
+
+    def resolve(self, schema: Any) -> Schema:
+        """Follows a local `$ref` that has no other keyword beside it, and always returns a dict.
+
+        Any other reference is left in place, for llguidance to follow or refuse.
+        """
+        for _ in range(_MAX_REFERENCE_CHAIN):
+            if not isinstance(schema, dict) or keywords_of(schema) != {"$ref"}:
+                break
+            target = self._look_up(str(schema["$ref"]))
+            if target is None:
+                break
+            schema = target
+        if isinstance(schema, dict):
+            return schema
+        # The schema `true` allows every value, and `false` allows none.
+        return {} if schema else {"enum": []}
+
+    def _look_up(self, reference: str) -> Schema | None:
+        """Finds the schema that a JSON pointer such as `#/$defs/place` names."""
+        document, *steps = unquote(reference).split("/")
+        if document != "#":
+            return None
+        target = self.source
+        for step in steps:
+            child = target.get(step.replace("~1", "/").replace("~0", "~"))
+            if not isinstance(child, dict):
+                return None
+            target = child
+        return target
+
+    def alternatives(self, schema: Any, depth: int = 0) -> list[Schema]:
+        """Splits a plain `anyOf`, or a list of types, into a schema for each alternative."""
+        schema = self.resolve(schema)
+        is_union = keywords_of(schema) == {"anyOf"} and isinstance(schema["anyOf"], list)
+        if is_union and depth < _MAX_ANY_OF_DEPTH:
+            found = []
+            for branch in schema["anyOf"]:
+                found += self.alternatives(branch, depth + 1)
+            return found
+        if isinstance(schema.get("type"), list):
+            return [schema | {"type": name} for name in schema["type"]]
+        values = enum_values(schema)
+        if values and all(isinstance(value, str) for value in values):
+            return [{"type": "string"} | schema]
+        return [schema]
+
+    def is_plain_string(self, alternative: Schema) -> bool:
+        """Whether a grammar can enforce this schema on a string that has no JSON quotes."""
+        keywords = keywords_of(alternative)
+        if not self.strict:
+            keywords -= {"format", "nullable"}
+        return alternative.get("type") == "string" and keywords <= _PLAIN_STRING_KEYWORDS
+
+    def is_raw_text(self, schema: Any) -> bool:
+        """Whether a value is read as text, and not as JSON, where no quotes tell the two apart."""
+        not_null = [each for each in self.alternatives(schema) if each.get("type") != "null"]
+        return bool(not_null) and all(map(self.is_plain_string, not_null))
+
+    def allows_null(self, schema: Any) -> bool:
+        return any(each.get("type") == "null" for each in self.alternatives(schema))
+
+
+def function_definition(tool: Tool) -> dict[str, Any]:
+    """A tool in OpenAI's form, which chat templates and response templates expect."""
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": function}
+
+
+def keywords_of(schema: Schema) -> set[str]:
+    """The keywords of a schema that restrict its values."""
+    return schema.keys() - _ANNOTATIONS - _BOOKKEEPING
+
+
+def enum_values(schema: Schema) -> list[Any] | None:
+    """The values that `const` or `enum` allows, or None if the schema has neither."""
+    if "const" in schema:
+        return [schema["const"]]
+    values = schema.get("enum")
+    return values if isinstance(values, list) else None
+
+
+def properties_of(schema: Schema) -> dict[str, Any]:
+    properties = schema.get("properties")
+    return properties if isinstance(properties, dict) else {}
+
+
+def required_of(schema: Schema) -> list[str]:
+    """The names of an object's required properties, each once."""
+    names = schema.get("required")
+    if not isinstance(names, list):
+        return []
+    return list(dict.fromkeys(name for name in names if isinstance(name, str)))
+
+
+def advanced_keywords(schema: Schema) -> list[str]:
+    """The keywords of an object that a list of required and optional properties cannot express."""
+    advanced = sorted(keywords_of(schema) - _PLAIN_OBJECT_KEYWORDS)
+    if set(required_of(schema)) - properties_of(schema).keys():
+        advanced.append("required")
+    if isinstance(schema.get("additionalProperties"), dict):
+        advanced.append("additionalProperties")
+    return advanced
+
+
+def allows_extra_arguments(schema: Schema) -> bool:
+    """Whether a tool call may have arguments that the schema does not list.
+
+    JSON Schema allows them by default. Here a plain list of properties forbids them, because small
+    models would otherwise invent arguments.
+    """
+    if "additionalProperties" in schema:
+        return schema["additionalProperties"] is not False
+    return "properties" not in schema or bool(advanced_keywords(schema))
