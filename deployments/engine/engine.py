@@ -63,8 +63,8 @@ class Engine:
             shares_prefixes=not isinstance(runner, PlainRunner),
             splits_prompts=not isinstance(runner, PlainRunner) or runner.chunks,
         )
-        self.on_step: Callable[[int, int], None] = lambda sequences, preemptions: None
-        """Is called for each step with its numbers of sequences and of preemptions."""
+        self.on_step: Callable[[int, int, int], None] = lambda *counts: None
+        """Is given each step's numbers of sequences, of KV cache preemptions and fairness ones."""
         self.guessed = 0
         """How many tokens speculation has guessed so far."""
         self.confirmed = 0
@@ -111,11 +111,17 @@ class Engine:
 
     def _plan(self) -> Step | None:
         """Does the host's share of the next step. Returns None if there is nothing to run."""
-        preemptions_before = self.scheduler.preemptions
-        chunks = self.scheduler.schedule()
+        scheduler = self.scheduler
+        preemptions_before = scheduler.preemptions
+        fairness_preemptions_before = scheduler.fairness_preemptions
+        chunks = scheduler.schedule()
         if not chunks:
             return None
-        self.on_step(len(chunks), self.scheduler.preemptions - preemptions_before)
+        self.on_step(
+            len(chunks),
+            scheduler.preemptions - preemptions_before,
+            scheduler.fairness_preemptions - fairness_preemptions_before,
+        )
         for chunk in chunks:
             if chunk.sequence.scheduled_at is None:
                 chunk.sequence.scheduled_at = time.monotonic()

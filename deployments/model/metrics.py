@@ -31,6 +31,9 @@ class ReplicaMetrics:
             "kv_blocks_used", "KV blocks that running sequences hold."
         )
         self.preemptions = self._counter("preemptions", "Sequences set back for lack of KV blocks.")
+        self.fairness_preemptions = self._counter(
+            "fairness_preemptions", "Sequences that yielded their places in a full batch."
+        )
         self.generated = self._counter(
             "generated_tokens", "Tokens as replicas generate them, before requests end."
         )
@@ -46,11 +49,13 @@ class ReplicaMetrics:
         self._drafted_total = drafted
         self._accepted_total = accepted
 
-    def step_ran(self, sequences: int, preemptions: int) -> None:
+    def step_ran(self, sequences: int, preemptions: int, fairness_preemptions: int) -> None:
         """Records one step of the engine."""
         self.batch_size.observe(sequences)
         if preemptions:
             self.preemptions.inc(preemptions)
+        if fairness_preemptions:
+            self.fairness_preemptions.inc(fairness_preemptions)
 
     def first_output(self, queued_s: float, prefill_s: float) -> None:
         """Records the two parts of a sequence's time to first token."""

@@ -39,6 +39,8 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: "One in twenty streams of {{ $labels.model }} waits over 10 s for its first token."
+        # Sharing a full batch between keys is normal, so rayloom_fairness_preemptions_total,
+        # which counts the preemptions that this takes, has no alert.
         - alert: RayloomCacheTooSmall
           expr: sum by (model) (rate(rayloom_preemptions_total[5m])) > 0.1
           for: 15m

@@ -39,6 +39,9 @@ class Scheduler:
         self.running: list[Sequence] = []
         self.waiting = WaitingQueue()
         self.preemptions = 0
+        """How many sequences have been preempted for lack of KV cache blocks."""
+        self.fairness_preemptions = 0
+        """How many sequences have yielded their places in a full batch to other requests."""
         self._max_sequences = max_sequences
         self._splits_prompts = splits_prompts
         self._tables = BlockTables(pool, block_tokens, shares_prefixes)
@@ -112,6 +115,10 @@ class Scheduler:
         self.pool.forget_prefixes()
         return dropped
 
+    @property
+    def _batch_is_full(self) -> bool:
+        return len(self.running) >= self._max_sequences
+
     def _served(self, sequence: Sequence) -> float:
         return self._counters.served[sequence.tenant]
 
@@ -158,6 +165,11 @@ class Scheduler:
             victim = choose_victim(newcomer, self.running, self._counters)
             if victim is None:
                 return
+            if self._batch_is_full:
+                self.fairness_preemptions += 1
+            else:
+                # The batch has a free place, so only a lack of blocks keeps the newcomer out.
+                self.preemptions += 1
             self._preempt(victim)
 
     def _hits_if_it_fits(self, sequence: Sequence) -> list[int] | None:
@@ -165,7 +177,7 @@ class Scheduler:
 
         Admission takes a place in the batch, and blocks for all of the sequence's known tokens.
         """
-        if len(self.running) >= self._max_sequences:
+        if self._batch_is_full:
             return None
         hits = self._tables.cached_prefix(sequence)
         # A cached block that a running sequence holds can be shared without using up a free one.
@@ -203,6 +215,7 @@ class Scheduler:
             return True
         while needed > self.pool.available:
             victim = unplanned.pop() if unplanned else sequence
+            self.preemptions += 1
             self._preempt(victim)
             if victim is sequence:
                 return False
@@ -217,7 +230,6 @@ class Scheduler:
         """Frees a running sequence's blocks, and queues it to be computed again."""
         self._stop_running(sequence)
         self.waiting.add(sequence, first=True)
-        self.preemptions += 1
 
     def _stop_running(self, sequence: Sequence) -> None:
         self.running.remove(sequence)
