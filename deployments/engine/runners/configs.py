@@ -1,10 +1,22 @@
-"""Reads what the paged runners need to know from a transformers config."""
+"""Reads what the runners need to know from a transformers model and its config."""
 
+import inspect
 from typing import Any
 
 from deployments.engine.runners.base import UnsupportedModelError
 
 _PAGED_LAYER_TYPES = {"full_attention", "sliding_attention", "chunked_attention"}
+CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
+"""The names that different models give the cache in their forward's arguments and output."""
+
+
+def cache_argument(model: Any) -> str:
+    """The name of the argument by which the model's forward takes a cache."""
+    parameters = inspect.signature(model.forward).parameters
+    for name in CACHE_NAMES:
+        if name in parameters:
+            return name
+    raise UnsupportedModelError("its forward takes no cache")
 
 
 def require_attention_only(config: Any) -> None:
@@ -21,6 +33,18 @@ def sliding_window(config: Any, layer: int) -> int | None:
         # A checkpoint may carry the key although its architecture never reads it.
         sliding = hasattr(type(config), "sliding_window")
     return (getattr(config, "sliding_window", None) or None) if sliding else None
+
+
+def window_sizes(config: Any) -> set[int]:
+    """Every size in the config that may be an attention window, whether or not a layer uses it.
+
+    The load check must not rely on `sliding_window`, since that function is part of what it checks.
+    """
+    return {
+        value
+        for key, value in config.to_dict().items()
+        if key.endswith(("window", "window_size")) and isinstance(value, int)
+    }
 
 
 def longest_context(config: Any) -> int | None:

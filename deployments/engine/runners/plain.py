@@ -11,9 +11,8 @@ from typing import Any
 import torch
 
 from deployments.engine.runners.base import UnsupportedModelError
+from deployments.engine.runners.configs import CACHE_NAMES, cache_argument
 from deployments.kernels.types import BLOCK_TOKENS, Batch, Draw, DrawTokens, OwnState
-
-_CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
 
 
 class PlainRunner:
@@ -34,11 +33,7 @@ class PlainRunner:
         self.weight_bytes = sum(parameter.nbytes for parameter in model.parameters())
         self._model, self._draw_tokens = model, draw_tokens
         self._parameters = inspect.signature(model.forward).parameters
-        if (
-            cache_name := next((name for name in _CACHE_NAMES if name in self._parameters), None)
-        ) is None:
-            raise UnsupportedModelError("its forward takes no cache")
-        self._cache_name = cache_name
+        self._cache_name = cache_argument(model)
         # Models with multimodal RoPE keep a sequence's offset on themselves.
         self._offset_holder = next(
             (module for module in model.modules() if hasattr(module, "rope_deltas")), None
@@ -121,7 +116,7 @@ class PlainRunner:
                 None
             ]
         output = self._model(input_ids=ids, use_cache=True, **{self._cache_name: cache}, **inputs)
-        if (cache := next((output[name] for name in _CACHE_NAMES if name in output), None)) is None:
+        if (cache := next((output[name] for name in CACHE_NAMES if name in output), None)) is None:
             raise UnsupportedModelError("its forward returns no cache")
         state.cache = cache, getattr(self._offset_holder, "rope_deltas", None), start + len(tokens)
         logits: torch.Tensor = output.logits[0]

@@ -14,6 +14,7 @@ from deployments.engine.runners.configs import require_attention_only
 from deployments.engine.runners.fused import FusedCudaRunner, FusedRunner, read_weights
 from deployments.engine.runners.packed import PackedRunner
 from deployments.engine.runners.plain import PlainRunner
+from deployments.engine.runners.window_check import WindowCheck
 from deployments.kernels import reference
 from deployments.kernels.cpu.library import CpuKernels, usable_builds
 from deployments.kernels.mapped import MappedFiles
@@ -41,6 +42,7 @@ def select_runner(
                 return fused_on_cpu(model, kernels)
             runner = FusedCudaRunner(read_weights(model))
             PlainForward(model).verify(runner)
+            WindowCheck(model).verify(runner)
             return runner
     if on_cpu:
         _widen(model)
@@ -48,8 +50,10 @@ def select_runner(
     if paged:
         with _trying("packed", fallbacks):
             require_attention_only(model.config.get_text_config())
+            window_check = WindowCheck(model)
             runner = PackedRunner(model, draw_tokens, use_triton=not on_cpu)
             oracle.verify(runner)
+            window_check.verify(runner)
             runner.fallbacks += fallbacks
             return runner
     runner = _plain_runner(model, draw_tokens, oracle)
@@ -59,10 +63,13 @@ def select_runner(
 
 def fused_on_cpu(model: Any, kernels: CpuKernels, int8: bool = False) -> FusedRunner:
     weights = read_weights(model)
-    oracle = PlainForward(
-        model
-    )  # first, as it reads the whole checkpoint, which packing then lets go of
-    oracle.verify(runner := FusedRunner(weights, kernels, int8), int8)
+    # The checks run transformers' forward first, because that reads the whole checkpoint into
+    # memory, and building the runner then releases those pages as it packs the weights.
+    oracle = PlainForward(model)
+    window_check = WindowCheck(model)
+    runner = FusedRunner(weights, kernels, int8)
+    oracle.verify(runner, int8)
+    window_check.verify(runner, int8)
     return runner
 
 
@@ -110,9 +117,8 @@ def _trying(name: str, fallbacks: list[str]) -> Iterator[None]:
         yield
     except torch.OutOfMemoryError:
         raise
-    except (
-        Exception
-    ) as reason:  # a model's own code can raise anything at inputs that it does not expect
+    except Exception as reason:
+        # A model's own code can raise anything at inputs that it does not expect.
         expected = isinstance(reason, UnsupportedModelError) and not isinstance(
             reason, MismatchError
         )
