@@ -12,6 +12,7 @@ from deployments.engine.cache.block_pool import BlockPool
 from deployments.engine.runners.base import Runner
 from deployments.engine.runners.plain import PlainRunner
 from deployments.engine.sampler import Samples
+from deployments.engine.scheduling.chunking import Chunking
 from deployments.engine.scheduling.scheduler import Chunk, Scheduler
 from deployments.engine.sequence import Score, Sequence
 from deployments.engine.speculation.drafter import Drafter
@@ -61,7 +62,7 @@ class Engine:
             step_tokens,
             # The plain runner keeps a separate cache for each sequence, so nothing can be shared.
             shares_prefixes=not isinstance(runner, PlainRunner),
-            splits_prompts=not isinstance(runner, PlainRunner) or runner.chunks,
+            chunking=_chunking_for(runner, step_tokens),
         )
         self.on_step: Callable[[int, int, int], None] = lambda *counts: None
         """Is given each step's numbers of sequences, of KV cache preemptions and fairness ones."""
@@ -226,6 +227,17 @@ class Engine:
             probe_device(self.runner.device)
         except Exception as error:
             self.fatal_error = _describe(error)
+
+
+def _chunking_for(runner: Runner, step_tokens: int) -> Chunking:
+    if not isinstance(runner, PlainRunner):
+        return Chunking(step_tokens)
+
+    def indivisible_around(sequence: Sequence, cut: int) -> range:
+        image_prompt = range(sequence.own_state.media_tokens)
+        return image_prompt if cut in image_prompt else range(0)
+
+    return Chunking(step_tokens, runner.chunks, indivisible_around)
 
 
 def probe_device(device: torch.device) -> None:

@@ -8,6 +8,7 @@ import torch
 
 from deployments.engine.engine import Engine
 from deployments.engine.runners.base import Runner
+from deployments.engine.scheduling.chunking import SCORED_TOKEN_COST
 from deployments.engine.sequence import SamplingParams, Sequence
 from deployments.kernels.types import BLOCK_TOKENS, Batch, OwnState
 
@@ -108,11 +109,15 @@ def _run_costliest_sampling(runner: Runner, limits: StepLimits) -> int:
     params = SamplingParams(
         max_tokens=2, top_p=0.9, top_k=50, repetition_penalty=1.1, logprobs=20, score_prompt=True
     )
-    longest_prompt = limits.context - params.max_tokens
-    length = max(1, min(limits.tokens // limits.sequences, longest_prompt))
-    blocks = limits.sequences * (length // BLOCK_TOKENS + 3)
+    # Every sequence samples a token in the same step, and scoring takes the rest of the budget.
+    scored_tokens = max(0, limits.tokens - limits.sequences) // SCORED_TOKEN_COST
+    scored_each, left_over = divmod(scored_tokens, limits.sequences)
+    lengths = [scored_each + 2] * left_over + [scored_each + 1] * (limits.sequences - left_over)
+    longest_prompt = max(1, limits.context - params.max_tokens)
+    lengths = [min(length, longest_prompt) for length in lengths]
+    blocks = limits.sequences * (max(lengths) // BLOCK_TOKENS + 3)
     engine = Engine(runner, blocks, limits.sequences, limits.tokens)
-    for _ in range(limits.sequences):
+    for length in lengths:
         sequence = Sequence([1] * length, params)
         sequence.allowed = b"\xff" * math.ceil(runner.vocab_size / 8)
         engine.scheduler.add(sequence)

@@ -51,3 +51,32 @@ def assert_matches(oracle, results):
             assert [score.logprob, *(value for _, value in score.top)] == pytest.approx(
                 wanted, abs=TOLERANCE
             )
+
+
+def drain(engine, sequences):
+    """Runs the sequences to their ends. Returns each one's outputs, errors included."""
+    outputs = {sequence: [] for sequence in sequences}
+    for sequence in sequences:
+        engine.scheduler.add(sequence)
+    while not engine.idle:
+        for output in engine.step():
+            outputs[output.sequence].append(output)
+    assert engine.scheduler.pool.available == engine.scheduler.pool.size
+    return outputs
+
+
+def record_steps(engine):
+    """Returns a list that gains the chunks of each step that the engine plans."""
+    steps = []
+    schedule = engine.scheduler.schedule
+
+    def schedule_and_record():
+        steps.append(schedule())
+        return steps[-1]
+
+    engine.scheduler.schedule = schedule_and_record
+    return steps
+
+
+def rows_in(chunks):
+    return sum(end - start for _, start, end in chunks)

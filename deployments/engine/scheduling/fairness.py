@@ -41,19 +41,11 @@ class VirtualTokenCounters:
             self.served = {}
             self._floor = 0.0
 
-    def charge(self, sequence: Sequence, start: int, end: int) -> None:
-        """Charges the sequence's tenant for computing the positions from `start` up to `end`.
-
-        Tokens from the prefix cache are free, and so are tokens recomputed after a preemption.
-        """
-        start = max(start, sequence.charged)
-        if end <= start:
-            return
-        cost = end - start
+    def charge(self, sequence: Sequence, end: int, cost: int) -> None:
+        """Charges the sequence's tenant for a chunk that ends at `end` and has the given cost."""
         if cost == 1 and end > sequence.prompt_length:
             cost = _GENERATED_TOKEN_COST
         self.served[sequence.tenant] += cost / sequence.tenant.weight
-        sequence.charged = end
 
     def _start_counter(self, tenant: Tenant) -> None:
         """Starts an arriving tenant level with the least served tenant that is present.

@@ -1,11 +1,14 @@
 """Decides which tokens each step computes: the least served tenant's first, within one budget."""
 
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from deployments.engine.cache.block_pool import BlockPool
 from deployments.engine.cache.block_tables import BlockTables
+from deployments.engine.scheduling.chunking import Chunking
 from deployments.engine.scheduling.fairness import VirtualTokenCounters, choose_victim
+from deployments.engine.scheduling.shared_scores import SharedPromptScores
 from deployments.engine.scheduling.waiting import WaitingQueue
 from deployments.engine.sequence import Sequence
 
@@ -32,7 +35,7 @@ class Scheduler:
         max_sequences: int,
         step_tokens: int,
         shares_prefixes: bool = True,
-        splits_prompts: bool = True,
+        chunking: Chunking | None = None,
     ) -> None:
         self.pool = pool
         self.step_tokens = step_tokens
@@ -43,9 +46,15 @@ class Scheduler:
         self.fairness_preemptions = 0
         """How many sequences have yielded their places in a full batch to other requests."""
         self._max_sequences = max_sequences
-        self._splits_prompts = splits_prompts
+        self._chunking = chunking or Chunking(step_tokens)
         self._tables = BlockTables(pool, block_tokens, shares_prefixes)
         self._counters = VirtualTokenCounters()
+        self._shared_scores = SharedPromptScores()
+        # A step can admit a whole batch, so no admission may loop over the running sequences.
+        # These two attributes hold what such a loop would work out.
+        self._running_requests: Counter[Hashable] = Counter()
+        self._promised_blocks: int | None = None
+        """The sum of `_blocks_promised_to` over the batch, or None if it must be worked out."""
 
     @property
     def idle(self) -> bool:
@@ -58,6 +67,7 @@ class Scheduler:
             raise ValueError(f"a sequence of {longest} tokens can never fit the KV cache")
         self.waiting.add(sequence)
         self._counters.join(sequence.tenant)
+        self._shared_scores.join(sequence)
 
     def remove(self, sequence: Sequence) -> None:
         """Ends a sequence at any stage. Removing the sequence again does nothing."""
@@ -68,6 +78,7 @@ class Scheduler:
         else:
             return
         self._counters.leave(sequence.tenant)
+        self._shared_scores.leave(sequence)
 
     def schedule(self) -> list[Chunk]:
         """Plans a step, and counts its tokens as computed.
@@ -75,21 +86,30 @@ class Scheduler:
         If the step then fails, the caller must call `abandon_step`. Blocks enter the prefix cache
         as they are planned, so requests that arrive together share a prefix within one step.
         """
+        self._promised_blocks = None
         self._preempt_for_fairness()
         chunks: list[Chunk] = []
         budget = self.step_tokens
+        has_prefill = False
         unplanned = deque(sorted(self.running, key=self._planning_order))
         while budget > 0:
             sequence = self._next_to_plan(unplanned)
             if sequence is None:
                 break
             start = sequence.computed
-            end = self._chunk_end(sequence, budget)
-            if not self._allocate(sequence, end, unplanned):
+            end = len(sequence.tokens)
+            if end - start > 1:
+                end = self._prefill_end(sequence, budget, is_first=not has_prefill)
+                has_prefill = True
+            if end == start or not self._allocate(sequence, end, unplanned):
                 break
             chunks.append(Chunk(sequence, start, end))
-            budget -= end - start
+            budget -= self._chunking.cost(sequence, start, end)
             self._advance(sequence, end)
+            if end < len(sequence.tokens):
+                # The rest of the budget goes unused. A sibling that was admitted to use it would
+                # have to compute the prompt itself, where later it finds the prompt cached.
+                break
         return chunks
 
     def reserve(self, sequence: Sequence, guesses: int) -> int:
@@ -146,15 +166,18 @@ class Scheduler:
         if not queues:
             return None
         tenant = min(queues, key=self._counters.served.__getitem__)
-        running_requests = {sequence.request for sequence in self.running}
-        return queues[tenant].peek(running_requests)
+        return queues[tenant].peek(self._running_requests)
 
-    def _chunk_end(self, sequence: Sequence, budget: int) -> int:
-        """Where the sequence's chunk ends in a step that has `budget` tokens left."""
-        if not self._splits_prompts:
-            return len(sequence.tokens)
-        end = max(sequence.computed + budget, sequence.own_state.media_tokens)
-        return min(end, len(sequence.tokens))
+    def _prefill_end(self, sequence: Sequence, budget: int, *, is_first: bool) -> int:
+        """Where a prefill chunk ends in a step that has `budget` left.
+
+        The step's first prefill may exceed the budget by a piece that cannot be divided, because
+        that piece might otherwise never run.
+        """
+        end = self._chunking.end_within(sequence, budget)
+        if end == sequence.computed and is_first:
+            return self._chunking.earliest_end(sequence)
+        return end
 
     def _preempt_for_fairness(self) -> None:
         """Preempts sequences that exceed their fair share, until the next waiting one fits."""
@@ -179,12 +202,14 @@ class Scheduler:
         """
         if self._batch_is_full:
             return None
+        self._shared_scores.catch_up(sequence)
         hits = self._tables.cached_prefix(sequence)
         # A cached block that a running sequence holds can be shared without using up a free one.
         shared = sum(self.pool.references(block) > 0 for block in hits)
         needed = self._tables.blocks_for(len(sequence.tokens)) - shared
-        promised = sum(map(self._blocks_promised_to, self.running))
-        if needed + promised > self.pool.available:
+        if self._promised_blocks is None:
+            self._promised_blocks = sum(map(self._blocks_promised_to, self.running))
+        if needed + self._promised_blocks > self.pool.available:
             return None
         return hits
 
@@ -195,6 +220,10 @@ class Scheduler:
         """
         return max(1, self._tables.missing(sequence, len(sequence.tokens)))
 
+    def _add_to_promised(self, blocks: int) -> None:
+        if self._promised_blocks is not None:
+            self._promised_blocks += blocks
+
     def _admit(self, sequence: Sequence) -> bool:
         """Moves a waiting sequence to the running batch. Returns False if it does not fit."""
         hits = self._hits_if_it_fits(sequence)
@@ -202,7 +231,9 @@ class Scheduler:
             return False
         self.waiting.remove(sequence)
         self.running.append(sequence)
+        self._running_requests[sequence.request] += 1
         self._tables.start(sequence, hits)
+        self._add_to_promised(self._blocks_promised_to(sequence))
         return True
 
     def _allocate(self, sequence: Sequence, end: int, unplanned: deque[Sequence]) -> bool:
@@ -219,11 +250,20 @@ class Scheduler:
             self._preempt(victim)
             if victim is sequence:
                 return False
+        promised_before = self._blocks_promised_to(sequence)
         self._tables.grow(sequence, needed)
+        self._add_to_promised(self._blocks_promised_to(sequence) - promised_before)
         return True
 
     def _advance(self, sequence: Sequence, end: int) -> None:
-        self._counters.charge(sequence, sequence.computed, end)
+        """Counts the sequence's tokens up to `end` as computed, and charges its tenant.
+
+        Tokens from the prefix cache are free, and so are tokens recomputed after a preemption.
+        """
+        first_unpaid = max(sequence.computed, sequence.charged)
+        if end > first_unpaid:
+            self._counters.charge(sequence, end, self._chunking.cost(sequence, first_unpaid, end))
+            sequence.charged = end
         self._tables.advance(sequence, end)
 
     def _preempt(self, sequence: Sequence) -> None:
@@ -233,4 +273,8 @@ class Scheduler:
 
     def _stop_running(self, sequence: Sequence) -> None:
         self.running.remove(sequence)
+        self._running_requests[sequence.request] -= 1
+        if not self._running_requests[sequence.request]:
+            del self._running_requests[sequence.request]
+        self._promised_blocks = None
         self._tables.release(sequence)

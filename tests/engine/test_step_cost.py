@@ -1,0 +1,102 @@
+"""No request makes a step cost much more than the step's token budget stands for."""
+
+import sys
+
+import pytest
+
+from deployments.contracts.requests import Tenant
+from deployments.engine.cache.block_pool import BlockPool
+from deployments.engine.engine import Engine
+from deployments.engine.runners.select import select_runner
+from deployments.engine.scheduling.scheduler import Scheduler
+from deployments.engine.sequence import SamplingParams, Sequence
+from tests.support import models
+from tests.support.engines import drain, random_prompts, record_steps, rows_in
+
+SCORING = SamplingParams(max_tokens=1, logprobs=20, score_prompt=True)
+
+
+@pytest.fixture(scope="module")
+def runner():
+    return select_runner(models.tiny("llama"), threads=1)
+
+
+def test_a_step_scores_a_quarter_of_the_tokens_that_it_could_prefill(runner):
+    engine = Engine(runner, 64, 4, 64)
+    steps = record_steps(engine)
+    sequence = Sequence(random_prompts([400])[0], SCORING)
+    drain(engine, [sequence])
+    assert max(map(rows_in, steps)) == 16
+    assert len(sequence.prompt_scores) == 399
+
+
+def test_a_tenant_is_charged_for_scoring(runner):
+    engine = Engine(runner, 128, 4, 32)
+    first, second = random_prompts([480, 480])
+    scoring = Sequence(first, SCORING, tenant=Tenant("scores"))
+    plain = Sequence(second, SamplingParams(max_tokens=1), tenant=Tenant("prefills"))
+    engine.scheduler.add(scoring)
+    engine.scheduler.add(plain)
+    for _ in range(20):
+        engine.step()
+    assert plain.computed == 4 * scoring.computed > 0
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+@pytest.mark.parametrize("places", [1, 4])
+def test_the_choices_of_a_request_score_their_prompt_once(runner, places, overlap):
+    prompts = random_prompts([300, 300])
+    alone = [Sequence(prompt, SCORING) for prompt in prompts]
+    drain(Engine(runner, 128, 1, 64), alone)
+    engine = Engine(runner, 128, places, 64, overlap)
+    steps = record_steps(engine)
+    choices = [Sequence(prompts[index // 8], SCORING, request="one") for index in range(16)]
+    drain(engine, choices)
+    for index, choice in enumerate(choices):
+        assert choice.prompt_scores == alone[index // 8].prompt_scores
+    # Beyond the two prompts, a choice computes at most its last two blocks of 16 tokens.
+    assert sum(map(rows_in, steps)) <= 2 * 300 + 14 * 32
+
+
+def test_a_model_that_cannot_resume_with_a_chunk_still_keeps_to_the_budget():
+    runner = select_runner(models.tiny("mamba"), threads=1)
+    prompt = random_prompts([100])[0]
+    whole = Sequence(prompt, SamplingParams(max_tokens=4, temperature=0))
+    drain(Engine(runner, 64, 4, 512), [whole])
+    engine = Engine(runner, 64, 4, 64)
+    steps = record_steps(engine)
+    divided = Sequence(prompt, whole.params)
+    drain(engine, [divided])
+    # After the first chunk, every token takes a forward of its own.
+    assert list(map(rows_in, steps)) == [64, 16, 16, 4, 1, 1, 1]
+    assert divided.tokens == whole.tokens
+
+
+def lines_run_by(work):
+    lines = 0
+
+    def count(frame, event, argument):
+        nonlocal lines
+        lines += 1
+        return count
+
+    previous = sys.gettrace()
+    sys.settrace(count)
+    try:
+        work()
+    finally:
+        sys.settrace(previous)
+    return lines
+
+
+def planning_work(places, sequences):
+    scheduler = Scheduler(BlockPool(4096), 16, places, step_tokens=2048)
+    for index in range(sequences):
+        scheduler.add(Sequence([index, 1], SamplingParams(max_tokens=2), request="one"))
+    return lines_run_by(scheduler.schedule)
+
+
+def test_planning_grows_with_the_batch_alone_and_no_faster():
+    small_batch = planning_work(places=64, sequences=128)
+    assert planning_work(places=64, sequences=2048) == small_batch
+    assert planning_work(places=512, sequences=2048) <= 8.5 * small_batch
