@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -63,6 +64,7 @@ class Engine:
             # The plain runner keeps a separate cache for each sequence, so nothing can be shared.
             shares_prefixes=not isinstance(runner, PlainRunner),
             chunking=_chunking_for(runner, step_tokens),
+            vocab_size=runner.vocab_size,
         )
         self.on_step: Callable[[int, int, int], None] = lambda *counts: None
         """Is given each step's numbers of sequences, of KV cache preemptions and fairness ones."""
@@ -102,6 +104,7 @@ class Engine:
             outputs += self._collect()
             if planned:
                 self._launch(planned)
+                outputs += self._end_failed_chunks(planned)
                 if not self._overlap:
                     self._sample(planned)
                     outputs += self._collect()
@@ -127,7 +130,13 @@ class Engine:
             if chunk.sequence.scheduled_at is None:
                 chunk.sequence.scheduled_at = time.monotonic()
         step = Step(chunks, self._draft(chunks))
-        step.run = self.runner.prepare(step.batch)
+        if isinstance(self.runner, PlainRunner):
+            # This runner has a forward and a cache for each sequence, so one can fail alone.
+            # The callback must not refer to `step`: that cycle would keep old logits in memory.
+            on_error = partial(_note_chunk_error, step.chunk_errors)
+            step.run = self.runner.prepare(step.batch, on_error)
+        else:
+            step.run = self.runner.prepare(step.batch)
         return step
 
     def _draft(self, chunks: list[Chunk]) -> dict[Sequence, list[int]]:
@@ -149,6 +158,20 @@ class Engine:
             step.fill_placeholders()
         step.logits = step.run()
         self._launched = step
+
+    def _end_failed_chunks(self, step: Step) -> list[Output]:
+        """Ends the sequences whose own forwards failed, and leaves the rest of the step alone."""
+        outputs = []
+        for index, reason in step.chunk_errors.items():
+            sequence = step.chunks[index].sequence
+            step.ignore_logits_of(sequence)
+            # With overlap, the sequence may have ended since this step was planned.
+            if sequence.blocks:
+                self.scheduler.remove(sequence)
+                outputs.append(Output(sequence, error=reason))
+        if step.chunk_errors:
+            self._check_device()
+        return outputs
 
     def _sample(self, step: Step) -> None:
         """Queues the sampling of a launched step, without waiting for the tokens."""
@@ -234,8 +257,7 @@ def _chunking_for(runner: Runner, step_tokens: int) -> Chunking:
         return Chunking(step_tokens)
 
     def indivisible_around(sequence: Sequence, cut: int) -> range:
-        image_prompt = range(sequence.own_state.media_tokens)
-        return image_prompt if cut in image_prompt else range(0)
+        return runner.indivisible_around(sequence.tokens, sequence.own_state.media_tokens, cut)
 
     return Chunking(step_tokens, runner.chunks, indivisible_around)
 
@@ -248,6 +270,11 @@ def probe_device(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize(device)
         torch.cuda.empty_cache()
+
+
+def _note_chunk_error(errors: dict[int, str], index: int, error: Exception) -> None:
+    logger.error("A sequence failed, and so does its request", exc_info=error)
+    errors[index] = _describe(error)
 
 
 def _describe(error: Exception) -> str:

@@ -25,6 +25,8 @@ class Step:
     """The rows of logits that score tokens of a prompt."""
     prompt_only: list[Sequence] = field(default_factory=list)
     """The sequences that ask for no tokens, and so end when this step finishes their prompts."""
+    chunk_errors: dict[int, str] = field(default_factory=dict)
+    """By index in `chunks`, why each chunk failed that had a forward of its own."""
     run: Callable[[], torch.Tensor] = field(init=False)
     logits: torch.Tensor = field(init=False)
     samples: Samples = field(init=False)
@@ -38,6 +40,12 @@ class Step:
         chunk_ends = self.batch.row_starts[1:]
         for (sequence, _, end), end_row in zip(self.chunks, chunk_ends, strict=True):
             self.batch.tokens[end_row - 1] = sequence.tokens[end - 1]
+
+    def ignore_logits_of(self, sequence: Sequence) -> None:
+        """Makes sure that no token or score is read from a failed sequence's rows."""
+        self.next_rows.pop(sequence, None)
+        self.prompt_rows = [row for row in self.prompt_rows if row.sequence is not sequence]
+        self.prompt_only = [other for other in self.prompt_only if other is not sequence]
 
     def _add(self, chunk: Chunk) -> None:
         """Appends a chunk and its draft to the batch, asking only for the logits that are used."""
@@ -55,6 +63,8 @@ class Step:
             logits_at = range(to_score.start, end + len(draft))
         else:
             logits_at = range(end - 1, end + len(draft))
+        if sequence.own_state.media:
+            sequence.own_state.tokens = sequence.tokens
         tokens = sequence.tokens[start:end] + draft
         self.batch.add(tokens, start, sequence.blocks, logits_at, sequence.own_state)
 

@@ -20,6 +20,9 @@ class OwnState:
     media: Callable[[], dict[str, Any]] | None = None
     """Makes the prompt's other inputs, such as pixels, which are too large to keep while queued."""
     media_tokens: int = 0
+    """How many leading tokens `media` goes with."""
+    tokens: list[int] = field(default_factory=list)
+    """All the tokens of a sequence with media, since placing images takes the whole prompt."""
     cache: Any = None
 
 

@@ -6,17 +6,37 @@ It serves the models that the fused and packed runners, which use the paged KV c
 import contextlib
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from deployments.engine.runners.base import UnsupportedModelError
 from deployments.engine.runners.configs import CACHE_NAMES, cache_argument
+from deployments.engine.runners.images import (
+    ImagePrefill,
+    bidirectional_image_around,
+    can_divide_image_prompts,
+)
 from deployments.kernels.types import BLOCK_TOKENS, Batch, Draw, DrawTokens, OwnState
+
+OnChunkError = Callable[[int, Exception], None]
+"""Is given the index in the batch of a chunk whose forward raised, and the exception."""
+
+
+@dataclass
+class _SequenceCache:
+    """All that the plain runner remembers about a sequence between two forwards."""
+
+    model_cache: Any = None
+    length: int = 0
+    rope_deltas: Any = None
+    """With multimodal RoPE, how far the positions after the images are from the tokens' indices."""
+    image_prefill: ImagePrefill | None = None
 
 
 class PlainRunner:
-    """It holds no blocks, but the pool still counts them, which bounds its memory."""
+    """This runner holds no KV cache blocks. The pool still counts them, which bounds its memory."""
 
     name = "plain"
     kernels = "transformers"
@@ -34,6 +54,7 @@ class PlainRunner:
         self._model, self._draw_tokens = model, draw_tokens
         self._parameters = inspect.signature(model.forward).parameters
         self._cache_name = cache_argument(model)
+        self._divides_images = chunks and can_divide_image_prompts(model)
         # Models with multimodal RoPE keep a sequence's offset on themselves.
         self._offset_holder = next(
             (module for module in model.modules() if hasattr(module, "rope_deltas")), None
@@ -65,60 +86,102 @@ class PlainRunner:
     def warm_up(self, max_sequences: int) -> None:
         """There is nothing to capture."""
 
-    def prepare(self, batch: Batch) -> Callable[[], torch.Tensor]:
-        return lambda: self._run(batch)
+    def indivisible_around(self, tokens: list[int], media_tokens: int, cut: int) -> range:
+        """The positions that must share a forward, if a cut before `cut` would part them."""
+        if not 0 < cut < media_tokens:
+            return range(0)
+        if not self._divides_images:
+            return range(media_tokens)
+        return bidirectional_image_around(self._model.config, tokens, media_tokens, cut)
+
+    def prepare(
+        self, batch: Batch, on_error: OnChunkError | None = None
+    ) -> Callable[[], torch.Tensor]:
+        """With `on_error`, a chunk that fails gets logits of zero, and the other chunks go on."""
+        return lambda: self._run(batch, on_error)
 
     def draw_tokens(self, logits: torch.Tensor, draws: Sequence[Draw]) -> torch.Tensor:
         return self._draw_tokens(logits, draws)
 
-    def _run(self, batch: Batch) -> torch.Tensor:
+    def _run(self, batch: Batch, on_error: OnChunkError | None) -> torch.Tensor:
         logits = [torch.empty(0, self.vocab_size, device=self.device)]
-        for state, first, end in zip(
-            batch.own_states, batch.row_starts, batch.row_starts[1:], strict=False
-        ):
+        for index, state in enumerate(batch.own_states):
             assert state is not None
+            first, end = batch.row_starts[index : index + 2]
+            # The wanted rows are counted back from the chunk's end, so they are negative.
             wanted = [row - end for row in batch.logit_rows if first <= row < end]
-            last_rows = self._advance(
-                state, batch.tokens[first:end], batch.positions[first], -min(wanted, default=-1)
-            )
-            logits.append(last_rows[wanted])
+            keep = -min(wanted, default=-1)
+            tokens = batch.tokens[first:end]
+            try:
+                logits.append(self._advance(state, tokens, batch.positions[first], keep)[wanted])
+            except Exception as error:
+                if on_error is None:
+                    raise
+                on_error(index, error)
+                logits.append(torch.zeros(len(wanted), self.vocab_size, device=self.device))
         return torch.cat(logits)
 
     @torch.inference_mode()
     def _advance(self, state: OwnState, tokens: list[int], start: int, keep: int) -> torch.Tensor:
-        """The logits of the last `keep` tokens."""
-        pieces: list[tuple[list[int], dict[str, Any]]] = []
+        """Adds a chunk to the sequence's cache. Returns the logits of its last `keep` tokens."""
         if start == 0:
-            state.cache, length = None, state.media_tokens or len(tokens)
-            pieces, tokens = (
-                [(tokens[:length], state.media() if state.media else {})],
-                tokens[length:],
-            )
-        size = max(1, len(tokens)) if self.chunks else 1
-        pieces += [(tokens[at : at + size], {}) for at in range(0, len(tokens), size)]
-        return torch.cat([self._forward(state, *piece, keep)[-keep:] for piece in pieces])[-keep:]
+            state.cache = _SequenceCache()
+        cache: _SequenceCache = state.cache
+        end = start + len(tokens)
+        logits = []
+        while cache.length < end:
+            if self._offset_holder is not None:
+                self._offset_holder.rope_deltas = cache.rope_deltas
+            piece_end = self._piece_end(state, end)
+            inputs = self._inputs_for(state, tokens[cache.length - start : piece_end - start])
+            logits.append(self._forward(cache, inputs, piece_end - cache.length, keep))
+        return torch.cat(logits)[-keep:]
+
+    def _piece_end(self, state: OwnState, chunk_end: int) -> int:
+        """How far into a chunk the sequence's next forward may reach."""
+        start: int = state.cache.length
+        if start < state.media_tokens:
+            return min(chunk_end, state.media_tokens)
+        if start == 0 or self.chunks:
+            return chunk_end
+        return start + 1
+
+    def _inputs_for(self, state: OwnState, tokens: list[int]) -> dict[str, Any]:
+        """The keyword arguments of the forward that adds `tokens` to the sequence's cache."""
+        cache: _SequenceCache = state.cache
+        start = cache.length
+        end = start + len(tokens)
+        inputs = {"use_cache": True, self._cache_name: cache.model_cache}
+        if start == 0 and state.media:
+            media = {name: self._placed(value) for name, value in state.media().items()}
+            if self._divides_images:
+                prompt = state.tokens[: state.media_tokens]
+                cache.image_prefill = ImagePrefill(self._model, prompt, media)
+            else:
+                inputs |= media
+        if cache.image_prefill:
+            inputs = cache.image_prefill.inputs_for(start, end, inputs)
+            if end == state.media_tokens:
+                # The pixels and features are large, and decoding needs neither.
+                cache.image_prefill = None
+            return inputs
+        inputs["input_ids"] = torch.tensor([tokens], device=self.device)
+        if self._positions:
+            inputs["position_ids"] = torch.arange(start, end, device=self.device)[None]
+        return inputs
 
     def _forward(
-        self, state: OwnState, tokens: list[int], media: dict[str, Any], keep: int
+        self, cache: _SequenceCache, inputs: dict[str, Any], length: int, keep: int
     ) -> torch.Tensor:
-        cache, offset, start = state.cache or (None, None, 0)
-        inputs = {name: self._placed(value) for name, value in media.items()}
-        inputs |= (
-            {"logits_to_keep": min(keep, len(tokens))}
-            if "logits_to_keep" in self._parameters
-            else {}
-        )
-        if self._offset_holder is not None:
-            self._offset_holder.rope_deltas = offset
-        ids = torch.tensor([tokens], device=self.device)
-        if self._positions:
-            inputs["position_ids"] = torch.arange(start, start + len(tokens), device=self.device)[
-                None
-            ]
-        output = self._model(input_ids=ids, use_cache=True, **{self._cache_name: cache}, **inputs)
-        if (cache := next((output[name] for name in CACHE_NAMES if name in output), None)) is None:
+        """Runs the model on `length` tokens. Returns the logits of at most the last `keep`."""
+        if "logits_to_keep" in self._parameters:
+            inputs["logits_to_keep"] = min(keep, length)
+        output = self._model(**inputs)
+        cache.model_cache = next((output[name] for name in CACHE_NAMES if name in output), None)
+        if cache.model_cache is None:
             raise UnsupportedModelError("its forward returns no cache")
-        state.cache = cache, getattr(self._offset_holder, "rope_deltas", None), start + len(tokens)
+        cache.rope_deltas = getattr(self._offset_holder, "rope_deltas", None)
+        cache.length += length
         logits: torch.Tensor = output.logits[0]
         return logits[-keep:].float()
 

@@ -36,6 +36,7 @@ class Scheduler:
         step_tokens: int,
         shares_prefixes: bool = True,
         chunking: Chunking | None = None,
+        vocab_size: int | None = None,
     ) -> None:
         self.pool = pool
         self.step_tokens = step_tokens
@@ -46,6 +47,7 @@ class Scheduler:
         self.fairness_preemptions = 0
         """How many sequences have yielded their places in a full batch to other requests."""
         self._max_sequences = max_sequences
+        self._vocab_size = vocab_size
         self._chunking = chunking or Chunking(step_tokens)
         self._tables = BlockTables(pool, block_tokens, shares_prefixes)
         self._counters = VirtualTokenCounters()
@@ -61,10 +63,19 @@ class Scheduler:
         return not self.running and not self.waiting
 
     def add(self, sequence: Sequence) -> None:
-        """Queues a sequence. Raises ValueError if even the whole KV cache could not hold it."""
+        """Queues a sequence. Raises ValueError for a sequence that could never run."""
         longest = sequence.prompt_length + sequence.params.max_tokens
         if self._tables.blocks_for(longest) > self.pool.size:
             raise ValueError(f"a sequence of {longest} tokens can never fit the KV cache")
+        # A tokenizer can know tokens that its model lacks, and one of them would fail a whole
+        # step. Image placeholders may lie outside the vocabulary, as images replace them.
+        if self._vocab_size and not sequence.own_state.media:
+            highest = max(sequence.tokens, default=0)
+            if highest >= self._vocab_size:
+                raise ValueError(
+                    f"the prompt has the token {highest}, "
+                    f"but the model has only {self._vocab_size} tokens"
+                )
         self.waiting.add(sequence)
         self._counters.join(sequence.tenant)
         self._shared_scores.join(sequence)

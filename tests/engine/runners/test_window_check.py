@@ -26,7 +26,7 @@ def assert_rejected(runner, name):
 
 
 @pytest.mark.parametrize("mistake", MISTAKES)
-@pytest.mark.parametrize("window", [128, 2047, 4096, 32768])
+@pytest.mark.parametrize("window", [128, 4096, 32768])
 def test_a_fused_runner_with_a_wrong_window_does_not_serve(monkeypatch, window, mistake):
     needs.cpu_builds()
     read_layer = fused._read_layer

@@ -42,4 +42,5 @@ def test_a_preemption_is_counted_by_what_ran_short(blocks, places, newcomer, exp
     engine.step()
     engine.scheduler.add(Sequence(late_prompt, SamplingParams(9), tenant=newcomer))
     engine.step()
+    engine.step()
     assert counters(metrics) == expected
