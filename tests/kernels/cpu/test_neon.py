@@ -17,7 +17,7 @@ def output(folder, compiler, flags, emulator=()):
     )
     common = [
         "-std=c++17",
-        "-O1",
+        "-O0",
         "-ffp-contract=off",
         "-fno-strict-aliasing",
         "-pthread",
@@ -36,6 +36,9 @@ def test_neon_gives_the_same_bits_as_avx2(tmp_path):
     needs.cpu_builds()
     neon = output(tmp_path, "aarch64-linux-gnu-g++", ["-static"], [needs.program("qemu-aarch64")])
     assert len({line.split()[0] for line in neon.splitlines()}) > 20
-    assert neon == output(
-        tmp_path, "c++", ["-mavx2", "-mfma", "-mf16c", "-fsanitize=address,undefined"]
-    )
+    # Inlining AddressSanitizer's checks into these kernels would take longer than all the rest.
+    sanitizers = [
+        "-fsanitize=address,undefined",
+        "--param=asan-instrumentation-with-call-threshold=0",
+    ]
+    assert neon == output(tmp_path, "c++", ["-mavx2", "-mfma", "-mf16c", *sanitizers])

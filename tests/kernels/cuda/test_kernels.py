@@ -79,9 +79,9 @@ def test_norm_and_swiglu(trials, size):
 
 
 @pytest.mark.parametrize("capability", [80, 90])
-def test_every_kernel_compiles_for_gpus_in_bfloat16(device, capability, monkeypatch, tmp_path):
+def test_every_kernel_compiles_for_gpus_in_bfloat16(device, capability, monkeypatch):
+    """Triton caches by a hash of source, options and compiler, so a second run is quick."""
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     module = "tests.kernels.cuda.compile_kernels"
     compiled = subprocess.check_output(
         [sys.executable, "-m", module, str(capability)], cwd=needs.ROOT, text=True

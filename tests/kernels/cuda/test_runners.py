@@ -13,14 +13,22 @@ from deployments.engine.engine import Engine
 from deployments.engine.gpu_memory import DoesNotFitError, GpuMemory, StepLimits
 from deployments.engine.runners.fused import FusedCudaRunner, read_weights
 from deployments.engine.runners.select import select_runner
-from deployments.kernels.cuda import ops
+from deployments.kernels.cuda import decoder, ops
 from deployments.kernels.cuda.graphs import bucket_sizes
+from tests.kernels.cuda.interpreter import split_decode_steps_in_two
 from tests.support import models, needs
 from tests.support.engines import assert_matches, random_prompts, run
 
 GREEDY = {"max_tokens": 4, "temperature": 0, "logprobs": 3}
 PROMPTS = random_prompts([1, 14, 13], shared=17)
 GIB = 2**30
+
+
+@pytest.fixture
+def device(device, monkeypatch):
+    if device.type == "cpu":
+        split_decode_steps_in_two(monkeypatch)
+    return device
 
 
 @pytest.mark.parametrize(
@@ -86,6 +94,16 @@ def test_without_triton_everything_is_the_reference(device, monkeypatch):
     assert_serves_correctly(runner)
 
 
+@pytest.fixture
+def triton_attention_unchecked(device, monkeypatch):
+    """Gives the decoder Triton's attention, which graphs need, without its slow load-time trials.
+
+    The tests above cover those trials and the other kernels.
+    """
+    chosen = ops.Ops(attend=ops.triton_ops().attend, name="triton")
+    monkeypatch.setattr(decoder, "checked_ops", lambda trials, dtype: chosen)
+
+
 class Recorder:
     """Stands in for CUDA's capture. A replay gets no arguments, so it sees only static buffers."""
 
@@ -106,6 +124,7 @@ def test_bucket_sizes():
     assert bucket_sizes(9999)[-3:] == [448, 480, 512]
 
 
+@pytest.mark.usefixtures("triton_attention_unchecked")
 def test_decode_steps_are_padded_to_a_captured_size_and_replayed(device):
     recorder = Recorder()
     runner = tiny_runner(device, recorder)
@@ -118,6 +137,7 @@ def test_decode_steps_are_padded_to_a_captured_size_and_replayed(device):
 @pytest.mark.parametrize(
     "capture", [lambda step: 1 / 0, lambda step: lambda: None], ids=["raises", "replays nothing"]
 )
+@pytest.mark.usefixtures("triton_attention_unchecked")
 def test_a_bad_capture_falls_back_to_eager_steps(device, caplog, capture):
     runner = tiny_runner(device, capture)
     assert_serves_correctly(runner, PROMPTS[:1], max_sequences=2)
@@ -166,14 +186,10 @@ def test_what_does_not_fit_fails_with_the_sizes(gpu):
         gpu(1)(70 * GIB)
 
 
-def gpu_check(*arguments):
-    env = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    command = [sys.executable, needs.ROOT / "scripts/gpu-check", *arguments]
-    return subprocess.run(command, env=env, cwd="/", capture_output=True, text=True)
-
-
 def test_gpu_check_without_a_gpu():
-    result = gpu_check()
+    env = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    command = [sys.executable, needs.ROOT / "scripts/gpu-check"]
+    result = subprocess.run(command, env=env, cwd="/", capture_output=True, text=True)
     assert (result.returncode, result.stderr.strip()) == (1, "no CUDA device")
 
 
@@ -195,7 +211,8 @@ def test_gpu_check_in_a_python_without_torch_turns_to_the_venv_or_says_so(tmp_pa
 
 def test_gpu_check_at_toy_size():
     needs.triton_device(gpu_will_do=False)
-    result = gpu_check("--cpu")
+    command = [sys.executable, "-m", "tests.kernels.cuda.interpreter", "scripts/gpu-check", "--cpu"]
+    result = subprocess.run(command, cwd=needs.ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "failed" not in result.stdout
     for line in (
