@@ -18,7 +18,7 @@ from deployments.contracts.usage import Timing
 
 
 class AdminCalls(Protocol):
-    """What the admin routes ask of Control. They travel inside `ControlCalls.administer`."""
+    """What the admin routes ask of Control. Each call goes inside `ControlCalls.administer`."""
 
     async def list_keys(self) -> list[Key]: ...
 
@@ -27,7 +27,8 @@ class AdminCalls(Protocol):
     ) -> tuple[Key, str]:
         """Returns the key and its secret, which is never shown again."""
 
-    async def change_key(self, key_id: str, changes: dict[str, Any]) -> Key: ...
+    async def change_key(self, key_id: str, changes: dict[str, Any]) -> Key:
+        """Sets the key's `name`, `weight` or limits. A limit of None is removed."""
 
     async def revoke_key(self, key_id: str) -> None: ...
 
@@ -36,7 +37,8 @@ class AdminCalls(Protocol):
     ) -> list[dict[str, Any]]:
         """A row for each day, key and model. `start` and `end` are ISO dates, both included."""
 
-    async def list_models(self) -> list[dict[str, Any]]: ...
+    async def list_models(self) -> list[dict[str, Any]]:
+        """The entries of `GET /admin/models`."""
 
     async def load_model(
         self, name: str, min_replicas: int | None, max_replicas: int | None, options: dict[str, Any]
@@ -57,10 +59,12 @@ class AdminCalls(Protocol):
 
 
 class ControlCalls(Protocol):
-    async def report(self, report: ReplicaReport, metrics: list[Metric]) -> dict[str, float]:
-        """Takes a replica's report. Returns the lost ingresses, with the seconds since each spoke.
+    """What replicas and ingresses ask of Control."""
 
-        Ray lets a dead caller's streams run on, so the replica has to end them itself.
+    async def report(self, report: ReplicaReport, metrics: list[Metric]) -> dict[str, float]:
+        """Takes a replica's report. Returns the seconds since each lost ingress last reported.
+
+        Ray lets a dead caller's streams run on, so the replica has to end those streams itself.
         """
 
     async def sync(self, report: IngressReport) -> ClusterView | None:
@@ -74,16 +78,16 @@ class ControlCalls(Protocol):
 
 
 class ServiceCalls(Protocol):
-    """The work that a model does for clients. It travels inside `ReplicaCalls.serve`.
+    """The work that a model does for clients. Each call goes inside `ReplicaCalls.serve`.
 
     A model answers a call for another task, such as `encode` on a chat model, with a `Failure`.
     """
 
-    def generate(
-        self, request: GenerationRequest
-    ) -> AsyncGenerator[Event] | Awaitable[Failure]: ...
+    def generate(self, request: GenerationRequest) -> AsyncGenerator[Event] | Awaitable[Failure]:
+        """Streams the events of the request's choices."""
 
-    async def encode(self, request: EncodeRequest) -> Encodings | Failure: ...
+    async def encode(self, request: EncodeRequest) -> Encodings | Failure:
+        """Computes embeddings or reranking scores."""
 
     async def tokenize(self, prompt: Chat | Text, with_pieces: bool) -> Tokenized | Failure: ...
 
@@ -94,11 +98,13 @@ class ServiceCalls(Protocol):
 
 
 class ReplicaCalls(Protocol):
+    """What an ingress asks of a model replica."""
+
     def serve(self, routing: RoutingInfo, call: Call[ServiceCalls, Any]) -> AsyncIterator[Any]:
         """Streams the call's events or its one result, with heartbeats while there is neither."""
 
     async def flush_cache(self) -> bool:
-        """Empties the prefix cache. Returns False, and keeps it, if requests are running."""
+        """Empties the prefix cache. Returns False, and keeps the cache, if requests are running."""
 
 
 class IngressCalls(Protocol):

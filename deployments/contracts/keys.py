@@ -5,33 +5,44 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from deployments.config import KeyLimits
-from deployments.contracts.requests import (
-    Tenant,
-)
+from deployments.contracts.requests import Tenant
 
 
 def hash_key(secret: str) -> str:
-    """A fast hash is enough for what is stored, as created keys hold 256 random bits."""
+    """The form in which a key's secret is stored and looked up.
+
+    A fast hash is enough, because the secret of every stored key holds 256 random bits.
+    """
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
 @dataclass(frozen=True)
 class Key:
+    """An API key, without its secret."""
+
     id: str
     name: str
     admin: bool
     limits: KeyLimits = field(default_factory=KeyLimits)
     weight: float = 1.0
+    """The key's share of a busy model, relative to other keys."""
     source: Literal["created", "environment", "file", "keyless"] = "created"
+    """A "created" key was made through the admin API, and is the only kind in the database."""
     created: int | None = None
+    """When the key was made, in Unix seconds."""
 
     @property
     def tenant(self) -> Tenant:
+        """What a replica needs to know of the key to share its work fairly."""
         return Tenant(self.id, self.weight)
 
 
 @dataclass(frozen=True)
 class KeySet:
+    """All the keys that are in force."""
+
     version: str
+    """Changes whenever the set does, so that Control sends the set only to ingresses without it."""
     by_hash: dict[str, Key]
     ever_had_key: bool
+    """Once true, callers need a key even if every key has since been revoked."""

@@ -4,31 +4,39 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
 RecordState = Literal["running", "waiting", "done", "cancelled", "lost"]
+"""A "running" record has a job at work on it; a "waiting" one needs an answer from its client."""
+
 LEASE_S = 10
-"""A running record whose writer is silent for this long is lost."""
+"""A running record is lost if its job writes nothing for this long."""
+
 WAIT_S = 600
-"""So is one that waits this long for its client."""
+"""A waiting record is lost if its client does not answer for this long."""
 
 
 @dataclass(frozen=True)
 class Record:
-    """Something that a protocol keeps for one key, such as a response. Only the protocol knows its contents."""
+    """One stored object of one key. Only the protocol that stores it understands its contents."""
 
     id: str
     kind: str
     key_id: str
     body: dict[str, Any]
     context: Any = None
-    """What is needed to continue it. It can be large, so it is read only on request."""
+    """What is needed to continue the conversation. It can be large, so a read must ask for it."""
     state: RecordState = "done"
     event_count: int = 0
     parent: str | None = None
-    """It goes when its parent does, which has at most one child that is running or waiting."""
+    """The id of the record that this one belongs to, and is deleted with.
+
+    A parent has at most one child that is running or waiting.
+    """
     label: str | None = None
-    """For picking some of a parent's children."""
+    """A tag by which `RecordCalls.children` can pick some of a parent's children."""
 
 
 class Page(NamedTuple):
+    """Which part of a list to read. The cursors `after` and `before` are ids of records in it."""
+
     limit: int
     descending: bool = False
     after: str | None = None
@@ -36,17 +44,21 @@ class Page(NamedTuple):
 
 
 class RecordCalls(Protocol):
-    """Reading and writing records. They travel inside `ControlCalls.query_records`.
+    """The calls that read and write records. They travel inside `ControlCalls.query_records`.
 
-    Each is safe to repeat, because a caller may never learn that its first try worked.
+    Each call is safe to repeat, because a caller may never learn that its first try worked.
     """
 
     def add(self, new: list[Record], keep_s: float | None = None) -> bool:
-        """Stores all or none. False if a parent is gone, or has a running or waiting child."""
+        """Stores all the records or none, for `keep_s` seconds or else for ever.
+
+        Returns False if a parent is gone, or already has a running or waiting child.
+        """
 
     def get(
         self, key_id: str, kind: str, record_id: str, with_context: bool = False
-    ) -> Record | None: ...
+    ) -> Record | None:
+        """The record, or None if it does not exist, has expired or belongs to another key."""
 
     def children(
         self,
@@ -57,29 +69,36 @@ class RecordCalls(Protocol):
         label: str | None = None,
         with_context: bool = False,
     ) -> tuple[list[Record], bool] | None:
-        """One page, and whether more follow. None if the page's cursor is not in the list."""
+        """One page of a parent's children, and whether more follow.
+
+        Returns None if one of the page's cursors is not in the list.
+        """
 
     def edit(
         self, key_id: str, kind: str, record_id: str, changes: dict[str, Any]
     ) -> Record | None:
         """Applies a client's changes to the body. Later writes by a running job keep them."""
 
-    def remove(self, key_id: str, kind: str, record_id: str) -> bool: ...
+    def remove(self, key_id: str, kind: str, record_id: str) -> bool:
+        """Deletes the record with its children and events. Returns False if there was none."""
 
-    def cancel(self, key_id: str, kind: str, record_id: str) -> Record | None: ...
+    def cancel(self, key_id: str, kind: str, record_id: str) -> Record | None:
+        """Ends the record if it is running or waiting, and returns it as it then stands."""
 
     def resume(self, record: Record) -> bool:
         """Sets a waiting record running. False if it has changed since the caller read it."""
 
-    def append(self, record_id: str, first: int, new: list[Any], now: list[Record]) -> bool:
-        """Adds events, numbered from `first`, and renews the record's lease.
+    def append(
+        self, record_id: str, first_sequence: int, events: list[Any], changed: list[Record]
+    ) -> bool:
+        """Adds events, numbered from `first_sequence`, and renews the record's lease.
 
-        `now` is empty if nothing changed. Otherwise it holds the record as it stands, followed
-        by the records that its job has made. False tells the job to stop: the record was
-        cancelled, deleted or given up as lost.
+        `changed` is either empty, or holds the record as it stands followed by the records that
+        its job has made. A result of False tells the job to stop: the record was cancelled,
+        deleted or given up as lost.
         """
 
     def events_after(
         self, key_id: str, kind: str, record_id: str, after: int
     ) -> tuple[bool, list[Any]]:
-        """Whether more events may follow, and the next ones."""
+        """Whether more events may follow, and the next events whose number is above `after`."""

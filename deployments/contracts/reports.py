@@ -1,7 +1,7 @@
 """What replicas and ingresses report to Control, and what it answers.
 
-Reports carry totals, never increments. One that is lost or sent twice does no harm, and a restarted
-Control learns everything again from the next.
+Reports carry totals, never increments. So a report that is lost or sent twice does no harm, and a
+restarted Control learns everything again from the next reports.
 """
 
 from dataclasses import dataclass
@@ -14,7 +14,11 @@ from deployments.contracts.requests import LoadOptions, Task
 from deployments.contracts.usage import KeyLoad, Usage, UsageScope
 
 ModelState = Literal["unloaded", "sleeping", "loading", "serving", "draining", "failed"]
+ReplicaState = Literal["loading", "serving", "failed", "stopped"]
+
 REPORT_INTERVAL_S = 1.0
+
+# The bucket limits of every histogram that measures a duration.
 SECONDS_BUCKETS = (
     0.001,
     0.005,
@@ -36,13 +40,19 @@ SECONDS_BUCKETS = (
 
 
 class PullProgress(NamedTuple):
+    """How far the download of a model's files has come."""
+
     bytes_done: int
     bytes_total: int
 
 
 @dataclass(frozen=True)
 class ReplicaReport:
-    """Replicas push this to Control, because polling them through handles would count as load."""
+    """A model replica's state.
+
+    The replica sends the report to Control. Control cannot poll for it, because Serve would count
+    each poll as a request and keep the model from scaling down.
+    """
 
     app: str
     model: str
@@ -50,7 +60,7 @@ class ReplicaReport:
     node: str
     pid: int
     device: str
-    state: Literal["loading", "serving", "failed", "stopped"]
+    state: ReplicaState
     error: str | None = None
     download: PullProgress | None = None
     task: Task | None = None
@@ -58,6 +68,7 @@ class ReplicaReport:
     runner: str | None = None
     kernels: str | None = None
     fallbacks: tuple[str, ...] = ()
+    """Why each faster way of running the model was passed over."""
     tool_format: str | None = None
     max_context: int = 0
     memory_bytes: int = 0
@@ -65,55 +76,72 @@ class ReplicaReport:
     kv_blocks: int = 0
     kv_blocks_used: int = 0
 
+    @property
+    def on_gpu(self) -> bool:
+        return self.device != "cpu"
+
 
 class Demand(NamedTuple):
     """One ingress's requests for one model."""
 
     waiting: int
+    """The requests that are waiting for the model to load."""
     running: int
     used: bool
-    """Whether there was any since the last report."""
+    """Whether the model has had any request since the ingress's last report."""
     gate_open: bool
+    """Whether the ingress takes the model to be serving, and so lets requests through."""
 
 
 @dataclass(frozen=True)
 class IngressReport:
+    """An ingress's state, which the ingress sends to Control about once a second."""
+
     id: str
     sequence: int
+    """The report's number, by which Control confirms that its usage has been stored."""
     keys_version: str | None
+    """The version of the `KeySet` that the ingress holds."""
     demand: dict[str, Demand]
+    """The ingress's requests, by model name."""
     loads: dict[str, KeyLoad]
+    """What each key is using on this ingress, by key id."""
     usage: dict[UsageScope, Usage]
     """This ingress's totals, for the scopes that changed after the last stored sequence."""
     metrics: list[Metric] | None
+    """None in the extra reports that an ingress sends between its regular ones."""
     stopping: bool = False
 
 
 @dataclass(frozen=True)
 class ModelStatus:
+    """What an ingress needs to know of a model to admit and route its requests."""
+
     app: str
     deployment: str
     state: ModelState
     wakes: bool
-    """Whether a request brings it up."""
+    """Whether a request makes the model load when it has no replicas."""
     drain_expired: bool
+    """Whether an unload has run out of time, so that the running requests must be ended."""
     capacity: int
-    """The requests that its replicas hold, running or queued."""
+    """How many requests the model's replicas can hold, running or queued."""
     max_context: int
     source: str
     revision: str | None
     draft_model: str | None
     on_gpu: bool
     task: Task | None
-    """None until it has been loaded once."""
+    """None until the model has been loaded once."""
     load_options: LoadOptions
     error: str | None = None
 
     @property
     def accepting(self) -> bool:
-        return self.state in ("serving", "loading", "sleeping") or (
-            self.state == "draining" and self.wakes
-        )
+        """Whether a new request is served or made to wait, as opposed to being refused."""
+        if self.state == "draining":
+            return self.wakes
+        return self.state in ("serving", "loading", "sleeping")
 
 
 @dataclass(frozen=True)
@@ -121,10 +149,15 @@ class ClusterView:
     """Control's answer to an ingress's report."""
 
     keys: KeySet | None
-    """None if the ingress has them already."""
+    """None if the ingress already has the current keys."""
     models: dict[str, ModelStatus]
     ingresses: int
+    """How many ingresses are running."""
     loads_elsewhere: dict[str, KeyLoad]
+    """What each key is using on the other ingresses, by key id."""
     day: str
+    """The UTC date that `tokens_elsewhere` is for."""
     tokens_elsewhere: dict[str, int]
+    """The tokens that each key has used that day on the other ingresses, by key id."""
     stored_sequence: int
+    """The number of this ingress's last report whose usage is in the database."""

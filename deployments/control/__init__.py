@@ -1,1 +1,1 @@
-"""Control: what the cluster knows as a whole, kept off the path of a request."""
+"""Control, the one actor that knows the whole cluster: keys, usage, models and metrics."""

@@ -1,45 +1,69 @@
 """What the ingress replicas last reported, added up for each other and for the models."""
 
 from collections import defaultdict
+from typing import NamedTuple
 
 from deployments.contracts.reports import Demand, IngressReport
 from deployments.contracts.usage import RATE_WINDOW_S, KeyLoad
 
-_LIFETIME_S = 5
+_LOST_AFTER_S = 5
+
+
+class _Received(NamedTuple):
+    """An ingress's report, and when it arrived."""
+
+    at: float
+    report: IngressReport
 
 
 class Ingresses:
+    """Holds each ingress's latest report. An ingress that stops reporting counts as lost."""
+
     def __init__(self) -> None:
-        self._reports: dict[str, tuple[float, IngressReport]] = {}
+        self._latest: dict[str, _Received] = {}
 
     def record(self, report: IngressReport, now: float) -> None:
-        self._reports = {
-            key: entry for key, entry in self._reports.items() if now - entry[0] < RATE_WINDOW_S
+        """Keeps the report, and forgets those that are too old to matter to a rate limit."""
+        self._latest = {
+            ingress: received
+            for ingress, received in self._latest.items()
+            if now - received.at < RATE_WINDOW_S
         }
-        self._reports[report.id] = now, report
+        self._latest[report.id] = _Received(now, report)
 
     def live(self, now: float) -> dict[str, IngressReport]:
-        recent = (report for heard, report in self._reports.values() if now - heard < _LIFETIME_S)
-        return {report.id: report for report in recent if not report.stopping}
+        """The reports of the ingresses that are neither lost nor stopping, by ingress id."""
+        return {
+            ingress: received.report
+            for ingress, received in self._latest.items()
+            if now - received.at < _LOST_AFTER_S and not received.report.stopping
+        }
 
     def lost(self, now: float) -> dict[str, float]:
-        """For how long each has been silent."""
+        """The seconds since each lost ingress last reported, by ingress id."""
         return {
-            key: now - heard
-            for key, (heard, _) in self._reports.items()
-            if now - heard >= _LIFETIME_S
+            ingress: now - received.at
+            for ingress, received in self._latest.items()
+            if now - received.at >= _LOST_AFTER_S
         }
 
     def demand(self, model: str, now: float) -> list[Demand]:
-        return [
-            report.demand[model] for report in self.live(now).values() if model in report.demand
-        ]
+        """Each live ingress's requests for the model."""
+        reports = self.live(now).values()
+        return [report.demand[model] for report in reports if model in report.demand]
 
     def loads_beside(self, ingress: str, now: float) -> dict[str, KeyLoad]:
-        """A lost ingress holds no slots, but the requests it admitted count until their minute is over."""
+        """What each key is using on all ingresses but the given one, by key id."""
         live = self.live(now)
-        total: dict[str, KeyLoad] = defaultdict(KeyLoad)
-        for other, (_, report) in self._reports.items():
-            for key_id, load in report.loads.items() if other != ingress else ():
-                total[key_id] += load if other in live else KeyLoad(started=load.started)
-        return dict(total)
+        totals: dict[str, KeyLoad] = defaultdict(KeyLoad)
+        for other, received in self._latest.items():
+            if other == ingress:
+                continue
+            for key_id, load in received.report.loads.items():
+                if other in live:
+                    totals[key_id] += load
+                else:
+                    # An ingress that is gone runs no requests, but those that it admitted count
+                    # towards the rate limit until their minute is over.
+                    totals[key_id] += KeyLoad(started=load.started)
+        return dict(totals)

@@ -1,65 +1,95 @@
-"""Reads keys from the environment and from files. Messages name where a key is wrong, never the key."""
+"""Reads the API keys that an operator gives in environment variables and in files.
+
+A message about a bad key says where the key is, and never shows the key.
+"""
 
 import functools
 import hashlib
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from deployments.contracts.keys import Key, hash_key
 from deployments.text import decode_text
 
-# Admin keys come last, so that a key listed in both is an admin's.
-_VARIABLES = {"RAYLOOM_API_KEYS": False, "RAYLOOM_ADMIN_KEYS": True}
+# Admin keys are read last, so that a key that is in both lists is an admin's.
+_GRANTS_ADMIN = {"RAYLOOM_API_KEYS": False, "RAYLOOM_ADMIN_KEYS": True}
+# A "#" inside a key is part of the key.
+_COMMENT = re.compile(r"(^|\s)#.*")
+_VISIBLE_ASCII = re.compile(r"[!-~]+")
+_BYTE_ORDER_MARK = "\ufeff"
 
 
 class ConfiguredKeys(NamedTuple):
+    """The keys that could be read, and a message for each key or file that could not."""
+
     by_hash: dict[str, Key]
     problems: list[str]
 
 
 def read_configured_keys() -> ConfiguredKeys:
-    found = ConfiguredKeys({}, [])
-    for variable, admin in _VARIABLES.items():
-        _collect(found, os.environ.get(variable, ""), variable, admin, "environment")
-        if path := os.environ.get(f"{variable}_FILE", "").strip():
-            try:
-                text = decode_text(Path(path).expanduser().read_bytes())
-            except (OSError, UnicodeError) as error:
-                found.problems.append(
-                    f"{variable}_FILE: {path}: {getattr(error, 'strerror', 'it is not UTF-8')}"
-                )
-                continue
-            if not _collect(found, text, f"{variable}_FILE", admin, "file"):
-                found.problems.append(f"{variable}_FILE: {path} holds no key")
+    """Reads each key variable, and the file named by the same variable with `_FILE` added."""
+    found = ConfiguredKeys(by_hash={}, problems=[])
+    for variable, admin in _GRANTS_ADMIN.items():
+        _add_keys(found, os.environ.get(variable, ""), variable, admin, "environment")
+        _add_keys_from_file(found, f"{variable}_FILE", admin)
     return found
 
 
-def _collect(
-    found: ConfiguredKeys, text: str, name: str, admin: bool, source: Literal["environment", "file"]
+def _add_keys_from_file(found: ConfiguredKeys, variable: str, admin: bool) -> None:
+    path = os.environ.get(variable, "").strip()
+    if not path:
+        return
+    try:
+        text = decode_text(Path(path).expanduser().read_bytes())
+    except OSError as error:
+        found.problems.append(f"{variable}: {path}: {error.strerror}")
+    except UnicodeError:
+        found.problems.append(f"{variable}: {path}: it is not UTF-8")
+    else:
+        if _add_keys(found, text, variable, admin, "file") == 0:
+            found.problems.append(f"{variable}: {path} holds no key")
+
+
+def _add_keys(
+    found: ConfiguredKeys,
+    text: str,
+    variable: str,
+    admin: bool,
+    source: Literal["environment", "file"],
 ) -> int:
+    """Adds the keys in the text to `found`, and returns how many were valid."""
     count = 0
-    for number, line in enumerate(text.lstrip("\ufeff").splitlines(), start=1):
-        for entry in re.sub(r"(^|\s)#.*", "", line).split(","):
-            if not (secret := entry.strip().strip("\"'").strip()):
-                continue
-            if re.fullmatch(r"[!-~]+", secret):
-                found.by_hash[hash_key(secret)] = Key(
-                    _public_id(secret), name, admin, source=source
-                )
-                count += 1
-            else:
-                found.problems.append(
-                    f"{name}, line {number}: a key has a space or a character outside ASCII"
-                )
+    for line_number, secret in _secrets_in(text):
+        if _VISIBLE_ASCII.fullmatch(secret):
+            key = Key(_public_id(secret), name=variable, admin=admin, source=source)
+            found.by_hash[hash_key(secret)] = key
+            count += 1
+        else:
+            found.problems.append(
+                f"{variable}, line {line_number}: a key has a space or a character outside ASCII"
+            )
     return count
+
+
+def _secrets_in(text: str) -> Iterator[tuple[int, str]]:
+    """Yields each secret with its line number. Lines and commas separate them; quotes may wrap."""
+    lines = text.lstrip(_BYTE_ORDER_MARK).splitlines()
+    for line_number, line in enumerate(lines, start=1):
+        for entry in _COMMENT.sub("", line).split(","):
+            secret = entry.strip().strip("\"'").strip()
+            if secret:
+                yield line_number, secret
 
 
 @functools.cache
 def _public_id(secret: str) -> str:
-    """The id appears in logs, and a person may have chosen the key, so the hash is slow to guess against."""
-    return (
-        "env_"
-        + hashlib.scrypt(secret.encode(), salt=b"rayloom key id", n=2**12, r=8, p=1, dklen=6).hex()
-    )
+    """Derives a key's id from its secret.
+
+    The id appears in logs, and a person may have chosen a weak secret. A slow hash makes it
+    costly to guess the secret from the id.
+    """
+    digest = hashlib.scrypt(secret.encode(), salt=b"rayloom key id", n=2**12, r=8, p=1, dklen=6)
+    return f"env_{digest.hex()}"

@@ -1,4 +1,4 @@
-"""All keys in force: those from the store and those from the environment and files."""
+"""All API keys in force: those in the database, and those from the environment and from files."""
 
 import asyncio
 import logging
@@ -11,57 +11,33 @@ from deployments.config import KeyLimits
 from deployments.contracts.failures import Failure, RequestError, invalid
 from deployments.contracts.keys import Key, KeySet, hash_key
 from deployments.control.key_sources import ConfiguredKeys, read_configured_keys
-from deployments.control.store.access import AsyncStore
-from deployments.control.store.queries import Settings, Store
+from deployments.control.store.async_store import AsyncStore
+from deployments.control.store.queries import Store
+from deployments.control.store.rows import StoredState
 
 logger = logging.getLogger(__name__)
 
 
-class KeyRing:
+class KeyRegistry:
+    """Merges stored and configured keys into the `KeySet` that the ingresses receive.
+
+    `create`, `change` and `revoke` only write to the database. The change is in force after the
+    next `adopt`.
+    """
+
     def __init__(self, store: AsyncStore) -> None:
-        self.current = KeySet("", {}, ever_had_key=False)
+        self.current = KeySet(version="", by_hash={}, ever_had_key=False)
         self._store = store
         self._stored: dict[str, Key] = {}
-        self._configured = ConfiguredKeys({}, [])
+        self._configured = ConfiguredKeys(by_hash={}, problems=[])
 
-    async def reread_files(self) -> None:
-        configured = await asyncio.to_thread(read_configured_keys)
-        for problem in set(configured.problems) - set(self._configured.problems):
-            logger.error("%s", problem)
-        self._configured = configured
-        # A key that could not be read still shows that the operator wants auth.
-        self._publish(had_key=bool(configured.problems))
+    def all(self) -> list[Key]:
+        """Every key that has not been revoked."""
+        return list(self.current.by_hash.values())
 
-    async def adopt(self, settings: Settings) -> None:
-        self._stored = settings.keys
-        self._publish(settings.had_key)
-        if self._configured.by_hash and not settings.had_key:
-            await self._store.run(Store.note_key)
-
-    async def create(
-        self, name: str, admin: bool, limits: KeyLimits, weight: float
-    ) -> tuple[Key, str]:
-        if not admin and not any(key.admin for key in self.current.by_hash.values()):
-            raise invalid(
-                "The first key must be an admin key, or nobody could manage the server.", "admin"
-            )
-        secret = "rl-" + secrets.token_urlsafe(32)
-        key = Key(
-            "key_" + secrets.token_hex(8), name, admin, limits, weight, created=int(time.time())
-        )
-        await self._store.run(lambda store: store.add_key(hash_key(secret), key))
-        return key, secret
-
-    async def change(self, key_id: str, changes: dict[str, Any]) -> None:
-        self.created_key(key_id)
-        await self._store.run(lambda store: store.change_key(key_id, changes))
-
-    async def revoke(self, key_id: str) -> None:
-        self.created_key(key_id)
-        await self._store.run(lambda store: store.revoke_key(key_id))
-
-    def created_key(self, key_id: str) -> Key:
-        key = next((key for key in self.current.by_hash.values() if key.id == key_id), None)
+    def stored_key(self, key_id: str) -> Key:
+        """Finds a key that an admin may change or revoke, or raises a 404 or a 409."""
+        key = next((key for key in self.all() if key.id == key_id), None)
         if key is None:
             raise RequestError(Failure(404, "There is no key with that id.", "key_not_found"))
         if key.source != "created":
@@ -71,8 +47,48 @@ class KeyRing:
             raise RequestError(Failure(409, message, "key_is_configured"))
         return key
 
-    def _publish(self, had_key: bool) -> None:
+    async def reread_configured(self) -> None:
+        """Reads the key variables and key files again, and logs each problem that is new."""
+        configured = await asyncio.to_thread(read_configured_keys)
+        for problem in set(configured.problems) - set(self._configured.problems):
+            logger.error("%s", problem)
+        self._configured = configured
+        # A key that could not be read still shows that the operator wants authentication.
+        self._rebuild(had_key=bool(configured.problems))
+
+    async def adopt(self, stored: StoredState) -> None:
+        """Puts the keys that were read from the database in force."""
+        self._stored = stored.keys
+        self._rebuild(had_key=stored.had_key)
+        if self._configured.by_hash and not stored.had_key:
+            await self._store.run(Store.mark_had_key)
+
+    async def create(
+        self, name: str, admin: bool, limits: KeyLimits, weight: float
+    ) -> tuple[Key, str]:
+        """Stores a new key, and returns it with its secret."""
+        has_admin = any(key.admin for key in self.current.by_hash.values())
+        if not admin and not has_admin:
+            message = "The first key must be an admin key, or nobody could manage the server."
+            raise invalid(message, "admin")
+        secret = f"rl-{secrets.token_urlsafe(32)}"
+        key_id = f"key_{secrets.token_hex(8)}"
+        key = Key(key_id, name, admin, limits, weight, created=int(time.time()))
+        await self._store.run(lambda store: store.add_key(hash_key(secret), key))
+        return key, secret
+
+    async def change(self, key_id: str, changes: dict[str, Any]) -> None:
+        """Stores a new name, weight or limits for a key."""
+        key = self.stored_key(key_id)
+        await self._store.run(lambda store: store.change_key(key.id, changes))
+
+    async def revoke(self, key_id: str) -> None:
+        key = self.stored_key(key_id)
+        await self._store.run(lambda store: store.revoke_key(key.id))
+
+    def _rebuild(self, had_key: bool) -> None:
+        """Gives `current` a new version if anything in it changes, so that ingresses fetch it."""
         by_hash = self._configured.by_hash | self._stored
-        had_key = had_key or bool(by_hash) or self.current.ever_had_key
-        if (by_hash, had_key) != (self.current.by_hash, self.current.ever_had_key):
-            self.current = KeySet(uuid.uuid4().hex, by_hash, had_key)
+        ever_had_key = had_key or bool(by_hash) or self.current.ever_had_key
+        if by_hash != self.current.by_hash or ever_had_key != self.current.ever_had_key:
+            self.current = KeySet(uuid.uuid4().hex, by_hash, ever_had_key)

@@ -1,7 +1,8 @@
-"""Adds up the metrics that every process pushes."""
+"""Adds up the metrics that every ingress and model replica sends to Control."""
 
+from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from prometheus_client import Metric
 
@@ -9,48 +10,84 @@ _GAUGE_LIFETIME_S = 5
 _RETIRE_AFTER_S = 3600
 
 
-@dataclass
-class MetricTotals:
-    """A process that is gone drops out of gauges, but stays in counters and histograms so that they never fall."""
+class _Snapshot(NamedTuple):
+    """One process's metrics, and when they arrived."""
 
-    _sources: dict[str, tuple[float, list[Metric]]] = field(default_factory=dict)
-    _retired: list[Metric] = field(default_factory=list)
+    at: float
+    metrics: list[Metric]
+
+
+class _Series(NamedTuple):
+    """Identifies the samples that are added together."""
+
+    family: str
+    name: str
+    labels: tuple[tuple[str, str], ...]
+
+
+class MetricTotals:
+    """The cluster's metrics, as the sum of each process's latest.
+
+    A process that is gone drops out of the gauges. It stays in the counters and histograms,
+    because Prometheus expects those never to fall.
+    """
+
+    def __init__(self) -> None:
+        self._latest: dict[str, _Snapshot] = {}
+        # Processes that have long been silent are merged here, so that `_latest` stays small.
+        self._retired: list[Metric] = []
 
     def record(
-        self, source: str, metrics: list[Metric], now: float, stopping: bool = False
+        self, process: str, metrics: list[Metric], now: float, stopping: bool = False
     ) -> None:
-        self._sources[source] = now, _cumulative(metrics) if stopping else metrics
-        for silent in [
-            name for name, (heard, _) in self._sources.items() if now - heard > _RETIRE_AFTER_S
-        ]:
-            self._retired = _added([*self._retired, *_cumulative(self._sources.pop(silent)[1])])
+        """Replaces the process's earlier metrics. A stopping process's gauges end at once."""
+        if stopping:
+            metrics = _without_gauges(metrics)
+        self._latest[process] = _Snapshot(now, metrics)
+        self._retire_silent_processes(now)
 
     def resume(self, earlier: "MetricTotals", now: float) -> None:
-        """Takes over from an earlier Control. Silence during its absence does not count towards retiring."""
+        """Takes over the totals of an earlier Control.
+
+        Each process counts as heard at `now`, since none could report while Control was away.
+        """
         self._retired = earlier._retired
-        for source, (_, metrics) in earlier._sources.items():
-            self._sources.setdefault(source, (now, _cumulative(metrics)))
+        for process, snapshot in earlier._latest.items():
+            self._latest.setdefault(process, _Snapshot(now, _without_gauges(snapshot.metrics)))
 
     def collect(self, now: float) -> list[Metric]:
+        """The totals, sorted by name."""
         metrics = list(self._retired)
-        for heard, reported in self._sources.values():
-            metrics += reported if now - heard < _GAUGE_LIFETIME_S else _cumulative(reported)
-        return _added(metrics)
+        for snapshot in self._latest.values():
+            if now - snapshot.at < _GAUGE_LIFETIME_S:
+                metrics += snapshot.metrics
+            else:
+                metrics += _without_gauges(snapshot.metrics)
+        return _add_up(metrics)
+
+    def _retire_silent_processes(self, now: float) -> None:
+        for process, snapshot in list(self._latest.items()):
+            if now - snapshot.at > _RETIRE_AFTER_S:
+                del self._latest[process]
+                self._retired = _add_up(self._retired + _without_gauges(snapshot.metrics))
 
 
-def _cumulative(metrics: list[Metric]) -> list[Metric]:
+def _without_gauges(metrics: list[Metric]) -> list[Metric]:
     return [metric for metric in metrics if metric.type != "gauge"]
 
 
-def _added(metrics: Iterable[Metric]) -> list[Metric]:
+def _add_up(metrics: Iterable[Metric]) -> list[Metric]:
+    """Merges the metrics that share a name, adding the samples that share their labels."""
     families: dict[str, Metric] = {}
-    totals: dict[tuple[str, str, tuple[tuple[str, str], ...]], float] = {}
+    totals: dict[_Series, float] = defaultdict(int)
     for metric in metrics:
-        families.setdefault(metric.name, Metric(metric.name, metric.documentation, metric.type))
+        if metric.name not in families:
+            families[metric.name] = Metric(metric.name, metric.documentation, metric.type)
         for sample in metric.samples:
-            if not sample.name.endswith("_created"):  # a timestamp, which cannot be added
-                series = metric.name, sample.name, tuple(sample.labels.items())
-                totals[series] = totals.get(series, 0) + sample.value
-    for (family, name, labels), value in totals.items():
-        families[family].add_sample(name, dict(labels), value)
+            # A "_created" sample is a timestamp, and a sum of timestamps means nothing.
+            if not sample.name.endswith("_created"):
+                series = _Series(metric.name, sample.name, tuple(sample.labels.items()))
+                totals[series] += sample.value
+    for series, total in totals.items():
+        families[series.family].add_sample(series.name, dict(series.labels), total)
     return [families[name] for name in sorted(families)]

@@ -1,7 +1,8 @@
 """The autoscaling policy of every model deployment.
 
-Serve pickles this module by value and calls it inside its controller, up to ten times a second. So it imports
-only Ray and the standard library, and it must neither block nor raise.
+Serve pickles this module by value and calls the policy inside its controller, up to ten times a
+second. So the module imports only Ray and the standard library, and the policy must neither block
+nor raise.
 """
 
 import math
@@ -12,53 +13,65 @@ from typing import Any
 import ray
 from ray.serve.config import AutoscalingContext
 
-SHARED_STATE_NAME = "board"
+SHARED_STATE_NAME = "shared_state"
 SHARED_STATE_NAMESPACE = "rayloom"
 _POLL_INTERVAL_S = 0.5
+_POLL_TIMEOUT_S = 5
 
 
 class IntentPolicy:
-    """Follows load between the floor and the ceiling that Control has published."""
+    """Sets a model's replica count by its load, within the bounds that Control has published."""
 
     def __init__(self, scale_down_after_s: float) -> None:
         self.bounds: tuple[int, int] | None = None
+        """The lowest and the highest replica count allowed. None until Control publishes them."""
         self._scale_down_after_s = scale_down_after_s
+        # For each replica count that the load has recently called for, when it last did.
         self._last_needed: dict[int, float] = {}
         self._shared_state: Any = None
         self._next_poll = 0.0
 
     def __call__(self, context: AutoscalingContext) -> tuple[int, dict[str, Any]]:
+        """Returns the replica count, and the state for Serve to keep, of which there is none."""
         now = time.monotonic()
         if now >= self._next_poll:
+            # No other poll starts until this one has ended and set the time of the next.
             self._next_poll = math.inf
-            threading.Thread(
-                target=self._poll, args=(context.app_name, context.deployment_name), daemon=True
-            ).start()
-        per_replica = context.config.target_ongoing_requests if context.config else 1
-        return self.decide(
-            context.target_num_replicas, context.total_num_requests / per_replica, now
-        ), {}
+            deployment = (context.app_name, context.deployment_name)
+            threading.Thread(target=self._poll_bounds, args=deployment, daemon=True).start()
+        requests_per_replica = context.config.target_ongoing_requests if context.config else 1
+        needed = context.total_num_requests / requests_per_replica
+        return self.decide(context.target_num_replicas, needed, now), {}
 
     def decide(self, current: int, needed: float, now: float) -> int:
-        """Goes up at once, and down to the most that was needed within `scale_down_after_s`."""
+        """Scales up at once, and down to the most that was needed within `scale_down_after_s`."""
         if self.bounds is None:
             return current
-        floor, ceiling = self.bounds
-        if not self._last_needed:  # a restarted controller knows no history
+        if not self._last_needed:
+            # After Serve's controller restarts, the policy has no history. Assuming that the
+            # current replicas were needed keeps it from scaling down at once.
             self._last_needed[current] = now
-        self._last_needed[math.ceil(needed)] = now
+        needed_now = math.ceil(needed)
+        self._last_needed[needed_now] = now
         self._last_needed = {
-            n: at for n, at in self._last_needed.items() if now - at <= self._scale_down_after_s
+            count: needed_at
+            for count, needed_at in self._last_needed.items()
+            if now - needed_at <= self._scale_down_after_s
         }
-        wanted = max(math.ceil(needed), min(current, max(self._last_needed)))
-        return max(floor, min(wanted, ceiling))
+        worth_keeping = min(current, max(self._last_needed))
+        wanted = max(needed_now, worth_keeping)
+        lowest, highest = self.bounds
+        return max(lowest, min(wanted, highest))
 
-    def _poll(self, app: str, deployment: str) -> None:
+    def _poll_bounds(self, app: str, deployment: str) -> None:
+        """Fetches the bounds from the shared state actor. On any error the last bounds stay."""
         try:
-            self._shared_state = self._shared_state or ray.get_actor(
-                SHARED_STATE_NAME, namespace=SHARED_STATE_NAMESPACE
-            )
-            self.bounds = ray.get(self._shared_state.bounds.remote(app, deployment), timeout=5)
+            if self._shared_state is None:
+                self._shared_state = ray.get_actor(
+                    SHARED_STATE_NAME, namespace=SHARED_STATE_NAMESPACE
+                )
+            answer = self._shared_state.bounds.remote(app, deployment)
+            self.bounds = ray.get(answer, timeout=_POLL_TIMEOUT_S)
         except Exception:
             self._shared_state = None
         finally:

@@ -1,5 +1,12 @@
-"""A small named actor that outlives Control. The scaling policy reads intent from it."""
+"""A small named actor that outlives Control and lasts as long as the Ray cluster.
 
+The actor passes replica bounds from Control to the autoscaling policy, which runs in Serve's
+controller. It also holds what one Control leaves for the next.
+"""
+
+import asyncio
+import pickle
+import time
 from typing import Any
 
 import ray
@@ -7,41 +14,77 @@ import ray
 from deployments.control.policy import SHARED_STATE_NAME, SHARED_STATE_NAMESPACE
 
 ON_HEAD_NODE = {"node:__internal_head__": 0.001}
+"""Ray resources that place an actor on the head node."""
 
-Intents = dict[tuple[str, str], tuple[int, int]]
-"""The floor and the ceiling, by Serve application and deployment."""
+BoundsByDeployment = dict[tuple[str, str], tuple[int, int]]
+"""The lowest and the highest replica count, by the names of a Serve application and deployment."""
+
+# The actor comes back empty if it restarts, so unchanged values are sent again this often.
+_RESEND_INTERVAL_S = 5
 
 
 class SharedState:
-    """Keyed by the publishing application, as a Ray cluster may run more than one Rayloom."""
+    """The actor. Each `owner` is a Serve application, as a cluster may run several Raylooms."""
 
     def __init__(self) -> None:
-        self._intents: dict[str, Intents] = {}
-        self._metrics: dict[str, bytes] = {}
+        self._bounds: dict[str, BoundsByDeployment] = {}
+        self._saved: dict[tuple[str, str], bytes] = {}
 
-    def publish(self, owner: str, intents: Intents) -> None:
-        self._intents[owner] = intents
+    def publish_bounds(self, owner: str, bounds: BoundsByDeployment) -> None:
+        self._bounds[owner] = bounds
 
     def bounds(self, app: str, deployment: str) -> tuple[int, int] | None:
-        return next(
-            (
-                found[app, deployment]
-                for found in self._intents.values()
-                if (app, deployment) in found
-            ),
-            None,
-        )
+        """One deployment's bounds, whichever owner has published them."""
+        for published in self._bounds.values():
+            if (app, deployment) in published:
+                return published[app, deployment]
+        return None
 
-    def keep_metrics(self, owner: str, pickled: bytes) -> None:
-        self._metrics[owner] = pickled
+    def save(self, owner: str, name: str, pickled: bytes) -> None:
+        self._saved[owner, name] = pickled
 
-    def kept_metrics(self, owner: str) -> bytes | None:
-        return self._metrics.get(owner)
+    def load(self, owner: str, name: str) -> bytes | None:
+        return self._saved.get((owner, name))
 
 
-def open_shared_state() -> Any:
-    options = {"lifetime": "detached", "get_if_exists": True, "max_restarts": -1, "num_cpus": 0}
-    actor: Any = ray.remote(SharedState)
-    return actor.options(
-        name=SHARED_STATE_NAME, namespace=SHARED_STATE_NAMESPACE, resources=ON_HEAD_NODE, **options
+class SharedStateClient:
+    """Control's calls to the actor. `open` must come first."""
+
+    def __init__(self, owner: str) -> None:
+        self._owner = owner
+        self._actor: Any = None
+        self._sent_bounds: BoundsByDeployment | None = None
+        self._resend_at = 0.0
+
+    async def open(self) -> None:
+        """Finds the actor, and starts it if this is the cluster's first Control."""
+        self._actor = await asyncio.to_thread(_get_or_start_actor)
+
+    async def publish_bounds(self, bounds: BoundsByDeployment) -> None:
+        """Sends the bounds to the actor, unless the same ones were sent a moment ago."""
+        if bounds != self._sent_bounds or time.monotonic() >= self._resend_at:
+            await self._actor.publish_bounds.remote(self._owner, bounds)
+            self._sent_bounds = bounds
+            self._resend_at = time.monotonic() + _RESEND_INTERVAL_S
+
+    async def save(self, name: str, value: Any) -> None:
+        """Leaves a value for the next Control to `load`."""
+        await self._actor.save.remote(self._owner, name, pickle.dumps(value))
+
+    async def load(self, name: str) -> Any:
+        """The value that was last saved under the name, or None."""
+        pickled = await self._actor.load.remote(self._owner, name)
+        return None if pickled is None else pickle.loads(pickled)
+
+
+def _get_or_start_actor() -> Any:
+    actor_class: Any = ray.remote(SharedState)
+    return actor_class.options(
+        name=SHARED_STATE_NAME,
+        namespace=SHARED_STATE_NAMESPACE,
+        lifetime="detached",
+        get_if_exists=True,
+        max_restarts=-1,
+        num_cpus=0,
+        resources=ON_HEAD_NODE,
     ).remote()

@@ -1,4 +1,8 @@
-"""The model deployment. Other processes import this module to name the class, so torch is imported late."""
+"""The model deployment: one replica, which loads a model and serves it.
+
+Processes that must not load torch import this module to name the class. So everything that needs
+torch is imported inside a function.
+"""
 
 import asyncio
 import contextlib
@@ -22,7 +26,7 @@ from deployments.contracts.failures import REPLICA_UNFIT
 from deployments.contracts.reports import REPORT_INTERVAL_S, ReplicaReport
 from deployments.contracts.routing import RoutingInfo
 from deployments.logs import configure_logging
-from deployments.model.checkpoint.download import DownloadMeter, LoadError, fetch
+from deployments.model.checkpoint.download import Checkpoint, DownloadMeter, LoadError, fetch
 from deployments.model.heartbeats import Heartbeats
 from deployments.model.metrics import ReplicaMetrics
 
@@ -34,12 +38,15 @@ logger = logging.getLogger(__name__)
 
 _REPORT_TIMEOUT_S = 3
 _REPORTED_PREFIXES = 1024
-# The engine's thread waits this long for the GIL between two steps while the event loop is busy.
+# While the event loop is busy, the engine's thread waits this long for the GIL between two steps.
+# Python's default of 5 ms would add that much to every token.
 _GIL_SWITCH_INTERVAL_S = 0.0005
 
 
 @dataclass(frozen=True)
 class ReplicaSettings:
+    """What a replica is told when Serve starts it."""
+
     model: ModelConfig
     cache_sharers: int
     """How many replicas, of any model, might share this node's memory."""
@@ -48,6 +55,8 @@ class ReplicaSettings:
 
 @final
 class ModelReplica(ReplicaCalls):
+    """The actor that holds one copy of a model. It reports its state to Control once a second."""
+
     async def __init__(self, settings: ReplicaSettings, control: DeploymentHandle[Any]) -> None:  # type: ignore[misc]
         configure_logging(settings.log_level)
         sys.setswitchinterval(_GIL_SWITCH_INTERVAL_S)
@@ -56,37 +65,19 @@ class ModelReplica(ReplicaCalls):
         self._prefixes: deque[bytes] = deque(maxlen=_REPORTED_PREFIXES)
         self._metrics = ReplicaMetrics(settings.model.name)
         self._download = DownloadMeter()
-        context, gpus = serve.get_replica_context(), ray.get_gpu_ids()
-        self._state = ReplicaReport(
-            app=context.app_name,
-            model=settings.model.name,
-            id=context.replica_id.unique_id,
-            node=ray.get_runtime_context().get_node_id(),
-            pid=os.getpid(),
-            device=f"cuda:{gpus[0]}" if gpus else "cpu",
-            state="loading",
-        )
+        self._base_report = _first_report(settings.model)
         self._reporter = asyncio.create_task(self._keep_reporting())
         try:
-            self._service = await asyncio.to_thread(
-                _start_service, settings, bool(gpus), self._metrics, self._download
-            )
+            self._service = await self._load(settings)
         except Exception as error:
-            reason = (
-                str(error) if isinstance(error, LoadError) else f"{type(error).__name__}: {error}"
-            )
-            logger.error("%s could not be loaded: %s", settings.model.name, reason)
-            self._state = replace(self._state, state="failed", error=reason)
-            # If this raised, Serve would fail the whole application and never try the model again.
-            # A replica that stays in its constructor gets no traffic, and Control scales it away.
-            await asyncio.Event().wait()
-        self._state = replace(self._state, state="serving")
-        await self._report()
+            await self._wait_to_be_stopped(error)
+        self._base_report = replace(self._base_report, state="serving")
+        await self._send_report()
 
     async def __del__(self) -> None:
         self._reporter.cancel()
-        self._state = replace(self._state, state="stopped")
-        await self._report()
+        self._base_report = replace(self._base_report, state="stopped")
+        await self._send_report()
 
     async def serve(
         self, routing: RoutingInfo, call: Call[ServiceCalls, Any]
@@ -105,49 +96,90 @@ class ModelReplica(ReplicaCalls):
         return await self._service.flush_cache()
 
     async def check_health(self) -> None:
+        """Serve calls this method every few seconds, and replaces the replica if it raises."""
         if problem := self._service.problem:
             raise RuntimeError(problem)
 
     async def record_routing_stats(self) -> dict[str, Any]:
-        """Lets an ingress route a conversation whose earlier turns went through another."""
+        """Gives Serve the hashes of recent prompt prefixes, which Serve passes to every ingress.
+
+        An ingress can then send a conversation to the replica that has it cached, even if the
+        earlier turns went through another ingress.
+        """
         return {"prefixes": frozenset(self._prefixes)}
+
+    async def _load(self, settings: ReplicaSettings) -> "ModelService | EncoderService":
+        """Downloads and loads the model in a thread, so that reports keep going out meanwhile."""
+        # The download comes first, so that a wrong name fails before the slow import of torch.
+        checkpoint = await asyncio.to_thread(fetch, settings.model, self._download)
+        has_gpu = self._base_report.on_gpu
+        return await asyncio.to_thread(_start_service, settings, checkpoint, has_gpu, self._metrics)
+
+    async def _wait_to_be_stopped(self, error: Exception) -> None:
+        """Reports a failed load, and never returns.
+
+        If the constructor raised, Serve would fail the whole application and never try the model
+        again. A replica that stays in its constructor gets no traffic, and Control scales it away.
+        """
+        cause = str(error)
+        if not isinstance(error, LoadError):
+            cause = f"{type(error).__name__}: {cause}"
+        logger.error("%s could not be loaded: %s", self._base_report.model, cause)
+        self._base_report = replace(self._base_report, state="failed", error=cause)
+        await asyncio.Event().wait()
 
     def _is_working(self) -> bool:
         return self._service.problem is None
 
     async def _keep_reporting(self) -> None:
         while True:
-            await self._report()
+            await self._send_report()
             await asyncio.sleep(REPORT_INTERVAL_S)
 
-    async def _report(self) -> None:
-        state, metrics = self._state, self._metrics
-        if state.state == "serving":
-            state = replace(state, **self._service.report())
-        elif state.state == "loading" and (download := self._download.read()).bytes_total:
-            state = replace(state, download=download)
+    async def _send_report(self) -> None:
+        metrics = list(self._metrics.registry.collect())
+        call = Call(ControlCalls.report, self._current_report(), metrics)
         try:
             async with asyncio.timeout(_REPORT_TIMEOUT_S):
-                self._heartbeats.note_lost(
-                    await ask(
-                        self._control,
-                        Call(ControlCalls.report, state, list(metrics.registry.collect())),
-                    )
-                )
+                lost_ingresses = await ask(self._control, call)
         except Exception as error:
             logger.debug("Control did not take a report: %r", error)
+        else:
+            self._heartbeats.note_lost(lost_ingresses)
+
+    def _current_report(self) -> ReplicaReport:
+        """The base report, with the figures of the running model or of the download added."""
+        report = self._base_report
+        if report.state == "serving":
+            return replace(report, **self._service.report())
+        if report.state == "loading":
+            download = self._download.read()
+            if download.bytes_total:
+                return replace(report, download=download)
+        return report
+
+
+def _first_report(config: ModelConfig) -> ReplicaReport:
+    """Says which replica this is and where it runs."""
+    context = serve.get_replica_context()
+    gpus = ray.get_gpu_ids()
+    return ReplicaReport(
+        app=context.app_name,
+        model=config.name,
+        id=context.replica_id.unique_id,
+        node=ray.get_runtime_context().get_node_id(),
+        pid=os.getpid(),
+        device=f"cuda:{gpus[0]}" if gpus else "cpu",
+        state="loading",
+    )
 
 
 def _start_service(
-    settings: ReplicaSettings, has_gpu: bool, metrics: ReplicaMetrics, download: DownloadMeter
+    settings: ReplicaSettings, checkpoint: Checkpoint, has_gpu: bool, metrics: ReplicaMetrics
 ) -> "ModelService | EncoderService":
-    config = settings.model
-    checkpoint = fetch(
-        config, download
-    )  # first, so that a wrong name fails before the slow imports
-    gc.disable()  # the imports make millions of objects and no garbage
-    import torch
-
+    """Imports torch, loads the checkpoint, and starts the service for the checkpoint's task."""
+    # The imports make millions of objects and no garbage, so collecting would only slow them.
+    gc.disable()
     from deployments.model.checkpoint.weights import task_of
     from deployments.model.embed.loading import load_encoder
     from deployments.model.embed.service import EncoderService
@@ -156,25 +188,34 @@ def _start_service(
 
     gc.freeze()
     gc.enable()
-    on_cuda = has_gpu and torch.cuda.is_available()
-    if has_gpu and not on_cuda:
-        logger.warning(
-            "Ray gave %s a GPU, but torch cannot use CUDA here; running on the CPU", config.name
-        )
-    # Ray sets CUDA_VISIBLE_DEVICES, so this replica's GPU is always the first.
-    device, task = "cuda:0" if on_cuda else "cpu", task_of(checkpoint.folder)
-    service = (
-        ModelService(
-            load_model(config, checkpoint, device, settings.cache_sharers),
-            config.max_in_flight,
-            metrics,
-        )
-        if task == "generate"
-        else EncoderService(
-            load_encoder(config, checkpoint.folder, task, device), config.max_in_flight, metrics
-        )
-    )
-    # A full collection would otherwise walk all of torch and transformers, in the middle of a stream.
+
+    config = settings.model
+    device = _choose_device(config, has_gpu)
+    task = task_of(checkpoint.folder)
+    service: ModelService | EncoderService
+    if task == "generate":
+        model = load_model(config, checkpoint, device, settings.cache_sharers)
+        service = ModelService(model, config.max_in_flight, metrics)
+    else:
+        encoder = load_encoder(config, checkpoint.folder, task, device)
+        service = EncoderService(encoder, config.max_in_flight, metrics)
+    # Freezing hides the loaded objects from the garbage collector. A full collection would
+    # otherwise walk all of torch and transformers in the middle of a stream.
     gc.collect()
     gc.freeze()
     return service
+
+
+def _choose_device(config: ModelConfig, has_gpu: bool) -> str:
+    """The torch device to load the model on."""
+    import torch
+
+    if not has_gpu:
+        return "cpu"
+    if not torch.cuda.is_available():
+        logger.warning(
+            "Ray gave %s a GPU, but torch cannot use CUDA here; running on the CPU", config.name
+        )
+        return "cpu"
+    # Ray sets CUDA_VISIBLE_DEVICES, so this replica's GPU is always the first.
+    return "cuda:0"

@@ -49,8 +49,5 @@ def test_a_key_in_both_lists_is_an_admins(key_file, monkeypatch):
     key_file.write_text("both\nuser")
     monkeypatch.setenv("RAYLOOM_ADMIN_KEYS", " both , boss")
     keys = read_configured_keys().by_hash
-    assert [keys[hash_key(secret)].admin for secret in ("both", "user", "boss")] == [
-        True,
-        False,
-        True,
-    ]
+    is_admin = {secret: keys[hash_key(secret)].admin for secret in ("both", "user", "boss")}
+    assert is_admin == {"both": True, "user": False, "boss": True}

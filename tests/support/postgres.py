@@ -15,8 +15,12 @@ from tests.support.server import free_port
 
 
 class Postgres:
+    """A server that a test can stop and start again with its data intact."""
+
     def __init__(self, programs, folder):
-        self._programs, self._folder, self._port = programs, folder, free_port()
+        self._programs = programs
+        self._folder = folder
+        self._port = free_port()
         # PostgreSQL refuses to run as root.
         self._user = "postgres" if os.geteuid() == 0 else None
         if self._user:
@@ -24,17 +28,17 @@ class Postgres:
         self._run("initdb", "--auth=trust", "--username=rayloom", "--encoding=UTF8", "--no-sync")
 
     def start(self):
-        options = f"-p {self._port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c fsync=off"
+        loopback_only = "-c listen_addresses=127.0.0.1 -c unix_socket_directories="
+        options = f"-p {self._port} {loopback_only} -c fsync=off"
         self._run("pg_ctl", "start", "--wait", "-l", self._folder / "log", "-o", options)
 
     def stop(self):
         self._run("pg_ctl", "stop", "--wait", "--mode=fast")
 
     def new_database(self):
-        name, address = (
-            f"test_{uuid.uuid4().hex}",
-            f"postgresql://rayloom:hunter2@127.0.0.1:{self._port}",
-        )
+        """Creates an empty database, and returns its URL."""
+        name = f"test_{uuid.uuid4().hex}"
+        address = f"postgresql://rayloom:hunter2@127.0.0.1:{self._port}"
         with psycopg.connect(f"{address}/postgres", autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return f"{address}/{name}"
@@ -48,9 +52,9 @@ class Postgres:
 
 @contextlib.contextmanager
 def running_postgres():
-    initdb = shutil.which("initdb") or max(
-        Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None
-    )
+    # Debian keeps the server's programs off the PATH.
+    debian_installs = Path("/usr/lib/postgresql").glob("*/bin/initdb")
+    initdb = shutil.which("initdb") or max(debian_installs, default=None)
     if not initdb:
         needs.lacking("PostgreSQL's server is not installed")
     with tempfile.TemporaryDirectory() as folder:

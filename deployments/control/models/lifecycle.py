@@ -1,32 +1,52 @@
 """One model's state, worked out from its config, an admin's override, its replicas and its demand.
 
-It knows neither Ray nor the clock. Loading and unloading only move `bounds`, which the scaling policy obeys.
+This module calls neither Ray nor the clock. Loading and unloading only change `Lifecycle.bounds`,
+and the autoscaling policy then starts or stops the replicas.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from deployments.config import ModelConfig
-from deployments.contracts.reports import Demand, ModelState, ModelStatus, ReplicaReport
+from deployments.contracts.reports import (
+    Demand,
+    ModelState,
+    ModelStatus,
+    ReplicaReport,
+    ReplicaState,
+)
 from deployments.contracts.requests import LoadOptions, Task
-from deployments.control.store.queries import Override
+from deployments.control.store.rows import Override
 
-_SERVING_REPORT_LIFETIME_S = 5
-# Importing torch and reading weights can hold the GIL, and with it the reports, for a while.
+_REPORT_LIFETIME_S = 5
+# Importing torch and reading weights can hold a replica's GIL, and so delay its reports.
 _LOADING_REPORT_LIFETIME_S = 20
-_FIRST_RETRY_S = 30
-_LAST_RETRY_S = 600
-# Outlasts an ingress's report interval, so that a request that woke the model gets to use it.
+_SHORTEST_BACKOFF_S = 30
+_LONGEST_BACKOFF_S = 600
+# A model stays up for longer than an ingress's report interval, so that the request that woke
+# the model gets to use it.
 _SHORTEST_IDLE_S = 2
 
 
 @dataclass
 class Drain:
+    """An unload in progress: running requests may go on until the deadline."""
+
     deadline: float
-    finished: bool | None = None
-    """Whether the running requests ended in time; None while they are being waited for."""
+    finished_in_time: bool | None = None
+    """Whether the running requests ended before the deadline. None while that is still open."""
+
+
+class _Received(NamedTuple):
+    """A replica's report, and when it arrived."""
+
+    at: float
+    report: ReplicaReport
 
 
 class Lifecycle:
+    """The state machine of one model."""
+
     def __init__(
         self,
         config: ModelConfig,
@@ -38,37 +58,59 @@ class Lifecycle:
         self.config = config
         self.app = app
         self.override = override
-        self.awake = self._starts_awake
+        self.wants_replicas = self._loads_without_a_request
+        """False while the model is asleep, draining or unloaded."""
         self.drain: Drain | None = None
         self.error: str | None = None
+        """Why the latest load of a replica failed."""
         self.task: Task | None = None
         self.in_flight = 0
         self.last_used = now
-        self.short_since: float | None = None
-        """Since when fewer replicas are serving than the floor asks for."""
+        self.below_minimum_since: float | None = None
+        """Since when fewer replicas have been serving than the lower bound asks for."""
         self._drain_timeout_s = drain_timeout_s
-        self._reports: dict[str, tuple[float, ReplicaReport]] = {}
+        self._latest: dict[str, _Received] = {}
         self._retry_at: float | None = None
-        self._failures = 0
+        self._next_backoff_s = _SHORTEST_BACKOFF_S
         self._max_context = config.max_context or 0
 
     @property
     def enabled(self) -> bool:
-        return self.override.loaded if self.override else self.config.load != "manual"
+        """Whether the model may run at all. A sleeping model is enabled; an unloaded one is not."""
+        if self.override:
+            return self.override.loaded
+        return self.config.load != "manual"
 
     @property
-    def _starts_awake(self) -> bool:
-        return self.override.loaded if self.override else self.config.load == "startup"
+    def _loads_without_a_request(self) -> bool:
+        if self.override:
+            return self.override.loaded
+        return self.config.load == "startup"
 
     @property
-    def fewest(self) -> int:
-        asked = self.override.min_replicas if self.override else None
-        return min(self.config.fewest_replicas, self.most) if asked is None else asked
+    def min_replicas(self) -> int:
+        """The admin's minimum, or else the config's. A model whose minimum is 0 may sleep."""
+        if self.override and self.override.min_replicas is not None:
+            return self.override.min_replicas
+        return min(self.config.fewest_replicas, self.max_replicas)
 
     @property
-    def most(self) -> int:
-        override = self.override or Override("", loaded=True)
-        return override.max_replicas or max(self.config.most_replicas, override.min_replicas or 0)
+    def max_replicas(self) -> int:
+        """The admin's maximum, or else the config's, raised to fit the admin's minimum."""
+        if self.override is None:
+            return self.config.most_replicas
+        if self.override.max_replicas:
+            return self.override.max_replicas
+        return max(self.config.most_replicas, self.override.min_replicas or 0)
+
+    @property
+    def serving_count(self) -> int:
+        return len(self.replicas("serving"))
+
+    @property
+    def in_backoff(self) -> bool:
+        """Whether a load has failed, and it is too early to try again."""
+        return self._retry_at is not None
 
     @property
     def state(self) -> ModelState:
@@ -76,134 +118,167 @@ class Lifecycle:
             return "draining"
         if not self.enabled:
             return "unloaded"
-        if not self.awake:
+        if not self.wants_replicas:
             return "sleeping"
-        return "serving" if self.replicas("serving") else "failed" if self.error else "loading"
+        if self.serving_count:
+            return "serving"
+        if self.error:
+            return "failed"
+        return "loading"
 
     @property
     def bounds(self) -> tuple[int, int]:
-        serving = len(self.replicas("serving"))
-        if self.drain and self.drain.finished is None:
-            return serving, serving
-        if self.drain or not self.awake:
+        """The lowest and the highest replica count that the autoscaling policy may choose."""
+        if self.drain and self.drain.finished_in_time is None:
+            return self.serving_count, self.serving_count
+        if self.drain or not self.wants_replicas:
             return 0, 0
-        ceiling = self.most
-        # A replica that failed waits to be scaled away, so that Serve never gives up on the deployment.
-        if self.waits_to_retry or self.replicas("failed"):
-            others_loading = self.replicas("loading") and self.replicas("failed")
-            ceiling = min(ceiling, len(self._reports) if others_loading else serving)
-        return min(max(1, self.fewest), ceiling), ceiling
+        highest = min(self.max_replicas, self._limit_after_failure())
+        lowest = min(max(1, self.min_replicas), highest)
+        return lowest, highest
 
     @property
     def status(self) -> ModelStatus:
+        """What the ingresses are told about the model."""
+        has_gpu_replica = any(replica.on_gpu for replica in self.replicas())
+        options = self.override.options if self.override else {}
         return ModelStatus(
             app=self.app,
             deployment=self.config.deployment_name,
             state=self.state,
             wakes=self.enabled,
-            drain_expired=self.drain is not None and self.drain.finished is False,
-            capacity=self.config.max_in_flight * max(1, len(self.replicas("serving"))),
+            drain_expired=self.drain is not None and self.drain.finished_in_time is False,
+            capacity=self.config.max_in_flight * max(1, self.serving_count),
             max_context=self._max_context,
             source=self.config.source or self.config.name,
             revision=self.config.revision,
             draft_model=self.config.draft_model,
-            on_gpu=bool(self.config.num_gpus)
-            or any(replica.device != "cpu" for replica in self.replicas()),
+            on_gpu=bool(self.config.num_gpus) or has_gpu_replica,
             task=self.task,
-            load_options=LoadOptions(**self.override.options) if self.override else LoadOptions(),
+            load_options=LoadOptions(**options),
             error=self.error,
         )
 
-    @property
-    def waits_to_retry(self) -> bool:
-        return self._retry_at is not None
+    def replicas(self, state: ReplicaState | None = None) -> list[ReplicaReport]:
+        """The latest report of each replica, or of each replica that is in the given state."""
+        reports = [received.report for received in self._latest.values()]
+        return [report for report in reports if state is None or report.state == state]
 
-    def replicas(self, state: str | None = None) -> list[ReplicaReport]:
-        return [report for _, report in self._reports.values() if state in (None, report.state)]
-
-    def is_idle(self, for_s: float, now: float) -> bool:
-        """Whether it may sleep, and has had no request for that long."""
-        return (
-            self.state == "serving"
-            and self.fewest == 0
-            and now - self.last_used >= max(for_s, _SHORTEST_IDLE_S)
-        )
+    def may_sleep(self, after_idle_s: float, now: float) -> bool:
+        """Whether the model may scale to zero, and has had no request for `after_idle_s`."""
+        is_idle = now - self.last_used >= max(after_idle_s, _SHORTEST_IDLE_S)
+        return self.state == "serving" and self.min_replicas == 0 and is_idle
 
     def record(self, report: ReplicaReport, now: float) -> None:
-        earlier = self._reports.pop(report.id, (now, None))[1]
+        """Takes a replica's report, and reacts if the replica has just loaded or just failed."""
+        earlier = self._latest.pop(report.id, None)
         if report.state != "stopped":
-            self._reports[report.id] = now, report
-        if earlier and earlier.state == report.state:
+            self._latest[report.id] = _Received(now, report)
+        if earlier and earlier.report.state == report.state:
             return
         if report.state == "failed":
             self.fail(report.error or "unknown", now)
         elif report.state == "serving":
-            self.task, self._max_context, self.last_used = report.task, report.max_context, now
+            self.task = report.task
+            self._max_context = report.max_context
+            self.last_used = now
             if not self.replicas("failed"):
                 self._forget_failures()
 
-    def fail(self, reason: str, now: float) -> None:
-        self.error, self.short_since = reason, None
-        self._retry_at = now + min(_FIRST_RETRY_S * 2 ** min(self._failures, 10), _LAST_RETRY_S)
-        self._failures += 1
+    def fail(self, cause: str, now: float) -> None:
+        """Notes a failed load, and starts a backoff that doubles with each failure in a row."""
+        self.error = cause
+        self.below_minimum_since = None
+        self._retry_at = now + self._next_backoff_s
+        self._next_backoff_s = min(2 * self._next_backoff_s, _LONGEST_BACKOFF_S)
 
     def set_override(self, override: Override | None, now: float) -> None:
-        if override != self.override:
-            self.override = override
-            if self._starts_awake:
-                self.load(now)
-            else:
-                self.unload(now)
+        """Loads or unloads the model if the override differs from the one in force."""
+        if override == self.override:
+            return
+        self.override = override
+        if self._loads_without_a_request:
+            self.load(now)
+        else:
+            self.unload(now)
 
     def load(self, now: float) -> None:
-        self.awake, self.drain, self.last_used = True, None, now
+        """Asks for replicas at once, which cancels any drain or backoff."""
+        self.wants_replicas = True
+        self.drain = None
+        self.last_used = now
         self._forget_failures()
 
     def unload(self, now: float) -> Drain:
-        self.awake, self.drain = False, self.drain or Drain(now + self._drain_timeout_s)
+        """Starts a drain, or joins the one in progress."""
+        self.wants_replicas = False
+        self.drain = self.drain or Drain(deadline=now + self._drain_timeout_s)
         self._forget_failures()
         return self.drain
 
     def advance(self, demand: list[Demand], now: float) -> None:
+        """Makes the changes of state that follow from the time and from each ingress's demand."""
         self._drop_silent_replicas(now)
         self.in_flight = sum(ingress.running for ingress in demand)
         if self.drain:
             self._advance_drain(self.drain, demand, now)
             return
-        if self.enabled and any(
-            ingress.waiting or ingress.running or ingress.used for ingress in demand
-        ):
-            self.awake, self.last_used = True, now
-        if self.is_idle(self.config.scale_down_after_s, now):
-            self.awake = False
+
+        is_in_use = any(ingress.waiting or ingress.running or ingress.used for ingress in demand)
+        if self.enabled and is_in_use:
+            self.wants_replicas = True
+            self.last_used = now
+        if self.may_sleep(self.config.scale_down_after_s, now):
+            self.wants_replicas = False
         if self._retry_at is not None and now >= self._retry_at:
-            self._retry_at = None
-            if self.fewest == 0 and not self.replicas("serving"):  # the next request tries again
-                self.awake, self.error = False, None
-        if len(self.replicas("serving")) >= self.bounds[0]:
-            self.short_since = None
-        elif self.short_since is None:
-            self.short_since = now
+            self._end_backoff()
+
+        lowest, _ = self.bounds
+        if self.serving_count >= lowest:
+            self.below_minimum_since = None
+        elif self.below_minimum_since is None:
+            self.below_minimum_since = now
+
+    def _limit_after_failure(self) -> int:
+        """The most replicas that the model may have, given how its loads have gone.
+
+        A replica that fails to load does not exit, because Serve would then give up on the
+        deployment. The replica waits for this limit to scale it away.
+        """
+        if self.replicas("failed") and self.replicas("loading"):
+            # Serve cannot tell a failed replica from a loading one, and might stop the wrong one.
+            return len(self.replicas())
+        if self.replicas("failed") or self.in_backoff:
+            return self.serving_count
+        return self.max_replicas
+
+    def _end_backoff(self) -> None:
+        self._retry_at = None
+        if self.min_replicas == 0 and not self.serving_count:
+            # A model that may sleep does so, and the next request for it tries the load again.
+            self.wants_replicas = False
+            self.error = None
 
     def _advance_drain(self, drain: Drain, demand: list[Demand], now: float) -> None:
-        self.short_since = None
-        if drain.finished is None and not any(
-            ingress.running or ingress.gate_open for ingress in demand
-        ):
-            drain.finished = True
-        elif drain.finished is None and now >= drain.deadline:
-            drain.finished = False
-        if drain.finished is not None and not self._reports and not self.in_flight:
+        self.below_minimum_since = None
+        if drain.finished_in_time is None:
+            # An ingress whose gate is open has not heard of the unload, and may admit more.
+            is_busy = any(ingress.running or ingress.gate_open for ingress in demand)
+            if not is_busy:
+                drain.finished_in_time = True
+            elif now >= drain.deadline:
+                drain.finished_in_time = False
+        if drain.finished_in_time is not None and not self.replicas() and not self.in_flight:
             self.drain = None
 
     def _drop_silent_replicas(self, now: float) -> None:
-        for heard, report in list(self._reports.values()):
-            if now - heard > (
-                _LOADING_REPORT_LIFETIME_S
-                if report.state == "loading"
-                else _SERVING_REPORT_LIFETIME_S
-            ):
-                del self._reports[report.id]
+        for received_at, report in list(self._latest.values()):
+            is_loading = report.state == "loading"
+            lifetime_s = _LOADING_REPORT_LIFETIME_S if is_loading else _REPORT_LIFETIME_S
+            if now - received_at > lifetime_s:
+                del self._latest[report.id]
 
     def _forget_failures(self) -> None:
-        self.error, self._retry_at, self._failures = None, None, 0
+        self.error = None
+        self._retry_at = None
+        self._next_backoff_s = _SHORTEST_BACKOFF_S

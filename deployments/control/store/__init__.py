@@ -1,1 +1,1 @@
-"""What outlives a restart, in SQLite or PostgreSQL."""
+"""The database, SQLite or PostgreSQL, which holds what must outlive the Ray cluster."""

@@ -7,59 +7,77 @@ from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
 from platformdirs import user_data_path
-from sqlalchemy import URL, Engine, create_engine, make_url, text
+from sqlalchemy import URL, Connection, Engine, create_engine, make_url, text
 from sqlalchemy.exc import ArgumentError
 
 from deployments.config import ConfigError
 
-_VARIABLE = "RAYLOOM_DATABASE_URL"
-_MIGRATION_LOCK = int.from_bytes(b"rayloom")
-# A database that stops answering must give an error, not hold Control's only store thread.
-_POSTGRES_TIMEOUTS = {"connect_timeout": "3", "tcp_user_timeout": "5000", "keepalives_idle": "5"}
+_URL_VARIABLE = "RAYLOOM_DATABASE_URL"
+_MIGRATION_LOCK_ID = int.from_bytes(b"rayloom")
+# A server that cannot be reached must give an error, or it would hold the store's only thread.
+_POSTGRES_NETWORK_TIMEOUTS = {
+    "connect_timeout": "3",
+    "tcp_user_timeout": "5000",
+    "keepalives_idle": "5",
+}
 
 
 def database_url() -> URL:
-    given = os.environ.get(_VARIABLE, "").strip()
+    """The URL that the operator has set, or else a SQLite file in the user's data folder."""
+    given = os.environ.get(_URL_VARIABLE, "").strip()
     if not given:
         return URL.create("sqlite", database=str(user_data_path("rayloom") / "rayloom.db"))
     try:
         url = make_url(given)
     except (ArgumentError, ValueError):
-        # The value may hold a password, so the message leaves it out.
+        # The variable may hold a password, so the message leaves its value out.
         raise ConfigError(
-            f"{_VARIABLE} is not a URL like sqlite:///path or postgresql://user@host/name"
+            f"{_URL_VARIABLE} is not a URL like sqlite:///path or postgresql://user@host/name"
         ) from None
     backend = url.drivername.lower().partition("+")[0]
     if backend in ("postgres", "postgresql"):
-        return url.set(drivername="postgresql+psycopg", query=_POSTGRES_TIMEOUTS | dict(url.query))
+        query = _POSTGRES_NETWORK_TIMEOUTS | dict(url.query)
+        return url.set(drivername="postgresql+psycopg", query=query)
     if backend != "sqlite":
         raise ConfigError(
-            f"{_VARIABLE} names {backend}, but only sqlite and postgresql are supported"
+            f"{_URL_VARIABLE} names {backend}, but only sqlite and postgresql are supported"
         )
-    if url.database in (None, "", ":memory:"):
-        raise ConfigError(f"{_VARIABLE} must name a SQLite file, as in sqlite:///path")
-    return url.set(drivername="sqlite", database=str(Path(url.database or "").expanduser()))
+    if not url.database or url.database == ":memory:":
+        raise ConfigError(f"{_URL_VARIABLE} must name a SQLite file, as in sqlite:///path")
+    return url.set(drivername="sqlite", database=str(Path(url.database).expanduser()))
 
 
 def connect(url: URL) -> Engine:
+    """Returns an engine, which opens connections as they are needed."""
     return create_engine(url, pool_pre_ping=True, hide_parameters=True)
 
 
 def migrate(engine: Engine, version: str = "head") -> None:
-    """Safe to run from several processes at once, as two clusters do during an upgrade."""
+    """Upgrades the schema. Several processes may do so at once, as during a cluster upgrade."""
     if engine.dialect.name == "sqlite":
-        Path(engine.url.database or "").parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    config = Config()
-    config.set_main_option(
-        "script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%")
-    )
+        folder = Path(engine.url.database or "").parent
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    config = _alembic_config()
     with engine.begin() as connection:
-        if engine.dialect.name == "sqlite":
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
-        else:
-            connection.execute(text("SELECT pg_advisory_xact_lock(:id)"), {"id": _MIGRATION_LOCK})
+        _take_migration_lock(connection)
         config.attributes["connection"] = connection
         try:
             command.upgrade(config, version)
         except CommandError as error:
             raise ConfigError(f"the database was written by a newer Rayloom ({error})") from error
+
+
+def _alembic_config() -> Config:
+    scripts = str(Path(__file__).with_name("migrations"))
+    config = Config()
+    # Alembic's options go through ConfigParser, which takes a single "%" for a substitution.
+    config.set_main_option("script_location", scripts.replace("%", "%%"))
+    return config
+
+
+def _take_migration_lock(connection: Connection) -> None:
+    """Keeps other processes from migrating until the connection's transaction ends."""
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+    else:
+        connection.execute(text("SELECT pg_advisory_xact_lock(:id)"), {"id": _MIGRATION_LOCK_ID})

@@ -1,7 +1,7 @@
-"""The reads and writes of keys, models and usage. These block; `AsyncStore` runs them in a thread."""
+"""The reads and writes of keys, models and usage."""
 
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from typing import Any
 
 from sqlalchemy import Connection, Engine, Table, delete, func, select, tuple_, update
@@ -10,193 +10,178 @@ from sqlalchemy.dialects import postgresql, sqlite
 from deployments.config import KeyLimits, ModelConfig
 from deployments.contracts.keys import Key
 from deployments.contracts.usage import Usage, UsageScope
-from deployments.control.store import tables
+from deployments.control.store.rows import Override, StoredState, UsageRows
+from deployments.control.store.tables import added_models, facts, keys, overrides, usage
 
 _HAD_KEY = "had_key"
 
-UsageRows = dict[tuple[str, UsageScope], Usage]
-"""By ingress id and scope."""
-
-
-@dataclass(frozen=True)
-class Override:
-    """An admin's load or unload. It holds only for the model entry that has this digest."""
-
-    config_digest: str
-    loaded: bool
-    min_replicas: int | None = None
-    max_replicas: int | None = None
-    options: dict[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Settings:
-    keys: dict[str, Key]
-    """Those not revoked, by hash."""
-    had_key: bool
-    overrides: dict[str, Override]
-    added_models: list[ModelConfig]
-
 
 class Store:
+    """Each method is one transaction, and blocks. `AsyncStore` runs the methods in a thread."""
+
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
 
-    def read_settings(self) -> Settings:
-        keys, added = tables.keys.c, tables.added_models.c
+    def read_state(self) -> StoredState:
         with self.engine.connect() as connection:
-            live = connection.execute(
-                select(tables.keys).where(keys.revoked.is_(None)).order_by(keys.created, keys.id)
-            )
-            return Settings(
-                keys={
-                    row.hash: Key(
-                        row.id,
-                        row.name,
-                        row.admin,
-                        KeyLimits(**row.limits),
-                        row.weight,
-                        created=row.created,
-                    )
-                    for row in live
-                },
-                had_key=_HAD_KEY in connection.scalars(select(tables.facts.c.name)).all(),
-                overrides={
-                    name: Override(*rest)
-                    for name, *rest in connection.execute(select(tables.overrides))
-                },
-                added_models=[
-                    ModelConfig(**config)
-                    for config in connection.scalars(
-                        select(added.config).order_by(added.created, added.name)
-                    )
-                ],
+            return StoredState(
+                keys=_read_keys(connection),
+                had_key=_HAD_KEY in connection.scalars(select(facts.c.name)).all(),
+                overrides=_read_overrides(connection),
+                added_models=_read_added_models(connection),
             )
 
-    def add_key(self, digest: str, key: Key) -> None:
-        row = {
-            "id": key.id,
-            "hash": digest,
-            "name": key.name,
-            "admin": key.admin,
-            "weight": key.weight,
-        }
+    def add_key(self, secret_hash: str, key: Key) -> None:
+        insert = keys.insert().values(
+            id=key.id,
+            hash=secret_hash,
+            name=key.name,
+            admin=key.admin,
+            limits=key.limits.model_dump(exclude_none=True),
+            weight=key.weight,
+            created=key.created,
+        )
         with self.engine.begin() as connection:
-            limits = key.limits.model_dump(exclude_none=True)
-            connection.execute(
-                tables.keys.insert().values(row | {"limits": limits, "created": key.created})
-            )
-            self._note_key(connection)
+            connection.execute(insert)
+            self._mark_had_key(connection)
 
     def change_key(self, key_id: str, changes: dict[str, Any]) -> None:
-        """Takes `name`, `weight` and limits. A limit of None is removed."""
-        row = tables.keys.c.id == key_id
-        own = {name: value for name, value in changes.items() if name not in KeyLimits.model_fields}
+        """`changes` may hold `name`, `weight` and any limits. A limit of None is removed."""
+        is_the_key = keys.c.id == key_id
         with self.engine.begin() as connection:
-            limits = (
-                connection.scalars(select(tables.keys.c.limits).where(row).with_for_update()).one()
-                | changes
-            )
-            kept = {
-                name: value
-                for name, value in limits.items()
-                if name not in own and value is not None
-            }
-            connection.execute(update(tables.keys).where(row).values(own | {"limits": kept}))
+            limits = connection.scalars(
+                select(keys.c.limits).where(is_the_key).with_for_update()
+            ).one()
+            columns = {}
+            for name, value in changes.items():
+                if name not in KeyLimits.model_fields:
+                    columns[name] = value
+                elif value is None:
+                    limits.pop(name, None)
+                else:
+                    limits[name] = value
+            connection.execute(update(keys).where(is_the_key).values(limits=limits, **columns))
 
-    def note_key(self) -> None:
+    def mark_had_key(self) -> None:
         """Remembers that there has been a key, after which the server never runs keyless again."""
         with self.engine.begin() as connection:
-            self._note_key(connection)
+            self._mark_had_key(connection)
 
     def revoke_key(self, key_id: str) -> None:
-        """The row stays, so that the key's usage keeps its name."""
+        """Marks the key as revoked. Its row stays, so that usage reports can still name the key."""
+        revoke = update(keys).where(keys.c.id == key_id).values(revoked=int(time.time()))
         with self.engine.begin() as connection:
-            connection.execute(
-                update(tables.keys)
-                .where(tables.keys.c.id == key_id)
-                .values(revoked=int(time.time()))
-            )
+            connection.execute(revoke)
 
-    def set_override(self, name: str, override: Override | None) -> None:
+    def set_override(self, name: str, override: Override) -> None:
+        """Stores an admin's load or unload of the named model, in place of any earlier one."""
+        columns = asdict(override)
+        insert = upsert(self.engine, overrides).values(name=name, **columns)
         with self.engine.begin() as connection:
-            if override is None:
-                connection.execute(delete(tables.overrides).where(tables.overrides.c.name == name))
-            else:
-                insert = upsert(self.engine, tables.overrides).values(name=name, **asdict(override))
-                connection.execute(
-                    insert.on_conflict_do_update(index_elements=["name"], set_=asdict(override))
-                )
+            connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_=columns))
+
+    def delete_override(self, name: str) -> None:
+        with self.engine.begin() as connection:
+            connection.execute(delete(overrides).where(overrides.c.name == name))
 
     def add_model(self, config: ModelConfig) -> bool:
-        """False if the name is taken."""
-        row = {"name": config.name, "config": config.as_written, "created": time.time_ns() // 1000}
-        insert = upsert(self.engine, tables.added_models).values(row).on_conflict_do_nothing()
+        """Stores a model's entry. Returns False, and stores nothing, if the name is taken."""
+        microseconds = time.time_ns() // 1000
+        insert = (
+            upsert(self.engine, added_models)
+            .values(name=config.name, config=config.as_written, created=microseconds)
+            .on_conflict_do_nothing()
+            .returning(added_models.c.name)
+        )
         with self.engine.begin() as connection:
-            return (
-                connection.execute(insert.returning(tables.added_models.c.name)).first() is not None
-            )
+            return connection.execute(insert).first() is not None
 
     def remove_model(self, name: str) -> None:
+        """Deletes an added model's entry and its override."""
         with self.engine.begin() as connection:
-            for table in (tables.added_models, tables.overrides):
+            for table in (added_models, overrides):
                 connection.execute(delete(table).where(table.c.name == name))
 
     def write_usage(self, rows: UsageRows) -> None:
-        """Rows are totals, so one with less than the stored one is older and is dropped."""
-        insert = upsert(self.engine, tables.usage)
+        """Stores running totals. A total below the stored one is older, and is dropped."""
+        insert = upsert(self.engine, usage)
+        stored = {name: usage.c[name] for name in Usage._fields}
+        offered = {name: insert.excluded[name] for name in Usage._fields}
         statement = insert.on_conflict_do_update(
-            index_elements=list(tables.usage.primary_key),
-            set_={name: insert.excluded[name] for name in Usage._fields},
-            where=tuple_(*(tables.usage.c[name] for name in Usage._fields))
-            < tuple_(*(insert.excluded[name] for name in Usage._fields)),
+            index_elements=list(usage.primary_key),
+            set_=offered,
+            where=tuple_(*stored.values()) < tuple_(*offered.values()),
         )
         values = [
-            {"ingress": ingress} | scope._asdict() | used._asdict()
+            {"ingress": ingress, **scope._asdict(), **used._asdict()}
             for (ingress, scope), used in rows.items()
         ]
         with self.engine.begin() as connection:
             connection.execute(statement, values)
 
     def read_day(self, day: str) -> UsageRows:
+        """Every ingress's usage on one day."""
+        found = {}
         with self.engine.connect() as connection:
-            rows = connection.execute(select(tables.usage).where(tables.usage.c.day == day))
-            return {(row.ingress, UsageScope(*row[:3])): Usage(*row[4:]) for row in rows}
+            for row in connection.execute(select(usage).where(usage.c.day == day)).mappings():
+                scope = UsageScope(row["day"], row["key_id"], row["model"])
+                found[row["ingress"], scope] = Usage(*(row[name] for name in Usage._fields))
+        return found
 
     def report_usage(
         self, key_id: str | None, model: str | None, start: str, end: str
     ) -> list[dict[str, Any]]:
-        usage = tables.usage.c
-        groups = usage.day, usage.key_id, usage.model, tables.keys.c.name
+        """The rows of `GET /admin/usage`: all ingresses' usage, added up by day, key and model."""
+        groups = (usage.c.day, usage.c.key_id, usage.c.model, keys.c.name)
+        sums = [func.sum(usage.c[name]).label(name) for name in Usage._fields]
         query = (
-            select(*groups, *(func.sum(usage[name]) for name in Usage._fields))
-            .outerjoin(tables.keys, tables.keys.c.id == usage.key_id)
-            .where(usage.day.between(start, end))
-            .where(
-                *(
-                    column == value
-                    for column, value in ((usage.key_id, key_id), (usage.model, model))
-                    if value
-                )
-            )
+            select(*groups, *sums)
+            .outerjoin(keys, keys.c.id == usage.c.key_id)
+            .where(usage.c.day.between(start, end))
             .group_by(*groups)
             .order_by(*groups)
         )
+        if key_id:
+            query = query.where(usage.c.key_id == key_id)
+        if model:
+            query = query.where(usage.c.model == model)
         with self.engine.connect() as connection:
-            rows = [
-                (UsageScope(*row[:3]), row[3], Usage(*map(int, row[4:])))
-                for row in connection.execute(query)
-            ]
-        return [
-            scope._asdict() | {"key_name": name} | used._asdict() | {"total_tokens": used.tokens}
-            for scope, name, used in rows
-        ]
+            rows = connection.execute(query).mappings().all()
+        report = []
+        for row in rows:
+            # PostgreSQL gives a sum of integers as a decimal.
+            used = Usage(*(int(row[name]) for name in Usage._fields))
+            scope = {name: row[name] for name in UsageScope._fields}
+            report.append(
+                {**scope, "key_name": row["name"], **used._asdict(), "total_tokens": used.tokens}
+            )
+        return report
 
-    def _note_key(self, connection: Connection) -> None:
-        connection.execute(
-            upsert(self.engine, tables.facts).values(name=_HAD_KEY).on_conflict_do_nothing()
-        )
+    def _mark_had_key(self, connection: Connection) -> None:
+        insert = upsert(self.engine, facts).values(name=_HAD_KEY)
+        connection.execute(insert.on_conflict_do_nothing())
 
 
 def upsert(engine: Engine, table: Table) -> sqlite.Insert | postgresql.Insert:
-    return sqlite.insert(table) if engine.dialect.name == "sqlite" else postgresql.insert(table)
+    """An INSERT that can take an ON CONFLICT clause, which SQLAlchemy offers only by dialect."""
+    if engine.dialect.name == "sqlite":
+        return sqlite.insert(table)
+    return postgresql.insert(table)
+
+
+def _read_keys(connection: Connection) -> dict[str, Key]:
+    query = select(keys).where(keys.c.revoked.is_(None)).order_by(keys.c.created, keys.c.id)
+    found = {}
+    for row in connection.execute(query):
+        limits = KeyLimits(**row.limits)
+        found[row.hash] = Key(row.id, row.name, row.admin, limits, row.weight, created=row.created)
+    return found
+
+
+def _read_overrides(connection: Connection) -> dict[str, Override]:
+    return {name: Override(*columns) for name, *columns in connection.execute(select(overrides))}
+
+
+def _read_added_models(connection: Connection) -> list[ModelConfig]:
+    query = select(added_models.c.config).order_by(added_models.c.created, added_models.c.name)
+    return [ModelConfig(**entry) for entry in connection.scalars(query)]

@@ -26,12 +26,15 @@ keys = Table(
     Column("limits", JSON, nullable=False),
     Column("weight", Float, nullable=False),
     Column("created", BigInteger, nullable=False),
+    # When the key was revoked, in Unix seconds. Null for a key that is in force.
     Column("revoked", BigInteger),
 )
 
+# A row records that something has happened. The only one is "had_key".
 facts = Table("facts", metadata, Column("name", String, primary_key=True))
 
-# Each ingress process has rows of its own, so writers never overwrite each other and a retry counts nothing twice.
+# Each ingress process has rows of its own, which hold its running totals. So writers never
+# overwrite each other, and a repeated write counts nothing twice.
 usage = Table(
     "usage",
     metadata,
@@ -45,6 +48,7 @@ usage = Table(
     Column("cached_tokens", BigInteger, nullable=False),
 )
 
+# An admin's latest load or unload of each model.
 overrides = Table(
     "model_overrides",
     metadata,
@@ -56,6 +60,7 @@ overrides = Table(
     Column("options", JSON, nullable=False, server_default="{}"),
 )
 
+# The models that admins have added through the API.
 added_models = Table(
     "added_models",
     metadata,
@@ -64,7 +69,8 @@ added_models = Table(
     Column("created", BigInteger, nullable=False),
 )
 
-# Contents are JSON in ASCII, because PostgreSQL's text and JSON types cannot hold every character.
+# Stored responses, threads and the like. `body`, `edits` and `context` are JSON escaped to ASCII,
+# because PostgreSQL's text and JSON types cannot hold every character.
 records = Table(
     "records",
     metadata,
@@ -73,20 +79,24 @@ records = Table(
     Column("key_id", String, nullable=False),
     Column("parent", String),
     Column("label", String),
+    # Orders a list of records from the oldest to the newest.
     Column("position", BigInteger, nullable=False),
     Column("state", String, nullable=False),
-    Column("active_in", String, unique=True),  # the parent, while this is running or waiting
+    # The parent's id while the record is running or waiting. The column is unique, so that the
+    # database itself allows a parent only one such child.
+    Column("active_in", String, unique=True),
     Column("event_count", Integer, nullable=False),
     Column("expires", Float, index=True),
     Column("lease_ends", Float, index=True),
     Column("body", Text, nullable=False),
-    Column(
-        "edits", Text, nullable=False
-    ),  # the client's changes to the body, which its writer must not undo
+    # The client's changes to the body. They are kept apart, so that a job that rewrites the body
+    # does not undo them.
+    Column("edits", Text, nullable=False),
     Column("context", Text, nullable=False),
     Index("records_in_order", "parent", "kind", "key_id", "position"),
 )
 
+# The events that a record's job has streamed, kept so that a client can read them again.
 record_events = Table(
     "record_events",
     metadata,

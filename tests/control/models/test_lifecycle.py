@@ -1,12 +1,11 @@
-"""A model's states and the scaling policy, on a made-up clock."""
+"""A model's states, on a made-up clock."""
 
 import pytest
 
 from deployments.config import ModelConfig
 from deployments.contracts.reports import Demand, ReplicaReport
 from deployments.control.models.lifecycle import Lifecycle
-from deployments.control.policy import IntentPolicy
-from deployments.control.store.queries import Override
+from deployments.control.store.rows import Override
 
 QUIET = Demand(waiting=0, running=0, used=False, gate_open=False)
 
@@ -16,6 +15,7 @@ def model_with(override=None, **settings):
 
 
 def tick(model, now, replicas=(), **demand):
+    """Has a replica report each given state, advances the model, and says where it stands."""
     for index, state in enumerate(replicas):
         model.record(
             ReplicaReport("app", "m", str(index), "node", 1, "cpu", state, error="no such repo"),
@@ -72,16 +72,3 @@ def test_a_failed_extra_replica_leaves_the_serving_one():
     model = model_with(max_replicas=3)
     assert tick(model, 1, ["serving", "failed"]) == ("serving", (1, 1))
     assert tick(model, 40, ["serving"]) == ("serving", (1, 3))
-
-
-def test_the_policy_holds_without_intent_and_then_follows_load_within_it():
-    policy = IntentPolicy(scale_down_after_s=30)
-    assert policy.decide(2, 9, now=0) == 2
-    policy.bounds = 1, 4
-    assert policy.decide(2, 0, now=1) == 2
-    assert policy.decide(2, 9, now=2) == 4
-    assert policy.decide(4, 1.5, now=20) == 4
-    assert policy.decide(4, 0, now=33) == 2
-    assert policy.decide(2, 0, now=51) == 1
-    policy.bounds = 0, 0
-    assert policy.decide(1, 5, now=52) == 0

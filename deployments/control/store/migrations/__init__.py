@@ -1,1 +1,1 @@
-"""Alembic migrations. A released one is never edited."""
+"""Alembic migrations. A migration that has been released is never edited."""

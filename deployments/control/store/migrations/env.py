@@ -1,4 +1,4 @@
-"""Alembic runs this, on the connection and inside the lock that database.py holds."""
+"""Alembic's entry point. It migrates on the connection that `database.migrate` has locked."""
 
 from alembic import context
 

@@ -1,1 +1,1 @@
-"""One file a schema version."""
+"""The migrations, with one file for each version of the schema."""

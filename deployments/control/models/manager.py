@@ -1,0 +1,127 @@
+"""All models together: which of them exist, and the `Lifecycle` of each."""
+
+import asyncio
+import logging
+import time
+
+from ray import serve
+from ray.serve.schema import ServeStatus
+
+from deployments.config import AppConfig, ModelConfig
+from deployments.contracts.failures import Failure, RequestError
+from deployments.contracts.reports import ReplicaReport
+from deployments.control.ingresses import Ingresses
+from deployments.control.models.applications import AddedApplications, BindModel
+from deployments.control.models.lifecycle import Lifecycle
+from deployments.control.models.placement import Resources
+from deployments.control.models.slow_loads import SlowLoadChecker
+from deployments.control.shared_state import BoundsByDeployment
+from deployments.control.store.rows import StoredState
+
+logger = logging.getLogger(__name__)
+
+
+class ModelManager:
+    """Holds the models from the config file and those that admins have added."""
+
+    def __init__(self, config: AppConfig, main_app: str, bind_model: BindModel) -> None:
+        self.by_name: dict[str, Lifecycle] = {}
+        self._config = config
+        self._main_app = main_app
+        self._added_apps = AddedApplications(main_app, bind_model)
+        self._slow_loads = SlowLoadChecker(config)
+
+    def get(self, name: str) -> Lifecycle:
+        """Finds a model, or raises a 404."""
+        if name not in self.by_name:
+            message = f"There is no model {name[:100]!r}."
+            raise RequestError(Failure(404, message, "model_not_found", "name"))
+        return self.by_name[name]
+
+    def is_added(self, model: Lifecycle) -> bool:
+        """Whether an admin added the model, as opposed to its being in the config file."""
+        return model.app != self._main_app
+
+    def is_deployed(self, model: Lifecycle) -> bool:
+        """Whether Serve has the model's deployment, with or without replicas."""
+        return not self.is_added(model) or model.app in self._added_apps.deployed
+
+    @property
+    def replica_bounds(self) -> BoundsByDeployment:
+        return {
+            (model.app, model.config.deployment_name): model.bounds
+            for model in self.by_name.values()
+        }
+
+    def adopt(self, stored: StoredState) -> None:
+        """Follows the database, which another cluster may have changed as well as this one."""
+        models = {
+            config.name: self._follow(config, self._main_app, stored)
+            for config in self._config.models
+        }
+        for config in stored.added_models:
+            # If the config file has a model of the same name, the file wins.
+            if config.name not in models:
+                app = self._added_apps.name_for(config)
+                models[config.name] = self._follow(config, app, stored)
+        self.by_name = models
+
+    def resume(self, ingresses: Ingresses) -> None:
+        """Takes over what an earlier Control left running. Call it after the first reports."""
+        now = time.monotonic()
+        for name, model in self.by_name.items():
+            has_requests = any(demand.running for demand in ingresses.demand(name, now))
+            if model.enabled and model.replicas():
+                model.wants_replicas = True
+            elif not model.enabled and has_requests:
+                # The earlier Control stopped in the middle of this model's drain.
+                model.unload(now)
+
+    def record(self, report: ReplicaReport) -> None:
+        """Passes a replica's report to its model, unless that model was removed or replaced."""
+        model = self.by_name.get(report.model)
+        if model and model.app == report.app:
+            model.record(report, time.monotonic())
+
+    def advance(self, ingresses: Ingresses) -> None:
+        """Brings every model's state up to date with the time and with the ingresses' demand."""
+        now = time.monotonic()
+        for name, model in self.by_name.items():
+            earlier_state = model.state
+            model.advance(ingresses.demand(name, now), now)
+            if model.state != earlier_state:
+                logger.info("%s is %s", name, model.state)
+
+    async def supervise(self) -> None:
+        """Deploys added models and checks slow loads. Asks Ray only while something is changing."""
+        wanted_apps = {model.app for model in self._added_models()}
+        below_minimum = [
+            model for model in self.by_name.values() if model.below_minimum_since is not None
+        ]
+        if wanted_apps == self._added_apps.deployed and not below_minimum:
+            return
+        status = await self.reconcile_apps()
+        resources = await asyncio.to_thread(Resources.read)
+        for model in below_minimum:
+            self._slow_loads.check(model, self.by_name.values(), status, resources)
+
+    async def reconcile_apps(self) -> ServeStatus:
+        """Makes Serve's applications match the added models. Returns Serve's status from before."""
+        status = await asyncio.to_thread(serve.status)
+        await self._added_apps.reconcile(self._added_models(), status)
+        return status
+
+    def _added_models(self) -> list[Lifecycle]:
+        return [model for model in self.by_name.values() if self.is_added(model)]
+
+    def _follow(self, config: ModelConfig, app: str, stored: StoredState) -> Lifecycle:
+        """Returns the entry's lifecycle, new if need be, with the stored override applied."""
+        now = time.monotonic()
+        override = stored.overrides.get(config.name)
+        if override and override.config_digest != config.digest:
+            override = None
+        model = self.by_name.get(config.name)
+        if model is None or model.app != app:
+            return Lifecycle(config, app, override, self._config.drain_timeout_s, now)
+        model.set_override(override, now)
+        return model

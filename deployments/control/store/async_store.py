@@ -1,0 +1,64 @@
+"""Lets Control's event loop use the database without blocking."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+
+from deployments.config import ConfigError
+from deployments.contracts.failures import Failure, RequestError
+from deployments.control.store.database import connect, database_url, migrate
+from deployments.control.store.queries import Store
+
+logger = logging.getLogger(__name__)
+
+_Result = TypeVar("_Result")
+_TIMEOUT_S = 10
+
+
+class AsyncStore:
+    """Runs work on a `Store` in one thread, in order, and limits how long a caller waits."""
+
+    def __init__(self) -> None:
+        self.problem: str | None = None
+        """Why the latest use of the database failed. None if it worked."""
+        self._store: Store | None = None
+        self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="store")
+
+    async def run(self, work: Callable[[Store], _Result]) -> _Result:
+        """Returns the work's result. Raises a 503 `RequestError` if the database cannot be used."""
+        try:
+            async with asyncio.timeout(_TIMEOUT_S):
+                running = self._thread.submit(lambda: work(self._open()))
+                result = await asyncio.wrap_future(running)
+        # OSError includes the TimeoutError that `asyncio.timeout` raises.
+        except (SQLAlchemyError, ConfigError, OSError) as error:
+            problem = _describe(error)
+            message = f"The database is unavailable: {problem}"
+            if problem != self.problem:
+                logger.error("%s", message)
+            self.problem = problem
+            failure = Failure(503, message, "store_unavailable", retry_after_s=5)
+            raise RequestError(failure) from error
+        if self.problem:
+            logger.info("The database is available again")
+            self.problem = None
+        return result
+
+    def _open(self) -> Store:
+        """Connects and migrates at the first use, and at each later use until that has worked."""
+        if self._store is None:
+            engine = connect(database_url())
+            migrate(engine)
+            self._store = Store(engine)
+        return self._store
+
+
+def _describe(error: Exception) -> str:
+    """The first line of the driver's message, which leaves out the SQL that SQLAlchemy adds."""
+    cause = error.orig if isinstance(error, DBAPIError) else error
+    first_line = str(cause).partition("\n")[0]
+    return first_line or "it does not answer"

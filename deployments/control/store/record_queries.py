@@ -1,0 +1,280 @@
+"""The reads and writes of records."""
+
+import json
+import time
+from itertools import accumulate
+from typing import Any, final
+
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Engine,
+    Select,
+    and_,
+    case,
+    delete,
+    func,
+    or_,
+    select,
+    update,
+)
+from sqlalchemy.exc import IntegrityError
+
+from deployments.contracts.records import LEASE_S, Page, Record, RecordCalls
+from deployments.control.store.queries import upsert
+from deployments.control.store.record_rows import (
+    columns_for_state,
+    record_from_row,
+    rows_from_records,
+    select_records,
+)
+from deployments.control.store.tables import record_events, records
+
+_MAX_EVENTS_PER_READ = 2000
+# A page of records passes through Control's memory, so it is cut short at this size.
+_MAX_PAGE_BYTES = 32 * 2**20
+_MAX_DELETED_PER_SWEEP = 500
+_IS_RUNNING = records.c.state == "running"
+
+
+@final
+class RecordQueries(RecordCalls):
+    """Implements `RecordCalls`, which describes each method. The methods block."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def add(self, new: list[Record], keep_s: float | None = None) -> bool:
+        new_ids = {record.id for record in new}
+        stored_parents = {record.parent for record in new if record.parent} - new_ids
+        starts_a_job = any(record.parent and record.state == "running" for record in new)
+        expires = time.time() + keep_s if keep_s else None
+        insert = upsert(self._engine, records).on_conflict_do_nothing(index_elements=["id"])
+        try:
+            with self._engine.begin() as connection:
+                if not _can_take_children(connection, stored_parents, new_ids):
+                    return False
+                if starts_a_job:
+                    # Clients read the events of a parent's latest job only, so earlier ones can go.
+                    is_sibling = records.c.parent.in_(stored_parents)
+                    _delete_events(connection, _ids(is_sibling, records.c.id.not_in(new_ids)))
+                connection.execute(insert, rows_from_records(new, expires))
+        except IntegrityError:
+            # Another cluster's Control gave the parent an active child after the check above.
+            return False
+        return True
+
+    def get(
+        self, key_id: str, kind: str, record_id: str, with_context: bool = False
+    ) -> Record | None:
+        query = select_records(with_context).where(_visible_to(key_id, kind, record_id))
+        with self._engine.connect() as connection:
+            row = connection.execute(query).first()
+        return record_from_row(row) if row else None
+
+    def children(
+        self,
+        key_id: str,
+        kind: str,
+        parent: str | None,
+        page: Page,
+        label: str | None = None,
+        with_context: bool = False,
+    ) -> tuple[list[Record], bool] | None:
+        in_list = and_(
+            records.c.parent == parent, records.c.kind == kind, records.c.key_id == key_id
+        )
+        query = select_records(with_context).where(in_list)
+        if label:
+            query = query.where(records.c.label == label)
+        # With only `before`, the page is the one that ends at the cursor. Its records are found by
+        # reading away from the cursor, and are then put back in order.
+        reads_backwards = page.before is not None and page.after is None
+        if page.descending == reads_backwards:
+            query = query.order_by(records.c.position)
+        else:
+            query = query.order_by(records.c.position.desc())
+
+        with self._engine.connect() as connection:
+            within_cursors = _cursor_conditions(connection, in_list, page)
+            if within_cursors is None:
+                return None
+            found, has_more = _read_page(connection, query.where(*within_cursors), page.limit)
+        if reads_backwards:
+            found.reverse()
+        return found, has_more
+
+    def edit(
+        self, key_id: str, kind: str, record_id: str, changes: dict[str, Any]
+    ) -> Record | None:
+        is_the_record = _visible_to(key_id, kind, record_id)
+        with self._engine.begin() as connection:
+            stored = connection.scalar(
+                select(records.c.edits).where(is_the_record).with_for_update()
+            )
+            if stored:
+                edits = json.dumps(json.loads(stored) | changes)
+                connection.execute(update(records).where(is_the_record).values(edits=edits))
+        return self.get(key_id, kind, record_id)
+
+    def remove(self, key_id: str, kind: str, record_id: str) -> bool:
+        with self._engine.begin() as connection:
+            return _delete_with_children(connection, _visible_to(key_id, kind, record_id))
+
+    def cancel(self, key_id: str, kind: str, record_id: str) -> Record | None:
+        is_active = records.c.lease_ends.is_not(None)
+        cancel = update(records).where(_visible_to(key_id, kind, record_id), is_active)
+        with self._engine.begin() as connection:
+            connection.execute(cancel.values(columns_for_state("cancelled")))
+        return self.get(key_id, kind, record_id)
+
+    def resume(self, record: Record) -> bool:
+        resume = (
+            update(records)
+            .where(records.c.id == record.id)
+            .where(records.c.state == "waiting", records.c.event_count == record.event_count)
+            .values(body=json.dumps(record.body), **columns_for_state("running"))
+        )
+        with self._engine.begin() as connection:
+            return connection.execute(resume).rowcount > 0
+
+    def append(
+        self, record_id: str, first_sequence: int, events: list[Any], changed: list[Record]
+    ) -> bool:
+        # However long the job has run, clients get some time after its last write to fetch the end.
+        earliest_expiry = time.time() + 2 * LEASE_S
+        expires_too_soon = records.c.expires < earliest_expiry
+        columns = {
+            "event_count": first_sequence + len(events),
+            "expires": case((expires_too_soon, earliest_expiry), else_=records.c.expires),
+        }
+        if changed:
+            columns |= columns_for_state(changed[0].state)
+            columns["body"] = json.dumps(changed[0].body)
+        else:
+            columns |= columns_for_state("running")
+        renew = update(records).where(records.c.id == record_id, _IS_RUNNING).values(columns)
+        with self._engine.begin() as connection:
+            if connection.execute(renew).rowcount == 0:
+                return False
+            _insert_events(connection, record_id, first_sequence, events)
+            _insert_or_rewrite(connection, changed[1:])
+        return True
+
+    def events_after(
+        self, key_id: str, kind: str, record_id: str, after: int
+    ) -> tuple[bool, list[Any]]:
+        next_events = (
+            select(record_events.c.event)
+            .where(record_events.c.record_id == record_id, record_events.c.sequence > after)
+            .order_by(record_events.c.sequence)
+            .limit(_MAX_EVENTS_PER_READ)
+        )
+        with self._engine.connect() as connection:
+            # The state is read before the events, so that no event of an ended record is missed.
+            state = connection.scalar(
+                select(records.c.state).where(_visible_to(key_id, kind, record_id))
+            )
+            if state is None:
+                return False, []
+            found = connection.scalars(next_events).all()
+        more_may_follow = state == "running" or len(found) == _MAX_EVENTS_PER_READ
+        return more_may_follow, [json.loads(event) for event in found]
+
+    def sweep(self, end_leases: bool) -> None:
+        """Deletes expired records. With `end_leases`, marks those past their lease as lost."""
+        now = time.time()
+        expired = _ids(records.c.expires < now, ~_IS_RUNNING).limit(_MAX_DELETED_PER_SWEEP)
+        with self._engine.begin() as connection:
+            expired_ids = connection.scalars(expired).all()
+            if expired_ids:
+                _delete_with_children(connection, records.c.id.in_(expired_ids))
+            if end_leases:
+                past_lease = update(records).where(records.c.lease_ends < now)
+                connection.execute(past_lease.values(columns_for_state("lost")))
+
+
+def _ids(*conditions: ColumnElement[bool]) -> Select[Any]:
+    """Selects the ids of the records that meet all the conditions."""
+    return select(records.c.id).where(*conditions)
+
+
+def _visible_to(key_id: str, kind: str, record_id: str) -> ColumnElement[bool]:
+    """Matches the record if it belongs to the key, and has not expired or is still running."""
+    is_kept = or_(records.c.expires.is_(None), records.c.expires >= time.time(), _IS_RUNNING)
+    is_owned = and_(records.c.key_id == key_id, records.c.kind == kind)
+    return and_(records.c.id == record_id, is_owned, is_kept)
+
+
+def _can_take_children(connection: Connection, parents: set[str], new_ids: set[str]) -> bool:
+    """Whether every parent exists, and has no running or waiting child other than the new ones."""
+    existing = connection.scalars(_ids(records.c.id.in_(parents))).all()
+    if len(existing) < len(parents):
+        return False
+    active_children = _ids(records.c.active_in.in_(parents), records.c.id.not_in(new_ids))
+    return connection.execute(active_children).first() is None
+
+
+def _cursor_conditions(
+    connection: Connection, in_list: ColumnElement[bool], page: Page
+) -> list[ColumnElement[bool]] | None:
+    """Conditions that keep a page between its cursors. None if a cursor is not in the list."""
+    conditions = []
+    for cursor, wants_newer in ((page.after, not page.descending), (page.before, page.descending)):
+        if cursor is None:
+            continue
+        position = connection.scalar(
+            select(records.c.position).where(in_list, records.c.id == cursor)
+        )
+        if position is None:
+            return None
+        if wants_newer:
+            conditions.append(records.c.position > position)
+        else:
+            conditions.append(records.c.position < position)
+    return conditions
+
+
+def _read_page(connection: Connection, query: Select[Any], limit: int) -> tuple[list[Record], bool]:
+    """The query's first records, as many as fit a page but at least one, and if more follow."""
+    size = func.length(records.c.body) + func.length(records.c.context)
+    sizes = connection.scalars(query.with_only_columns(size).limit(limit + 1)).all()
+    fitting = [total for total in accumulate(sizes[:limit]) if total <= _MAX_PAGE_BYTES]
+    count = max(1, len(fitting))
+    rows = connection.execute(query.limit(count))
+    return [record_from_row(row) for row in rows], len(sizes) > count
+
+
+def _insert_events(
+    connection: Connection, record_id: str, first_sequence: int, events: list[Any]
+) -> None:
+    rows = [
+        {"record_id": record_id, "sequence": sequence, "event": json.dumps(event)}
+        for sequence, event in enumerate(events, start=first_sequence)
+    ]
+    if rows:
+        connection.execute(upsert(connection.engine, record_events).on_conflict_do_nothing(), rows)
+
+
+def _insert_or_rewrite(connection: Connection, made: list[Record]) -> None:
+    """Stores the records that a job has made. One that is already stored gets its new body."""
+    if made:
+        insert = upsert(connection.engine, records)
+        statement = insert.on_conflict_do_update(
+            index_elements=["id"], set_={"body": insert.excluded.body}
+        )
+        connection.execute(statement, rows_from_records(made, expires=None))
+
+
+def _delete_events(connection: Connection, record_ids: Select[Any] | list[str]) -> None:
+    connection.execute(delete(record_events).where(record_events.c.record_id.in_(record_ids)))
+
+
+def _delete_with_children(connection: Connection, which: ColumnElement[bool]) -> bool:
+    """Deletes records, their children and the events of both. Returns whether any matched."""
+    deleted_ids = list(connection.scalars(delete(records).where(which).returning(records.c.id)))
+    is_child = records.c.parent.in_(deleted_ids)
+    _delete_events(connection, deleted_ids)
+    _delete_events(connection, _ids(is_child))
+    connection.execute(delete(records).where(is_child))
+    return bool(deleted_ids)

@@ -1,0 +1,37 @@
+"""The stored keys, models and usage, in the form in which the rest of Control uses them."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from deployments.config import ModelConfig
+from deployments.contracts.keys import Key
+from deployments.contracts.usage import Usage, UsageScope
+
+UsageRows = dict[tuple[str, UsageScope], Usage]
+"""Running totals of usage, by ingress id and scope."""
+
+
+@dataclass(frozen=True)
+class Override:
+    """An admin's load or unload of a model, which takes the place of the entry's `load` setting."""
+
+    config_digest: str
+    """The digest of the model's entry. The override lapses when the entry changes."""
+    loaded: bool
+    min_replicas: int | None = None
+    max_replicas: int | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    """The fields of `LoadOptions` that the admin has set."""
+
+
+@dataclass(frozen=True)
+class StoredState:
+    """All that admins have set through the API. Control reads it once a second."""
+
+    keys: dict[str, Key] = field(default_factory=dict)
+    """The keys that have not been revoked, by the hash of their secret."""
+    had_key: bool = False
+    """Whether the server has ever had a key, from any source."""
+    overrides: dict[str, Override] = field(default_factory=dict)
+    """The loads and unloads, by model name."""
+    added_models: list[ModelConfig] = field(default_factory=list)

@@ -1,0 +1,31 @@
+import pytest
+
+from deployments.control.store.database import connect, database_url, migrate
+from deployments.control.store.queries import Store
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database(request, tmp_path, monkeypatch):
+    """Points Rayloom at an empty database, and gives its URL."""
+    if request.param == "sqlite":
+        url = f"sqlite:///{tmp_path}/new folder/rayloom.db"
+    else:
+        url = request.getfixturevalue("postgres").new_database()
+    monkeypatch.setenv("RAYLOOM_DATABASE_URL", f" {url}\n")
+    return url
+
+
+@pytest.fixture
+def open_store(database):
+    """A function that connects and migrates, as a new Control does."""
+    engines = []
+
+    def connect_and_migrate():
+        engine = connect(database_url())
+        engines.append(engine)
+        migrate(engine)
+        return Store(engine)
+
+    yield connect_and_migrate
+    for engine in engines:
+        engine.dispose()
