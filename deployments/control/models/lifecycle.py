@@ -72,6 +72,8 @@ class Lifecycle:
         self._latest: dict[str, _Received] = {}
         self._retry_at: float | None = None
         self._next_backoff_s = _SHORTEST_BACKOFF_S
+        # A backoff only holds back growth. These replicas are replaced at once if they die.
+        self._serving_at_failure = 0
         self._max_context = config.max_context or 0
 
     @property
@@ -122,7 +124,7 @@ class Lifecycle:
             return "sleeping"
         if self.serving_count:
             return "serving"
-        if self.error:
+        if self.error and not self._serving_at_failure:
             return "failed"
         return "loading"
 
@@ -182,13 +184,16 @@ class Lifecycle:
             self.task = report.task
             self._max_context = report.max_context
             self.last_used = now
-            if not self.replicas("failed"):
+            if self.replicas("failed"):
+                self._serving_at_failure = max(self._serving_at_failure, self.serving_count)
+            else:
                 self._forget_failures()
 
     def fail(self, cause: str, now: float) -> None:
         """Notes a failed load, and starts a backoff that doubles with each failure in a row."""
         self.error = cause
         self.below_minimum_since = None
+        self._serving_at_failure = self.serving_count
         self._retry_at = now + self._next_backoff_s
         self._next_backoff_s = min(2 * self._next_backoff_s, _LONGEST_BACKOFF_S)
 
@@ -248,13 +253,15 @@ class Lifecycle:
         if self.replicas("failed") and self.replicas("loading"):
             # Serve cannot tell a failed replica from a loading one, and might stop the wrong one.
             return len(self.replicas())
-        if self.replicas("failed") or self.in_backoff:
+        if self.replicas("failed"):
             return self.serving_count
+        if self.in_backoff:
+            return max(self.serving_count, self._serving_at_failure)
         return self.max_replicas
 
     def _end_backoff(self) -> None:
         self._retry_at = None
-        if self.min_replicas == 0 and not self.serving_count:
+        if self.min_replicas == 0 and self.state in ("failed", "sleeping"):
             # A model that may sleep does so, and the next request for it tries the load again.
             self.wants_replicas = False
             self.error = None
@@ -282,3 +289,4 @@ class Lifecycle:
         self.error = None
         self._retry_at = None
         self._next_backoff_s = _SHORTEST_BACKOFF_S
+        self._serving_at_failure = 0

@@ -72,3 +72,45 @@ def test_a_failed_extra_replica_leaves_the_serving_one():
     model = model_with(max_replicas=3)
     assert tick(model, 1, ["serving", "failed"]) == ("serving", (1, 1))
     assert tick(model, 40, ["serving"]) == ("serving", (1, 3))
+
+
+def in_backoff_with_one_serving(**settings):
+    """A model whose second replica has failed and been scaled away, at time 2."""
+    model = model_with(max_replicas=3, **settings)
+    tick(model, 1, ["serving", "failed"], used=True)
+    assert tick(model, 2, ["serving", "stopped"]) == ("serving", (1, 1))
+    return model
+
+
+def test_a_replica_that_dies_during_a_backoff_is_replaced_at_once():
+    model = in_backoff_with_one_serving()
+    assert tick(model, 8) == ("loading", (1, 1))
+    assert model.status.accepting
+    assert tick(model, 9, ["serving"]) == ("serving", (1, 3))
+
+
+def test_one_of_two_replicas_that_dies_during_a_backoff_is_replaced_but_no_third_is_tried():
+    model = model_with(min_replicas=3)
+    tick(model, 1, ["serving", "serving", "failed"])
+    assert tick(model, 8, ["serving"]) == ("serving", (2, 2))
+
+
+def test_a_replacement_that_fails_waits_for_the_backoff():
+    model = in_backoff_with_one_serving()
+    assert tick(model, 8, ["failed"]) == ("failed", (0, 0))
+    assert tick(model, 67) == ("failed", (0, 0))
+    assert tick(model, 68) == ("failed", (1, 3))
+
+
+def test_a_failed_replica_does_not_take_the_place_of_one_that_died():
+    model = model_with(max_replicas=3)
+    tick(model, 1, ["serving", "failed"], used=True)
+    assert tick(model, 2, ["stopped", "failed"]) == ("loading", (0, 0))
+    assert tick(model, 3, ["stopped", "stopped"]) == ("loading", (1, 1))
+
+
+def test_a_model_that_slept_during_a_backoff_wakes_and_goes_on_loading_past_its_end():
+    model = in_backoff_with_one_serving(load="on_demand", scale_down_after_s=5)
+    assert tick(model, 7, ["serving"]) == ("sleeping", (0, 0))
+    assert tick(model, 20, waiting=1) == ("loading", (1, 1))
+    assert tick(model, 31, ["loading"], waiting=1) == ("loading", (1, 3))
