@@ -1,4 +1,4 @@
-"""A real PostgreSQL on loopback, in a temporary folder."""
+"""A real PostgreSQL, and a real PgBouncer before it, on loopback and in temporary folders."""
 
 import contextlib
 import os
@@ -9,9 +9,13 @@ import uuid
 from pathlib import Path
 
 import psycopg
+from sqlalchemy import make_url
 
 from tests.support import needs
-from tests.support.server import free_port
+from tests.support.server import eventually, free_port, running
+
+# PostgreSQL and PgBouncer refuse to run as root.
+_USER = "postgres" if os.geteuid() == 0 else None
 
 
 class Postgres:
@@ -21,10 +25,8 @@ class Postgres:
         self._programs = programs
         self._folder = folder
         self._port = free_port()
-        # PostgreSQL refuses to run as root.
-        self._user = "postgres" if os.geteuid() == 0 else None
-        if self._user:
-            shutil.chown(folder, self._user)
+        if _USER:
+            shutil.chown(folder, _USER)
         self._run("initdb", "--auth=trust", "--username=rayloom", "--encoding=UTF8", "--no-sync")
 
     def start(self):
@@ -45,9 +47,7 @@ class Postgres:
 
     def _run(self, program, *arguments):
         command = [self._programs / program, *arguments, "-D", self._folder / "data"]
-        subprocess.run(
-            command, user=self._user, cwd=self._folder, check=True, stdout=subprocess.DEVNULL
-        )
+        subprocess.run(command, user=_USER, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
 
 
 @contextlib.contextmanager
@@ -64,3 +64,31 @@ def running_postgres():
             yield server
         finally:
             server.stop()
+
+
+@contextlib.contextmanager
+def running_pgbouncer(database_url):
+    """Gives a URL that reaches the database through one connection, pooled by transaction."""
+    command = [needs.program("pgbouncer")]
+    if _USER:
+        command.append(f"--user={_USER}")
+    direct = make_url(database_url)
+    pooled = direct.set(port=free_port())
+    with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder, "pgbouncer.ini")
+        config.write_text(
+            "[databases]\n"
+            f"{direct.database} = host={direct.host} port={direct.port} user={direct.username}\n"
+            "[pgbouncer]\n"
+            f"listen_addr = {pooled.host}\n"
+            f"listen_port = {pooled.port}\n"
+            "unix_socket_dir =\n"
+            "auth_type = any\n"
+            "pool_mode = transaction\n"
+            "default_pool_size = 1\n"
+        )
+        log = Path(folder, "log")
+        with running([*command, config], log) as process:
+            eventually(lambda: "process up" in log.read_text() or process.poll() is not None)
+            assert process.poll() is None, log.read_text()
+            yield pooled.render_as_string(hide_password=False)

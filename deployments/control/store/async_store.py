@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sqlite3
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -60,5 +61,7 @@ class AsyncStore:
 def _describe(error: Exception) -> str:
     """The first line of the driver's message, which leaves out the SQL that SQLAlchemy adds."""
     cause = error.orig if isinstance(error, DBAPIError) else error
+    if getattr(cause, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT:
+        return "a statement ran past its time limit"
     first_line = str(cause).partition("\n")[0]
     return first_line or "it does not answer"

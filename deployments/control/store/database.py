@@ -11,6 +11,7 @@ from sqlalchemy import URL, Connection, Engine, create_engine, make_url, text
 from sqlalchemy.exc import ArgumentError
 
 from deployments.config import ConfigError
+from deployments.control.store.timeouts import enforce_timeouts, with_migration_timeouts
 
 _URL_VARIABLE = "RAYLOOM_DATABASE_URL"
 _MIGRATION_LOCK_ID = int.from_bytes(b"rayloom")
@@ -49,7 +50,16 @@ def database_url() -> URL:
 
 def connect(url: URL) -> Engine:
     """Returns an engine, which opens connections as they are needed."""
-    return create_engine(url, pool_pre_ping=True, hide_parameters=True)
+    driver_options = {}
+    if url.get_backend_name() == "postgresql":
+        # This turns prepared statements off. They belong to one server connection, and PgBouncer
+        # may run each transaction on another.
+        driver_options = {"prepare_threshold": None}
+    engine = create_engine(
+        url, connect_args=driver_options, pool_pre_ping=True, hide_parameters=True
+    )
+    enforce_timeouts(engine)
+    return engine
 
 
 def migrate(engine: Engine, version: str = "head") -> None:
@@ -58,7 +68,7 @@ def migrate(engine: Engine, version: str = "head") -> None:
         folder = Path(engine.url.database or "").parent
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     config = _alembic_config()
-    with engine.begin() as connection:
+    with with_migration_timeouts(engine).begin() as connection:
         _take_migration_lock(connection)
         config.attributes["connection"] = connection
         try:
