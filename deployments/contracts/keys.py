@@ -30,6 +30,8 @@ class Key:
     """A "created" key was made through the admin API, and is the only kind in the database."""
     created: int | None = None
     """When the key was made, in Unix seconds."""
+    error: str | None = None
+    """Why the key's row cannot be read, for a key in `KeySet.unreadable`."""
 
     @property
     def tenant(self) -> Tenant:
@@ -46,3 +48,9 @@ class KeySet:
     by_hash: dict[str, Key]
     ever_had_key: bool
     """Once true, callers need a key even if every key has since been revoked."""
+    unreadable: dict[str, Key] = field(default_factory=dict)
+    """The stored keys that this release cannot read, by hash. They are not in force.
+
+    A limit that this release does not know might be an expiry date or a budget, so ignoring the
+    limit could let in a caller who must be kept out.
+    """

@@ -94,6 +94,15 @@ class AdminService(AdminCalls):
         yield replicas
         yield states
 
+        unreadable = GaugeMetricFamily(
+            "rayloom_unreadable_rows",
+            "Stored rows that are corrupt or from a newer release.",
+            labels=["table"],
+        )
+        for table, count in self._state.store.unreadable.counts().items():
+            unreadable.add_metric([table], count)
+        yield unreadable
+
         ingress_count = len(self._state.ingresses.live(now))
         yield GaugeMetricFamily("rayloom_ingress_replicas", "Ingress replicas.", ingress_count)
         database_up = self._state.store.problem is None

@@ -111,10 +111,12 @@ class Control(ControlCalls):
     async def _run(self) -> None:
         """Starts Control, then runs its periodic jobs until the actor stops."""
         state = self._state
+        await retry_until_done(state.restore)
         await retry_until_done(self._start)
         self._ready.set()
         await asyncio.gather(
             repeat(state.publish_replica_bounds, interval_s=0.25),
+            repeat(state.save_models, interval_s=0.25),
             repeat(state.models.supervise, interval_s=1),
             repeat(state.usage.flush, interval_s=0.5),
             repeat(state.keys.reread_configured, interval_s=1),
@@ -133,7 +135,6 @@ class Control(ControlCalls):
         await state.delete_outdated_overrides(stored)
         self._warn_of_unloaded_models()
         await state.usage.reread()
-        await state.restore()
         await state.models.reconcile_apps()
         await first_reports
         state.models.resume(state.ingresses)

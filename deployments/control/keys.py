@@ -5,6 +5,7 @@ import logging
 import secrets
 import time
 import uuid
+from dataclasses import replace
 from typing import Any
 
 from deployments.config import KeyLimits
@@ -29,11 +30,12 @@ class KeyRegistry:
         self.current = KeySet(version="", by_hash={}, ever_had_key=False)
         self._store = store
         self._stored: dict[str, Key] = {}
+        self._unreadable: dict[str, Key] = {}
         self._configured = ConfiguredKeys(by_hash={}, problems=[])
 
     def all(self) -> list[Key]:
-        """Every key that has not been revoked."""
-        return list(self.current.by_hash.values())
+        """Every key that has not been revoked, including those that cannot be read."""
+        return [*self.current.by_hash.values(), *self.current.unreadable.values()]
 
     def stored_key(self, key_id: str) -> Key:
         """Finds a key that an admin may change or revoke, or raises a 404 or a 409."""
@@ -59,6 +61,7 @@ class KeyRegistry:
     async def adopt(self, stored: StoredState) -> None:
         """Puts the keys that were read from the database in force."""
         self._stored = stored.keys
+        self._unreadable = stored.unreadable_keys
         self._rebuild(had_key=stored.had_key)
         if self._configured.by_hash and not stored.had_key:
             await self._store.run(Store.mark_had_key)
@@ -80,6 +83,8 @@ class KeyRegistry:
     async def change(self, key_id: str, changes: dict[str, Any]) -> None:
         """Stores a new name, weight or limits for a key."""
         key = self.stored_key(key_id)
+        if key.error:
+            raise RequestError(Failure(409, key.error, "key_unreadable"))
         await self._store.run(lambda store: store.change_key(key.id, changes))
 
     async def revoke(self, key_id: str) -> None:
@@ -89,6 +94,12 @@ class KeyRegistry:
     def _rebuild(self, had_key: bool) -> None:
         """Gives `current` a new version if anything in it changes, so that ingresses fetch it."""
         by_hash = self._configured.by_hash | self._stored
-        ever_had_key = had_key or bool(by_hash) or self.current.ever_had_key
-        if by_hash != self.current.by_hash or ever_had_key != self.current.ever_had_key:
-            self.current = KeySet(uuid.uuid4().hex, by_hash, ever_had_key)
+        has_key = bool(by_hash or self._unreadable)
+        rebuilt = replace(
+            self.current,
+            by_hash=by_hash,
+            ever_had_key=had_key or has_key or self.current.ever_had_key,
+            unreadable=self._unreadable,
+        )
+        if rebuilt != self.current:
+            self.current = replace(rebuilt, version=uuid.uuid4().hex)

@@ -7,7 +7,7 @@ controller. It also holds what one Control leaves for the next.
 import asyncio
 import pickle
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 
@@ -47,14 +47,20 @@ class SharedState:
         return self._saved.get((owner, name))
 
 
+class _Sent(NamedTuple):
+    """A value that the actor has been given, and when."""
+
+    at: float
+    value: Any
+
+
 class SharedStateClient:
     """Control's calls to the actor. `open` must come first."""
 
     def __init__(self, owner: str) -> None:
         self._owner = owner
         self._actor: Any = None
-        self._sent_bounds: BoundsByDeployment | None = None
-        self._resend_at = 0.0
+        self._sent: dict[str, _Sent] = {}
 
     async def open(self) -> None:
         """Finds the actor, and starts it if this is the cluster's first Control."""
@@ -62,10 +68,15 @@ class SharedStateClient:
 
     async def publish_bounds(self, bounds: BoundsByDeployment) -> None:
         """Sends the bounds to the actor, unless the same ones were sent a moment ago."""
-        if bounds != self._sent_bounds or time.monotonic() >= self._resend_at:
+        if self._is_due("bounds", bounds):
             await self._actor.publish_bounds.remote(self._owner, bounds)
-            self._sent_bounds = bounds
-            self._resend_at = time.monotonic() + _RESEND_INTERVAL_S
+            self._sent["bounds"] = _Sent(time.monotonic(), bounds)
+
+    async def save_if_changed(self, name: str, value: Any) -> None:
+        """Saves a value unless it was saved a moment ago. The value must not change afterwards."""
+        if self._is_due(name, value):
+            await self.save(name, value)
+            self._sent[name] = _Sent(time.monotonic(), value)
 
     async def save(self, name: str, value: Any) -> None:
         """Leaves a value for the next Control to `load`."""
@@ -75,6 +86,12 @@ class SharedStateClient:
         """The value that was last saved under the name, or None."""
         pickled = await self._actor.load.remote(self._owner, name)
         return None if pickled is None else pickle.loads(pickled)
+
+    def _is_due(self, name: str, value: Any) -> bool:
+        sent = self._sent.get(name)
+        if sent is None or sent.value != value:
+            return True
+        return time.monotonic() - sent.at >= _RESEND_INTERVAL_S
 
 
 def _get_or_start_actor() -> Any:

@@ -57,13 +57,19 @@ class ControlState:
     async def delete_outdated_overrides(self, stored: StoredState) -> None:
         """Deletes each stored load or unload whose model's config entry has since changed."""
         for name, model in self.models.by_name.items():
-            if name in stored.overrides and model.override is None:
+            is_outdated = name in stored.overrides and model.override is None
+            # An override that is not fully readable may be in force on a newer release's cluster.
+            if is_outdated and name not in stored.unreadable_overrides:
                 await self.store.run(functools.partial(Store.delete_override, name=name))
 
     async def publish_replica_bounds(self) -> None:
         """Brings each model's state up to date, and tells the autoscaling policy the result."""
         self.models.advance(self.ingresses)
         await self._shared.publish_bounds(self.models.replica_bounds)
+
+    async def save_models(self) -> None:
+        """Leaves for the next Control what it could not learn of the models from the database."""
+        await self._shared.save_if_changed("last_read", self.models.last_read)
 
     async def save_metrics(self) -> None:
         """Leaves the metric totals for the next Control, so that counters survive a restart."""
@@ -74,3 +80,4 @@ class ControlState:
         await self._shared.open()
         if metrics := await self._shared.load("metrics"):
             self.metrics.resume(metrics, time.monotonic())
+        self.models.last_read = await self._shared.load("last_read") or {}

@@ -2,6 +2,7 @@ import pytest
 
 from deployments.control.store.database import connect, database_url, migrate
 from deployments.control.store.queries import Store
+from tests.control.cluster import Cluster
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
@@ -29,3 +30,17 @@ def open_store(database):
     yield connect_and_migrate
     for engine in engines:
         engine.dispose()
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    for variable in ("RAYLOOM_API_KEYS", "RAYLOOM_ADMIN_KEYS"):
+        monkeypatch.delenv(variable, raising=False)
+        monkeypatch.delenv(f"{variable}_FILE", raising=False)
+    return Cluster(monkeypatch)
+
+
+@pytest.fixture
+def anyio_backend():
+    """Makes anyio's pytest plugin run the async tests on asyncio alone."""
+    return "asyncio"

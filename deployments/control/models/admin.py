@@ -29,6 +29,7 @@ class ModelAdmin:
         self, name: str, min_replicas: int | None, max_replicas: int | None, options: dict[str, Any]
     ) -> None:
         """Returns once the model's minimum of replicas is serving."""
+        self._require_readable(name)
         model = self._models.get(name)
         if min_replicas and max_replicas and min_replicas > max_replicas:
             message = f"min_replicas ({min_replicas}) is above max_replicas ({max_replicas})."
@@ -46,11 +47,13 @@ class ModelAdmin:
 
     async def unload(self, name: str) -> bool:
         """Returns whether every running request finished. An on-demand model goes to sleep."""
+        self._require_readable(name)
         model = self._models.get(name)
         return await self._drain(model, stay_unloaded=model.config.load != "on_demand")
 
     async def add(self, config: ModelConfig) -> str:
         """Returns "loaded" for a model that loads at start-up, and "added" for any other."""
+        self._require_readable(config.name)
         existing = self._models.by_name.get(config.name)
         if existing and existing.state == "failed" and self._models.is_added(existing):
             # Adding a failed model again is how an admin corrects its entry.
@@ -71,6 +74,9 @@ class ModelAdmin:
 
     async def remove(self, name: str) -> bool:
         """Unloads and forgets an added model. Returns whether every running request finished."""
+        if name in self._models.unreadable_entries and name not in self._models.by_name:
+            await self._write_store(lambda store: store.remove_model(name))
+            return True
         model = self._models.get(name)
         if not self._models.is_added(model):
             message = f"{name!r} comes from the config file: unload it, or remove it there."
@@ -78,6 +84,12 @@ class ModelAdmin:
         drained = await self._drain(model, stay_unloaded=True)
         await self._write_store(lambda store: store.remove_model(name))
         return drained
+
+    def _require_readable(self, name: str) -> None:
+        """Refuses to write over what a newer release has stored for an added model."""
+        if error := self._models.unreadable_entries.get(name):
+            message = f"{error}. Manage the model with the release that stored it, or remove it."
+            raise _conflict(message, "model_unreadable")
 
     async def _drain(self, model: Lifecycle, stay_unloaded: bool) -> bool:
         """Takes the model to zero replicas. Returns whether every running request finished."""

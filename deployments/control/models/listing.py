@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from deployments.config import ModelConfig
 from deployments.contracts.reports import ReplicaReport
 from deployments.control.models.lifecycle import Lifecycle
 from deployments.control.models.manager import ModelManager
@@ -22,10 +23,24 @@ _SHOWN_REPLICA_FIELDS = (
 
 def describe_models(models: ModelManager) -> list[dict[str, Any]]:
     """One entry for each model, with the configured models first."""
-    return [_describe_model(model, models.is_added(model)) for model in models.by_name.values()]
+    entries = []
+    for name, model in models.by_name.items():
+        row_error = models.unreadable_entries.get(name) or models.unreadable_overrides.get(name)
+        entries.append(_describe_model(model, models.is_added(model), model.error or row_error))
+    for name, error in models.unreadable_entries.items():
+        if name not in models.by_name:
+            entries.append(_describe_unreadable(name, error))
+    return entries
 
 
-def _describe_model(model: Lifecycle, is_added: bool) -> dict[str, Any]:
+def _describe_unreadable(name: str, error: str) -> dict[str, Any]:
+    """The entry of an added model of which only the name is known, with all the usual fields."""
+    config = ModelConfig.model_construct(name=name, load="manual")
+    never_loaded = Lifecycle(config, app="", override=None, drain_timeout_s=0, now=0)
+    return _describe_model(never_loaded, is_added=True, error=error) | {"state": "failed"}
+
+
+def _describe_model(model: Lifecycle, is_added: bool, error: str | None) -> dict[str, Any]:
     serving = sorted(model.replicas("serving"), key=lambda replica: replica.id)
     downloads = [replica.download for replica in model.replicas("loading") if replica.download]
     return {
@@ -39,7 +54,7 @@ def _describe_model(model: Lifecycle, is_added: bool) -> dict[str, Any]:
         "takes_images": any(replica.takes_images for replica in serving),
         "runner": serving[0].runner if serving else None,
         "tool_format": serving[0].tool_format if serving else None,
-        "error": model.error,
+        "error": error,
         "download": downloads[0]._asdict() if downloads else None,
         "added": is_added,
         "min_replicas": model.min_replicas,

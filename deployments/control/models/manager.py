@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from typing import NamedTuple
 
 from ray import serve
 from ray.serve.schema import ServeStatus
@@ -16,9 +17,18 @@ from deployments.control.models.lifecycle import Lifecycle
 from deployments.control.models.placement import Resources
 from deployments.control.models.slow_loads import SlowLoadChecker
 from deployments.control.shared_state import BoundsByDeployment
-from deployments.control.store.rows import StoredState
+from deployments.control.store.rows import Override, StoredState
+from deployments.control.store.unreadable import explain_unreadable
 
 logger = logging.getLogger(__name__)
+
+
+class LastRead(NamedTuple):
+    """A model as Control last read it. It stands in for a stored row that becomes unreadable."""
+
+    config: ModelConfig
+    is_added: bool
+    override: Override | None
 
 
 class ModelManager:
@@ -26,6 +36,11 @@ class ModelManager:
 
     def __init__(self, config: AppConfig, main_app: str, bind_model: BindModel) -> None:
         self.by_name: dict[str, Lifecycle] = {}
+        self.last_read: dict[str, LastRead] = {}
+        self.unreadable_entries: dict[str, str] = {}
+        """A message for each added model whose stored entry cannot be read, by name."""
+        self.unreadable_overrides: dict[str, str] = {}
+        """A message for each model whose stored load or unload cannot be read in full, by name."""
         self._config = config
         self._main_app = main_app
         self._added_apps = AddedApplications(main_app, bind_model)
@@ -55,16 +70,36 @@ class ModelManager:
 
     def adopt(self, stored: StoredState) -> None:
         """Follows the database, which another cluster may have changed as well as this one."""
-        models = {
-            config.name: self._follow(config, self._main_app, stored)
-            for config in self._config.models
+        configured = {config.name: config for config in self._config.models}
+        self.unreadable_entries = {
+            name: explain_unreadable("the model's stored entry", cause)
+            for name, cause in stored.unreadable_models.items()
+            if name not in configured
         }
-        for config in stored.added_models:
+        self.unreadable_overrides = {
+            name: explain_unreadable("the model's stored load or unload", cause)
+            for name, cause in stored.unreadable_overrides.items()
+        }
+        # A model whose entry has become unreadable goes on running as it was.
+        kept_running = [
+            last.config
+            for name, last in self.last_read.items()
+            if name in self.unreadable_entries and last.is_added
+        ]
+
+        models = {}
+        for name, config in configured.items():
+            models[name] = self._follow(config, self._main_app, stored)
+        for config in stored.added_models + kept_running:
             # If the config file has a model of the same name, the file wins.
-            if config.name not in models:
+            if config.name not in configured:
                 app = self._added_apps.name_for(config)
                 models[config.name] = self._follow(config, app, stored)
         self.by_name = models
+        self.last_read = {
+            name: LastRead(model.config, self.is_added(model), model.override)
+            for name, model in models.items()
+        }
 
     def resume(self, ingresses: Ingresses) -> None:
         """Takes over what an earlier Control left running. Call it after the first reports."""
@@ -117,11 +152,23 @@ class ModelManager:
     def _follow(self, config: ModelConfig, app: str, stored: StoredState) -> Lifecycle:
         """Returns the entry's lifecycle, new if need be, with the stored override applied."""
         now = time.monotonic()
-        override = stored.overrides.get(config.name)
-        if override and override.config_digest != config.digest:
-            override = None
+        override = self._override_for(config, stored)
         model = self.by_name.get(config.name)
         if model is None or model.app != app:
             return Lifecycle(config, app, override, self._config.drain_timeout_s, now)
         model.set_override(override, now)
         return model
+
+    def _override_for(self, config: ModelConfig, stored: StoredState) -> Override | None:
+        """The admin's load or unload that holds for the entry, if any."""
+        name = config.name
+        override = stored.overrides.get(name)
+        last_override = self.last_read[name].override if name in self.last_read else None
+        if name in self.unreadable_entries:
+            # The digest of an unreadable entry is unknown, so the override's cannot be checked.
+            return override or last_override
+        if override is None and name in self.unreadable_overrides:
+            override = last_override
+        if override and override.config_digest == config.digest:
+            return override
+        return None

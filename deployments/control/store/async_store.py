@@ -13,6 +13,7 @@ from deployments.config import ConfigError
 from deployments.contracts.failures import Failure, RequestError
 from deployments.control.store.database import connect, database_url, migrate
 from deployments.control.store.queries import Store
+from deployments.control.store.unreadable import UnreadableRows
 
 logger = logging.getLogger(__name__)
 
@@ -26,6 +27,7 @@ class AsyncStore:
     def __init__(self) -> None:
         self.problem: str | None = None
         """Why the latest use of the database failed. None if it worked."""
+        self.unreadable = UnreadableRows()
         self._store: Store | None = None
         self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="store")
 
@@ -54,7 +56,7 @@ class AsyncStore:
         if self._store is None:
             engine = connect(database_url())
             migrate(engine)
-            self._store = Store(engine)
+            self._store = Store(engine, self.unreadable)
         return self._store
 
 

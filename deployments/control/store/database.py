@@ -1,17 +1,22 @@
 """Connects to the database and brings its schema up to date."""
 
+import logging
 import os
 from pathlib import Path
 
 from alembic import command
 from alembic.config import Config
-from alembic.util import CommandError
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
 from platformdirs import user_data_path
 from sqlalchemy import URL, Connection, Engine, create_engine, make_url, text
 from sqlalchemy.exc import ArgumentError
 
 from deployments.config import ConfigError
+from deployments.control.store.tables import VERSION_TABLE
 from deployments.control.store.timeouts import enforce_timeouts, with_migration_timeouts
+
+logger = logging.getLogger(__name__)
 
 _URL_VARIABLE = "RAYLOOM_DATABASE_URL"
 _MIGRATION_LOCK_ID = int.from_bytes(b"rayloom")
@@ -69,12 +74,30 @@ def migrate(engine: Engine, version: str = "head") -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     config = _alembic_config()
     with with_migration_timeouts(engine).begin() as connection:
+        # Looking first spares a restart from waiting for the lock while another cluster migrates.
+        if not _needs_upgrade(connection, config):
+            return
         _take_migration_lock(connection)
-        config.attributes["connection"] = connection
-        try:
+        if _needs_upgrade(connection, config):
+            config.attributes["connection"] = connection
             command.upgrade(config, version)
-        except CommandError as error:
-            raise ConfigError(f"the database was written by a newer Rayloom ({error})") from error
+
+
+def _needs_upgrade(connection: Connection, config: Config) -> bool:
+    """Whether the schema is older than this release's.
+
+    A version that this release does not know comes from a newer release. Migrations only add to
+    the schema, so such a schema can be used as it is.
+    """
+    context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+    current = context.get_current_revision()
+    if current is None:
+        return True
+    scripts = ScriptDirectory.from_config(config)
+    if current not in {script.revision for script in scripts.walk_revisions()}:
+        logger.warning("The database has schema %s, from a newer release; using it as is", current)
+        return False
+    return current != scripts.get_current_head()
 
 
 def _alembic_config() -> Config:

@@ -10,8 +10,10 @@ from sqlalchemy.dialects import postgresql, sqlite
 from deployments.config import KeyLimits, ModelConfig
 from deployments.contracts.keys import Key
 from deployments.contracts.usage import Usage, UsageScope
+from deployments.control.store import reading
 from deployments.control.store.rows import Override, StoredState, UsageRows
 from deployments.control.store.tables import added_models, facts, keys, overrides, usage
+from deployments.control.store.unreadable import UnreadableRows
 
 _HAD_KEY = "had_key"
 
@@ -19,17 +21,28 @@ _HAD_KEY = "had_key"
 class Store:
     """Each method is one transaction, and blocks. `AsyncStore` runs the methods in a thread."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, unreadable: UnreadableRows | None = None) -> None:
         self.engine = engine
+        self._unreadable = unreadable or UnreadableRows()
 
     def read_state(self) -> StoredState:
         with self.engine.connect() as connection:
-            return StoredState(
-                keys=_read_keys(connection),
-                had_key=_HAD_KEY in connection.scalars(select(facts.c.name)).all(),
-                overrides=_read_overrides(connection),
-                added_models=_read_added_models(connection),
-            )
+            readable_keys, unreadable_keys, key_causes = reading.read_keys(connection)
+            known_facts = connection.scalars(select(facts.c.name)).all()
+            readable_overrides, override_causes = reading.read_overrides(connection)
+            readable_models, model_causes = reading.read_added_models(connection)
+        self._unreadable.update(keys, key_causes)
+        self._unreadable.update(overrides, override_causes)
+        self._unreadable.update(added_models, model_causes)
+        return StoredState(
+            keys=readable_keys,
+            had_key=_HAD_KEY in known_facts,
+            overrides=readable_overrides,
+            added_models=readable_models,
+            unreadable_keys=unreadable_keys,
+            unreadable_overrides=override_causes,
+            unreadable_models=model_causes,
+        )
 
     def add_key(self, secret_hash: str, key: Key) -> None:
         insert = keys.insert().values(
@@ -74,10 +87,17 @@ class Store:
             connection.execute(revoke)
 
     def set_override(self, name: str, override: Override) -> None:
-        """Stores an admin's load or unload of the named model, in place of any earlier one."""
+        """Stores an admin's load or unload of the named model, in place of any earlier one.
+
+        Stored options that this release does not know stay, for the release that wrote them.
+        """
         columns = asdict(override)
-        insert = upsert(self.engine, overrides).values(name=name, **columns)
+        find_earlier = reading.select_raw(overrides).where(overrides.c.name == name)
         with self.engine.begin() as connection:
+            earlier = connection.execute(find_earlier.with_for_update()).first()
+            if earlier:
+                columns["options"] |= reading.unknown_options(earlier.options)
+            insert = upsert(self.engine, overrides).values(name=name, **columns)
             connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_=columns))
 
     def delete_override(self, name: str) -> None:
@@ -121,12 +141,10 @@ class Store:
 
     def read_day(self, day: str) -> UsageRows:
         """Every ingress's usage on one day."""
-        found = {}
         with self.engine.connect() as connection:
-            for row in connection.execute(select(usage).where(usage.c.day == day)).mappings():
-                scope = UsageScope(row["day"], row["key_id"], row["model"])
-                found[row["ingress"], scope] = Usage(*(row[name] for name in Usage._fields))
-        return found
+            rows, causes = reading.read_usage(connection, day)
+        self._unreadable.update(usage, causes)
+        return rows
 
     def report_usage(
         self, key_id: str | None, model: str | None, start: str, end: str
@@ -167,21 +185,3 @@ def upsert(engine: Engine, table: Table) -> sqlite.Insert | postgresql.Insert:
     if engine.dialect.name == "sqlite":
         return sqlite.insert(table)
     return postgresql.insert(table)
-
-
-def _read_keys(connection: Connection) -> dict[str, Key]:
-    query = select(keys).where(keys.c.revoked.is_(None)).order_by(keys.c.created, keys.c.id)
-    found = {}
-    for row in connection.execute(query):
-        limits = KeyLimits(**row.limits)
-        found[row.hash] = Key(row.id, row.name, row.admin, limits, row.weight, created=row.created)
-    return found
-
-
-def _read_overrides(connection: Connection) -> dict[str, Override]:
-    return {name: Override(*columns) for name, *columns in connection.execute(select(overrides))}
-
-
-def _read_added_models(connection: Connection) -> list[ModelConfig]:
-    query = select(added_models.c.config).order_by(added_models.c.created, added_models.c.name)
-    return [ModelConfig(**entry) for entry in connection.scalars(query)]

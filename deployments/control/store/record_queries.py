@@ -2,7 +2,6 @@
 
 import json
 import time
-from itertools import accumulate
 from typing import Any, final
 
 from sqlalchemy import (
@@ -13,7 +12,6 @@ from sqlalchemy import (
     and_,
     case,
     delete,
-    func,
     or_,
     select,
     update,
@@ -22,8 +20,11 @@ from sqlalchemy.exc import IntegrityError
 
 from deployments.contracts.records import LEASE_S, Page, Record, RecordCalls
 from deployments.control.store.queries import upsert
+from deployments.control.store.record_pages import cursor_conditions, read_page
 from deployments.control.store.record_rows import (
+    KNOWN_STATES,
     columns_for_state,
+    decode_json,
     record_from_row,
     rows_from_records,
     select_records,
@@ -31,10 +32,10 @@ from deployments.control.store.record_rows import (
 from deployments.control.store.tables import record_events, records
 
 _MAX_EVENTS_PER_READ = 2000
-# A page of records passes through Control's memory, so it is cut short at this size.
-_MAX_PAGE_BYTES = 32 * 2**20
 _MAX_DELETED_PER_SWEEP = 500
 _IS_RUNNING = records.c.state == "running"
+# A record in a state that this release does not know is left to the release that wrote it.
+_IS_KNOWN = records.c.state.in_(KNOWN_STATES)
 
 
 @final
@@ -96,10 +97,10 @@ class RecordQueries(RecordCalls):
             query = query.order_by(records.c.position.desc())
 
         with self._engine.connect() as connection:
-            within_cursors = _cursor_conditions(connection, in_list, page)
+            within_cursors = cursor_conditions(connection, in_list, page)
             if within_cursors is None:
                 return None
-            found, has_more = _read_page(connection, query.where(*within_cursors), page.limit)
+            found, has_more = read_page(connection, query.where(*within_cursors), page.limit)
         if reads_backwards:
             found.reverse()
         return found, has_more
@@ -108,12 +109,13 @@ class RecordQueries(RecordCalls):
         self, key_id: str, kind: str, record_id: str, changes: dict[str, Any]
     ) -> Record | None:
         is_the_record = _visible_to(key_id, kind, record_id)
+        find = select_records(with_context=False).where(is_the_record)
         with self._engine.begin() as connection:
-            stored = connection.scalar(
-                select(records.c.edits).where(is_the_record).with_for_update()
-            )
-            if stored:
-                edits = json.dumps(json.loads(stored) | changes)
+            row = connection.execute(find.with_for_update()).first()
+            if row:
+                # This call raises if the row is unreadable, and so keeps it from being changed.
+                record_from_row(row)
+                edits = json.dumps(json.loads(row.edits) | changes)
                 connection.execute(update(records).where(is_the_record).values(edits=edits))
         return self.get(key_id, kind, record_id)
 
@@ -123,7 +125,7 @@ class RecordQueries(RecordCalls):
 
     def cancel(self, key_id: str, kind: str, record_id: str) -> Record | None:
         is_active = records.c.lease_ends.is_not(None)
-        cancel = update(records).where(_visible_to(key_id, kind, record_id), is_active)
+        cancel = update(records).where(_visible_to(key_id, kind, record_id), _IS_KNOWN, is_active)
         with self._engine.begin() as connection:
             connection.execute(cancel.values(columns_for_state("cancelled")))
         return self.get(key_id, kind, record_id)
@@ -179,18 +181,18 @@ class RecordQueries(RecordCalls):
                 return False, []
             found = connection.scalars(next_events).all()
         more_may_follow = state == "running" or len(found) == _MAX_EVENTS_PER_READ
-        return more_may_follow, [json.loads(event) for event in found]
+        return more_may_follow, [decode_json(record_id, event) for event in found]
 
     def sweep(self, end_leases: bool) -> None:
         """Deletes expired records. With `end_leases`, marks those past their lease as lost."""
         now = time.time()
-        expired = _ids(records.c.expires < now, ~_IS_RUNNING).limit(_MAX_DELETED_PER_SWEEP)
+        expired = _ids(records.c.expires < now, _IS_KNOWN, ~_IS_RUNNING)
         with self._engine.begin() as connection:
-            expired_ids = connection.scalars(expired).all()
+            expired_ids = connection.scalars(expired.limit(_MAX_DELETED_PER_SWEEP)).all()
             if expired_ids:
                 _delete_with_children(connection, records.c.id.in_(expired_ids))
             if end_leases:
-                past_lease = update(records).where(records.c.lease_ends < now)
+                past_lease = update(records).where(records.c.lease_ends < now, _IS_KNOWN)
                 connection.execute(past_lease.values(columns_for_state("lost")))
 
 
@@ -213,36 +215,6 @@ def _can_take_children(connection: Connection, parents: set[str], new_ids: set[s
         return False
     active_children = _ids(records.c.active_in.in_(parents), records.c.id.not_in(new_ids))
     return connection.execute(active_children).first() is None
-
-
-def _cursor_conditions(
-    connection: Connection, in_list: ColumnElement[bool], page: Page
-) -> list[ColumnElement[bool]] | None:
-    """Conditions that keep a page between its cursors. None if a cursor is not in the list."""
-    conditions = []
-    for cursor, wants_newer in ((page.after, not page.descending), (page.before, page.descending)):
-        if cursor is None:
-            continue
-        position = connection.scalar(
-            select(records.c.position).where(in_list, records.c.id == cursor)
-        )
-        if position is None:
-            return None
-        if wants_newer:
-            conditions.append(records.c.position > position)
-        else:
-            conditions.append(records.c.position < position)
-    return conditions
-
-
-def _read_page(connection: Connection, query: Select[Any], limit: int) -> tuple[list[Record], bool]:
-    """The query's first records, as many as fit a page but at least one, and if more follow."""
-    size = func.length(records.c.body) + func.length(records.c.context)
-    sizes = connection.scalars(query.with_only_columns(size).limit(limit + 1)).all()
-    fitting = [total for total in accumulate(sizes[:limit]) if total <= _MAX_PAGE_BYTES]
-    count = max(1, len(fitting))
-    rows = connection.execute(query.limit(count))
-    return [record_from_row(row) for row in rows], len(sizes) > count
 
 
 def _insert_events(

@@ -1,16 +1,38 @@
 """Converts between a `Record` and its row in the `records` table."""
 
+import functools
 import json
+import logging
 import time
 from dataclasses import fields
-from typing import Any
+from typing import Any, get_args
 
 from sqlalchemy import Row, Select, select
 
+from deployments.contracts.failures import Failure, RequestError
 from deployments.contracts.records import LEASE_S, WAIT_S, Record, RecordState
 from deployments.control.store.tables import records
+from deployments.control.store.unreadable import explain_unreadable
 
+logger = logging.getLogger(__name__)
+
+KNOWN_STATES = get_args(RecordState)
 _LEASE_S_BY_STATE = {"running": LEASE_S, "waiting": WAIT_S}
+
+
+class UnreadableRecordError(RequestError):
+    """Tells a client, and the log, of a record that this release cannot read."""
+
+    def __init__(self, record_id: str, cause: str) -> None:
+        message = explain_unreadable(f"the stored object {record_id}", cause)
+        _warn_once(message)
+        super().__init__(Failure(503, message, "record_unreadable"))
+
+
+@functools.lru_cache(maxsize=4096)
+def _warn_once(message: str) -> None:
+    """The cache keeps a client that polls an unreadable record from filling the log."""
+    logger.warning("%s", message)
 
 
 def select_records(with_context: bool) -> Select[Any]:
@@ -22,13 +44,29 @@ def select_records(with_context: bool) -> Select[Any]:
 
 
 def record_from_row(row: Row[Any]) -> Record:
-    """Builds the record, with the client's edits applied to its body."""
+    """Builds the record, with the client's edits applied to its body.
+
+    Raises `UnreadableRecordError` if the row is corrupt or in a state from a newer release.
+    """
+    if row.state not in KNOWN_STATES:
+        raise UnreadableRecordError(row.id, f"unknown state {row.state!r}")
     values = row._asdict()
-    edits = json.loads(values.pop("edits"))
-    values["body"] = json.loads(values["body"]) | edits
+    body = decode_json(row.id, values["body"])
+    edits = decode_json(row.id, values.pop("edits"))
+    if not isinstance(body, dict) or not isinstance(edits, dict):
+        raise UnreadableRecordError(row.id, "its body is not a JSON object")
+    values["body"] = body | edits
     if "context" in values:
-        values["context"] = json.loads(values["context"])
+        values["context"] = decode_json(row.id, values["context"])
     return Record(**values)
+
+
+def decode_json(record_id: str, stored: str) -> Any:
+    """Decodes a record's column or one of its events, or raises `UnreadableRecordError`."""
+    try:
+        return json.loads(stored)
+    except ValueError as error:
+        raise UnreadableRecordError(record_id, f"invalid JSON: {error}") from error
 
 
 def rows_from_records(new: list[Record], expires: float | None) -> list[dict[str, Any]]:

@@ -35,3 +35,9 @@ class StoredState:
     overrides: dict[str, Override] = field(default_factory=dict)
     """The loads and unloads, by model name."""
     added_models: list[ModelConfig] = field(default_factory=list)
+    unreadable_keys: dict[str, Key] = field(default_factory=dict)
+    """The keys that this release cannot read, by hash. Each has an id, a name and an error."""
+    unreadable_overrides: dict[str, str] = field(default_factory=dict)
+    """Why all or part of an override cannot be read, by model name."""
+    unreadable_models: dict[str, str] = field(default_factory=dict)
+    """Why an added model's entry cannot be read, by model name."""

@@ -1,4 +1,9 @@
-"""The current schema. Every change to it needs a migration."""
+"""The current schema. Every change to it needs a migration.
+
+An older release goes on using the database after a migration, and never sees the new columns. So a
+migration may only add, a new column needs a default or must allow null, and a new restriction on a
+key belongs in `keys.limits`, where an older release notices it and refuses the key.
+"""
 
 from sqlalchemy import (
     JSON,
@@ -13,6 +18,9 @@ from sqlalchemy import (
     Table,
     Text,
 )
+
+VERSION_TABLE = "rayloom_schema"
+"""The table in which Alembic notes the version of the schema."""
 
 metadata = MetaData()
 

@@ -9,8 +9,8 @@ from alembic.migration import MigrationContext
 from sqlalchemy import text
 
 from deployments.config import ConfigError
-from deployments.control.store import tables
-from deployments.control.store.database import connect, database_url, migrate
+from deployments.control.store import tables, timeouts
+from deployments.control.store.database import _take_migration_lock, connect, database_url, migrate
 from deployments.control.store.rows import Override, StoredState
 
 
@@ -58,8 +58,9 @@ def test_a_database_of_the_first_schema_is_upgraded(open_store):
     assert open_store().read_state().overrides == {"m": Override("digest", True, 1, 2)}
 
 
-def test_a_newer_schema_is_left_alone(open_store):
-    with open_store().engine.begin() as connection:
-        connection.execute(text("UPDATE rayloom_schema SET version_num = '999'"))
-    with pytest.raises(ConfigError, match="newer Rayloom"):
-        open_store()
+def test_a_current_schema_is_used_without_waiting_for_another_migration(open_store, monkeypatch):
+    engine = open_store().engine
+    monkeypatch.setattr(timeouts, "FOR_MIGRATIONS", timeouts.FOR_MIGRATIONS._replace(lock_s=0.01))
+    with engine.begin() as other_cluster:
+        _take_migration_lock(other_cluster)
+        assert open_store().read_state() == StoredState()

@@ -1,8 +1,13 @@
 """Stored records, on SQLite and on a real PostgreSQL."""
 
+import contextlib
 import time
 from dataclasses import replace
 
+import pytest
+from sqlalchemy import text
+
+from deployments.contracts.failures import RequestError
 from deployments.contracts.records import LEASE_S, WAIT_S, Page, Record
 from deployments.control.store import tables
 from deployments.control.store.record_queries import RecordQueries
@@ -75,3 +80,48 @@ def test_a_parent_has_one_active_child_and_takes_its_children_along(open_store, 
     assert records.add([next(runs)])
     assert records.remove("k", "thread", "t")
     assert (records.get("k", "message", "m"), records.add([message])) == (None, False)
+
+
+def damaged_thread(open_store, assignment):
+    """A thread of the messages a to d, whose b and c have had the SQL assignment applied."""
+    store = open_store()
+    records = RecordQueries(store.engine)
+    messages = [Record(name, "message", "k", {}, parent="t") for name in "abcd"]
+    records.add([Record("t", "thread", "k", {}), *messages])
+    with store.engine.begin() as connection:
+        connection.execute(text(f"UPDATE records SET {assignment} WHERE id IN ('b', 'c')"))
+    return store, records
+
+
+@pytest.mark.parametrize("assignment", ["state = 'queued'", "body = '{'", "edits = '[]'"])
+def test_an_unreadable_record_is_left_out_of_lists_and_named_when_asked_for(open_store, assignment):
+    _, records = damaged_thread(open_store, assignment)
+    page, has_more = records.children("k", "message", "t", Page(1, after="a"))
+    assert ([record.id for record in page], has_more) == (["d"], False)
+    with pytest.raises(RequestError, match="record_unreadable"):
+        records.get("k", "message", "b")
+    with pytest.raises(RequestError, match="record_unreadable"):
+        records.edit("k", "message", "b", {"metadata": {}})
+
+
+def test_a_record_in_an_unknown_state_is_neither_ended_nor_deleted(open_store):
+    store, records = damaged_thread(open_store, "state = 'queued', lease_ends = 1")
+    with contextlib.suppress(RequestError):
+        records.cancel("k", "message", "b")
+    records.sweep(end_leases=True)
+    with store.engine.begin() as connection:
+        connection.execute(text("UPDATE records SET expires = 1 WHERE id = 'c'"))
+    records.sweep(end_leases=True)
+    with store.engine.connect() as connection:
+        queued = connection.scalars(text("SELECT id FROM records WHERE state = 'queued'"))
+        assert set(queued) == {"b", "c"}
+
+
+def test_an_unreadable_event_is_named(open_store):
+    store = open_store()
+    records = RecordQueries(store.engine)
+    records.add([Record("r", "response", "k", {}, state="running")])
+    with store.engine.begin() as connection:
+        connection.execute(text("INSERT INTO record_events VALUES ('r', 0, '{')"))
+    with pytest.raises(RequestError, match="record_unreadable"):
+        records.events_after("k", "response", "r", -1)

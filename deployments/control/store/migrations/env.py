@@ -2,7 +2,7 @@
 
 from alembic import context
 
-context.configure(
-    connection=context.config.attributes["connection"], version_table="rayloom_schema"
-)
+from deployments.control.store.tables import VERSION_TABLE
+
+context.configure(connection=context.config.attributes["connection"], version_table=VERSION_TABLE)
 context.run_migrations()

@@ -1,0 +1,159 @@
+"""Reads keys, models and usage row by row, so that one unreadable row never hides the others.
+
+Two releases share the database during an upgrade, so a row may hold what only the newer one
+understands. Each `read_` function returns what it could read, and for each other row the cause.
+"""
+
+import json
+from dataclasses import fields
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, Json, TypeAdapter, ValidationError
+from sqlalchemy import JSON, Connection, Select, Table, Text, cast, select, type_coerce
+from sqlalchemy.types import NullType
+
+from deployments.config import (
+    MAX_REPLICAS,
+    Count,
+    KeyLimits,
+    ModelConfig,
+    PositiveAmount,
+    PositiveCount,
+    describe_errors,
+)
+from deployments.contracts.keys import Key
+from deployments.contracts.requests import LoadOptions
+from deployments.contracts.usage import Usage, UsageScope
+from deployments.control.store.rows import Override, UsageRows
+from deployments.control.store.tables import added_models, keys, overrides, usage
+from deployments.control.store.unreadable import explain_unreadable
+
+Causes = dict[str, str]
+"""Why each unreadable row is so, by the row's name or id."""
+
+_MAX_CAUSE_CHARACTERS = 300
+_KNOWN_OPTIONS = {field.name for field in fields(LoadOptions)}
+_USAGE = TypeAdapter(Usage)
+
+
+class _KeyRow(BaseModel):
+    """What a readable row of `keys` holds."""
+
+    name: str
+    admin: bool
+    limits: Json[KeyLimits]
+    weight: PositiveAmount
+    created: int
+
+
+class _OverrideRow(BaseModel):
+    """What a readable row of `model_overrides` holds. Unknown options are left out."""
+
+    config_digest: str
+    loaded: bool
+    min_replicas: Annotated[Count, Field(le=MAX_REPLICAS)] | None
+    max_replicas: Annotated[PositiveCount, Field(le=MAX_REPLICAS)] | None
+    options: Json[LoadOptions]
+
+
+def select_raw(table: Table) -> Select[Any]:
+    """Selects a table's values as they are stored, with JSON as text.
+
+    SQLAlchemy would otherwise decode them while fetching, and one bad value would fail the query.
+    """
+    columns = []
+    for column in table.columns:
+        if isinstance(column.type, JSON):
+            columns.append(cast(column, Text).label(column.name))
+        else:
+            columns.append(type_coerce(column, NullType()).label(column.name))
+    return select(*columns)
+
+
+def read_keys(connection: Connection) -> tuple[dict[str, Key], dict[str, Key], Causes]:
+    """The readable and the unreadable keys that have not been revoked, each by hash."""
+    readable = {}
+    unreadable = {}
+    causes = {}
+    query = select_raw(keys).where(keys.c.revoked.is_(None)).order_by(keys.c.created, keys.c.id)
+    for row in connection.execute(query):
+        try:
+            valid = _KeyRow(**row._asdict())
+        except ValidationError as error:
+            causes[row.id] = _describe(error)
+            message = explain_unreadable("this key", causes[row.id])
+            unreadable[row.hash] = Key(row.id, str(row.name), admin=False, error=message)
+        else:
+            readable[row.hash] = Key(row.id, **dict(valid))
+    return readable, unreadable, causes
+
+
+def read_overrides(connection: Connection) -> tuple[dict[str, Override], Causes]:
+    """The overrides by model name.
+
+    An override whose only fault is an unknown option is returned without that option, and has a
+    cause too. Skipping the whole row would undo an admin's load or unload.
+    """
+    readable = {}
+    causes = {}
+    for row in connection.execute(select_raw(overrides)):
+        try:
+            valid = _OverrideRow(**row._asdict())
+        except ValidationError as error:
+            causes[row.name] = _describe(error)
+            continue
+        options = valid.model_dump(exclude_defaults=True)["options"]
+        readable[row.name] = Override(
+            valid.config_digest, valid.loaded, valid.min_replicas, valid.max_replicas, options
+        )
+        if unknown := unknown_options(row.options):
+            causes[row.name] = f"unknown options are ignored: {sorted(unknown)}"
+    return readable, causes
+
+
+def unknown_options(stored: str) -> dict[str, Any]:
+    """The options in an override's JSON that this release does not know. Empty if it is corrupt."""
+    try:
+        options = json.loads(stored)
+    except ValueError:
+        return {}
+    if not isinstance(options, dict):
+        return {}
+    return {name: value for name, value in options.items() if name not in _KNOWN_OPTIONS}
+
+
+def read_added_models(connection: Connection) -> tuple[list[ModelConfig], Causes]:
+    """The added models' entries, oldest first."""
+    readable = []
+    causes = {}
+    query = select_raw(added_models).order_by(added_models.c.created, added_models.c.name)
+    for row in connection.execute(query):
+        try:
+            config = ModelConfig.model_validate_json(row.config)
+        except ValidationError as error:
+            causes[row.name] = _describe(error)
+            continue
+        if config.name == row.name:
+            readable.append(config)
+        else:
+            causes[row.name] = f"the entry is for another model, {config.name!r}"
+    return readable, causes
+
+
+def read_usage(connection: Connection, day: str) -> tuple[UsageRows, Causes]:
+    """Every ingress's usage on one day."""
+    readable = {}
+    causes = {}
+    for row in connection.execute(select_raw(usage).where(usage.c.day == day)):
+        scope = UsageScope(row.day, row.key_id, row.model)
+        counts = {name: getattr(row, name) for name in Usage._fields}
+        try:
+            readable[row.ingress, scope] = _USAGE.validate_python(counts)
+        except ValidationError as error:
+            causes[f"{row.day} {row.key_id} {row.model} {row.ingress}"] = _describe(error)
+    return readable, causes
+
+
+def _describe(error: ValidationError) -> str:
+    """One short line, as the error may quote a large value."""
+    return describe_errors(error).replace("\n", "; ")[:_MAX_CAUSE_CHARACTERS]

@@ -1,0 +1,97 @@
+"""The real Control and a real database in this process, with stand-ins for Serve and Ray."""
+
+import asyncio
+from types import SimpleNamespace
+
+import ray
+from ray import serve
+from ray.serve.schema import ApplicationStatus
+
+from deployments.config import parse_config
+from deployments.contracts.calls import Call
+from deployments.contracts.failures import Failure
+from deployments.contracts.reports import IngressReport, ReplicaReport
+from deployments.control import deployment, shared_state
+from deployments.control.deployment import Control
+
+APP = "app"
+
+
+class LocalHandle:
+    """Calls an object's methods in the way that a Ray handle does: `handle.name.remote(...)`."""
+
+    def __init__(self, target):
+        self.target = target
+
+    def __getattr__(self, name):
+        async def remote(*arguments, **keywords):
+            result = getattr(self.target, name)(*arguments, **keywords)
+            return await result if asyncio.iscoroutine(result) else result
+
+        return SimpleNamespace(remote=remote)
+
+
+class Cluster:
+    """What outlives a Control: Serve's applications and the shared state actor."""
+
+    def __init__(self, monkeypatch):
+        self.control = None
+        self.apps = set()
+        self.shared_state = LocalHandle(shared_state.SharedState())
+        context = SimpleNamespace(app_name=APP, deployment="control")
+        monkeypatch.setattr(serve, "get_replica_context", lambda: context)
+        monkeypatch.setattr(serve, "get_deployment_handle", lambda *names: None)
+        monkeypatch.setattr(serve, "status", self._status)
+        monkeypatch.setattr(serve, "run_many", lambda targets, **_: self.apps.add(targets[0].name))
+        monkeypatch.setattr(serve, "delete", self.apps.remove)
+        monkeypatch.setattr(ray, "cluster_resources", dict)
+        monkeypatch.setattr(ray, "available_resources", dict)
+        monkeypatch.setattr(shared_state, "_get_or_start_actor", lambda: self.shared_state)
+        monkeypatch.setattr(deployment, "configure_logging", lambda level: None)
+        monkeypatch.setattr(deployment, "_FIRST_REPORTS_WAIT_S", 0)
+        # Serve awaits an actor's `__del__`, but Python's garbage collector would not.
+        monkeypatch.delattr(Control, "__del__")
+
+    def _status(self):
+        running = SimpleNamespace(status=ApplicationStatus.RUNNING, deployments={})
+        return SimpleNamespace(applications=dict.fromkeys(self.apps, running))
+
+    async def start_control(self, *entries, wait=True):
+        """Starts a Control with these models in its config. An earlier one ends as if killed."""
+        if self.control:
+            self.control._background.cancel()
+        self.control = object.__new__(Control)
+        config = parse_config({"models": list(entries) or [{"name": "m"}]})
+        await self.control.__init__(config, lambda model, config, control: None)
+        if wait:
+            await until(self.view)
+
+    async def view(self):
+        """What an ingress without requests gets from Control."""
+        return await self.control.sync(IngressReport("ingress", 1, None, {}, {}, {}, None))
+
+    async def reread(self):
+        """Has Control read the database now, and not at its next turn."""
+        await self.control._state.reread_store()
+
+    async def admin(self, method, *arguments):
+        """The result of one of `AdminCalls`, or its `Failure`."""
+        return await self.control.administer(Call(method, *arguments))
+
+    async def report(self, model, replica, state, **fields):
+        """Sends a report in the name of one of the model's replicas."""
+        app = (await self.view()).models[model].app
+        report = ReplicaReport(app, model, replica, "node", 1, "cpu", state, **fields)
+        await self.control.report(report, [])
+
+
+async def until(check):
+    """Polls until `check` gives something true. The limit only guards against a hang."""
+    async with asyncio.timeout(30):
+        while not await check():  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+
+
+def code_of(failure):
+    assert isinstance(failure, Failure), failure
+    return failure.status, failure.code
