@@ -1,6 +1,8 @@
 """A model's files, in three steps: download them, inspect them, and load the weights.
 
-- `download` finds a model's files. `pull` runs a download on the cluster's nodes.
-- `inspection` tells from the files what kind of model they hold.
-- `weights` loads the weights into a transformers model.
+1. `download` finds a model's files, in a local folder or through `hub` and `hub_cache`. `pull`
+   runs a download on the cluster's nodes, and `files` says which files a model needs.
+2. `inspection` tells what kind of model the files hold, and `tensors` what the weight files hold.
+3. `weights` loads a transformers model, and refuses a checkpoint that does not match the model.
+   `unused` lists the tensors that a model can safely do without.
 """

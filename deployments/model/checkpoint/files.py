@@ -1,8 +1,34 @@
-"""The files that a checkpoint is made of."""
+"""Which files a checkpoint is made of. Files are named by their paths inside the checkpoint."""
 
 import json
+from collections.abc import Collection
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
+
+# sentence-transformers keeps each module in a numbered folder, such as 2_Dense. A repository's
+# other folders, such as onnx, mostly hold the whole model again in another format.
+_MODULE_FOLDER = "[0-9]*/"
+_SETTINGS_PATTERNS = [
+    *(
+        folder + name
+        for folder in ("", _MODULE_FOLDER)
+        for name in ("*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken")
+    ),
+    "additional_chat_templates/*.jinja",
+]
+_SAFETENSORS_PATTERNS = ["model*.safetensors", _MODULE_FOLDER + "model.safetensors"]
+_PYTORCH_PATTERNS = ["pytorch_model*.bin", _MODULE_FOLDER + "pytorch_model.bin"]
+_WEIGHT_PATTERNS = _SAFETENSORS_PATTERNS + _PYTORCH_PATTERNS
+
+# transformers loads the first of these files that exists. An index lists a checkpoint's shards.
+_WEIGHT_ENTRY_POINTS = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+_VOCABULARY_PATTERNS = ["tokenizer.json", "tekken.json", "vocab.*", "*.model", "*.tiktoken"]
 
 
 def read_json(path: Path) -> Any:
@@ -10,3 +36,72 @@ def read_json(path: Path) -> Any:
     if not path.is_file():
         return {}
     return json.loads(path.read_text(encoding="utf-8-sig"))
+
+
+def needed_files(names: Collection[str]) -> list[str]:
+    """Chooses the files to download from all the files of a repository.
+
+    A folder often holds its weights in two formats, and then only the safetensors are chosen.
+    """
+    safetensors = _matching(names, _SAFETENSORS_PATTERNS)
+    folders_with_safetensors = {Path(name).parent for name in safetensors}
+    pytorch = [
+        name
+        for name in _matching(names, _PYTORCH_PATTERNS)
+        if Path(name).parent not in folders_with_safetensors
+    ]
+    return _matching(names, _SETTINGS_PATTERNS) + safetensors + pytorch
+
+
+def has_weights(names: Collection[str]) -> bool:
+    """Tells whether the files include weights of the model itself, and not only of its modules."""
+    return any("/" not in name for name in _matching(names, _WEIGHT_PATTERNS))
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Returns the files in a local folder that can affect the model, in a fixed order."""
+    patterns = _SETTINGS_PATTERNS + _WEIGHT_PATTERNS
+    return sorted({path for pattern in patterns for path in folder.glob(pattern)})
+
+
+def weight_files(folder: Path) -> list[Path]:
+    """Returns the files that a model's or a module's weights are read from.
+
+    The list is empty if the folder has no weights. Shards are listed even if they do not exist.
+    """
+    names = list(_WEIGHT_ENTRY_POINTS)
+    if named_in_config := read_json(folder / "config.json").get("transformers_weights"):
+        names = [named_in_config]
+    for name in names:
+        path = folder / name
+        if not path.is_file():
+            continue
+        if path.suffix != ".json":
+            return [path]
+        shards = set(read_json(path)["weight_map"].values())
+        return [folder / shard for shard in sorted(shards)]
+    return []
+
+
+def looks_complete(folder: Path) -> bool:
+    """Tells whether a folder has a config, a vocabulary, every shard and every module's settings.
+
+    The check is for a cached snapshot whose true list of files is not known.
+    """
+    weights = weight_files(folder)
+    has_vocabulary = any(any(folder.glob(pattern)) for pattern in _VOCABULARY_PATTERNS)
+    required = [folder / "config.json", *weights]
+    for module in read_json(folder / "modules.json"):
+        # A Normalize module has no files.
+        if not module["type"].endswith("Normalize"):
+            required.append(folder / module["path"] / "config.json")
+    return bool(weights) and has_vocabulary and all(path.is_file() for path in required)
+
+
+def _matching(names: Collection[str], patterns: list[str]) -> list[str]:
+    """Returns the names that match a pattern. As in a shell, a star does not match a slash."""
+
+    def matches(name: str, pattern: str) -> bool:
+        return name.count("/") == pattern.count("/") and fnmatchcase(name, pattern)
+
+    return [name for name in names if any(matches(name, pattern) for pattern in patterns)]

@@ -1,4 +1,8 @@
-"""Loads a checkpoint's weights into a transformers model."""
+"""Loads a checkpoint's weights into a transformers model, if the two match.
+
+transformers casts any dtype, drops the tensors that it has no place for, fills missing weights
+with random numbers, and carries on. A model loaded in that way would serve noise.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -7,7 +11,14 @@ import torch
 from transformers.utils.logging import disable_progress_bar
 
 from deployments.model.checkpoint.errors import LoadError
-from deployments.model.checkpoint.inspection import task_of
+from deployments.model.checkpoint.inspection import read_model_config, task_of
+from deployments.model.checkpoint.tensors import (
+    StoredTensor,
+    describe_wrong_shape,
+    name_some,
+    stored_tensors,
+)
+from deployments.model.checkpoint.unused import UnusedTensors
 
 __all__ = ["gpu_dtype", "load_weights", "task_of", "weight_bytes"]
 
@@ -36,6 +47,8 @@ def load_weights(
 
     Weights whose names start with a prefix in `optional` may be missing from the checkpoint.
     """
+    tensors = stored_tensors(folder)
+    _refuse_quantized(read_model_config(folder), tensors)
     disable_progress_bar()
     model, report = auto_class.from_pretrained(
         folder,
@@ -43,12 +56,81 @@ def load_weights(
         attn_implementation=attention,
         trust_remote_code=False,
         output_loading_info=True,
+        # Wrong shapes are refused below, by name. The error from transformers names no tensor.
+        ignore_mismatched_sizes=True,
     )
-    # transformers fills missing weights with random numbers and carries on.
-    missing = sorted(name for name in report["missing_keys"] if not name.startswith(optional))
-    if missing:
-        raise LoadError(
-            f"the checkpoint lacks {len(missing)} weights of a {type(model).__name__}, "
-            f"such as {missing[0]}"
-        )
+    _refuse_mismatch(model, report, tensors, optional)
     return model.eval().requires_grad_(requires_grad=False)
+
+
+def _refuse_quantized(model_config: Any, tensors: list[StoredTensor]) -> None:
+    """Refuses a checkpoint that is visibly quantized, before any memory is spent on loading it."""
+    signs = []
+    quantization = _quantization_config(model_config)
+    if quantization is not None:
+        method = quantization.get("quant_method")
+        signs.append(f"a quantization_config with the quant_method {method!r}")
+    quantized = [tensor for tensor in tensors if tensor.is_quantized_float]
+    if quantized:
+        signs.append(f"the tensors {name_some(quantized)}")
+    if not signs:
+        return
+    scales = [tensor.name for tensor in tensors if "_scale" in tensor.name]
+    if scales:
+        signs.append(f"the scales {name_some(scales)}")
+    raise LoadError(
+        "quantized checkpoints are not supported, so use one in bfloat16, float16 or float32. "
+        f"This checkpoint has {'; '.join(signs)}"
+    )
+
+
+def _quantization_config(model_config: Any) -> Any:
+    """Returns the quantization_config of the whole model or of its text part, or else None."""
+    for section in (model_config, model_config.get_text_config()):
+        quantization = getattr(section, "quantization_config", None)
+        if quantization is not None:
+            return quantization
+    return None
+
+
+def _refuse_mismatch(
+    model: Any, report: dict[str, Any], tensors: list[StoredTensor], optional: tuple[str, ...]
+) -> None:
+    """Refuses a model that transformers did not fill with exactly the checkpoint's tensors."""
+    unused = UnusedTensors(model)
+    missing = [name for name in report["missing_keys"] if not name.startswith(optional)]
+    unexpected = [name for name in report["unexpected_keys"] if name not in unused]
+    misshapen = [describe_wrong_shape(*mismatch) for mismatch in report["mismatched_keys"]]
+    cast = [tensor for tensor in _cast_to_float(model, tensors) if tensor.name not in unused]
+
+    problems = []
+    if missing:
+        problems.append(f"it lacks {len(missing)} weights: {name_some(missing)}")
+    if unexpected:
+        problems.append(f"the model has no place for {name_some(unexpected)}")
+    if misshapen:
+        problems.append(f"the shape is wrong for {name_some(misshapen)}")
+    if cast:
+        problems.append(f"the dtype is not supported for {name_some(cast)}")
+    if problems:
+        model_class = type(model).__name__
+        raise LoadError(f"the checkpoint does not match a {model_class}: {'; '.join(problems)}")
+
+
+def _cast_to_float(model: Any, tensors: list[StoredTensor]) -> list[StoredTensor]:
+    """Returns the stored integer and boolean tensors for which the model has no such buffer.
+
+    Only the last part of a name is compared, because transformers renames modules as it loads.
+    """
+    integer_buffers = {
+        _last_part(name) for name, buffer in model.named_buffers() if not buffer.is_floating_point()
+    }
+    return [
+        tensor
+        for tensor in tensors
+        if not tensor.is_plain_float and _last_part(tensor.name) not in integer_buffers
+    ]
+
+
+def _last_part(name: str) -> str:
+    return name.rpartition(".")[2]

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor
+from transformers.modeling_utils import load_state_dict
 
 from deployments.model.checkpoint.errors import LoadError
-from deployments.model.checkpoint.files import read_json
+from deployments.model.checkpoint.files import read_json, weight_files
+from deployments.model.checkpoint.tensors import describe_wrong_shape, name_some, stored_tensors
 
 Stage = Callable[[Tensor], Tensor]
 """A step that maps a batch of vectors to another batch of vectors."""
@@ -66,6 +67,8 @@ _POOLING_OF_FLAG = {
     "pooling_mode_lasttoken": "lasttoken",
 }
 _ACTIVATIONS = ("Identity", "Tanh", "Sigmoid", "ReLU", "GELU", "SiLU")
+_DENSE_WEIGHT = "linear.weight"
+_DENSE_BIAS = "linear.bias"
 
 
 def activation(import_path: str) -> Stage:
@@ -145,18 +148,45 @@ def _chosen_poolings(settings: dict[str, Any]) -> list[Pooling]:
 
 def _load_dense(folder: Path, device: torch.device) -> Stage:
     """Loads a Dense module, which is a linear layer followed by an activation."""
-    if not (folder / "model.safetensors").is_file():
-        raise LoadError(f"{folder.name} has no model.safetensors")
-    stored = load_file(folder / "model.safetensors")
     settings = read_json(folder / "config.json")
+    if problem := _dense_problem(folder, settings):
+        raise LoadError(f"{folder.name} is not a plain linear layer: {problem}")
     activate = activation(settings.get("activation_function", "Tanh"))
-    if stored.keys() - {"linear.weight", "linear.bias"}:
-        raise LoadError(f"{folder.name} is more than a linear layer")
-    tensors = {name: tensor.to(device).float() for name, tensor in stored.items()}
+    tensors = {
+        name: tensor.to(device).float()
+        for path in weight_files(folder)
+        for name, tensor in load_state_dict(path).items()
+    }
+    weight = tensors[_DENSE_WEIGHT]
+    bias = tensors.get(_DENSE_BIAS)
 
     def dense(vectors: Tensor) -> Tensor:
-        weight = tensors["linear.weight"]
-        bias = tensors.get("linear.bias")
         return activate(torch.nn.functional.linear(vectors, weight, bias))
 
     return dense
+
+
+def _dense_problem(folder: Path, settings: dict[str, Any]) -> str | None:
+    """Says how a Dense module's files differ from the linear layer that its settings describe."""
+    if settings.get("use_residual"):
+        return "it sets use_residual"
+    stored = {tensor.name: tensor for tensor in stored_tensors(folder)}
+    expected_names = {_DENSE_WEIGHT}
+    if settings.get("bias", _DENSE_BIAS in stored):
+        expected_names.add(_DENSE_BIAS)
+    if unexpected := stored.keys() - expected_names:
+        return f"it also has {name_some(unexpected)}"
+    if missing := expected_names - stored.keys():
+        return f"it lacks {name_some(missing)}"
+
+    weight_shape = stored[_DENSE_WEIGHT].shape
+    outputs = settings.get("out_features", weight_shape[0])
+    inputs = settings.get("in_features", weight_shape[-1])
+    expected_shapes = {_DENSE_WEIGHT: [outputs, inputs], _DENSE_BIAS: [outputs]}
+    for name, tensor in stored.items():
+        if not tensor.is_plain_float:
+            return f"the dtype is not supported for {tensor}"
+        if tensor.shape != expected_shapes[name]:
+            misshapen = describe_wrong_shape(name, tensor.shape, expected_shapes[name])
+            return f"the shape is wrong for {misshapen}"
+    return None

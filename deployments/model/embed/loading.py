@@ -23,6 +23,7 @@ from deployments.model.tokens.vocabulary import Vocabulary
 
 _DEFAULT_BATCH_TOKENS = {"cpu": 1024, "cuda": 16384}
 _MOST_CPU_WORKERS = 2
+_GENERATION_SETTINGS = ("quantization", "draft_model", "sampling")
 
 _Forward = Callable[[dict[str, Tensor]], Tensor]
 """Maps a padded batch of inputs to one row for each input: an embedding, or a score."""
@@ -97,8 +98,9 @@ def load_encoder(
 
 
 def _refuse_generation_settings(config: ModelConfig) -> None:
-    if config.quantization != "none" or config.draft_model:
-        raise LoadError("quantization and draft_model are only for models that generate text")
+    for key in _GENERATION_SETTINGS:
+        if key in config.as_written:
+            raise LoadError(f"{key} is only for models that generate text")
 
 
 def _load_transformer(folder: Path, model_config: Any, task: Task, device: torch.device) -> Any:

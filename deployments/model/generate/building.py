@@ -146,6 +146,8 @@ def _load_draft_runner(
     try:
         model = load_weights(AutoModelForCausalLM, folder, dtype="auto")
         return fused_on_cpu(model, served.library, int8=config.quantization == "int8")
+    except LoadError as error:
+        raise LoadError(f"the draft_model {config.draft_model} does not load: {error}") from error
     except UnsupportedModelError as reason:
         raise LoadError(f"{config.draft_model} cannot be a draft_model, as {reason}") from reason
 

@@ -1,0 +1,172 @@
+"""Resolves and downloads one Hugging Face repository, and uses the cache when the Hub fails."""
+
+import glob
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from huggingface_hub import HfApi, constants, snapshot_download
+from huggingface_hub.errors import (
+    GatedRepoError,
+    HFValidationError,
+    RepositoryNotFoundError,
+    RevisionNotFoundError,
+)
+from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
+
+from deployments.model.checkpoint.errors import LoadError
+from deployments.model.checkpoint.files import has_weights, looks_complete
+from deployments.model.checkpoint.hub_cache import CachedRepository, is_commit
+from deployments.model.checkpoint.progress import DownloadMeter
+
+logger = logging.getLogger(__name__)
+
+# The Hub gets only a short time to answer a question when the cache has an older answer to use.
+_WAIT_WITH_FALLBACK_S = 5.0
+_WAIT_WITHOUT_FALLBACK_S = 60.0
+
+_Answer = TypeVar("_Answer")
+
+
+def is_repository_name(source: str) -> bool:
+    """Tells whether `source` has the form of a Hub repository's name, such as org/model."""
+    try:
+        validate_repo_id(source)
+    except HFValidationError:
+        return False
+    return True
+
+
+def resolve_commit(repository: str, revision: str) -> str:
+    """Returns the commit of a branch or a tag, or the cached commit if the Hub does not say."""
+    if is_commit(revision):
+        return revision
+    with _explain_errors(repository, revision):
+        cache = CachedRepository(repository)
+        cached_commit = cache.read_ref(revision)
+        try:
+            commit = _ask_hub(
+                lambda: str(HfApi().repo_info(repository, revision=revision).sha),
+                has_fallback=cached_commit is not None,
+            )
+        except RevisionNotFoundError:
+            raise
+        except Exception as error:
+            if cached_commit is None:
+                raise
+            _warn_of_fallback(repository, error)
+            return cached_commit
+        if not is_commit(commit):
+            raise ValueError(f"the Hub gave {commit!r} as its commit")
+        # A ref to a complete snapshot moves only after the new commit has been downloaded, so
+        # that an interrupted update leaves a model that can be served without the Hub.
+        if cached_commit is None or not cache.is_complete(cached_commit):
+            cache.write_ref(revision, commit)
+        return commit
+
+
+def download_commit(
+    repository: str, revision: str, commit: str, meter: DownloadMeter | None
+) -> Path:
+    """Returns the folder with a commit's files, after downloading those that are not cached.
+
+    The cache then records the commit for `revision`, the branch or tag that it was resolved from.
+    """
+    with _explain_errors(repository, commit):
+        cache = CachedRepository(repository)
+        cache.remove_abandoned_downloads()
+        missing = _missing_files(repository, commit, cache)
+        if missing:
+            snapshot_download(
+                repository,
+                revision=commit,
+                allow_patterns=[glob.escape(name) for name in missing],
+                tqdm_class=meter.bar_class if meter else None,
+            )
+        cache.write_ref(revision, commit)
+        return cache.snapshot(commit)
+
+
+def _missing_files(repository: str, commit: str, cache: CachedRepository) -> list[str]:
+    """Returns the files of a commit that must be downloaded before the model can be loaded."""
+    listing = cache.listing(commit)
+    if listing is None:
+        # A cache that another program filled, such as transformers, has files but no listing.
+        is_usable = looks_complete(cache.snapshot(commit))
+        try:
+            listing = _ask_hub(
+                lambda: _download_listing(repository, commit, cache), has_fallback=is_usable
+            )
+        except Exception as error:
+            if not is_usable:
+                raise
+            _warn_of_fallback(repository, error)
+            return []
+    if not has_weights(listing):
+        raise LoadError(f"{repository} has no weights in safetensors or PyTorch format")
+    return cache.missing_files(commit, listing)
+
+
+def _download_listing(repository: str, commit: str, cache: CachedRepository) -> list[str]:
+    """Puts the names of a commit's files into the cache, and returns the names."""
+    # huggingface_hub caches a listing only as part of a download, so one small file is fetched.
+    hidden_bar = DownloadMeter().bar_class
+    snapshot_download(
+        repository, revision=commit, allow_patterns="config.json", tqdm_class=hidden_bar
+    )
+    listing = cache.listing(commit)
+    if listing is None:
+        raise ConnectionError("the Hub did not list the model's files")
+    return listing
+
+
+def _ask_hub(question: Callable[[], _Answer], has_fallback: bool) -> _Answer:
+    """Runs a short call to the Hub, and raises TimeoutError if the whole call takes too long.
+
+    huggingface_hub sets no timeout on these calls, and a socket's timeout would not end a reply
+    that trickles in. So the call runs in a daemon thread, which can be left behind.
+    """
+    if has_fallback:
+        wait_s = _WAIT_WITH_FALLBACK_S
+    else:
+        wait_s = max(_WAIT_WITHOUT_FALLBACK_S, constants.HF_HUB_DOWNLOAD_TIMEOUT)
+    answer: Future[_Answer] = Future()
+
+    def ask() -> None:
+        try:
+            answer.set_result(question())
+        except Exception as error:
+            answer.set_exception(error)
+
+    threading.Thread(target=ask, name="ask-hub", daemon=True).start()
+    if not wait([answer], timeout=wait_s).done:
+        raise TimeoutError(f"the Hub did not answer within {wait_s:g} s")
+    return answer.result()
+
+
+def _warn_of_fallback(repository: str, error: Exception) -> None:
+    if not constants.HF_HUB_OFFLINE:
+        logger.warning("Using the cached copy of %s, as the Hub failed: %s", repository, error)
+
+
+@contextmanager
+def _explain_errors(repository: str, revision: str) -> Iterator[None]:
+    """Turns huggingface_hub's errors into LoadErrors that tell the operator what to do."""
+    try:
+        yield
+    except LoadError:
+        raise
+    except GatedRepoError as error:
+        message = f"{repository} is gated: accept its licence on Hugging Face and set HF_TOKEN"
+        raise LoadError(message) from error
+    except RevisionNotFoundError as error:
+        raise LoadError(f"{repository} has no revision {revision!r}") from error
+    except (RepositoryNotFoundError, HFValidationError) as error:
+        message = f"there is no such folder or Hugging Face repository: {repository}"
+        raise LoadError(message) from error
+    except Exception as error:
+        raise LoadError(f"{repository} could not be downloaded: {error}") from error
