@@ -1,4 +1,4 @@
-"""Who may take a place in a bounded queue."""
+"""Decides which tenants may take a place in a bounded queue."""
 
 import contextlib
 from collections import Counter
@@ -7,27 +7,32 @@ from collections.abc import Iterator
 from deployments.contracts.requests import Tenant
 
 OVERFLOW = 2
-"""How far past its capacity a queue can grow by admitting keys that hold less than their share."""
+"""A queue can grow to this multiple of its capacity by admitting tenants below their share."""
 
 
 class Shares:
-    """Counts each key's places, so that a full queue refuses the keys that filled it and no others."""
+    """Counts each tenant's places, so that a full queue refuses only the tenants that filled it."""
 
     def __init__(self) -> None:
         self.total = 0
         self._held: Counter[Tenant] = Counter()
 
     def is_under_share(self, tenant: Tenant, capacity: int) -> bool:
-        weights = sum(each.weight for each in {tenant, *self._held})
-        return self._held[tenant] < capacity * tenant.weight / weights
+        """A share is the capacity divided, by weight, among this tenant and those with a place."""
+        competitors = {tenant, *self._held}
+        total_weight = sum(competitor.weight for competitor in competitors)
+        share = capacity * tenant.weight / total_weight
+        return self._held[tenant] < share
 
     def has_room(self, tenant: Tenant, capacity: int) -> bool:
-        return self.total < capacity or (
-            self.total < OVERFLOW * capacity and self.is_under_share(tenant, capacity)
-        )
+        """Whether a queue of this capacity should admit one more request from the tenant."""
+        if self.total < capacity:
+            return True
+        return self.total < OVERFLOW * capacity and self.is_under_share(tenant, capacity)
 
     @contextlib.contextmanager
     def place(self, tenant: Tenant) -> Iterator[None]:
+        """Holds a place for the tenant until the block ends. The caller checks for room first."""
         self._held[tenant] += 1
         self.total += 1
         try:

@@ -14,41 +14,54 @@ FinishReason = Literal["stop", "length", "tool_calls"]
 
 @dataclass(frozen=True)
 class AcceptedPrompt:
+    """One prompt as the replica tokenized it, and the seed that its choices sample with."""
+
     token_ids: list[int]
     seed: int
 
 
 @dataclass(frozen=True)
 class Accepted:
-    """The first event. It fixes everything that a replay must repeat."""
+    """A generation's first event. It fixes everything that a replay must repeat."""
 
     id: str
     prompts: list[AcceptedPrompt]
     revision: str
+    """The version of the weights. A replica with another version refuses to resume."""
     fingerprint: str
+    """What clients see as `system_fingerprint`."""
 
     def call_id(self, choice: int, position: int) -> str:
+        """The id of a tool call, which stays the same if another replica takes over."""
         return f"{self.id[:20]}{choice:03x}{position:02x}"
 
 
 class Candidate(NamedTuple):
+    """A token that was, or could have been, at some position of the text."""
+
     token_id: int
     piece: bytes
+    """The token's bytes, which may be only part of a character."""
     logprob: float | None
     """None for a prompt's first token, which nothing predicts."""
 
 
 class TokenLogprobs(NamedTuple):
+    """The token at one position, and the tokens that the model found likeliest there."""
+
     chosen: Candidate
     top: list[Candidate]
     text_offset: int
+    """Where the token starts in the choice's text, in characters."""
 
 
 class CallDelta(NamedTuple):
+    """A piece of a tool call."""
+
     position: int
-    """Among the choice's calls."""
+    """Which of the choice's tool calls the piece belongs to, counting from 0."""
     name: str | None
-    """Only in a call's first piece."""
+    """The tool's name in a call's first piece, and None in its later pieces."""
     arguments: str
 
 
@@ -69,30 +82,35 @@ class Delta:
     cached_tokens: int = 0
     finish_reason: FinishReason | None = None
     stopped_by: str | int | None = None
-    """The stop string or stop token."""
+    """The stop string or stop token that ended the choice."""
     reasoning: str = ""
     reasoning_tokens: int = 0
     calls: list[CallDelta] = field(default_factory=list)
     waits_s: list[float] = field(default_factory=list, compare=False)
-    """For each token, the time since the one before it, or since the request reached the engine."""
+    """For each token, the seconds since the previous token, or since the choice was created."""
 
     @property
     def shows_something(self) -> bool:
+        """Whether the delta has anything for a user to read, and not only tokens."""
         return bool(self.text or self.reasoning or self.calls)
 
     def add_call(self, piece: CallDelta) -> None:
-        if self.calls and (last := self.calls[-1]).position == piece.position:
+        """Adds a piece of a tool call, joining it to the previous piece of the same call."""
+        if self.calls and self.calls[-1].position == piece.position:
+            last = self.calls[-1]
             self.calls[-1] = last._replace(arguments=last.arguments + piece.arguments)
         else:
             self.calls.append(piece)
 
     def extend(self, later: "Delta") -> None:
+        """Merges the same choice's next delta into this delta."""
         self.token_ids += later.token_ids
         self.waits_s += later.waits_s
         self.text += later.text
         self.logprobs += later.logprobs
         self.cached_tokens += later.cached_tokens
-        self.finish_reason, self.stopped_by = later.finish_reason, later.stopped_by
+        self.finish_reason = later.finish_reason
+        self.stopped_by = later.stopped_by
         self.reasoning += later.reasoning
         self.reasoning_tokens += later.reasoning_tokens
         for piece in later.calls:
@@ -100,9 +118,12 @@ class Delta:
 
 
 class Encodings(NamedTuple):
+    """The embeddings, or the reranker's scores, of a request's inputs."""
+
     values: bytes
     """Little-endian float32, a row for each input."""
     lengths: list[int]
+    """The number of tokens in each input."""
 
 
 Event = Accepted | list[Delta] | Failure
@@ -110,10 +131,13 @@ Event = Accepted | list[Delta] | Failure
 
 @dataclass(frozen=True)
 class Tokenized:
+    """The answer to /tokenize."""
+
     token_ids: list[int]
     pieces: list[bytes]
+    """Each token's bytes. The list is empty unless the client asked for them."""
     max_context: int
 
 
 HEARTBEAT = ("heartbeat",)
-"""What a replica sends an ingress while its engine is at work but has had nothing for it."""
+"""What a replica sends an ingress to show that it is working, when it has no output to send."""

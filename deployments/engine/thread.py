@@ -19,58 +19,58 @@ _LONGEST_STEP_S = {"cpu": 900, "cuda": 60}
 
 
 class Listener(Protocol):
+    """Receives one sequence's outputs, on the engine's thread."""
+
     def __call__(self, output: Output, /) -> bool:
-        """Takes a sequence's output, on the engine's thread. True ends the sequence."""
+        """Returns True to end the sequence."""
 
 
 class EngineThread:
-    """Other threads reach the engine only through commands, which run between steps."""
+    """Steps the engine. Other threads change it only through commands, which run between steps."""
 
     def __init__(self, engine: Engine, cores: CoreShare | None = None) -> None:
         self.engine = engine
-        self._cores, self._threads = cores, 0
+        self.steps = 0
+        self._cores = cores
+        self._kernel_threads = 0
         self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._listeners: dict[Sequence, Listener] = {}
         self._stopping = False
-        self.steps = 0
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self._thread.start()
-        self._progress = Progress(
-            self._thread.ident or 0, _LONGEST_STEP_S[engine.runner.device.type]
-        )
+        longest_step_s = _LONGEST_STEP_S[engine.runner.device.type]
+        self._progress = Progress(self._thread.ident or 0, longest_step_s)
 
     @property
     def stuck(self) -> bool:
-        """Unlike a fault, this may pass."""
+        """Whether the running step makes no progress. Unlike a fault, being stuck may pass."""
         return self._thread.is_alive() and self._progress.stuck
 
     @property
     def fault(self) -> str | None:
-        """Why this engine can serve no more."""
-        return self.engine.fatal_error or (
-            None if self._thread.is_alive() else "the engine's thread has stopped"
-        )
+        """Why the engine can never serve again, or None if it still can."""
+        if self.engine.fatal_error:
+            return self.engine.fatal_error
+        if not self._thread.is_alive():
+            return "the engine's thread has stopped"
+        return None
 
     def submit(self, listeners: dict[Sequence, Listener]) -> None:
+        """Starts one request's sequences. Each sequence's outputs go to its listener."""
         self._commands.put(lambda: self._add(listeners))
 
     def cancel(self, sequences: Iterable[Sequence]) -> None:
+        """Ends one request's sequences. Sequences that have ended already are ignored."""
         self._commands.put(lambda: self._remove(sequences))
 
     def forget_prefixes(self) -> "Future[bool]":
-        """Only an idle engine does, and says so."""
+        """Empties the prefix cache if the engine is idle. The future says whether it was."""
         done: Future[bool] = Future()
-
-        def forget() -> None:
-            if idle := self.engine.idle:
-                self.engine.scheduler.pool.forget_prefixes()
-            if done.set_running_or_notify_cancel():
-                done.set_result(idle)
-
-        self._commands.put(forget)
+        self._commands.put(lambda: self._forget_prefixes(done))
         return done
 
     def stop(self) -> None:
+        """Waits for the running step to end, then ends the thread."""
         self._stopping = True
         self._commands.put(lambda: None)
         self._thread.join()
@@ -81,26 +81,34 @@ class EngineThread:
         while not self._stopping:
             self._share_cores()
             if self.engine.idle or not self._commands.empty():
-                self._commands.get()()
+                command = self._commands.get()
+                command()
             else:
-                self._progress.step_began = time.monotonic()
-                for output in self.engine.step():
-                    self._deliver(output)
-                self._progress.step_began = None
-                self.steps += 1
+                self._step()
+
+    def _step(self) -> None:
+        self._progress.step_began = time.monotonic()
+        for output in self.engine.step():
+            self._deliver(output)
+        self._progress.step_began = None
+        self.steps += 1
 
     def _share_cores(self) -> None:
+        """Fits the kernels' threads to this replica's share of the node's cores."""
         if self._cores is None:
             return
         if self.engine.idle:
             self._cores.release()
-        elif (threads := self._cores.claim()) != self._threads:
-            self._threads = threads
+            return
+        threads = self._cores.claim()
+        if threads != self._kernel_threads:
+            self._kernel_threads = threads
             use_threads(self.engine.runner, threads)
 
     def _deliver(self, output: Output) -> None:
+        """Passes an output to its listener. A listener that raises fails only its own sequence."""
         listener = self._listeners.get(output.sequence)
-        if listener is None:  # it ended while its step was running
+        if listener is None:  # The sequence was ended while its step was running.
             return
         try:
             ended = listener(output)
@@ -123,3 +131,10 @@ class EngineThread:
         for sequence in sequences:
             if self._listeners.pop(sequence, None) is not None:
                 self.engine.scheduler.remove(sequence)
+
+    def _forget_prefixes(self, done: "Future[bool]") -> None:
+        idle = self.engine.idle
+        if idle:
+            self.engine.scheduler.pool.forget_prefixes()
+        if done.set_running_or_notify_cancel():
+            done.set_result(idle)

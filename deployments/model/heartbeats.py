@@ -1,4 +1,7 @@
-"""Shows each ingress that this replica is at work while its requests wait in a queue or a long prefill."""
+"""Shows each ingress that this replica is alive while requests wait in a queue or a long prefill.
+
+An ingress that hears nothing from a replica for too long moves its requests to another replica.
+"""
 
 import asyncio
 import contextlib
@@ -11,56 +14,77 @@ from deployments.contracts.events import HEARTBEAT
 from deployments.contracts.failures import REPLICA_UNFIT
 from deployments.contracts.reports import REPORT_INTERVAL_S
 
-_LOOK_S = 1.0
-_QUIET_S = 1.5
-# Longer than the above, so that heartbeats do not all go to one stream, which might not be read.
-_REST_S = 2.5
+# How often a stream with nothing to send checks whether a heartbeat is due.
+_CHECK_INTERVAL_S = 1.0
+# An ingress is due a heartbeat once none of its streams has sent anything for this long.
+_INGRESS_SILENCE_S = 1.5
+# A stream sends heartbeats at most this often. The gap exceeds _INGRESS_SILENCE_S so that streams
+# take turns, because the ingress may not be reading any one particular stream.
+_STREAM_GAP_S = 2.5
+# An ingress can go on starting requests after its last report, until the next report is due.
+_LOSS_MARGIN_S = 2 * REPORT_INTERVAL_S
 
 
 class Heartbeats:
-    """One heartbeat speaks for all of an ingress's requests, so a long queue costs no more than a short one."""
+    """Adds heartbeats to a replica's streams, and ends the streams of ingresses that have died.
+
+    One heartbeat counts for all of an ingress's requests, so a long queue costs no more heartbeats
+    than a short queue.
+    """
 
     def __init__(self, is_working: Callable[[], bool]) -> None:
         self._is_working = is_working
-        self._sent_at: dict[str, float] = {}
-        self._last_heard: dict[str, float] = {}
+        self._last_sent_to: dict[str, float] = {}
+        self._lost_since: dict[str, float] = {}
 
     def note_lost(self, silent_s: dict[str, float]) -> None:
-        """Work that these ingresses began before they fell silent is dropped. One that lives will ask again."""
-        self._last_heard = {
-            ingress: time.monotonic() - seconds for ingress, seconds in silent_s.items()
-        }
+        """Takes the ingresses that Control has lost, with the seconds since each last reported.
+
+        The requests that they began before falling silent are ended. An ingress that is in fact
+        alive sends those requests again.
+        """
+        now = time.monotonic()
+        self._lost_since = {ingress: now - seconds for ingress, seconds in silent_s.items()}
 
     async def around(
         self, ingress: str, work: AsyncGenerator[Any] | Awaitable[Any]
     ) -> AsyncGenerator[Any]:
-        events = work if isinstance(work, AsyncGenerator) else _once(work)
-        rested_at, coming = 0.0, asyncio.ensure_future(anext(events, None))
+        """Yields the events of `work`, or its one result, with heartbeats during long waits."""
+        events = work if isinstance(work, AsyncGenerator) else _as_stream(work)
+        next_event = asyncio.ensure_future(anext(events, None))
         began = time.monotonic()
+        no_heartbeat_until = 0.0
         try:
-            # It was last heard up to a report's interval before it died.
-            while began > self._last_heard.get(ingress, -math.inf) + 2 * REPORT_INTERVAL_S:
-                if (await asyncio.wait([coming], timeout=_LOOK_S))[0]:
-                    if (event := coming.result()) is None:
-                        return
-                    self._sent_at[ingress] = time.monotonic()
-                    yield event
-                    coming = asyncio.ensure_future(anext(events, None))
-                    continue
+            while not self._is_orphaned(ingress, began):
+                arrived, _ = await asyncio.wait([next_event], timeout=_CHECK_INTERVAL_S)
                 now = time.monotonic()
-                if (
-                    now > max(rested_at, self._sent_at.get(ingress, 0) + _QUIET_S)
-                    and self._is_working()
-                ):
-                    self._sent_at[ingress], rested_at = now, now + _REST_S
+                if arrived:
+                    event = next_event.result()
+                    if event is None:
+                        return
+                    self._last_sent_to[ingress] = now
+                    yield event
+                    next_event = asyncio.ensure_future(anext(events, None))
+                elif now > no_heartbeat_until and self._is_heartbeat_due(ingress, now):
+                    self._last_sent_to[ingress] = now
+                    no_heartbeat_until = now + _STREAM_GAP_S
                     yield HEARTBEAT
             yield REPLICA_UNFIT
         finally:
-            if coming.cancel():
+            if next_event.cancel():
                 with contextlib.suppress(asyncio.CancelledError):
-                    await coming
+                    await next_event
             await events.aclose()
 
+    def _is_orphaned(self, ingress: str, began: float) -> bool:
+        """Whether the ingress was lost after it began a request at the time `began`."""
+        return began <= self._lost_since.get(ingress, -math.inf) + _LOSS_MARGIN_S
 
-async def _once(work: Awaitable[Any]) -> AsyncGenerator[Any]:
+    def _is_heartbeat_due(self, ingress: str, now: float) -> bool:
+        """A stuck replica sends no heartbeats, so that the ingress fails over to another."""
+        silent_s = now - self._last_sent_to.get(ingress, 0)
+        return silent_s > _INGRESS_SILENCE_S and self._is_working()
+
+
+async def _as_stream(work: Awaitable[Any]) -> AsyncGenerator[Any]:
     yield await work

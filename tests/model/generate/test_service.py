@@ -159,9 +159,9 @@ def test_a_schema_survives_a_resume(smol, monkeypatch):
 @pytest.mark.parametrize("busy", [True, False])
 def test_a_long_step_has_heartbeats_and_a_stuck_one_has_none(scripted, monkeypatch, busy):
     for module, name in (
-        (heartbeats, "_LOOK_S"),
-        (heartbeats, "_QUIET_S"),
-        (heartbeats, "_REST_S"),
+        (heartbeats, "_CHECK_INTERVAL_S"),
+        (heartbeats, "_INGRESS_SILENCE_S"),
+        (heartbeats, "_STREAM_GAP_S"),
         (progress, "_IDLE_LIMIT_S"),
     ):
         monkeypatch.setattr(module, name, 0.3 if module is progress else 0.01)
