@@ -4,12 +4,16 @@ The events are a generation's whole state: `Accepted` and the tokens of the delt
 are enough to continue it on any replica of the same weights (see `Resume` in requests.py).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from deployments.contracts.failures import Failure
 
 FinishReason = Literal["stop", "length", "tool_calls"]
+
+MOST_TOKENS_PER_EVENT = 512
+"""Pickling and unpickling an event pause every other stream, so a large reply travels in parts."""
 
 
 @dataclass(frozen=True)
@@ -50,9 +54,28 @@ class TokenLogprobs(NamedTuple):
     """The token at one position, and the tokens that the model found likeliest there."""
 
     chosen: Candidate
-    top: list[Candidate]
+    alternatives: Sequence[tuple[int, bytes, float | None]]
+    """The fields of each of `top`. They are kept as plain tuples, which pickle much faster than
+    Candidates and which the garbage collector does not keep track of."""
     text_offset: int
     """Where the token starts in the choice's text, in characters."""
+
+    @property
+    def top(self) -> list[Candidate]:
+        """The likeliest tokens, in order."""
+        return [Candidate(*fields) for fields in self.alternatives]
+
+
+@dataclass(frozen=True)
+class PromptLogprobs:
+    """The next part of the logprobs of a request's prompts.
+
+    All of a prompt's parts come before the first delta of any of its choices. The ingress joins
+    them and puts them at the start of those deltas, so protocols never see this event.
+    """
+
+    by_prompt: dict[int, list[TokenLogprobs]]
+    """The keys are indexes into the request's prompts."""
 
 
 class CallDelta(NamedTuple):
@@ -72,7 +95,7 @@ class Delta:
     Text may lag behind its tokens while it could still become a stop string or markup.
 
     A choice's first delta reports its cached tokens and, with `echo`, begins with the prompt's text
-    and logprobs. `token_ids` are always generated tokens.
+    and logprobs (see PromptLogprobs). `token_ids` are always generated tokens.
     """
 
     index: int
@@ -126,7 +149,7 @@ class Encodings(NamedTuple):
     """The number of tokens in each input."""
 
 
-Event = Accepted | list[Delta] | Failure
+Event = Accepted | PromptLogprobs | list[Delta] | Failure
 
 
 @dataclass(frozen=True)

@@ -2,42 +2,73 @@
 
 import contextlib
 import threading
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, InvalidStateError
-from dataclasses import dataclass, field
 from itertools import islice
+from typing import NamedTuple
 
 import torch
 
 from deployments.contracts.requests import Tenant
 from deployments.engine.cores import CoreShare
+from deployments.engine.fair_queue import FairQueue
 
 Forward = Callable[[dict[str, torch.Tensor]], torch.Tensor]
-"""From a padded batch to a row for each input."""
+"""Maps a padded batch to a row for each input."""
 
+EncoderInput = tuple[list[int], list[int]]
+"""An input's token ids, and the type id of each token."""
+
+# To fill a batch, this many waiting inputs are considered from the request whose turn it is, and as
+# many again from all other requests.
 _LOOKAHEAD = 1024
-# A batch takes inputs down to this share of its longest, or more padding would cost more than batching gains.
+# A batch's shortest input must be at least this fraction of its longest. With shorter inputs the
+# padding would cost more than batching gains.
 _LEAST_FILL = 0.8
+# A batch below this fraction of the token budget is cheap, so it may have any amount of padding.
+_SMALL_BATCH = 0.25
 
 
-@dataclass(eq=False)
-class _Job:
-    rows: list[torch.Tensor | None]
-    done: "Future[torch.Tensor]" = field(default_factory=Future)
-    finished: int = 0
+class _Request:
+    """The inputs of one call to `submit`, and the rows that have been computed for them."""
+
+    def __init__(self, tenant: Tenant, inputs: list[EncoderInput]) -> None:
+        self.tenant = tenant
+        self.waiting = dict(enumerate(inputs))
+        """The inputs that no batch has taken yet, by their index in the request."""
+        self.result: Future[torch.Tensor] = Future()
+        self._size = len(inputs)
+        self._rows: dict[int, torch.Tensor] = {}
+
+    @property
+    def needs_a_turn(self) -> bool:
+        """False once every input is in a batch, or the request is cancelled or has failed."""
+        return bool(self.waiting) and not self.result.done()
+
+    def deliver(self, index: int, row: torch.Tensor | Exception) -> None:
+        """Takes the outcome for one input. An error fails the whole request."""
+        # InvalidStateError means that the request was cancelled, or has failed already.
+        with contextlib.suppress(InvalidStateError):
+            if isinstance(row, Exception):
+                self.result.set_exception(row)
+                return
+            self._rows[index] = row
+            if len(self._rows) == self._size:
+                self.result.set_result(torch.stack([self._rows[at] for at in range(self._size)]))
 
 
-@dataclass(eq=False)
-class _Input:
-    job: _Job
-    index: int
+class _BatchEntry(NamedTuple):
+    """One input, and the place in a request where its row belongs."""
+
+    request: _Request
+    position: int
     token_ids: list[int]
     type_ids: list[int]
-    taken: bool = False
 
 
 class EncoderEngine:
+    """Computes batches in worker threads. Tenants take turns by the tokens computed for them."""
+
     def __init__(
         self,
         forward: Forward,
@@ -46,12 +77,19 @@ class EncoderEngine:
         workers: int,
         cores: CoreShare | None = None,
     ) -> None:
-        """Two workers with half the cores each lose less to a busy neighbour than one with all."""
+        """`batch_tokens` bounds a batch, padding included. Each worker computes its own batches.
+
+        When another process keeps a core busy, two workers with half the cores each lose less
+        speed than one worker with all of them.
+        """
         self.on_batch: Callable[[int], None] = lambda inputs: None
-        self._forward, self._pad_id, self._batch_tokens = forward, pad_id, batch_tokens
-        self._cores, self._working = cores, 0
-        self._queues: dict[Tenant, deque[_Input]] = {}
-        self._served: dict[Tenant, float] = {}
+        """Called with the number of inputs in each batch."""
+        self._forward = forward
+        self._pad_id = pad_id
+        self._batch_tokens = batch_tokens
+        self._cores = cores
+        self._busy_workers = 0
+        self._requests: FairQueue[_Request] = FairQueue()
         self._changed = threading.Condition()
         self._threads = [
             threading.Thread(target=self._run, name="encoder", daemon=True) for _ in range(workers)
@@ -63,102 +101,103 @@ class EncoderEngine:
     def alive(self) -> bool:
         return all(thread.is_alive() for thread in self._threads)
 
-    def submit(
-        self, tenant: Tenant, inputs: list[tuple[list[int], list[int]]]
-    ) -> "Future[torch.Tensor]":
-        """Takes token and type ids. Cancelling the future drops what has not run."""
-        job = _Job([None] * len(inputs))
+    def submit(self, tenant: Tenant, inputs: list[EncoderInput]) -> "Future[torch.Tensor]":
+        """The future receives a row for each input. Cancelling it drops the inputs not yet run."""
+        request = _Request(tenant, inputs)
         with self._changed:
-            self._served.setdefault(tenant, min(self._served.values(), default=0))
-            self._queues.setdefault(tenant, deque()).extend(
-                _Input(job, at, *ids) for at, ids in enumerate(inputs)
-            )
+            self._requests.push(tenant, request)
             self._changed.notify_all()
-        return job.done
+        return request.result
 
     def _run(self) -> None:
         while True:
-            with self._changed:
-                while not (batch := self._take() if self._has_a_core() else []):
-                    if self._cores and not self._working:
-                        self._cores.release()
-                    self._changed.wait()
-                self._working += 1
+            batch = self._wait_for_batch()
+            rows: list[torch.Tensor] | list[Exception]
             try:
-                rows: torch.Tensor | Exception = self._compute(batch)
+                rows = list(self._compute(batch))
             except Exception as error:
-                rows = error
+                rows = [error] * len(batch)
             with self._changed:
-                self._working -= 1
+                self._busy_workers -= 1
                 self._changed.notify_all()
-                for at, each in enumerate(batch):
-                    _deliver(each, rows if isinstance(rows, Exception) else rows[at])
+                for at, entry in enumerate(batch):
+                    entry.request.deliver(entry.position, rows[at])
 
-    def _has_a_core(self) -> bool:
-        """Also gives the calling worker its part of the replica's share."""
-        if self._cores is None or not self._queues:
+    def _wait_for_batch(self) -> list[_BatchEntry]:
+        with self._changed:
+            while True:
+                if self._requests and self._claim_core():
+                    batch = self._take_batch()
+                    if batch:
+                        self._busy_workers += 1
+                        return batch
+                if self._cores and not self._busy_workers:
+                    self._cores.release()
+                self._changed.wait()
+
+    def _claim_core(self) -> bool:
+        """Gives the calling worker its part of the replica's cores. False if none is free."""
+        if self._cores is None:
             return True
-        threads = self._cores.claim()
-        torch.set_num_threads(max(1, threads // len(self._threads)))
-        return self._working < threads
+        cores = self._cores.claim()
+        torch.set_num_threads(max(1, cores // len(self._threads)))
+        return self._busy_workers < cores
 
-    def _take(self) -> list[_Input]:
-        """The least served tenant's oldest input, and those nearest to it in length."""
-        for tenant, queue in list(self._queues.items()):
-            while queue and (queue[0].taken or queue[0].job.done.done()):
-                queue.popleft()
-            if not queue:
-                del self._queues[tenant], self._served[tenant]
-        if not self._queues:
+    def _take_batch(self) -> list[_BatchEntry]:
+        """The next input of the request whose turn it is, and the inputs nearest it in length."""
+        request = self._requests.pop()
+        while request and not request.needs_a_turn:
+            request = self._requests.pop()
+        if request is None:
             return []
-        shortest = longest = anchor = len(
-            self._queues[min(self._served, key=self._served.__getitem__)][0].token_ids
-        )
-        waiting = [
-            (tenant, each)
-            for tenant in sorted(self._queues, key=self._served.__getitem__)
-            for each in islice(self._queues[tenant], _LOOKAHEAD)
-            if not each.taken and not each.job.done.cancelled()
+        candidates = [
+            *islice(_waiting_inputs([request]), _LOOKAHEAD),
+            *islice(_waiting_inputs(self._requests), _LOOKAHEAD),
         ]
-        batch: list[_Input] = []
-        for tenant, each in sorted(waiting, key=lambda pair: abs(len(pair[1].token_ids) - anchor)):
-            shortest, longest = (
-                min(shortest, len(each.token_ids)),
-                max(longest, len(each.token_ids)),
-            )
-            padded = longest * (len(batch) + 1)
-            if batch and (
-                padded > self._batch_tokens
-                or (shortest < _LEAST_FILL * longest and padded > self._batch_tokens / 4)
-            ):
+        length = len(candidates[0].token_ids)
+        candidates.sort(key=lambda entry: abs(len(entry.token_ids) - length))
+        batch = self._fill_batch(candidates)
+        for entry in batch:
+            del entry.request.waiting[entry.position]
+        if request.waiting:
+            self._requests.push(request.tenant, request)
+        for entry in batch:
+            self._requests.charge(entry.request.tenant, len(entry.token_ids))
+        return batch
+
+    def _fill_batch(self, candidates: list[_BatchEntry]) -> list[_BatchEntry]:
+        """Takes candidates in order until the batch is full or would be too much padding."""
+        batch = candidates[:1]
+        shortest = longest = len(batch[0].token_ids)
+        for entry in candidates[1:]:
+            shortest = min(shortest, len(entry.token_ids))
+            longest = max(longest, len(entry.token_ids))
+            padded_tokens = longest * (len(batch) + 1)
+            is_uneven = shortest < _LEAST_FILL * longest
+            is_small = padded_tokens <= _SMALL_BATCH * self._batch_tokens
+            if padded_tokens > self._batch_tokens or (is_uneven and not is_small):
                 break
-            each.taken = True
-            self._served[tenant] += len(each.token_ids) / tenant.weight
-            batch.append(each)
+            batch.append(entry)
         return batch
 
     @torch.inference_mode()
-    def _compute(self, batch: list[_Input]) -> torch.Tensor:
+    def _compute(self, batch: list[_BatchEntry]) -> torch.Tensor:
         self.on_batch(len(batch))
-        width = max(len(each.token_ids) for each in batch)
+        width = max(len(entry.token_ids) for entry in batch)
 
         def padded(rows: list[list[int]], value: int) -> torch.Tensor:
             return torch.tensor([row + [value] * (width - len(row)) for row in rows])
 
         tensors = {
-            "input_ids": padded([each.token_ids for each in batch], self._pad_id),
-            "token_type_ids": padded([each.type_ids for each in batch], 0),
-            "attention_mask": padded([[1] * len(each.token_ids) for each in batch], 0),
+            "input_ids": padded([entry.token_ids for entry in batch], self._pad_id),
+            "token_type_ids": padded([entry.type_ids for entry in batch], 0),
+            "attention_mask": padded([[1] * len(entry.token_ids) for entry in batch], 0),
         }
         return self._forward(tensors).float().cpu()
 
 
-def _deliver(each: _Input, row: torch.Tensor | Exception) -> None:
-    job = each.job
-    with contextlib.suppress(InvalidStateError):  # it was cancelled, or has failed already
-        if isinstance(row, Exception):
-            job.done.set_exception(row)
-            return
-        job.rows[each.index], job.finished = row, job.finished + 1
-        if job.finished == len(job.rows):
-            job.done.set_result(torch.stack([row for row in job.rows if row is not None]))
+def _waiting_inputs(requests: Iterable[_Request]) -> Iterator[_BatchEntry]:
+    for request in requests:
+        if request.needs_a_turn:
+            for position, (token_ids, type_ids) in request.waiting.items():
+                yield _BatchEntry(request, position, token_ids, type_ids)

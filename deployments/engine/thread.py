@@ -1,21 +1,25 @@
 """Runs the engine in a thread of its own, so that a step never blocks the replica's event loop."""
 
 import logging
-import queue
 import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from typing import Protocol
+from functools import partial
+from typing import NamedTuple, Protocol
 
+from deployments.contracts.requests import Tenant
 from deployments.engine.cores import CoreShare
 from deployments.engine.engine import Engine, Output
+from deployments.engine.fair_queue import FairQueue
 from deployments.engine.progress import Progress
 from deployments.engine.runners.select import use_threads
 from deployments.engine.sequence import Sequence
 
 logger = logging.getLogger(__name__)
 _LONGEST_STEP_S = {"cpu": 900, "cuda": 60}
+# Once this many sequences have been added or removed, the remaining commands wait for a step.
+_SEQUENCES_BETWEEN_STEPS = 512
 
 
 class Listener(Protocol):
@@ -23,6 +27,15 @@ class Listener(Protocol):
 
     def __call__(self, output: Output, /) -> bool:
         """Returns True to end the sequence."""
+
+
+class _Command(NamedTuple):
+    """A change to the engine that another thread has asked for."""
+
+    tenant: Tenant
+    run: Callable[[], None]
+    sequences: int
+    """How many sequences the command adds or removes, which is what its tenant is charged."""
 
 
 class EngineThread:
@@ -33,7 +46,10 @@ class EngineThread:
         self.steps = 0
         self._cores = cores
         self._kernel_threads = 0
-        self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._changed = threading.Condition()
+        self._commands: FairQueue[_Command] = FairQueue()
+        self._flushes: list[Future[bool]] = []
+        """The calls of `forget_prefixes` that wait for their answer."""
         self._listeners: dict[Sequence, Listener] = {}
         self._stopping = False
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
@@ -57,34 +73,69 @@ class EngineThread:
 
     def submit(self, listeners: dict[Sequence, Listener]) -> None:
         """Starts one request's sequences. Each sequence's outputs go to its listener."""
-        self._commands.put(lambda: self._add(listeners))
+        sequences = list(listeners)
+        for start in range(0, len(sequences), _SEQUENCES_BETWEEN_STEPS):
+            part = sequences[start : start + _SEQUENCES_BETWEEN_STEPS]
+            self._push(_Command(part[0].tenant, partial(self._add, part, listeners), len(part)))
 
     def cancel(self, sequences: Iterable[Sequence]) -> None:
         """Ends one request's sequences. Sequences that have ended already are ignored."""
-        self._commands.put(lambda: self._remove(sequences))
+        # The sequences go in one command, since a step between two parts would work on the rest.
+        ending = list(sequences)
+        if ending:
+            self._push(_Command(ending[0].tenant, partial(self._remove, ending), len(ending)))
 
     def forget_prefixes(self) -> "Future[bool]":
         """Empties the prefix cache if the engine is idle. The future says whether it was."""
         done: Future[bool] = Future()
-        self._commands.put(lambda: self._forget_prefixes(done))
+        with self._changed:
+            self._flushes.append(done)
+            self._changed.notify()
         return done
 
     def stop(self) -> None:
         """Waits for the running step to end, then ends the thread."""
-        self._stopping = True
-        self._commands.put(lambda: None)
+        with self._changed:
+            self._stopping = True
+            self._changed.notify()
         self._thread.join()
         if self._cores:
             self._cores.release()
 
+    def _push(self, command: _Command) -> None:
+        with self._changed:
+            self._commands.push(command.tenant, command)
+            self._changed.notify()
+
     def _run(self) -> None:
         while not self._stopping:
+            self._run_commands()
             self._share_cores()
-            if self.engine.idle or not self._commands.empty():
-                command = self._commands.get()
-                command()
+            if self.engine.idle:
+                with self._changed:
+                    self._changed.wait_for(self._has_news)
             else:
                 self._step()
+
+    def _has_news(self) -> bool:
+        return bool(self._commands or self._flushes or self._stopping)
+
+    def _run_commands(self) -> None:
+        """Runs a bounded number of commands, sharing that number fairly among tenants."""
+        commands = []
+        allowance = _SEQUENCES_BETWEEN_STEPS
+        with self._changed:
+            while allowance > 0 and (command := self._commands.pop()):
+                self._commands.charge(command.tenant, command.sequences)
+                allowance -= command.sequences
+                commands.append(command)
+            flushes = self._flushes
+            self._flushes = []
+        for command in commands:
+            command.run()
+        # Flushes come last, so that requests that were just cancelled do not count as running.
+        for done in flushes:
+            self._forget_prefixes(done)
 
     def _step(self) -> None:
         self._progress.step_began = time.monotonic()
@@ -119,9 +170,9 @@ class EngineThread:
         if ended or output.finish_reason or output.error:
             self._remove([output.sequence])
 
-    def _add(self, listeners: dict[Sequence, Listener]) -> None:
-        self._listeners.update(listeners)
-        for sequence in listeners:
+    def _add(self, sequences: list[Sequence], listeners: dict[Sequence, Listener]) -> None:
+        for sequence in sequences:
+            self._listeners[sequence] = listeners[sequence]
             try:
                 self.engine.scheduler.add(sequence)
             except ValueError as error:

@@ -1,84 +1,157 @@
-"""From a request's texts to the token and type ids that an encoder reads."""
+"""Turns a request's texts into the token ids and type ids that an encoder reads."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from deployments.contracts.failures import invalid
 from deployments.contracts.requests import EncodeRequest
+from deployments.engine.encoder import EncoderInput
 from deployments.model.embed.loading import LoadedEncoder
 from deployments.model.prompt.admission import require_known_ids
+from deployments.model.workers import Job
 
-Ids = tuple[list[int], list[int]]
+# Inputs are tokenized in groups of about this many characters. The tokenizer spreads a group over
+# its own threads, which serve callers in order of arrival, so a group must be small.
+_CHARACTERS_PER_PIECE = 2**14
+_INPUTS_PER_PIECE = 128
+
+
+class _Slot(NamedTuple):
+    """A place in an encoder's input, for either a special token or all of one text."""
+
+    text_index: int | None
+    """Which text goes here, or None if `token_id` does."""
+    token_id: int
+    type_id: int
 
 
 class Layout:
-    """Where a tokenizer puts its special tokens. Its own truncation would pair up every piece that it cuts off."""
+    """Where a tokenizer puts its special tokens around one text, or around a pair of texts.
+
+    Inputs are assembled here because the tokenizer's own truncation is too costly for a pair: it
+    also builds every combination of the parts that it cuts off.
+    """
 
     def __init__(self, backend: Any, texts: int) -> None:
         sample = backend.encode(*["a"] * texts)
-        self._slots: list[tuple[int | None, int, int]] = []
-        for text, token, kind in zip(sample.sequence_ids, sample.ids, sample.type_ids, strict=True):
-            if text is None or not self._slots or self._slots[-1][0] != text:
-                self._slots.append((text, token, kind))
-        self.special_tokens = sum(text is None for text, _, _ in self._slots)
+        self._slots: list[_Slot] = []
+        for slot in map(_Slot, sample.sequence_ids, sample.ids, sample.type_ids):
+            previous_text = self._slots[-1].text_index if self._slots else None
+            if slot.text_index is None or slot.text_index != previous_text:
+                self._slots.append(slot)
+        self.special_tokens = sum(slot.text_index is None for slot in self._slots)
 
-    def fill(self, parts: list[list[int]]) -> Ids:
-        token_ids, type_ids = [], []
-        for text, token, kind in self._slots:
-            token_ids += (piece := [token] if text is None else parts[text])
-            type_ids += [kind] * len(piece)
+    def fill(self, texts: list[list[int]]) -> EncoderInput:
+        """Takes the tokens of each text, and puts the special tokens around them."""
+        token_ids: list[int] = []
+        type_ids: list[int] = []
+        for slot in self._slots:
+            part = [slot.token_id] if slot.text_index is None else texts[slot.text_index]
+            token_ids += part
+            type_ids += [slot.type_id] * len(part)
         return token_ids, type_ids
 
 
-def encode_inputs(model: LoadedEncoder, request: EncodeRequest) -> list[Ids]:
-    backend, queries = model.vocabulary.backend, [] if request.query is None else [request.query]
-    layout, limit = (
-        Layout(backend, len(queries) + 1),
-        min(model.context, request.truncate_to or model.context),
-    )
-    truncate = bool(request.truncate_to) or (
-        model.truncate if request.truncate is None else request.truncate
-    )
-    if (room := limit - layout.special_tokens) <= len(queries):
-        raise invalid(
-            f"A limit of {limit} tokens leaves no room for text.", "truncate_prompt_tokens"
-        )
-    # Beyond this a text is surely too long, unless it is mostly whitespace, so the rest is not tokenized.
-    most_characters = 4 * limit * model.vocabulary.longest_token
-    texts = [
-        model.prefix + each[:most_characters]
-        for each in (*queries, *request.inputs)
-        if isinstance(each, str)
-    ]
-    encodings = backend.encode_batch_fast(
-        [t.lower() if model.lower_case else t for t in texts], add_special_tokens=False
-    )
-    tokenized = (encoding.ids for encoding in encodings)
-    query, inputs = [next(tokenized) for _ in queries], []
-    for index, each in enumerate(request.inputs):
-        param = f"{request.param}[{index}]"
-        if isinstance(each, list):
-            require_known_ids(each, model.vocab_size, param)
-            fits, length, ids = (
-                len(each) <= limit,
-                len(each),
-                (each[:limit], [0] * len(each[:limit])),
+class InputEncoder:
+    """Tokenizes the inputs of one request, and holds each to the request's limit of tokens."""
+
+    def __init__(self, model: LoadedEncoder, request: EncodeRequest) -> None:
+        """Raises RequestError if the limit is too small for any input."""
+        self._model = model
+        self._request = request
+        self._queries = [] if request.query is None else [request.query]
+        self._layout = Layout(model.vocabulary.backend, texts=len(self._queries) + 1)
+        self._limit = min(model.context, request.truncate_to or model.context)
+        self._room = self._limit - self._layout.special_tokens
+        if self._room <= len(self._queries):
+            message = f"A limit of {self._limit} tokens leaves no room for text."
+            raise invalid(message, "truncate_prompt_tokens")
+        truncate = model.truncate if request.truncate is None else request.truncate
+        self._may_truncate = truncate or bool(request.truncate_to)
+        # A text with more characters than this is surely too long, unless it is mostly whitespace,
+        # so the characters beyond are not tokenized.
+        self._most_characters = 4 * self._limit * model.vocabulary.longest_token
+
+    def encode(self) -> Job[list[EncoderInput]]:
+        """Raises RequestError for the first input that the model cannot take."""
+        query_ids = self._tokenize(self._queries)
+        encoded: list[EncoderInput] = []
+        for group in _in_groups(self._request.inputs):
+            yield
+            tokenized = iter(self._tokenize([given for given in group if isinstance(given, str)]))
+            for given in group:
+                param = f"{self._request.param}[{len(encoded)}]"
+                if isinstance(given, str):
+                    token_ids, type_ids = self._fit_text(given, next(tokenized), query_ids, param)
+                else:
+                    token_ids, type_ids = self._fit_ids(given, param)
+                if not token_ids:
+                    raise invalid(f"{param} is empty.", param)
+                encoded.append((token_ids, type_ids))
+        return encoded
+
+    def _tokenize(self, texts: list[str]) -> list[list[int]]:
+        model = self._model
+        texts = [model.prefix + text[: self._most_characters] for text in texts]
+        if model.lower_case:
+            texts = [text.lower() for text in texts]
+        encodings = model.vocabulary.backend.encode_batch_fast(texts, add_special_tokens=False)
+        return [encoding.ids for encoding in encodings]
+
+    def _fit_text(
+        self, text: str, text_ids: list[int], query_ids: list[list[int]], param: str
+    ) -> EncoderInput:
+        parts = [*query_ids, text_ids]
+        length = self._layout.special_tokens + sum(map(len, parts))
+        characters_dropped = max(map(len, [text, *self._queries])) > self._most_characters
+        if length > self._limit or characters_dropped:
+            self._require_truncation(length, param)
+        return self._layout.fill(_shortened(parts, self._room))
+
+    def _fit_ids(self, token_ids: list[int], param: str) -> EncoderInput:
+        require_known_ids(token_ids, self._model.vocab_size, param)
+        if len(token_ids) > self._limit:
+            self._require_truncation(len(token_ids), param)
+        kept = token_ids[: self._limit]
+        return kept, [0] * len(kept)
+
+    def _require_truncation(self, length: int, param: str) -> None:
+        """Refuses an input that is too long, unless the request or the model allows cutting it."""
+        if not self._may_truncate:
+            message = (
+                f"{param} has {length} tokens or more, but the limit is {self._limit}. "
+                "Set truncation to auto to cut it."
             )
-        else:
-            parts = [*query, next(tokenized)]
-            length = layout.special_tokens + sum(map(len, parts))
-            fits = length <= limit and max(map(len, [each, *queries])) <= most_characters
-            ids = layout.fill(_shortened(parts, room))
-        if not fits and not truncate:
-            message = f"{param} has {length} tokens or more, but the limit is {limit}. Set truncation to auto to cut it."
             raise invalid(message, param, "context_length_exceeded")
-        if not ids[0]:
-            raise invalid(f"{param} is empty.", param)
-        inputs.append(ids)
-    return inputs
+
+
+def _in_groups(inputs: list[str | list[int]]) -> Iterator[list[str | list[int]]]:
+    """Splits the inputs into one group for each piece of work. A long input is a group alone."""
+    group: list[str | list[int]] = []
+    size = 0
+    for given in inputs:
+        is_full = size + len(given) > _CHARACTERS_PER_PIECE or len(group) == _INPUTS_PER_PIECE
+        if group and is_full:
+            yield group
+            group = []
+            size = 0
+        group.append(given)
+        size += len(given)
+    yield group
 
 
 def _shortened(parts: list[list[int]], room: int) -> list[list[int]]:
-    """Takes from the longer of a pair first, as the tokenizers library does."""
-    longest = max(reversed(parts), key=len)
-    kept = sum(min(len(part), room // 2) for part in parts if part is not longest)
-    return [part[: room - kept if part is longest else kept] for part in parts]
+    """Cuts one text, or a pair of texts, down to `room` tokens in all.
+
+    The longer text of a pair is cut first, as the tokenizers library does.
+    """
+    if len(parts) == 1:
+        return [parts[0][:room]]
+    first, second = parts
+    if len(first) > len(second):
+        second = second[: room // 2]
+        first = first[: room - len(second)]
+    else:
+        first = first[: room // 2]
+        second = second[: room - len(first)]
+    return [first, second]

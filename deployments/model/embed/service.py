@@ -1,101 +1,129 @@
-"""Serves embeddings or rankings from a loaded encoder."""
+"""Serves embeddings or rankings from a loaded encoder. The replica wraps this for Ray."""
 
 import asyncio
-from typing import Any
+from typing import Any, NoReturn, final
 
 import torch
 
+from deployments.contracts.actors import ServiceCalls
 from deployments.contracts.events import Encodings, Tokenized
 from deployments.contracts.failures import Failure, RequestError, invalid, overloaded
-from deployments.contracts.requests import Chat, EncodeRequest, GenerationRequest, Text, wrong_task
-from deployments.model.embed.inputs import encode_inputs
+from deployments.contracts.requests import (
+    Chat,
+    EncodeRequest,
+    GenerationRequest,
+    Tenant,
+    Text,
+    wrong_task,
+)
+from deployments.model.embed.inputs import InputEncoder
 from deployments.model.embed.loading import LoadedEncoder
 from deployments.model.metrics import ReplicaMetrics
-from deployments.model.prompt.tokenizing import Tokenizing
+from deployments.model.prompt.tokenizing import ANYONE, Tokenizing
+from deployments.model.workers import FairWorkers, Job
 from deployments.shares import Shares
 
+_ROWS_PER_PIECE = 128
 
-class EncoderService:
+
+@final
+class EncoderService(ServiceCalls):
+    """Tokenizes a request's inputs, runs them through the encoder, and packs the resulting rows."""
+
     def __init__(self, model: LoadedEncoder, max_in_flight: int, metrics: ReplicaMetrics) -> None:
         self._model = model
+        model.engine.on_batch = metrics.batch_size.observe
         self._metrics = metrics
         self._max_in_flight = max_in_flight
         self._shares = Shares()
-        model.engine.on_batch = metrics.batch_size.observe
+        self._workers = FairWorkers()
         self._tokenizing = Tokenizing(
-            model.vocabulary, model.vocab_size, model.context, self._ids_of_text
+            self._workers,
+            model.vocabulary,
+            vocab_size=model.vocab_size,
+            context=model.context,
+            encode_chat=self._refuse_chat,
         )
 
     @property
     def problem(self) -> str | None:
+        """Why the replica cannot serve, or None if it can."""
         return None if self._model.engine.alive else "the engine's thread has stopped"
 
     def report(self) -> dict[str, Any]:
-        model = self._model
-        fixed = {
-            "task": model.task,
+        """Returns fields of a ReplicaReport."""
+        return {
+            "task": self._model.task,
             "runner": "encoder",
             "kernels": "transformers",
-            "memory_bytes": model.weight_bytes,
+            "memory_bytes": self._model.weight_bytes,
+            "max_context": self._model.context,
+            "in_flight": self._shares.total,
         }
-        return fixed | {"max_context": model.context, "in_flight": self._shares.total}
 
     async def encode(self, request: EncodeRequest) -> Encodings | Failure:
         model = self._model
         if request.task != model.task:
             return wrong_task(model.task)
-        if (request.dimensions or 0) > model.width:
-            return invalid(
-                f"dimensions is {request.dimensions}, but this model has {model.width}.",
-                "dimensions",
-            ).failure
+        if request.dimensions and request.dimensions > model.width:
+            message = f"dimensions is {request.dimensions}, but this model has {model.width}."
+            return invalid(message, "dimensions").failure
         if not self._shares.has_room(request.tenant, self._max_in_flight):
             return overloaded("The model's queue is full. Try again shortly.").failure
         with self._shares.place(request.tenant):
             try:
-                with self._metrics.tokenize.time():
-                    inputs = await asyncio.to_thread(encode_inputs, model, request)
+                return await self._encode(request)
             except RequestError as error:
                 return error.failure
-            try:
-                rows = await asyncio.wrap_future(model.engine.submit(request.tenant, inputs))
-            except Exception as error:
-                return Failure(
-                    500, f"The model failed: {type(error).__name__}: {error}", "generation_failed"
-                )
-        if not rows.isfinite().all():
-            return Failure(500, "The model's output is not finite.", "generation_failed")
-        if request.dimensions:
-            rows = rows[:, : request.dimensions]
-            rows = torch.nn.functional.normalize(rows) if model.normalizes else rows
-        return Encodings(
-            rows.numpy().astype("<f4").tobytes(), [len(token_ids) for token_ids, _ in inputs]
-        )
 
     async def generate(self, request: GenerationRequest) -> Failure:
         return wrong_task(self._model.task)
 
-    async def tokenize(self, prompt: Chat | Text, with_pieces: bool) -> Tokenized | Failure:
-        return (
-            await self._tokenizing.tokenize(prompt, with_pieces)
-            if isinstance(prompt, Text)
-            else wrong_task(self._model.task)
-        )
+    async def tokenize(
+        self, prompt: Chat | Text, with_pieces: bool, tenant: Tenant = ANYONE
+    ) -> Tokenized | Failure:
+        return await self._tokenizing.tokenize(prompt, with_pieces, tenant)
 
-    async def detokenize(self, token_ids: list[int]) -> str | Failure:
-        return await self._tokenizing.detokenize(token_ids)
+    async def detokenize(self, token_ids: list[int], tenant: Tenant = ANYONE) -> str | Failure:
+        return await self._tokenizing.detokenize(token_ids, tenant)
 
     async def probe(self) -> bool:
+        """Encodes one short input. A full queue also counts as a sign that the model works."""
         query = "a" if self._model.task == "rerank" else None
         answer = await self.encode(EncodeRequest(["a"], query))
         return not isinstance(answer, Failure) or answer.code == "overloaded"
 
     async def flush_cache(self) -> bool:
+        """Always succeeds, because an encoder keeps no cache."""
         return True
 
-    def _ids_of_text(self, prompt: Any) -> list[int]:
-        backend = self._model.vocabulary.backend
-        (encoding,) = backend.encode_batch(
-            [prompt.text], add_special_tokens=prompt.add_special_tokens
-        )
-        return list(encoding.ids)
+    async def _encode(self, request: EncodeRequest) -> Encodings:
+        tenant = request.tenant
+        with self._metrics.tokenize.time():
+            inputs = await self._workers.run(tenant, InputEncoder(self._model, request).encode())
+        try:
+            rows = await asyncio.wrap_future(self._model.engine.submit(tenant, inputs))
+        except Exception as error:
+            raise _failed(f"The model failed: {type(error).__name__}: {error}") from error
+        values = await self._workers.run(tenant, self._pack(rows, request.dimensions))
+        return Encodings(values, lengths=[len(token_ids) for token_ids, _ in inputs])
+
+    def _pack(self, rows: torch.Tensor, dimensions: int | None) -> Job[bytes]:
+        """Checks the rows, shortens them to `dimensions` if that is given, and returns bytes."""
+        packed = []
+        for part in rows.split(_ROWS_PER_PIECE):
+            if not part.isfinite().all():
+                raise _failed("The model's output is not finite.")
+            kept = part[:, : dimensions or None]
+            if dimensions and self._model.normalizes:
+                kept = torch.nn.functional.normalize(kept)
+            packed.append(kept.numpy().astype("<f4").tobytes())
+            yield
+        return b"".join(packed)
+
+    def _refuse_chat(self, chat: Chat) -> NoReturn:
+        raise RequestError(wrong_task(self._model.task))
+
+
+def _failed(message: str) -> RequestError:
+    return RequestError(Failure(500, message, "generation_failed"))

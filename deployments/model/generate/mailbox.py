@@ -3,9 +3,20 @@
 import asyncio
 import contextlib
 import threading
+from collections import deque
+from dataclasses import dataclass, field
 
-from deployments.contracts.events import Delta
+from deployments.contracts.events import MOST_TOKENS_PER_EVENT, Delta
 from deployments.contracts.failures import Failure
+
+
+@dataclass
+class _Bundle:
+    """The deltas that will make up one event, merged by choice."""
+
+    deltas: dict[int, Delta] = field(default_factory=dict)
+    outputs: int = 0
+    """How many of the engine's outputs went into the deltas. An output has at most one token."""
 
 
 class Mailbox:
@@ -20,7 +31,7 @@ class Mailbox:
         self._loop = loop
         self._lock = threading.Lock()
         self._changed = asyncio.Event()
-        self._deltas: dict[int, Delta] = {}
+        self._bundles: deque[_Bundle] = deque()
         self._unfinished = choices
         self._reader_waits = False
 
@@ -28,34 +39,36 @@ class Mailbox:
     def drained(self) -> bool:
         """Whether the request has ended and the reader has taken all of its deltas."""
         with self._lock:
-            return self._ended and not self._deltas
+            return self._ended and not self._bundles
 
     def put(self, item: Delta | Failure) -> None:
         """Adds a delta, or ends the request with a failure. The engine's thread calls this."""
         with self._lock:
+            was_urgent = self._is_urgent
             if isinstance(item, Failure):
                 self.failure = item
             else:
                 self._merge(item)
-            if self._reader_waits or self._ended:
+            if self._reader_waits or (self._is_urgent and not was_urgent):
                 self._reader_waits = False
                 self._loop.call_soon_threadsafe(self._changed.set)
 
     async def take(self, not_before: float) -> list[Delta]:
         """Waits until the loop's clock reaches `not_before`, and then for some output.
 
-        The end of the request cuts both waits short, so the result can be empty.
+        Returns one event's worth of deltas. The wait is cut short when an event is full or the
+        request ends, and in the second case the result can be empty.
         """
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout_at(not_before):
-                while not self._ended:
+                while not self._is_urgent:
                     await self._wait()
         while True:
             with self._lock:
-                if self._deltas or self._ended:
-                    deltas = list(self._deltas.values())
-                    self._deltas = {}
-                    return deltas
+                if self._bundles:
+                    return list(self._bundles.popleft().deltas.values())
+                if self._ended:
+                    return []
                 self._reader_waits = True
             await self._wait()
 
@@ -63,8 +76,17 @@ class Mailbox:
     def _ended(self) -> bool:
         return self._unfinished == 0 or self.failure is not None
 
+    @property
+    def _is_urgent(self) -> bool:
+        """Whether waiting longer could add nothing to the next event."""
+        return self._ended or len(self._bundles) > 1
+
     def _merge(self, delta: Delta) -> None:
-        self._deltas.setdefault(delta.index, Delta(delta.index)).extend(delta)
+        if not self._bundles or self._bundles[-1].outputs == MOST_TOKENS_PER_EVENT:
+            self._bundles.append(_Bundle())
+        bundle = self._bundles[-1]
+        bundle.deltas.setdefault(delta.index, Delta(delta.index)).extend(delta)
+        bundle.outputs += 1
         if delta.finish_reason:
             self._unfinished -= 1
 

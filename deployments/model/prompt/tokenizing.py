@@ -1,74 +1,95 @@
-"""Answers /tokenize and /detokenize in a thread of their own, so that they never delay the model's work."""
+"""Answers /tokenize and /detokenize, for models of every task."""
 
 import asyncio
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from deployments.contracts.events import Tokenized
 from deployments.contracts.failures import Failure, RequestError, invalid, overloaded
-from deployments.contracts.requests import Chat, Text
+from deployments.contracts.requests import Chat, Tenant, Text
 from deployments.model.prompt.admission import require_known_ids
 from deployments.model.prompt.encoder import character_count
+from deployments.model.prompt.windows import tokenize_in_windows
 from deployments.model.tokens.vocabulary import Vocabulary
+from deployments.model.workers import FairWorkers, Job
+from deployments.shares import Shares
+
+ANYONE = Tenant()
+"""The tenant of a call that names none."""
 
 _MAX_CHARACTERS = 2**21
 _MAX_CALLS = 32
+_TOKENS_PER_PIECE = 2**14
 _Result = TypeVar("_Result")
 
 
 class Tokenizing:
+    """Runs the tokenizer for clients. The calls have a queue apart from the model's requests."""
+
     def __init__(
         self,
+        workers: FairWorkers,
         vocabulary: Vocabulary,
-        size: int,
+        vocab_size: int,
         context: int,
-        encode: Callable[[Chat | Text], list[int]],
+        encode_chat: Callable[[Chat], list[int]],
     ) -> None:
-        self._vocabulary, self._size, self._context, self._encode = (
-            vocabulary,
-            size,
-            context,
-            encode,
-        )
-        self._thread = ThreadPoolExecutor(1, "tokenizer")
-        self._calls = 0
+        """`encode_chat` applies the model's chat template, or raises RequestError."""
+        self._workers = workers
+        self._vocabulary = vocabulary
+        self._vocab_size = vocab_size
+        self._context = context
+        self._encode_chat = encode_chat
+        self._shares = Shares()
+        self._locks: WeakValueDictionary[Tenant, asyncio.Lock] = WeakValueDictionary()
 
-    async def tokenize(self, prompt: Chat | Text, with_pieces: bool) -> Tokenized | Failure:
-        def work() -> Tokenized:
-            if (length := character_count(prompt)) > _MAX_CHARACTERS:
-                param = "prompt" if isinstance(prompt, Text) else "messages"
-                raise invalid(
-                    f"{param} has {length} characters, but the limit is {_MAX_CHARACTERS}.", param
-                )
-            token_ids = self._encode(prompt)
-            pieces = (
-                {token: self._vocabulary.piece(token) for token in set(token_ids)}
-                if with_pieces
-                else {}
-            )
-            return Tokenized(
-                token_ids,
-                [pieces[token] for token in token_ids] if with_pieces else [],
-                self._context,
-            )
+    async def tokenize(
+        self, prompt: Chat | Text, with_pieces: bool, tenant: Tenant
+    ) -> Tokenized | Failure:
+        return await self._run(tenant, self._tokenize(prompt, with_pieces))
 
-        return await self._run(work)
+    async def detokenize(self, token_ids: list[int], tenant: Tenant) -> str | Failure:
+        return await self._run(tenant, self._detokenize(token_ids))
 
-    async def detokenize(self, token_ids: list[int]) -> str | Failure:
-        def work() -> str:
-            require_known_ids(token_ids, self._size, "tokens")
-            return self._vocabulary.decode(token_ids)
-
-        return await self._run(work)
-
-    async def _run(self, work: Callable[[], _Result]) -> _Result | Failure:
-        if self._calls >= _MAX_CALLS:
+    async def _run(self, tenant: Tenant, job: Job[_Result]) -> _Result | Failure:
+        if not self._shares.has_room(tenant, _MAX_CALLS):
             return overloaded("The tokenizer's queue is full. Try again shortly.").failure
-        self._calls += 1
-        try:
-            return await asyncio.wrap_future(self._thread.submit(work))
-        except RequestError as error:
-            return error.failure
-        finally:
-            self._calls -= 1
+        with self._shares.place(tenant):
+            try:
+                # A tenant's calls run one at a time. Their long pieces then cannot occupy all of
+                # the tenant's worker threads, and hold up the tenant's own generations.
+                async with self._locks.setdefault(tenant, asyncio.Lock()):
+                    return await self._workers.run(tenant, job)
+            except RequestError as error:
+                return error.failure
+
+    def _tokenize(self, prompt: Chat | Text, with_pieces: bool) -> Job[Tokenized]:
+        length = character_count(prompt)
+        if length > _MAX_CHARACTERS:
+            param = "prompt" if isinstance(prompt, Text) else "messages"
+            message = f"{param} has {length} characters, but the limit is {_MAX_CHARACTERS}."
+            raise invalid(message, param)
+        if isinstance(prompt, Text):
+            token_ids = yield from tokenize_in_windows(self._vocabulary, prompt)
+        else:
+            token_ids = self._encode_chat(prompt)
+        pieces: list[bytes] = []
+        if with_pieces:
+            # Equal tokens share one bytes object, which pickle then writes only once.
+            piece_of = cache(self._vocabulary.piece)
+            for start in range(0, len(token_ids), _TOKENS_PER_PIECE):
+                yield
+                pieces += map(piece_of, token_ids[start : start + _TOKENS_PER_PIECE])
+        return Tokenized(token_ids, pieces, self._context)
+
+    def _detokenize(self, token_ids: list[int]) -> Job[str]:
+        for start in range(0, len(token_ids), _TOKENS_PER_PIECE):
+            part = token_ids[start : start + _TOKENS_PER_PIECE]
+            require_known_ids(part, self._vocab_size, "tokens")
+            yield
+        # A token's text can depend on any number of its neighbours, so the ids are decoded in one
+        # long piece. Unlike `decode`, `decode_batch` releases the GIL meanwhile.
+        (text,) = self._vocabulary.backend.decode_batch([token_ids], skip_special_tokens=False)
+        return str(text)

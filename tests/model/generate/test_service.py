@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import pytest
 
-from deployments.config import ModelConfig
 from deployments.contracts.events import HEARTBEAT, Accepted, Delta
 from deployments.contracts.failures import Failure
 from deployments.contracts.requests import (
@@ -21,20 +20,10 @@ from deployments.contracts.requests import (
 )
 from deployments.engine import progress
 from deployments.model import heartbeats
-from deployments.model.checkpoint.download import fetch
-from deployments.model.generate.loading import load_model
+from deployments.model.generate import preparing
 from deployments.model.generate.mailbox import Mailbox
-from deployments.model.generate.service import ModelService
-from deployments.model.metrics import ReplicaMetrics
-from tests.support import agent, models, needs
-
-
-def serving(source, **settings):
-    needs.cpu_builds()
-    config = ModelConfig(name=str(source), **settings)
-    service = ModelService(load_model(config, fetch(config)), 8, ReplicaMetrics(config.name))
-    yield service
-    service.thread.stop()
+from tests.model.generate.services import events_of, serving
+from tests.support import agent, models
 
 
 @pytest.fixture(scope="module")
@@ -52,19 +41,19 @@ def agent_model(agent_folder):
     yield from serving(agent_folder)
 
 
-def events_of(service, request):
-    async def collect():
-        return [event async for event in service.generate(request)]
-
-    return asyncio.run(collect())
-
-
 def token_by_token(service, request, monkeypatch):
-    """The first event, and each delta as the engine made it, before any merging."""
-    deltas, put = [], Mailbox.put
+    """The events that are not deltas, and each delta as the engine made it, before any merging."""
+    deltas = []
+    put = Mailbox.put
+
+    def record(mailbox, delta):
+        deltas.append(delta)
+        put(mailbox, delta)
+
     with monkeypatch.context() as patch:
-        patch.setattr(Mailbox, "put", lambda self, delta: (deltas.append(delta), put(self, delta)))
-        return events_of(service, request)[0], deltas
+        patch.setattr(Mailbox, "put", record)
+        events = events_of(service, request)
+    return [event for event in events if not isinstance(event, list)], deltas
 
 
 def folded(deltas, choices):
@@ -75,16 +64,17 @@ def folded(deltas, choices):
 
 
 def assert_resumes_anywhere(service, request, monkeypatch, stride=1):
-    accepted, deltas = token_by_token(service, request, monkeypatch)
+    """Cuts the reply after every `stride` deltas and resumes it. Returns the whole choices."""
+    (accepted, *prompt_logprobs), deltas = token_by_token(service, request, monkeypatch)
     expected = folded(deltas, request.n)
     for cut in range(0, len(deltas), stride):
         received = folded(deltas[:cut], request.n)
-        resume = Resume(
-            accepted,
-            {choice.index: choice.token_ids for choice in received if not choice.finish_reason},
-        )
-        again, rest = token_by_token(service, replace(request, resume=resume), monkeypatch)
+        unfinished = {each.index: each.token_ids for each in received if not each.finish_reason}
+        resumed = replace(request, resume=Resume(accepted, unfinished))
+        (again, *logprobs_again), rest = token_by_token(service, resumed, monkeypatch)
         assert again == accepted
+        # Only a choice that has delivered nothing still lacks the prompt's logprobs.
+        assert logprobs_again == (prompt_logprobs if [] in unfinished.values() else [])
         assert folded(deltas[:cut] + rest, request.n) == expected
     return expected
 
@@ -158,14 +148,11 @@ def test_a_schema_survives_a_resume(smol, monkeypatch):
 
 @pytest.mark.parametrize("busy", [True, False])
 def test_a_long_step_has_heartbeats_and_a_stuck_one_has_none(scripted, monkeypatch, busy):
-    for module, name in (
-        (heartbeats, "_CHECK_INTERVAL_S"),
-        (heartbeats, "_INGRESS_SILENCE_S"),
-        (heartbeats, "_STREAM_GAP_S"),
-        (progress, "_IDLE_LIMIT_S"),
-    ):
-        monkeypatch.setattr(module, name, 0.3 if module is progress else 0.01)
-    runner, release = scripted.model.engine.runner, threading.Event()
+    for name in ("_CHECK_INTERVAL_S", "_INGRESS_SILENCE_S", "_STREAM_GAP_S"):
+        monkeypatch.setattr(heartbeats, name, 0.01)
+    monkeypatch.setattr(progress, "_IDLE_LIMIT_S", 0.3)
+    runner = scripted.model.engine.runner
+    release = threading.Event()
     forward = runner.forward
 
     def held_forward(batch):
@@ -175,7 +162,8 @@ def test_a_long_step_has_heartbeats_and_a_stuck_one_has_none(scripted, monkeypat
 
     async def scenario():
         beats = heartbeats.Heartbeats(lambda: not scripted.thread.stuck)
-        request, events = GenerationRequest([[5]], Sampling(max_tokens=1)), []
+        request = GenerationRequest([[5]], Sampling(max_tokens=1))
+        events = []
 
         async def read():
             async for event in beats.around("ingress", scripted.generate(request)):
@@ -220,6 +208,14 @@ def test_a_failed_step_fails_its_request_and_poisons_nothing(smol, monkeypatch):
     assert (deltas[0].cached_tokens, deltas[-1].finish_reason) == (0, "length")
 
 
+def test_a_long_reply_is_replayed_in_pieces_to_the_same_state(smol, monkeypatch):
+    monkeypatch.setattr(preparing, "_REPLAYED_TOKENS_PER_PIECE", 2)
+    constraint = Constraint("regex", "(red|green|blue)(, (red|green|blue)){5}", "")
+    request = GenerationRequest([Text("Colours:")], Sampling(seed=3), constraint, logprobs=1)
+    (choice,) = assert_resumes_anywhere(smol, request, monkeypatch, stride=7)
+    assert len(choice.token_ids) > 7
+
+
 def test_the_mailbox_merges_what_waits_and_the_end_cuts_a_pause_short():
     async def scenario():
         loop = asyncio.get_running_loop()
@@ -235,30 +231,3 @@ def test_the_mailbox_merges_what_waits_and_the_end_cuts_a_pause_short():
         assert mailbox.drained
 
     asyncio.run(scenario())
-
-
-def test_hanging_up_stops_the_tokenizing_of_a_batch(scripted, monkeypatch):
-    encoder, calls, began, hung_up = (
-        scripted.model.admission.encoder,
-        [],
-        threading.Event(),
-        threading.Event(),
-    )
-    encode = encoder.encode
-    monkeypatch.setattr(
-        encoder,
-        "encode",
-        lambda text: (calls.append(began.set()), hung_up.wait(), encode(text))[-1],
-    )
-
-    async def scenario():
-        waiting = asyncio.ensure_future(
-            anext(scripted.generate(GenerationRequest([Text("a")] * 50)))
-        )
-        await asyncio.to_thread(began.wait)
-        waiting.cancel()
-        await asyncio.wait([waiting])
-        hung_up.set()
-
-    asyncio.run(scenario())  # waits for the worker thread
-    assert (len(calls), scripted.in_flight) == (1, 0)

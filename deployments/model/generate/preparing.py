@@ -1,0 +1,59 @@
+"""Turns a request into choices that are ready for the engine."""
+
+import uuid
+
+from deployments.contracts.events import Accepted, AcceptedPrompt
+from deployments.contracts.failures import Failure, RequestError
+from deployments.contracts.requests import GenerationRequest
+from deployments.model.generate.choice import Choice
+from deployments.model.generate.echo import NO_ECHO, spell_prompt
+from deployments.model.generate.loading import LoadedModel
+from deployments.model.workers import Job
+
+_REPLAYED_TOKENS_PER_PIECE = 64
+_MODEL_CHANGED = Failure(503, "The model's weights changed during the reply.", "model_changed")
+
+
+def prepare(
+    model: LoadedModel, request: GenerationRequest
+) -> Job[tuple[Accepted, dict[int, Choice]]]:
+    """Returns the request's first event, and its unfinished choices by index.
+
+    Raises RequestError for a request that the model cannot serve.
+    """
+    resume = request.resume
+    if resume and resume.accepted.revision != model.revision:
+        raise RequestError(_MODEL_CHANGED)
+    request_id = uuid.uuid4().hex
+    prompts = []
+    choices = {}
+    for prompt_index, plan in enumerate(model.admission.plan(request)):
+        prompts.append(AcceptedPrompt(plan.prompt.token_ids, plan.params.seed))
+        yield
+        echo = NO_ECHO
+        if request.echo:
+            echo = yield from spell_prompt(plan.prompt, model.vocabulary)
+        for index, delivered in _unfinished_choices(request, prompt_index).items():
+            choice = Choice(request, request_id, index, plan, model.admission.replies, echo)
+            yield from _replay(choice, delivered)
+            choices[index] = choice
+    if resume:
+        return resume.accepted, choices
+    return Accepted(request_id, prompts, model.revision, model.fingerprint), choices
+
+
+def _unfinished_choices(request: GenerationRequest, prompt_index: int) -> dict[int, list[int]]:
+    """The index of each unfinished choice of a prompt, with the tokens that the client has."""
+    first = prompt_index * request.n
+    indexes = range(first, first + request.n)
+    if request.resume is None:
+        return {index: [] for index in indexes}
+    delivered = request.resume.token_ids
+    return {index: delivered[index] for index in indexes if index in delivered}
+
+
+def _replay(choice: Choice, token_ids: list[int]) -> Job[None]:
+    # A choice with no tokens is replayed once too, which computes the mask for its first token.
+    for start in range(0, max(1, len(token_ids)), _REPLAYED_TOKENS_PER_PIECE):
+        choice.replay(token_ids[start : start + _REPLAYED_TOKENS_PER_PIECE])
+        yield

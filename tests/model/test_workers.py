@@ -1,0 +1,90 @@
+"""The workers that share a replica's work outside the model's steps."""
+
+import asyncio
+import threading
+from types import SimpleNamespace
+
+import pytest
+
+from deployments.contracts.requests import Tenant
+from deployments.model import workers
+from deployments.model.workers import FairWorkers
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The workers' clock, which moves only when a job says what its piece has cost."""
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(workers, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    return clock
+
+
+def order_of_pieces(clock, jobs):
+    """Queues all `(tenant, pieces, cost of a piece)` at once, and returns whose pieces ran."""
+    order = []
+    all_queued = threading.Event()
+
+    def job(tenant, pieces, cost):
+        all_queued.wait()
+        for _ in range(pieces):
+            order.append(tenant.id)
+            clock.now += cost
+            yield
+
+    async def scenario():
+        pool = FairWorkers(threads=1)
+        running = asyncio.gather(*(pool.run(each[0], job(*each)) for each in jobs))
+        await asyncio.sleep(0)
+        all_queued.set()
+        await running
+
+    asyncio.run(scenario())
+    return "".join(order)
+
+
+def test_time_is_shared_by_weight_and_not_by_number_of_jobs(clock):
+    jobs = [(Tenant("a"), 20, 1)] * 10 + [(Tenant("b", weight=3), 200, 1)]
+    assert order_of_pieces(clock, jobs)[:100].count("b") == pytest.approx(75, abs=2)
+
+
+def test_costly_pieces_get_fewer_turns(clock):
+    jobs = [(Tenant("a"), 100, 9), (Tenant("b"), 100, 1)]
+    assert order_of_pieces(clock, jobs)[:100].count("a") == pytest.approx(10, abs=1)
+
+
+def test_one_tenants_long_pieces_leave_threads_for_another():
+    release = threading.Event()
+    started = []
+
+    def job(name, blocks):
+        started.append(name)
+        if blocks:
+            release.wait()
+        yield
+        return name
+
+    async def scenario():
+        pool = FairWorkers()
+        flood = asyncio.gather(*(pool.run(Tenant("a"), job("a", blocks=True)) for _ in range(20)))
+        while len(started) < 2:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        answer = await pool.run(Tenant("b"), job("b", blocks=False))
+        seen = list(started)
+        release.set()
+        return answer, seen, await flood
+
+    assert asyncio.run(scenario()) == ("b", ["a", "a", "b"], ["a"] * 20)
+
+
+def test_an_error_reaches_the_caller_and_spares_the_thread():
+    def inverse(number):
+        yield
+        return 1 / number
+
+    async def scenario():
+        pool = FairWorkers(threads=1)
+        with pytest.raises(ZeroDivisionError):
+            await pool.run(Tenant(), inverse(0))
+        return await pool.run(Tenant(), inverse(2))
+
+    assert asyncio.run(scenario()) == 0.5
