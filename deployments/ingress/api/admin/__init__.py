@@ -1,1 +1,4 @@
-"""The /admin API for models, keys and usage."""
+"""The /admin API for models, keys and usage.
+
+Control does the work. These routes check the request and shape the reply.
+"""

@@ -1,226 +1,174 @@
-"""The body of POST /v1/messages, and its translation."""
+"""The bodies of POST /v1/messages and /v1/messages/count_tokens, and their translation."""
 
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from deployments.config import AnyCase, field_path
-from deployments.contracts.failures import invalid
-from deployments.contracts.requests import Chat, GenerationRequest, Sampling, ToolChoice
+from deployments.config import AnyCase
+from deployments.contracts.requests import Chat, Constraint, GenerationRequest, ToolChoice
+from deployments.ingress.api.anthropic.content import (
+    AnthropicMessage,
+    ContentBlocks,
+    text_of_blocks,
+)
 from deployments.ingress.api.common.chats import (
     MAX_TOOLS,
-    Effort,
-    Function,
-    Parameters,
+    FunctionDefinition,
+    ReasoningEffort,
     ToolName,
+    ToolParameters,
     chat_with_tools,
-    template_call,
+    force_call,
     thinking_kwargs,
-    unknown_part,
 )
+from deployments.ingress.api.common.constraints import WithSchema, format_constraint
 from deployments.ingress.api.common.fields import (
     MAX_MESSAGES,
-    MAX_PARTS,
     Body,
     SamplingFields,
     Seed,
     Stops,
     TokenCount,
-    as_parts,
     at_most,
     required,
 )
-from deployments.ingress.api.openai.constraints import NamedSchema, format_constraint
 from deployments.ingress.http.body import validate
-from deployments.ingress.http.errors import quote
-from deployments.ingress.http.images import join_parts, mark
 
-# Claude Code starts its system prompt with a line that changes on every request, which would defeat the prefix cache.
-_BILLING_LINE = "x-anthropic-billing-header:"
-_UNSHOWN = ("redacted_thinking", "server_tool_use", "tool_reference")
-
-
-class Block(Body):
-    type: str
-    text: str | None = None
-    thinking: str = ""
-    id: str | None = None
-    name: str | None = None
-    input: dict[str, Any] = {}
-    tool_use_id: str | None = None
-    content: Any = ""
-    is_error: bool = False
-    source: Any = None
-
-
-Content = Annotated[list[Block], Field(fail_fast=True), at_most(MAX_PARTS), as_parts("text")]
-
-
-class Result(Body):
-    content: Content
-
-
-class Message(Body):
-    role: Annotated[Literal["user", "assistant", "system"], AnyCase]
-    content: Content
+# Claude Code starts its system prompt with a block that begins like this and changes on every
+# request. Left in the prompt, that block would defeat the prefix cache.
+_BILLING_HEADER = "x-anthropic-billing-header:"
 
 
 class CustomTool(Body):
+    """A tool that the client defines and runs."""
+
     name: ToolName
     description: str = ""
-    input_schema: Parameters
+    input_schema: ToolParameters
     strict: bool = False
 
+    def to_function(self) -> FunctionDefinition:
+        return FunctionDefinition(
+            name=self.name,
+            description=self.description,
+            parameters=self.input_schema,
+            strict=self.strict,
+        )
 
-class ChoiceOfTool(Body):
+
+class AnthropicToolChoice(Body):
+    """Whether the model must call a tool, and which."""
+
     type: Annotated[Literal["auto", "any", "tool", "none"], AnyCase]
     name: str | None = None
     disable_parallel_tool_use: bool = False
 
     def to_choice(self) -> ToolChoice:
-        if self.type != "tool":
-            return ToolChoice(
-                "required" if self.type == "any" else self.type,
-                None,
-                not self.disable_parallel_tool_use,
-            )
-        if self.name is None:
-            raise required("tool_choice.name")
-        return ToolChoice("required", frozenset([self.name]), parallel=False)
+        if self.type == "tool":
+            if self.name is None:
+                raise required("tool_choice.name")
+            return force_call(self.name)
+        parallel = not self.disable_parallel_tool_use
+        if self.type == "any":
+            return ToolChoice("required", parallel=parallel)
+        return ToolChoice(self.type, parallel=parallel)
 
 
 class ThinkingConfig(Body):
+    """Whether the model thinks before it answers. Every type but `disabled` turns thinking on."""
+
     type: Annotated[Literal["enabled", "adaptive", "between_tools", "disabled"], AnyCase]
 
 
 class OutputConfig(Body):
-    effort: Effort | None = None
-    format: NamedSchema | None = None
+    """How hard the model thinks, and the JSON schema that its reply must fit."""
+
+    effort: ReasoningEffort | None = None
+    format: WithSchema | None = None
+
+    def constraint(self) -> Constraint | None:
+        if self.format is None:
+            return None
+        param = "output_config.format"
+        return format_constraint("json_schema", self.format.schema_, param, f"{param}.schema")
 
 
-class CountBody(Body):
+class CountTokensBody(Body):
+    """A conversation, with everything else that decides what its prompt holds."""
+
     model: str | None = None
-    messages: Annotated[list[Message], Field(min_length=1, fail_fast=True), at_most(MAX_MESSAGES)]
-    system: Content = []
+    messages: Annotated[
+        list[AnthropicMessage], Field(min_length=1, fail_fast=True), at_most(MAX_MESSAGES)
+    ]
+    system: ContentBlocks = []
     tools: Annotated[list[dict[str, Any]], Field(fail_fast=True), at_most(MAX_TOOLS)] = []
-    tool_choice: ChoiceOfTool = ChoiceOfTool(type="auto")
+    tool_choice: AnthropicToolChoice = AnthropicToolChoice(type="auto")
     thinking: ThinkingConfig = ThinkingConfig(type="disabled")
     output_config: OutputConfig = OutputConfig()
     chat_template_kwargs: dict[str, Any] = {}
 
     def to_chat(self) -> Chat:
-        kept = [block for block in self.system if not (block.text or "").startswith(_BILLING_LINE)]
-        messages = (
-            [{"role": "system", "content": text}] if (text := _text(kept, ("system",))) else []
+        messages = self._template_messages()
+        # A last message from the assistant is the start of the reply, which the model continues.
+        last = messages[-1]
+        continues_last = last["role"] == "assistant" and "tool_calls" not in last
+        if continues_last and not last["content"] and len(messages) > 1:
+            messages.pop()
+            continues_last = False
+        thinks = self.thinking.type != "disabled"
+        template_kwargs = thinking_kwargs(self.output_config.effort, enabled=thinks)
+        chat = Chat(
+            messages,
+            add_generation_prompt=not continues_last,
+            continue_final_message=continues_last,
+            template_kwargs=template_kwargs | self.chat_template_kwargs,
         )
-        for index, message in enumerate(self.messages):
-            messages += _for_template(message, ("messages", index, "content"))
-        prefilled = self.messages[-1].role == "assistant" and "tool_calls" not in messages[-1]
-        if prefilled and not messages[-1]["content"] and len(messages) > 1:
-            messages, prefilled = messages[:-1], False
-        kwargs = (
-            thinking_kwargs(self.output_config.effort, self.thinking.type != "disabled")
-            | self.chat_template_kwargs
-        )
-        chat = Chat(messages, not prefilled, prefilled, template_kwargs=kwargs)
-        # Anthropic's own tools have a type and no schema. They are left out, like OpenAI's hosted ones.
-        custom = [
-            validate(t, CustomTool, ("tools", i))
-            for i, t in enumerate(self.tools)
-            if t.get("type") in (None, "custom")
+        return chat_with_tools(chat, self._functions(), self.tool_choice.to_choice())
+
+    def _template_messages(self) -> list[dict[str, Any]]:
+        messages: list[dict[str, Any]] = []
+        system_blocks = [
+            block for block in self.system if not (block.text or "").startswith(_BILLING_HEADER)
         ]
-        functions = [Function(parameters=tool.input_schema, **tool.model_dump()) for tool in custom]
-        return chat_with_tools(chat, functions, self.tool_choice.to_choice())
+        system_text = text_of_blocks(system_blocks, ("system",))
+        if system_text:
+            messages.append({"role": "system", "content": system_text})
+        for index, message in enumerate(self.messages):
+            messages += message.for_template(("messages", index, "content"))
+        return messages
+
+    def _functions(self) -> list[FunctionDefinition]:
+        """Leaves out Anthropic's own tools, such as web search, which have a type and no schema."""
+        functions = []
+        for index, tool in enumerate(self.tools):
+            if tool.get("type") in (None, "custom"):
+                custom = validate(tool, CustomTool, within=("tools", index))
+                functions.append(custom.to_function())
+        return functions
 
 
-class MessagesBody(CountBody, SamplingFields):
+class MessagesBody(CountTokensBody, SamplingFields):
+    """A request for the next message of a conversation."""
+
     max_tokens: TokenCount
     stream: bool = False
     stop_sequences: Stops = []
     seed: Seed | None = None
 
     def to_request(self) -> GenerationRequest:
-        form, path = self.output_config.format, "output_config.format"
-        shared = self.model_dump(include={*SamplingFields.model_fields, "seed"})
+        sampling = replace(
+            self.common_sampling(),
+            max_tokens=self.max_tokens,
+            # Clients must send max_tokens, and they choose it with far larger models in mind.
+            shorten_to_fit=True,
+            stop=tuple(self.stop_sequences),
+            seed=self.seed,
+        )
         return GenerationRequest(
             prompts=[self.to_chat()],
-            # Clients must send max_tokens, and choose it for far larger models.
-            sampling=Sampling(
-                self.max_tokens, shorten_to_fit=True, stop=tuple(self.stop_sequences), **shared
-            ),
-            constraint=format_constraint("json_schema", form.schema_, path, f"{path}.schema")
-            if form
-            else None,
+            sampling=sampling,
+            constraint=self.output_config.constraint(),
             stream=self.stream,
             field_names={"prompt": "messages"},
         )
-
-
-def _for_template(message: Message, at: tuple[int | str, ...]) -> list[dict[str, Any]]:
-    """Tool results become messages of their own, before the rest."""
-    results, calls = [], []
-    for index, block in enumerate(message.content):
-        path = field_path((*at, index))
-        if block.type in ("tool_use", "thinking", "tool_result") and (
-            message.role == "assistant"
-        ) == (block.type == "tool_result"):
-            raise invalid(
-                f"{path} is a {quote(block.type)} block, which this role cannot send.",
-                f"{path}.type",
-            )
-        if block.type == "tool_use":
-            if block.name is None:
-                raise required(f"{path}.name")
-            calls.append(template_call(block.id, block.name, block.input))
-        elif block.type == "tool_result":
-            if block.tool_use_id is None:
-                raise required(f"{path}.tool_use_id")
-            text = _text(
-                validate({"content": block.content}, Result, (*at, index)).content,
-                (*at, index, "content"),
-            )
-            results.append(
-                {
-                    "role": "tool",
-                    "tool_call_id": block.tool_use_id,
-                    "content": "Error: " * block.is_error + text,
-                }
-            )
-    text = _text(message.content, at, skipped=("tool_use", "thinking"))
-    extras = {
-        "tool_calls": calls,
-        "reasoning_content": "\n".join(b.thinking for b in message.content if b.thinking),
-    }
-    rest = {"role": message.role, "content": text} | {
-        name: value for name, value in extras.items() if value
-    }
-    return [*results, rest] if text or not results else results
-
-
-def _text(blocks: list[Block], at: tuple[int | str, ...], skipped: tuple[str, ...] = ()) -> str:
-    texts = []
-    for index, block in enumerate(blocks):
-        path, source = (
-            field_path((*at, index)),
-            block.source if isinstance(block.source, dict) else {},
-        )
-        if (
-            block.type == "document"
-            and source.get("type") == "text"
-            and isinstance(source.get("data"), str)
-        ):
-            texts.append(source["data"])
-        elif block.type == "image":
-            given = source.get("url") if source.get("type") == "url" else source.get("data")
-            if not isinstance(given, str):
-                raise invalid(f"{path}.source must have base64 data or a url.", f"{path}.source")
-            texts.append(
-                mark(given if source.get("type") == "url" else f"data:;base64,{given}", path)
-            )
-        elif block.type == "text":
-            if block.text is None:
-                raise required(f"{path}.text")
-            texts.append(block.text)
-        elif block.type not in skipped + _UNSHOWN and not block.type.endswith("tool_result"):
-            raise unknown_part(path, block.type)
-    return join_parts(texts)

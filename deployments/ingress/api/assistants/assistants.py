@@ -1,11 +1,10 @@
-"""/v1/assistants."""
-
-from typing import Annotated, Any
+"""The routes for assistants, which are named sets of settings for runs."""
 
 from fastapi import Request, Response
-from pydantic import Field
 
-from deployments.ingress.api.assistants.objects import ASSISTANT, Owned, Settings, new_object
+from deployments.ingress.api.assistants.bodies import AssistantBody
+from deployments.ingress.api.assistants.objects import ASSISTANT, deletion_object, new_object
+from deployments.ingress.api.assistants.store import CallerObjects
 from deployments.ingress.api.common.paging import PageQuery, page_reply, read_page
 from deployments.ingress.api.descriptor import Services
 from deployments.ingress.http.body import read_body
@@ -13,64 +12,58 @@ from deployments.ingress.http.errors import json_response
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routes import Access, Routes
 
-_UNSET = (
-    "name",
-    "description",
-    "instructions",
-    "temperature",
-    "top_p",
-    "response_format",
-    "reasoning_effort",
-)
-
-
-class AssistantBody(Settings):
-    name: Annotated[str, Field(max_length=256)] | None = None
-    description: Annotated[str, Field(max_length=512)] | None = None
-
 
 def assistant_routes(services: Services) -> Routes:
     records = services.records
-    catalog = services.catalog
     routes = Routes(prefix="/v1/assistants")
 
-    async def read_fields(http: Request, is_new: bool) -> dict[str, Any]:
-        body = await read_body(http, AssistantBody)
-        fields = body.given()
-        if is_new or body.model is not None:
-            fields["model"] = (
-                await catalog.resolve(RequestContext.of(http).caller, body.model)
-            ).name
-        return fields
+    async def resolve_model(http: Request, name: str | None) -> str:
+        """Checks that the key may use the model. Without a name, picks the key's default."""
+        gate = await services.catalog.resolve(RequestContext.of(http).caller, name)
+        return gate.name
 
     @routes.post("", access=Access.KEY, body=AssistantBody)
     async def create_assistant(http: Request) -> Response:
+        body = await read_body(http, AssistantBody)
         assistant = new_object(
-            ASSISTANT, **dict.fromkeys(_UNSET), tools=[], metadata={}
-        ) | await read_fields(http, True)
-        await records.add([Owned(records, http).record(assistant)])
+            ASSISTANT,
+            name=None,
+            description=None,
+            instructions=None,
+            temperature=None,
+            top_p=None,
+            response_format=None,
+            reasoning_effort=None,
+            tools=[],
+            metadata={},
+        )
+        assistant.update(body.sent_fields())
+        assistant["model"] = await resolve_model(http, body.model)
+        await CallerObjects(records, http).add(assistant)
         return json_response(assistant)
 
     @routes.get("", access=Access.KEY, query=PageQuery)
     async def list_assistants(http: Request) -> Response:
-        found, more = await records.children(
-            Owned(records, http).key_id, ASSISTANT, None, read_page(http)
-        )
-        return page_reply([record.body for record in found], more)
+        assistants, has_more = await CallerObjects(records, http).page(ASSISTANT, read_page(http))
+        return page_reply([assistant.body for assistant in assistants], has_more)
 
     @routes.get("/{assistant_id}", access=Access.KEY)
     async def retrieve_assistant(http: Request, assistant_id: str) -> Response:
-        return json_response((await Owned(records, http).get(ASSISTANT, assistant_id)).body)
+        assistant = await CallerObjects(records, http).get(ASSISTANT, assistant_id)
+        return json_response(assistant.body)
 
     @routes.post("/{assistant_id}", access=Access.KEY, body=AssistantBody)
     async def modify_assistant(http: Request, assistant_id: str) -> Response:
-        changes = await read_fields(http, False)
-        return json_response(
-            (await Owned(records, http).edit(ASSISTANT, assistant_id, changes)).body
-        )
+        body = await read_body(http, AssistantBody)
+        changes = body.sent_fields()
+        if body.model is not None:
+            changes["model"] = await resolve_model(http, body.model)
+        assistant = await CallerObjects(records, http).edit(ASSISTANT, assistant_id, changes)
+        return json_response(assistant.body)
 
     @routes.delete("/{assistant_id}", access=Access.KEY)
     async def delete_assistant(http: Request, assistant_id: str) -> Response:
-        return await Owned(records, http).remove(ASSISTANT, assistant_id)
+        await CallerObjects(records, http).remove(ASSISTANT, assistant_id)
+        return json_response(deletion_object(ASSISTANT, assistant_id))
 
     return routes

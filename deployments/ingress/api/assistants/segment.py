@@ -1,4 +1,4 @@
-"""One generation of a run, from its start or a tool's results to its end or its next calls."""
+"""A segment: one generation of a run, up to the run's end or to its next wait for tool outputs."""
 
 import copy
 import time
@@ -6,221 +6,125 @@ from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
 from typing import Any
 
-from deployments.contracts.events import Delta
 from deployments.contracts.failures import Failure, invalid
 from deployments.contracts.records import WAIT_S, Record, RecordState
-from deployments.ingress.api.assistants.objects import (
-    MESSAGE,
-    new_message,
-    new_object,
-    text_block,
-    thread_is_busy,
-)
-from deployments.ingress.api.assistants.outcome import public
-from deployments.ingress.api.common.blocks import Block, Blocks, Change
+from deployments.ingress.api.assistants.errors import thread_is_busy
+from deployments.ingress.api.assistants.events import RunEvent, run_event
+from deployments.ingress.api.assistants.steps import StepWriter
+from deployments.ingress.api.common.blocks import BlockSplitter
 from deployments.ingress.cluster.records import Records
 from deployments.ingress.dispatch.generation import Generation
 
-Event = tuple[str, Any]
-
-
-def event(name: str, data: Any) -> Event:
-    return name, copy.deepcopy(data)
-
 
 class RunSegment:
+    """The background `Job` that runs one segment, and keeps the run's status and usage."""
+
     def __init__(
-        self, generation: Generation, run: Record, with_run: list[Record], opening: list[Event]
+        self,
+        generation: Generation,
+        run: Record,
+        new_records: list[Record],
+        first_events: list[RunEvent],
     ) -> None:
-        """`with_run` are stored together with a new run. `opening` is what has happened before this segment."""
-        self._generation, self._record, self._with_run, self._opening = (
-            generation,
-            run,
-            with_run,
-            opening,
-        )
+        """`new_records` are a thread and messages to store together with a new run.
+
+        `first_events` report what the request did before the generation, such as creating the run.
+        """
+        self._generation = generation
+        self._record = run
         self._run = run.body
-        self._blocks = Blocks(generation.accepted)
-        self._messages: list[Record] = []
-        self._calls: list[dict[str, Any]] = []
+        self._new_records = new_records
+        self._first_events = first_events
+        self._splitter = BlockSplitter(generation.accepted)
+        self._writer = StepWriter(run)
 
     async def store(self, records: Records) -> Record:
-        running = replace(self._record, state="running", body=copy.deepcopy(self._run))
-        if self._record.state != "waiting":
-            if not await records.add([*self._with_run, running]):
-                raise thread_is_busy()
-        elif not await records.resume(running):
-            raise invalid("This run is no longer waiting for tool outputs.")
+        running = self._snapshot("running")
+        if self._record.state == "waiting":
+            if not await records.resume(running):
+                raise invalid("This run is no longer waiting for tool outputs.")
+        elif not await records.add([*self._new_records, running]):
+            raise thread_is_busy()
         return running
 
     def current_records(self, ended: bool) -> list[Record]:
-        state: RecordState = (
-            "running"
-            if not ended
-            else "waiting"
-            if self._run["status"] == "requires_action"
-            else "done"
-        )
-        return copy.deepcopy([replace(self._record, state=state), *self._messages])
+        state: RecordState
+        if not ended:
+            state = "running"
+        elif self._run["status"] == "requires_action":
+            state = "waiting"
+        else:
+            state = "done"
+        return [self._snapshot(state), *copy.deepcopy(self._writer.messages)]
 
     async def events(self) -> AsyncIterator[list[Any]]:
         started_at = self._run["started_at"] or int(time.time())
         yield [
-            *self._opening,
-            self._entering("queued"),
-            self._entering("in_progress", started_at=started_at),
+            *self._first_events,
+            self._set_status("queued"),
+            self._set_status("in_progress", started_at=started_at),
         ]
         async for deltas in self._generation.deltas():
-            yield [each for delta in deltas for each in self._events_of(delta)]
-        yield list(self._ending())
+            events: list[RunEvent] = []
+            for delta in deltas:
+                for change in self._splitter.add(delta):
+                    events += self._writer.apply(change)
+            yield events
+        yield list(self._closing_events())
 
     def failed(self, failure: Failure) -> list[Any]:
         error = {"code": "server_error", "message": failure.message}
-        closing = self._close_step("failed", "run_failed", last_error=error)
+        now = int(time.time())
         return [
-            *closing,
-            self._entering(
-                "failed", last_error=error, failed_at=int(time.time()), usage=self._count()
-            ),
+            *self._writer.close_step("failed", incomplete_reason="run_failed", last_error=error),
+            self._set_status("failed", last_error=error, failed_at=now, usage=self._usage()),
         ]
 
-    def _entering(self, status: str, **fields: Any) -> Event:
-        self._run |= {"status": status} | fields
-        return event(f"thread.run.{status}", public(self._run))
+    def _snapshot(self, state: RecordState) -> Record:
+        """A copy of the run's record, which stays as it is while the generation goes on."""
+        return replace(self._record, state=state, body=copy.deepcopy(self._run))
 
-    def _events_of(self, delta: Delta) -> Iterator[Event]:
-        for change, block, text in self._blocks.add(delta):
-            if block.kind == "text" and not self._calls:  # the calls must stay the last step
-                yield from self._write(change, text)
-            elif block.kind == "call":
-                yield from self._call(change, block, text)
+    def _set_status(self, status: str, **fields: Any) -> RunEvent:
+        self._run.update(fields, status=status)
+        return run_event(status, self._run)
 
-    def _write(self, change: Change, text: str) -> Iterator[Event]:
-        if change == "open":
-            own = {
-                "assistant_id": self._run["assistant_id"],
-                "run_id": self._run["id"],
-                "status": "in_progress",
-            }
-            message = new_message(self._run["thread_id"], "assistant", [], **own)
-            # The calls that led to it are kept with it, for the prompts of later runs.
-            calls, self._run["unshown_calls"] = self._run["unshown_calls"], []
-            self._messages.append(
-                replace(
-                    self._record,
-                    id=message["id"],
-                    kind=MESSAGE,
-                    body=message,
-                    context=calls,
-                    state="done",
-                    label=own["run_id"],
-                    event_count=0,
-                )
-            )
-            yield from self._open_step("message_creation", {"message_id": message["id"]})
-            yield from (
-                event(f"thread.message.{name}", message) for name in ("created", "in_progress")
-            )
-            message["content"] = [text_block("")]
-        elif change == "grow":
-            message = self._messages[-1].body
-            message["content"][0]["text"]["value"] += text
-            delta = {"content": [{"index": 0} | text_block(text)]}
-            yield event(
-                "thread.message.delta",
-                {"id": message["id"], "object": "thread.message.delta", "delta": delta},
-            )
-
-    def _call(self, change: Change, block: Block, text: str) -> Iterator[Event]:
-        if change == "open":
-            if not self._calls:
-                yield from self._open_step("tool_calls", self._calls)
-            function = {"name": block.name, "arguments": "", "output": None}
-            self._calls.append(
-                piece := {"id": f"call_{block.call_id}", "type": "function", "function": function}
-            )
-        elif change == "grow":
-            self._calls[-1]["function"]["arguments"] += text
-            piece = {"type": "function", "function": {"arguments": text}}
-        else:
-            return
-        delta = {
-            "step_details": {
-                "type": "tool_calls",
-                "tool_calls": [piece | {"index": len(self._calls) - 1}],
-            }
-        }
-        yield event(
-            "thread.run.step.delta",
-            {"id": self._run["steps"][-1]["id"], "object": "thread.run.step.delta", "delta": delta},
-        )
-
-    def _open_step(self, kind: str, details: Any) -> Iterator[Event]:
-        yield from self._close_step("completed")
-        own = {name: self._run[name] for name in ("assistant_id", "thread_id")} | {
-            "run_id": self._run["id"],
-            "type": kind,
-        }
-        step = new_object(
-            "thread.run.step",
-            **own,
-            status="in_progress",
-            step_details={"type": kind, kind: details},
-        )
-        self._run["steps"].append(step)
-        yield from (event(f"thread.run.step.{name}", step) for name in ("created", "in_progress"))
-
-    def _close_step(self, status: str, cut_by: str | None = None, **fields: Any) -> Iterator[Event]:
-        steps, now = self._run["steps"], int(time.time())
-        if not steps or steps[-1]["status"] != "in_progress":
-            return
-        if steps[-1]["type"] == "message_creation":
-            message = next(
-                m.body
-                for m in self._messages
-                if m.id == steps[-1]["step_details"]["message_creation"]["message_id"]
-            )
-            ending = "incomplete" if cut_by else "completed"
-            message |= {
-                "status": ending,
-                f"{ending}_at": now,
-                "incomplete_details": cut_by and {"reason": cut_by},
-            }
-            yield event(f"thread.message.{ending}", message)
-        steps[-1] |= {"status": status, f"{status}_at": now} | fields
-        yield event(f"thread.run.step.{status}", steps[-1])
-
-    def _ending(self) -> Iterator[Event]:
-        generation, now, usage = self._generation, int(time.time()), self._count()
-        if generation.halted:
-            yield from self._close_step("cancelled", "run_cancelled")
-            yield self._entering("cancelled", cancelled_at=now, usage=usage)
-        elif generation.finish_reasons == ["tool_calls"]:
-            action = {
-                "type": "submit_tool_outputs",
-                "submit_tool_outputs": {"tool_calls": list(map(_asked, self._calls))},
-            }
-            yield self._entering(
+    def _closing_events(self) -> Iterator[RunEvent]:
+        now = int(time.time())
+        usage = self._usage()
+        (finish_reason,) = self._generation.finish_reasons
+        if self._generation.halted:
+            yield from self._writer.close_step("cancelled", incomplete_reason="run_cancelled")
+            yield self._set_status("cancelled", cancelled_at=now, usage=usage)
+        elif finish_reason == "tool_calls":
+            # The step of the calls stays in progress until the client sends their outputs.
+            action = _required_action(self._writer.calls)
+            yield self._set_status(
                 "requires_action", required_action=action, expires_at=now + WAIT_S, usage=usage
             )
-        elif generation.finish_reasons == ["length"]:
-            yield from self._close_step("completed", "max_tokens")
-            yield self._entering(
-                "incomplete", incomplete_details={"reason": "max_completion_tokens"}, usage=usage
-            )
+        elif finish_reason == "length":
+            yield from self._writer.close_step("completed", incomplete_reason="max_tokens")
+            details = {"reason": "max_completion_tokens"}
+            yield self._set_status("incomplete", incomplete_details=details, usage=usage)
         else:
-            yield from self._close_step("completed")
-            yield self._entering("completed", completed_at=now, usage=usage)
+            yield from self._writer.close_step("completed")
+            yield self._set_status("completed", completed_at=now, usage=usage)
 
-    def _count(self) -> dict[str, int]:
-        """This segment's tokens and those before it."""
-        earlier, generation = self._run["usage"] or {}, self._generation
-        counts = {
-            name: earlier.get(name, 0) + getattr(generation, name)
-            for name in ("prompt_tokens", "completion_tokens")
+    def _usage(self) -> dict[str, int]:
+        """The tokens of this segment and of the run's earlier segments."""
+        earlier = self._run["usage"] or {}
+        prompt = earlier.get("prompt_tokens", 0) + self._generation.prompt_tokens
+        completion = earlier.get("completion_tokens", 0) + self._generation.completion_tokens
+        return {
+            "prompt_tokens": prompt,
+            "completion_tokens": completion,
+            "total_tokens": prompt + completion,
         }
-        return counts | {"total_tokens": sum(counts.values())}
 
 
-def _asked(call: dict[str, Any]) -> dict[str, Any]:
-    return call | {"function": {name: call["function"][name] for name in ("name", "arguments")}}
+def _required_action(calls: list[dict[str, Any]]) -> dict[str, Any]:
+    """Asks the client to run the calls. Unlike a step's calls, these have no `output` field."""
+    tool_calls = []
+    for call in calls:
+        function = {"name": call["function"]["name"], "arguments": call["function"]["arguments"]}
+        tool_calls.append(call | {"function": function})
+    return {"type": "submit_tool_outputs", "submit_tool_outputs": {"tool_calls": tool_calls}}

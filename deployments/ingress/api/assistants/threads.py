@@ -1,21 +1,15 @@
-"""/v1/threads and their messages."""
+"""The routes for threads and their messages."""
 
 from typing import Any
 
 from fastapi import Request, Response
 
 from deployments.contracts.records import Record
-from deployments.ingress.api.assistants.objects import (
-    MESSAGE,
-    RUN,
-    THREAD,
-    NewMessage,
-    NewThread,
-    Owned,
-    WithMetadata,
-    thread_is_busy,
-)
-from deployments.ingress.api.assistants.outcome import cut_message
+from deployments.ingress.api.assistants.bodies import NewMessage, NewThread, WithMetadata
+from deployments.ingress.api.assistants.errors import thread_is_busy
+from deployments.ingress.api.assistants.objects import MESSAGE, RUN, THREAD, deletion_object
+from deployments.ingress.api.assistants.store import CallerObjects
+from deployments.ingress.api.assistants.views import unfinished_message_object
 from deployments.ingress.api.common.paging import PageQuery, page_reply, read_page
 from deployments.ingress.api.descriptor import Services
 from deployments.ingress.http.body import read_body
@@ -23,13 +17,12 @@ from deployments.ingress.http.errors import json_response
 from deployments.ingress.http.routes import Access, Routes
 
 
-async def _described(owned: Owned, message: Record) -> dict[str, Any]:
-    """A message that is in progress may belong to a run that was stopped from outside."""
+async def _message_object(objects: CallerObjects, message: Record) -> dict[str, Any]:
+    """A message stored as in progress may belong to a run that was cancelled or lost since."""
     if message.body["status"] != "in_progress":
         return message.body
-    return cut_message(
-        message.body, (await owned.get(RUN, message.body["run_id"], message.parent)).state
-    )
+    run = await objects.get(RUN, message.body["run_id"], message.parent)
+    return unfinished_message_object(message.body, run.state)
 
 
 def thread_routes(services: Services) -> Routes:
@@ -38,59 +31,62 @@ def thread_routes(services: Services) -> Routes:
 
     @routes.post("", access=Access.KEY, body=NewThread, body_required=False)
     async def create_thread(http: Request) -> Response:
-        objects = (await read_body(http, NewThread, required=False)).to_objects()
-        await records.add(list(map(Owned(records, http).record, objects)))
-        return json_response(objects[0])
+        body = await read_body(http, NewThread, required=False)
+        thread, messages = body.to_objects()
+        await CallerObjects(records, http).add(thread, *messages)
+        return json_response(thread)
 
     @routes.get("/{thread_id}", access=Access.KEY)
     async def retrieve_thread(http: Request, thread_id: str) -> Response:
-        return json_response((await Owned(records, http).get(THREAD, thread_id)).body)
+        thread = await CallerObjects(records, http).get(THREAD, thread_id)
+        return json_response(thread.body)
 
     @routes.post("/{thread_id}", access=Access.KEY, body=NewThread)
     async def modify_thread(http: Request, thread_id: str) -> Response:
-        changes = (await read_body(http, NewThread)).given("metadata")
-        return json_response((await Owned(records, http).edit(THREAD, thread_id, changes)).body)
+        body = await read_body(http, NewThread)
+        changes = body.sent_fields(only={"metadata"})
+        thread = await CallerObjects(records, http).edit(THREAD, thread_id, changes)
+        return json_response(thread.body)
 
     @routes.delete("/{thread_id}", access=Access.KEY)
     async def delete_thread(http: Request, thread_id: str) -> Response:
-        return await Owned(records, http).remove(THREAD, thread_id)
+        await CallerObjects(records, http).remove(THREAD, thread_id)
+        return json_response(deletion_object(THREAD, thread_id))
 
     @routes.post("/{thread_id}/messages", access=Access.KEY, body=NewMessage)
     async def create_message(http: Request, thread_id: str) -> Response:
-        message, owned = (
-            (await read_body(http, NewMessage)).to_object(thread_id),
-            Owned(records, http),
-        )
-        await owned.get(THREAD, thread_id)
-        if not await records.add([owned.record(message)]):
+        body = await read_body(http, NewMessage)
+        message = body.to_object(thread_id)
+        objects = CallerObjects(records, http)
+        await objects.get(THREAD, thread_id)
+        if not await objects.add(message):
             raise thread_is_busy()
         return json_response(message)
 
     @routes.get("/{thread_id}/messages", access=Access.KEY, query=PageQuery)
     async def list_messages(http: Request, thread_id: str, run_id: str | None = None) -> Response:
-        owned = Owned(records, http)
-        await owned.get(THREAD, thread_id)
-        found, more = await records.children(
-            owned.key_id, MESSAGE, thread_id, read_page(http), run_id
-        )
-        return page_reply([await _described(owned, record) for record in found], more)
+        objects = CallerObjects(records, http)
+        await objects.get(THREAD, thread_id)
+        messages, has_more = await objects.page(MESSAGE, read_page(http), thread_id, run_id)
+        shown = [await _message_object(objects, message) for message in messages]
+        return page_reply(shown, has_more)
 
     @routes.get("/{thread_id}/messages/{message_id}", access=Access.KEY)
     async def retrieve_message(http: Request, thread_id: str, message_id: str) -> Response:
-        owned = Owned(records, http)
-        return json_response(
-            await _described(owned, await owned.get(MESSAGE, message_id, thread_id))
-        )
+        objects = CallerObjects(records, http)
+        message = await objects.get(MESSAGE, message_id, thread_id)
+        return json_response(await _message_object(objects, message))
 
     @routes.post("/{thread_id}/messages/{message_id}", access=Access.KEY, body=WithMetadata)
     async def modify_message(http: Request, thread_id: str, message_id: str) -> Response:
-        changes, owned = (await read_body(http, WithMetadata)).given(), Owned(records, http)
-        return json_response(
-            await _described(owned, await owned.edit(MESSAGE, message_id, changes, thread_id))
-        )
+        body = await read_body(http, WithMetadata)
+        objects = CallerObjects(records, http)
+        message = await objects.edit(MESSAGE, message_id, body.sent_fields(), thread_id)
+        return json_response(await _message_object(objects, message))
 
     @routes.delete("/{thread_id}/messages/{message_id}", access=Access.KEY)
     async def delete_message(http: Request, thread_id: str, message_id: str) -> Response:
-        return await Owned(records, http).remove(MESSAGE, message_id, thread_id)
+        await CallerObjects(records, http).remove(MESSAGE, message_id, thread_id)
+        return json_response(deletion_object(MESSAGE, message_id))
 
     return routes

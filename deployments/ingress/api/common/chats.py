@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, Field
 from pydantic_core import from_json
 
 from deployments.config import AnyCase
@@ -14,70 +14,83 @@ from deployments.ingress.http.errors import quote
 
 MAX_TOOLS = 512
 
-Effort = Annotated[Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"], AnyCase]
-AsType = BeforeValidator(lambda given: {"type": given} if isinstance(given, str) else given)
-"""Takes a word in place of an object that has only a type."""
 
-
-def _describes_object(schema: dict[str, Any]) -> dict[str, Any]:
+def _require_object_type(schema: dict[str, Any]) -> dict[str, Any]:
     if schema.get("type", "object") != "object":
         raise ValueError("should be a schema whose type is object")
     return schema
 
 
+ReasoningEffort = Annotated[
+    Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"], AnyCase
+]
 ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:/-]{1,128}$")]
-Parameters = Annotated[Schema, AfterValidator(_describes_object)]
+ToolParameters = Annotated[Schema, AfterValidator(_require_object_type)]
 
 
-class Function(Body):
+class FunctionDefinition(Body):
+    """A function that the model may call."""
+
     name: ToolName
     description: str = ""
-    parameters: Parameters = {}
+    parameters: ToolParameters = {}
     strict: bool = False
 
+    def to_tool(self) -> Tool:
+        parameters = self.parameters or {"type": "object", "properties": {}}
+        return Tool(self.name, self.description, parameters, self.strict)
 
-def chat_with_tools(chat: Chat, functions: list[Function], choice: ToolChoice) -> Chat:
+
+def chat_with_tools(chat: Chat, functions: list[FunctionDefinition], choice: ToolChoice) -> Chat:
+    """Adds tools to a chat. Refuses repeated names, and a choice that the tools cannot meet."""
     names = [function.name for function in functions]
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise invalid(f"Two tools have the name {quote(repeated[0])}.", "tools")
-    if unknown := sorted((choice.names or set()) - set(names)):
-        raise invalid(
-            f"tool_choice names {quote(unknown[0])}, which is not among the function tools.",
-            "tool_choice",
-        )
-    tools = (
-        Tool(f.name, f.description, f.parameters or {"type": "object", "properties": {}}, f.strict)
-        for f in functions
-    )
-    chat = replace(chat, tools=tuple(tools), tool_choice=choice)
+    for name in names:
+        if names.count(name) > 1:
+            raise invalid(f"Two tools have the name {quote(name)}.", "tools")
+    unknown = set(choice.names or ()).difference(names)
+    if unknown:
+        message = f"tool_choice names {quote(min(unknown))}, which is not among the function tools."
+        raise invalid(message, "tool_choice")
+    tools = tuple(function.to_tool() for function in functions)
+    chat = replace(chat, tools=tools, tool_choice=choice)
     if choice.mode == "required" and not chat.callable_tools:
-        raise invalid(
-            "tool_choice requires a call, but there is no function tool to call.", "tool_choice"
-        )
+        message = "tool_choice requires a call, but there is no function tool to call."
+        raise invalid(message, "tool_choice")
     return chat
 
 
+def force_call(name: str) -> ToolChoice:
+    """The choice that makes the model call the named function exactly once."""
+    return ToolChoice("required", frozenset([name]), parallel=False)
+
+
 def template_call(call_id: str | None, name: str, arguments: Any) -> dict[str, Any]:
-    """Templates expect an object. Broken JSON, which a model may once have written, stays the text it is."""
+    """An earlier tool call as chat templates expect it, with its arguments as an object."""
     if isinstance(arguments, str):
-        try:
-            arguments = from_json(arguments.strip() or "{}")
-        except ValueError:
-            arguments = str(arguments)
-    return {"type": "function", "function": {"name": name, "arguments": arguments}} | (
-        {"id": call_id} if call_id else {}
-    )
+        arguments = _parse_arguments(arguments)
+    call = {"type": "function", "function": {"name": name, "arguments": arguments}}
+    if call_id:
+        call["id"] = call_id
+    return call
 
 
-def thinking_kwargs(effort: str | None, thinks: bool | None = None) -> dict[str, Any]:
-    """Under the names that templates use."""
-    thinks = effort != "none" if thinks is None and effort else thinks
-    switches = {} if thinks is None else {"enable_thinking": thinks, "thinking": thinks}
-    return switches | ({"reasoning_effort": effort} if effort else {})
+def _parse_arguments(text: str) -> Any:
+    try:
+        return from_json(text.strip() or "{}")
+    except ValueError:
+        # The model itself may have written broken JSON, so the history keeps it as text.
+        return text
 
 
-def unknown_part(path: str, kind: str) -> Exception:
-    return invalid(
-        f"{path} has the type {quote(kind)}, but only text and images are supported.",
-        f"{path}.type",
-    )
+def thinking_kwargs(effort: str | None, enabled: bool | None = None) -> dict[str, Any]:
+    """The chat template's variables for thinking. Without `enabled`, the effort decides."""
+    if enabled is None and effort:
+        enabled = effort != "none"
+    kwargs: dict[str, Any] = {}
+    if enabled is not None:
+        # Model families differ in what their templates call the switch.
+        kwargs["enable_thinking"] = enabled
+        kwargs["thinking"] = enabled
+    if effort:
+        kwargs["reasoning_effort"] = effort
+    return kwargs

@@ -1,20 +1,21 @@
 """The request fields that protocols share, and the limits on them."""
 
 import json
-from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, StrictInt, model_validator
 from pydantic_core import PydanticUndefined, from_json
 
-from deployments.config import NotBoolean
-from deployments.contracts.failures import invalid
-from deployments.contracts.requests import Constraint
+from deployments.config import AnyCase, NotBoolean
+from deployments.contracts.failures import RequestError, invalid
+from deployments.contracts.requests import Sampling
 
 MAX_MESSAGES = 10_000
 MAX_PARTS = 1024
+"""The most content parts, or tool calls, in one message."""
 MAX_N = 128
 MAX_CHOICES = 2048
+"""The most results that one request may ask for: prompts times `n`, embeddings or documents."""
 MAX_TOP_LOGPROBS = 20
 MAX_STOPS = 64
 MAX_STOP_CHARACTERS = 1024
@@ -24,7 +25,7 @@ MAX_PROMPT_IDS = 2**21
 
 
 def at_most(count: int) -> BeforeValidator:
-    """Refuses a long list or object before any of its items is looked at."""
+    """Refuses a long list or object before any of its items is validated."""
 
     def check(value: Any) -> Any:
         if isinstance(value, list | dict) and len(value) > count:
@@ -34,15 +35,35 @@ def at_most(count: int) -> BeforeValidator:
     return BeforeValidator(check)
 
 
-def listed(value: Any) -> Any:
+def text_as_parts(part_type: str, documented_as: Any = PydanticUndefined) -> BeforeValidator:
+    """Accepts a string in place of a list with one text part."""
+
+    def wrap(content: Any) -> Any:
+        if isinstance(content, str):
+            return [{"type": part_type, "text": content}]
+        return content
+
+    return BeforeValidator(wrap, json_schema_input_type=documented_as)
+
+
+def string_as_object(field: str) -> BeforeValidator:
+    """Accepts a string in place of an object that has only the named field."""
+    return BeforeValidator(lambda given: {field: given} if isinstance(given, str) else given)
+
+
+def parse_if_string(value: Any) -> Any:
+    """Accepts JSON inside a string, which is how some clients send schemas and settings."""
+    if isinstance(value, str):
+        return from_json(value, allow_inf_nan=False)
+    return value
+
+
+def _single_as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | int) else value
 
 
-def parsed(value: Any) -> Any:
-    return from_json(value, allow_inf_nan=False) if isinstance(value, str) else value
-
-
-def _finite(schema: dict[str, Any]) -> dict[str, Any]:
+def _require_finite_numbers(schema: dict[str, Any]) -> dict[str, Any]:
+    """A number such as 1e999 is valid JSON, but is parsed as infinity, which is not."""
     try:
         json.dumps(schema, allow_nan=False)
     except ValueError:
@@ -50,38 +71,55 @@ def _finite(schema: dict[str, Any]) -> dict[str, Any]:
     return schema
 
 
-def _not_zero(count: int) -> int:
+def _refuse_zero(count: int) -> int:
     if count == 0:
         raise ValueError("must be positive, or -1 for what fits")
     return count
 
 
-Schema = Annotated[dict[str, Any], AfterValidator(_finite), BeforeValidator(parsed)]
+def _without_empty_strings(strings: list[str]) -> list[str]:
+    return [string for string in strings if string]
+
+
+Schema = Annotated[
+    dict[str, Any], AfterValidator(_require_finite_numbers), BeforeValidator(parse_if_string)
+]
 TokenCount = Annotated[int, Field(ge=0, lt=2**31), NotBoolean]
-KeptTokens = Annotated[int, Field(ge=-1, lt=2**31), NotBoolean, AfterValidator(_not_zero)]
+KeptTokens = Annotated[int, Field(ge=-1, lt=2**31), NotBoolean, AfterValidator(_refuse_zero)]
+"""How many tokens of a long input to keep. -1 keeps as many as fit the model's context."""
+TruncationMode = Annotated[Literal["auto", "disabled"], AnyCase]
 TokenIds = Annotated[list[StrictInt], Field(fail_fast=True), at_most(MAX_PROMPT_IDS)]
-StopTokenIds = Annotated[list[StrictInt], at_most(MAX_STOP_TOKEN_IDS), BeforeValidator(listed)]
+StopTokenIds = Annotated[
+    list[StrictInt], at_most(MAX_STOP_TOKEN_IDS), BeforeValidator(_single_as_list)
+]
 Stops = Annotated[
     list[Annotated[str, Field(max_length=MAX_STOP_CHARACTERS)]],
-    AfterValidator(lambda stops: [stop for stop in stops if stop]),
+    AfterValidator(_without_empty_strings),
     at_most(MAX_STOPS),
-    BeforeValidator(listed, json_schema_input_type=str | list[str]),
+    BeforeValidator(_single_as_list, json_schema_input_type=str | list[str]),
 ]
 TopLogprobs = Annotated[int, Field(ge=0, le=MAX_TOP_LOGPROBS), NotBoolean]
 Metadata = Annotated[
     dict[Annotated[str, Field(max_length=64)], Annotated[str, Field(max_length=512)]], at_most(16)
 ]
+Temperature = Annotated[float, Field(ge=0, le=2), NotBoolean]
+TopK = Annotated[int, Field(ge=-1, lt=2**31), NotBoolean, AfterValidator(lambda k: max(k, 0))]
+"""Clients turn top-k off with either -1 or 0. The engine knows only 0."""
 Probability = Annotated[float, Field(ge=0, le=1), NotBoolean]
 Penalty = Annotated[float, Field(ge=-2, le=2), NotBoolean]
 Seed = Annotated[int, Field(ge=-(2**63), lt=2**64), NotBoolean]
-Choices = Annotated[int, Field(ge=1, le=MAX_N), NotBoolean]
+ChoiceCount = Annotated[int, Field(ge=1, le=MAX_N), NotBoolean]
 LogitBias = Annotated[
     dict[int, Annotated[float, Field(ge=-100, le=100), NotBoolean]], at_most(MAX_LOGIT_BIASES)
 ]
 
 
 class Body(BaseModel):
-    """Null means omitted, and unknown fields are other vendors' and are ignored."""
+    """The base of every JSON object that clients send. /openapi.json shows a subclass's docstring.
+
+    A null counts as a field left out. Unknown fields are ignored, because clients send the
+    extensions of other servers.
+    """
 
     @model_validator(mode="before")
     @classmethod
@@ -93,65 +131,40 @@ class Body(BaseModel):
 
 
 class SamplingFields(Body):
-    temperature: Annotated[float, Field(ge=0, le=2), NotBoolean] | None = None
+    """The sampling settings that have the same names in every protocol."""
+
+    temperature: Temperature | None = None
     top_p: Probability | None = None
-    top_k: (
-        Annotated[int, Field(ge=-1, lt=2**31), NotBoolean, AfterValidator(lambda k: max(k, 0))]
-        | None
-    ) = None
+    top_k: TopK | None = None
     min_p: Probability | None = None
     repetition_penalty: Annotated[float, Field(ge=0.01, le=100), NotBoolean] | None = None
 
-
-def as_parts(kind: str, documented_as: Any = PydanticUndefined) -> BeforeValidator:
-    """Takes a string in place of a list with one text part."""
-    return BeforeValidator(
-        lambda content: [{"type": kind, "text": content}] if isinstance(content, str) else content,
-        documented_as,
-    )
-
-
-def as_batch(prompt: Any) -> list[str | list[int]]:
-    if prompt == []:
-        raise ValueError("should not be an empty list")
-    is_batch = isinstance(prompt, list) and isinstance(prompt[0], str | list)
-    prompts = prompt if is_batch else [prompt]
-    if len(prompts) > MAX_CHOICES:
-        raise ValueError(f"has {len(prompts)} prompts, but the limit is {MAX_CHOICES}")
-    if (count := sum(len(item) for item in prompts if isinstance(item, list))) > MAX_PROMPT_IDS:
-        raise ValueError(f"has {count} token ids, but the limit is {MAX_PROMPT_IDS}")
-    if not all(
-        isinstance(item, str) or (isinstance(item, list) and set(map(type, item)) <= {int})
-        for item in prompts
-    ):
-        raise ValueError("should be a string, a list of token ids, or a list of either")
-    return list(prompts)
-
-
-def require_few_choices(count: int) -> None:
-    if count > MAX_CHOICES:
-        raise invalid(
-            f"The prompts times n make {count} choices, but the limit is {MAX_CHOICES}.", "n"
+    def common_sampling(self) -> Sampling:
+        """A `Sampling` of only this class's fields, to which each protocol adds its own."""
+        return Sampling(
+            temperature=self.temperature,
+            top_p=self.top_p,
+            top_k=self.top_k,
+            min_p=self.min_p,
+            repetition_penalty=self.repetition_penalty,
         )
 
 
-def only_constraint(candidates: Iterable[Constraint | None]) -> Constraint | None:
-    """The one whose field was filled in, if any."""
-    given = [each for each in candidates if each and each.value not in (None, "")]
-    if len(given) > 1:
-        raise invalid(
-            f"{given[0].param} and {given[1].param} cannot both be given.", given[1].param
-        )
-    return given[0] if given else None
+def wants_truncation(mode: TruncationMode | None) -> bool | None:
+    """Whether to cut a prompt that does not fit. None leaves that to the model's config."""
+    if mode is None:
+        return None
+    return mode == "auto"
 
 
-def required(param: str) -> Exception:
+def required(param: str) -> RequestError:
+    """The 400 for a field that is missing."""
     return invalid(f"{param} is required.", param, "missing_required_parameter")
 
 
-def unsupported(param: str, detail: str = "") -> Exception:
-    return invalid(
-        f"{param} is not supported{': ' + detail if detail else ''}.",
-        param,
-        "unsupported_parameter",
-    )
+def unsupported(param: str, reason: str | None = None) -> RequestError:
+    """The 400 for a field that the protocol defines and this server cannot honour."""
+    message = f"{param} is not supported"
+    if reason:
+        message += f": {reason}"
+    return invalid(f"{message}.", param, "unsupported_parameter")

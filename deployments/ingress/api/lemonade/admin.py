@@ -1,201 +1,150 @@
-"""Lemonade's pull, load and unload: the admin operations under other names."""
+"""Lemonade's pull, load and unload, which are the admin operations under other names."""
 
-import contextlib
-from collections.abc import AsyncIterator, Iterator
-from dataclasses import replace
-from typing import Annotated, Any
+from collections.abc import AsyncIterator
+from typing import Any
 
 from fastapi import Request, Response
 
-from deployments.config import AnyCase, ModelConfig, Name, PositiveCount
+from deployments.config import ModelConfig
 from deployments.contracts.actors import AdminCalls
 from deployments.contracts.calls import Call
-from deployments.contracts.failures import RequestError, invalid
-from deployments.ingress.api.common.fields import Body
+from deployments.contracts.failures import Failure, RequestError
+from deployments.contracts.reports import PullProgress
 from deployments.ingress.api.descriptor import Services
-from deployments.ingress.api.lemonade.status import RECIPES, origin_of
+from deployments.ingress.api.lemonade.body import LemonadeLoadBody, PullBody, UnloadBody
+from deployments.ingress.api.lemonade.errors import mistakes_as_422
 from deployments.ingress.dispatch.catalog import not_found
 from deployments.ingress.dispatch.gates import Gate
-from deployments.ingress.http.body import read_body, validate
-from deployments.ingress.http.errors import json_response, quote
+from deployments.ingress.http.body import read_body
+from deployments.ingress.http.errors import json_response
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routes import Access, Routes
 from deployments.ingress.http.sse import EventStream, named_frame
 
 
-class UnloadBody(Body):
-    model_name: Name | None = None
-
-
-class ModelBody(UnloadBody):
-    checkpoint: Name | None = None
-    recipe: Annotated[str, AnyCase] | None = None
-
-    def find(self, gates: dict[str, Gate]) -> Gate | None:
-        if self.recipe not in (None, *RECIPES):
-            raise invalid(
-                f"The recipe {quote(self.recipe)} is not available; use {' or '.join(RECIPES)}."
-            )
-        if self.model_name is None and self.checkpoint is None:
-            raise invalid("Give model_name, or checkpoint with recipe.")
-        if self.model_name is None:
-            same = (gate for gate in gates.values() if gate.status.source == self.checkpoint)
-            return next(
-                (gate for gate in same if self.recipe in (None, origin_of(gate)["recipe"])),
-                gates.get(self.checkpoint or ""),
-            )
-        gate = gates.get(self.model_name)
-        if gate and self.checkpoint not in (None, gate.status.source):
-            raise invalid(
-                f"{quote(gate.name)} has the checkpoint {quote(gate.status.source)}, not {quote(self.checkpoint)}."
-            )
-        return gate
-
-    def new_entry(self, load: str) -> ModelConfig:
-        gpus = None if self.recipe is None else RECIPES.index(self.recipe)
-        entry = {
-            "name": self.model_name or self.checkpoint,
-            "source": self.checkpoint,
-            "load": load,
-            "num_gpus": gpus,
-        }
-        return validate(entry, ModelConfig)
-
-
-class PullBody(ModelBody):
-    stream: bool = False
-
-
-class LoadBody(ModelBody):
-    max_new_tokens: PositiveCount | None = None
-    max_prompt_length: PositiveCount | None = None
-    reasoning: bool = False
-
-    def options(self) -> dict[str, Any]:
-        options = {
-            "max_generation_tokens": self.max_new_tokens,
-            "max_prompt_tokens": self.max_prompt_length,
-        }
-        return {
-            name: value
-            for name, value in (options | {"opens_thinking": self.reasoning}).items()
-            if value
-        }
-
-
-@contextlib.contextmanager
-def _as_422() -> Iterator[None]:
-    try:
-        yield
-    except RequestError as error:
-        if error.failure.status not in (400, 404, 409):
-            raise
-        raise RequestError(replace(error.failure, status=422)) from None
-
-
-def _success(message: str) -> Response:
-    return json_response({"status": "success", "message": message})
-
-
 def lemonade_admin_routes(services: Services) -> Routes:
-    catalog = services.catalog
-    control = services.control
-    pull = services.pull
     routes = Routes()
-
-    async def download(
-        context: RequestContext, config: ModelConfig, is_new: bool
-    ) -> AsyncIterator[dict[str, Any]]:
-        reports = pull(config)
-        while True:
-            async with context.within_deadline():
-                if (report := await anext(reports, None)) is None:
-                    break
-            percent = 100 * report.bytes_done // report.bytes_total if report.bytes_total else 0
-            yield {
-                "bytes_downloaded": report.bytes_done,
-                "bytes_total": report.bytes_total,
-                "percent": percent,
-            }
-        if is_new:  # it can then be listed, and a request loads it
-            await control.administer(context, Call(AdminCalls.add_model, config))
 
     @routes.post("/pull", access=Access.ADMIN, body=PullBody)
     async def pull_model(http: Request) -> Response:
-        with _as_422():
-            body, context = await read_body(http, PullBody), RequestContext.of(http)
-            await control.refresh()
-            gate = body.find(catalog.all())
-            config = body.new_entry("on_demand")
-            if gate:
-                status = gate.status
-                config = ModelConfig(
-                    name=gate.name,
-                    source=status.source,
-                    revision=status.revision,
-                    draft_model=status.draft_model,
-                )
-            reports, message = (
-                download(context, config, gate is None),
-                f"Installed model: {config.name}",
-            )
-            if not body.stream:
-                async for _ in reports:
-                    pass
-                return _success(message)
+        context = RequestContext.of(http)
+        with mistakes_as_422():
+            body = await read_body(http, PullBody)
+            gate = body.find(await _current_models(services))
+            config = _download_config(gate) if gate else body.new_model_config(load="on_demand")
+            reports = _download(services, context, config, is_new=gate is None)
+            outcome = _success(f"Installed model: {config.name}")
+            if body.stream:
+                frames = _progress_frames(reports, outcome)
+                return EventStream(frames, _failure_frame, context.config.keep_alive_s)
+            async for _ in reports:
+                pass
+        return json_response(outcome)
 
-        async def frames() -> AsyncIterator[str]:
-            async for report in reports:
-                yield named_frame("progress", report)
-            yield named_frame("complete", {"status": "success", "message": message, "percent": 100})
-
-        return EventStream(
-            frames(),
-            lambda failure: named_frame("error", {"error": failure.message}),
-            context.config.keep_alive_s,
-        )
-
-    @routes.post("/load", access=Access.ADMIN, body=LoadBody)
+    @routes.post("/load", access=Access.ADMIN, body=LemonadeLoadBody)
     async def load_model(http: Request) -> Response:
-        with _as_422():
-            body, context = await read_body(http, LoadBody), RequestContext.of(http)
-            await control.refresh()
-            gate = body.find(catalog.all())
-            if gate is None and body.checkpoint is None:
-                raise not_found(body.model_name or "")
-            name = gate.name if gate else body.new_entry("manual").name
-            if gate is None:
-                await control.administer(
-                    context, Call(AdminCalls.add_model, body.new_entry("manual"))
-                )
-            try:
-                await control.administer(
-                    context, Call(AdminCalls.load_model, name, None, None, body.options())
-                )
-            except RequestError as error:
-                if (
-                    gate is None and error.failure.code == "model_load_failed"
-                ):  # so that a corrected request can follow
-                    await control.administer(context, Call(AdminCalls.remove_model, name))
-                raise
-            return _success(f"Loaded model: {name}")
+        context = RequestContext.of(http)
+        with mistakes_as_422():
+            body = await read_body(http, LemonadeLoadBody)
+            gate = body.find(await _current_models(services))
+            if gate:
+                name = gate.name
+                await _load(services, context, name, body)
+            else:
+                name = await _add_and_load(services, context, body)
+        return json_response(_success(f"Loaded model: {name}"))
 
     @routes.post("/unload", access=Access.ADMIN, body=UnloadBody, body_required=False)
     async def unload_model(http: Request) -> Response:
-        with _as_422():
-            body, context = (
-                await read_body(http, UnloadBody, required=False),
-                RequestContext.of(http),
-            )
-            await control.refresh()
-            loaded = [
-                name
-                for name, gate in catalog.all().items()
-                if gate.status.state in ("serving", "loading")
-            ]
-            names = [body.model_name] if body.model_name else loaded
+        context = RequestContext.of(http)
+        with mistakes_as_422():
+            body = await read_body(http, UnloadBody, required=False)
+            gates = await _current_models(services)
+            names = [body.model_name] if body.model_name else _loaded_names(gates)
             for name in names:
-                await control.administer(context, Call(AdminCalls.unload_model, name))
-            return _success(f"Unloaded: {', '.join(names) or 'nothing was loaded'}")
+                await services.control.administer(context, Call(AdminCalls.unload_model, name))
+        unloaded = ", ".join(names) or "nothing was loaded"
+        return json_response(_success(f"Unloaded: {unloaded}"))
 
     return routes
+
+
+def _success(message: str) -> dict[str, Any]:
+    return {"status": "success", "message": message}
+
+
+async def _current_models(services: Services) -> dict[str, Gate]:
+    """Asks Control first, because another ingress may just have added or loaded a model."""
+    await services.control.refresh()
+    return services.catalog.all()
+
+
+def _loaded_names(gates: dict[str, Gate]) -> list[str]:
+    return [name for name, gate in gates.items() if gate.status.state in ("serving", "loading")]
+
+
+async def _load(
+    services: Services, context: RequestContext, name: str, body: LemonadeLoadBody
+) -> None:
+    options = body.load_options()
+    call = Call(AdminCalls.load_model, name, min_replicas=None, max_replicas=None, options=options)
+    await services.control.administer(context, call)
+
+
+async def _add_and_load(services: Services, context: RequestContext, body: LemonadeLoadBody) -> str:
+    """Loads a model that the server does not have yet, and returns its name."""
+    if body.checkpoint is None:
+        raise not_found(body.model_name or "")
+    config = body.new_model_config(load="manual")
+    await services.control.administer(context, Call(AdminCalls.add_model, config))
+    try:
+        await _load(services, context, config.name, body)
+    except RequestError as error:
+        if error.failure.code == "model_load_failed":
+            # Removing the model frees its name, so that the client can send a corrected request.
+            await services.control.administer(context, Call(AdminCalls.remove_model, config.name))
+        raise
+    return config.name
+
+
+def _download_config(gate: Gate) -> ModelConfig:
+    """The part of a known model's entry that says which files to download."""
+    return ModelConfig(
+        name=gate.name,
+        source=gate.status.source,
+        revision=gate.status.revision,
+        draft_model=gate.status.draft_model,
+    )
+
+
+async def _download(
+    services: Services, context: RequestContext, config: ModelConfig, is_new: bool
+) -> AsyncIterator[PullProgress]:
+    """Downloads a model. A new model is then added, so that it is listed and loads on demand."""
+    reports = services.pull(config)
+    while True:
+        async with context.within_deadline():
+            report = await anext(reports, None)
+        if report is None:
+            break
+        yield report
+    if is_new:
+        await services.control.administer(context, Call(AdminCalls.add_model, config))
+
+
+async def _progress_frames(
+    reports: AsyncIterator[PullProgress], outcome: dict[str, Any]
+) -> AsyncIterator[str]:
+    async for report in reports:
+        percent = 100 * report.bytes_done // report.bytes_total if report.bytes_total else 0
+        progress = {
+            "bytes_downloaded": report.bytes_done,
+            "bytes_total": report.bytes_total,
+            "percent": percent,
+        }
+        yield named_frame("progress", progress)
+    yield named_frame("complete", outcome | {"percent": 100})
+
+
+def _failure_frame(failure: Failure) -> str:
+    return named_frame("error", {"error": failure.message})

@@ -7,21 +7,25 @@ from fastapi import Request, Response
 
 from deployments.contracts.events import Accepted, CallDelta, Delta
 from deployments.contracts.failures import invalid
+from deployments.contracts.requests import GenerationRequest
+from deployments.ingress.api.common.chat_messages import ChatMessages, ChatOptions
 from deployments.ingress.api.common.fields import TopLogprobs, unsupported
+from deployments.ingress.api.common.logprobs import logprob_entry
 from deployments.ingress.api.descriptor import Services
 from deployments.ingress.api.openai.fields import GenerationBody
-from deployments.ingress.api.openai.messages import ChatOptions, Messages
-from deployments.ingress.api.openai.replies import logprob_entry, reply
+from deployments.ingress.api.openai.replies import reply
 from deployments.ingress.http.body import read_body
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routes import Access, Routes
 
 
 class ChatBody(GenerationBody, ChatOptions):
-    messages: Messages
+    """A request for the next message of a conversation."""
+
+    messages: ChatMessages
     logprobs: bool = False
     top_logprobs: TopLogprobs = 0
-    # OpenAI's fields that are served only with a value that asks for nothing.
+    # This server lacks the features below. Each field is accepted only if it asks for nothing.
     functions: list[Any] = []
     function_call: Any = "auto"
     modalities: list[Any] = ["text"]
@@ -32,8 +36,15 @@ class ChatBody(GenerationBody, ChatOptions):
     verbosity: str = "medium"
     store: bool = False
 
-    def refuse_unsupported(self) -> None:
-        asked = {
+    def to_request(self) -> GenerationRequest:
+        self._refuse_unsupported()
+        if self.top_logprobs and not self.logprobs:
+            raise invalid("top_logprobs needs logprobs to be true.", "top_logprobs")
+        logprobs = self.top_logprobs if self.logprobs else None
+        return self.request_for([self.to_chat(self.messages)], "messages", logprobs)
+
+    def _refuse_unsupported(self) -> None:
+        asks_for_feature = {
             "functions": self.functions and self.function_call != "none",
             "function_call": self.function_call not in ("none", "auto"),
             "modalities": any(modality != "text" for modality in self.modalities),
@@ -44,100 +55,99 @@ class ChatBody(GenerationBody, ChatOptions):
             "verbosity": self.verbosity != "medium",
             "store": self.store,
         }
-        for name, wanted in asked.items():
-            if wanted:
+        for name, asks in asks_for_feature.items():
+            if asks:
                 raise unsupported(name)
 
 
 class ChatFormat:
+    """The `ChoiceFormat` of chat completions."""
+
     id_prefix = "chatcmpl"
-    whole_object = "chat.completion"
+    unary_object = "chat.completion"
     chunk_object = "chat.completion.chunk"
 
     def __init__(self, accepted: Accepted, with_logprobs: bool) -> None:
         self._accepted = accepted
         self._with_logprobs = with_logprobs
-        self._introduced: set[int] = set()
+        self._started_choices: set[int] = set()
 
-    def whole(self, choice: Delta) -> dict[str, Any]:
-        message: dict[str, Any] = {"role": "assistant", "content": choice.text, "refusal": None}
-        if choice.reasoning:
-            message["reasoning_content"] = choice.reasoning
-        if choice.calls:
-            message |= {
-                "content": choice.text or None,
-                "tool_calls": [self._call(choice, c) for c in choice.calls],
-            }
-        logprobs = self._logprobs(choice)
+    def unary_choice(self, output: Delta) -> dict[str, Any]:
+        message: dict[str, Any] = {"role": "assistant", "content": output.text, "refusal": None}
+        if output.reasoning:
+            message["reasoning_content"] = output.reasoning
+        if output.calls:
+            message["content"] = output.text or None
+            message["tool_calls"] = [self._tool_call(output.index, call) for call in output.calls]
         return {
-            "index": choice.index,
+            "index": output.index,
             "message": message,
-            "logprobs": logprobs,
-            "finish_reason": choice.finish_reason,
+            "logprobs": self._logprobs(output),
+            "finish_reason": output.finish_reason,
         }
 
-    def chunks(self, delta: Delta) -> Iterator[dict[str, Any]]:
-        parts: list[dict[str, Any]] = (
-            [{"reasoning_content": delta.reasoning}] if delta.reasoning else []
-        )
-        parts += [{"content": delta.text}] if delta.text else []
-        parts += [
-            {"tool_calls": [{"index": call.position} | self._call(delta, call)]}
-            for call in delta.calls
-        ]
-        is_new = delta.index not in self._introduced
-        if not parts and (delta.logprobs or (is_new and delta.finish_reason)):
-            parts = [{"content": ""}]
-        for position, part in enumerate(parts):
-            # The role goes with the first token: sent earlier, benchmarks would take it for one.
-            role = {"role": "assistant"} if is_new and position == 0 else {}
-            self._introduced.add(delta.index)
-            logprobs = None if position else self._logprobs(delta)
-            yield {
-                "index": delta.index,
-                "delta": role | part,
-                "logprobs": logprobs,
-                "finish_reason": None,
-            }
+    def chunk_choices(self, delta: Delta) -> Iterator[dict[str, Any]]:
+        logprobs = self._logprobs(delta)
+        for addition in self._additions(delta):
+            if delta.index not in self._started_choices:
+                # The role waits for the first token. Benchmarks would time an earlier chunk as
+                # the first token.
+                addition = {"role": "assistant"} | addition
+                self._started_choices.add(delta.index)
+            yield _chunk_choice(delta.index, addition, logprobs=logprobs)
+            logprobs = None  # A delta's logprobs are sent once, in its first chunk.
         if delta.finish_reason:
-            yield {
-                "index": delta.index,
-                "delta": {},
-                "logprobs": None,
-                "finish_reason": delta.finish_reason,
-            }
+            yield _chunk_choice(delta.index, {}, finish_reason=delta.finish_reason)
 
-    def _call(self, delta: Delta, call: CallDelta) -> dict[str, Any]:
-        if call.name is None:
+    def _additions(self, delta: Delta) -> list[dict[str, Any]]:
+        """What a delta adds to the message, with one entry for each chunk to send."""
+        additions: list[dict[str, Any]] = []
+        if delta.reasoning:
+            additions.append({"reasoning_content": delta.reasoning})
+        if delta.text:
+            additions.append({"content": delta.text})
+        for call in delta.calls:
+            tool_call = {"index": call.position} | self._tool_call(delta.index, call)
+            additions.append({"tool_calls": [tool_call]})
+        ends_without_role = delta.finish_reason and delta.index not in self._started_choices
+        if not additions and (delta.logprobs or ends_without_role):
+            # There is no text, but the logprobs or the role still need a chunk to travel in.
+            additions.append({"content": ""})
+        return additions
+
+    def _tool_call(self, choice_index: int, call: CallDelta) -> dict[str, Any]:
+        if call.name is None:  # Only the first piece of a call has its name and id.
             return {"function": {"arguments": call.arguments}}
-        call_id = f"call_{self._accepted.call_id(delta.index, call.position)}"
         return {
-            "id": call_id,
+            "id": f"call_{self._accepted.call_id(choice_index, call.position)}",
             "type": "function",
             "function": {"name": call.name, "arguments": call.arguments},
         }
 
     def _logprobs(self, delta: Delta) -> dict[str, Any] | None:
-        return (
-            {"content": list(map(logprob_entry, delta.logprobs)), "refusal": None}
-            if self._with_logprobs
-            else None
-        )
+        if not self._with_logprobs:
+            return None
+        return {"content": [logprob_entry(token) for token in delta.logprobs], "refusal": None}
+
+
+def _chunk_choice(
+    index: int,
+    addition: dict[str, Any],
+    logprobs: dict[str, Any] | None = None,
+    finish_reason: str | None = None,
+) -> dict[str, Any]:
+    return {"index": index, "delta": addition, "logprobs": logprobs, "finish_reason": finish_reason}
 
 
 def chat_routes(services: Services) -> Routes:
-    dispatcher = services.dispatcher
     routes = Routes()
 
     @routes.post("/chat/completions", access=Access.KEY, body=ChatBody)
     async def create_chat_completion(http: Request) -> Response:
+        context = RequestContext.of(http)
         body = await read_body(http, ChatBody)
-        body.refuse_unsupported()
-        if body.top_logprobs and not body.logprobs:
-            raise invalid("top_logprobs needs logprobs to be true.", "top_logprobs")
-        logprobs = body.top_logprobs if body.logprobs else None
-        request = body.to_request([body.to_chat(body.messages)], "messages", logprobs)
-        generation = await dispatcher.generate(RequestContext.of(http), body.model, request)
-        return await reply(http, body, generation, ChatFormat(generation.accepted, body.logprobs))
+        generation = await services.dispatcher.generate(context, body.model, body.to_request())
+        form = ChatFormat(generation.accepted, with_logprobs=body.logprobs)
+        return await reply(context, body, generation, form)
 
     return routes

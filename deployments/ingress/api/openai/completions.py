@@ -4,95 +4,100 @@ from collections.abc import Iterator
 from typing import Annotated, Any
 
 from fastapi import Request, Response
-from pydantic import BeforeValidator, PlainValidator
+from pydantic import BeforeValidator
 
 from deployments.contracts.events import Delta, TokenLogprobs
-from deployments.contracts.requests import Prompt, Text
-from deployments.ingress.api.common.fields import TopLogprobs, as_batch, unsupported
+from deployments.contracts.requests import GenerationRequest, Prompt, Text
+from deployments.ingress.api.common.fields import TopLogprobs, unsupported
+from deployments.ingress.api.common.logprobs import logprob_of, token_text
+from deployments.ingress.api.common.prompts import PromptList
 from deployments.ingress.api.descriptor import Services
 from deployments.ingress.api.openai.fields import GenerationBody
-from deployments.ingress.api.openai.replies import logprob_of, reply, token_text
+from deployments.ingress.api.openai.replies import reply
 from deployments.ingress.http.body import read_body
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routes import Access, Routes
 
-_PromptInput = str | list[int] | list[str] | list[list[int]]
+
+def _false_as_none(value: Any) -> Any:
+    """`logprobs` is a count here, but clients that share code with chat send false."""
+    return None if value is False else value
 
 
 class CompletionBody(GenerationBody):
-    prompt: Annotated[
-        list[str | list[int]], PlainValidator(as_batch, json_schema_input_type=_PromptInput)
-    ]
-    # Clients that share code with chat send false.
-    logprobs: Annotated[
-        TopLogprobs | None, BeforeValidator(lambda value: None if value is False else value)
-    ] = None
+    """A request to continue one prompt or several, without a chat template."""
+
+    prompt: PromptList
+    logprobs: Annotated[TopLogprobs | None, BeforeValidator(_false_as_none)] = None
     echo: bool = False
     add_special_tokens: bool = True
     best_of: int | None = None
     suffix: str = ""
 
+    def to_request(self) -> GenerationRequest:
+        if self.suffix:
+            raise unsupported("suffix")
+        if self.best_of not in (None, 1, self.n):
+            raise unsupported("best_of", "it can only equal n")
+        prompts = [self._to_prompt(given) for given in self.prompt]
+        return self.request_for(prompts, "prompt", self.logprobs, self.echo)
+
+    def _to_prompt(self, given: str | list[int]) -> Prompt:
+        if isinstance(given, str):
+            return Text(given, self.add_special_tokens)
+        return given
+
 
 class CompletionFormat:
+    """The `ChoiceFormat` of completions, where a chunk has the same shape as a whole reply."""
+
     id_prefix = "cmpl"
-    whole_object = chunk_object = "text_completion"
+    unary_object = "text_completion"
+    chunk_object = "text_completion"
 
     def __init__(self, with_logprobs: bool) -> None:
         self._with_logprobs = with_logprobs
 
-    def whole(self, choice: Delta) -> dict[str, Any]:
-        logprobs = _logprobs(choice.logprobs) if self._with_logprobs else None
+    def unary_choice(self, output: Delta) -> dict[str, Any]:
         return {
-            "index": choice.index,
-            "text": choice.text,
-            "logprobs": logprobs,
-            "finish_reason": choice.finish_reason,
+            "index": output.index,
+            "text": output.text,
+            "logprobs": _logprobs(output.logprobs) if self._with_logprobs else None,
+            "finish_reason": output.finish_reason,
         }
 
-    def chunks(self, delta: Delta) -> Iterator[dict[str, Any]]:
+    def chunk_choices(self, delta: Delta) -> Iterator[dict[str, Any]]:
         if delta.text or delta.logprobs or delta.finish_reason:
-            yield self.whole(delta)
+            yield self.unary_choice(delta)
 
 
 def _logprobs(tokens: list[TokenLogprobs]) -> dict[str, Any]:
     return {
         "tokens": [token_text(token.chosen.piece) for token in tokens],
         "token_logprobs": [logprob_of(token.chosen) for token in tokens],
-        "top_logprobs": [
-            None if token.chosen.logprob is None else _alternatives(token) for token in tokens
-        ],
+        "top_logprobs": [_top_logprobs(token) for token in tokens],
         "text_offset": [token.text_offset for token in tokens],
     }
 
 
-def _alternatives(token: TokenLogprobs) -> dict[str, float | None]:
-    """The likeliest tokens and the chosen one, which goes last so that its value wins if two are spelled alike."""
-    return {
-        token_text(candidate.piece): logprob_of(candidate)
-        for candidate in (*token.top, token.chosen)
-    }
+def _top_logprobs(token: TokenLogprobs) -> dict[str, float | None] | None:
+    """The likeliest tokens and the chosen token. None for the first token of an echoed prompt."""
+    if token.chosen.logprob is None:
+        return None
+    # The chosen token goes last, so that its logprob wins if two tokens are spelled alike.
+    candidates = (*token.top, token.chosen)
+    return {token_text(candidate.piece): logprob_of(candidate) for candidate in candidates}
 
 
 def completion_routes(services: Services) -> Routes:
-    dispatcher = services.dispatcher
     routes = Routes()
 
     @routes.post("/completions", access=Access.KEY, body=CompletionBody)
     async def create_completion(http: Request) -> Response:
+        context = RequestContext.of(http)
         body = await read_body(http, CompletionBody)
-        if body.suffix:
-            raise unsupported("suffix")
-        if body.best_of not in (None, 1, body.n):
-            raise unsupported("best_of", "it can only equal n")
-        prompts: list[Prompt] = [
-            Text(prompt, body.add_special_tokens) if isinstance(prompt, str) else prompt
-            for prompt in body.prompt
-        ]
-        generation = await dispatcher.generate(
-            RequestContext.of(http),
-            body.model,
-            body.to_request(prompts, "prompt", body.logprobs, body.echo),
-        )
-        return await reply(http, body, generation, CompletionFormat(body.logprobs is not None))
+        generation = await services.dispatcher.generate(context, body.model, body.to_request())
+        form = CompletionFormat(with_logprobs=body.logprobs is not None)
+        return await reply(context, body, generation, form)
 
     return routes

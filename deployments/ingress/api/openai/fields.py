@@ -4,12 +4,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
-from deployments.config import AnyCase
 from deployments.contracts.failures import invalid
 from deployments.contracts.requests import GenerationRequest, Prompt, Sampling
+from deployments.ingress.api.common.constraints import ConstraintFields
 from deployments.ingress.api.common.fields import (
     Body,
-    Choices,
+    ChoiceCount,
     KeptTokens,
     LogitBias,
     Penalty,
@@ -18,14 +18,15 @@ from deployments.ingress.api.common.fields import (
     Stops,
     StopTokenIds,
     TokenCount,
-    parsed,
-    require_few_choices,
+    TruncationMode,
+    parse_if_string,
+    wants_truncation,
 )
-from deployments.ingress.api.openai.constraints import ConstraintFields
+from deployments.ingress.api.common.prompts import check_choice_count
 
 
-class GenerationConfig(SamplingFields):
-    """transformers' names for defaults, as `transformers serve` clients send them."""
+class TransformersDefaults(SamplingFields):
+    """Values for fields that the request leaves out, as `transformers serve` clients send them."""
 
     do_sample: bool = True
     max_new_tokens: TokenCount | None = None
@@ -36,14 +37,18 @@ class GenerationConfig(SamplingFields):
 
 
 class StreamOptions(Body):
+    """Settings that apply only to a streamed reply."""
+
     include_usage: bool = False
 
 
 class GenerationBody(SamplingFields, ConstraintFields):
+    """The base of the chat and completions bodies: all but the prompt and the logprobs."""
+
     model: str | None = None
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
-    n: Choices = 1
+    n: ChoiceCount = 1
     max_tokens: TokenCount | None = None
     max_completion_tokens: TokenCount | None = None
     min_tokens: TokenCount | None = None
@@ -54,18 +59,26 @@ class GenerationBody(SamplingFields, ConstraintFields):
     stop: Stops | None = None
     stop_token_ids: StopTokenIds | None = None
     ignore_eos: bool = False
-    generation_config: Annotated[GenerationConfig, BeforeValidator(parsed)] = GenerationConfig()
-    truncation: Annotated[Literal["auto", "disabled"], AnyCase] | None = None
+    generation_config: Annotated[TransformersDefaults, BeforeValidator(parse_if_string)] = (
+        TransformersDefaults()
+    )
+    truncation: TruncationMode | None = None
     truncate_prompt_tokens: KeptTokens | None = None
 
-    def to_request(
+    def request_for(
         self, prompts: list[Prompt], prompt_field: str, logprobs: int | None, echo: bool = False
     ) -> GenerationRequest:
-        require_few_choices(len(prompts) * self.n)
-        truncate = None if self.truncation is None else self.truncation == "auto"
-        length_field = (
-            "max_tokens" if self.max_completion_tokens is None else "max_completion_tokens"
-        )
+        """`prompt_field` is the body's name for the prompts, which error messages use."""
+        check_choice_count(len(prompts) * self.n)
+        truncate = wants_truncation(self.truncation)
+        truncate_to = None
+        if self.truncate_prompt_tokens is not None:
+            truncate = True
+            if self.truncate_prompt_tokens != -1:
+                truncate_to = self.truncate_prompt_tokens
+        length_field = "max_tokens"
+        if self.max_completion_tokens is not None:
+            length_field = "max_completion_tokens"
         return GenerationRequest(
             prompts=prompts,
             sampling=self._sampling(),
@@ -74,33 +87,43 @@ class GenerationBody(SamplingFields, ConstraintFields):
             logprobs=logprobs,
             echo=echo,
             stream=self.stream,
-            truncate=True if self.truncate_prompt_tokens else truncate,
-            truncate_to=None if self.truncate_prompt_tokens == -1 else self.truncate_prompt_tokens,
+            truncate=truncate,
+            truncate_to=truncate_to,
             field_names={"prompt": prompt_field, "max_tokens": length_field},
         )
 
     def _sampling(self) -> Sampling:
-        if len({self.max_tokens, self.max_completion_tokens} - {None}) > 1:
-            message = f"max_tokens ({self.max_tokens}) and max_completion_tokens ({self.max_completion_tokens}) disagree."
-            raise invalid(message, "max_tokens")
-        config = self.generation_config
+        defaults = self.generation_config
+        default_temperature = defaults.temperature if defaults.do_sample else 0.0
         return Sampling(
-            max_tokens=_first(self.max_completion_tokens, self.max_tokens, config.max_new_tokens),
-            min_tokens=_first(self.min_tokens, config.min_new_tokens),
-            temperature=_first(self.temperature, config.temperature if config.do_sample else 0.0),
-            top_p=_first(self.top_p, config.top_p),
-            top_k=_first(self.top_k, config.top_k),
-            min_p=_first(self.min_p, config.min_p),
-            repetition_penalty=_first(self.repetition_penalty, config.repetition_penalty),
+            max_tokens=_or_default(self._length_limit(), defaults.max_new_tokens),
+            min_tokens=_or_default(self.min_tokens, defaults.min_new_tokens),
+            temperature=_or_default(self.temperature, default_temperature),
+            top_p=_or_default(self.top_p, defaults.top_p),
+            top_k=_or_default(self.top_k, defaults.top_k),
+            min_p=_or_default(self.min_p, defaults.min_p),
+            repetition_penalty=_or_default(self.repetition_penalty, defaults.repetition_penalty),
             frequency_penalty=self.frequency_penalty,
             presence_penalty=self.presence_penalty,
             logit_bias=self.logit_bias,
             seed=self.seed,
-            stop=tuple(_first(self.stop, config.stop_strings)),
-            stop_token_ids=tuple(_first(self.stop_token_ids, config.eos_token_id)),
+            stop=tuple(_or_default(self.stop, defaults.stop_strings)),
+            stop_token_ids=tuple(_or_default(self.stop_token_ids, defaults.eos_token_id)),
             ignore_eos=self.ignore_eos,
         )
 
+    def _length_limit(self) -> int | None:
+        """OpenAI has two names for the limit on the reply's length. Both may be given if equal."""
+        if self.max_completion_tokens is None:
+            return self.max_tokens
+        if self.max_tokens not in (None, self.max_completion_tokens):
+            message = (
+                f"max_tokens ({self.max_tokens}) and "
+                f"max_completion_tokens ({self.max_completion_tokens}) disagree."
+            )
+            raise invalid(message, "max_tokens")
+        return self.max_completion_tokens
 
-def _first(*values: Any) -> Any:
-    return next((value for value in values if value is not None), None)
+
+def _or_default(value: Any, default: Any) -> Any:
+    return default if value is None else value

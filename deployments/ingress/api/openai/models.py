@@ -1,4 +1,4 @@
-"""GET /v1/models."""
+"""GET /v1/models and /v1/models/{name}."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,33 +13,33 @@ from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routes import Access, Routes
 
 
-def model_routes(
-    services: Services, more: Callable[[Gate], dict[str, Any]] = lambda gate: {}
-) -> Routes:
-    catalog = services.catalog
-    routes = Routes()
+def model_object(gate: Gate) -> dict[str, Any]:
+    """OpenAI's model object, with the model's task added."""
+    return {
+        "id": gate.name,
+        "object": "model",
+        "created": gate.created,
+        "owned_by": "rayloom",
+        "task": gate.status.task,
+    }
 
-    def usable(http: Request) -> dict[str, dict[str, Any]]:
-        return {
-            gate.name: {
-                "id": gate.name,
-                "object": "model",
-                "created": gate.created,
-                "owned_by": "rayloom",
-            }
-            | {"task": gate.status.task}
-            | more(gate)
-            for gate in catalog.usable(RequestContext.of(http).caller)
-        }
+
+def model_routes(
+    services: Services, describe: Callable[[Gate], dict[str, Any]] = model_object
+) -> Routes:
+    """Another protocol can pass `describe` to serve these routes with more fields."""
+    routes = Routes()
 
     @routes.get("/models", access=Access.KEY)
     async def list_models(http: Request) -> Response:
-        return json_response({"object": "list", "data": list(usable(http).values())})
+        gates = services.catalog.usable(RequestContext.of(http).caller)
+        return json_response({"object": "list", "data": [describe(gate) for gate in gates]})
 
     @routes.get("/models/{name:path}", access=Access.KEY)
     async def retrieve_model(http: Request, name: str) -> Response:
-        if described := usable(http).get(name):
-            return json_response(described)
+        for gate in services.catalog.usable(RequestContext.of(http).caller):
+            if gate.name == name:
+                return json_response(describe(gate))
         raise not_found(name)
 
     return routes

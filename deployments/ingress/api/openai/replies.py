@@ -1,65 +1,76 @@
-"""What chat and completions replies have in common: the envelope, usage, and the stream's framing."""
+"""What chat and completions replies have in common: the outer object, usage, and the stream."""
 
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import Any, Protocol
 
-from fastapi import Request, Response
+from fastapi import Response
 
-from deployments.contracts.events import Candidate, Delta, TokenLogprobs
+from deployments.contracts.events import Delta
+from deployments.contracts.failures import Failure
 from deployments.ingress.api.openai.fields import GenerationBody
 from deployments.ingress.dispatch.generation import Generation
 from deployments.ingress.http.errors import envelope, json_response
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.sse import DONE, EventStream, frame
 
-_IMPOSSIBLE = -9999.0  # JSON has no infinity; OpenAI sends this
 
+class ChoiceFormat(Protocol):
+    """What differs between a chat's reply and a completion's: their names and their `choices`."""
 
-class Format(Protocol):
     id_prefix: str
-    whole_object: str
+    unary_object: str
     chunk_object: str
 
-    def whole(self, choice: Delta) -> dict[str, Any]: ...
+    def unary_choice(self, output: Delta) -> dict[str, Any]:
+        """The entry of `choices` for one choice's whole output."""
 
-    def chunks(self, delta: Delta) -> Iterable[dict[str, Any]]:
-        """The choice of each frame that this delta becomes."""
+    def chunk_choices(self, delta: Delta) -> Iterable[dict[str, Any]]:
+        """The entries of `choices` that a delta becomes. Each is sent in a chunk of its own."""
 
 
 async def reply(
-    http: Request, body: GenerationBody, generation: Generation, form: Format
+    context: RequestContext, body: GenerationBody, generation: Generation, form: ChoiceFormat
 ) -> Response:
-    head = {
+    """Answers with a stream or with one object, as the body asks."""
+    header = {
         "id": f"{form.id_prefix}-{generation.accepted.id}",
-        "object": form.chunk_object if body.stream else form.whole_object,
+        "object": form.chunk_object if body.stream else form.unary_object,
         "created": int(time.time()),
         "model": generation.model,
         "system_fingerprint": generation.accepted.fingerprint,
     }
-    if not body.stream:
-        choices = [form.whole(choice) for choice in await generation.fold()]
-        return json_response(head | {"choices": choices, "usage": _usage(generation)})
-    return EventStream(
-        _frames(head, generation, form, body.stream_options.include_usage),
-        on_failure=lambda failure: frame(envelope(failure)) + DONE,
-        keep_alive_s=RequestContext.of(http).config.keep_alive_s,
-    )
+    if body.stream:
+        frames = _frames(header, generation, form, body.stream_options.include_usage)
+        return EventStream(frames, _failure_frames, context.config.keep_alive_s)
+    outputs = await generation.fold()
+    choices = [form.unary_choice(output) for output in outputs]
+    return json_response(header | {"choices": choices, "usage": _usage(generation)})
 
 
 async def _frames(
-    head: dict[str, Any], generation: Generation, form: Format, with_usage: bool
+    header: dict[str, Any], generation: Generation, form: ChoiceFormat, with_usage: bool
 ) -> AsyncIterator[str]:
-    tail = {"usage": None} if with_usage else {}
+    def chunks(deltas: list[Delta]) -> Iterator[dict[str, Any]]:
+        for delta in deltas:
+            for choice in form.chunk_choices(delta):
+                chunk = header | {"choices": [choice]}
+                if with_usage:
+                    chunk["usage"] = None
+                yield chunk
+        if with_usage and not generation.unfinished:
+            yield header | {"choices": [], "usage": _usage(generation)}
+
     async for deltas in generation.deltas():
-        choices = (choice for delta in deltas for choice in form.chunks(delta))
-        text = "".join(frame(head | {"choices": [choice]} | tail) for choice in choices)
-        if not generation.unfinished:  # one write, as each costs a trip through Serve's proxy
-            text += (
-                frame(head | {"choices": [], "usage": _usage(generation)}) if with_usage else ""
-            ) + DONE
+        # [DONE] shares a write with the last chunks, as each write is a trip through Serve's proxy.
+        ending = "" if generation.unfinished else DONE
+        text = "".join(map(frame, chunks(deltas))) + ending
         if text:
             yield text
+
+
+def _failure_frames(failure: Failure) -> str:
+    return frame(envelope(failure)) + DONE
 
 
 def _usage(generation: Generation) -> dict[str, Any]:
@@ -70,28 +81,3 @@ def _usage(generation: Generation) -> dict[str, Any]:
         "prompt_tokens_details": {"cached_tokens": generation.cached_tokens},
         "completion_tokens_details": {"reasoning_tokens": generation.reasoning_tokens},
     }
-
-
-def token_text(piece: bytes) -> str:
-    """A part of a character is spelled out as OpenAI does, so that different tokens stay different."""
-    try:
-        return piece.decode()
-    except UnicodeDecodeError:
-        return "bytes:" + "".join(f"\\x{byte:02x}" for byte in piece)
-
-
-def logprob_entry(token: TokenLogprobs) -> dict[str, Any]:
-    def entry(candidate: Candidate) -> dict[str, Any]:
-        return {
-            "token": token_text(candidate.piece),
-            "logprob": logprob_of(candidate),
-            "bytes": list(candidate.piece),
-        }
-
-    return entry(token.chosen) | {"top_logprobs": list(map(entry, token.top))}
-
-
-def logprob_of(candidate: Candidate) -> float | None:
-    if candidate.logprob is None:
-        return None
-    return candidate.logprob if candidate.logprob > _IMPOSSIBLE else _IMPOSSIBLE

@@ -1,6 +1,7 @@
-"""Routes for probes and monitoring."""
+"""Routes for probes and monitoring: /health, /ready, /metrics and /openapi.json."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from fastapi import Request, Response
 from prometheus_client import Metric, generate_latest
@@ -15,58 +16,59 @@ from deployments.ingress.http.routes import Access, Routes
 
 
 @dataclass
-class _Collected:
-    metrics: list[Metric]
+class _FixedCollector:
+    """Wraps the metrics that Control sent, as `generate_latest` formats only a collector."""
+
+    families: list[Metric]
 
     def collect(self) -> list[Metric]:
-        return self.metrics
+        return self.families
+
+
+def _family_object(family: Metric) -> dict[str, Any]:
+    samples = [
+        {"name": sample.name, "labels": sample.labels, "value": float(sample.value)}
+        for sample in family.samples
+    ]
+    return {
+        "name": family.name,
+        "type": family.type,
+        "help": family.documentation,
+        "samples": samples,
+    }
 
 
 def operation_routes(services: Services) -> Routes:
-    catalog = services.catalog
-    control = services.control
-    prober = services.prober
     routes = Routes()
 
     @routes.get("/health", access=Access.PUBLIC, with_head=True, polled=True)
-    async def health(http: Request) -> Response:
-        if RequestContext.of(http).config.health_generates and not await prober.engines_answer():
-            return json_response({"status": "failing"}, 503)
+    async def health() -> Response:
+        if services.config.health_generates and not await services.prober.engines_answer():
+            return json_response({"status": "failing"}, status=503)
         return json_response({"status": "ok"})
 
     @routes.get("/ready", access=Access.PUBLIC, with_head=True, polled=True)
     async def ready(http: Request) -> Response:
-        key, status = RequestContext.of(http).key, catalog.readiness()
-        serving = [gate.name for gate in catalog.serving(key)] if key else []
-        return json_response(
-            {"status": status, "models": serving}, 200 if status == "ready" else 503
-        )
+        key = RequestContext.of(http).key
+        # Anyone may learn whether the server is ready, but models' names need a key.
+        gates = services.catalog.serving(key) if key else []
+        readiness = services.catalog.readiness()
+        status = 200 if readiness == "ready" else 503
+        return json_response({"status": readiness, "models": [gate.name for gate in gates]}, status)
 
     metrics_access = Access.PUBLIC if services.config.public_metrics else Access.KEY
 
     @routes.get("/metrics", access=metrics_access, polled=True)
     async def metrics(format: str = "prometheus") -> Response:
-        if format.lower() not in ("prometheus", "json"):
+        format = format.lower()
+        if format not in ("prometheus", "json"):
             raise invalid("format should be prometheus or json.", "format")
-        await control.refresh(with_metrics=True)
-        families = await control.ask_admin(Call(AdminCalls.metrics))
-        if format.lower() == "prometheus":
-            return Response(
-                generate_latest(_Collected(families)), media_type="text/plain; version=0.0.4"
-            )
-        described = [
-            {
-                "name": family.name,
-                "type": family.type,
-                "help": family.documentation,
-                "samples": [
-                    {"name": s.name, "labels": s.labels, "value": float(s.value)}
-                    for s in family.samples
-                ],
-            }
-            for family in families
-        ]
-        return json_response({"metrics": described})
+        await services.control.refresh(with_metrics=True)
+        families = await services.control.ask_admin(Call(AdminCalls.metrics))
+        if format == "json":
+            return json_response({"metrics": [_family_object(family) for family in families]})
+        text = generate_latest(_FixedCollector(families))
+        return Response(text, media_type="text/plain; version=0.0.4")
 
     @routes.get("/openapi.json", access=Access.KEY, with_head=True, documented=False)
     async def openapi(http: Request) -> Response:

@@ -1,19 +1,21 @@
-"""The body of POST /v1/responses."""
+"""The body of POST /v1/responses, and its translation."""
 
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from deployments.config import AnyCase
-from deployments.contracts.requests import Chat, GenerationRequest, Sampling, ToolChoice
+from deployments.contracts.requests import Chat, Constraint, GenerationRequest, ToolChoice
 from deployments.ingress.api.common.chats import (
     MAX_TOOLS,
-    AsType,
-    Effort,
-    Function,
+    FunctionDefinition,
+    ReasoningEffort,
     chat_with_tools,
+    force_call,
     thinking_kwargs,
 )
+from deployments.ingress.api.common.constraints import FormatType, NamedSchema, format_constraint
 from deployments.ingress.api.common.fields import (
     Body,
     Metadata,
@@ -23,77 +25,117 @@ from deployments.ingress.api.common.fields import (
     Stops,
     TokenCount,
     TopLogprobs,
+    TruncationMode,
     at_most,
     required,
+    string_as_object,
     unsupported,
+    wants_truncation,
 )
-from deployments.ingress.api.openai.constraints import (
-    DescribedSchema,
-    FormatType,
-    format_constraint,
-)
-from deployments.ingress.api.responses.items import Items, Stored, to_messages
+from deployments.ingress.api.responses.items import InputItems, StoredItem
+from deployments.ingress.api.responses.messages import to_messages
 from deployments.ingress.http.body import validate
 from deployments.ingress.http.errors import quote
 
+_REPEATED_AS_GIVEN = {
+    "instructions",
+    "previous_response_id",
+    "parallel_tool_calls",
+    "max_output_tokens",
+    "reasoning",
+    "store",
+    "background",
+    "metadata",
+    "temperature",
+    "top_p",
+    "top_logprobs",
+}
+
 
 class ToolReference(Body):
+    """Names one of the request's tools."""
+
     type: str
     name: str | None = None
 
 
-class ChoiceOfTool(ToolReference):
+class ResponseToolChoice(ToolReference):
+    """Whether the model must call a tool, and which tools it may call."""
+
     mode: Annotated[Literal["auto", "required"], AnyCase] = "auto"
     tools: Annotated[list[ToolReference], at_most(MAX_TOOLS)] = []
 
+    @property
+    def normalized_type(self) -> str:
+        return self.type.strip().lower()
+
     def to_choice(self, parallel: bool) -> ToolChoice:
-        match self.type.strip().lower():
+        match self.normalized_type:
             case "none" | "auto" | "required" as mode:
-                return ToolChoice(mode, None, parallel)
-            case "function" if self.name is None:
-                raise required("tool_choice.name")
+                return ToolChoice(mode, parallel=parallel)
             case "function":
-                return ToolChoice("required", frozenset([self.name or ""]), parallel=False)
+                if self.name is None:
+                    raise required("tool_choice.name")
+                return force_call(self.name)
             case "allowed_tools":
                 names = frozenset(tool.name or "" for tool in self.tools if tool.type == "function")
                 return ToolChoice(self.mode, names, parallel)
-        raise unsupported(
-            "tool_choice", f"{quote(self.type)} is not a function, and this server hosts no tools"
-        )
+        reason = f"{quote(self.type)} is not a function, and this server hosts no tools"
+        raise unsupported("tool_choice", reason)
 
-    def echo(self) -> Any:
-        kind = self.type.strip().lower()
-        fields = {"function": {"name"}, "allowed_tools": {"mode", "tools"}}.get(kind)
-        return (
-            self.model_dump(include=fields, exclude_none=True) | {"type": kind} if fields else kind
-        )
+    def for_reply(self) -> str | dict[str, Any]:
+        """The choice in OpenAI's own shape, with only the fields that its type has."""
+        if self.normalized_type == "function":
+            return {"name": self.name, "type": "function"}
+        if self.normalized_type == "allowed_tools":
+            tools = [tool.model_dump(exclude_none=True) for tool in self.tools]
+            return {"mode": self.mode, "tools": tools, "type": "allowed_tools"}
+        return self.normalized_type
 
 
-class Format(DescribedSchema):
+class TextFormat(NamedSchema):
+    """The form of the reply: free text, any JSON object, or JSON that fits a schema."""
+
     type: FormatType
+
+    def constraint(self) -> Constraint | None:
+        return format_constraint(self.type, self.schema_, "text.format", "text.format.schema")
+
+    def for_reply(self) -> dict[str, Any]:
+        if self.type == "json_schema":
+            return self.model_dump(by_alias=True, exclude_none=True)
+        return {"type": self.type}
 
 
 class TextOptions(Body):
-    format: Format = Format(type="text")
+    """Settings for the reply's text."""
+
+    format: TextFormat = TextFormat(type="text")
 
 
-class Reasoning(Body):
-    effort: Effort | None = None
+class ReasoningOptions(Body):
+    """Settings for a model that thinks before it answers."""
+
+    effort: ReasoningEffort | None = None
 
 
 class ResponseBody(SamplingFields):
+    """A request for a response, which may continue a stored response."""
+
     model: str | None = None
-    input: Items = []
+    input: InputItems = []
     instructions: str | None = None
     previous_response_id: str | None = None
     tools: Annotated[list[dict[str, Any]], Field(fail_fast=True), at_most(MAX_TOOLS)] = []
-    tool_choice: Annotated[ChoiceOfTool, AsType] = ChoiceOfTool(type="auto")
+    tool_choice: Annotated[ResponseToolChoice, string_as_object("type")] = ResponseToolChoice(
+        type="auto"
+    )
     parallel_tool_calls: bool = True
     text: TextOptions = TextOptions()
-    reasoning: Reasoning = Reasoning()
+    reasoning: ReasoningOptions = ReasoningOptions()
     chat_template_kwargs: dict[str, Any] = {}
     max_output_tokens: TokenCount | None = None
-    truncation: Annotated[Literal["auto", "disabled"], AnyCase] | None = None
+    truncation: TruncationMode | None = None
     stream: bool = False
     store: bool = True
     background: bool = False
@@ -105,7 +147,7 @@ class ResponseBody(SamplingFields):
     seed: Seed | None = None
     stop: Stops = []
     ignore_eos: bool = False
-    # OpenAI's fields that cannot be honoured.
+    # This server lacks the features below. Each field is accepted only if it is empty.
     conversation: Any = None
     prompt: Any = None
     moderation: Any = None
@@ -116,72 +158,53 @@ class ResponseBody(SamplingFields):
             if getattr(self, name):
                 raise unsupported(name)
 
-    def functions(self) -> list[Function]:
-        """Hosted tools are left out, since coding agents send them whether they need them or not."""
-        given = (
-            (index, tool)
-            for index, tool in enumerate(self.tools)
-            if tool.get("type", "function") == "function"
-        )
-        return [validate(tool, Function, ("tools", index)) for index, tool in given]
-
-    def to_chat(self, items: list[Stored]) -> Chat:
-        if not (messages := to_messages(items)):
+    def to_chat(self, conversation: list[StoredItem]) -> Chat:
+        """`conversation` is this body's input together with the earlier items that it continues."""
+        messages = to_messages(conversation)
+        if not messages:
             raise required("input")
-        instructions = (
-            [{"role": "system", "content": self.instructions}] if self.instructions else []
-        )
-        kwargs = thinking_kwargs(self.reasoning.effort) | self.chat_template_kwargs
+        if self.instructions:
+            messages.insert(0, {"role": "system", "content": self.instructions})
+        template_kwargs = thinking_kwargs(self.reasoning.effort) | self.chat_template_kwargs
+        chat = Chat(messages, template_kwargs=template_kwargs)
         choice = self.tool_choice.to_choice(self.parallel_tool_calls)
-        return chat_with_tools(
-            Chat(instructions + messages, template_kwargs=kwargs), self.functions(), choice
-        )
+        return chat_with_tools(chat, self._functions(), choice)
 
-    def to_request(self, items: list[Stored]) -> GenerationRequest:
-        shared = {
-            *SamplingFields.model_fields,
-            "frequency_penalty",
-            "presence_penalty",
-            "seed",
-            "ignore_eos",
-        }
-        form, with_logprobs = (
-            self.text.format,
-            self.top_logprobs or "message.output_text.logprobs" in self.include,
+    def to_request(self, conversation: list[StoredItem]) -> GenerationRequest:
+        sampling = replace(
+            self.common_sampling(),
+            max_tokens=self.max_output_tokens,
+            frequency_penalty=self.frequency_penalty,
+            presence_penalty=self.presence_penalty,
+            seed=self.seed,
+            stop=tuple(self.stop),
+            ignore_eos=self.ignore_eos,
         )
+        wants_logprobs = self.top_logprobs > 0 or "message.output_text.logprobs" in self.include
         return GenerationRequest(
-            prompts=[self.to_chat(items)],
-            sampling=Sampling(
-                self.max_output_tokens, stop=tuple(self.stop), **self.model_dump(include=shared)
-            ),
-            constraint=format_constraint(
-                form.type, form.schema_, "text.format", "text.format.schema"
-            ),
-            logprobs=self.top_logprobs if with_logprobs else None,
+            prompts=[self.to_chat(conversation)],
+            sampling=sampling,
+            constraint=self.text.format.constraint(),
+            logprobs=self.top_logprobs if wants_logprobs else None,
             stream=self.stream or self.background,
-            truncate=None if self.truncation is None else self.truncation == "auto",
+            truncate=wants_truncation(self.truncation),
             field_names={"prompt": "input", "max_tokens": "max_output_tokens"},
         )
 
-    def echo(self) -> dict[str, Any]:
-        """The settings that a response repeats."""
-        plain = {
-            "instructions",
-            "previous_response_id",
-            "parallel_tool_calls",
-            "max_output_tokens",
-            "reasoning",
-        }
-        plain |= {"store", "background", "metadata", "temperature", "top_p", "top_logprobs"}
-        form = self.text.format
-        described = (
-            form.model_dump(by_alias=True, exclude_none=True) if form.type == "json_schema" else {}
-        )
-        return self.model_dump(include=plain) | {
-            "tools": [
-                {"type": "function"} | function.model_dump() for function in self.functions()
-            ],
-            "tool_choice": self.tool_choice.echo(),
-            "text": {"format": described | {"type": form.type}},
+    def settings_for_reply(self) -> dict[str, Any]:
+        """The fields of this request that a response object repeats."""
+        tools = [{"type": "function"} | function.model_dump() for function in self._functions()]
+        return self.model_dump(include=_REPEATED_AS_GIVEN) | {
+            "tools": tools,
+            "tool_choice": self.tool_choice.for_reply(),
+            "text": {"format": self.text.format.for_reply()},
             "truncation": self.truncation or "disabled",
         }
+
+    def _functions(self) -> list[FunctionDefinition]:
+        """Leaves out hosted tools, which coding agents send whether or not they need them."""
+        return [
+            validate(tool, FunctionDefinition, within=("tools", index))
+            for index, tool in enumerate(self.tools)
+            if tool.get("type", "function") == "function"
+        ]

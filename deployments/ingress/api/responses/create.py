@@ -1,130 +1,99 @@
-"""POST /v1/responses, and counting a request's tokens."""
+"""POST /v1/responses and /v1/responses/input_tokens."""
 
 import asyncio
 from collections.abc import AsyncIterator
 
 from fastapi import Request, Response
 
-from deployments.contracts.failures import RequestError, invalid
-from deployments.ingress.api.common.fields import MAX_MESSAGES
+from deployments.contracts.failures import Failure, RequestError, invalid
 from deployments.ingress.api.descriptor import Services
 from deployments.ingress.api.responses.body import ResponseBody
-from deployments.ingress.api.responses.events import KIND, ResponseBuilder, response_of_item
-from deployments.ingress.api.responses.items import Stored, to_stored
-from deployments.ingress.api.responses.stored import described, found, stored_stream
+from deployments.ingress.api.responses.builder import ResponseBuilder
+from deployments.ingress.api.responses.conversation import gather_conversation
+from deployments.ingress.api.responses.stored import stream_from_store
 from deployments.ingress.cluster.records import Records
 from deployments.ingress.http.body import read_body
-from deployments.ingress.http.errors import json_response, quote
+from deployments.ingress.http.errors import json_response
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routes import Access, Routes
 from deployments.ingress.http.sse import EventStream, named_frames
 
-_STORE_WAIT_S = 5
-
-
-async def _whole_input(records: Records, key_id: str, body: ResponseBody) -> list[Stored]:
-    """Each response stores its whole conversation, so deleting an earlier one takes nothing from it."""
-    body.refuse_unsupported()
-    items: list[Stored] = []
-    if (previous_id := body.previous_response_id) is not None:
-        previous = found(
-            await records.get(key_id, KIND, previous_id, True), previous_id, "previous_response_id"
-        )
-        if previous.state == "running":
-            raise invalid("The previous response is still running.", "previous_response_id")
-        items += previous.context + described(previous)["output"]
-    referable: dict[str, Stored] = {}
-    for index, item in enumerate(body.input):
-        if item.kind == "item_reference":
-            item_id = item.id or ""
-            if item_id not in referable and (
-                record := await records.get(key_id, KIND, response_of_item(item_id))
-            ):
-                referable |= {output["id"]: output for output in described(record)["output"]}
-            if item_id not in referable:
-                raise invalid(
-                    f"There is no stored output item {quote(item_id)}.",
-                    f"input[{index}].id",
-                    "not_found",
-                )
-            items.append(referable[item_id])
-        elif stored := to_stored(item, f"input[{index}]"):
-            items.append(stored)
-    if len(items) > MAX_MESSAGES:
-        raise invalid(
-            f"The conversation has {len(items)} items, but the limit is {MAX_MESSAGES}.", "input"
-        )
-    return items
-
-
-async def _store(records: Records, builder: ResponseBuilder) -> None:
-    """A reply that cannot be stored is still worth sending."""
-    if builder.fields["store"]:
-        try:
-            async with asyncio.timeout(_STORE_WAIT_S):
-                await builder.store(records)
-        except (RequestError, TimeoutError):
-            builder.fields["store"] = False
-
-
-async def _frames(
-    records: Records, context: RequestContext, builder: ResponseBuilder
-) -> AsyncIterator[str]:
-    try:
-        async for events in builder.progress():
-            yield named_frames(events)
-    except RequestError as error:
-        yield named_frames([builder.fail(context.fail(error))])
-    await _store(records, builder)
-    yield named_frames([builder.last_event()])
+_STORE_TIMEOUT_S = 5
 
 
 def response_routes(services: Services) -> Routes:
-    dispatcher = services.dispatcher
-    background = services.background
     records = services.records
     routes = Routes()
 
     @routes.post("/responses", access=Access.KEY, body=ResponseBody)
     async def create_response(http: Request) -> Response:
-        body, context = await read_body(http, ResponseBody), RequestContext.of(http)
-        items = await _whole_input(records, context.caller.id, body)
-        request = body.to_request(items)
+        context = RequestContext.of(http)
+        body = await read_body(http, ResponseBody)
+        body.refuse_unsupported()
+        conversation = await gather_conversation(records, context.caller.id, body)
+        request = body.to_request(conversation)
 
-        async def begin(own: RequestContext) -> ResponseBuilder:
-            return ResponseBuilder(
-                await dispatcher.generate(own, body.model, request), body.echo(), own, items
-            )
+        async def begin(job_context: RequestContext) -> ResponseBuilder:
+            generation = await services.dispatcher.generate(job_context, body.model, request)
+            return ResponseBuilder(job_context, generation, body.settings_for_reply(), conversation)
 
-        if body.background:
-            if not body.store:
-                raise invalid("A background response must be stored.", "store")
-            record = await background.start(context, begin)
-            return (
-                stored_stream(records, context, record, -1)
-                if body.stream
-                else json_response(record.body)
-            )
-        builder = await begin(context)
+        if not body.background:
+            builder = await begin(context)
+            if body.stream:
+                return _streamed_reply(records, context, builder)
+            return await _unary_reply(records, builder)
+        if not body.store:
+            raise invalid("A background response must be stored.", "store")
+        record = await services.background.start(context, begin)
         if body.stream:
-            frames = _frames(records, context, builder)
-            return EventStream(
-                frames,
-                lambda failure: named_frames(builder.failed(failure)),
-                context.config.keep_alive_s,
-            )
-        async for _ in builder.progress():
-            pass
-        await _store(records, builder)
-        return json_response(builder.snapshot())
+            return stream_from_store(records, context, record)
+        return json_response(record.body)
 
     @routes.post("/responses/input_tokens", access=Access.KEY, body=ResponseBody)
     async def count_input_tokens(http: Request) -> Response:
-        body, context = await read_body(http, ResponseBody), RequestContext.of(http)
-        chat = body.to_chat(await _whole_input(records, context.caller.id, body))
-        counted = await dispatcher.tokenize(context, body.model, chat)
-        return json_response(
-            {"object": "response.input_tokens", "input_tokens": len(counted.token_ids)}
-        )
+        context = RequestContext.of(http)
+        body = await read_body(http, ResponseBody)
+        body.refuse_unsupported()
+        chat = body.to_chat(await gather_conversation(records, context.caller.id, body))
+        tokenized = await services.dispatcher.tokenize(context, body.model, chat)
+        count = len(tokenized.token_ids)
+        return json_response({"object": "response.input_tokens", "input_tokens": count})
 
     return routes
+
+
+async def _unary_reply(records: Records, builder: ResponseBuilder) -> Response:
+    async for _ in builder.events_before_last():
+        pass
+    await _store_if_asked(records, builder)
+    return json_response(builder.snapshot())
+
+
+def _streamed_reply(
+    records: Records, context: RequestContext, builder: ResponseBuilder
+) -> EventStream:
+    async def frames() -> AsyncIterator[str]:
+        try:
+            async for events in builder.events_before_last():
+                yield named_frames(events)
+        except RequestError as error:
+            yield named_frames([builder.mark_failed(context.fail(error))])
+        # A client may ask for the response as soon as it sees the last event, so storing is first.
+        await _store_if_asked(records, builder)
+        yield named_frames([builder.last_event()])
+
+    def failure_frames(failure: Failure) -> str:
+        return named_frames(builder.failed(failure))
+
+    return EventStream(frames(), failure_frames, context.config.keep_alive_s)
+
+
+async def _store_if_asked(records: Records, builder: ResponseBuilder) -> None:
+    """A response that cannot be stored is still worth sending. It then says `store: false`."""
+    if not builder.fields["store"]:
+        return
+    try:
+        async with asyncio.timeout(_STORE_TIMEOUT_S):
+            await builder.store(records)
+    except (RequestError, TimeoutError):
+        builder.fields["store"] = False

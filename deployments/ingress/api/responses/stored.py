@@ -1,115 +1,107 @@
-"""The routes for a stored response: retrieve, resume, cancel, delete and list its input."""
+"""The routes for a stored response: retrieve, stream again, cancel, delete and list its input."""
 
 from collections.abc import AsyncIterator
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import Request, Response
 from pydantic import Field
 
-from deployments.contracts.failures import Failure, RequestError, invalid
+from deployments.contracts.failures import Failure, invalid
 from deployments.contracts.records import Record
 from deployments.ingress.api.common.fields import Body
-from deployments.ingress.api.common.paging import PageQuery, page_of, read_page
+from deployments.ingress.api.common.paging import PageQuery, page_reply, read_page, select_page
 from deployments.ingress.api.descriptor import Services
-from deployments.ingress.api.responses.events import KIND, failure_event
+from deployments.ingress.api.responses.builder import error_event
+from deployments.ingress.api.responses.output import ResponseEvent
+from deployments.ingress.api.responses.records import (
+    RESPONSE,
+    get_response,
+    no_such_response,
+    response_object,
+)
 from deployments.ingress.cluster.records import Records
 from deployments.ingress.http.body import validate
-from deployments.ingress.http.errors import json_response, quote
+from deployments.ingress.http.errors import json_response
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routes import Access, Routes
 from deployments.ingress.http.sse import EventStream, named_frames
 from deployments.ingress.jobs.background import follow
 
-_LOST = {"code": "server_error", "message": "The server that was running this response stopped."}
-
 
 class RetrieveQuery(Body):
+    """With `stream`, asks for a background response's events after a given sequence number."""
+
     stream: bool = False
     starting_after: Annotated[int, Field(ge=-1, lt=2**31)] = -1
 
 
-def found(record: Record | None, response_id: str, param: str | None = None) -> Record:
-    if record is None:
-        raise RequestError(
-            Failure(404, f"There is no stored response {quote(response_id)}.", "not_found", param)
-        )
-    return record
-
-
-def described(record: Record) -> dict[str, Any]:
-    """A response that was stopped from outside has only its writer's last snapshot."""
-    if record.state in ("running", "done"):
-        return record.body
-    output = [
-        item | {"status": "incomplete"} if item["status"] == "in_progress" else item
-        for item in record.body["output"]
-    ]
-    ending: dict[str, Any] = (
-        {"status": "failed", "error": _LOST} if record.state == "lost" else {"status": "cancelled"}
-    )
-    return record.body | ending | {"output": output}
-
-
-def stored_stream(
-    records: Records, context: RequestContext, record: Record, after: int
+def stream_from_store(
+    records: Records, context: RequestContext, record: Record, starting_after: int = -1
 ) -> EventStream:
+    """Streams a background response's events, whichever ingress is running the response."""
+    last_sent = starting_after
+
     async def frames() -> AsyncIterator[str]:
-        nonlocal after
-        async for events in follow(records, context, record, after):
-            after += len(events)
+        nonlocal last_sent
+        async for events in follow(records, context, record, starting_after):
+            last_sent += len(events)
             yield named_frames(events)
-        last = found(await records.get(record.key_id, KIND, record.id), record.id)
-        if last.state != "done" and after < last.event_count:
-            kind = "response.failed" if last.state == "lost" else "response.incomplete"
-            yield named_frames(
-                [{"type": kind, "response": described(last), "sequence_number": last.event_count}]
-            )
+        ended = await get_response(records, record.key_id, record.id)
+        if ended.state != "done" and last_sent < ended.event_count:
+            yield named_frames([_interruption_event(ended)])
 
-    def on_failure(failure: Failure) -> str:
-        return named_frames([failure_event(failure) | {"sequence_number": after + 1}])
+    def failure_frame(failure: Failure) -> str:
+        return named_frames([error_event(failure) | {"sequence_number": last_sent + 1}])
 
-    return EventStream(frames(), on_failure, context.config.keep_alive_s)
+    return EventStream(frames(), failure_frame, context.config.keep_alive_s)
+
+
+def _interruption_event(record: Record) -> ResponseEvent:
+    """The last event of a cancelled or lost response, which the response's job never wrote."""
+    return {
+        "type": "response.failed" if record.state == "lost" else "response.incomplete",
+        "response": response_object(record),
+        "sequence_number": record.event_count,
+    }
 
 
 def stored_response_routes(services: Services) -> Routes:
     records = services.records
     routes = Routes(prefix="/responses/{response_id}")
 
-    async def own(http: Request, response_id: str, with_input: bool = False) -> Record:
-        return found(
-            await records.get(RequestContext.of(http).caller.id, KIND, response_id, with_input),
-            response_id,
-        )
-
     @routes.get("", access=Access.KEY, query=RetrieveQuery)
     async def retrieve_response(http: Request, response_id: str) -> Response:
-        query, record = (
-            validate(dict(http.query_params), RetrieveQuery),
-            await own(http, response_id),
-        )
+        context = RequestContext.of(http)
+        query = validate(dict(http.query_params), RetrieveQuery)
+        record = await get_response(records, context.caller.id, response_id)
         if not query.stream:
-            return json_response(described(record))
+            return json_response(response_object(record))
         if not record.body["background"]:
             raise invalid("Only a background response can be streamed again.", "stream")
-        return stored_stream(records, RequestContext.of(http), record, query.starting_after)
+        return stream_from_store(records, context, record, query.starting_after)
 
     @routes.delete("", access=Access.KEY)
     async def delete_response(http: Request, response_id: str) -> Response:
-        if not await records.remove(RequestContext.of(http).caller.id, KIND, response_id):
-            found(None, response_id)
+        key_id = RequestContext.of(http).caller.id
+        if not await records.remove(key_id, RESPONSE, response_id):
+            raise no_such_response(response_id)
         return json_response({"id": response_id, "object": "response", "deleted": True})
 
     @routes.post("/cancel", access=Access.KEY)
     async def cancel_response(http: Request, response_id: str) -> Response:
-        record = found(
-            await records.cancel(RequestContext.of(http).caller.id, KIND, response_id), response_id
-        )
+        key_id = RequestContext.of(http).caller.id
+        record = await records.cancel(key_id, RESPONSE, response_id)
+        if record is None:
+            raise no_such_response(response_id)
         if not record.body["background"]:
             raise invalid("Only a background response can be cancelled.")
-        return json_response(described(record))
+        return json_response(response_object(record))
 
     @routes.get("/input_items", access=Access.KEY, query=PageQuery)
     async def list_input_items(http: Request, response_id: str) -> Response:
-        return page_of((await own(http, response_id, with_input=True)).context, read_page(http))
+        key_id = RequestContext.of(http).caller.id
+        record = await get_response(records, key_id, response_id, with_input=True)
+        items, has_more = select_page(record.context, read_page(http))
+        return page_reply(items, has_more)
 
     return routes

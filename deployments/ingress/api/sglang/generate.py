@@ -1,145 +1,85 @@
-"""POST /generate. Each item is a generation of its own, so it has its own settings, errors and end."""
+"""POST /generate."""
 
-import asyncio
-import operator
 from collections.abc import AsyncIterator
 
 from fastapi import Request, Response
 
-from deployments.contracts.failures import HALTED, RequestError
-from deployments.contracts.usage import Usage
+from deployments.contracts.failures import Failure, RequestError
 from deployments.ingress.api.descriptor import Services
-from deployments.ingress.api.sglang.body import GenerateBody, Item
-from deployments.ingress.api.sglang.items import Output, sglang_error
-from deployments.ingress.dispatch.dispatcher import Dispatcher
+from deployments.ingress.api.sglang.batch import GenerateBatch
+from deployments.ingress.api.sglang.body import GenerateBody
+from deployments.ingress.api.sglang.errors import sglang_error
 from deployments.ingress.http.body import read_body
 from deployments.ingress.http.errors import json_response
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routes import Access, Routes
 from deployments.ingress.http.sse import DONE, EventStream, frame
 
-_ITEMS_AT_ONCE = 128
-
-
-class Batch:
-    def __init__(
-        self,
-        dispatcher: Dispatcher,
-        context: RequestContext,
-        body: GenerateBody,
-        items: list[Item],
-        window: int,
-    ) -> None:
-        self.outputs: list[Output] = []
-        self.first_answer = asyncio.Event()
-        self._dispatcher, self._context = dispatcher, context
-        self._window = asyncio.Semaphore(window)
-        self._changed = asyncio.Event()
-        self._unsent: set[Output] = set()
-        self._tasks = []
-        for item in items:
-            outputs = [
-                Output(item, choice, body.return_text_in_logprobs)
-                for choice in range(item.request.n)
-            ]
-            self.outputs += outputs
-            names = (
-                item.rid,
-                *(output.id for output in outputs),
-                *([body.rid] if isinstance(body.rid, str) else []),
-            )
-            part = RequestContext(
-                context.config, context.started, key=context.key, is_part=True, names=names
-            )
-            dispatcher.activity.track(part)
-            self._tasks.append(asyncio.create_task(self._run(part, item, outputs)))
-            context.cleanup.push_async_callback(
-                part.cleanup.aclose
-            )  # for one that is cancelled before it starts
-        context.cleanup.push_async_callback(self._stop)
-
-    async def finish(self) -> None:
-        await asyncio.wait(self._tasks)
-
-    async def frames(self, with_index: bool) -> AsyncIterator[str]:
-        """What has piled up for a choice goes out as one frame."""
-        places, incremental = (
-            {output: at for at, output in enumerate(self.outputs)},
-            self._context.config.incremental_streaming_output,
-        )
-        unfinished = len(places)
-        while unfinished:
-            await self._changed.wait()
-            self._changed.clear()
-            ready, self._unsent = sorted(self._unsent, key=places.__getitem__), set()
-            unfinished -= sum(output.ended for output in ready)
-            described = (
-                o.describe(incremental) | ({"index": places[o]} if with_index else {})
-                for o in ready
-            )
-            yield "".join(map(frame, described)) + ("" if unfinished else DONE)
-
-    async def _stop(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await self.finish()
-
-    async def _run(self, part: RequestContext, item: Item, outputs: list[Output]) -> None:
-        try:
-            async with part.cleanup:
-                async with part.within_deadline():
-                    await self._window.acquire()
-                part.cleanup.callback(self._window.release)
-                await self._generate(part, item, outputs)
-        except Exception as error:
-            failure = part.fail(error)
-            for output in (output for output in outputs if not output.ended):
-                output.failure = failure
-                self._mark(output)
-        finally:
-            self.first_answer.set()
-            self._context.usage = Usage(
-                *map(operator.add, self._context.usage or Usage(), part.usage or Usage())
-            )
-
-    async def _generate(self, part: RequestContext, item: Item, outputs: list[Output]) -> None:
-        generation = await self._dispatcher.generate(part, self._context.model, item.request)
-        self.first_answer.set()
-        for output in outputs:
-            output.prompt_tokens = generation.prompt_tokens
-        async for deltas in generation.deltas():
-            for delta in deltas:
-                outputs[delta.index].add(delta)
-                outputs[delta.index].failure = HALTED if generation.halted else None
-                self._mark(outputs[delta.index])
-
-    def _mark(self, output: Output) -> None:
-        self._unsent.add(output)
-        self._changed.set()
+_MAX_RUNNING_ITEMS = 128
 
 
 def generate_routes(services: Services) -> Routes:
-    dispatcher = services.dispatcher
     routes = Routes()
 
     @routes.post("/generate", access=Access.KEY, body=GenerateBody)
     async def generate(http: Request) -> Response:
-        body, context = await read_body(http, GenerateBody), RequestContext.of(http)
+        context = RequestContext.of(http)
+        body = await read_body(http, GenerateBody)
         items = body.to_items()
-        gate = await dispatcher.admit_batch(context, body.model)
-        batch = Batch(dispatcher, context, body, items, min(_ITEMS_AT_ONCE, gate.status.capacity))
-        has_many = body.is_list or len(batch.outputs) > 1
-        if not body.stream:
-            await batch.finish()
-        elif not body.is_list:
-            await batch.first_answer.wait()
-        if not body.is_list and (failure := batch.outputs[0].failure) and failure != HALTED:
-            raise RequestError(failure)
-        if body.stream:  # its clients take every line for data, so there are no comments
-            return EventStream(
-                batch.frames(has_many), lambda failure: frame(sglang_error(failure)) + DONE, None
-            )
-        described = [output.describe() for output in batch.outputs]
-        return json_response(described if has_many else described[0])
+        gate = await services.dispatcher.admit_batch(context, body.model)
+        max_running = min(_MAX_RUNNING_ITEMS, gate.status.capacity)
+        batch = GenerateBatch(services.dispatcher, context, body, max_running)
+        batch.start(items)
+        if body.stream:
+            return await _streamed_reply(context, body, batch)
+        return await _unary_reply(body, batch)
 
     return routes
+
+
+async def _unary_reply(body: GenerateBody, batch: GenerateBatch) -> Response:
+    await batch.wait_for_all()
+    if not body.is_batch:
+        _raise_if_failed(batch)
+    reports = [output.report() for output in batch.outputs]
+    return json_response(reports if _replies_with_list(body, batch) else reports[0])
+
+
+async def _streamed_reply(
+    context: RequestContext, body: GenerateBody, batch: GenerateBatch
+) -> Response:
+    if not body.is_batch:
+        await batch.first_answer.wait()
+        _raise_if_failed(batch)
+    incremental = context.config.incremental_streaming_output
+    frames = _frames(batch, incremental, with_index=_replies_with_list(body, batch))
+    # SGLang's clients parse every line as data, so this stream has no keep-alive comments.
+    return EventStream(frames, _failure_frames, keep_alive_s=None)
+
+
+def _replies_with_list(body: GenerateBody, batch: GenerateBatch) -> bool:
+    return body.is_batch or len(batch.outputs) > 1
+
+
+def _raise_if_failed(batch: GenerateBatch) -> None:
+    """A lone prompt's failure is an HTTP error. In a batch, an error takes its item's place."""
+    error = batch.outputs[0].error
+    if error:
+        raise RequestError(error)
+
+
+async def _frames(batch: GenerateBatch, incremental: bool, with_index: bool) -> AsyncIterator[str]:
+    """All that a choice has produced since its last frame goes out as one frame."""
+    async for changed, is_last in batch.changes():
+        reports = []
+        for output in changed:
+            report = output.report(incremental)
+            if with_index:
+                report["index"] = output.position
+            reports.append(report)
+        ending = DONE if is_last else ""
+        yield "".join(map(frame, reports)) + ending
+
+
+def _failure_frames(failure: Failure) -> str:
+    return frame(sglang_error(failure)) + DONE

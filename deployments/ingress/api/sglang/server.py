@@ -1,4 +1,4 @@
-"""SGLang's routes for health, aborting, the cache and information."""
+"""SGLang's routes for health, aborting requests, flushing the cache and describing the server."""
 
 from importlib.metadata import version
 from typing import Any
@@ -11,6 +11,7 @@ from deployments.contracts.calls import Call
 from deployments.ingress.api.common.fields import Body
 from deployments.ingress.api.descriptor import Services
 from deployments.ingress.dispatch.activity import ask_every_replica
+from deployments.ingress.dispatch.gates import Gate
 from deployments.ingress.http.body import read_body
 from deployments.ingress.http.errors import json_response
 from deployments.ingress.http.request_context import RequestContext
@@ -18,27 +19,29 @@ from deployments.ingress.http.routes import Access, Routes
 
 
 class AbortBody(Body):
+    """Which of the caller's own requests to stop: those with an id, or all."""
+
     rid: str = ""
     abort_all: bool = False
 
 
-def sglang_routes(services: Services) -> Routes:
+def server_routes(services: Services) -> Routes:
     catalog = services.catalog
-    activity = services.activity
-    prober = services.prober
     routes = Routes()
 
     @routes.get("/health_generate", access=Access.PUBLIC, with_head=True, polled=True)
     async def health_generate() -> Response:
-        return Response(status_code=200 if await prober.engines_answer() else 503)
+        is_healthy = await services.prober.engines_answer()
+        return Response(status_code=200 if is_healthy else 503)
 
     @routes.post("/abort_request", access=Access.KEY, body=AbortBody)
     async def abort_request(http: Request) -> Response:
         body = await read_body(http, AbortBody)
-        if body.rid or body.abort_all:
-            await activity.halt(
-                RequestContext.of(http).caller.id, None if body.abort_all else body.rid
-            )
+        key_id = RequestContext.of(http).caller.id
+        if body.abort_all:
+            await services.activity.halt(key_id)
+        elif body.rid:
+            await services.activity.halt(key_id, body.rid)
         return Response()
 
     @routes.get("/flush_cache", access=Access.ADMIN)
@@ -48,36 +51,46 @@ def sglang_routes(services: Services) -> Routes:
         if model is not None:
             chosen = await catalog.resolve(RequestContext.of(http).caller, model)
             gates = [gate for gate in gates if gate is chosen]
-        if not any(gate.running for gate in gates):
-            flushed = [
-                await ask_every_replica(await gate.handle(), Call(ReplicaCalls.flush_cache))
-                for gate in gates
-            ]
-            if all(map(all, flushed)):
-                return PlainTextResponse("Cache flushed.\n")
-        return PlainTextResponse(
-            "The cache cannot be flushed while requests are running or waiting.\n", 400
-        )
-
-    async def model_info(http: Request, model: str | None) -> dict[str, Any]:
-        gate = await catalog.resolve(RequestContext.of(http).caller, model)
-        paths = dict.fromkeys(("model_path", "tokenizer_path"), gate.status.source)
-        return paths | {
-            "served_model_name": gate.name,
-            "is_generation": gate.status.task in (None, "generate"),
-            "context_length": gate.status.max_context or None,
-        }
+        if await _flush_caches(gates):
+            return PlainTextResponse("Cache flushed.\n")
+        message = "The cache cannot be flushed while requests are running or waiting.\n"
+        return PlainTextResponse(message, status_code=400)
 
     @routes.get("/model_info", access=Access.KEY)
     @routes.get("/get_model_info", access=Access.KEY)
     async def get_model_info(http: Request, model: str | None = None) -> Response:
-        return json_response(await model_info(http, model))
+        gate = await catalog.resolve(RequestContext.of(http).caller, model)
+        return json_response(_model_info(gate))
 
     @routes.get("/server_info", access=Access.KEY)
     @routes.get("/get_server_info", access=Access.KEY)
     async def get_server_info(http: Request, model: str | None = None) -> Response:
-        incremental = RequestContext.of(http).config.incremental_streaming_output
-        own = {"version": version("rayloom"), "incremental_streaming_output": incremental}
-        return json_response(await model_info(http, model) | own)
+        gate = await catalog.resolve(RequestContext.of(http).caller, model)
+        server_info = {
+            "version": version("rayloom"),
+            "incremental_streaming_output": services.config.incremental_streaming_output,
+        }
+        return json_response(_model_info(gate) | server_info)
 
     return routes
+
+
+async def _flush_caches(gates: list[Gate]) -> bool:
+    """Empties the prefix cache of every replica of these models. False if any is busy."""
+    if any(gate.running for gate in gates):
+        return False
+    flushed: list[bool] = []
+    for gate in gates:
+        flushed += await ask_every_replica(await gate.handle(), Call(ReplicaCalls.flush_cache))
+    return all(flushed)
+
+
+def _model_info(gate: Gate) -> dict[str, Any]:
+    return {
+        "model_path": gate.status.source,
+        "tokenizer_path": gate.status.source,
+        "served_model_name": gate.name,
+        # A model's task and context length are unknown until it has loaded.
+        "is_generation": gate.status.task in (None, "generate"),
+        "context_length": gate.status.max_context or None,
+    }

@@ -4,10 +4,10 @@ from fastapi import Request, Response
 
 from deployments.contracts.failures import invalid
 from deployments.contracts.requests import Chat, Text
+from deployments.ingress.api.common.chat_messages import ChatMessages, ChatOptions
 from deployments.ingress.api.common.fields import Body, TokenIds
+from deployments.ingress.api.common.logprobs import token_text
 from deployments.ingress.api.descriptor import Services
-from deployments.ingress.api.openai.messages import ChatOptions, Messages
-from deployments.ingress.api.openai.replies import token_text
 from deployments.ingress.http.body import read_body
 from deployments.ingress.http.errors import json_response
 from deployments.ingress.http.request_context import RequestContext
@@ -15,9 +15,11 @@ from deployments.ingress.http.routes import Access, Routes
 
 
 class TokenizeBody(ChatOptions):
+    """A text to tokenize, or messages to put through the chat template and then tokenize."""
+
     model: str | None = None
     prompt: str | None = None
-    messages: Messages | None = None
+    messages: ChatMessages | None = None
     add_special_tokens: bool = True
     return_token_strs: bool = False
 
@@ -30,40 +32,39 @@ class TokenizeBody(ChatOptions):
 
 
 class DetokenizeBody(Body):
+    """Token ids to turn back into text."""
+
     model: str | None = None
     tokens: TokenIds
 
 
 def tokenize_routes(services: Services) -> Routes:
-    dispatcher = services.dispatcher
     routes = Routes()
 
     @routes.post("/tokenize", access=Access.KEY, body=TokenizeBody)
     async def tokenize(http: Request) -> Response:
+        context = RequestContext.of(http)
         body = await read_body(http, TokenizeBody)
-        result = await dispatcher.tokenize(
-            RequestContext.of(http), body.model, body.to_prompt(), body.return_token_strs
+        tokenized = await services.dispatcher.tokenize(
+            context, body.model, body.to_prompt(), with_pieces=body.return_token_strs
         )
+        token_texts = None
+        if body.return_token_strs:
+            token_texts = [token_text(piece) for piece in tokenized.pieces]
         return json_response(
             {
-                "count": len(result.token_ids),
-                "max_model_len": result.max_context,
-                "tokens": result.token_ids,
-                "token_strs": list(map(token_text, result.pieces))
-                if body.return_token_strs
-                else None,
+                "count": len(tokenized.token_ids),
+                "max_model_len": tokenized.max_context,
+                "tokens": tokenized.token_ids,
+                "token_strs": token_texts,
             }
         )
 
     @routes.post("/detokenize", access=Access.KEY, body=DetokenizeBody)
     async def detokenize(http: Request) -> Response:
+        context = RequestContext.of(http)
         body = await read_body(http, DetokenizeBody)
-        return json_response(
-            {
-                "prompt": await dispatcher.detokenize(
-                    RequestContext.of(http), body.model, body.tokens
-                )
-            }
-        )
+        text = await services.dispatcher.detokenize(context, body.model, body.tokens)
+        return json_response({"prompt": text})
 
     return routes

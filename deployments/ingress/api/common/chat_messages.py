@@ -1,0 +1,126 @@
+"""Translates OpenAI's chat messages for chat templates. Chat completions and /tokenize use them."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from deployments.config import AnyCase
+from deployments.contracts.failures import invalid
+from deployments.contracts.requests import Chat
+from deployments.ingress.api.common.chats import (
+    MAX_TOOLS,
+    FunctionDefinition,
+    ReasoningEffort,
+    chat_with_tools,
+    template_call,
+    thinking_kwargs,
+)
+from deployments.ingress.api.common.content_parts import ContentPart
+from deployments.ingress.api.common.fields import (
+    MAX_MESSAGES,
+    MAX_PARTS,
+    Body,
+    at_most,
+    required,
+    text_as_parts,
+)
+from deployments.ingress.api.common.tool_choice import ChatToolChoice, ToolChoiceField
+from deployments.ingress.http.images import join_parts
+
+_Role = Annotated[Literal["system", "developer", "user", "assistant", "tool", "function"], AnyCase]
+_Content = Annotated[
+    list[ContentPart],
+    Field(fail_fast=True),
+    at_most(MAX_PARTS),
+    text_as_parts("text", documented_as=str | list[ContentPart]),
+]
+
+
+class CalledFunction(Body):
+    """The function that an earlier reply called, and its arguments."""
+
+    name: str
+    arguments: Any = "{}"
+
+
+class ChatToolCall(Body):
+    """A tool call in an earlier reply."""
+
+    id: str | None = None
+    function: CalledFunction
+
+    def for_template(self) -> dict[str, Any]:
+        return template_call(self.id, self.function.name, self.function.arguments)
+
+
+class ChatMessage(Body):
+    """One message of a conversation."""
+
+    role: _Role
+    content: _Content | None = None
+    name: str | None = None
+    refusal: str | None = None
+    reasoning_content: str | None = None
+    tool_call_id: str | None = None
+    tool_calls: Annotated[list[ChatToolCall], Field(fail_fast=True), at_most(MAX_PARTS)] = []
+
+    def for_template(self, path: str) -> dict[str, Any]:
+        """The message as chat templates expect it. Errors name the message by `path`."""
+        if self.content is None and self.role != "assistant":
+            raise required(f"{path}.content")
+        parts = self.content or []
+        texts = [part.to_text(f"{path}.content[{index}]") for index, part in enumerate(parts)]
+        message: dict[str, Any] = {
+            "role": "tool" if self.role == "function" else self.role,
+            "content": join_parts(texts) or self.refusal or "",
+        }
+        if self.name:
+            message["name"] = self.name
+        if self.tool_call_id:
+            message["tool_call_id"] = self.tool_call_id
+        if self.tool_calls:
+            message["tool_calls"] = [call.for_template() for call in self.tool_calls]
+        if self.reasoning_content:
+            message["reasoning_content"] = self.reasoning_content
+        return message
+
+
+ChatMessages = Annotated[
+    list[ChatMessage], Field(min_length=1, fail_fast=True), at_most(MAX_MESSAGES)
+]
+
+
+class ChatTool(Body):
+    """A tool that the model may call."""
+
+    type: Literal["function"] = "function"
+    function: FunctionDefinition
+
+
+class ChatOptions(Body):
+    """The fields, other than the messages, that decide what a chat's prompt holds."""
+
+    tools: Annotated[list[ChatTool], Field(fail_fast=True), at_most(MAX_TOOLS)] = []
+    tool_choice: ToolChoiceField = ChatToolChoice(type="auto")
+    parallel_tool_calls: bool = True
+    reasoning_effort: ReasoningEffort | None = None
+    chat_template_kwargs: dict[str, Any] = {}
+    add_generation_prompt: bool | None = None
+    continue_final_message: bool = False
+
+    def to_chat(self, messages: list[ChatMessage]) -> Chat:
+        if self.continue_final_message and self.add_generation_prompt:
+            problem = "continue_final_message and add_generation_prompt cannot both be true."
+            raise invalid(problem, "continue_final_message")
+        starts_new_turn = self.add_generation_prompt
+        if starts_new_turn is None:
+            starts_new_turn = not self.continue_final_message
+        chat = Chat(
+            [message.for_template(f"messages[{index}]") for index, message in enumerate(messages)],
+            add_generation_prompt=starts_new_turn,
+            continue_final_message=self.continue_final_message,
+            template_kwargs=thinking_kwargs(self.reasoning_effort) | self.chat_template_kwargs,
+        )
+        functions = [tool.function for tool in self.tools]
+        choice = self.tool_choice.to_choice(self.parallel_tool_calls)
+        return chat_with_tools(chat, functions, choice)

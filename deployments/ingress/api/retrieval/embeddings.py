@@ -1,0 +1,72 @@
+"""POST /v1/embeddings."""
+
+import base64
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from fastapi import Request, Response
+from numpy.typing import NDArray
+
+from deployments.config import AnyCase, PositiveCount
+from deployments.contracts.events import Encodings
+from deployments.contracts.failures import invalid
+from deployments.contracts.requests import EncodeRequest
+from deployments.ingress.api.common.prompts import PromptList
+from deployments.ingress.api.descriptor import Services
+from deployments.ingress.api.retrieval.fields import EncodeBody
+from deployments.ingress.http.body import read_body
+from deployments.ingress.http.errors import json_response
+from deployments.ingress.http.request_context import RequestContext
+from deployments.ingress.http.routes import Access, Routes
+
+
+class EmbeddingBody(EncodeBody):
+    """A request to embed one input or several, each as text or as token ids."""
+
+    input: PromptList
+    encoding_format: Annotated[Literal["float", "base64"], AnyCase] = "float"
+    dimensions: PositiveCount | None = None
+
+    def to_request(self) -> EncodeRequest:
+        for index, given in enumerate(self.input):
+            if not given:
+                raise invalid(f"input[{index}] is empty.", f"input[{index}]")
+        return EncodeRequest(
+            self.input,
+            dimensions=self.dimensions,
+            truncate=self.wants_truncation(),
+            truncate_to=self.token_limit(),
+        )
+
+
+def _embedding_list(body: EmbeddingBody, model: str | None, result: Encodings) -> dict[str, Any]:
+    vectors = np.frombuffer(result.values, "<f4").reshape(len(body.input), -1)
+    data = [_embedding(index, vector, body.encoding_format) for index, vector in enumerate(vectors)]
+    tokens = sum(result.lengths)
+    return {
+        "object": "list",
+        "model": model,
+        "data": data,
+        "usage": {"prompt_tokens": tokens, "total_tokens": tokens},
+    }
+
+
+def _embedding(index: int, vector: NDArray[np.float32], encoding_format: str) -> dict[str, Any]:
+    if encoding_format == "float":
+        embedding = vector.tolist()
+    else:
+        embedding = base64.b64encode(vector.tobytes()).decode()
+    return {"object": "embedding", "index": index, "embedding": embedding}
+
+
+def embedding_routes(services: Services) -> Routes:
+    routes = Routes()
+
+    @routes.post("/v1/embeddings", access=Access.KEY, body=EmbeddingBody)
+    async def create_embeddings(http: Request) -> Response:
+        context = RequestContext.of(http)
+        body = await read_body(http, EmbeddingBody)
+        result = await services.dispatcher.encode(context, body.model, body.to_request())
+        return json_response(_embedding_list(body, context.model, result))
+
+    return routes
