@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
-from tests.support import agent, models
+from tests.support import agent, models, selection
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]
@@ -17,12 +17,43 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--order",
+        metavar="reversed|SEED",
+        help="run the tests backwards, or shuffled by a seed, as in --order=7",
+    )
+
+
+# As a wrapper, this hook marks tests before `-m` selects them, and reorders them last.
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(config, items):
+    for test in items:
+        if selection.starts_server(test):
+            test.add_marker("ray")
+    yield
+    order = config.getoption("order")
+    if order == "reversed":
+        items.reverse()
+    elif order:
+        selection.shuffle(items, seed=order)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("ray"):
+        os.environ.pop(selection.FORBIDS_RAY, None)
+    else:
+        os.environ[selection.FORBIDS_RAY] = "1"
+
+
 def pytest_collection_finish():
-    gc.freeze()  # or every full collection walks all of torch, transformers and the SDKs
+    # Otherwise every full garbage collection walks all of torch, transformers and the SDKs.
+    gc.freeze()
 
 
 def pytest_sessionfinish():
-    gc.unfreeze()  # or Triton reports leaks at exit
+    # Otherwise Triton reports leaks at exit.
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")
@@ -37,7 +68,7 @@ def agent_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def postgres():
-    # Imported here so that tests/engine and tests/kernels/cuda need only the engine's own dependencies.
+    # Imported here, so that tests/engine and tests/kernels need only the engine's dependencies.
     from tests.support.postgres import running_postgres
 
     with running_postgres() as server:

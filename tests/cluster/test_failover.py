@@ -1,4 +1,4 @@
-"""Replicas are killed, frozen and drained in mid-stream. Two replicas also show where requests are routed."""
+"""Replicas are killed, frozen and drained in mid-stream. Two replicas also show the routing."""
 
 import contextlib
 import json
@@ -10,7 +10,7 @@ import pytest
 from tests.support import models
 from tests.support.cases import Client, cases
 from tests.support.server import eventually, serve
-from tests.support.traffic import at_once, conversations
+from tests.support.traffic import ROUTING_BAR, at_once, conversations
 from tests.support.wire import COMPLETIONS, fold, frames
 
 CASES = {side: cases(f"{side} " * 30, tokens=200) for side in ("left", "right")}
@@ -65,19 +65,35 @@ def until_serving(server, count):
     )
 
 
+def scale_to(server, count):
+    server.admin("POST", "models/smol/load", min_replicas=count, max_replicas=count)
+
+
+@pytest.fixture
+def one_replica(server):
+    scale_to(server, 1)
+    until_serving(server, 1)
+
+
+@pytest.fixture
+def two_replicas(server):
+    scale_to(server, 2)
+    until_serving(server, 2)
+
+
 def busy_replica(server, requests):
-    return psutil.Process(
-        eventually(lambda: [r["pid"] for r in replicas(server) if r["in_flight"] >= requests])[0]
-    )
+    pids = eventually(lambda: [r["pid"] for r in replicas(server) if r["in_flight"] >= requests])
+    return psutil.Process(pids[0])
 
 
 @contextlib.contextmanager
 def disturbing(server, undisturbed, sides, hit):
-    """Yields while every case is in mid-stream. Each must then give its undisturbed result, and be billed once.
+    """Yields in mid-stream. Each case must then give its undisturbed result, and be billed once.
 
     `hit` is how many are sure to be on the disturbed replica, wherever the router has put them.
     """
-    (key_id, headers), moved = server.new_key(), server.metric("rayloom_failovers_total")
+    key_id, headers = server.new_key()
+    moved = server.metric("rayloom_failovers_total", model="smol")
     clients = {}
     for side in sides:
         for name, case in CASES[side].items():
@@ -86,7 +102,7 @@ def disturbing(server, undisturbed, sides, hit):
     yield
     results = {key: client.result() for key, client in clients.items()}
     assert results == {key: undisturbed[key] for key in results}
-    assert server.metric("rayloom_failovers_total") - moved >= hit
+    assert server.metric("rayloom_failovers_total", model="smol") - moved >= hit
 
     def billed():
         return [
@@ -97,26 +113,27 @@ def disturbing(server, undisturbed, sides, hit):
     eventually(lambda: billed() == [(len(results), sum(tokens for _, tokens in results.values()))])
 
 
-def test_conversations_stay_with_the_replica_that_has_them_cached(server):
-    hits, reusable = conversations(server, count=16, turns=3)
-    assert hits >= 0.9 * reusable
+def test_conversations_stay_with_the_replica_that_has_them_cached(server, two_replicas):
+    """`scripts/drill routing` shows that Serve's default router misses this bar."""
+    hits, follow_ups = conversations(server, count=16, turns=3)
+    assert hits >= ROUTING_BAR * follow_ups
 
 
-def test_a_replica_that_is_much_busier_loses_its_claim(server):
+def test_a_replica_that_is_much_busier_loses_its_claim(server, two_replicas):
     body = ENDLESS | {"prompt": "shared " * 40, "logprobs": None}
     with contextlib.ExitStack() as stack:
         for _ in range(40):
             stack.enter_context(server.http.stream("POST", COMPLETIONS, json=body))
-        loads = eventually(
-            lambda: sum(now := [r["in_flight"] for r in replicas(server)]) == 40 and sorted(now)
-        )
-    assert 0 < loads[0] < 10
+        eventually(lambda: server.load_of("smol")[0] == 40)
+        lightest = min(replica["in_flight"] for replica in replicas(server))
+    assert 0 < lightest < 10
     until_serving(server, 2)
 
 
-def test_a_client_that_stops_reading_loses_its_slot(server):
+def test_a_client_that_stops_reading_loses_its_slot(server, two_replicas):
     body = json.dumps(ENDLESS | {"n": 8}).encode()
-    head = f"POST {COMPLETIONS} HTTP/1.1\r\nHost: a\r\nx-api-key: boss\r\nContent-Length: {len(body)}\r\n\r\n"
+    head = f"POST {COMPLETIONS} HTTP/1.1\r\nHost: a\r\nx-api-key: boss\r\n"
+    head += f"Content-Length: {len(body)}\r\n\r\n"
     with socket.socket() as connection:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
         connection.connect(("127.0.0.1", server.port))
@@ -125,39 +142,37 @@ def test_a_client_that_stops_reading_loses_its_slot(server):
         eventually(lambda: server.load_of("smol") == (0, 0), seconds=40)
 
 
-def test_a_kill(server, undisturbed):
+def test_a_kill(server, undisturbed, two_replicas):
     with disturbing(server, undisturbed, ["left"], hit=5):
         busy_replica(server, 5).kill()
     until_serving(server, 2)
 
 
-def test_a_freeze(server, undisturbed):
+def test_a_freeze(server, undisturbed, two_replicas):
     with contextlib.ExitStack() as thaw, disturbing(server, undisturbed, ["left"], hit=5):
         frozen = busy_replica(server, 5)
         frozen.suspend()
         thaw.callback(lambda: frozen.is_running() and frozen.resume())
-        # These do not know yet, and some are sent to it.
-        assert (
-            at_once(6, lambda: server.http.post("/tokenize", json={"prompt": "a"}).status_code)
-            == [200] * 6
-        )
+        # The ingress has not noticed the freeze yet, so it sends some of these to that replica.
+        replies = at_once(6, lambda: server.http.post("/tokenize", json={"prompt": "a"}))
+        assert [reply.status_code for reply in replies] == [200] * 6
     until_serving(server, 2)
     assert server.load_of("smol") == (0, 0)
 
 
-def test_a_drain_that_ends_before_the_streams(server, undisturbed):
+def test_a_drain_that_ends_before_the_streams(server, undisturbed, two_replicas):
     with disturbing(server, undisturbed, ["left", "right"], hit=1):
-        server.admin("POST", "models/smol/load", min_replicas=1, max_replicas=1)
+        scale_to(server, 1)
     until_serving(server, 1)
 
 
-def test_with_one_replica_every_case_waits_for_the_next(server, undisturbed):
+def test_with_one_replica_every_case_waits_for_the_next(server, undisturbed, one_replica):
     with disturbing(server, undisturbed, ["left"], hit=len(CASES["left"])):
         busy_replica(server, len(CASES["left"])).kill()
     until_serving(server, 1)
 
 
-def test_a_request_that_kills_replicas_is_stopped_and_its_neighbour_is_not(server):
+def test_a_request_that_kills_replicas_is_stopped_and_its_neighbour_is_not(server, one_replica):
     body = {
         "prompt": "Once",
         "max_tokens": 300,
@@ -172,7 +187,8 @@ def test_a_request_that_kills_replicas_is_stopped_and_its_neighbour_is_not(serve
     # Its prefill is long, so it has no output to show when its replicas die.
     killer = Client(server, COMPLETIONS, {"prompt": [7] * 8000, "max_tokens": 1, "stream": False})
     for path in ("/health_generate", "/health"):
-        replica, received = busy_replica(server, 2), innocent.text.count("data:")
+        replica = busy_replica(server, 2)
+        received = innocent.text.count("data:")
         eventually(lambda received=received: innocent.text.count("data:") > received)
         replica.kill()
         eventually(lambda replica=replica: not replica.is_running())

@@ -1,6 +1,10 @@
-"""Two nodes with three logical GPUs. Without CUDA the replicas compute on the CPU, but Ray pins them all the same."""
+"""Two nodes with three logical GPUs.
+
+Without CUDA the replicas compute on the CPU, but Ray pins them all the same.
+"""
 
 import contextlib
+import signal
 import sys
 
 import psutil
@@ -21,12 +25,10 @@ def server(tmp_path_factory, scripted_folder):
     ]
     entries = [{"source": str(scripted_folder)} | entry for entry in entries]
     command = sys.executable, two_nodes.__file__
-    # The nodes' proxies would share one port here, and a client's connection could die with the worker.
-    document = serve_config(0, models=entries, placement_timeout_s=8) | {
-        "proxy_location": "HeadOnly"
-    }
+    # The nodes' proxies would share one port, and a client's connection could die with the worker.
+    document = serve_config(0, models=entries, placement_timeout_s=8)
+    document["proxy_location"] = "HeadOnly"
     with serve(tmp_path_factory.mktemp("gpus"), command, document=document) as started:
-        eventually(lambda: len(devices(started, "whole")) == 2)
         yield started
 
 
@@ -34,35 +36,55 @@ def devices(server, name):
     return [(replica["node"], replica["device"]) for replica in server.models()[name]["replicas"]]
 
 
+def raylets(server):
+    """The process of each live node, the head's first."""
+    children = psutil.Process(server.process.pid).children()
+    alive = [child for child in children if child.status() != psutil.STATUS_ZOMBIE]
+    return sorted(
+        (each for each in alive if each.name() == "raylet"), key=lambda p: p.create_time()
+    )
+
+
+@pytest.fixture(autouse=True)
+def one_free_gpu(server):
+    """Each test starts with both nodes, and with only the two replicas of "whole" on their GPUs."""
+    if len(raylets(server)) == 1:
+        server.process.send_signal(signal.SIGUSR1)
+        eventually(lambda: len(raylets(server)) == 2)
+    eventually(lambda: len(devices(server, "whole")) == 2, seconds=200)
+    for name in ("halves", "first", "second"):
+        if server.models()[name]["state"] not in ("sleeping", "unloaded"):
+            server.admin("POST", f"models/{name}/unload")
+
+
+def text_of(server, model):
+    return unary(server, COMPLETIONS, model=model, prompt="Now start")["choices"][0]["text"]
+
+
 def test_replicas_get_a_device_each_and_fractions_share_one(server):
     server.admin("POST", "models/halves/load")
-    whole, halves = devices(server, "whole"), devices(server, "halves")
-    assert (len(set(whole)), len(halves), len(set(halves)), len({*whole, *halves})) == (2, 2, 1, 3)
+    whole = devices(server, "whole")
+    halves = devices(server, "halves")
+    assert len(set(whole)) == len(halves) == 2
+    assert len(set(halves)) == 1
+    assert set(whole).isdisjoint(halves)
     assert len({node for node, _ in whole + halves}) == 2
     assert sorted(device for _, device in {*whole, *halves}) == ["cuda:0", "cuda:0", "cuda:1"]
-    assert (
-        unary(server, COMPLETIONS, model="halves", prompt="Now start")["choices"][0]["text"]
-        == " red green blue"
-    )
+    assert text_of(server, "halves") == " red green blue"
 
     refused = error_of(server.http.post("/admin/models/first/load"), 422)
     assert "no free GPU: a replica needs 1, and the cluster has 0 free of 3" in refused["message"]
-    server.admin("POST", "models/halves/unload")
 
 
 def test_an_idle_model_sleeps_early_when_another_needs_its_gpu(server):
     server.admin("POST", "models/first/load")
     device = devices(server, "first")
-    assert (
-        unary(server, COMPLETIONS, model="second", prompt="Now start")["choices"][0]["text"]
-        == " red green blue"
-    )
+    assert text_of(server, "second") == " red green blue"
     assert (server.models()["first"]["state"], devices(server, "second")) == ("sleeping", device)
     assert len(devices(server, "whole")) == 2
 
 
 def test_streams_outlive_the_node_of_their_replica(server):
-    server.admin("POST", "models/second/unload")
     body = {
         "model": "whole",
         "prompt": "Once",
@@ -72,10 +94,7 @@ def test_streams_outlive_the_node_of_their_replica(server):
         "logprobs": 1,
     }
     expected = unary(server, COMPLETIONS, **body)["choices"]
-    children = psutil.Process(server.process.pid).children()
-    worker = max(
-        (child for child in children if child.name() == "raylet"), key=psutil.Process.create_time
-    )
+    _, worker = raylets(server)
     with contextlib.ExitStack() as stack:
         replies = [
             stack.enter_context(

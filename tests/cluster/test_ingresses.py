@@ -47,21 +47,32 @@ def ingresses_that_served(server, key_id):
 
 
 def statuses(server, headers, count):
-    return [
-        reply.status_code
-        for reply in at_once(
-            count, lambda: server.http.post(COMPLETIONS, json=SHORT, headers=headers)
-        )
-    ]
+    replies = at_once(count, lambda: server.http.post(COMPLETIONS, json=SHORT, headers=headers))
+    return [reply.status_code for reply in replies]
 
 
 def billed(server, key_id):
     reply = server.http.get(f"/admin/usage?key_id={key_id}")
-    return (
-        sum(row["total_tokens"] for row in reply.json()["data"])
-        if reply.status_code == 200
-        else None
-    )
+    if reply.status_code != 200:
+        return None
+    return sum(row["total_tokens"] for row in reply.json()["data"])
+
+
+@pytest.fixture
+def recovery(server):
+    """After a test that breaks the cluster, waits until it is whole again for the next test."""
+    yield
+    eventually(lambda: server.http.get("/admin/models").status_code == 200, seconds=150)
+    key_id, headers = server.new_key()
+
+    def both_ingresses_read_the_store():
+        replies = at_once(8, lambda: server.http.get("/v1/assistants", headers=headers))
+        all_served = all(reply.status_code == 200 for reply in replies)
+        return all_served and len(ingresses_that_served(server, key_id)) == 2
+
+    eventually(both_ingresses_read_the_store, seconds=150)
+    eventually(lambda: server.metric("rayloom_ingress_replicas") == 2)
+    eventually(lambda: all(model["replicas"] for model in server.models().values()))
 
 
 def test_the_ingress_scaled_to_two_and_both_take_a_new_key_and_its_revocation(server):
@@ -109,7 +120,8 @@ def test_a_shared_prefix_cache_and_a_trusted_proxy(server):
 
 
 def test_a_background_stream_is_read_through_both_and_by_its_key_alone(server):
-    (key_id, headers), (_, other) = server.new_key(), server.new_key()
+    key_id, headers = server.new_key()
+    _, other = server.new_key()
     body = {"model": "scripted", "input": "Hi", "max_output_tokens": 20, "background": True}
     path = f"{RESPONSES}/{server.http.post(RESPONSES, json=body, headers=headers).json()['id']}"
     streams = at_once(
@@ -131,7 +143,8 @@ def test_a_background_stream_is_read_through_both_and_by_its_key_alone(server):
 
 
 def test_halting_aborting_and_stats_reach_the_callers_own_requests_on_both(server):
-    (key_id, mine), (_, theirs) = server.new_key(), server.new_key()
+    key_id, mine = server.new_key()
+    _, theirs = server.new_key()
     body = {"model": "smol", "text": "Count:", "rid": "same", "stream": True}
     body["sampling_params"] = {"max_new_tokens": 8000, "ignore_eos": True}
     named = [Client(server, "/generate", body, mine) for _ in range(6)]
@@ -169,17 +182,16 @@ def test_halting_aborting_and_stats_reach_the_callers_own_requests_on_both(serve
 
 
 def test_one_keys_assistants_and_threads_are_not_found_by_another(server):
-    (_, mine), (_, theirs) = server.new_key(), server.new_key()
-    assistant = server.http.post("/v1/assistants", json={"model": "scripted"}, headers=mine).json()[
-        "id"
-    ]
-    run = {"assistant_id": assistant, "max_completion_tokens": 2}
+    _, mine = server.new_key()
+    _, theirs = server.new_key()
+    assistant = server.http.post("/v1/assistants", json={"model": "scripted"}, headers=mine).json()
+    run = {"assistant_id": assistant["id"], "max_completion_tokens": 2}
     made = server.http.post(
         "/v1/threads/runs", json=run | {"thread": {"messages": user("Hi")}}, headers=mine
     ).json()
     thread = f"/v1/threads/{made['thread_id']}"
     for path in (
-        f"/v1/assistants/{assistant}",
+        f"/v1/assistants/{assistant['id']}",
         thread,
         f"{thread}/messages",
         f"{thread}/runs/{made['id']}/steps",
@@ -198,7 +210,7 @@ def test_one_keys_assistants_and_threads_are_not_found_by_another(server):
     assert server.http.get("/v1/assistants", headers=theirs).json()["data"] == []
 
 
-def test_control_killed_under_load_loses_no_request_usage_or_count(server):
+def test_control_killed_under_load_loses_no_request_usage_or_count(server, recovery):
     key_id, headers = server.new_key(requests_per_minute=100_000)
     replicas = [model["replicas"][0]["pid"] for model in server.models().values()]
     counter = {"name": "rayloom_completion_tokens_total", "model": "scripted"}
@@ -219,7 +231,8 @@ def test_control_killed_under_load_loses_no_request_usage_or_count(server):
     assert "too early" not in [key["name"] for key in server.admin("GET", "keys")["data"]]
 
 
-def test_while_the_database_is_down_keys_are_served_and_usage_is_kept(server, postgres):
+def test_while_the_database_is_down_keys_are_served_and_usage_is_kept(server, postgres, recovery):
+    assert server.metric("rayloom_database_up") == 1
     key_id, headers = server.new_key()
     postgres.stop()
     try:
@@ -257,11 +270,8 @@ def test_while_the_database_is_down_keys_are_served_and_usage_is_kept(server, po
     assert "hunter2" not in server.log
 
 
-def test_a_background_response_or_a_run_whose_ingress_dies_ends_failed(server):
+def test_a_background_response_or_a_run_whose_ingress_dies_ends_failed(server, recovery):
     _, headers = server.new_key()
-    eventually(
-        lambda: set(at_once(8, lambda: server.http.get("/v1/assistants").status_code)) == {200}
-    )
     beta = server.client.beta
     assistant = beta.assistants.create(model="smol", response_format=ENDLESS_FORMAT)
     run = beta.threads.create_and_run(assistant_id=assistant.id, thread={"messages": user("Count")})

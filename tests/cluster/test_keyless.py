@@ -103,9 +103,9 @@ def test_bound_beyond_loopback_it_needs_a_key_even_from_loopback(tmp_path):
             'rayloom_model_state{model="/unused",state="unloaded"} 1.0'
             in server.http.get("/metrics").text
         )
-    assert (
-        server.process.returncode == 0 and "*** SIGTERM" not in server.log
-    )  # a stop must not look like a crash
+    # A stop must not look like a crash.
+    assert server.process.returncode == 0
+    assert "*** SIGTERM" not in server.log
 
 
 def test_until_the_keys_are_learned_it_answers_503_and_auth_can_be_disabled(tmp_path):

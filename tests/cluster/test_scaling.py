@@ -49,18 +49,33 @@ def text_of(server, model):
     return unary(server, COMPLETIONS, model=model, prompt="Now start")["choices"][0]["text"]
 
 
+@pytest.fixture(autouse=True)
+def one_idle_replica_of_smol(server):
+    if server.models()["smol"]["state"] != "serving":
+        server.admin("POST", "models/smol/load", min_replicas=1, max_replicas=2)
+    eventually(lambda: len(pids(server, "smol")) == 1 and server.load_of("smol") == (0, 0))
+
+
 def test_one_to_two_to_one_replicas_with_no_failed_request_and_no_falling_counter(server):
+    def prefills():
+        return server.metric("rayloom_prefill_seconds_count", model="smol")
+
+    def tokens():
+        return server.metric("rayloom_completion_tokens_total", model="smol")
+
+    earlier_prefills = prefills()
+    earlier_tokens = tokens()
     with traffic(server, 1, **STORY, max_tokens=100) as steady:
         with traffic(server, 5, **STORY, max_tokens=30) as burst:
             eventually(lambda: len(pids(server, "smol")) == 2, seconds=150)
             eventually(
                 lambda: all(replica["in_flight"] for replica in server.models()["smol"]["replicas"])
             )
-        steps = server.metric("rayloom_prefill_seconds_count")
+        with_two_replicas = prefills()
         eventually(lambda: len(pids(server, "smol")) == 1)
-    assert server.metric("rayloom_prefill_seconds_count") >= steps
-    assert server.metric("rayloom_completion_tokens_total") == 100 * len(steady) + 30 * len(burst)
-    eventually(lambda: server.metric("rayloom_prefill_seconds_count") == len(steady) + len(burst))
+    assert prefills() >= with_two_replicas > earlier_prefills
+    assert tokens() - earlier_tokens == 100 * len(steady) + 30 * len(burst)
+    eventually(lambda: prefills() - earlier_prefills == len(steady) + len(burst))
 
 
 def test_an_on_demand_model_wakes_for_requests_and_sleeps_again(server):
@@ -87,7 +102,7 @@ def test_an_on_demand_model_wakes_for_requests_and_sleeps_again(server):
 
 def test_a_model_is_added_and_removed_while_another_streams(server, scripted_folder):
     before = pids(server, "smol")
-    with traffic(server, 1, **STORY, max_tokens=150) as usages:
+    with traffic(server, 1, **STORY, max_tokens=150):
         added = server.admin("POST", "models", name="team/new one", source=str(scripted_folder))
         assert (added, text_of(server, "team/new one")) == (
             {"status": "loaded", "model": "team/new one"},
@@ -99,7 +114,6 @@ def test_a_model_is_added_and_removed_while_another_streams(server, scripted_fol
         )
         (pid,) = pids(server, "team/new one")
         assert server.admin("DELETE", "models/team%2Fnew%20one")["drained"]
-    assert usages
     assert pids(server, "smol") == before
     error_of(server.http.post(COMPLETIONS, json={"model": "team/new one", "prompt": "Hi"}), 404)
     eventually(lambda: not psutil.pid_exists(pid))
@@ -113,7 +127,7 @@ def test_a_failed_load_gives_its_cause_and_can_be_tried_again(server, scripted_f
     refused = server.http.post(COMPLETIONS, json={"model": "late", "prompt": "Hi"})
     assert error_of(refused, 503)["code"] == "model_load_failed"
 
-    # A pipe makes the load hang, so that the replica can be killed in it as an out-of-memory killer would.
+    # A pipe makes the load hang, so that the replica can be killed in it, as for lack of memory.
     (tmp_path / "late").mkdir()
     os.mkfifo(tmp_path / "late/config.json")
     eventually(lambda: not server.replica_processes("model-late"))

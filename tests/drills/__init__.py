@@ -1,1 +1,1 @@
-"""Measurements on a real server that are too slow or too noisy to be tests. Run them with scripts/drill."""
+"""Measurements that are too slow or too noisy to be tests. Run them with scripts/drill."""

@@ -27,7 +27,9 @@ ENDLESS = {"prompt": "Count:", "max_tokens": 4000, "ignore_eos": True}
 
 class Chaos:
     def __init__(self, server, seconds):
-        self.server, self.counts, self.memory = server, Counter(), []
+        self.server = server
+        self.counts = Counter()
+        self.memory = []
         clients = {key: Client(server, *case) for key, case in CASES.items()}
         self.expected = {key: client.result() for key, client in clients.items()}
         self.ends = time.monotonic() + seconds
@@ -41,11 +43,8 @@ class Chaos:
         for _ in self.rounds():
             key = choose(list(CASES))
             try:
-                outcome = (
-                    "right"
-                    if Client(self.server, *CASES[key]).result() == self.expected[key]
-                    else "corrupted"
-                )
+                result = Client(self.server, *CASES[key]).result()
+                outcome = "right" if result == self.expected[key] else "corrupted"
             except Exception as error:
                 outcome = "failed"
                 print(f"{key} failed: {error!r:.400}", flush=True)
@@ -60,7 +59,8 @@ class Chaos:
             time.sleep(1)
 
     def disturb(self):
-        chance, admin = random.Random(0), self.server.admin
+        chance = random.Random(0)
+        admin = self.server.admin
 
         def kill():
             psutil.Process(chance.choice(self.replicas())).kill()
@@ -81,7 +81,8 @@ class Chaos:
         for turn, _ in enumerate(self.rounds()):
             time.sleep(chance.uniform(3, 8))
             self.memory.append(self.lasting_memory())
-            (action := actions[turn % len(actions)])()
+            action = actions[turn % len(actions)]
+            action()
             self.counts[action.__name__.replace("_", " ")] += 1
             time.sleep(1)
             eventually(lambda: len(self.replicas()) == 2, seconds=300)
@@ -128,9 +129,8 @@ def main():
         }
         chaos.counts["failovers"] = int(server.metric("rayloom_failovers_total"))
     print(*(f"{name}: {count}" for name, count in sorted(chaos.counts.items())), sep="\n")
-    print(
-        f"Held at the end: {held}\nMemory of the lasting processes over time, in MiB: {chaos.memory}"
-    )
+    print(f"Held at the end: {held}")
+    print(f"Memory of the lasting processes over time, in MiB: {chaos.memory}")
     grew = chaos.memory[-1] > 1.05 * chaos.memory[len(chaos.memory) // 3]
     if (
         chaos.counts["streams failed"]

@@ -9,15 +9,15 @@ from tests.support.server import eventually
 
 
 def pause(server, strike):
-    times, victim = [], None
+    times = []
+    victim = None
     for at in arrivals(server, prompt="Once", max_tokens=400):
         times.append(at)
-        if (
-            at > 1.5
-            and victim is None
-            and (busy := [r for r in server.models()["smol"]["replicas"] if r["in_flight"]])
-        ):
-            strike(victim := psutil.Process(busy[0]["pid"]))
+        if at > 1.5 and victim is None:
+            busy = [each for each in server.models()["smol"]["replicas"] if each["in_flight"]]
+            if busy:
+                victim = psutil.Process(busy[0]["pid"])
+                strike(victim)
     if victim.is_running():
         victim.kill()
     eventually(
@@ -29,10 +29,7 @@ def pause(server, strike):
 
 if __name__ == "__main__":
     with stage(replicas=2) as server:
-        for name, strike in (("kill", psutil.Process.kill),) * 3 + (
-            ("freeze", psutil.Process.suspend),
-        ):
-            print(
-                f"{name}: the longest pause was {pause(server, strike):.2f} s, the prefill included",
-                flush=True,
-            )
+        for strike in [psutil.Process.kill] * 3 + [psutil.Process.suspend]:
+            name = "kill" if strike is psutil.Process.kill else "freeze"
+            longest = pause(server, strike)
+            print(f"{name}: the longest pause was {longest:.2f} s, prefill included", flush=True)

@@ -17,7 +17,8 @@ def first_token_s(server, headers, others, clients):
         samples = []
         for _ in range(15):
             prompt = [random.randrange(100, 9000) for _ in range(64)]
-            samples.append(next(iter(list(arrivals(server, headers, prompt=prompt, max_tokens=2)))))
+            first, *_ = arrivals(server, headers, prompt=prompt, max_tokens=2)
+            samples.append(first)
             time.sleep(0.3)
     return median(samples)
 
@@ -30,14 +31,14 @@ def completion_tokens(server, key_id):
 
 if __name__ == "__main__":
     with stage(model={"max_batch_size": BATCH}) as server:
-        (light_id, light), (heavy_id, heavy), (_, flood) = (
-            server.new_key(weight=weight) for weight in (1, 3, 1)
-        )
-        calm, flooded = (
-            first_token_s(server, light, flood, clients) for clients in (BATCH - 1, 64)
-        )
+        light_id, light = server.new_key(weight=1)
+        heavy_id, heavy = server.new_key(weight=3)
+        _, flood = server.new_key(weight=1)
+        calm = first_token_s(server, light, flood, clients=BATCH - 1)
+        flooded = first_token_s(server, light, flood, clients=64)
         print(
-            f"First token: {calm:.3f} s in a full batch, {flooded:.3f} s beside a flood: {flooded / calm:.2f} times"
+            f"First token: {calm:.3f} s in a full batch, "
+            f"{flooded:.3f} s beside a flood: {flooded / calm:.2f} times"
         )
         with traffic(server, 32, light, **LOAD), traffic(server, 32, heavy, **LOAD):
             time.sleep(5)

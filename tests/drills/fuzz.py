@@ -8,7 +8,7 @@ from pathlib import Path
 from tests.drills.stage import stage
 from tests.support import models
 
-# These go last, as they can unload the model, after which 503 is the right answer on most other routes.
+# These routes go last: they can unload the model, and then most others rightly answer 503.
 CHANGE_MODELS = "^/admin/models|/(load|unload|delete|pull)$"
 
 if __name__ == "__main__":

@@ -38,17 +38,13 @@ def measure(name, quantization):
         prompts = [model.vocabulary.encode(text)[:PIECE_TOKENS] for text in texts]
         results = run(model.engine, prompts, max_tokens=0, logprobs=0, score_prompt=True)
         logprobs = [score.logprob for sequence, _ in results for score in sequence.prompt_scores]
-        print(
-            f"  {kind}: perplexity {math.exp(-sum(logprobs) / len(logprobs)):.3f} on {len(logprobs)} tokens",
-            flush=True,
-        )
+        perplexity = math.exp(-sum(logprobs) / len(logprobs))
+        print(f"  {kind}: perplexity {perplexity:.3f} on {len(logprobs)} tokens", flush=True)
 
 
 if __name__ == "__main__":
+    name = sys.argv[1] if sys.argv[1:] else models.SMOL
     for quantization in ("none", "int8"):
-        with ProcessPoolExecutor(
-            1, get_context("spawn")
-        ) as fresh:  # so that each has a peak of its own
-            fresh.submit(
-                measure, sys.argv[1] if sys.argv[1:] else models.SMOL, quantization
-            ).result()
+        # Each load has a process of its own, so that its peak of memory is its own too.
+        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+            fresh.submit(measure, name, quantization).result()

@@ -17,11 +17,9 @@ CLIENTS = 16
 
 def texts_of(count):
     """Passages of 10 to 120 words from the manual."""
-    words, chance = (
-        " ".join(page.read_text() for page in sorted(ROOT.glob("docs/*.md"))).split(),
-        random.Random(0),
-    )
-    words = [word for word in words if word.isalpha()]
+    manual = " ".join(page.read_text() for page in sorted(ROOT.glob("docs/**/*.md")))
+    words = [word for word in manual.split() if word.isalpha()]
+    chance = random.Random(0)
     return [
         " ".join(words[at : at + chance.randint(10, 120)])
         for at in chance.choices(range(len(words) - 120), k=count)

@@ -1,7 +1,11 @@
-"""Prefix cache hits for 16 conversations on 2 replicas, with our router and with Serve's default."""
+"""Cache hits for 16 conversations on 2 replicas, with our router and with Serve's default.
+
+The drill fails unless our router passes the bar of the routing test and the default misses it.
+"""
 
 import sys
 from pathlib import Path
+from unittest import mock
 
 from ray.serve.config import RequestRouterConfig
 
@@ -9,29 +13,30 @@ from deployments import app
 
 
 def build_with_default_router(args):
-    app._routing = lambda model: RequestRouterConfig()
-    return app.build(args)
+    with mock.patch.object(app, "_routing", return_value=RequestRouterConfig()):
+        return app.build(args)
 
 
-if __name__ == "__main__":
+def passes_the_bar(import_path):
+    # Imported here, because Serve imports this module too and must not load the tests' libraries.
     from tests.drills.stage import stage
     from tests.support import models
     from tests.support.server import ROOT, serve_config
-    from tests.support.traffic import conversations
+    from tests.support.traffic import ROUTING_BAR, conversations
 
-    for import_path in ("deployments.app:build", "tests.drills.routing:build_with_default_router"):
-        document = serve_config(
-            0, models=[{"name": "smol", "source": models.SMOL, "min_replicas": 2, "num_threads": 1}]
-        )
-        document["applications"][0]["import_path"] = import_path
-        with stage(
-            replicas=2,
-            command=(Path(sys.executable).with_name("serve"), "run"),
-            document=document,
-            env={"PYTHONPATH": str(ROOT)},
-        ) as server:
-            hits, reusable = conversations(server, count=16, turns=5)
-            print(
-                f"{import_path}: {hits} of {reusable} reusable tokens were hits, {hits / reusable:.1%}",
-                flush=True,
-            )
+    smol = {"name": "smol", "source": models.SMOL, "min_replicas": 2, "num_threads": 1}
+    document = serve_config(0, models=[smol])
+    document["applications"][0]["import_path"] = import_path
+    command = [Path(sys.executable).with_name("serve"), "run"]
+    env = {"PYTHONPATH": str(ROOT)}
+    with stage(replicas=2, command=command, document=document, env=env) as server:
+        hits, follow_ups = conversations(server, count=16, turns=3)
+    print(f"{import_path}: {hits} of {follow_ups} follow-up turns were cache hits", flush=True)
+    return hits >= ROUTING_BAR * follow_ups
+
+
+if __name__ == "__main__":
+    ours = passes_the_bar("deployments.app:build")
+    default = passes_the_bar("tests.drills.routing:build_with_default_router")
+    if default or not ours:
+        sys.exit("The drill failed.")

@@ -1,4 +1,4 @@
-"""Time and memory at ten times the usual work, and how soon a request past the limits is refused."""
+"""Time and memory at ten times the usual work, and how soon an oversized request is refused."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor

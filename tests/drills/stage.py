@@ -12,13 +12,12 @@ from tests.support.wire import COMPLETIONS
 
 @contextlib.contextmanager
 def stage(replicas=1, model=None, others=(), env=None, **options):
-    smol = {"name": "smol", "source": models.SMOL, "min_replicas": replicas} | (
-        {"num_threads": 1} if replicas > 1 else {}
-    )
-    folder, env = (
-        Path(tempfile.mkdtemp(prefix="drill")),
-        {"RAYLOOM_ADMIN_KEYS": "boss"} | (env or {}),
-    )
+    """A server whose model "smol" has so many replicas. `model` changes that model's entry."""
+    smol = {"name": "smol", "source": models.SMOL, "min_replicas": replicas}
+    if replicas > 1:
+        smol["num_threads"] = 1
+    folder = Path(tempfile.mkdtemp(prefix="drill"))
+    env = {"RAYLOOM_ADMIN_KEYS": "boss"} | (env or {})
     print(f"The server's log is {folder}/server.log", flush=True)
     with serve(
         folder, env=env, key="boss", models=[smol | (model or {}), *others], **options

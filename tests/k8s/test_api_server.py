@@ -82,7 +82,7 @@ def test_an_overlay_and_its_pods_are_accepted(kubectl, overlay):
     secret = yaml.safe_load((ROOT / "k8s/secret.example.yaml").read_text())
     result = apply(kubectl, [*overlay.values(), secret, render("monitoring")["ConfigMap"]])
     assert (result.returncode, result.stderr) == (0, "")
-    # As pods, the templates also face the API server's own checks and the namespace's restricted profile.
+    # As pods, the templates also face the API server's checks and the namespace's security profile.
     for template in pod_templates(overlay):
         pod = template | {
             "apiVersion": "v1",

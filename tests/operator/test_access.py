@@ -119,7 +119,9 @@ def test_a_created_key_works_at_once_is_never_shown_again_and_can_be_revoked(ser
     secret = created.pop("key")
     assert (created["name"], created["weight"]) == ("<b>Zoë's</b>", 2)
     assert created in server.admin("GET", "keys")["data"]
-    assert secret.encode() not in (folder / "db").read_bytes()
+    stored = b"".join(path.read_bytes() for path in folder.glob("db*"))
+    assert created["id"].encode() in stored
+    assert secret.encode() not in stored
     server.admin("DELETE", f"keys/{created['id']}")
     with pytest.raises(openai.AuthenticationError):
         client.models.list()
@@ -212,6 +214,8 @@ def test_tokens_a_day_hold_against_a_burst(server):
 
 
 def test_a_concurrent_slot_is_freed_by_hanging_up_and_the_tokens_are_billed(server):
+    cancellations = server.metric("rayloom_cancellations_total")
+    aborts = server.metric("rayloom_finished_choices_total", reason="abort")
     key_id, headers = server.new_key(max_concurrent=1)
     with server.http.stream("POST", COMPLETIONS, json=ENDLESS, headers=headers) as reply:
         lines = reply.iter_lines()
@@ -222,8 +226,8 @@ def test_a_concurrent_slot_is_freed_by_hanging_up_and_the_tokens_are_billed(serv
     (row,) = server.admin("GET", f"usage?key_id={key_id}&model=smol")["data"]
     assert row["requests"] == 1
     assert 0 < row["completion_tokens"] < 8000
-    assert server.metric("rayloom_cancellations_total") >= 1
-    assert server.metric("rayloom_finished_choices_total", reason="abort") >= 1
+    assert server.metric("rayloom_cancellations_total") > cancellations
+    assert server.metric("rayloom_finished_choices_total", reason="abort") > aborts
 
 
 def test_the_global_cap(server):
@@ -287,9 +291,13 @@ def test_the_access_log_has_ids_tokens_and_timings_but_no_text_or_secret(server,
         stream=True,
     )
     ask(server, headers, temperature="private words")
-    server.http.get("/private/words?key=private", headers=bearer("private"))
-    eventually(lambda: access_log(folder)[-1]["route"] == "unknown")
-    (entry,) = [entry for entry in access_log(folder) if entry["request_id"] == request_id]
+    server.http.get("/private/words?key=private", headers=bearer("private") | {"x-request-id": "2"})
+
+    def entries(wanted_id):
+        return [entry for entry in access_log(folder) if entry["request_id"] == wanted_id]
+
+    assert eventually(lambda: entries("2"))[0]["route"] == "unknown"
+    (entry,) = entries(request_id)
     assert 0 < entry.pop("first_token_ms") <= entry.pop("duration_ms")
     expected = {
         "client": "127.0.0.1",
@@ -345,6 +353,8 @@ def test_metrics_and_usage_equal_the_sum_of_the_replies(server):
 
 
 def test_metrics_are_valid_bounded_and_also_json(server):
+    refusals = server.metric("rayloom_requests_total", route=COMPLETIONS, status="401")
+    auth_failures = server.metric("rayloom_auth_failures_total")
     ask(server, {}, model="made-up")
     ask(server, bearer("wrong"))
     server.http.request("PURGE", "/v1/models/made-up")
@@ -353,8 +363,8 @@ def test_metrics_are_valid_bounded_and_also_json(server):
         [needs.program("promtool"), "check", "metrics"], input=text, text=True, check=True
     )
     assert "made-up" not in text
-    assert server.metric("rayloom_requests_total", route=COMPLETIONS, status="401") >= 1
-    assert server.metric("rayloom_auth_failures_total") >= 1
+    assert server.metric("rayloom_requests_total", route=COMPLETIONS, status="401") == refusals + 1
+    assert server.metric("rayloom_auth_failures_total") == auth_failures + 1
     ask(server, {}, stream=True)
     for name in (
         "tokenize",

@@ -1,4 +1,7 @@
-"""The console, in Chromium. Every test also fails on a console error, a policy violation or a foreign request."""
+"""The console, in Chromium.
+
+Every test also fails on a console error, a policy violation or a request to another site.
+"""
 
 import re
 import subprocess
@@ -41,7 +44,10 @@ def browser():
 
 @pytest.fixture
 def refusals():
-    """Chromium itself logs each error status. A test adds those that it provokes; 401 is how a key is asked for."""
+    """The error statuses that Chromium may log. A test adds those that it provokes.
+
+    401 is always allowed, because that is how the page learns that it needs a key.
+    """
     return {401}
 
 
@@ -95,11 +101,9 @@ def say(page, text, model="smol", **settings):
 
 def test_the_page_has_a_strict_policy_and_only_its_own_files_are_served(server):
     policy = server.http.get("/").headers["content-security-policy"]
-    assert ("default-src 'none'" in policy, "unsafe" in policy, "http" in policy) == (
-        True,
-        False,
-        False,
-    )
+    assert "default-src 'none'" in policy
+    assert "unsafe" not in policy
+    assert "http" not in policy
     assert server.http.get("/ui/", follow_redirects=True).text == server.http.get("/").text
     assert {
         server.http.get(f"/ui/{path}").status_code
@@ -246,9 +250,8 @@ def test_a_key_is_created_used_limited_and_revoked_by_keyboard_on_a_phone(page, 
     expect(page.locator("#keys-list tr", has_text=HTML)).to_contain_text(
         "User1,234 tokens a dayEdit"
     )
-    used = page.locator(
-        "#usage-list tr", has_text=f"{HTML}scripted"
-    )  # a model has had that name too
+    # The row is found by key and model, as another test gives a model the same name as this key.
+    used = page.locator("#usage-list tr", has_text=f"{HTML}scripted")
     expect(used.locator("td")).to_have_text([HTML, "scripted", "1", "2", "0", "4"])
     assert page.evaluate("document.querySelector('main').scrollWidth") <= 360
     activate(f"Revoke {HTML}")

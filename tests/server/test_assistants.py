@@ -104,8 +104,9 @@ def test_the_events_of_a_streamed_run(server, helper):
         EVENT.validate_python(event, strict=True).event.removeprefix("thread.") for event in events
     )
     assert " ".join(names) == (
-        "created run.created run.queued run.in_progress run.step.created run.step.in_progress message.created "
-        "message.in_progress message.delta message.completed run.step.completed run.completed"
+        "created run.created run.queued run.in_progress run.step.created run.step.in_progress "
+        "message.created message.in_progress message.delta message.completed "
+        "run.step.completed run.completed"
     )
 
 

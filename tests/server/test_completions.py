@@ -167,12 +167,8 @@ def test_one_token_over_the_window_is_refused_before_any_frame_unless_trimming_i
 
 
 def test_a_draft_model_guesses_and_changes_nothing(server):
-    body = {
-        "prompt": "Now start",
-        "max_tokens": 4,
-        "temperature": 0,
-        "logprobs": 1,
-    }  # too short for lookup to guess
+    # The prompt is too short for lookup to guess, so any guess is the draft model's.
+    body = {"prompt": "Now start", "max_tokens": 4, "temperature": 0, "logprobs": 1}
     guessed = server.metric("rayloom_draft_tokens_total", model="narrow")
     assert (
         unary(server, COMPLETIONS, model="narrow", **body)["choices"]

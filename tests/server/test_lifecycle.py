@@ -1,5 +1,9 @@
-"""Disconnects, full queues, probes and failures. The model "narrow" runs one request and queues one more."""
+"""Disconnects, full queues, probes and failures.
 
+The model "narrow" runs one request and queues one more.
+"""
+
+import contextlib
 from pathlib import Path
 
 import psutil
@@ -113,15 +117,17 @@ def test_a_model_that_failed_to_load_says_why_and_spares_the_rest(server):
 
 
 def test_only_model_replicas_load_torch(server):
-    processes = psutil.Process(server.process.pid).children(recursive=True)
-    with_torch = {
-        p.pid
-        for p in processes
-        if p.is_running() and "libtorch" in Path(f"/proc/{p.pid}/maps").read_text()
-    }
-    assert with_torch == {
-        replica["pid"] for model in server.models().values() for replica in model["replicas"]
-    }
+    def with_torch():
+        pids = set()
+        for process in psutil.Process(server.process.pid).children(recursive=True):
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                if "libtorch" in Path(f"/proc/{process.pid}/maps").read_text():
+                    pids.add(process.pid)
+        return pids
+
+    replicas = [replica for model in server.models().values() for replica in model["replicas"]]
+    # The replica of a model that another test has just removed may still be stopping.
+    eventually(lambda: with_torch() == {replica["pid"] for replica in replicas})
 
 
 def test_the_launcher_prints_the_url(server):

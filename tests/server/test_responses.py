@@ -31,7 +31,7 @@ def events_of(reply):
 
 
 def folded(events):
-    """The output that the events build, checking that nothing is used before it is added or after it is done."""
+    """The output that the events build. No item may be used before it is added or once done."""
     assert [event["sequence_number"] for event in events] == list(range(len(events)))
     assert events[0]["type"] == "response.created"
     items, done = [], []
@@ -58,10 +58,8 @@ def folded(events):
 
 
 def both_ways(server, **body):
-    whole, events = (
-        create(server, **body),
-        events_of(server.http.post(RESPONSES, json=body | {"stream": True})),
-    )
+    whole = create(server, **body)
+    events = events_of(server.http.post(RESPONSES, json=body | {"stream": True}))
     last = events[-1]["response"]
     assert (events[-1]["type"], folded(events)) == (f"response.{whole['status']}", last["output"])
     assert server.http.get(f"{RESPONSES}/{last['id']}").json() == last
@@ -185,12 +183,8 @@ def test_what_is_not_stored_is_not_found(server):
             ("POST", "/cancel"),
             ("GET", "/input_items"),
         ):
-            assert (
-                error_of(server.http.request(method, f"{RESPONSES}/{response_id}{tail}"), 404)[
-                    "code"
-                ]
-                == "not_found"
-            )
+            reply = server.http.request(method, f"{RESPONSES}/{response_id}{tail}")
+            assert error_of(reply, 404)["code"] == "not_found"
     with pytest.raises(openai.BadRequestError, match="background"):
         server.client.responses.cancel(create(server, **ASK)["id"])
 

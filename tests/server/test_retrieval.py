@@ -15,7 +15,8 @@ TEXTS = [
     "Naïve 🦩 text\nwith lines",
     "word " * 400,
 ]
-EMBED, RERANK = "/v1/embeddings", "/v1/rerank"
+EMBED = "/v1/embeddings"
+RERANK = "/v1/rerank"
 
 
 def vectors(server, **body):
@@ -29,10 +30,16 @@ def vectors(server, **body):
 
 @torch.no_grad()
 def test_embeddings_are_the_normalized_mean_in_every_form(server):
-    model, words = (
-        AutoModel.from_pretrained(models.folder(models.EMBEDDER)),
-        models.tokenizer(models.EMBEDDER),
-    )
+    def counted():
+        return server.metric("rayloom_prompt_tokens_total", model=models.EMBEDDER)
+
+    def billed():
+        rows = server.admin("GET", f"usage?model={models.EMBEDDER}")["data"]
+        return sum(row["prompt_tokens"] for row in rows)
+
+    earlier = billed()
+    model = AutoModel.from_pretrained(models.folder(models.EMBEDDER))
+    words = models.tokenizer(models.EMBEDDER)
     ids = words(TEXTS, truncation=True, max_length=256)["input_ids"]
     expected = torch.nn.functional.normalize(
         torch.cat([model(torch.tensor([each]))[0].mean(1) for each in ids])
@@ -50,13 +57,9 @@ def test_embeddings_are_the_normalized_mean_in_every_form(server):
         vectors(server, input=TEXTS[0], dimensions=32), short, atol=1e-4, rtol=0
     )
     assert by_sdk.usage.prompt_tokens == sum(map(len, ids))
-    billed = 2 * sum(map(len, ids)) + len(ids[0])
-    eventually(
-        lambda: server.metric("rayloom_prompt_tokens_total", model=models.EMBEDDER) == billed
-    )
-    assert (
-        server.admin("GET", f"usage?model={models.EMBEDDER}")["data"][0]["prompt_tokens"] == billed
-    )
+    total = earlier + 2 * sum(map(len, ids)) + len(ids[0])
+    eventually(lambda: counted() == total)
+    assert billed() == total
 
 
 @torch.no_grad()

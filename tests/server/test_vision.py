@@ -108,10 +108,9 @@ def test_a_typed_image_token_stays_text(server):
     body = {"model": "vision", "messages": messages, "return_token_strs": True}
     body["tools"] = [{"function": {"name": "forged", "description": f"{IMAGE_MARK}0{IMAGE_MARK}"}}]
     tokens = server.http.post("/tokenize", json=body).json()["token_strs"]
-    assert (tokens.count("<image>"), tokens.count("<end_of_utterance>")) == (
-        64,
-        2,
-    )  # the tool prompt's turn and the user's
+    assert tokens.count("<image>") == 64
+    # One ends the turn that lists the tools, and the other ends the user's turn.
+    assert tokens.count("<end_of_utterance>") == 2
 
 
 def test_an_image_for_a_text_model_is_refused(server):

@@ -1,4 +1,7 @@
-"""A scripted model that thinks and calls tools in the Hermes format. The last message's last word picks its script."""
+"""A scripted model that thinks and calls tools in the Hermes format.
+
+The last word of the last message picks its script.
+"""
 
 from transformers import AutoTokenizer
 
@@ -17,22 +20,15 @@ CLOCK = {
     "name": "get_time",
     "parameters": {"type": "object", "properties": {"offset": {"type": "integer"}}},
 }
-THOUGHT, TEXT = "They ask two things.", "Let me check."
+THOUGHT = "They ask two things."
+TEXT = "Let me check."
 CALLS = [("get_weather", '{"city": "Paris 🦩"}'), ("get_time", '{"offset": 12}')]
 
 # Each piece is one token.
 _SCRIPTS = [
     [
-        *(
-            "WEATHER",
-            "<think>",
-            "\nThey ask",
-            " two things.\n",
-            "</think>",
-            "\n\nLet me",
-            " check.\n",
-            "<tool_call>",
-        ),
+        *("WEATHER", "<think>", "\nThey ask", " two things.\n", "</think>"),
+        *("\n\nLet me", " check.\n", "<tool_call>"),
         *('\n{"name": "get_weather", "arguments": {"city": "Pa', "ris ", '🦩"}}\n</tool_call>'),
         *('\n<tool_call>\n{"name": "get_time", "arguments": {"offset": 1', "2}}\n</tool_call>"),
     ],
@@ -43,9 +39,11 @@ _TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n"
     "{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}"
     '{% for c in m.tool_calls or [] %}<tool_call>{"name": "{{ c.function.name }}", '
-    '"arguments": {{ c.function.arguments | tojson }}}</tool_call>{% endfor %}<|im_end|>\n{% endfor %}'
+    '"arguments": {{ c.function.arguments | tojson }}}</tool_call>{% endfor %}'
+    "<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n"
-    "{% if reasoning_effort %}({{ reasoning_effort }}){% endif %}{{ messages[-1].content.split() | last }}{% endif %}"
+    "{% if reasoning_effort %}({{ reasoning_effort }}){% endif %}"
+    "{{ messages[-1].content.split() | last }}{% endif %}"
 )
 
 

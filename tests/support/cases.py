@@ -1,4 +1,4 @@
-"""Long seeded requests in every protocol, each in a state that is hard to resume wherever it is cut."""
+"""Long seeded requests in every protocol, each hard to resume wherever it is cut."""
 
 import json
 import threading
@@ -20,7 +20,7 @@ _WORD = "260"  # " the"
 
 
 def cases(system, tokens):
-    """All share a system message, so that they go to one replica."""
+    """Paths and bodies by name. All share a system message, so that they go to one replica."""
     opening = [{"role": "system", "content": system}, *user("Write.")]
     chat = {
         "messages": opening,
@@ -74,54 +74,55 @@ def cases(system, tokens):
 
 
 class Client(threading.Thread):
+    """Sends one request in the background. `text` grows as the reply arrives."""
+
     def __init__(self, server, path, body, headers=None):
         super().__init__(daemon=True)
-        self.text, self.status = "", None
-        self._request = (
-            server.http,
-            path,
-            body | {"stream_options": {"include_usage": True}},
-            headers,
-        )
+        self.text = ""
+        self.status = None
+        self._http = server.http
+        self._path = path
+        self._body = body | {"stream_options": {"include_usage": True}}
+        self._headers = headers
         self.start()
 
     def run(self):
-        http, path, body, headers = self._request
-        with http.stream("POST", path, json=body, headers=headers) as reply:
+        with self._http.stream("POST", self._path, json=self._body, headers=self._headers) as reply:
             self.status = reply.status_code
             for text in reply.iter_text():
                 self.text += text
 
     @property
     def under_way(self):
-        return not self._request[2]["stream"] or '"delta"' in self.text
+        return not self._body["stream"] or '"delta"' in self.text
 
     def result(self):
-        """What was said, and the tokens billed for it. How it was split, and what was cached, may differ."""
+        """What was said and the tokens billed, however the reply was split or its prompt cached."""
         self.join(240)
-        _, path, body, _ = self._request
         assert self.status == 200, self.text
-        if not body["stream"]:
-            return without_ids(json.loads(self.text)["choices"]), json.loads(self.text)["usage"][
-                "total_tokens"
-            ]
-        if path == CHAT:
+        if not self._body["stream"]:
+            reply = json.loads(self.text)
+            return without_ids(reply["choices"]), reply["usage"]["total_tokens"]
+        if self._path == CHAT:
             assert '"error"' not in self.text, self.text[-300:]
-            return without_ids(fold(frames(self.text))), frames(self.text)[-1]["usage"][
-                "total_tokens"
-            ]
-        events = [
-            json.loads(line[6:]) for line in self.text.splitlines() if line.startswith("data: ")
-        ]
-        if path == RESPONSES:
-            assert [event["sequence_number"] for event in events] == list(range(len(events)))
-            last = events[-1]["response"]
-            return ("".join(e.get("delta", "") for e in events), without_ids(last["output"])), last[
-                "usage"
-            ]["total_tokens"]
-        assert events[-1]["type"] == "message_stop", events[-1]
-        usage = events[-2]["usage"]
-        text = "".join(event.get("delta", {}).get("text", "") for event in events)
-        return text, usage["input_tokens"] + usage["cache_read_input_tokens"] + usage[
-            "output_tokens"
-        ]
+            chunks = frames(self.text)
+            return without_ids(fold(chunks)), chunks[-1]["usage"]["total_tokens"]
+        lines = [line for line in self.text.splitlines() if line.startswith("data: ")]
+        events = [json.loads(line.removeprefix("data: ")) for line in lines]
+        if self._path == RESPONSES:
+            return _response_result(events)
+        return _message_result(events)
+
+
+def _response_result(events):
+    assert [event["sequence_number"] for event in events] == list(range(len(events)))
+    text = "".join(event.get("delta", "") for event in events)
+    response = events[-1]["response"]
+    return (text, without_ids(response["output"])), response["usage"]["total_tokens"]
+
+
+def _message_result(events):
+    assert events[-1]["type"] == "message_stop", events[-1]
+    text = "".join(event.get("delta", {}).get("text", "") for event in events)
+    usage = events[-2]["usage"]
+    return text, usage["input_tokens"] + usage["cache_read_input_tokens"] + usage["output_tokens"]

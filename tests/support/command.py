@@ -22,9 +22,8 @@ def output_of(result):
 
 
 def error_line(result):
-    assert (result.returncode in (1, 2), result.stdout, result.stderr.count("\n")) == (
-        True,
-        "",
-        1,
-    ), result.stderr
+    """The one line that a failed command printed."""
+    assert result.returncode in (1, 2), result.stderr
+    assert result.stdout == ""
+    assert result.stderr.count("\n") == 1, result.stderr
     return result.stderr

@@ -52,7 +52,7 @@ def oracle(name):
 
 
 def tiny(model_type, dtype=torch.float32, without=(), **overrides):
-    """The same weights on every call. Norms and biases are random too, so that ignoring one shows."""
+    """Seeded random weights. Norms and biases are random too, so that ignoring one shows."""
     sizes = {name: size for name, size in TINY_SIZES.items() if name not in without}
     config = AutoConfig.for_model(model_type, **(sizes | overrides))
     model = AutoModelForCausalLM.from_config(
@@ -73,13 +73,13 @@ def plain_logprobs(model, token_ids):
     return model(torch.tensor([token_ids]), use_cache=False).logits[0].float().log_softmax(dim=-1)
 
 
-# Each script's first token, as the end of a prompt, makes the scripted model write the rest and then stop.
+# When a prompt ends in a script's first token, the scripted model writes the rest and then stops.
 SCRIPTS = {"colours": " start red green blue", "characters": " spell🦩 龘ñ"}
 SCRIPTED_END_OF_TURN = 7  # only the generation config knows it
 
 
 def save_scripted(path, words=None, scripts=None, context=128):
-    """A real Llama checkpoint whose layers add nothing, so that each token picks the next from a table."""
+    """A real Llama checkpoint whose layers add nothing, so that each token decides the next."""
     words = words or tokenizer(SMOL)
     model = tiny(
         "llama", vocab_size=len(words), num_hidden_layers=1, max_position_embeddings=context

@@ -12,6 +12,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def lacking(reason):
+    """Skips the test, except in CI, where nothing may go untested."""
     if os.environ.get("CI"):
         pytest.fail(reason)
     pytest.skip(reason)

@@ -17,7 +17,8 @@ def drawing(colour, size=(96, 64)):
 
 
 def file_of(image, kind="PNG", **options):
-    image.save(file := io.BytesIO(), kind, **options)
+    file = io.BytesIO()
+    image.save(file, kind, **options)
     return file.getvalue()
 
 
@@ -26,7 +27,7 @@ def data_url(image):
 
 
 def save_vision_model(path):
-    """SmolVLM as it is, except that an image is one tile and not seventeen, which would take minutes here."""
+    """SmolVLM with one tile an image, because its usual seventeen would take minutes on a CPU."""
     for file in Path(models.folder(models.SMOL_VLM)).iterdir():
         if file.name == "preprocessor_config.json":
             (path / file.name).write_text(

@@ -24,12 +24,13 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from deployments.launch.ray_settings import UNWATCHED
 from tests.support.needs import ROOT
+from tests.support.selection import FORBIDS_RAY
 
 RAYLOOM = Path(sys.executable).with_name("rayloom")
 
 
 def free_port():
-    """Above Ray's worker ports and below those that the kernel hands out, so that it is still free when it is used."""
+    """A port that stays free: above Ray's worker ports and below those the kernel hands out."""
     while True:
         port = 20000 + secrets.randbelow(12000)
         with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
@@ -78,9 +79,11 @@ def ray_environment():
                 "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
                 "RAY_USAGE_STATS_ENABLED": "0",
                 "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
-                "OMP_WAIT_POLICY": "PASSIVE",  # torch's idle threads would spin on cores that other tests need
+                # Otherwise torch's idle threads would spin on cores that other tests need.
+                "OMP_WAIT_POLICY": "PASSIVE",
                 "RAY_DEDUP_LOGS": "0",
-                "RAY_worker_niceness": "0",  # or tests that compute would starve the servers of those beside them
+                # Otherwise tests that compute would starve the servers of the tests beside them.
+                "RAY_worker_niceness": "0",
             }
         )
     finally:
@@ -109,6 +112,8 @@ def running(command, log_path, **options):
 
 
 class Server:
+    """A running server, with clients that send its admin key."""
+
     def __init__(self, port, process, log_path, key):
         self.port = port
         self.process = process
@@ -149,7 +154,7 @@ class Server:
         return reply.json()
 
     def new_key(self, **fields):
-        """Its id, and the headers that present it."""
+        """Creates a key, and returns its id and the headers that present it."""
         created = self.admin("POST", "keys", name="test", **fields)
         return created["id"], bearer(created["key"])
 
@@ -165,11 +170,8 @@ class Server:
         found = []
         for child in psutil.Process(self.process.pid).children(recursive=True):
             with contextlib.suppress(psutil.Error):
-                found += (
-                    [child]
-                    if re.search(f"ServeReplica:[^:]+:{deployment}", " ".join(child.cmdline()))
-                    else []
-                )
+                if re.search(f"ServeReplica:[^:]+:{deployment}", " ".join(child.cmdline())):
+                    found.append(child)
         return found
 
     def load_of(self, name):
@@ -200,11 +202,14 @@ def serve(
     document=None,
     **args,
 ):
-    """`key` is the admin key that the returned server sends. `document` is a whole config, in place of `args`.
+    """Starts a server with `args` as its settings, and ends it on leaving the block.
 
-    With neither, `command` is a `rayloom serve MODEL`.
+    `document` is a whole config, in place of `args`. With neither, `command` must be a
+    `rayloom serve MODEL`. `key` is the admin key that the returned server's clients send.
     """
-    port, log_path = free_port(), folder / "server.log"
+    assert FORBIDS_RAY not in os.environ, "This test starts Ray, so it needs @pytest.mark.ray."
+    port = free_port()
+    log_path = folder / "server.log"
     if document or args:
         document = document or serve_config(port, **args)
         document["http_options"]["port"] = port

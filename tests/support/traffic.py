@@ -8,13 +8,18 @@ from concurrent.futures import ThreadPoolExecutor
 from tests.support.wire import CHAT, COMPLETIONS, frames, unary, user
 
 _MOST_REQUESTS_A_CLIENT = 3000
+_WORDS = ["sea", "hill", "road", "town", "bird", "tree"]
+_CACHE_BLOCK_TOKENS = 16
+ROUTING_BAR = 0.9
+"""The share of follow-up turns that must find their conversation in the prefix cache."""
 
 
 @contextlib.contextmanager
 def traffic(server, clients, headers=None, **body):
-    """Yields the list of the replies' usage as it grows. Any failed or cut stream fails the test."""
+    """Yields the replies' usage, as a list that grows. A failed or cut stream fails the test."""
     body |= {"stream": True, "stream_options": {"include_usage": True}, "ignore_eos": True}
-    stop, usages = threading.Event(), []
+    stop = threading.Event()
+    usages = []
 
     def client():
         for _ in range(_MOST_REQUESTS_A_CLIENT):
@@ -41,26 +46,39 @@ def at_once(count, request):
         return list(pool.map(lambda _: request(), range(count)))
 
 
+class _Conversation:
+    """A chat that opens like all the others, and notes which of its turns were cache hits."""
+
+    def __init__(self, server, seed):
+        self._server = server
+        self._chance = random.Random(seed)
+        self._messages = [{"role": "system", "content": "You are a patient guide."}]
+        self._cacheable_tokens = 0
+        self.hits = 0
+
+    def take_turn(self):
+        self._messages += user(" ".join(self._chance.choices(_WORDS, k=40)))
+        reply = unary(self._server, CHAT, messages=self._messages, max_tokens=4, temperature=0)
+        self._messages.append(reply["choices"][0]["message"])
+        usage = reply["usage"]
+        if 0 < self._cacheable_tokens <= usage["prompt_tokens_details"]["cached_tokens"]:
+            self.hits += 1
+        # The cache holds whole blocks, and the last token may merge with the text that follows it.
+        whole_blocks = (usage["prompt_tokens"] - 1) // _CACHE_BLOCK_TOKENS
+        self._cacheable_tokens = whole_blocks * _CACHE_BLOCK_TOKENS
+
+
 def conversations(server, count, turns):
-    """Chats that share a system message, all at once. Returns the cached tokens, and those that could have been."""
-    hits, reusable = [], []
+    """Returns the follow-up turns whose whole previous prompt was cached, and all follow-up turns.
 
-    def converse(number):
-        words = random.Random(number)
-        messages, held = [{"role": "system", "content": "You are a patient guide."}], 0
-        for _ in range(turns):
-            messages += user(
-                " ".join(words.choices(["sea", "hill", "road", "town", "bird", "tree"], k=40))
-            )
-            reply = unary(
-                server, CHAT, messages=messages, max_tokens=words.randint(4, 12), temperature=0
-            )
-            if held:
-                hits.append(min(held, reply["usage"]["prompt_tokens_details"]["cached_tokens"]))
-                reusable.append(held)
-            held = reply["usage"]["prompt_tokens"] // 16 * 16  # the cache holds whole blocks
-            messages.append(reply["choices"][0]["message"])
-
+    The chats move in rounds, each in a new order. If a chat sent its next turn as soon as it had
+    its reply, its replica would be the least busy one, and a router that only balances load would
+    send the turn back there too.
+    """
+    chats = [_Conversation(server, seed) for seed in range(count)]
+    order = random.Random(0)
     with ThreadPoolExecutor(count) as pool:
-        list(pool.map(converse, range(count)))
-    return sum(hits), sum(reusable)
+        for _ in range(turns):
+            order.shuffle(chats)
+            list(pool.map(_Conversation.take_turn, chats))
+    return sum(chat.hits for chat in chats), count * (turns - 1)

@@ -1,4 +1,4 @@
-"""Reads replies off the wire and validates them against the SDK's types, which the SDK itself never does."""
+"""Reads replies off the wire and validates them against the SDK's types, which it never does."""
 
 import functools
 import json
@@ -7,8 +7,10 @@ from openai.types import Completion
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from pydantic import TypeAdapter
 
-CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
-RESPONSES, MESSAGES = "/v1/responses", "/v1/messages"
+CHAT = "/v1/chat/completions"
+COMPLETIONS = "/v1/completions"
+RESPONSES = "/v1/responses"
+MESSAGES = "/v1/messages"
 
 
 def user(text):
@@ -83,10 +85,8 @@ def _add_to_message(message, delta):
                 | {"function": dict(piece["function"])}
             )
         else:
-            assert (piece.keys(), piece["function"].keys()) == (
-                {"index", "function"},
-                {"arguments"},
-            )
+            assert piece.keys() == {"index", "function"}
+            assert piece["function"].keys() == {"arguments"}
             calls[piece["index"]]["function"]["arguments"] += piece["function"]["arguments"]
     if "tool_calls" in message:
         message["content"] = message["content"] or None
@@ -104,7 +104,7 @@ def without_ids(value):
 
 
 def named_events(text, union):
-    """The events of a stream whose frames have names, each validated against the SDK's union of event types."""
+    """The events of a stream with named frames, validated against the SDK's union of types."""
     events = []
     for block in text.removesuffix("\n\n").split("\n\n"):
         if not block.startswith(":"):
@@ -125,16 +125,15 @@ def both_ways(server, path, **body):
     assert without_ids(fold(chunks)) == without_ids(whole["choices"])
     assert last["choices"] == []
     assert all(chunk["usage"] is None for chunk in chunks)
-    assert last["usage"] | {"prompt_tokens_details": 0} == whole["usage"] | {
-        "prompt_tokens_details": 0
-    }
+    # The second request may find the first one's prompt in the cache.
+    uncached = {"prompt_tokens_details": None}
+    assert last["usage"] | uncached == whole["usage"] | uncached
     return whole
 
 
 def error_of(reply, status):
-    assert (reply.status_code, reply.headers["content-type"]) == (status, "application/json"), (
-        reply.text
-    )
+    assert reply.status_code == status, reply.text
+    assert reply.headers["content-type"] == "application/json"
     error = reply.json()["error"]
     assert error.keys() == {"message", "type", "param", "code"}
     return error
