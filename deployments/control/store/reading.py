@@ -9,7 +9,7 @@ from dataclasses import fields
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, Json, TypeAdapter, ValidationError
-from sqlalchemy import JSON, Connection, Select, Table, Text, cast, select, type_coerce
+from sqlalchemy import JSON, Connection, Label, Select, Table, Text, cast, select, type_coerce
 from sqlalchemy.types import NullType
 
 from deployments.config import (
@@ -61,7 +61,7 @@ def select_raw(table: Table) -> Select[Any]:
 
     SQLAlchemy would otherwise decode them while fetching, and one bad value would fail the query.
     """
-    columns = []
+    columns: list[Label[Any]] = []
     for column in table.columns:
         if isinstance(column.type, JSON):
             columns.append(cast(column, Text).label(column.name))
