@@ -12,7 +12,7 @@ from deployments.contracts.failures import Failure
 from deployments.contracts.keys import Key
 from deployments.contracts.records import RecordCalls
 from deployments.contracts.reports import ClusterView, IngressReport, ReplicaReport
-from deployments.contracts.requests import Chat, EncodeRequest, GenerationRequest, Text
+from deployments.contracts.requests import Chat, EncodeRequest, GenerationRequest, Tenant, Text
 from deployments.contracts.routing import RoutingInfo
 from deployments.contracts.usage import Timing
 
@@ -89,9 +89,11 @@ class ServiceCalls(Protocol):
     async def encode(self, request: EncodeRequest) -> Encodings | Failure:
         """Computes embeddings or reranking scores."""
 
-    async def tokenize(self, prompt: Chat | Text, with_pieces: bool) -> Tokenized | Failure: ...
+    async def tokenize(
+        self, prompt: Chat | Text, with_pieces: bool, tenant: Tenant
+    ) -> Tokenized | Failure: ...
 
-    async def detokenize(self, token_ids: list[int]) -> str | Failure: ...
+    async def detokenize(self, token_ids: list[int], tenant: Tenant) -> str | Failure: ...
 
     async def probe(self) -> bool:
         """Whether the model really produces output."""

@@ -102,14 +102,16 @@ class Dispatcher:
             _, open_stream = await self._admit(context, model)
             if isinstance(prompt, Chat):
                 prompt = await with_pictures(prompt, context.config.images)
-        return await _single_result(open_stream, Call(ServiceCalls.tokenize, prompt, with_pieces))
+        call = Call(ServiceCalls.tokenize, prompt, with_pieces, context.caller.tenant)
+        return await _single_result(open_stream, call)
 
     async def detokenize(
         self, context: RequestContext, model: str | None, token_ids: list[int]
     ) -> str:
         async with context.within_deadline():
             _, open_stream = await self._admit(context, model)
-        return await _single_result(open_stream, Call(ServiceCalls.detokenize, token_ids))
+        call = Call(ServiceCalls.detokenize, token_ids, context.caller.tenant)
+        return await _single_result(open_stream, call)
 
     async def admit_batch(self, context: RequestContext, model: str | None) -> Gate:
         """Counts a batched request once. Each item then generates in a context with `is_part`."""

@@ -7,13 +7,14 @@ from typing import Any
 
 from deployments.contracts.actors import ServiceCalls
 from deployments.contracts.calls import Call
-from deployments.contracts.events import Accepted, Delta
+from deployments.contracts.events import Accepted, Delta, PromptLogprobs
 from deployments.contracts.failures import HALTED, RequestError
 from deployments.contracts.requests import GenerationRequest, Resume
 from deployments.contracts.usage import Timing, Usage
 from deployments.ingress.access.ledger import Ledger
 from deployments.ingress.dispatch.failover import OpenStream
 from deployments.ingress.dispatch.prefixes import prefix_hashes
+from deployments.ingress.dispatch.prompt_logprobs import ReceivedPromptLogprobs
 from deployments.ingress.http.request_context import RequestContext
 
 
@@ -47,6 +48,7 @@ class Generation:
         self._received: dict[int, list[int]] = {}
         """The tokens so far of each unfinished choice, from which another replica can go on."""
         self._choices_with_calls: set[int] = set()
+        self._prompt_logprobs = ReceivedPromptLogprobs(request.n)
 
     @property
     def unfinished(self) -> int:
@@ -66,15 +68,13 @@ class Generation:
         # the two, as when a background job cannot be stored, and a refused request is free.
         self._bill()
         while self.unfinished:
-            event = await self._next_event()
-            if isinstance(event, Accepted):  # Another replica has taken over.
-                continue
+            deltas = await self._next_deltas_or_halt()
             if self._context.first_token_s is None:
                 self._context.first_token_s = self._context.elapsed_s
-            for delta in event:
+            for delta in deltas:
                 self._count(delta)
             self._bill()
-            yield event
+            yield deltas
 
     async def fold(self) -> list[Delta]:
         """Each choice's whole output. Being the stream added up, it cannot differ from a stream."""
@@ -89,16 +89,25 @@ class Generation:
         if self.unfinished:
             self._stream.cancel()
 
-    async def _next_event(self) -> list[Delta] | Accepted:
+    async def _next_deltas_or_halt(self) -> list[Delta]:
         try:
-            event: list[Delta] | Accepted = await self._stream.next()
+            return await self._next_deltas()
         except RequestError as error:
             if error.failure != HALTED:
                 raise
             self.halted = True
             self._stream.cancel()
             return [self._halted_ending(index) for index in self._received]
-        return event
+
+    async def _next_deltas(self) -> list[Delta]:
+        while True:
+            event: Accepted | PromptLogprobs | list[Delta] = await self._stream.next()
+            if isinstance(event, Accepted):  # Another replica has taken over.
+                self._prompt_logprobs.discard_parts()
+            elif isinstance(event, PromptLogprobs):
+                self._prompt_logprobs.add(event)
+            else:
+                return [self._prompt_logprobs.prepended_to(delta) for delta in event]
 
     def _halted_ending(self, index: int) -> Delta:
         if index in self._choices_with_calls:

@@ -19,7 +19,7 @@ from deployments.contracts.requests import (
 from deployments.model.embed.inputs import InputEncoder
 from deployments.model.embed.loading import LoadedEncoder
 from deployments.model.metrics import ReplicaMetrics
-from deployments.model.prompt.tokenizing import ANYONE, Tokenizing
+from deployments.model.prompt.tokenizing import Tokenizing
 from deployments.model.workers import FairWorkers, Job
 from deployments.shares import Shares
 
@@ -80,11 +80,11 @@ class EncoderService(ServiceCalls):
         return wrong_task(self._model.task)
 
     async def tokenize(
-        self, prompt: Chat | Text, with_pieces: bool, tenant: Tenant = ANYONE
+        self, prompt: Chat | Text, with_pieces: bool, tenant: Tenant
     ) -> Tokenized | Failure:
         return await self._tokenizing.tokenize(prompt, with_pieces, tenant)
 
-    async def detokenize(self, token_ids: list[int], tenant: Tenant = ANYONE) -> str | Failure:
+    async def detokenize(self, token_ids: list[int], tenant: Tenant) -> str | Failure:
         return await self._tokenizing.detokenize(token_ids, tenant)
 
     async def probe(self) -> bool:

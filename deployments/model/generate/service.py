@@ -28,7 +28,7 @@ from deployments.model.generate.mailbox import Mailbox
 from deployments.model.generate.pacing import next_send_time
 from deployments.model.generate.preparing import prepare
 from deployments.model.metrics import ReplicaMetrics
-from deployments.model.prompt.tokenizing import ANYONE, Tokenizing
+from deployments.model.prompt.tokenizing import Tokenizing
 from deployments.model.workers import FairWorkers
 from deployments.shares import Shares
 
@@ -146,11 +146,11 @@ class ModelService(ServiceCalls):
         return await asyncio.wrap_future(self.thread.forget_prefixes())
 
     async def tokenize(
-        self, prompt: Chat | Text, with_pieces: bool, tenant: Tenant = ANYONE
+        self, prompt: Chat | Text, with_pieces: bool, tenant: Tenant
     ) -> Tokenized | Failure:
         return await self._tokenizing.tokenize(prompt, with_pieces, tenant)
 
-    async def detokenize(self, token_ids: list[int], tenant: Tenant = ANYONE) -> str | Failure:
+    async def detokenize(self, token_ids: list[int], tenant: Tenant) -> str | Failure:
         return await self._tokenizing.detokenize(token_ids, tenant)
 
     async def encode(self, request: EncodeRequest) -> Failure:

@@ -16,9 +16,6 @@ from deployments.model.tokens.vocabulary import Vocabulary
 from deployments.model.workers import FairWorkers, Job
 from deployments.shares import Shares
 
-ANYONE = Tenant()
-"""The tenant of a call that names none."""
-
 _MAX_CHARACTERS = 2**21
 _MAX_CALLS = 32
 _TOKENS_PER_PIECE = 2**14
