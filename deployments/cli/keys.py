@@ -33,7 +33,7 @@ def list_keys(context: typer.Context, as_json: AsJson = False) -> None:
     columns: Columns = {
         "ID": itemgetter("id"),
         "NAME": itemgetter("name"),
-        "ROLE": lambda key: "admin" if key["admin"] else "user",
+        "ROLE": _role,
         "MODELS": _allowed_models,
         "REQUESTS/MIN": itemgetter("requests_per_minute"),
         "TOKENS/DAY": itemgetter("tokens_per_day"),
@@ -43,6 +43,13 @@ def list_keys(context: typer.Context, as_json: AsJson = False) -> None:
     }
     listed = Client.of(context).call("GET", "/admin/keys")
     print_list(listed, as_json, columns, if_empty="There are no keys.")
+
+
+def _role(key: dict[str, Any]) -> str:
+    """Returns the key's role as a table cell. A key that the server cannot read has no role."""
+    if key.get("error"):
+        return "unreadable"
+    return "admin" if key["admin"] else "user"
 
 
 def _allowed_models(key: dict[str, Any]) -> str | None:

@@ -5,6 +5,7 @@ controller. It also holds what one Control leaves for the next.
 """
 
 import asyncio
+import logging
 import pickle
 import time
 from typing import Any, NamedTuple
@@ -12,6 +13,8 @@ from typing import Any, NamedTuple
 import ray
 
 from deployments.control.policy import SHARED_STATE_NAME, SHARED_STATE_NAMESPACE
+
+logger = logging.getLogger(__name__)
 
 ON_HEAD_NODE = {"node:__internal_head__": 0.001}
 """Ray resources that place an actor on the head node."""
@@ -83,9 +86,16 @@ class SharedStateClient:
         await self._actor.save.remote(self._owner, name, pickle.dumps(value))
 
     async def load(self, name: str) -> Any:
-        """The value that was last saved under the name, or None."""
+        """The value that was last saved under the name, or None if there is no readable one."""
         pickled = await self._actor.load.remote(self._owner, name)
-        return None if pickled is None else pickle.loads(pickled)
+        if pickled is None:
+            return None
+        try:
+            return pickle.loads(pickled)
+        except Exception as error:
+            # After an upgrade in place, the value may use classes that this release does not have.
+            logger.warning("Ignoring the %s that an earlier Control saved: %r", name, error)
+            return None
 
     def _is_due(self, name: str, value: Any) -> bool:
         sent = self._sent.get(name)

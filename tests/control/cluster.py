@@ -31,6 +31,11 @@ class LocalHandle:
         return SimpleNamespace(remote=remote)
 
 
+class _Control(Control):
+    def __del__(self):
+        """Serve awaits the real method. The garbage collector would only warn about it."""
+
+
 class Cluster:
     """What outlives a Control: Serve's applications and the shared state actor."""
 
@@ -49,8 +54,6 @@ class Cluster:
         monkeypatch.setattr(shared_state, "_get_or_start_actor", lambda: self.shared_state)
         monkeypatch.setattr(deployment, "configure_logging", lambda level: None)
         monkeypatch.setattr(deployment, "_FIRST_REPORTS_WAIT_S", 0)
-        # Serve awaits an actor's `__del__`, but Python's garbage collector would not.
-        monkeypatch.delattr(Control, "__del__")
 
     def _status(self):
         running = SimpleNamespace(status=ApplicationStatus.RUNNING, deployments={})
@@ -60,7 +63,7 @@ class Cluster:
         """Starts a Control with these models in its config. An earlier one ends as if killed."""
         if self.control:
             self.control._background.cancel()
-        self.control = object.__new__(Control)
+        self.control = object.__new__(_Control)
         config = parse_config({"models": list(entries) or [{"name": "m"}]})
         await self.control.__init__(config, lambda model, config, control: None)
         if wait:

@@ -11,7 +11,7 @@ from deployments.contracts.keys import Key
 from deployments.contracts.requests import LoadOptions
 from deployments.contracts.usage import Usage, UsageScope, today
 from deployments.control.store.rows import Override
-from tests.control.cluster import code_of
+from tests.control.cluster import APP, code_of
 
 pytestmark = pytest.mark.anyio
 sqlite_only = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
@@ -195,3 +195,13 @@ async def test_control_restarts_on_a_schema_that_a_newer_release_has_added_to(cl
     key, _ = await cluster.admin(AdminCalls.create_key, "third", False, KeyLimits(), 1)
     assert key in (await cluster.view()).keys.by_hash.values()
     assert read(store, "version_num", "rayloom_schema") == {"999"}
+
+
+@sqlite_only
+async def test_control_starts_when_another_release_saved_what_it_cannot_load(cluster, store):
+    # In pickle's text form, this names a class from a module that does not exist.
+    from_another_release = b"cdeployments.gone\nTotals\n."
+    for name in ("metrics", "last_read"):
+        cluster.shared_state.target.save(APP, name, from_another_release)
+    await cluster.start_control()
+    assert set((await cluster.view()).models) == {"m", "added"}

@@ -51,6 +51,7 @@ class FakeControl:
             hash_key("admin"): Key("key_admin", "admin", admin=True),
             hash_key("user"): Key("key_user", "user", admin=False),
         }
+        self.unreadable_keys = {}
         self.status = SERVING
         self.syncs = 0
         self.syncs_to_miss = 0
@@ -82,7 +83,9 @@ class FakeControl:
             self.syncs_to_miss -= 1
             raise TimeoutError
         self.reported_usage |= report.usage
-        keys = KeySet(str(self.syncs), dict(self.keys), ever_had_key=True)
+        keys = KeySet(
+            str(self.syncs), dict(self.keys), ever_had_key=True, unreadable=self.unreadable_keys
+        )
         return ClusterView(keys, {"m": self.status}, 1, {}, today(), {}, report.sequence)
 
     def _start_call(self, call):

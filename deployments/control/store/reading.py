@@ -71,7 +71,7 @@ def select_raw(table: Table) -> Select[Any]:
 
 
 def read_keys(connection: Connection) -> tuple[dict[str, Key], dict[str, Key], Causes]:
-    """The readable and the unreadable keys that have not been revoked, each by hash."""
+    """The readable keys by hash, the unreadable keys by hash, and the causes. None is revoked."""
     readable = {}
     unreadable = {}
     causes = {}

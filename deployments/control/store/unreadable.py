@@ -19,7 +19,7 @@ class UnreadableRows:
         self._causes_by_table: dict[str, dict[str, str]] = {}
 
     def update(self, table: Table, causes: dict[str, str]) -> None:
-        """Takes the cause for each unreadable row by the row's name, and logs those that are new."""
+        """Takes the cause for each unreadable row by the row's name, and logs the new ones."""
         known = self._causes_by_table.get(table.name, {})
         for name, cause in causes.items():
             if known.get(name) != cause:

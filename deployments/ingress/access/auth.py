@@ -20,6 +20,13 @@ _KEYS_UNKNOWN = Failure(
     "starting",
     retry_after_s=2,
 )
+# This is not a 401, because the key may be valid, and a retry may reach a release that can read it.
+_KEY_UNREADABLE = Failure(
+    503,
+    "This server cannot read the API key's stored settings, which are corrupt or from a newer "
+    "release. An admin can see why in GET /admin/keys.",
+    "key_unreadable",
+)
 
 
 class Authenticator:
@@ -60,6 +67,8 @@ class Authenticator:
             keys = self._control.keys or keys
         if key := _find(keys, hashes):
             return key
+        if any(digest in keys.unreadable for digest in hashes):
+            raise RequestError(_KEY_UNREADABLE)
         if not keys.ever_had_key:
             await self._require_loopback_server(request)
             self._require_local_page(request)

@@ -45,6 +45,22 @@ async def test_a_key_made_through_another_ingress_works_at_once_and_a_revoked_on
     assert revoked.json()["error"]["code"] == "invalid_api_key"
 
 
+async def test_the_holder_of_an_unreadable_key_is_told_so_and_only_an_admin_sees_the_cause():
+    newer = Key("key_newer", "newer", admin=False, error="unknown key 'budget'")
+
+    async def list_keys(call):
+        return [Key("key_user", "user", admin=False), newer]
+
+    async with running_ingress() as ingress:
+        ingress.control.unreadable_keys = {hash_key("newer"): newer}
+        ingress.control.answer = list_keys
+        refusal = await ingress.http.get("/v1/models", headers={"x-api-key": "newer"})
+        listing = await ingress.http.get("/admin/keys", headers=ADMIN)
+    assert (refusal.status_code, refusal.json()["error"]["code"]) == (503, "key_unreadable")
+    assert "budget" not in refusal.text
+    assert [key["error"] for key in listing.json()["data"]] == [None, "unknown key 'budget'"]
+
+
 async def test_a_preflight_needs_no_key_and_a_refusal_carries_the_cors_headers():
     origin = {"origin": "https://chat.example.com"}
     async with running_ingress(cors_origins=[origin["origin"]]) as ingress:

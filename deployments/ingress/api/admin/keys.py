@@ -47,6 +47,7 @@ def _key_object(key: Key) -> dict[str, Any]:
         **key.limits.model_dump(),
         "source": key.source,
         "created": key.created,
+        "error": key.error,
     }
 
 
