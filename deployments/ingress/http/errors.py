@@ -20,11 +20,12 @@ _OPENAI_ERROR_TYPES = {
     429: "rate_limit_error",
 }
 _LONGEST_QUOTE = 60
+# The text is ASCII only, because some clients split a stream at Unicode line separators too.
+_ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
 
 
 def to_json(value: Any) -> str:
-    # The text is ASCII only, because some clients split a stream at Unicode line separators too.
-    return json.dumps(value, separators=(",", ":"), allow_nan=False)
+    return _ENCODER.encode(value)
 
 
 def json_response(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:

@@ -1,7 +1,7 @@
 """Server-sent events, with comments that keep an idle connection alive."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from typing import Any
 
 from starlette.responses import Response
@@ -9,6 +9,7 @@ from starlette.types import Receive, Scope, Send
 
 from deployments.contracts.failures import Failure
 from deployments.ingress.http.errors import to_json
+from deployments.ingress.http.json_pieces import json_pieces
 from deployments.ingress.http.request_context import SCOPE_KEY
 
 _HEADERS = [
@@ -20,6 +21,17 @@ DONE = "data: [DONE]\n\n"
 
 def frame(payload: Any) -> str:
     return f"data: {to_json(payload)}\n\n"
+
+
+def frame_pieces(payloads: Iterable[Any], is_last: bool) -> Iterator[str]:
+    """A frame for each payload, in pieces for `paced_writes`. The last ends with [DONE]."""
+    for payload in payloads:
+        yield "data: "
+        yield from json_pieces(payload)
+        yield "\n\n"
+    # [DONE] shares a write with the last frames, as each write is a trip through Serve's proxy.
+    if is_last:
+        yield DONE
 
 
 def named_frame(name: str, payload: Any) -> str:
@@ -53,10 +65,12 @@ class EventStream(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         loop = asyncio.get_running_loop()
         last_write = loop.time()
+        is_inside_frame = False
 
         async def write(text: str, more: bool = True) -> None:
-            nonlocal last_write
+            nonlocal last_write, is_inside_frame
             last_write = loop.time()
+            is_inside_frame = not text.endswith("\n\n")
             await send({"type": "http.response.body", "body": text.encode(), "more_body": more})
 
         async def keep_alive() -> None:
@@ -64,6 +78,8 @@ class EventStream(Response):
                 due_in_s = last_write + self._keep_alive_s - loop.time()
                 if due_in_s > 0:
                     await asyncio.sleep(due_in_s)
+                elif is_inside_frame:  # A large frame takes many writes. A comment would break it.
+                    await asyncio.sleep(self._keep_alive_s)
                 else:
                     await write(": keep-alive\n\n")
 

@@ -1,11 +1,14 @@
 """How replies show tokens and their log probabilities."""
 
+from collections.abc import Callable
 from typing import Any
 
 from deployments.contracts.events import Candidate, TokenLogprobs
+from deployments.ingress.http.json_pieces import LazyArray
 
 # JSON has no infinity, so OpenAI reports this logprob for a token that cannot occur.
 _LOWEST_LOGPROB = -9999.0
+_SCALARS_PER_CANDIDATE = 3
 
 
 def token_text(piece: bytes) -> str:
@@ -23,6 +26,15 @@ def logprob_of(candidate: Candidate) -> float | None:
     if candidate.logprob > _LOWEST_LOGPROB:
         return candidate.logprob
     return _LOWEST_LOGPROB
+
+
+def lazy_top_logprobs(
+    tokens: list[TokenLogprobs], to_element: Callable[[TokenLogprobs], Any]
+) -> LazyArray:
+    """An array with an element for each token, which shows the token's likeliest alternatives."""
+    # The last token is the one to go by, because a prompt's first token has no alternatives.
+    candidates = 1 + len(tokens[-1].alternatives) if tokens else 1
+    return LazyArray(tokens, to_element, scalars_per_element=candidates * _SCALARS_PER_CANDIDATE)
 
 
 def logprob_entry(token: TokenLogprobs) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from deployments.contracts.failures import invalid
 from deployments.contracts.requests import GenerationRequest
 from deployments.ingress.api.common.chat_messages import ChatMessages, ChatOptions
 from deployments.ingress.api.common.fields import TopLogprobs, unsupported
-from deployments.ingress.api.common.logprobs import logprob_entry
+from deployments.ingress.api.common.logprobs import lazy_top_logprobs, logprob_entry
 from deployments.ingress.api.descriptor import Services
 from deployments.ingress.api.openai.fields import GenerationBody
 from deployments.ingress.api.openai.replies import reply
@@ -127,7 +127,7 @@ class ChatFormat:
     def _logprobs(self, delta: Delta) -> dict[str, Any] | None:
         if not self._with_logprobs:
             return None
-        return {"content": [logprob_entry(token) for token in delta.logprobs], "refusal": None}
+        return {"content": lazy_top_logprobs(delta.logprobs, logprob_entry), "refusal": None}
 
 
 def _chunk_choice(

@@ -9,12 +9,13 @@ from pydantic import BeforeValidator
 from deployments.contracts.events import Delta, TokenLogprobs
 from deployments.contracts.requests import GenerationRequest, Prompt, Text
 from deployments.ingress.api.common.fields import TopLogprobs, unsupported
-from deployments.ingress.api.common.logprobs import logprob_of, token_text
+from deployments.ingress.api.common.logprobs import lazy_top_logprobs, logprob_of, token_text
 from deployments.ingress.api.common.prompts import PromptList
 from deployments.ingress.api.descriptor import Services
 from deployments.ingress.api.openai.fields import GenerationBody
 from deployments.ingress.api.openai.replies import reply
 from deployments.ingress.http.body import read_body
+from deployments.ingress.http.json_pieces import LazyArray
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routes import Access, Routes
 
@@ -73,10 +74,10 @@ class CompletionFormat:
 
 def _logprobs(tokens: list[TokenLogprobs]) -> dict[str, Any]:
     return {
-        "tokens": [token_text(token.chosen.piece) for token in tokens],
-        "token_logprobs": [logprob_of(token.chosen) for token in tokens],
-        "top_logprobs": [_top_logprobs(token) for token in tokens],
-        "text_offset": [token.text_offset for token in tokens],
+        "tokens": LazyArray(tokens, lambda token: token_text(token.chosen.piece)),
+        "token_logprobs": LazyArray(tokens, lambda token: logprob_of(token.chosen)),
+        "top_logprobs": lazy_top_logprobs(tokens, _top_logprobs),
+        "text_offset": LazyArray(tokens, lambda token: token.text_offset),
     }
 
 

@@ -10,9 +10,10 @@ from deployments.contracts.events import Delta
 from deployments.contracts.failures import Failure
 from deployments.ingress.api.openai.fields import GenerationBody
 from deployments.ingress.dispatch.generation import Generation
-from deployments.ingress.http.errors import envelope, json_response
+from deployments.ingress.http.errors import envelope
+from deployments.ingress.http.large_replies import large_json_response, paced_writes
 from deployments.ingress.http.request_context import RequestContext
-from deployments.ingress.http.sse import DONE, EventStream, frame
+from deployments.ingress.http.sse import DONE, EventStream, frame, frame_pieces
 
 
 class ChoiceFormat(Protocol):
@@ -41,15 +42,19 @@ async def reply(
         "system_fingerprint": generation.accepted.fingerprint,
     }
     if body.stream:
-        frames = _frames(header, generation, form, body.stream_options.include_usage)
+        frames = _frames(context, header, generation, form, body.stream_options.include_usage)
         return EventStream(frames, _failure_frames, context.config.keep_alive_s)
     outputs = await generation.fold()
-    choices = [form.unary_choice(output) for output in outputs]
-    return json_response(header | {"choices": choices, "usage": _usage(generation)})
+    choices = map(form.unary_choice, outputs)
+    return large_json_response(context, header | {"choices": choices, "usage": _usage(generation)})
 
 
 async def _frames(
-    header: dict[str, Any], generation: Generation, form: ChoiceFormat, with_usage: bool
+    context: RequestContext,
+    header: dict[str, Any],
+    generation: Generation,
+    form: ChoiceFormat,
+    with_usage: bool,
 ) -> AsyncIterator[str]:
     def chunks(deltas: list[Delta]) -> Iterator[dict[str, Any]]:
         for delta in deltas:
@@ -62,10 +67,8 @@ async def _frames(
             yield header | {"choices": [], "usage": _usage(generation)}
 
     async for deltas in generation.deltas():
-        # [DONE] shares a write with the last chunks, as each write is a trip through Serve's proxy.
-        ending = "" if generation.unfinished else DONE
-        text = "".join(map(frame, chunks(deltas))) + ending
-        if text:
+        pieces = frame_pieces(chunks(deltas), is_last=not generation.unfinished)
+        async for text in paced_writes(context, pieces):
             yield text
 
 

@@ -15,7 +15,8 @@ from deployments.ingress.api.common.prompts import PromptList
 from deployments.ingress.api.descriptor import Services
 from deployments.ingress.api.retrieval.fields import EncodeBody
 from deployments.ingress.http.body import read_body
-from deployments.ingress.http.errors import json_response
+from deployments.ingress.http.json_pieces import LazyArray
+from deployments.ingress.http.large_replies import large_json_response
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routes import Access, Routes
 
@@ -41,7 +42,14 @@ class EmbeddingBody(EncodeBody):
 
 def _embedding_list(body: EmbeddingBody, model: str | None, result: Encodings) -> dict[str, Any]:
     vectors = np.frombuffer(result.values, "<f4").reshape(len(body.input), -1)
-    data = [_embedding(index, vector, body.encoding_format) for index, vector in enumerate(vectors)]
+    if body.encoding_format == "float" and not np.isfinite(vectors).all():
+        # Once a large reply has begun, it is too late to answer with an error.
+        raise ValueError("The model returned an embedding that JSON cannot hold.")
+    data = LazyArray(
+        range(len(vectors)),
+        lambda index: _embedding(index, vectors[index], body.encoding_format),
+        scalars_per_element=vectors.shape[1],
+    )
     tokens = sum(result.lengths)
     return {
         "object": "list",
@@ -67,6 +75,6 @@ def embedding_routes(services: Services) -> Routes:
         context = RequestContext.of(http)
         body = await read_body(http, EmbeddingBody)
         result = await services.dispatcher.encode(context, body.model, body.to_request())
-        return json_response(_embedding_list(body, context.model, result))
+        return large_json_response(context, _embedding_list(body, context.model, result))
 
     return routes

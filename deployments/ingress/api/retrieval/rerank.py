@@ -14,7 +14,7 @@ from deployments.ingress.api.common.fields import MAX_CHOICES, at_most
 from deployments.ingress.api.descriptor import Services
 from deployments.ingress.api.retrieval.fields import EncodeBody
 from deployments.ingress.http.body import read_body
-from deployments.ingress.http.errors import json_response
+from deployments.ingress.http.large_replies import large_json_response
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routes import Access, Routes
 
@@ -74,6 +74,6 @@ def rerank_routes(services: Services) -> Routes:
         context = RequestContext.of(http)
         body = await read_body(http, RerankBody)
         result = await services.dispatcher.encode(context, body.model, body.to_request())
-        return json_response(_ranking(body, context.model, result))
+        return large_json_response(context, _ranking(body, context.model, result))
 
     return routes

@@ -4,9 +4,10 @@ from typing import Any
 
 from deployments.contracts.events import Candidate, Delta, TokenLogprobs
 from deployments.contracts.failures import HALTED, Failure
-from deployments.ingress.api.common.logprobs import logprob_of, token_text
+from deployments.ingress.api.common.logprobs import lazy_top_logprobs, logprob_of, token_text
 from deployments.ingress.api.sglang.body import BatchItem
 from deployments.ingress.api.sglang.errors import sglang_error
+from deployments.ingress.http.json_pieces import LazyArray
 
 
 class ChoiceOutput:
@@ -60,10 +61,12 @@ class ChoiceOutput:
             if not (incremental and self._has_reported):
                 prompt_logprobs = self._prompt_logprobs[self._options.logprob_start_len :]
             meta_info |= self._logprob_fields("input", prompt_logprobs)
-            meta_info |= self._logprob_fields("output", shown.logprobs)
+            meta_info |= self._logprob_fields("output", shown.logprobs.copy())
         self._unreported = Delta(self._total.index)
         self._has_reported = True
-        return {"text": shown.text, "output_ids": shown.token_ids, "meta_info": meta_info}
+        # The lists are copied, because more deltas may arrive while the report is being written.
+        output_ids = LazyArray(shown.token_ids.copy())
+        return {"text": shown.text, "output_ids": output_ids, "meta_info": meta_info}
 
     def _finish_reason(self) -> dict[str, Any] | None:
         if self.failure:
@@ -77,13 +80,15 @@ class ChoiceOutput:
     def _logprob_fields(self, side: str, tokens: list[TokenLogprobs]) -> dict[str, Any]:
         """`side` is input, for the prompt's tokens, or output."""
         fields: dict[str, Any] = {}
-        fields[f"{side}_token_logprobs"] = [self._entry(token.chosen) for token in tokens]
+        fields[f"{side}_token_logprobs"] = LazyArray(
+            tokens, lambda token: self._entry(token.chosen), scalars_per_element=3
+        )
         if self._options.top_logprobs_num:
-            fields[f"{side}_top_logprobs"] = [self._top_entries(token) for token in tokens]
+            fields[f"{side}_top_logprobs"] = lazy_top_logprobs(tokens, self._top_entries)
         return fields
 
     def _top_entries(self, token: TokenLogprobs) -> list[list[Any]] | None:
-        if not token.top:  # Nothing predicts a prompt's first token.
+        if not token.alternatives:  # Nothing predicts a prompt's first token.
             return None
         return [self._entry(candidate) for candidate in token.top]
 

@@ -10,10 +10,10 @@ from deployments.ingress.api.sglang.batch import GenerateBatch
 from deployments.ingress.api.sglang.body import GenerateBody
 from deployments.ingress.api.sglang.errors import sglang_error
 from deployments.ingress.http.body import read_body
-from deployments.ingress.http.errors import json_response
+from deployments.ingress.http.large_replies import large_json_response, paced_writes
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routes import Access, Routes
-from deployments.ingress.http.sse import DONE, EventStream, frame
+from deployments.ingress.http.sse import DONE, EventStream, frame, frame_pieces
 
 _MAX_RUNNING_ITEMS = 128
 
@@ -32,17 +32,19 @@ def generate_routes(services: Services) -> Routes:
         batch.start(items)
         if body.stream:
             return await _streamed_reply(context, body, batch)
-        return await _unary_reply(body, batch)
+        return await _unary_reply(context, body, batch)
 
     return routes
 
 
-async def _unary_reply(body: GenerateBody, batch: GenerateBatch) -> Response:
+async def _unary_reply(
+    context: RequestContext, body: GenerateBody, batch: GenerateBatch
+) -> Response:
     await batch.wait_for_all()
     if not body.is_batch:
         _raise_if_failed(batch)
     reports = [output.report() for output in batch.outputs]
-    return json_response(reports if _replies_with_list(body, batch) else reports[0])
+    return large_json_response(context, reports if _replies_with_list(body, batch) else reports[0])
 
 
 async def _streamed_reply(
@@ -52,7 +54,7 @@ async def _streamed_reply(
         await batch.first_answer.wait()
         _raise_if_failed(batch)
     incremental = context.config.incremental_streaming_output
-    frames = _frames(batch, incremental, with_index=_replies_with_list(body, batch))
+    frames = _frames(context, batch, incremental, with_index=_replies_with_list(body, batch))
     # SGLang's clients parse every line as data, so this stream has no keep-alive comments.
     return EventStream(frames, _failure_frames, keep_alive_s=None)
 
@@ -68,7 +70,9 @@ def _raise_if_failed(batch: GenerateBatch) -> None:
         raise RequestError(error)
 
 
-async def _frames(batch: GenerateBatch, incremental: bool, with_index: bool) -> AsyncIterator[str]:
+async def _frames(
+    context: RequestContext, batch: GenerateBatch, incremental: bool, with_index: bool
+) -> AsyncIterator[str]:
     """All that a choice has produced since its last frame goes out as one frame."""
     async for changed, is_last in batch.changes():
         reports = []
@@ -77,8 +81,8 @@ async def _frames(batch: GenerateBatch, incremental: bool, with_index: bool) -> 
             if with_index:
                 report["index"] = output.position
             reports.append(report)
-        ending = DONE if is_last else ""
-        yield "".join(map(frame, reports)) + ending
+        async for text in paced_writes(context, frame_pieces(reports, is_last)):
+            yield text
 
 
 def _failure_frames(failure: Failure) -> str:

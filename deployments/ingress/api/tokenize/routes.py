@@ -10,6 +10,8 @@ from deployments.ingress.api.common.logprobs import token_text
 from deployments.ingress.api.descriptor import Services
 from deployments.ingress.http.body import read_body
 from deployments.ingress.http.errors import json_response
+from deployments.ingress.http.json_pieces import LazyArray
+from deployments.ingress.http.large_replies import large_json_response
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routes import Access, Routes
 
@@ -50,14 +52,15 @@ def tokenize_routes(services: Services) -> Routes:
         )
         token_texts = None
         if body.return_token_strs:
-            token_texts = [token_text(piece) for piece in tokenized.pieces]
-        return json_response(
+            token_texts = LazyArray(tokenized.pieces, token_text)
+        return large_json_response(
+            context,
             {
                 "count": len(tokenized.token_ids),
                 "max_model_len": tokenized.max_context,
-                "tokens": tokenized.token_ids,
+                "tokens": LazyArray(tokenized.token_ids),
                 "token_strs": token_texts,
-            }
+            },
         )
 
     @routes.post("/detokenize", access=Access.KEY, body=DetokenizeBody)
