@@ -98,6 +98,7 @@ class FakeModel:
 
     def __init__(self, scripts):
         self.scripts = list(scripts)
+        self.calls = []
         self.requests = []
         self.cancelled = 0
         self.serve = SimpleNamespace(remote=self._start_call)
@@ -106,6 +107,7 @@ class FakeModel:
         return self
 
     def _start_call(self, routing, call):
+        self.calls.append(call)
         self.requests.append(call.arguments[0])
         routing.replica = f"replica-{len(self.requests)}"
         return _Stream(self, self.scripts.pop(0))
