@@ -11,7 +11,14 @@ from deployments.contracts.events import Encodings, Event, Tokenized
 from deployments.contracts.failures import Failure
 from deployments.contracts.keys import Key
 from deployments.contracts.records import RecordCalls
-from deployments.contracts.reports import ClusterView, IngressReport, ReplicaReport
+from deployments.contracts.reports import (
+    ClusterView,
+    Commits,
+    IngressReport,
+    PinKey,
+    ReplicaReport,
+    ReportAnswer,
+)
 from deployments.contracts.requests import Chat, EncodeRequest, GenerationRequest, Tenant, Text
 from deployments.contracts.routing import RoutingInfo
 from deployments.contracts.usage import Timing
@@ -61,10 +68,13 @@ class AdminCalls(Protocol):
 class ControlCalls(Protocol):
     """What replicas and ingresses ask of Control."""
 
-    async def report(self, report: ReplicaReport, metrics: list[Metric]) -> dict[str, float]:
-        """Takes a replica's report. Returns the seconds since each lost ingress last reported.
+    async def report(self, report: ReplicaReport, metrics: list[Metric]) -> ReportAnswer:
+        """Takes a replica's report."""
 
-        Ray lets a dead caller's streams run on, so the replica has to end those streams itself.
+    async def pin_commits(self, key: PinKey, proposal: Commits) -> Commits:
+        """Pins the proposed commits, unless others are pinned already. Returns the pinned ones.
+
+        An empty proposal only asks.
         """
 
     async def sync(self, report: IngressReport) -> ClusterView | None:

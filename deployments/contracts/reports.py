@@ -4,11 +4,12 @@ Reports carry totals, never increments. So a report that is lost or sent twice d
 restarted Control learns everything again from the next reports.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from prometheus_client import Metric
 
+from deployments.config import ModelConfig
 from deployments.contracts.keys import KeySet
 from deployments.contracts.requests import LoadOptions, Task
 from deployments.contracts.usage import KeyLoad, Usage, UsageScope
@@ -39,6 +40,23 @@ SECONDS_BUCKETS = (
 )
 
 
+Commits = dict[str, str]
+"""A commit id for each Hub repository that a model uses: its source, and its draft model."""
+
+
+class PinKey(NamedTuple):
+    """What a model's commits are pinned under. An edit to any of these settings gets a new pin."""
+
+    model: str
+    source: str
+    revision: str | None
+    draft_model: str | None
+
+    @classmethod
+    def of(cls, config: ModelConfig) -> "PinKey":
+        return cls(config.name, config.source or config.name, config.revision, config.draft_model)
+
+
 class PullProgress(NamedTuple):
     """How far the download of a model's files has come."""
 
@@ -62,6 +80,9 @@ class ReplicaReport:
     device: str
     state: ReplicaState
     error: str | None = None
+    pin_key: PinKey | None = None
+    commits: Commits = field(default_factory=dict)
+    """The commits that the replica loads. Empty for a local folder, and until they are chosen."""
     download: PullProgress | None = None
     task: Task | None = None
     takes_images: bool = False
@@ -79,6 +100,28 @@ class ReplicaReport:
     @property
     def on_gpu(self) -> bool:
         return self.device != "cpu"
+
+    @property
+    def commit(self) -> str | None:
+        """The commit of the model's own repository, as opposed to its draft model's."""
+        return self.commits.get(self.pin_key.source) if self.pin_key else None
+
+    @property
+    def is_active(self) -> bool:
+        """Whether the replica serves, or may come to."""
+        return self.state in ("loading", "serving")
+
+
+class ReportAnswer(NamedTuple):
+    """Control's answer to a replica's report."""
+
+    lost_ingresses: dict[str, float]
+    """The seconds since each lost ingress last reported.
+
+    Ray lets a dead caller's streams run on, so the replica has to end those streams itself.
+    """
+    pinned: Commits
+    """The commits that all of the model's replicas must serve."""
 
 
 class Demand(NamedTuple):
@@ -135,6 +178,8 @@ class ModelStatus:
     """None until the model has been loaded once."""
     load_options: LoadOptions
     error: str | None = None
+    commits: Commits = field(default_factory=dict)
+    """The commits that the model is pinned to. Empty if it has no pin."""
 
     @property
     def accepting(self) -> bool:

@@ -21,8 +21,11 @@ from deployments.contracts.records import RecordCalls
 from deployments.contracts.reports import (
     REPORT_INTERVAL_S,
     ClusterView,
+    Commits,
     IngressReport,
+    PinKey,
     ReplicaReport,
+    ReportAnswer,
 )
 from deployments.control.admin_service import AdminService
 from deployments.control.loops import repeat, retry_until_done
@@ -54,6 +57,7 @@ class Control(ControlCalls):
 
         self._state = ControlState(config, context.app_name, bind_model)
         self._admin = AdminService(self._state)
+        self._restored = asyncio.Event()
         self._ready = asyncio.Event()
         self._background = asyncio.create_task(self._run())
 
@@ -62,11 +66,16 @@ class Control(ControlCalls):
         with contextlib.suppress(RequestError):
             await self._state.usage.flush()
 
-    async def report(self, report: ReplicaReport, metrics: list[Metric]) -> dict[str, float]:
+    async def report(self, report: ReplicaReport, metrics: list[Metric]) -> ReportAnswer:
         now = time.monotonic()
-        self._state.models.record(report)
+        pinned = self._state.models.record(report)
         self._state.metrics.record(report.id, metrics, now, stopping=report.state == "stopped")
-        return self._state.ingresses.lost(now)
+        return ReportAnswer(self._state.ingresses.lost(now), pinned)
+
+    async def pin_commits(self, key: PinKey, proposal: Commits) -> Commits:
+        # An earlier Control may have pinned the model.
+        await self._restored.wait()
+        return self._state.models.pins.propose(key, proposal)
 
     async def sync(self, report: IngressReport) -> ClusterView | None:
         state = self._state
@@ -81,7 +90,7 @@ class Control(ControlCalls):
         keys = state.keys.current
         return ClusterView(
             keys=None if keys.version == report.keys_version else keys,
-            models={name: model.status for name, model in state.models.by_name.items()},
+            models=state.models.statuses(),
             ingresses=len(state.ingresses.live(now)),
             loads_elsewhere=state.ingresses.loads_beside(report.id, now),
             day=state.usage.day,
@@ -112,6 +121,7 @@ class Control(ControlCalls):
         """Starts Control, then runs its periodic jobs until the actor stops."""
         state = self._state
         await retry_until_done(state.restore)
+        self._restored.set()
         await retry_until_done(self._start)
         self._ready.set()
         await asyncio.gather(

@@ -70,6 +70,7 @@ class ControlState:
     async def save_models(self) -> None:
         """Leaves for the next Control what it could not learn of the models from the database."""
         await self._shared.save_if_changed("last_read", self.models.last_read)
+        await self._shared.save_if_changed("pins", dict(self.models.pins.by_key))
 
     async def save_metrics(self) -> None:
         """Leaves the metric totals for the next Control, so that counters survive a restart."""
@@ -81,3 +82,4 @@ class ControlState:
         if metrics := await self._shared.load("metrics"):
             self.metrics.resume(metrics, time.monotonic())
         self.models.last_read = await self._shared.load("last_read") or {}
+        self.models.pins.by_key |= await self._shared.load("pins") or {}

@@ -23,12 +23,13 @@ from deployments.config import ModelConfig
 from deployments.contracts.actors import ControlCalls, ReplicaCalls, ServiceCalls
 from deployments.contracts.calls import Call, ask
 from deployments.contracts.failures import REPLICA_UNFIT
-from deployments.contracts.reports import REPORT_INTERVAL_S, ReplicaReport
+from deployments.contracts.reports import REPORT_INTERVAL_S, Commits, PinKey, ReplicaReport
 from deployments.contracts.routing import RoutingInfo
 from deployments.logs import configure_logging
 from deployments.model.checkpoint.download import Checkpoint, DownloadMeter, LoadError, fetch
 from deployments.model.heartbeats import Heartbeats
 from deployments.model.metrics import ReplicaMetrics
+from deployments.model.pinning import agree_on_commits, describe_conflict
 
 if TYPE_CHECKING:
     from deployments.model.embed.service import EncoderService
@@ -65,6 +66,7 @@ class ModelReplica(ReplicaCalls):
         self._prefixes: deque[bytes] = deque(maxlen=_REPORTED_PREFIXES)
         self._metrics = ReplicaMetrics(settings.model.name)
         self._download = DownloadMeter()
+        self._pinned: Commits = {}
         self._base_report = _first_report(settings.model)
         self._reporter = asyncio.create_task(self._keep_reporting())
         try:
@@ -97,7 +99,7 @@ class ModelReplica(ReplicaCalls):
 
     async def check_health(self) -> None:
         """Serve calls this method every few seconds, and replaces the replica if it raises."""
-        if problem := self._service.problem:
+        if problem := self._problem():
             raise RuntimeError(problem)
 
     async def record_routing_stats(self) -> dict[str, Any]:
@@ -110,8 +112,10 @@ class ModelReplica(ReplicaCalls):
 
     async def _load(self, settings: ReplicaSettings) -> "ModelService | EncoderService":
         """Downloads and loads the model in a thread, so that reports keep going out meanwhile."""
+        commits = await agree_on_commits(settings.model, self._control)
+        self._base_report = replace(self._base_report, commits=commits)
         # The download comes first, so that a wrong name fails before the slow import of torch.
-        checkpoint = await asyncio.to_thread(fetch, settings.model, self._download)
+        checkpoint = await asyncio.to_thread(fetch, settings.model, self._download, commits)
         has_gpu = self._base_report.on_gpu
         return await asyncio.to_thread(_start_service, settings, checkpoint, has_gpu, self._metrics)
 
@@ -128,8 +132,12 @@ class ModelReplica(ReplicaCalls):
         self._base_report = replace(self._base_report, state="failed", error=cause)
         await asyncio.Event().wait()
 
+    def _problem(self) -> str | None:
+        """Why this replica must serve no more requests. None while all is well."""
+        return self._service.problem or describe_conflict(self._base_report.commits, self._pinned)
+
     def _is_working(self) -> bool:
-        return self._service.problem is None
+        return self._problem() is None
 
     async def _keep_reporting(self) -> None:
         while True:
@@ -141,11 +149,12 @@ class ModelReplica(ReplicaCalls):
         call = Call(ControlCalls.report, self._current_report(), metrics)
         try:
             async with asyncio.timeout(_REPORT_TIMEOUT_S):
-                lost_ingresses = await ask(self._control, call)
+                answer = await ask(self._control, call)
         except Exception as error:
             logger.debug("Control did not take a report: %r", error)
         else:
-            self._heartbeats.note_lost(lost_ingresses)
+            self._heartbeats.note_lost(answer.lost_ingresses)
+            self._pinned = answer.pinned
 
     def _current_report(self) -> ReplicaReport:
         """The base report, with the figures of the running model or of the download added."""
@@ -171,6 +180,7 @@ def _first_report(config: ModelConfig) -> ReplicaReport:
         pid=os.getpid(),
         device=f"cuda:{gpus[0]}" if gpus else "cpu",
         state="loading",
+        pin_key=PinKey.of(config),
     )
 
 

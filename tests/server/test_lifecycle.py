@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from huggingface_hub import try_to_load_from_cache
 
 from tests.support import models
 from tests.support.server import eventually
@@ -114,6 +115,15 @@ def test_a_model_that_failed_to_load_says_why_and_spares_the_rest(server):
             models.RERANKER,
         ],
     }
+
+
+def test_a_model_from_the_hub_shows_the_commit_that_it_serves(server):
+    cached_commit = Path(try_to_load_from_cache(models.GPT2, "config.json")).parent.name
+    listed = server.models()
+    assert listed[models.GPT2]["commit"] == cached_commit
+    assert [replica["commit"] for replica in listed[models.GPT2]["replicas"]] == [cached_commit]
+    assert listed["scripted"]["commit"] is None
+    eventually(lambda: f"{models.GPT2} is pinned to" in server.log)
 
 
 def test_only_model_replicas_load_torch(server):

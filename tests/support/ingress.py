@@ -132,7 +132,7 @@ class _Stream:
 
 
 @contextlib.asynccontextmanager
-async def running_ingress(*scripts, root_path="", **settings):
+async def running_ingress(*scripts, root_path="", pull=None, **settings):
     """Yields the HTTP client, the app and the fakes. The ingress syncs every few milliseconds."""
     config = AppConfig(models=[{"name": "m"}], **{"access_log": False} | settings)
     control = FakeControl()
@@ -148,7 +148,7 @@ async def running_ingress(*scripts, root_path="", **settings):
         ),
     ):
         ingress = object.__new__(_Replica)
-        await ingress.__init__(config, control, [], None)
+        await ingress.__init__(config, control, [], pull)
         app = ingress.__serve_build_asgi_app__()
         transport = httpx.ASGITransport(app, root_path=root_path)
         async with httpx.AsyncClient(transport=transport, base_url="http://ingress") as http:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from dataclasses import replace
 from typing import NamedTuple
 
 from ray import serve
@@ -10,10 +11,11 @@ from ray.serve.schema import ServeStatus
 
 from deployments.config import AppConfig, ModelConfig
 from deployments.contracts.failures import Failure, RequestError
-from deployments.contracts.reports import ReplicaReport
+from deployments.contracts.reports import Commits, ModelStatus, PinKey, ReplicaReport
 from deployments.control.ingresses import Ingresses
 from deployments.control.models.applications import AddedApplications, BindModel
 from deployments.control.models.lifecycle import Lifecycle
+from deployments.control.models.pins import Pins
 from deployments.control.models.placement import Resources
 from deployments.control.models.slow_loads import SlowLoadChecker
 from deployments.control.shared_state import BoundsByDeployment
@@ -21,6 +23,10 @@ from deployments.control.store.rows import Override, StoredState
 from deployments.control.store.unreadable import explain_unreadable
 
 logger = logging.getLogger(__name__)
+
+# A model in one of these states loses its pinned commits with its last replica, so that the next
+# load takes the newest commit. A model that sleeps, or whose replica is being replaced, keeps them.
+_STATES_THAT_UNPIN = ("draining", "unloaded", "failed")
 
 
 class LastRead(NamedTuple):
@@ -36,6 +42,7 @@ class ModelManager:
 
     def __init__(self, config: AppConfig, main_app: str, bind_model: BindModel) -> None:
         self.by_name: dict[str, Lifecycle] = {}
+        self.pins = Pins()
         self.last_read: dict[str, LastRead] = {}
         self.unreadable_entries: dict[str, str] = {}
         """A message for each added model whose stored entry cannot be read, by name."""
@@ -60,6 +67,13 @@ class ModelManager:
     def is_deployed(self, model: Lifecycle) -> bool:
         """Whether Serve has the model's deployment, with or without replicas."""
         return not self.is_added(model) or model.app in self._added_apps.deployed
+
+    def statuses(self) -> dict[str, ModelStatus]:
+        """What the ingresses are told about each model, by name."""
+        return {
+            name: replace(model.status, commits=self.pins.get(PinKey.of(model.config)))
+            for name, model in self.by_name.items()
+        }
 
     @property
     def replica_bounds(self) -> BoundsByDeployment:
@@ -112,20 +126,32 @@ class ModelManager:
                 # The earlier Control stopped in the middle of this model's drain.
                 model.unload(now)
 
-    def record(self, report: ReplicaReport) -> None:
-        """Passes a replica's report to its model, unless that model was removed or replaced."""
+    def record(self, report: ReplicaReport) -> Commits:
+        """Passes a replica's report to its model, and returns the replica's pinned commits."""
         model = self.by_name.get(report.model)
+        # The model may have been removed or replaced since the replica started.
         if model and model.app == report.app:
             model.record(report, time.monotonic())
+        if report.pin_key is None or not report.is_active:
+            return {}
+        # Each report is a proposal too, because the replica may have started while Control was
+        # away, and the saved pins are lost with the head node.
+        return self.pins.propose(report.pin_key, report.commits)
 
     def advance(self, ingresses: Ingresses) -> None:
         """Brings every model's state up to date with the time and with the ingresses' demand."""
         now = time.monotonic()
+        pins_to_keep = set()
         for name, model in self.by_name.items():
             earlier_state = model.state
             model.advance(ingresses.demand(name, now), now)
             if model.state != earlier_state:
                 logger.info("%s is %s", name, model.state)
+            # The earlier state counts, because an on-demand model sleeps as soon as it has drained.
+            is_stopped = earlier_state in _STATES_THAT_UNPIN
+            if not is_stopped or any(replica.is_active for replica in model.replicas()):
+                pins_to_keep.add(PinKey.of(model.config))
+        self.pins.keep_only(pins_to_keep)
 
     async def supervise(self) -> None:
         """Deploys added models and checks slow loads. Asks Ray only while something is changing."""

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, replace
 
 from deployments.config import AppConfig, ModelConfig
-from deployments.contracts.reports import PullProgress
+from deployments.contracts.reports import Commits, PullProgress
 from deployments.ingress.cluster.client import ControlClient
 from deployments.ingress.cluster.records import Records
 from deployments.ingress.dispatch.activity import Activity
@@ -15,7 +15,7 @@ from deployments.ingress.http.errors import ErrorForm, envelope
 from deployments.ingress.http.routes import Route, Routes
 from deployments.ingress.jobs.background import Background
 
-Pull = Callable[[ModelConfig], AsyncIterator[PullProgress]]
+Pull = Callable[[ModelConfig, Commits], AsyncIterator[PullProgress]]
 
 
 @dataclass(frozen=True)

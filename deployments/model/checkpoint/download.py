@@ -15,7 +15,7 @@ from deployments.model.checkpoint.errors import LoadError
 from deployments.model.checkpoint.files import files_in
 from deployments.model.checkpoint.progress import DownloadMeter
 
-__all__ = ["Checkpoint", "DownloadMeter", "LoadError", "fetch", "resolve_commits"]
+__all__ = ["Checkpoint", "DownloadMeter", "LoadError", "fetch", "hub_revisions", "resolve_commits"]
 
 _DEFAULT_BRANCH = "main"
 _SAMPLES_PER_FILE = 64
@@ -31,17 +31,29 @@ class Checkpoint(NamedTuple):
     draft_folder: Path | None = None
 
 
-def resolve_commits(config: ModelConfig) -> dict[str, str]:
-    """Returns the commit of each Hub repository that the model uses, without downloading files.
+def hub_revisions(config: ModelConfig) -> dict[str, str]:
+    """Returns the branch, tag or commit to use for each Hub repository that the model uses.
 
     Local folders are left out, and so are paths such as /models/a that exist only on other nodes.
-    The call blocks, and raises LoadError if neither the Hub nor the cache knows a revision.
     """
     return {
-        source: hub.resolve_commit(source, revision)
+        source: revision
         for source, revision in _revisions_by_source(config).items()
         if hub.is_repository_name(source) and _local_folder(source) is None
     }
+
+
+def resolve_commits(config: ModelConfig, known: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Returns the commit of each Hub repository that the model uses, without downloading files.
+
+    A repository that is in `known` keeps its commit. The call blocks, and raises LoadError if
+    neither the Hub nor the cache knows a revision.
+    """
+    commits = dict(known or {})
+    for repository, revision in hub_revisions(config).items():
+        if repository not in commits:
+            commits[repository] = hub.resolve_commit(repository, revision)
+    return commits
 
 
 def fetch(

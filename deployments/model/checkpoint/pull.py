@@ -11,29 +11,34 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from deployments.config import ModelConfig
 from deployments.contracts.failures import Failure, RequestError
-from deployments.contracts.reports import PullProgress
-from deployments.model.checkpoint.download import fetch
+from deployments.contracts.reports import Commits, PullProgress
+from deployments.model.checkpoint.download import fetch, resolve_commits
 from deployments.model.checkpoint.errors import LoadError
 from deployments.model.checkpoint.progress import DownloadMeter
 
 _REPORT_INTERVAL_S = 0.5
 
 
-async def pull(config: ModelConfig) -> AsyncIterator[PullProgress]:
+async def pull(config: ModelConfig, pinned: Commits) -> AsyncIterator[PullProgress]:
     """Downloads the model on every node that could serve it, and yields each node's progress.
 
-    The nodes take turns, so that a cache that they share is filled only once.
+    The nodes take turns, so that a cache that they share is filled only once. All get the same
+    commits: the pinned ones, or else those that the first node resolves.
     """
+    commits = pinned
     for node_id in await asyncio.to_thread(_serving_node_ids):
         on_that_node = NodeAffinitySchedulingStrategy(node_id, soft=False)
         task = ray.remote(_download).options(num_cpus=0, scheduling_strategy=on_that_node)
-        references: Any = task.remote(config)
+        references: Any = task.remote(config, commits)
         try:
             async for reference in references:
                 report = await reference
                 if isinstance(report, LoadError):
                     raise RequestError(Failure(422, str(report), "model_pull_failed"))
-                yield report
+                if isinstance(report, PullProgress):
+                    yield report
+                else:
+                    commits = report
         except RayError as error:
             message = f"The download was interrupted: {error}"
             raise RequestError(Failure(503, message, "model_pull_failed")) from error
@@ -47,19 +52,26 @@ def _serving_node_ids() -> list[str]:
     return [node["NodeID"] for node in with_gpus or with_cpus or alive]
 
 
-def _download(config: ModelConfig) -> Iterator[PullProgress | LoadError]:
-    """Runs as a Ray task that fetches the model's files and yields the progress.
+def _download(config: ModelConfig, known: Commits) -> Iterator[PullProgress | Commits | LoadError]:
+    """Runs as a Ray task that fetches the model's files. Yields the progress, then the commits.
 
     A LoadError is yielded and not raised, because Ray would add a traceback to its message.
     """
     meter = DownloadMeter()
+
+    def resolve_and_fetch() -> Commits:
+        commits = resolve_commits(config, known)
+        fetch(config, meter, commits)
+        return commits
+
     with ThreadPoolExecutor(max_workers=1) as pool:
-        fetching = pool.submit(fetch, config, meter)
+        fetching = pool.submit(resolve_and_fetch)
         while not wait([fetching], timeout=_REPORT_INTERVAL_S).done:
             yield meter.read()
     try:
-        fetching.result()
+        commits = fetching.result()
     except LoadError as error:
         yield error
     else:
         yield meter.read()
+        yield commits

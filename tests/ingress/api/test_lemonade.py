@@ -1,14 +1,18 @@
 """Lemonade: admin calls under other names, its own error form, and OpenAI below its prefixes."""
 
+from dataclasses import replace
 from unittest import mock
 
 import pytest
 
+from deployments.contracts.reports import PullProgress
 from tests.ingress.api.scripts import GREETING, post
-from tests.support.ingress import ADMIN, USER, running_ingress
+from tests.support.ingress import ADMIN, SERVING, USER, running_ingress
 from tests.support.wire import error_of, user
 
 pytestmark = pytest.mark.anyio
+
+PINNED = {"m": "a" * 40}
 
 
 @pytest.mark.parametrize("prefix", ["/api/v0", "/api/v1"])
@@ -52,3 +56,18 @@ async def test_health_names_models_only_to_a_key():
         for_a_stranger = await ingress.http.get("/api/v1/health")
     assert for_a_key.json()["model_loaded"] == "m"
     assert for_a_stranger.json()["all_models_loaded"] == []
+
+
+@pytest.mark.parametrize(("name", "commits"), [("m", PINNED), ("org/new", {})])
+async def test_a_pull_downloads_the_pinned_commits_if_there_are_any(name, commits):
+    pulled = []
+
+    async def pull(config, pinned):
+        pulled.append((config.name, pinned))
+        yield PullProgress(1, 1)
+
+    async with running_ingress(pull=pull) as ingress:
+        ingress.control.status = replace(SERVING, commits=PINNED)
+        reply = await ingress.http.post("/api/v1/pull", json={"model_name": name}, headers=ADMIN)
+    assert reply.status_code == 200
+    assert pulled == [(name, commits)]

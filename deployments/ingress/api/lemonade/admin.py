@@ -32,7 +32,7 @@ def lemonade_admin_routes(services: Services) -> Routes:
             body = await read_body(http, PullBody)
             gate = body.find(await _current_models(services))
             config = _download_config(gate) if gate else body.new_model_config(load="on_demand")
-            reports = _download(services, context, config, is_new=gate is None)
+            reports = _download(services, context, config, gate)
             outcome = _success(f"Installed model: {config.name}")
             if body.stream:
                 frames = _progress_frames(reports, outcome)
@@ -118,17 +118,18 @@ def _download_config(gate: Gate) -> ModelConfig:
 
 
 async def _download(
-    services: Services, context: RequestContext, config: ModelConfig, is_new: bool
+    services: Services, context: RequestContext, config: ModelConfig, gate: Gate | None
 ) -> AsyncIterator[PullProgress]:
-    """Downloads a model. A new model is then added, so that it is listed and loads on demand."""
-    reports = services.pull(config)
+    """Downloads a model. A new model, which has no gate, is then added to load on demand."""
+    pinned = gate.status.commits if gate else {}
+    reports = services.pull(config, pinned)
     while True:
         async with context.within_deadline():
             report = await anext(reports, None)
         if report is None:
             break
         yield report
-    if is_new:
+    if gate is None:
         await services.control.administer(context, Call(AdminCalls.add_model, config))
 
 
