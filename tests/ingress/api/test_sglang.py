@@ -1,10 +1,12 @@
 """SGLang's /generate: a request for each prompt, and replies in SGLang's form."""
 
 import asyncio
+import threading
 
 import pytest
 
 from deployments.contracts.requests import Constraint, Text
+from deployments.ingress.api.sglang.body import ItemOptions
 from tests.ingress.api.scripts import GREETING, TOO_LONG, post
 from tests.support.ingress import USER, running_ingress
 from tests.support.wire import frames
@@ -73,3 +75,17 @@ async def test_a_mistake_is_named_and_reaches_no_model(body, cause):
     assert reply.status_code == 400
     assert cause in reply.json()["error"]["message"]
     assert requests == []
+
+
+async def test_a_batchs_settings_are_checked_off_the_event_loop(monkeypatch):
+    threads = []
+    validate = ItemOptions.model_validate
+
+    def note_thread(values):
+        threads.append(threading.current_thread())
+        return validate(values)
+
+    monkeypatch.setattr(ItemOptions, "model_validate", note_thread)
+    await post("/generate", {"text": ["a", "b"]}, GREETING, GREETING)
+    assert len(threads) == 2
+    assert threading.current_thread() not in threads

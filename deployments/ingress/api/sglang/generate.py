@@ -1,5 +1,6 @@
 """POST /generate."""
 
+import asyncio
 from collections.abc import AsyncIterator
 
 from fastapi import Request, Response
@@ -25,7 +26,11 @@ def generate_routes(services: Services) -> Routes:
     async def generate(http: Request) -> Response:
         context = RequestContext.of(http)
         body = await read_body(http, GenerateBody)
-        items = body.to_items()
+        if body.is_batch:
+            # Each item's settings are checked apart. On the event loop, that would pause streams.
+            items = await asyncio.to_thread(body.to_items)
+        else:
+            items = body.to_items()
         gate = await services.dispatcher.admit_batch(context, body.model)
         max_running = min(_MAX_RUNNING_ITEMS, gate.status.capacity)
         batch = GenerateBatch(services.dispatcher, context, body, max_running)
