@@ -11,6 +11,8 @@ class StopMatcher:
     def __init__(self, stops: tuple[str, ...]) -> None:
         self._stops = stops
         self._held = ""
+        self._begun = [0] * len(stops)
+        """For each stop string, how many of its first characters the held text ends in."""
         self.matched: str | None = None
         self.rest = ""
         """The text that followed the matched stop string."""
@@ -26,11 +28,15 @@ class StopMatcher:
         if matches:
             # The stop string that ends first wins, so the split into tokens cannot matter.
             end, start, self.matched = min(matches)
-            self._held = ""
+            self.finish()
             self.rest = text[end:]
             return text[:start]
-        partial_starts = (_start_of_partial_match(text, stop) for stop in self._stops)
-        hold_from = min(partial_starts, default=len(text))
+        # A partial match can only start where the last one did, or later.
+        self._begun = [
+            _length_of_partial_match(text, stop, earliest=len(self._held) - begun)
+            for stop, begun in zip(self._stops, self._begun, strict=True)
+        ]
+        hold_from = len(text) - max(self._begun, default=0)
         self._held = text[hold_from:]
         return text[:hold_from]
 
@@ -38,12 +44,13 @@ class StopMatcher:
         """Returns the text that is held back, once no more text will come."""
         held = self._held
         self._held = ""
+        self._begun = [0] * len(self._stops)
         return held
 
 
-def _start_of_partial_match(text: str, stop: str) -> int:
-    """Where the text's ending begins to spell the stop string, or the text's length if nowhere."""
-    start = text.find(stop[0], max(0, len(text) - len(stop) + 1))
+def _length_of_partial_match(text: str, stop: str, earliest: int) -> int:
+    """The length of the longest end of `text[earliest:]` that the stop string starts with."""
+    start = text.find(stop[0], max(earliest, len(text) - len(stop) + 1))
     while start >= 0 and not stop.startswith(text[start:]):
         start = text.find(stop[0], start + 1)
-    return len(text) if start < 0 else start
+    return 0 if start < 0 else len(text) - start

@@ -41,3 +41,17 @@ def test_stops_cut_the_same_text_however_it_is_split(pieces, stops):
 def test_only_a_possible_start_of_a_stop_is_held_back():
     matcher = StopMatcher(("een bl",))
     assert [matcher.add(piece) for piece in ("red", " green", " tea")] == ["red", " gr", "een tea"]
+
+
+def test_a_long_partial_match_is_not_searched_again_for_each_piece():
+    comparisons = []
+
+    class CountingStop(str):
+        def startswith(self, text):
+            comparisons.append(text)
+            return super().startswith(text)
+
+    matcher = StopMatcher(("a" * 1023 + "!", CountingStop("a" + "b" * 1023)))
+    for _ in range(1000):
+        assert matcher.add("a") == ""
+    assert len(comparisons) <= 2000
