@@ -20,6 +20,15 @@ END = 2
 """The id of SmolLM2's end-of-turn token."""
 
 
+def finish(job):
+    """Runs a job to its end, and returns its result."""
+    try:
+        while True:
+            next(job)
+    except StopIteration as end:
+        return end.value
+
+
 @functools.cache
 def plain_replies(name):
     """The reply planner of a model that has this tokenizer and no markup of its own."""
@@ -32,6 +41,7 @@ class FakeModel:
     """All of a loaded model but its engine: SmolLM2's tokenizer, with any templates."""
 
     def __init__(self, template=None, special_tokens=(), response_template=None, context=8192):
+        self.template = template
         self.tokenizer = AutoTokenizer.from_pretrained(models.folder(models.SMOL))
         self.tokenizer.add_tokens(list(special_tokens), special_tokens=True)
         self.tokenizer.response_template = response_template
@@ -46,14 +56,21 @@ class FakeModel:
         defaults = Defaults(sampling={}, max_tokens=None, eos_token_ids=end_ids, truncate=False)
         self.admission = Admission(self.encoder, self.planner, limits, defaults)
 
+    def encode(self, prompt):
+        """The token ids of a chat or a text."""
+        return finish(self.encoder.encode(prompt, self.admission.limits.context)).token_ids
+
+    def plans(self, request):
+        return [finish(job) for job in self.admission.plan(request)]
+
     def prompt(self, chat):
         """The text that the model would see."""
-        return self.tokenizer.decode(self.encoder.encode(chat).token_ids)
+        return self.tokenizer.decode(self.encode(chat))
 
     def choice(self, prompt, constraint=None, **sampling):
         """A choice that is ready for its first token."""
         request = GenerationRequest([prompt], Sampling(**sampling), constraint)
-        plan = next(self.admission.plan(request))
+        (plan,) = self.plans(request)
         choice = Choice(request, "id", 0, plan, self.planner)
         choice.replay([])
         return choice

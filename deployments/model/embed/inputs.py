@@ -7,7 +7,8 @@ from deployments.contracts.failures import invalid
 from deployments.contracts.requests import EncodeRequest
 from deployments.engine.encoder import EncoderInput
 from deployments.model.embed.loading import LoadedEncoder
-from deployments.model.prompt.admission import require_known_ids
+from deployments.model.prompt.admission import TokenTotal, require_known_ids
+from deployments.model.prompt.oversize import most_characters, start_of
 from deployments.model.workers import Job
 
 # Inputs are tokenized in groups of about this many characters. The tokenizer spreads a group over
@@ -68,17 +69,17 @@ class InputEncoder:
             raise invalid(message, "truncate_prompt_tokens")
         truncate = model.truncate if request.truncate is None else request.truncate
         self._may_truncate = truncate or bool(request.truncate_to)
-        # A text with more characters than this is surely too long, unless it is mostly whitespace,
-        # so the characters beyond are not tokenized.
-        self._most_characters = 4 * self._limit * model.vocabulary.longest_token
+        self._most_characters = most_characters(self._limit) - len(model.prefix)
 
     def encode(self) -> Job[list[EncoderInput]]:
         """Raises RequestError for the first input that the model cannot take."""
-        query_ids = self._tokenize(self._queries)
+        query_ids = yield from self._tokenize(self._queries)
+        total = TokenTotal(self._model.context, self._request.param)
         encoded: list[EncoderInput] = []
         for group in _in_groups(self._request.inputs):
             yield
-            tokenized = iter(self._tokenize([given for given in group if isinstance(given, str)]))
+            texts = [given for given in group if isinstance(given, str)]
+            tokenized = iter((yield from self._tokenize(texts)))
             for given in group:
                 param = f"{self._request.param}[{len(encoded)}]"
                 if isinstance(given, str):
@@ -87,15 +88,20 @@ class InputEncoder:
                     token_ids, type_ids = self._fit_ids(given, param)
                 if not token_ids:
                     raise invalid(f"{param} is empty.", param)
+                total.add(len(token_ids))
                 encoded.append((token_ids, type_ids))
         return encoded
 
-    def _tokenize(self, texts: list[str]) -> list[list[int]]:
+    def _tokenize(self, texts: list[str]) -> Job[list[list[int]]]:
+        """Of a text that is far past the limit, only the start is tokenized."""
         model = self._model
-        texts = [model.prefix + text[: self._most_characters] for text in texts]
-        if model.lower_case:
-            texts = [text.lower() for text in texts]
-        encodings = model.vocabulary.backend.encode_batch_fast(texts, add_special_tokens=False)
+        starts = []
+        for text in texts:
+            prepared = model.prefix + text[: self._most_characters]
+            if model.lower_case:
+                prepared = prepared.lower()
+            starts.append((yield from start_of(model.vocabulary, prepared, self._limit)))
+        encodings = model.vocabulary.backend.encode_batch_fast(starts, add_special_tokens=False)
         return [encoding.ids for encoding in encodings]
 
     def _fit_text(

@@ -121,7 +121,7 @@ class EncoderService(ServiceCalls):
             yield
         return b"".join(packed)
 
-    def _refuse_chat(self, chat: Chat) -> NoReturn:
+    def _refuse_chat(self, chat: Chat, limit: int) -> NoReturn:
         raise RequestError(wrong_task(self._model.task))
 
 

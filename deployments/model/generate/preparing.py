@@ -27,7 +27,8 @@ def prepare(
     request_id = uuid.uuid4().hex
     prompts = []
     choices = {}
-    for prompt_index, plan in enumerate(model.admission.plan(request)):
+    for prompt_index, planning in enumerate(model.admission.plan(request)):
+        plan = yield from planning
         prompts.append(AcceptedPrompt(plan.prompt.token_ids, plan.params.seed))
         yield
         echo = NO_ECHO

@@ -57,7 +57,7 @@ class ModelService(ServiceCalls):
             model.vocabulary,
             vocab_size=model.admission.limits.vocab_size,
             context=model.admission.limits.context,
-            encode_chat=lambda chat: model.admission.encoder.encode(chat).token_ids,
+            encode_chat=lambda chat, limit: model.admission.encoder.encode(chat, limit),
         )
 
     @property

@@ -2,6 +2,8 @@
 
 admission.py      checks a request against the model's limits, and fills in its defaults
 encoder.py        turns a text or a chat into token ids, and truncates it
+oversize.py       recognizes a prompt that is far too long, without tokenizing all of it
+windows.py        tokenizes a long text in pieces
 chat_template.py  renders a chat with the model's template
 traits.py         finds out which conversations that template accepts
 history.py        rewrites a conversation into one that the template accepts

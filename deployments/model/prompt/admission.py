@@ -1,8 +1,9 @@
 """Checks a request against the model's limits, and fills in what the request left open."""
 
 import secrets
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 from deployments.contracts.failures import RequestError, invalid
@@ -10,9 +11,20 @@ from deployments.contracts.requests import Chat, GenerationRequest, Prompt, Samp
 from deployments.engine.sequence import SamplingParams
 from deployments.model.output.planning import ReplyPlan, ReplyPlanner
 from deployments.model.prompt.encoder import Encoded, PromptEncoder
+from deployments.model.prompt.oversize import OversizeError
+from deployments.model.workers import Job
 
 DEFAULTED_SAMPLING = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 """The sampling settings for which a model can have defaults of its own."""
+
+MAX_REQUEST_TOKENS = 2**21
+"""The most tokens in all the prompts or inputs of one request, unless the context is longer."""
+
+# Each choice holds its own copy of its prompt's ids, which takes less memory than the prompt does.
+_COPIED_TOKENS_FACTOR = 8
+# A prompt of up to about this many tokens is tokenized even if it cannot fit, so that the error can
+# give its exact length.
+_ALWAYS_COUNTED_TOKENS = 2**14
 
 
 @dataclass(frozen=True)
@@ -48,6 +60,30 @@ class Plan:
     """How to parse and constrain the replies, or None if they are free text."""
 
 
+class TokenTotal:
+    """Adds up the tokens of one request's prompts or inputs, and refuses too large a sum."""
+
+    def __init__(self, context: int, param: str, choices: int = 1) -> None:
+        self._limit = max(MAX_REQUEST_TOKENS, context)
+        self._copies_limit = max(_COPIED_TOKENS_FACTOR * MAX_REQUEST_TOKENS, choices * context)
+        self._param = param
+        self._choices = choices
+        self._total = 0
+
+    def add(self, tokens: int) -> None:
+        self._total += tokens
+        if self._total > self._limit:
+            problem = f"more than {self._limit} tokens in all"
+        elif self._total * self._choices > self._copies_limit:
+            problem = (
+                f"more than {self._copies_limit} tokens, "
+                f"counting a prompt once for each of its {self._choices} choices"
+            )
+        else:
+            return
+        raise invalid(f"{self._param} has {problem}. Send it in several requests.", self._param)
+
+
 class Admission:
     """Turns the requests for one model into `Plan`s, or refuses them."""
 
@@ -59,10 +95,10 @@ class Admission:
         self.limits = limits
         self._defaults = defaults
 
-    def plan(self, request: GenerationRequest) -> Iterator[Plan]:
-        """Plans each prompt when the iterator reaches it, so that a caller can stop early.
+    def plan(self, request: GenerationRequest) -> Iterator[Job[Plan]]:
+        """Returns a job for each prompt, which makes that prompt's plan.
 
-        Both this call and the iterator raise RequestError for what the model cannot serve.
+        Both this call and the jobs raise RequestError for what the model cannot serve.
         """
         sampling = request.sampling
         limits = self._limits_for(request)
@@ -74,7 +110,14 @@ class Admission:
             param = _client_name(request, "max_tokens")
             message = f"{param} is {asked}, but this model writes at most {allowed} tokens."
             raise invalid(message, param)
-        return (self._plan_prompt(request, limits, index) for index in range(len(request.prompts)))
+        total = TokenTotal(limits.context, _client_name(request, "prompt"), request.n)
+        # A reply's plan depends on its prompt only if that is a chat. Other prompts share one
+        # plan, so that a large constraint is not read again for each of them.
+        plain_reply = cache(lambda: self.replies.plan([], [], request.constraint))
+        return (
+            self._plan_prompt(request, limits, index, total, plain_reply)
+            for index in range(len(request.prompts))
+        )
 
     def _limits_for(self, request: GenerationRequest) -> Limits:
         """The options that an admin gave when loading the model can only tighten its limits."""
@@ -86,10 +129,18 @@ class Admission:
             generation_tokens=_tighter(limits.generation_tokens, options.max_generation_tokens),
         )
 
-    def _plan_prompt(self, request: GenerationRequest, limits: Limits, index: int) -> Plan:
+    def _plan_prompt(
+        self,
+        request: GenerationRequest,
+        limits: Limits,
+        index: int,
+        total: TokenTotal,
+        plain_reply: Callable[[], ReplyPlan | None],
+    ) -> Job[Plan]:
         prompt = request.prompts[index]
         sampling = request.sampling
-        encoded = self._encode_to_fit(request, limits, prompt)
+        encoded = yield from self._encode_to_fit(request, limits, prompt)
+        total.add(len(encoded.token_ids))
         seed = secrets.randbits(63) if sampling.seed is None else sampling.seed
         if request.resume:
             accepted = request.resume.accepted.prompts[index]
@@ -103,12 +154,17 @@ class Admission:
         if isinstance(prompt, Chat) and not request.constraint:
             stops += self.encoder.template.stops
         continues_prompt = not isinstance(prompt, Chat) or prompt.continue_final_message
-        reply_plan = self.replies.plan(
-            prompt, encoded.token_ids, request.constraint, request.load_options.opens_thinking
-        )
+        if isinstance(prompt, Chat):
+            reply_plan = self.replies.plan(
+                prompt, encoded.token_ids, request.constraint, request.load_options.opens_thinking
+            )
+        else:
+            reply_plan = plain_reply()
         return Plan(encoded, params, stops, continues_prompt, reply_plan)
 
-    def _encode_to_fit(self, request: GenerationRequest, limits: Limits, prompt: Prompt) -> Encoded:
+    def _encode_to_fit(
+        self, request: GenerationRequest, limits: Limits, prompt: Prompt
+    ) -> Job[Encoded]:
         """Encodes a prompt that leaves room for the reply, truncating it if that is allowed."""
         param = _client_name(request, "prompt")
         reply_tokens = _exact_max_tokens(request.sampling)
@@ -121,19 +177,32 @@ class Admission:
         )
         truncate_to = self._truncation_length(request, limits, room)
 
-        encoded: Encoded | None = None
         if isinstance(prompt, list):
             require_known_ids(prompt, limits.vocab_size, param)
-            encoded = Encoded(prompt)
-        elif not self.encoder.surely_exceeds(prompt, max(room, 1)):
-            encoded = self.encoder.encode(prompt)
-        if encoded and not encoded.token_ids:
+        try:
+            encoded = yield from self._encode(prompt, room, truncate_to)
+        except OversizeError as error:
+            raise self._too_long(str(error), room, reply_tokens, param) from None
+        if not encoded.token_ids:
             encoded = self._empty_prompt(param)
-        if truncate_to is not None and (encoded is None or len(encoded.token_ids) > room):
-            encoded = self.encoder.encode_end(prompt, truncate_to)
-        if encoded and len(encoded.token_ids) <= room:
-            return encoded
-        raise self._too_long(encoded, room, reply_tokens, param)
+        if len(encoded.token_ids) > room:
+            raise self._too_long(f"{len(encoded.token_ids)} tokens", room, reply_tokens, param)
+        return encoded
+
+    def _encode(self, prompt: Prompt, room: int, truncate_to: int | None) -> Job[Encoded]:
+        """Encodes a prompt. One that exceeds `room` is cut, if there is a length to cut it to."""
+        if isinstance(prompt, list):
+            if truncate_to and len(prompt) > room:
+                return self.encoder.keep_end(prompt, truncate_to)
+            return Encoded(prompt)
+        if truncate_to:
+            whole = yield from self.encoder.encode_if_fits(prompt, room)
+            if whole:
+                return whole
+            if not isinstance(prompt, Chat):
+                return (yield from self.encoder.encode_end(prompt, truncate_to))
+            prompt = yield from self.encoder.latest_turns(prompt, truncate_to)
+        return (yield from self.encoder.encode(prompt, max(room, _ALWAYS_COUNTED_TOKENS)))
 
     def _truncation_length(
         self, request: GenerationRequest, limits: Limits, room: int
@@ -154,19 +223,16 @@ class Admission:
             raise invalid(f"{param} is empty, and this model has no token to start from.", param)
         return Encoded([self.encoder.bos_token_id], text="")
 
-    def _too_long(
-        self, encoded: Encoded | None, room: int, reply_tokens: int, param: str
-    ) -> RequestError:
-        """`encoded` is None if the prompt was too long to be worth encoding."""
-        size = str(len(encoded.token_ids)) if encoded else f"more than {max(room, 0)}"
+    def _too_long(self, size: str, room: int, reply_tokens: int, param: str) -> RequestError:
+        """`size` is the prompt's length with its unit, such as "9000 tokens"."""
         context = self.limits.context
         if room == context - reply_tokens:
             message = (
                 f"This model's maximum context length is {context} tokens, but the prompt has "
-                f"{size} tokens and the reply needs room for {reply_tokens}."
+                f"{size} and the reply needs room for {reply_tokens}."
             )
         else:
-            message = f"The prompt has {size} tokens, but the limit is {room}."
+            message = f"The prompt has {size}, but the limit is {room} tokens."
         return invalid(message, param, "context_length_exceeded")
 
     def _sampling_params(

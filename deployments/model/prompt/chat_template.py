@@ -1,6 +1,7 @@
 """Chooses a model's chat template, and renders chats with it."""
 
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -33,6 +34,8 @@ _FALLBACK_STOPS = tuple(
     f"{gap}{role}:" for role in ("User", "Assistant", "System", "Tool") for gap in ("\n\n", "\n")
 )
 _TEXT_INPUTS = ("input_ids", "attention_mask")
+# transformers marks control tokens with private-use characters, and removes a client's own marks.
+_MARKER_CHARACTERS = "[\U000f0000-\U000f000f]"
 
 
 class _Sources(NamedTuple):
@@ -54,6 +57,8 @@ class ChatTemplate:
         self._sources = _choose_sources(tokenizer, configured, processor)
         self.stops = self._sources.stops
         """Stop strings that every chat reply needs with this template."""
+        self.added_token_pattern = _added_token_pattern(tokenizer)
+        """Matches all that `render_tokens` may tokenize differently when a client wrote it."""
         self._require_working(is_configured=bool(configured))
         self._reserved_kwargs = _renderer_parameters(tokenizer, processor)
         self.markup = detect_markup(
@@ -65,13 +70,18 @@ class ChatTemplate:
             self._try_render, self._sources.default, self.markup.call_format
         )
 
-    def render(self, chat: Chat) -> tuple[list[int], Media | None]:
+    def render_text(self, chat: Chat) -> str:
+        """Returns a chat's text, in which an image is only the template's placeholder."""
+        return str(self._render(chat, tokenize=False))
+
+    def render_tokens(self, chat: Chat) -> tuple[list[int], Media | None]:
         """Returns a chat's token ids and, if it has images, a function that makes their inputs."""
         if not chat.pictures:
             # A client that spells a control token, such as `<|im_end|>`, gets it as plain text.
             token_ids = self._render(
                 chat,
                 sanitize_control_tokens=True,
+                tokenize=True,
                 return_dict=False,
                 tokenizer_kwargs={"verbose": False},
             )
@@ -118,12 +128,14 @@ class ChatTemplate:
             raise invalid(message, "chat_template_kwargs")
 
     def _adapt_and_apply(self, chat: Chat, **options: Any) -> Any:
+        if chat.tool_choice.mode == "none":
+            chat = replace(chat, tools=())
         if chat.pictures:
             # Not every processor honours `sanitize_control_tokens`, so the text is escaped here.
             added_tokens = self._tokenizer.added_tokens_decoder.values()
             special_tokens = [token.content for token in added_tokens if token.special]
             chat = with_special_tokens_escaped(chat, special_tokens)
-        tools = [] if chat.tool_choice.mode == "none" else list(chat.tools)
+        tools = list(chat.tools)
         messages = self._traits.adapt(chat.messages, tools)
         if self.markup.call_format is GENERIC:
             # The adapted messages already describe the tools.
@@ -143,6 +155,8 @@ class ChatTemplate:
         messages: list[Message],
         tools: list[Tool],
         pictures: tuple[Picture, ...] = (),
+        *,
+        tokenize: bool,
         **options: Any,
     ) -> Any:
         """Calls `apply_chat_template` in transformers."""
@@ -155,12 +169,12 @@ class ChatTemplate:
         if self.takes_images:
             # A vision model's template expects each message's content as a list of parts.
             messages = [
-                message | {"content": content_parts(message["content"], pictures)}
+                message | {"content": content_parts(message["content"], pictures, decoded=tokenize)}
                 for message in messages
             ]
         renderer = self._processor if pictures else self._tokenizer
         return renderer.apply_chat_template(
-            messages, tools=definitions, chat_template=source, **options
+            messages, tools=definitions, chat_template=source, tokenize=tokenize, **options
         )
 
     def _require_working(self, *, is_configured: bool) -> None:
@@ -208,6 +222,13 @@ def _read_configured(setting: str) -> str:
     except (OSError, UnicodeError) as error:
         message = f"chat_template is neither a Jinja template nor a readable file: {error}"
         raise LoadError(message) from error
+
+
+def _added_token_pattern(tokenizer: Any) -> re.Pattern[str]:
+    """Matches the tokenizer's added tokens, except those that are ordinary whitespace."""
+    added_tokens = tokenizer.added_tokens_decoder.values()
+    spellings = [token.content for token in added_tokens if token.special or token.content.strip()]
+    return re.compile("|".join([*map(re.escape, spellings), _MARKER_CHARACTERS]))
 
 
 def _renderer_parameters(tokenizer: Any, processor: Any) -> set[str]:

@@ -6,6 +6,7 @@ Each function returns new messages and leaves the ones it was given unchanged.
 import contextlib
 import hashlib
 import json
+from collections import OrderedDict, defaultdict, deque
 from itertools import groupby
 from typing import Any
 
@@ -36,6 +37,8 @@ class _Conversation:
 
     def __init__(self) -> None:
         self._messages: list[Message] = []
+        # Each message's paragraphs are joined only at the end, so that merging copies no text.
+        self._paragraphs: list[list[str]] = []
 
     def __len__(self) -> int:
         return len(self._messages)
@@ -50,16 +53,16 @@ class _Conversation:
 
     def append(self, message: Message) -> None:
         self._messages.append(message)
+        self._paragraphs.append([message["content"]])
 
     def extend_last(self, text: str) -> None:
         """Adds a paragraph to the last message."""
-        last = self._messages[-1]
-        self._messages[-1] = last | {"content": f"{last['content']}\n\n{text}"}
+        self._paragraphs[-1].append(text)
 
     def absorb_last(self, message: Message) -> None:
         """Replaces the last message with this one, whose text then starts with the last one's."""
         self.extend_last(message["content"])
-        self._messages[-1] = message | {"content": self._messages[-1]["content"]}
+        self._messages[-1] = message
 
     def add_user_text(self, text: str) -> None:
         """Avoids two user messages in a row, because many templates want roles to alternate."""
@@ -69,7 +72,10 @@ class _Conversation:
             self.append({"role": "user", "content": text})
 
     def finish(self) -> list[Message]:
-        return self._messages
+        return [
+            message | {"content": "\n\n".join(paragraphs)}
+            for message, paragraphs in zip(self._messages, self._paragraphs, strict=True)
+        ]
 
 
 def with_developer_as_system(messages: list[Message]) -> list[Message]:
@@ -117,17 +123,20 @@ class _UnansweredCalls:
     """The calls of one assistant message whose results have not come yet."""
 
     def __init__(self, calls: list[Call]) -> None:
-        self._calls = list(calls)
+        self._calls = OrderedDict(enumerate(calls))
+        self._positions_by_id: dict[str | None, deque[int]] = defaultdict(deque)
+        for position, call in enumerate(calls):
+            self._positions_by_id[call.get("id")].append(position)
 
     def __bool__(self) -> bool:
         return bool(self._calls)
 
     def take(self, call_id: str | None) -> Call:
         """Removes and returns the first call with this id, or failing that the first of all."""
-        matching = (call for call in self._calls if call.get("id") == call_id)
-        call = next(matching, self._calls[0])
-        self._calls.remove(call)
-        return call
+        if not self._positions_by_id[call_id]:
+            first_call = next(iter(self._calls.values()))
+            call_id = first_call.get("id")
+        return self._calls.pop(self._positions_by_id[call_id].popleft())
 
 
 def with_one_call_a_turn(messages: list[Message]) -> list[Message]:

@@ -34,17 +34,21 @@ def decode(picture: Picture) -> Image.Image:
         raise invalid(message, picture.param, "invalid_image") from None
 
 
-def content_parts(content: str, pictures: tuple[Picture, ...]) -> list[dict[str, Any]]:
+def content_parts(
+    content: str, pictures: tuple[Picture, ...], *, decoded: bool
+) -> list[dict[str, Any]]:
     """Splits a message's content into text parts and image parts.
 
-    In the content, a picture's number stands between two `IMAGE_MARK`s.
+    In the content, a picture's number stands between two `IMAGE_MARK`s. An image part holds
+    its pixels only if it is `decoded`, which rendering a chat as text does not need.
     """
     pieces = content.split(IMAGE_MARK) if pictures else [content]
     parts: list[dict[str, Any]] = []
     for index, piece in enumerate(pieces):
         is_picture_number = index % 2 == 1
         if is_picture_number:
-            parts.append({"type": "image", "image": decode(pictures[int(piece)])})
+            image = decode(pictures[int(piece)]) if decoded else None
+            parts.append({"type": "image", "image": image})
         elif piece or len(pieces) == 1:
             parts.append({"type": "text", "text": piece})
     return parts

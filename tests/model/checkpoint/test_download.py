@@ -219,7 +219,7 @@ def test_a_dense_module_in_pytorch_format_is_fetched_and_applied(hub):
 
 
 def test_a_template_for_tools_is_fetched_and_used(hub, scripted_folder):
-    tool_template = b"tools: {{ tools | tojson }} {{ messages }} Call in <tool_call></tool_call>."
+    tool_template = b'tools: {{ tools | tojson }} {{ messages }} Call as <tool_call>{"name": '
     templates = {
         "chat_template.jinja": b"plain: {{ messages[-1].content }}",
         "additional_chat_templates/tool_use.jinja": tool_template,
@@ -230,7 +230,7 @@ def test_a_template_for_tools_is_fetched_and_used(hub, scripted_folder):
 
     def prompt(*tools):
         chat = Chat([{"role": "user", "content": "Hi"}], tools=tools)
-        return tokenizer.decode(encoder.encode(chat).token_ids)
+        return encoder.template.render_text(chat)
 
     assert prompt() == "plain: Hi"
     assert prompt(Tool("look_up", "Looks a word up.", {"type": "object"})).startswith("tools: ")

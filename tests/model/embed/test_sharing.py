@@ -13,6 +13,7 @@ from deployments.engine.encoder import EncoderEngine
 from deployments.model.embed.loading import LoadedEncoder
 from deployments.model.embed.service import EncoderService
 from deployments.model.metrics import ReplicaMetrics
+from deployments.model.prompt import admission
 from deployments.model.tokens.vocabulary import Vocabulary
 from tests.support import models
 
@@ -148,3 +149,19 @@ def test_a_small_request_overtakes_thousands_of_inputs_in_the_encoder(newcomer):
     release.set()
     assert (len(large.result()), small.result().tolist()) == (2048, [[100]])
     assert widths.index(100) <= 2
+
+
+def test_only_the_start_of_a_long_input_is_tokenized(service, tokenizer):
+    tokenizer.release.set()
+    encodings = asyncio.run(service.encode(EncodeRequest([LONG_TEXT] * 10, truncate=True)))
+    *kept, separator = tokenizer.real.encode(LONG_TEXT).ids
+    assert np.frombuffer(encodings.values, "<f4").tolist() == [sum(kept[:127]) + separator] * 10
+    assert sum(tokenizer.sizes) <= 10 * 2048
+
+
+def test_a_requests_inputs_have_a_limit_in_all(service, monkeypatch):
+    monkeypatch.setattr(admission, "MAX_REQUEST_TOKENS", 1000)
+    failure = asyncio.run(service.encode(EncodeRequest(["a " * 98] * 11)))
+    assert (failure.status, failure.param) == (400, "input")
+    assert "1000 tokens in all" in failure.message
+    assert asyncio.run(service.encode(EncodeRequest(["a " * 98] * 10))).lengths == [100] * 10

@@ -13,6 +13,7 @@ from deployments.model.checkpoint.download import fetch
 from deployments.model.checkpoint.errors import LoadError
 from deployments.model.generate.loading import load_model
 from tests.support import models, needs
+from tests.support.replies import finish
 
 
 @pytest.fixture
@@ -34,7 +35,7 @@ def test_the_generation_config_gives_defaults_that_a_request_overrides(folder):
         "eos_token_id": [8, 9],
     }
     (folder / "generation_config.json").write_text(json.dumps(written))
-    (plan,) = load(folder).admission.plan(GenerationRequest([[5]], Sampling(top_k=0)))
+    (plan,) = map(finish, load(folder).admission.plan(GenerationRequest([[5]], Sampling(top_k=0))))
     params = plan.params
     assert (params.temperature, params.top_p, params.repetition_penalty) == (0.6, 0.9, 1.1)
     assert params.top_k == 0
@@ -43,7 +44,7 @@ def test_the_generation_config_gives_defaults_that_a_request_overrides(folder):
 
 def sampled_with(model, **requested):
     """Returns the temperature, top_p and top_k of a request that gives only `requested`."""
-    (plan,) = model.admission.plan(GenerationRequest([[5]], Sampling(**requested)))
+    (plan,) = map(finish, model.admission.plan(GenerationRequest([[5]], Sampling(**requested))))
     return plan.params.temperature, plan.params.top_p, plan.params.top_k
 
 

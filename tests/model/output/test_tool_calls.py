@@ -44,7 +44,7 @@ def test_the_format_is_detected_and_a_reply_is_read(name):
 
 def read_in_chunks(name, chunks, cut_short):
     model = fake_model(name)
-    plan = model.planner.plan(CHAT, model.encoder.encode(CHAT).token_ids, constraint=None)
+    plan = model.planner.plan(CHAT, model.encode(CHAT), constraint=None)
     parser = ReplyParser(model.planner, plan, continues_prompt=False)
     whole = Delta(0)
     for chunk in chunks:

@@ -48,7 +48,7 @@ def test_a_template_without_tools_gets_a_prompt_and_the_history_as_text():
     assert results[1].startswith(
         "The function news returned: Nothing<|im_end|>\n\nThe function search returned: Found"
     )
-    assert fake_model("generic").encoder.encode(Chat(LOOP)).token_ids.count(2) == 4
+    assert fake_model("generic").encode(Chat(LOOP)).count(2) == 4
 
 
 def test_mistral_gets_ids_of_nine_characters_that_still_pair_up():

@@ -11,11 +11,15 @@ from deployments.model.prompt.admission import Admission, Defaults, Limits
 from deployments.model.prompt.encoder import PromptEncoder
 from deployments.model.tokens.vocabulary import Vocabulary
 from tests.support import models
-from tests.support.replies import plain_replies
+from tests.support.replies import finish, plain_replies
 
 
 def encoder_for(tokenizer, template=None):
     return PromptEncoder(tokenizer, Vocabulary(tokenizer), template)
+
+
+def encode(encoder, *turns):
+    return finish(encoder.encode(chat(*turns), limit=1000)).token_ids
 
 
 def chat(*turns):
@@ -46,26 +50,25 @@ def plan(
         Limits(*limits, 50257),
         Defaults({}, default_max_tokens, frozenset(), False),
     )
-    return next(
-        admission.plan(GenerationRequest([prompt], Sampling(**sampling), truncate=truncate))
-    )
+    (job,) = admission.plan(GenerationRequest([prompt], Sampling(**sampling), truncate=truncate))
+    return finish(job)
 
 
 @pytest.mark.parametrize("template", ["{{ bos_token }}{{ messages[0].content }}", None])
 def test_bos_is_written_once(adds_bos, template):
-    token_ids = encoder_for(adds_bos, template).encode(chat(("user", "Hi"))).token_ids
+    token_ids = encode(encoder_for(adds_bos, template), ("user", "Hi"))
     assert (token_ids[0], token_ids.count(adds_bos.bos_token_id)) == (adds_bos.bos_token_id, 1)
 
 
 def test_a_template_that_knows_developer_gets_it(adds_bos):
     encoder = encoder_for(adds_bos, "{{ 'yes' if messages[0].role == 'developer' else 'no' }}")
-    assert adds_bos.decode(encoder.encode(chat(("developer", "Hi"))).token_ids) == "yes"
+    assert adds_bos.decode(encode(encoder, ("developer", "Hi"))) == "yes"
 
 
 def test_a_template_file_as_windows_saves_it(adds_bos, tmp_path):
     (tmp_path / "chat.jinja").write_bytes("\ufeffQ:\r\n{{ messages[0].content }}".encode())
     encoder = encoder_for(adds_bos, str(tmp_path / "chat.jinja"))
-    assert adds_bos.decode(encoder.encode(chat(("user", "Hi"))).token_ids) == "Q:\nHi"
+    assert adds_bos.decode(encode(encoder, ("user", "Hi"))) == "Q:\nHi"
 
 
 @pytest.mark.parametrize(
@@ -78,10 +81,9 @@ def test_a_broken_template_fails_the_load(adds_bos, template, reason):
 
 
 def test_a_templates_refusal_is_the_clients_error(adds_bos):
+    encoder = encoder_for(adds_bos, "{{ raise_exception('Roles must alternate') }}")
     with pytest.raises(RequestError) as caught:
-        encoder_for(adds_bos, "{{ raise_exception('Roles must alternate') }}").encode(
-            chat(("user", "Hi"))
-        )
+        encode(encoder, ("user", "Hi"))
     assert (caught.value.failure.status, caught.value.failure.param) == (400, "messages")
     assert "Roles must alternate" in caught.value.failure.message
 
@@ -90,7 +92,7 @@ def test_truncation_drops_only_as_many_old_turns_as_needed(smol):
     turns = [
         turn for day in range(9) for turn in (("user", f"Day {day}?"), ("assistant", "Rain."))
     ][:-1]
-    expected = smol.encode(chat(("system", "Be brief."), *turns[-5:])).token_ids
+    expected = encode(smol, ("system", "Be brief."), *turns[-5:])
     limits = (len(expected) + 5, None, None)
     cut = plan(smol, chat(("system", "Be brief."), *turns), limits, truncate=True, max_tokens=5)
     assert cut.prompt.token_ids == expected
