@@ -1,5 +1,6 @@
 """Reads JSON schemas. A grammar and the parser of its output must read a schema alike."""
 
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
@@ -32,7 +33,7 @@ class SchemaDocument:
         for _ in range(_MAX_REFERENCE_CHAIN):
             if not isinstance(schema, dict) or keywords_of(schema) != {"$ref"}:
                 break
-            target = self._look_up(str(schema["$ref"]))
+            target = self.look_up(str(schema["$ref"]))
             if target is None:
                 break
             schema = target
@@ -41,14 +42,14 @@ class SchemaDocument:
         # The schema `true` allows every value, and `false` allows none.
         return {} if schema else {"enum": []}
 
-    def _look_up(self, reference: str) -> Schema | None:
+    def look_up(self, reference: str) -> Schema | None:
         """Finds the schema that a JSON pointer such as `#/$defs/place` names."""
-        document, *steps = unquote(reference).split("/")
+        document, *steps = pointer_steps(reference)
         if document != "#":
             return None
         target = self.source
         for step in steps:
-            child = target.get(step.replace("~1", "/").replace("~0", "~"))
+            child = target.get(step)
             if not isinstance(child, dict):
                 return None
             target = child
@@ -90,6 +91,27 @@ def function_definition(tool: Tool) -> dict[str, Any]:
     """A tool in OpenAI's form, which chat templates and response templates expect."""
     function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
     return {"type": "function", "function": function}
+
+
+def pointer_steps(reference: str) -> list[str]:
+    """Splits a reference: `#/$defs/a~1b` becomes `["#", "$defs", "a/b"]`."""
+    return [step.replace("~1", "/").replace("~0", "~") for step in unquote(reference).split("/")]
+
+
+def objects_in(value: Any) -> Iterator[dict[str, Any]]:
+    """Yields every JSON object in a value, at any depth."""
+    unread = [value]
+    while unread:
+        node = unread.pop()
+        if isinstance(node, dict):
+            yield node
+            unread += node.values()
+        elif isinstance(node, list):
+            unread += node
+
+
+def without_annotations(schema: Schema) -> Schema:
+    return {keyword: value for keyword, value in schema.items() if keyword not in _ANNOTATIONS}
 
 
 def keywords_of(schema: Schema) -> set[str]:

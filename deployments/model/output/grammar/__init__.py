@@ -1,11 +1,12 @@
 """Constrained decoding: keeps a reply within a schema or grammar, by means of llguidance.
 
-lark.py        writes the Lark grammar of a request's constraint and tool calls
-arguments.py   writes the part of that grammar for one tool's arguments
-json_values.py writes the part for a JSON value
-lexemes.py     writes literals and regular expressions, and collects rules
-compiler.py    compiles and caches grammars
-checker.py     tries each grammar in a child process first
-errors.py      explains to the client why a grammar was refused
-state.py       follows one reply through its grammar, and gives the token masks
+lark.py          writes the Lark grammar of a request's constraint and tool calls
+arguments.py     writes the part of that grammar for one tool's arguments
+json_values.py   writes the part for a JSON value
+wide_objects.py  writes that part for objects with thousands of properties
+lexemes.py       writes literals and regular expressions, and collects rules
+compiler.py      compiles and caches grammars
+checker.py       tries each grammar in a child process first
+errors.py        explains to the client why a grammar was refused
+state.py         follows one reply through its grammar, and gives the token masks
 """

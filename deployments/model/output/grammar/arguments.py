@@ -5,13 +5,13 @@ llguidance's JSON grammar fixes the order, so this module writes the list of arg
 """
 
 import json
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
 from deployments.contracts.requests import Tool
 from deployments.model.output.formats import KeyValueFormat
 from deployments.model.output.grammar.checker import GrammarError
-from deployments.model.output.grammar.json_values import json_directive, self_contained
 from deployments.model.output.grammar.lexemes import (
     MARKUP_SPACE,
     OPTIONAL_JSON_SPACE,
@@ -20,6 +20,7 @@ from deployments.model.output.grammar.lexemes import (
     literal,
     loosely_spaced,
 )
+from deployments.model.output.grammar.wide_objects import WideSchemaGrammar
 from deployments.model.output.schemas import (
     Schema,
     SchemaDocument,
@@ -33,6 +34,7 @@ from deployments.model.output.schemas import (
 
 # A rule's parameter in llguidance has 64 bits, and one bit records each argument already written.
 _MAX_TRACKED_ARGUMENTS = 64
+_MAX_UNTRACKED_SCHEMAS = 256
 # Values that are nested deeper than this are written as JSON, even in a recursive format.
 _MAX_RECURSIVE_DEPTH = 4
 _ALL_TYPES = ["string", "number", "boolean", "null", "array", "object"]
@@ -45,6 +47,7 @@ class ArgumentsGrammar:
         self._tool = tool
         self._document = SchemaDocument(tool.parameters, strict=tool.strict)
         self._rules = rules
+        self._wide = WideSchemaGrammar(self._document, rules)
 
     def as_json(self) -> str:
         """Matches arguments such as `{"city": "Oslo", "days": 3}`."""
@@ -53,8 +56,8 @@ class ArgumentsGrammar:
         if not is_plain or not 1 < len(properties_of(root)) <= _MAX_TRACKED_ARGUMENTS:
             return self._json(self._object_schema())
 
-        def key_pattern(name: str | None) -> str:
-            quoted = escaped(json.dumps(name, ensure_ascii=False))
+        def key_pattern(names: list[str]) -> str:
+            quoted = _any_of([json.dumps(name, ensure_ascii=False) for name in names])
             return f"{OPTIONAL_JSON_SPACE}{quoted}:{OPTIONAL_JSON_SPACE}"
 
         pairs = self._pairs_in_any_order(root, ",", key_pattern, self._json)
@@ -76,7 +79,7 @@ class ArgumentsGrammar:
         root = self._document.root
         unenforceable = advanced_keywords(root)
         if len(properties_of(root)) > _MAX_TRACKED_ARGUMENTS:
-            unenforceable.append("properties")
+            unenforceable.append(f"more than {_MAX_TRACKED_ARGUMENTS} properties")
         if self._tool.strict and unenforceable:
             raise GrammarError(
                 f"this model's tool format cannot enforce {unenforceable[0]} at the top level"
@@ -93,8 +96,8 @@ class ArgumentsGrammar:
     def _key_values(self, pairs: KeyValueFormat, schema: Schema, depth: int) -> str:
         """Matches an object's pairs, and the text that closes them."""
 
-        def key_pattern(name: str | None) -> str:
-            key = r"[\w.-]+" if name is None else escaped(name)
+        def key_pattern(names: list[str]) -> str:
+            key = _any_of(names) if names else r"[\w.-]+"
             around = pairs.around_key
             return MARKUP_SPACE + escaped(around.open) + key + escaped(around.close)
 
@@ -111,12 +114,12 @@ class ArgumentsGrammar:
         self,
         schema: Schema,
         separator: str,
-        key_pattern: Callable[[str | None], str],
+        key_pattern: Callable[[list[str]], str],
         value_grammar: Callable[[Any], str],
     ) -> str:
         """Matches every required property once, and every optional one at most once.
 
-        `key_pattern` gives the regex of a property's key, or of any key when it is passed None.
+        `key_pattern` gives a regex for the keys of some properties, or for any key if given none.
         For a required `a` and an optional `b`, the rule for the pairs after the first is:
 
             more::_ : "" %if is_ones([0:1])
@@ -136,17 +139,18 @@ class ArgumentsGrammar:
         # An extra key could repeat a listed name and so evade the schema of a strict tool.
         if allows_extra_arguments(schema) and not (self._tool.strict and names):
             extra_value = self._rules.name_for(value_grammar({"type": "string"}))
-            extra_pair = f"{key_pattern(None)}/ {extra_value}"
+            extra_pair = f"{key_pattern([])}/ {extra_value}"
         if not names:
             return f"(/{extra_pair} (/{separator}{extra_pair})*)?" if extra_pair else ""
 
+        groups = _grouped_by_bit(names, values)
         first_rule = self._rules.new_name("members")
         more_rule = f"{first_rule}_more"
         end = f'"" %if is_ones([0:{len(required)}])' if required else '""'
         for rule, before_key in ((first_rule, ""), (more_rule, separator)):
             alternatives = [end]
-            for bit, (name, value) in enumerate(zip(names, values, strict=True)):
-                key = f"/{before_key}{key_pattern(name)}/"
+            for bit, (group, value) in enumerate(groups):
+                key = f"/{before_key}{key_pattern(group)}/"
                 alternatives.append(f"{key} {value} {more_rule}::{_only_once(bit)}")
             if extra_pair:
                 alternatives.append(f"/{before_key}{extra_pair} {more_rule}::_")
@@ -199,7 +203,9 @@ class ArgumentsGrammar:
         values = enum_values(schema)
         if values is not None:
             texts = [value for value in values if isinstance(value, str)]
-            return " | ".join(literal(delimiters.wrap(text)) for text in texts)
+            if not texts:
+                raise GrammarError("the enum of a string lists no string")
+            return self._rules.one_of(map(delimiters.wrap, texts))
 
         end = escaped(delimiters.close.strip())
         if "minLength" not in schema and "maxLength" not in schema:
@@ -218,7 +224,30 @@ class ArgumentsGrammar:
         return f"{literal(delimiters.open)} {name}"
 
     def _json(self, schema: Any) -> str:
-        return json_directive(self_contained(schema, self._document), strict=self._tool.strict)
+        return self._wide.rule_for(schema) or self._wide.directive_for(schema)
+
+
+def _any_of(texts: list[str]) -> str:
+    return "(?:" + "|".join(map(escaped, texts)) + ")"
+
+
+def _grouped_by_bit(names: list[str], values: list[str]) -> list[tuple[list[str], str]]:
+    """Pairs groups of property names with the rule for their value.
+
+    A property that has a bit is a group alone. The others share a group if they share a rule,
+    because llguidance follows one pattern of many names more easily than many patterns.
+    """
+    pairs = list(zip(names, values, strict=True))
+    tracked = [([name], value) for name, value in pairs[:_MAX_TRACKED_ARGUMENTS]]
+    untracked: dict[str, list[str]] = defaultdict(list)
+    for name, value in pairs[_MAX_TRACKED_ARGUMENTS:]:
+        untracked[value].append(name)
+    if len(untracked) > _MAX_UNTRACKED_SCHEMAS:
+        raise GrammarError(
+            f"an object's properties have more than {_MAX_UNTRACKED_SCHEMAS} different schemas, "
+            "which this model's tool format cannot enforce"
+        )
+    return tracked + [(group, value) for value, group in untracked.items()]
 
 
 def _only_once(bit: int) -> str:

@@ -15,7 +15,7 @@ import threading
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 from llguidance.gbnf_to_lark import any_to_lark
 
-LIMITS = LLParserLimits(verbose_errors=False)
+_MAX_GRAMMAR_CHARACTERS = 2**21
 _CHILD_MEMORY_BYTES = 2 * 2**30
 # The child's stack is far smaller than a thread's usual stack, so that a grammar that passes in
 # the child cannot overflow a stack in the replica.
@@ -24,6 +24,23 @@ _CHILD_STACK_BYTES = 2**20
 
 class GrammarError(Exception):
     """A grammar cannot be used. The message completes the sentence "It cannot be enforced: ..."."""
+
+
+def require_short(characters: int) -> None:
+    """Refuses a grammar of this many characters, if they are too many."""
+    if characters > _MAX_GRAMMAR_CHARACTERS:
+        raise GrammarError(f"it is longer than {_MAX_GRAMMAR_CHARACTERS} characters")
+
+
+def parser_limits(from_client: bool) -> LLParserLimits:
+    """The work that llguidance may do for one token.
+
+    A client's own grammar gets the library's defaults. A grammar that Rayloom wrote gets enough for
+    the widest schema that Rayloom accepts.
+    """
+    if from_client:
+        return LLParserLimits(verbose_errors=False)
+    return LLParserLimits(max_items_in_row=2**15, step_max_items=2**19, verbose_errors=False)
 
 
 class GrammarChecker:
@@ -88,7 +105,8 @@ def _answer_parent() -> None:
         try:
             if from_client:
                 converted = LLMatcher.grammar_from_lark(any_to_lark(grammar))
-            matcher = LLMatcher(tokenizer, converted or grammar, log_level=0, limits=LIMITS)
+            limits = parser_limits(from_client)
+            matcher = LLMatcher(tokenizer, converted or grammar, log_level=0, limits=limits)
             problem = first_problem(matcher)
         except Exception as error:
             problem = str(error) or type(error).__name__

@@ -18,10 +18,11 @@ from deployments.contracts.failures import invalid, overloaded
 from deployments.contracts.requests import Constraint, Tool
 from deployments.model.output.formats import ToolCallFormat
 from deployments.model.output.grammar.checker import (
-    LIMITS,
     GrammarChecker,
     GrammarError,
     first_problem,
+    parser_limits,
+    require_short,
 )
 from deployments.model.output.grammar.errors import refusing_as
 from deployments.model.output.grammar.lark import write_grammar
@@ -30,7 +31,9 @@ from deployments.model.tokens.vocabulary import Vocabulary
 COMPILE_LIMIT_S = 10.0
 _CHECKER_PROCESSES = 2
 _CACHED_GRAMMARS = 128
-_MAX_GRAMMAR_CHARACTERS = 2**21
+# A compiled grammar takes up to a hundred bytes for each character, so fewer long ones are kept.
+_CACHED_LONG_GRAMMARS = 8
+_LONG_GRAMMAR_CHARACTERS = 2**16
 
 
 class _GrammarVocabulary:
@@ -87,6 +90,9 @@ class GrammarCompiler:
         for _ in range(_CHECKER_PROCESSES):
             self._idle_checkers.put(GrammarChecker())
         self._cached_matcher = functools.lru_cache(_CACHED_GRAMMARS)(self._matcher_or_problem)
+        self._cached_long_matcher = functools.lru_cache(_CACHED_LONG_GRAMMARS)(
+            self._matcher_or_problem
+        )
         self._cached_relaxed_tools = functools.lru_cache(_CACHED_GRAMMARS)(self._relaxed_tools)
 
     @functools.cached_property
@@ -123,6 +129,7 @@ class GrammarCompiler:
             # The constraint is first compiled alone, so that an error names the field at fault.
             with refusing_as(constraint.param):
                 if constraint.kind != "grammar":
+                    require_short(len(json.dumps(constraint.value, ensure_ascii=False)))
                     matcher = matcher_with([])
                 elif tools:
                     raise GrammarError("a grammar cannot be combined with tools")
@@ -158,9 +165,10 @@ class GrammarCompiler:
         raise GrammarError(problem)
 
     def _matcher(self, grammar: str, *, from_client: bool = False) -> LLMatcher:
-        if len(grammar) > _MAX_GRAMMAR_CHARACTERS:
-            raise GrammarError(f"it is longer than {_MAX_GRAMMAR_CHARACTERS} characters")
-        compiled = self._cached_matcher(grammar, from_client)
+        require_short(len(grammar))
+        is_long = len(grammar) > _LONG_GRAMMAR_CHARACTERS
+        cached = self._cached_long_matcher if is_long else self._cached_matcher
+        compiled = cached(grammar, from_client)
         if isinstance(compiled, str):
             raise GrammarError(compiled)
         return compiled
@@ -173,7 +181,8 @@ class GrammarCompiler:
             raise overloaded("Too many grammars are being compiled. Try again shortly.") from None
         try:
             checked = checker.check(grammar, from_client, COMPILE_LIMIT_S)
-            matcher = LLMatcher(self.tokenizer, checked, log_level=0, limits=LIMITS)
+            limits = parser_limits(from_client)
+            matcher = LLMatcher(self.tokenizer, checked, log_level=0, limits=limits)
             return first_problem(matcher) or matcher
         except TimeoutError:
             # A timeout is raised and so not cached, because the machine may only have been busy.

@@ -5,8 +5,9 @@ roughly:
 
     start: reply
     reply: reply_0 | reply_1
-    reply_0: "yes" | "no"
+    reply_0: ONE_OF
     reply_1: /[TOOL_CALLS]/ call
+    ONE_OF: "yes" | "no"
     call: /weather[ARGS]/ %json {"type": "object", ...}
 """
 
@@ -19,10 +20,11 @@ from deployments.model.output.grammar.json_values import json_directive
 from deployments.model.output.grammar.lexemes import (
     MARKUP_SPACE,
     Rules,
-    literal,
     loosely_spaced,
     regex,
 )
+from deployments.model.output.grammar.wide_objects import WideSchemaGrammar
+from deployments.model.output.schemas import SchemaDocument
 
 
 def write_grammar(
@@ -40,7 +42,7 @@ def write_grammar(
     rules = Rules()
     replies = []
     if constraint:
-        replies.append(_content(constraint))
+        replies.append(_content(constraint, rules))
     if tools and constraint and call_format.only_at_start:
         replies.append(_calls_as_json_values(call_format, tools, parallel, rules))
     elif tools:
@@ -56,11 +58,13 @@ def write_grammar(
     return "\n".join(lines)
 
 
-def _content(constraint: Constraint) -> str:
+def _content(constraint: Constraint, rules: Rules) -> str:
     if constraint.kind == "json_schema":
-        return json_directive(constraint.value, strict=True)
+        schema = constraint.value
+        wide = WideSchemaGrammar(SchemaDocument(schema, strict=True), rules)
+        return wide.rule_for(schema) or json_directive(schema, strict=True)
     if constraint.kind == "choice":
-        return " | ".join(map(literal, constraint.value))
+        return rules.one_of(constraint.value)
     return regex(constraint.value)
 
 

@@ -2,6 +2,9 @@
 
 import json
 import re
+from collections.abc import Iterable
+
+from deployments.model.output.grammar.checker import require_short
 
 # These patterns allow indentation, but too little whitespace for a small model to get lost in.
 JSON_SPACE = r" |\n[ \t]{0,24}"
@@ -16,22 +19,39 @@ class Rules:
 
     def __init__(self) -> None:
         self.lines: list[str] = []
+        self._length = 0
+        self._name_of_body: dict[str, str] = {}
 
     def new_name(self, stem: str) -> str:
         """Returns an unused name, which the caller must define before it asks for another."""
         return f"{stem}_{len(self.lines)}"
 
     def define(self, head: str, *alternatives: str) -> None:
-        self.lines.append(f"{head}: " + "\n | ".join(alternatives))
+        """Raises GrammarError as soon as the grammar is too long, before more of it is written."""
+        line = f"{head}: " + "\n | ".join(alternatives)
+        self._length += len(line)
+        require_short(self._length)
+        self.lines.append(line)
 
     def define_once(self, head: str, body: str) -> None:
         if f"{head}: {body}" not in self.lines:
             self.define(head, body)
 
     def name_for(self, body: str) -> str:
-        """Makes a rule of an expression, and returns the rule's name."""
-        name = self.new_name("value")
-        self.define(name, body)
+        """Makes a rule of an expression, unless it has one, and returns the rule's name."""
+        if body not in self._name_of_body:
+            self._name_of_body[body] = self.new_name("value")
+            self.define(self._name_of_body[body], body)
+        return self._name_of_body[body]
+
+    def one_of(self, texts: Iterable[str]) -> str:
+        """Returns a name that matches any one of the texts.
+
+        A name in capitals is a terminal. llguidance compiles it into one pattern, whereas it would
+        try the alternatives of a rule one by one.
+        """
+        name = self.new_name("ONE_OF")
+        self.define(name, " | ".join(map(literal, texts)))
         return name
 
 
