@@ -1,4 +1,4 @@
-# The head and the workers of a Ray cluster both run this image. See docs/kubernetes.md.
+# The head and the workers of a Ray cluster both run this image. See docs/how-to/kubernetes.md.
 FROM python:3.11-slim-bookworm AS build
 RUN apt-get update && apt-get install -y --no-install-recommends g++ \
     && rm -rf /var/lib/apt/lists/*

@@ -1,4 +1,5 @@
-# Start with `scripts/serve` or `serve run serve_config.yaml`. docs/configuration.md has every key.
+# Start with `scripts/serve` or `serve run serve_config.yaml`.
+# docs/reference/configuration.md has every key.
 http_options:
   host: 127.0.0.1
   port: 8000

@@ -1,6 +1,6 @@
 """Every setting in the `args` of a Serve config file, and plain messages about bad ones.
 
-docs/configuration.md says what each setting does.
+docs/reference/configuration.md says what each setting does.
 """
 
 import difflib

@@ -1,4 +1,5 @@
-# The shape of the Secret that you create; see docs/kubernetes.md. No kustomization includes this file.
+# The shape of the Secret that you create; see docs/how-to/kubernetes.md.
+# No kustomization includes this file.
 apiVersion: v1
 kind: Secret
 metadata:

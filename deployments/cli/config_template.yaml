@@ -1,5 +1,6 @@
 # Start with `rayloom serve` or `serve run serve_config.yaml`. `rayloom check` checks this file.
-# Commented keys show their defaults, or else an example. docs/configuration.md has them all.
+# Commented keys show their defaults, or else an example.
+# docs/reference/configuration.md has them all.
 #
 # Secrets do not belong here, as Ray logs this file. They come from the environment:
 # RAYLOOM_ADMIN_KEYS, RAYLOOM_API_KEYS, RAYLOOM_DATABASE_URL and HF_TOKEN.

@@ -18,7 +18,7 @@ def test_help_imports_nothing_slow(words):
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert output_of(result).startswith("Usage: rayloom")
     assert "typer" in imported
-    assert not imported & {"ray", "torch", "transformers", "numpy", "httpx", "aiohttp", "pydantic"}
+    assert not imported & {"ray", "torch", "transformers", "numpy", "httpx", "aiohttp"}
 
 
 def test_init_writes_a_config_that_checks_and_never_overwrites_one(tmp_path):

@@ -111,7 +111,7 @@ class _RepeatedBlocks(DynamicLayer):
 
     def __init__(self, computed: Any, table: list[int]) -> None:
         """Entry i along the batch dimension of the cache layer `computed` is block i."""
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._computed = computed
         self._table = table
 

@@ -9,11 +9,8 @@ from tests.support.architectures import ARCHITECTURES, serve_and_compare
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_four_requests_in_flight_equal_generate_on_the_runner_that_the_manual_names(name):
     needs.cpu_builds()
-    rows = re.findall(
-        r"^\| `(fused|packed|plain)` \|.*\|(.*)\|$",
-        (needs.ROOT / "docs/models.md").read_text(),
-        re.MULTILINE,
-    )
+    manual = (needs.ROOT / "docs/reference/models.md").read_text()
+    rows = re.findall(r"(?m)^\| `(fused|packed|plain)` \|([^|]*)\|$", manual)
     assert [serve_and_compare(name)] == [
         runner for runner, names in rows if name in names.replace(",", "").split()
     ]
