@@ -93,7 +93,7 @@ def read_back(server, keys, paths):
     answers["usage"] = [row for row in get("/admin/usage", "boss")["data"] if row["key_id"] in ids]
     listed = {model["name"]: model for model in get("/admin/models", "boss")["data"]}
     # The other fields describe running replicas, which are not stored.
-    lasting = ("source", "state", "min_replicas", "max_replicas")
+    lasting = ("added", "state", "min_replicas", "max_replicas")
     answers["models"] = {
         entry["name"]: {field: listed[entry["name"]][field] for field in lasting}
         for entry in (SMOL_ENTRY, ADDED_ENTRY)
