@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from dataclasses import replace
 
 import pytest
 
@@ -89,3 +90,22 @@ async def test_a_batchs_settings_are_checked_off_the_event_loop(monkeypatch):
     await post("/generate", {"text": ["a", "b"]}, GREETING, GREETING)
     assert len(threads) == 2
     assert threading.current_thread() not in threads
+
+
+async def test_a_batchs_items_start_a_few_at_a_time_and_then_all_run_together():
+    items = 40
+    may_accept = asyncio.Event()
+    all_running = asyncio.Barrier(items)
+    script = [may_accept.wait, GREETING[0], all_running.wait, *GREETING[1:]]
+    async with running_ingress(*[script] * items) as ingress:
+        ingress.control.status = replace(ingress.control.status, capacity=items)
+        await ingress.control.wait_for_syncs(2)
+        body = {"text": ["a"] * items}
+        reply = asyncio.create_task(ingress.http.post("/generate", json=body, headers=USER))
+        while not ingress.model.requests:
+            await ingress.control.wait_for_syncs(1)
+        await ingress.control.wait_for_syncs(2)
+        started_at_once = len(ingress.model.requests)
+        may_accept.set()
+        assert [output["text"] for output in (await reply).json()] == ["Hello"] * items
+    assert started_at_once == 8

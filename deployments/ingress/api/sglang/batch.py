@@ -14,6 +14,9 @@ from deployments.ingress.api.sglang.choices import ChoiceOutput
 from deployments.ingress.dispatch.dispatcher import Dispatcher
 from deployments.ingress.http.request_context import RequestContext
 
+# Starting a call to a replica takes milliseconds of CPU. A hundred at once pause other streams.
+_MAX_STARTING_ITEMS = 8
+
 
 class GenerateBatch:
     """The running items of one request. They are stopped when the request ends."""
@@ -29,6 +32,7 @@ class GenerateBatch:
         self._context = context
         self._body = body
         self._slots = asyncio.Semaphore(max_running)
+        self._starting_slots = asyncio.Semaphore(_MAX_STARTING_ITEMS)
         self._tasks: list[asyncio.Task[None]] = []
         self._changed_outputs: set[ChoiceOutput] = set()
         self._has_changes = asyncio.Event()
@@ -104,7 +108,12 @@ class GenerateBatch:
     async def _generate(
         self, context: RequestContext, item: BatchItem, outputs: list[ChoiceOutput]
     ) -> None:
-        generation = await self._dispatcher.generate(context, self._context.model, item.request)
+        async with context.within_deadline():
+            await self._starting_slots.acquire()
+        try:
+            generation = await self._dispatcher.generate(context, self._context.model, item.request)
+        finally:
+            self._starting_slots.release()
         self.first_answer.set()
         for output in outputs:
             output.prompt_tokens = generation.prompt_tokens
