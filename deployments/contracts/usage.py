@@ -3,7 +3,7 @@
 import operator
 import time
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from typing import NamedTuple
 
 RATE_WINDOW_S = 60
@@ -55,14 +55,14 @@ class KeyLoad:
     """How many requests were admitted in each recent second, by Unix time."""
 
     def __add__(self, other: "KeyLoad") -> "KeyLoad":
-        return KeyLoad(
-            active=self.active + other.active,
-            reserved_tokens=self.reserved_tokens + other.reserved_tokens,
-            started=self.started + other.started,
-        )
+        names = [each.name for each in fields(self)]
+        return KeyLoad(*(getattr(self, name) + getattr(other, name) for name in names))
 
     def copy(self) -> "KeyLoad":
-        return KeyLoad(self.active, self.reserved_tokens, self.started.copy())
+        return self + KeyLoad()
+
+    def without_running_requests(self) -> "KeyLoad":
+        return replace(self, active=0, reserved_tokens=0)
 
     def forget_before(self, second: int) -> None:
         self.started = Counter({at: count for at, count in self.started.items() if at >= second})

@@ -65,5 +65,5 @@ class Ingresses:
                 else:
                     # An ingress that is gone runs no requests, but those that it admitted count
                     # towards the rate limit until their minute is over.
-                    totals[key_id] += KeyLoad(started=load.started)
+                    totals[key_id] += load.without_running_requests()
         return dict(totals)

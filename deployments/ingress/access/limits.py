@@ -5,7 +5,7 @@ syncs it admits at most its share of a tenth of a limit, or one request. So all 
 overshoot a limit by no more than that. Only a request beyond that allowance, or one that is about
 to be refused, waits for a sync with Control.
 
-A limit is a field of `KeyLimits` in config.py, a count in ledger.py, and a check in `_refusal`.
+CONTRIBUTING.md lists the steps for adding a limit.
 """
 
 import asyncio
@@ -197,8 +197,19 @@ class Limiter:
             self._control.hurry()
 
 
+def for_part_of_batch(limits: KeyLimits) -> KeyLimits:
+    """The limits on one item of a batch. The whole request has passed the limits on requests."""
+    return limits.model_copy(update={"requests_per_minute": None, "max_concurrent": None})
+
+
+def reserves_tokens(limits: KeyLimits) -> bool:
+    """Whether `admit` needs to know the most tokens that a request can use."""
+    return limits.tokens_per_day is not None
+
+
 def _has_limits(limits: KeyLimits) -> bool:
-    return bool(limits.requests_per_minute or limits.tokens_per_day or limits.max_concurrent)
+    # The list of models is not an amount, and is applied where a model's name is resolved.
+    return any(limit for name, limit in limits if name != "models")
 
 
 def _load_refusal(claim: _Claim, load: KeyLoad, sharers: int) -> Failure | None:

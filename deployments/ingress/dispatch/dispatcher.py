@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from deployments.config import KeyLimits
 from deployments.contracts.actors import ServiceCalls
 from deployments.contracts.calls import Call
 from deployments.contracts.events import Encodings, Tokenized
@@ -18,7 +17,7 @@ from deployments.contracts.requests import Chat, EncodeRequest, GenerationReques
 from deployments.contracts.usage import Usage
 from deployments.ingress.access.estimate import most_tokens
 from deployments.ingress.access.ledger import Ledger
-from deployments.ingress.access.limits import Limiter
+from deployments.ingress.access.limits import Limiter, for_part_of_batch, reserves_tokens
 from deployments.ingress.dispatch.activity import Activity
 from deployments.ingress.dispatch.catalog import Catalog
 from deployments.ingress.dispatch.failover import FailoverStream, OpenStream
@@ -145,10 +144,10 @@ class Dispatcher:
         self, context: RequestContext, gate: Gate, request: _Billable | None
     ) -> None:
         key = context.caller
-        if context.is_part:  # The whole request has already passed the limits on requests.
-            key = replace(key, limits=KeyLimits(tokens_per_day=key.limits.tokens_per_day))
+        if context.is_part:
+            key = replace(key, limits=for_part_of_batch(key.limits))
         tokens = 0
-        if request and key.limits.tokens_per_day:
+        if request and reserves_tokens(key.limits):
             tokens = most_tokens(request, gate.status.max_context or _ASSUMED_MAX_CONTEXT)
         try:
             release = await self._limiter.admit(key, tokens, counts=not context.is_part)
