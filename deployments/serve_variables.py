@@ -34,9 +34,9 @@ GRPC_TRANSPORT = {
 }
 """Makes Serve's processes call each other by gRPC, which halves a streamed chunk's CPU cost."""
 
-# Serve's controller calls a deprecated Ray method as it starts, and Ray prints a notice of that.
-# The second filter hides such a notice only when ray.runtime_context is the caller. The first
-# keeps all others visible, which Ray itself stops doing once PYTHONWARNINGS is set.
+# Two filters, of which the later wins. `module:` shows Ray's deprecation notices, which Ray stops
+# showing once PYTHONWARNINGS is set. `ignore:` hides the one from ray.runtime_context, which
+# Serve's own controller causes as it starts.
 _WARNING_FILTERS = (
     "module:This API is deprecated,ignore:This API is deprecated::ray.runtime_context"
 )
@@ -44,8 +44,8 @@ HIDE_CONTROLLER_NOTICE = {"PYTHONWARNINGS": _WARNING_FILTERS}
 
 IN_CONFIG_FILE = {
     PROXY_CALLBACK: SLOW_CLIENT_PROTECTION[PROXY_CALLBACK],
-    # Ray fills in ${NAME} from the environment. For any value but a plain 0 or 1, the proxy follows
-    # RAY_SERVE_USE_GRPC_BY_DEFAULT, so an operator who exports that variable still decides.
+    # Ray fills in ${NAME} from the environment. Unset, this gives 1: use gRPC. If an operator
+    # exports the variable, it gives 10 or 11, which the proxy ignores in favour of that variable.
     _PROXY_USES_GRPC: "1${RAY_SERVE_USE_GRPC_BY_DEFAULT}",
     _GRPC_MESSAGE_LIMIT: GRPC_TRANSPORT[_GRPC_MESSAGE_LIMIT],
     _NO_GRPC_PROXY: GRPC_TRANSPORT[_NO_GRPC_PROXY],

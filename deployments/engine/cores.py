@@ -33,7 +33,7 @@ class CoreShare:
         """Returns how many threads to use. The replica counts as busy until `release`."""
         if sys.platform == "linux" and time.monotonic() >= self._next_look_at:
             self._next_look_at = time.monotonic() + _LOOK_INTERVAL_S
-            # A process that is out of file descriptors cannot look, and keeps its last share.
+            # Counting busy replicas takes a file descriptor. If none is free, the last share stays.
             with contextlib.suppress(OSError):
                 self._share = self._current_share()
         return self._fixed_threads or self._share

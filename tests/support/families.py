@@ -52,7 +52,11 @@ def template(markers="", ending="", rules=""):
 
 
 class Family(NamedTuple):
-    """A model family's templates, and the parts of a reply that makes the calls in `CALLS`."""
+    """A model family's templates, and the parts of a reply that makes the calls in `CALLS`.
+
+    Its key in `FAMILIES` is its tool format's name, and after a comma, what sets it apart. Its
+    `reasoning`, if it has any, is "Hm, <tool_call>?" between the family's own tags.
+    """
 
     template: str | None
     calls: str
@@ -138,7 +142,7 @@ FAMILIES = {
         reasoning="<hm>\nHm, <tool_call>?\n</hm>",
     ),
 }
-CONSTRAINED = list(FAMILIES)[:-1]
+CONSTRAINED = [name for name in FAMILIES if name != "response_template, in a syntax of its own"]
 """The families whose calls a grammar can constrain."""
 
 

@@ -262,7 +262,7 @@ class Lifecycle:
     def _end_backoff(self) -> None:
         self._retry_at = None
         if self.min_replicas == 0 and self.state in ("failed", "sleeping"):
-            # A model that may sleep does so, and the next request for it tries the load again.
+            # The model sleeps instead of retrying now. Its next request retries the load.
             self.wants_replicas = False
             self.error = None
 

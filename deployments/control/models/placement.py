@@ -9,7 +9,7 @@ import ray
 from deployments.config import ModelConfig
 from deployments.control.models.lifecycle import Lifecycle
 
-# Resources come in fractions, whose sums are not exact.
+# A tolerance for floating-point error when fractions of CPUs and GPUs are added up.
 _ROUNDING = 1e-6
 # A replica that Ray has placed may take this long to start and send its first report.
 _PROCESS_START_S = 60

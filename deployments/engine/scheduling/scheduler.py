@@ -118,8 +118,8 @@ class Scheduler:
             budget -= self._chunking.cost(sequence, start, end)
             self._advance(sequence, end)
             if end < len(sequence.tokens):
-                # The rest of the budget goes unused. A sibling that was admitted to use it would
-                # have to compute the prompt itself, where later it finds the prompt cached.
+                # The prompt is unfinished, so stop even if budget is left. Another choice of the
+                # same request would compute the prompt again now, but will find it cached later.
                 break
         return chunks
 

@@ -10,7 +10,8 @@ _PIECE_CHARACTERS = 128
 _PIECE_TOKEN_IDS = 32
 # A shorter prefix would not fill one block of a replica's KV cache, so it cannot give a hit.
 _SHORTEST_PREFIX_CHARACTERS = 64
-# After this many pieces of equal size, each piece is longer than the last: a long text has few.
+# A prompt is hashed in pieces. This many are of equal size. Each later one grows with the text
+# before it, so that a long prompt needs few hashes.
 _EQUAL_PIECES = 32
 _MOST_PREFIXES = 128
 

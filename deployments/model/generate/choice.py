@@ -9,7 +9,8 @@ from deployments.engine.sequence import Sequence
 from deployments.kernels.types import OwnState
 from deployments.model.generate.echo import NO_ECHO, Echo
 from deployments.model.generate.logprobs import token_logprobs
-from deployments.model.output.reply import Replies, Reply
+from deployments.model.output.planning import ReplyPlanner
+from deployments.model.output.reply import ReplyParser
 from deployments.model.output.stops import StopMatcher
 from deployments.model.prompt.admission import Plan
 from deployments.model.tokens.decoders import Detokenizer
@@ -27,7 +28,7 @@ class Choice:
         request_id: str,
         index: int,
         plan: Plan,
-        replies: Replies,
+        replies: ReplyPlanner,
         echo: Echo = NO_ECHO,
     ) -> None:
         prompt_ids = plan.prompt.token_ids
@@ -51,10 +52,10 @@ class Choice:
             after=prompt_ids if plan.continues_prompt else [],
             skip_special=not request.sampling.keep_special_tokens,
         )
-        self._parser: Reply | None = None
+        self._parser: ReplyParser | None = None
         """Separates reasoning, text and tool calls. A reply that is only free text needs none."""
         if plan.structure:
-            self._parser = Reply(replies, plan.structure, plan.continues_prompt)
+            self._parser = ReplyParser(replies, plan.structure, plan.continues_prompt)
         self._stops = StopMatcher(plan.stops)
         self._keep_stop = request.sampling.keep_stop
         self._text_length = len(echo.text)
@@ -145,7 +146,7 @@ class Choice:
             written.text += self._stops.finish()
 
 
-def _parse(parser: Reply, token: int | None, written: Delta) -> None:
+def _parse(parser: ReplyParser, token: int | None, written: Delta) -> None:
     """Feeds a token to a structured reply's parser, which writes what it finds into `written`."""
     if token is not None:
         parser.add(token, written)

@@ -23,7 +23,7 @@ from deployments.model.checkpoint.errors import LoadError
 from deployments.model.checkpoint.files import read_json
 from deployments.model.checkpoint.inspection import read_model_config
 from deployments.model.generate.building import build_engine
-from deployments.model.output.reply import Replies
+from deployments.model.output.planning import ReplyPlanner
 from deployments.model.prompt.admission import DEFAULTED_SAMPLING, Admission, Defaults, Limits
 from deployments.model.prompt.encoder import PromptEncoder
 from deployments.model.resources import core_share, usable_cores
@@ -90,7 +90,7 @@ def load_model(
     vocab_size = runner.vocab_size
     limits = Limits(context, config.max_prompt_tokens, config.max_generation_tokens, vocab_size)
     defaults = _read_defaults(config, folder, model_config.get_text_config(), tokenizer)
-    replies = Replies(vocabulary, encoder.template.markup, vocab_size, defaults.eos_token_ids)
+    replies = ReplyPlanner(vocabulary, encoder.template.markup, vocab_size, defaults.eos_token_ids)
     return LoadedModel(
         engine=engine,
         vocabulary=vocabulary,

@@ -28,6 +28,7 @@ REASONING_TAGS = (
     Delimiters("<seed:think>", "</seed:think>"),
     Delimiters("<|channel>thought\n", "<channel|>"),
 )
+"""The first pair is the default, for a model whose template names none."""
 
 
 @dataclass(frozen=True)

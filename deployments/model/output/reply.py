@@ -170,8 +170,3 @@ def _call_format_to_look_for(plan: ReplyPlan) -> ToolCallFormat | None:
     if plan.chat.tools and not plan.constrained and not call_format.only_at_start:
         return call_format
     return None
-
-
-# The generation service imports these two classes under the following names.
-Replies = ReplyPlanner
-Reply = ReplyParser

@@ -47,7 +47,8 @@ def tokenize_in_windows(vocabulary: Vocabulary, prompt: Text) -> Job[list[int]]:
     while start + _WINDOW_CHARACTERS < len(prompt.text):
         window = window or _read_window(vocabulary.backend, prompt, start)
         yield
-        # The window's end may have cut an added token, such as <|im_end|>, into several words.
+        # The last characters are ignored. The window's end may cut an added token, such as
+        # <|im_end|>, whose pieces would then pass for words.
         trusted_end = start + _WINDOW_CHARACTERS - vocabulary.longest_token
         words = [place for place in window.word_starts if start < place < trusted_end]
         if len(words) <= 2 * _OVERLAP_WORDS:
