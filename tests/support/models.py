@@ -2,9 +2,10 @@
 
 import functools
 from itertools import pairwise
+from pathlib import Path
 
 import torch
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download, list_repo_files
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -30,9 +31,11 @@ TINY_SIZES = {
 
 @functools.cache
 def folder(name):
-    return snapshot_download(
-        name, allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns="*/*"
-    )
+    # snapshot_download would need the listing of a commit, which some mirrors do not give.
+    for file in list_repo_files(name):
+        if "/" not in file and file.endswith((".json", ".txt", "model.safetensors")):
+            path = hf_hub_download(name, file)
+    return str(Path(path).parent)
 
 
 @functools.cache

@@ -5,14 +5,15 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from huggingface_hub import HfApi, constants, snapshot_download
+from huggingface_hub import HfApi, constants, hf_hub_download, snapshot_download
 from huggingface_hub.errors import (
     GatedRepoError,
     HFValidationError,
+    LocalEntryNotFoundError,
     RepositoryNotFoundError,
     RevisionNotFoundError,
 )
@@ -79,49 +80,55 @@ def download_commit(
     with _explain_errors(repository, commit):
         cache = CachedRepository(repository)
         cache.remove_abandoned_downloads()
-        missing = _missing_files(repository, commit, cache)
-        if missing:
+        missing = _missing_files(repository, revision, commit, cache)
+        bar_class = meter.bar_class if meter else None
+        if cache.listing(commit) is None:
+            # snapshot_download is quicker, as it fetches files side by side, but needs a listing.
+            for name in missing:
+                hf_hub_download(repository, name, revision=commit, tqdm_class=bar_class)
+        elif missing:
+            patterns = [glob.escape(name) for name in missing]
             snapshot_download(
-                repository,
-                revision=commit,
-                allow_patterns=[glob.escape(name) for name in missing],
-                tqdm_class=meter.bar_class if meter else None,
+                repository, revision=commit, allow_patterns=patterns, tqdm_class=bar_class
             )
         cache.write_ref(revision, commit)
         return cache.snapshot(commit)
 
 
-def _missing_files(repository: str, commit: str, cache: CachedRepository) -> list[str]:
+def _missing_files(
+    repository: str, revision: str, commit: str, cache: CachedRepository
+) -> list[str]:
     """Returns the files of a commit that must be downloaded before the model can be loaded."""
-    listing = cache.listing(commit)
-    if listing is None:
-        # A cache that another program filled, such as transformers, has files but no listing.
+    # A cache that another program filled, such as transformers, has files but no listing.
+    if cache.listing(commit) is None:
         is_usable = looks_complete(cache.snapshot(commit))
         try:
-            listing = _ask_hub(
-                lambda: _download_listing(repository, commit, cache), has_fallback=is_usable
-            )
+            _ask_hub(lambda: _download_listing(repository, commit), has_fallback=is_usable)
         except Exception as error:
             if not is_usable:
                 raise
             _warn_of_fallback(repository, error)
+        if is_usable and cache.listing(commit) is None:
             return []
+    listing = cache.listing(commit)
+    if listing is None:
+        # Some mirrors of the Hub list the files of a branch, but not those of a commit.
+        listing = _ask_hub(
+            lambda: HfApi().list_repo_files(repository, revision=revision), has_fallback=False
+        )
     if not has_weights(listing):
         raise LoadError(f"{repository} has no weights in safetensors or PyTorch format")
     return cache.missing_files(commit, listing)
 
 
-def _download_listing(repository: str, commit: str, cache: CachedRepository) -> list[str]:
-    """Puts the names of a commit's files into the cache, and returns the names."""
+def _download_listing(repository: str, commit: str) -> None:
+    """Puts the names of a commit's files into the cache, if the Hub lists them."""
     # huggingface_hub caches a listing only as part of a download, so one small file is fetched.
     hidden_bar = DownloadMeter().bar_class
-    snapshot_download(
-        repository, revision=commit, allow_patterns="config.json", tqdm_class=hidden_bar
-    )
-    listing = cache.listing(commit)
-    if listing is None:
-        raise ConnectionError("the Hub did not list the model's files")
-    return listing
+    with suppress(LocalEntryNotFoundError):
+        snapshot_download(
+            repository, revision=commit, allow_patterns="config.json", tqdm_class=hidden_bar
+        )
 
 
 def _ask_hub(question: Callable[[], _Answer], has_fallback: bool) -> _Answer:

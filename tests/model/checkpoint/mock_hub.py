@@ -32,6 +32,7 @@ class MockHub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.failure = None
+        self.lists_commits = True
         self.refused_files = set()
         self.held_files = set()
         self.holding = threading.Event()
@@ -84,6 +85,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(404, headers={"X-Error-Code": "RepoNotFound"})
         elif revision not in hub.revisions[match["repository"]]:
             self._send(404, headers={"X-Error-Code": "RevisionNotFound"})
+        elif kind == "listing" and len(revision) == 40 and not hub.lists_commits:
+            self._send(404)
         else:
             self._answer(kind, match, revision)
 

@@ -146,6 +146,21 @@ def test_a_failing_hub_does_not_block_a_cached_model(hub, break_hub, monkeypatch
     assert files_in(fetch(MODEL).folder) == FILES
 
 
+def test_a_mirror_that_lists_only_branches_gives_the_resolved_commit(hub):
+    hub.lists_commits = False
+    hub.publish(NAME, FILES | {"onnx/model.onnx": b"another format"})
+    commits = resolve_commits(MODEL)
+    hub.publish(NAME, NEWER_FILES)
+    folder = fetch(MODEL, commits=commits).folder
+    assert files_in(folder) == FILES
+
+    (folder / SHARDS[1]).unlink()
+    assert files_in(fetch(MODEL, commits=commits).folder) == FILES
+
+    hub.publish(NAME, NEWER_FILES | {"new.json": b"{}"})
+    assert files_in(fetch(MODEL, commits=commits).folder) == FILES
+
+
 def test_a_node_without_the_files_remembers_the_commit_that_it_resolved(hub, break_hub):
     hub.publish(NAME, FILES)
     commits = resolve_commits(MODEL)
