@@ -95,13 +95,18 @@ def test_a_mistake_in_sampling_is_named(tmp_path, line, words):
             "- name: HuggingFaceTB/SmolLM2-360M-Instruct",
             "two models have the name",
         ),
-        ("  port", "\tport", "line 4"),
         ("deployments.app:build", "other:app", "import_path"),
     ],
 )
 def test_each_mistake_is_named(tmp_path, old, new, words):
     with pytest.raises(ConfigError, match=words):
         read(tmp_path, SHIPPED.replace(old, new))
+
+
+def test_a_tab_is_named_with_its_line(tmp_path):
+    line = SHIPPED[: SHIPPED.index("  port")].count("\n") + 1
+    with pytest.raises(ConfigError, match=f"line {line}, column 1"):
+        read(tmp_path, SHIPPED.replace("  port", "\tport"))
 
 
 def test_another_encoding_is_named(tmp_path):
