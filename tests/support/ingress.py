@@ -132,10 +132,11 @@ class _Stream:
 
 
 @contextlib.asynccontextmanager
-async def running_ingress(*scripts, root_path="", pull=None, **settings):
+async def running_ingress(*scripts, root_path="", pull=None, syncs_to_miss=0, **settings):
     """Yields the HTTP client, the app and the fakes. The ingress syncs every few milliseconds."""
     config = AppConfig(models=[{"name": "m"}], **{"access_log": False} | settings)
     control = FakeControl()
+    control.syncs_to_miss = syncs_to_miss
     model = FakeModel(scripts)
     with (
         mock.patch.object(serve, "get_deployment_handle", return_value=model),

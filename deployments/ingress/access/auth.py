@@ -54,7 +54,8 @@ class Authenticator:
 
     async def _identify(self, request: Request, may_ask_control: bool) -> Key:
         if self._control.keys is None and may_ask_control:
-            await self._control.refresh()
+            # Control may have started since this ingress last tried to reach it.
+            await self._control.wait_for_sync()
         keys = self._control.keys
         if keys is None:
             raise RequestError(_KEYS_UNKNOWN)

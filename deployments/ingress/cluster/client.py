@@ -113,6 +113,11 @@ class ControlClient:
         """Starts the next sync early, without waiting for it."""
         self._sync_wanted.set()
 
+    async def wait_for_sync(self) -> None:
+        """Waits until a sync that began after this call has succeeded or failed."""
+        self.hurry()
+        await self._next_sync_done.wait()
+
     async def refresh(self, with_metrics: bool = False) -> None:
         """Waits for a view that is newer than this call, unless Control is known to be away."""
         if with_metrics:
@@ -197,8 +202,7 @@ class ControlClient:
         """Waits as long as the call takes, which is minutes for a load, while Control is alive."""
         if self._missed_syncs:
             # Control gets one more chance. A call that was never sent has surely changed nothing.
-            self.hurry()
-            await self._next_sync_done.wait()
+            await self.wait_for_sync()
             if self._missed_syncs:
                 raise RequestError(_UNAVAILABLE)
         response = call.send_to(self._handle)

@@ -1,4 +1,4 @@
-"""Admin calls while Control is slow, or gone."""
+"""Requests while Control is slow, or gone."""
 
 import asyncio
 
@@ -53,3 +53,12 @@ async def test_without_control_no_admin_call_is_sent_but_clients_are_served():
         assert served.json()["choices"][0]["text"] == "1"
         ingress.control.syncs_to_miss = 0
         assert (await ingress.control.billed()).tokens == 4
+
+
+async def test_a_new_ingress_asks_control_again_before_it_refuses_for_lack_of_keys():
+    async with running_ingress([ACCEPTED, token(1, "stop")], syncs_to_miss=FOR_EVER) as ingress:
+        refused = await ingress.http.post("/v1/completions", json=COMPLETION, headers=USER)
+        ingress.control.syncs_to_miss = 0
+        served = await ingress.http.post("/v1/completions", json=COMPLETION, headers=USER)
+    assert (refused.status_code, refused.json()["error"]["code"]) == (503, "starting")
+    assert served.status_code == 200
