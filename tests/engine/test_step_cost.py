@@ -1,5 +1,6 @@
 """No request makes a step cost much more than the step's token budget stands for."""
 
+import gc
 import sys
 
 import pytest
@@ -81,11 +82,13 @@ def lines_run_by(work):
         return count
 
     previous = sys.gettrace()
+    gc.disable()  # A collection would run other libraries' callbacks, whose lines would count.
     sys.settrace(count)
     try:
         work()
     finally:
         sys.settrace(previous)
+        gc.enable()
     return lines
 
 
