@@ -1,24 +1,25 @@
 """The engine's loop: plan a step, launch it on the model, sample, and collect the outputs."""
 
+import contextlib
 import logging
 import time
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
 
 from deployments.contracts.events import FinishReason
-from deployments.engine.cache.block_pool import BlockPool
+from deployments.engine.cache.manager import CacheManager
+from deployments.engine.images.encoder import ImageEncoder
 from deployments.engine.runners.base import Runner
-from deployments.engine.runners.plain import PlainRunner
 from deployments.engine.sampler import Samples
-from deployments.engine.scheduling.chunking import Chunking
+from deployments.engine.scheduling.chunking import IMAGE_TOKEN_COST, Chunking
 from deployments.engine.scheduling.scheduler import Chunk, Scheduler
 from deployments.engine.sequence import Score, Sequence
 from deployments.engine.speculation.drafter import Drafter
 from deployments.engine.step import Step
-from deployments.kernels.types import BLOCK_TOKENS, NO_TOKEN
+from deployments.kernels.cache import CacheSizes
+from deployments.kernels.draws import NO_TOKEN
 
 logger = logging.getLogger(__name__)
 
@@ -42,29 +43,25 @@ class Engine:
     def __init__(
         self,
         runner: Runner,
-        cache_blocks: int,
+        cache_sizes: CacheSizes,
         max_sequences: int,
         step_tokens: int,
-        overlap: bool | None = None,
         drafter: Drafter | None = None,
+        image_encoder: ImageEncoder | None = None,
     ) -> None:
-        """With `overlap`, the default on a GPU, a step is planned while the previous one runs.
-
-        A `drafter` turns overlap off, because it needs each step's tokens to guess the next ones.
-        """
-        runner.allocate_cache(cache_blocks)
+        runner.allocate_cache(cache_sizes)
         runner.warm_up(max_sequences)
         self.runner = runner
         self.drafter = drafter
+        self.image_encoder = image_encoder
+        abilities = runner.abilities
+        longest = longest_chunk(step_tokens, image_encoder)
         self.scheduler = Scheduler(
-            BlockPool(cache_blocks),
-            BLOCK_TOKENS,
+            CacheManager(runner.cache_needs, cache_sizes, longest, abilities.shares_prefixes),
             max_sequences,
             step_tokens,
-            # The plain runner keeps a separate cache for each sequence, so nothing can be shared.
-            shares_prefixes=not isinstance(runner, PlainRunner),
-            chunking=_chunking_for(runner, step_tokens),
-            vocab_size=runner.vocab_size,
+            Chunking(step_tokens, abilities.resumes_in_chunks, abilities.indivisible_around),
+            runner.vocab_size,
         )
         self.on_step: Callable[[int, int, int], None] = lambda *counts: None
         """Is given each step's numbers of sequences, of KV cache preemptions and fairness ones."""
@@ -74,9 +71,9 @@ class Engine:
         """How many of the guessed tokens were right."""
         self.fatal_error: str | None = None
         """Why the device is beyond use, if it is. Only a new process can recover the device."""
-        if overlap is None:
-            overlap = runner.device.type == "cuda"
-        self._overlap = overlap and drafter is None
+        # A drafter needs each step's tokens before it can guess those of the next step.
+        self._plans_ahead = abilities.asynchronous and drafter is None
+        self._threads = torch.get_num_threads()
         self._launched: Step | None = None
         """The step whose logits have not all been sampled and collected yet."""
 
@@ -92,29 +89,39 @@ class Engine:
         """
         outputs: list[Output] = []
         try:
-            if self._launched:
-                # Sampling had to wait for this call, because the caller sets each sequence's
-                # grammar mask from the outputs that the previous call returned.
-                self._sample(self._launched)
-                if not self._overlap:
-                    # Without overlap, a step stays launched only when its guesses were right.
-                    # The logits after those guesses exist already, so the model need not run.
-                    return self._collect()
-            planned = self._plan()
-            outputs += self._collect()
-            if planned:
-                self._launch(planned)
-                outputs += self._end_failed_chunks(planned)
-                if not self._overlap:
-                    self._sample(planned)
-                    outputs += self._collect()
+            if self._launched is None:
+                self._launch(self._plan(outputs), outputs)
+            if step := self._launched:
+                # A step that the previous call launched is sampled only now, because the caller
+                # sets each sequence's grammar mask from the outputs which that call returned.
+                self._sample(step)
+                # While the device works, the host has time to plan the step that follows.
+                following = self._plan(outputs) if self._plans_ahead else None
+                outputs += self._collect(step)
+                self._launch(following, outputs)
         except Exception as error:
             logger.exception("A step failed, and so do its requests")
             outputs += self._fail_running(_describe(error))
         return outputs
 
-    def _plan(self) -> Step | None:
-        """Does the host's share of the next step. Returns None if there is nothing to run."""
+    def use_threads(self, count: int) -> None:
+        """Computes on this many cores from now on."""
+        self._threads = count
+        self.runner.use_threads(count)
+
+    def forget_prefixes(self) -> None:
+        """Empties the prefix cache, and the cache of encoded images."""
+        self.scheduler.cache.forget_prefixes()
+        if self.image_encoder:
+            self.image_encoder.forget()
+
+    def _plan(self, outputs: list[Output]) -> Step | None:
+        """Does the host's share of the next step. Returns None if there is nothing to run.
+
+        A sequence that fails meanwhile gets its error in `outputs`.
+        """
+        if self.image_encoder:
+            outputs += self._encode_an_image(self.image_encoder)
         scheduler = self.scheduler
         preemptions_before = scheduler.preemptions
         fairness_preemptions_before = scheduler.fairness_preemptions
@@ -129,15 +136,27 @@ class Engine:
         for chunk in chunks:
             if chunk.sequence.scheduled_at is None:
                 chunk.sequence.scheduled_at = time.monotonic()
-        step = Step(chunks, self._draft(chunks))
-        if isinstance(self.runner, PlainRunner):
-            # This runner has a forward and a cache for each sequence, so one can fail alone.
-            # The callback must not refer to `step`: that cycle would keep old logits in memory.
-            on_error = partial(_note_chunk_error, step.chunk_errors)
-            step.run = self.runner.prepare(step.batch, on_error)
-        else:
-            step.run = self.runner.prepare(step.batch)
+        step = Step(chunks, self._draft(chunks), scheduler.cache.placement_of)
+        step.run = self.runner.prepare(step.batch)
         return step
+
+    def _encode_an_image(self, encoder: ImageEncoder) -> list[Output]:
+        """Encodes at most one piece a step, so that other streams wait no longer than that."""
+        scheduler = self.scheduler
+        lacking = encoder.take_cached(scheduler.least_served_first(), scheduler.step_tokens)
+        if not lacking:
+            return []
+        sequence = lacking[0]
+        try:
+            with _torch_threads(self._threads):
+                piece = encoder.encode_next(sequence)
+        except Exception as error:
+            logger.exception("An image could not be encoded, so its request fails")
+            scheduler.remove(sequence)
+            self._check_device()
+            return [Output(sequence, error=_describe(error))]
+        scheduler.charge(sequence, IMAGE_TOKEN_COST * len(piece.positions))
+        return []
 
     def _draft(self, chunks: list[Chunk]) -> dict[Sequence, list[int]]:
         """Guesses further tokens for the sequences that are decoding."""
@@ -151,25 +170,27 @@ class Engine:
         self.guessed += sum(map(len, drafts.values()))
         return drafts
 
-    def _launch(self, step: Step) -> None:
+    def _launch(self, step: Step | None, outputs: list[Output]) -> None:
         """Runs the model. On a GPU, this returns before the logits are ready."""
-        if self._overlap:
-            # The previous step's tokens were collected after this step was planned.
-            step.fill_placeholders()
+        if step is None:
+            return
+        step.fill_placeholders()
         step.logits = step.run()
         self._launched = step
+        outputs += self._end_failed_chunks(step)
 
     def _end_failed_chunks(self, step: Step) -> list[Output]:
         """Ends the sequences whose own forwards failed, and leaves the rest of the step alone."""
         outputs = []
-        for index, reason in step.chunk_errors.items():
+        for index, reason in step.batch.errors.items():
+            logger.error("A sequence failed, and so does its request: %s", reason)
             sequence = step.chunks[index].sequence
             step.ignore_logits_of(sequence)
-            # With overlap, the sequence may have ended since this step was planned.
+            # The sequence may have ended since this step was planned ahead.
             if sequence.blocks:
                 self.scheduler.remove(sequence)
                 outputs.append(Output(sequence, error=reason))
-        if step.chunk_errors:
+        if step.batch.errors:
             self._check_device()
         return outputs
 
@@ -187,11 +208,8 @@ class Engine:
             if sequence.output_length >= sequence.params.max_tokens:
                 self.scheduler.remove(sequence)
 
-    def _collect(self) -> list[Output]:
+    def _collect(self, step: Step) -> list[Output]:
         """Waits for the launched step's tokens, and adds them to their sequences."""
-        step = self._launched
-        if step is None:
-            return []
         drawn, prompt_scores = step.samples.result()
         self._launched = None
         for (sequence, position, _), score in zip(step.prompt_rows, prompt_scores, strict=True):
@@ -252,14 +270,20 @@ class Engine:
             self.fatal_error = _describe(error)
 
 
-def _chunking_for(runner: Runner, step_tokens: int) -> Chunking:
-    if not isinstance(runner, PlainRunner):
-        return Chunking(step_tokens)
+def longest_chunk(step_tokens: int, image_encoder: ImageEncoder | None) -> int:
+    """The most tokens of one sequence in a step. An image that cannot be divided may be longer."""
+    return max(step_tokens, image_encoder.tower.both_ways_tokens if image_encoder else 0)
 
-    def indivisible_around(sequence: Sequence, cut: int) -> range:
-        return runner.indivisible_around(sequence.tokens, sequence.own_state.media_tokens, cut)
 
-    return Chunking(step_tokens, runner.chunks, indivisible_around)
+@contextlib.contextmanager
+def _torch_threads(count: int) -> Iterator[None]:
+    """torch has only one thread while the C++ kernels have the cores, but the tower needs all."""
+    usual = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(usual)
 
 
 def probe_device(device: torch.device) -> None:
@@ -270,11 +294,6 @@ def probe_device(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize(device)
         torch.cuda.empty_cache()
-
-
-def _note_chunk_error(errors: dict[int, str], index: int, error: Exception) -> None:
-    logger.error("A sequence failed, and so does its request", exc_info=error)
-    errors[index] = _describe(error)
 
 
 def _describe(error: Exception) -> str:

@@ -1,33 +1,29 @@
-"""Sizes a GPU replica's KV cache from the memory that a worst-case step leaves free."""
+"""Sizes a GPU replica's cache from the memory that a worst-case step leaves free."""
 
 import gc
 import math
-from typing import NamedTuple
 
 import torch
 
+from deployments.engine.cache.sizing import StepLimits, divide_memory
 from deployments.engine.engine import Engine
+from deployments.engine.images.encoder import FEATURE_CACHE_BYTES, ImageEncoder
+from deployments.engine.images.tower import VisionTower
 from deployments.engine.runners.base import Runner
 from deployments.engine.scheduling.chunking import SCORED_TOKEN_COST
 from deployments.engine.sequence import SamplingParams, Sequence
-from deployments.kernels.types import BLOCK_TOKENS, Batch, OwnState
+from deployments.kernels.batch import Batch, OwnState, Placement
+from deployments.kernels.cache import CacheSizes, blocks_for
 
 # This much is set aside for CUDA's context, compiled kernels and fragmentation, none of which
 # torch's allocator counts.
 _OVERHEAD_BYTES = 768 << 20
 _SAFE_SHARE = 0.95
+_PROFILED_REPLY_TOKENS = 2
 
 
 class DoesNotFitError(Exception):
     """The model needs more GPU memory than the replica may use. The message gives the sizes."""
-
-
-class StepLimits(NamedTuple):
-    """The most sequences and tokens in one step, and the longest context of a sequence."""
-
-    sequences: int
-    tokens: int
-    context: int
 
 
 class GpuMemory:
@@ -63,63 +59,94 @@ class GpuMemory:
                 f"of the GPU's {_gib(self._total)} (num_gpus: {self._fraction:g})"
             )
 
-    def cache_blocks(
-        self, runner: Runner, limits: StepLimits, wanted_bytes: int | None = None
+    def cache_bytes(
+        self,
+        runner: Runner,
+        limits: StepLimits,
+        wanted_bytes: int | None = None,
+        image_encoder: ImageEncoder | None = None,
     ) -> int:
-        """How many blocks the KV cache gets: `wanted_bytes` of them, or else all that fit."""
-        peak = self._peak_without_cache(runner, limits)
-        step_bytes = max(0, peak - runner.weight_bytes)
-        least_cache_bytes = wanted_bytes or runner.block_bytes
-        self.require(
-            peak + least_cache_bytes,
-            f"the weights ({_gib(runner.weight_bytes)}), a step ({_gib(step_bytes)}) "
-            f"and the KV cache ({_gib(least_cache_bytes)})",
-        )
-        cache_bytes = wanted_bytes or self.budget() - peak
-        return cache_bytes // runner.block_bytes
+        """The memory for all kinds of cache together: `wanted_bytes`, or else all that is left.
 
-    def _peak_without_cache(self, runner: Runner, limits: StepLimits) -> int:
-        """Measures the bytes that the weights and a worst-case step take together."""
-        _release_unused_memory()
-        torch.cuda.reset_peak_memory_stats(self._device)
+        The runner, and the encoder's tower, must be on the device already.
+        """
+        tower = image_encoder.tower if image_encoder else None
+        weight_bytes = runner.weight_bytes + (tower.weight_bytes if tower else 0)
+        room = wanted_bytes or self.budget() - weight_bytes
         try:
-            scratch_blocks = run_worst_case(runner, limits)
+            peak = self._peak_without_cache(runner, limits, room, tower)
         except torch.OutOfMemoryError as error:
+            image = " and the largest image" if tower else ""
             raise DoesNotFitError(
-                f"out of memory: beside the weights ({_gib(runner.weight_bytes)}), "
-                f"a step of {limits.tokens} tokens "
-                f"does not fit this replica's {_gib(self.budget())}; "
+                f"out of memory: beside the weights ({_gib(weight_bytes)}), "
+                f"this replica's {_gib(self.budget())} cannot hold "
+                f"a step of {limits.tokens} tokens{image}; "
                 "lower max_step_tokens, max_batch_size or max_context"
             ) from error
-        peak = torch.cuda.max_memory_reserved(self._device)
-        runner.allocate_cache(0)
+
+        parts = f"the weights ({_gib(weight_bytes)}), a step ({_gib(max(0, peak - weight_bytes))})"
+        if tower:
+            peak += FEATURE_CACHE_BYTES
+            parts += f", encoded images ({_gib(FEATURE_CACHE_BYTES)})"
+        least_bytes = wanted_bytes or CacheSizes(1, 1, 1).bytes_for(runner.cache_needs)
+        self.require(peak + least_bytes, f"{parts} and the KV cache ({_gib(least_bytes)})")
+        return wanted_bytes or self.budget() - peak
+
+    def _peak_without_cache(
+        self, runner: Runner, limits: StepLimits, room: int, tower: VisionTower | None
+    ) -> int:
+        """Measures the bytes that the weights, a worst-case step and an image take together."""
+        # A batch is no larger than the number of recurrent states that `room` can hold.
+        slots = divide_memory(max(0, room), runner.cache_needs, limits).state_slots
+        if runner.cache_needs.state_bytes:
+            slots = max(1, slots)
+            limits = limits._replace(sequences=min(limits.sequences, slots))
+        lengths = _costliest_prompt_lengths(limits)
+        blocks = limits.sequences * (blocks_for(max(lengths) + _PROFILED_REPLY_TOKENS) + 1)
+        scratch = CacheSizes(blocks, blocks, slots)
+        scratch_bytes = self._allocated_for(runner, scratch)
+
         _release_unused_memory()
-        return peak - scratch_blocks * runner.block_bytes
+        torch.cuda.reset_peak_memory_stats(self._device)
+        _run_costliest_sampling(Engine(runner, scratch, limits.sequences, limits.tokens), lengths)
+        _run_end_of_context(runner, limits)
+        if tower:
+            _encode_largest_images(tower, limits.context)
+        peak = torch.cuda.max_memory_reserved(self._device)
+        runner.allocate_cache(CacheSizes(0))
+        _release_unused_memory()
+        return peak - scratch_bytes
+
+    def _allocated_for(self, runner: Runner, sizes: CacheSizes) -> int:
+        """What a cache takes when it is made. The plain runner's takes nothing until it is used."""
+        runner.allocate_cache(sizes)
+        with_cache = torch.cuda.memory_allocated(self._device)
+        runner.allocate_cache(CacheSizes(0))
+        return with_cache - torch.cuda.memory_allocated(self._device)
 
 
-def run_worst_case(runner: Runner, limits: StepLimits) -> int:
-    """Runs the steps that take the most memory. Returns how many cache blocks they allocated."""
-    blocks = _run_costliest_sampling(runner, limits)
-    _run_end_of_context(runner, limits)
-    return blocks
-
-
-def _run_costliest_sampling(runner: Runner, limits: StepLimits) -> int:
-    """Runs a full batch with every costly sampling option. Returns the size of its cache."""
-    params = SamplingParams(
-        max_tokens=2, top_p=0.9, top_k=50, repetition_penalty=1.1, logprobs=20, score_prompt=True
-    )
-    # Every sequence samples a token in the same step, and scoring takes the rest of the budget.
+def _costliest_prompt_lengths(limits: StepLimits) -> list[int]:
+    """Every sequence samples a token in the same step, and scoring takes the rest of the budget."""
     scored_tokens = max(0, limits.tokens - limits.sequences) // SCORED_TOKEN_COST
     scored_each, left_over = divmod(scored_tokens, limits.sequences)
     lengths = [scored_each + 2] * left_over + [scored_each + 1] * (limits.sequences - left_over)
-    longest_prompt = max(1, limits.context - params.max_tokens)
-    lengths = [min(length, longest_prompt) for length in lengths]
-    blocks = limits.sequences * (max(lengths) // BLOCK_TOKENS + 3)
-    engine = Engine(runner, blocks, limits.sequences, limits.tokens)
-    for length in lengths:
+    longest_prompt = max(1, limits.context - _PROFILED_REPLY_TOKENS)
+    return [min(length, longest_prompt) for length in lengths]
+
+
+def _run_costliest_sampling(engine: Engine, prompt_lengths: list[int]) -> None:
+    """Runs a full batch with every costly sampling option."""
+    params = SamplingParams(
+        max_tokens=_PROFILED_REPLY_TOKENS,
+        top_p=0.9,
+        top_k=50,
+        repetition_penalty=1.1,
+        logprobs=20,
+        score_prompt=True,
+    )
+    for length in prompt_lengths:
         sequence = Sequence([1] * length, params)
-        sequence.allowed = b"\xff" * math.ceil(runner.vocab_size / 8)
+        sequence.allowed = b"\xff" * math.ceil(engine.runner.vocab_size / 8)
         engine.scheduler.add(sequence)
     while not engine.idle:
         for output in engine.step():
@@ -128,20 +155,29 @@ def _run_costliest_sampling(runner: Runner, limits: StepLimits) -> int:
             if output.error.startswith("OutOfMemoryError"):
                 raise torch.OutOfMemoryError(output.error)
             raise RuntimeError(output.error)
-    return blocks
 
 
 def _run_end_of_context(runner: Runner, limits: StepLimits) -> None:
     """Runs the largest chunk at the end of the context, where attention takes the most memory."""
     rows = min(limits.tokens, limits.context)
-    start = limits.context - rows
-    if runner.name == "plain":
-        # The plain runner cannot begin in the middle of a sequence.
-        start = 0
-    block_table = [0] * math.ceil(limits.context / BLOCK_TOKENS)
+    # Only a runner that shares prefixes can begin in the middle of a sequence.
+    start = limits.context - rows if runner.abilities.shares_prefixes else 0
+    table = [0] * blocks_for(limits.context)
+    placement = Placement(table, table, write_slot=0, own_state=OwnState())
     batch = Batch()
-    batch.add([1] * rows, start, block_table, logits_at=range(0), state=OwnState())
+    batch.add([1] * rows, start, placement, logits_at=range(0))
     runner.prepare(batch)()
+    for reason in batch.errors.values():
+        if reason.startswith("OutOfMemoryError"):
+            raise torch.OutOfMemoryError(reason)
+
+
+def _encode_largest_images(tower: VisionTower, context: int) -> None:
+    """Encodes two, as a sequence holds one image's features while the next is being encoded."""
+    inputs = tower.largest_piece(context)
+    held = tower.encode(inputs)
+    tower.encode(inputs)
+    del held
 
 
 def _release_unused_memory() -> None:

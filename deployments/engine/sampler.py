@@ -11,8 +11,8 @@ import torch
 
 from deployments.engine.penalties import adjust_logits
 from deployments.engine.sequence import Score, Sequence
+from deployments.kernels.draws import Draw, DrawTokens
 from deployments.kernels.transfer import Download, upload
-from deployments.kernels.types import Draw, DrawTokens
 
 # A lower temperature counts as greedy: dividing by it would overflow, and pick the same token.
 _LOWEST_TEMPERATURE = 1e-5

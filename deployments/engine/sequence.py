@@ -7,9 +7,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+import torch
+
 from deployments.contracts.events import FinishReason
 from deployments.contracts.requests import Tenant
-from deployments.kernels.types import OwnState
+from deployments.engine.images.prompt import ImagePiece, PromptImages
+from deployments.kernels.batch import OwnState
 
 _DEFAULT_TENANT = Tenant()
 _PLACEHOLDER_TOKEN = 0
@@ -60,6 +63,7 @@ class Sequence:
         cache_scope: str = "",
         request: Hashable = None,
         tenant: Tenant = _DEFAULT_TENANT,
+        images: PromptImages | None = None,
     ) -> None:
         self.tokens = list(prompt)
         self.prompt_length = len(prompt)
@@ -71,6 +75,7 @@ class Sequence:
         self.request = self if request is None else request
         """A key that is equal for all the sequences of one request."""
         self.tenant = tenant
+        self.images = images
 
         # The scheduler keeps the following attributes up to date.
         self.computed = 0
@@ -90,6 +95,8 @@ class Sequence:
         self.scheduled_at: float | None = None
         self.awaits_token = False
         """Whether `tokens` ends in a placeholder for the token that a running step is sampling."""
+        self.image_features: dict[ImagePiece, torch.Tensor] = {}
+        """The encoded pieces of images that its next chunk may reach."""
         self.output_counts: Counter[int] = Counter()
         self.prompt_scores: list[Score] = []
         """Entry i scores prompt token i + 1. The list grows as steps compute the prompt."""
@@ -107,6 +114,22 @@ class Sequence:
     def behind(self) -> int:
         """How many known tokens are still to be computed. A decoding sequence is behind by one."""
         return len(self.tokens) - self.computed
+
+    @property
+    def next_unencoded_piece(self) -> ImagePiece | None:
+        """The first piece of an image that is still to be computed, and has no features yet."""
+        if self.images is None:
+            return None
+        ahead = self.images.pieces_between(self.computed, self.prompt_length)
+        return next((piece for piece in ahead if piece not in self.image_features), None)
+
+    @property
+    def computable(self) -> int:
+        """How many leading tokens could be computed now: all, unless an image must come first."""
+        piece = self.next_unencoded_piece
+        if piece is None:
+            return len(self.tokens)
+        return max(self.computed, piece.span.start)
 
     @property
     def unscored(self) -> range:

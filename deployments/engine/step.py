@@ -1,14 +1,14 @@
 """One step of the engine: the batch that it runs, and what each row of its logits is for."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 
 import torch
 
 from deployments.engine.sampler import PromptRow, Samples
 from deployments.engine.scheduling.scheduler import Chunk
 from deployments.engine.sequence import Sequence
-from deployments.kernels.types import Batch
+from deployments.kernels.batch import Batch, Placement
 
 
 @dataclass
@@ -18,6 +18,7 @@ class Step:
     chunks: list[Chunk]
     drafts: dict[Sequence, list[int]]
     """Tokens that speculation guessed. Their logits follow the sequence's row in `next_rows`."""
+    placement_of: InitVar[Callable[[Sequence], Placement]]
     batch: Batch = field(default_factory=Batch)
     next_rows: dict[Sequence, int] = field(default_factory=dict)
     """For each sequence that gets a token in this step, the row of logits to draw it from."""
@@ -25,21 +26,19 @@ class Step:
     """The rows of logits that score tokens of a prompt."""
     prompt_only: list[Sequence] = field(default_factory=list)
     """The sequences that ask for no tokens, and so end when this step finishes their prompts."""
-    chunk_errors: dict[int, str] = field(default_factory=dict)
-    """By index in `chunks`, why each chunk failed that had a forward of its own."""
     run: Callable[[], torch.Tensor] = field(init=False)
     logits: torch.Tensor = field(init=False)
     samples: Samples = field(init=False)
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, placement_of: Callable[[Sequence], Placement]) -> None:
+        self._placeholder_rows: list[tuple[int, Sequence, int]] = []
         for chunk in self.chunks:
-            self._add(chunk)
+            self._add(chunk, placement_of(chunk.sequence))
 
     def fill_placeholders(self) -> None:
         """Puts real tokens where the batch has placeholders for the previous step's tokens."""
-        chunk_ends = self.batch.row_starts[1:]
-        for (sequence, _, end), end_row in zip(self.chunks, chunk_ends, strict=True):
-            self.batch.tokens[end_row - 1] = sequence.tokens[end - 1]
+        for row, sequence, position in self._placeholder_rows:
+            self.batch.tokens[row] = sequence.tokens[position]
 
     def ignore_logits_of(self, sequence: Sequence) -> None:
         """Makes sure that no token or score is read from a failed sequence's rows."""
@@ -47,7 +46,7 @@ class Step:
         self.prompt_rows = [row for row in self.prompt_rows if row.sequence is not sequence]
         self.prompt_only = [other for other in self.prompt_only if other is not sequence]
 
-    def _add(self, chunk: Chunk) -> None:
+    def _add(self, chunk: Chunk, placement: Placement) -> None:
         """Appends a chunk and its draft to the batch, asking only for the logits that are used."""
         sequence, start, end = chunk
         draft = self.drafts.get(sequence, [])
@@ -66,10 +65,14 @@ class Step:
         if sequence.own_state.media:
             sequence.own_state.tokens = sequence.tokens
         tokens = sequence.tokens[start:end] + draft
-        self.batch.add(tokens, start, sequence.blocks, logits_at, sequence.own_state)
+        self.batch.add(tokens, start, placement, logits_at)
+        if sequence.images:
+            sequence.images.add_to(self.batch, sequence.image_features)
 
         if not reaches_last_token:
             return
+        if sequence.awaits_token:
+            self._placeholder_rows.append((len(self.batch.tokens) - 1, sequence, end - 1))
         if sequence.params.max_tokens == 0:
             self.prompt_only.append(sequence)
         else:

@@ -13,7 +13,6 @@ from deployments.engine.cores import CoreShare
 from deployments.engine.engine import Engine, Output
 from deployments.engine.fair_queue import FairQueue
 from deployments.engine.progress import Progress
-from deployments.engine.runners.select import use_threads
 from deployments.engine.sequence import Sequence
 
 logger = logging.getLogger(__name__)
@@ -154,7 +153,7 @@ class EngineThread:
         threads = self._cores.claim()
         if threads != self._kernel_threads:
             self._kernel_threads = threads
-            use_threads(self.engine.runner, threads)
+            self.engine.use_threads(threads)
 
     def _deliver(self, output: Output) -> None:
         """Passes an output to its listener. A listener that raises fails only its own sequence."""
@@ -186,6 +185,6 @@ class EngineThread:
     def _forget_prefixes(self, done: "Future[bool]") -> None:
         idle = self.engine.idle
         if idle:
-            self.engine.scheduler.pool.forget_prefixes()
+            self.engine.forget_prefixes()
         if done.set_running_or_notify_cancel():
             done.set_result(idle)

@@ -190,7 +190,7 @@ def _start_service(
     """Imports torch, loads the checkpoint, and starts the service for the checkpoint's task."""
     # The imports make millions of objects and no garbage, so collecting would only slow them.
     gc.disable()
-    from deployments.model.checkpoint.weights import task_of
+    from deployments.model.checkpoint.inspection import task_of
     from deployments.model.embed.loading import load_encoder
     from deployments.model.embed.service import EncoderService
     from deployments.model.generate.loading import load_model

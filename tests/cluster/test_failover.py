@@ -7,11 +7,11 @@ import socket
 import psutil
 import pytest
 
-from tests.support import models
+from tests.support import described, models
 from tests.support.cases import Client, cases
 from tests.support.server import eventually, serve
 from tests.support.traffic import ROUTING_BAR, at_once, conversations
-from tests.support.wire import COMPLETIONS, fold, frames
+from tests.support.wire import CHAT, COMPLETIONS, fold, frames, unary, user
 
 CASES = {side: cases(f"{side} " * 30, tokens=200) for side in ("left", "right")}
 ENDLESS = {
@@ -170,6 +170,31 @@ def test_with_one_replica_every_case_waits_for_the_next(server, undisturbed, one
     with disturbing(server, undisturbed, ["left"], hit=len(CASES["left"])):
         busy_replica(server, len(CASES["left"])).kill()
     until_serving(server, 1)
+
+
+def test_a_hybrids_stream_survives_a_kill_and_its_next_turn_reuses_the_first(server, tmp_path):
+    described.save_with_tokenizer("qwen3_5_text", tmp_path, context=4096)
+    messages = user("Tell me about the sea. " * 30)
+    body = {"model": "hybrid", "messages": messages, "max_tokens": 2000, "ignore_eos": True}
+    body |= {"seed": 1, "logprobs": True, "stream": True}
+    with server.added("hybrid", source=str(tmp_path)) as listed:
+        expected = fold(frames(server.http.post(CHAT, json=body).text))
+        with server.http.stream("POST", CHAT, json=body) as reply:
+            pieces = reply.iter_text()
+            text = ""
+            while '"logprob"' not in text:
+                text += next(pieces)
+            psutil.Process(listed["replicas"][0]["pid"]).kill()
+            text += "".join(pieces)
+        assert fold(frames(text)) == expected
+        eventually(lambda: server.metric("rayloom_failovers_total", model="hybrid") == 1)
+
+        messages = user("Tell me about the hills. " * 30)
+        first = unary(server, CHAT, model="hybrid", messages=messages, max_tokens=20)
+        messages += [first["choices"][0]["message"], *user("Go on.")]
+        second = unary(server, CHAT, model="hybrid", messages=messages, max_tokens=1)
+    reused = second["usage"]["prompt_tokens_details"]["cached_tokens"]
+    assert reused >= 0.8 * first["usage"]["total_tokens"]
 
 
 def test_a_request_that_kills_replicas_is_stopped_and_its_neighbour_is_not(server, one_replica):

@@ -4,4 +4,4 @@ from tests.support.architectures import ARCHITECTURES, serve_and_compare
 
 if __name__ == "__main__":
     for name in ARCHITECTURES:
-        print(f"{name:16}{serve_and_compare(name)}", flush=True)
+        print(f"{name:40}{serve_and_compare(name).runner.name}", flush=True)

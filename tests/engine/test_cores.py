@@ -7,12 +7,11 @@ import pytest
 
 from deployments.engine import cores
 from deployments.engine.cores import CoreShare
-from deployments.engine.engine import Engine
-from deployments.engine.runners.fused import FusedRunner, read_weights
 from deployments.engine.sequence import SamplingParams, Sequence
 from deployments.engine.thread import EngineThread
-from deployments.kernels.cpu.library import CpuKernels
-from tests.support import models, needs
+from tests.support import models
+from tests.support.engines import engine_for
+from tests.support.runners import on_cpp
 
 
 @pytest.fixture
@@ -36,14 +35,12 @@ def test_the_shares_add_up_to_the_cores_and_go_back_to_the_last(share, busy, sha
 
 
 def test_an_engine_takes_its_share_while_it_has_work(share, monkeypatch):
-    runner = FusedRunner(
-        read_weights(models.tiny("llama")), CpuKernels(needs.cpu_builds()[0], threads=4)
-    )
+    runner = on_cpp(models.tiny("llama"), threads=4)
     used, use, neighbour, seen = [], runner.library.use_threads, share(4), queue.Queue()
     monkeypatch.setattr(
         runner.library, "use_threads", lambda count: (used.append(count), use(count))
     )
-    thread = EngineThread(Engine(runner, 8, 2, 64), share(4))
+    thread = EngineThread(engine_for(runner, 8, 2, 64), share(4))
 
     def listen(output):
         if output.sequence.output_length == 1:

@@ -2,11 +2,11 @@
 
 import pytest
 
-from deployments.engine.engine import Engine
-from deployments.engine.runners.select import select_runner
+from deployments.engine.runners.select import transformers_runner
 from deployments.engine.sequence import SamplingParams, Sequence
 from tests.support import models
-from tests.support.engines import drain, run
+from tests.support.engines import drain, engine_for, run
+from tests.support.runners import on_cpp
 
 GREEDY = SamplingParams(max_tokens=8, temperature=0)
 
@@ -14,7 +14,7 @@ GREEDY = SamplingParams(max_tokens=8, temperature=0)
 @pytest.mark.parametrize("overlap", [False, True])
 def test_a_forward_that_fails_on_the_plain_runner_fails_only_its_own_sequence(overlap):
     model = models.tiny("bloom")
-    engine = Engine(select_runner(model, threads=1), 16, 4, 64, overlap)
+    engine = engine_for(transformers_runner(model), 16, 4, 64, overlap)
     ((alone, _),) = run(engine, [[5, 6]], max_tokens=8, temperature=0)
     cursed_token = min(set(range(3, 200)) - set(alone.tokens))
 
@@ -31,7 +31,7 @@ def test_a_forward_that_fails_on_the_plain_runner_fails_only_its_own_sequence(ov
 
 
 def test_a_token_that_the_model_lacks_is_refused_before_it_can_fail_a_step():
-    engine = Engine(select_runner(models.tiny("llama"), threads=1), 16, 4, 64)
+    engine = engine_for(on_cpp(models.tiny("llama")), 16, 4, 64)
     with pytest.raises(ValueError, match=r"token 211.* 211 tokens"):
         engine.scheduler.add(Sequence([5, 211], GREEDY))
     assert engine.idle

@@ -1,5 +1,6 @@
 """Overlapping steps must change no result, and a failed step must not stop the engine."""
 
+import functools
 import queue
 
 import pytest
@@ -8,30 +9,33 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from deployments.engine import engine as engine_module
-from deployments.engine.engine import Engine
-from deployments.engine.runners.fused import FusedRunner, read_weights
 from deployments.engine.sequence import SamplingParams, Sequence
 from deployments.engine.thread import EngineThread
-from deployments.kernels.cpu.library import CpuKernels
-from tests.support import models, needs
-from tests.support.engines import random_prompts, run
+from tests.support import described
+from tests.support.engines import engine_for, holds_nothing, random_prompts, run
+from tests.support.runners import on_cpp
 
 
-@pytest.fixture(scope="module")
+@functools.cache
+def runner_of(family):
+    return on_cpp(described.tiny_model(family))
+
+
+@pytest.fixture
 def runner():
-    return FusedRunner(
-        read_weights(models.tiny("llama")), CpuKernels(needs.cpu_builds()[0], threads=1)
-    )
+    return runner_of("llama")
 
 
-@settings(max_examples=60)
+@settings(max_examples=100)
 @given(
+    family=st.sampled_from(["llama", "gemma3_text", "qwen3_5_text"]),
     lengths=st.lists(st.integers(1, 30), min_size=1, max_size=6),
     sizes=st.tuples(st.integers(6, 12), st.integers(1, 5), st.integers(1, 60)),
     max_tokens=st.integers(0, 40),
     score_prompt=st.booleans(),
 )
-def test_overlapped_steps_give_the_same_bits(runner, lengths, sizes, max_tokens, score_prompt):
+def test_overlapped_steps_give_the_same_bits(family, lengths, sizes, max_tokens, score_prompt):
+    runner = runner_of(family)
     params = {
         "max_tokens": max_tokens,
         "score_prompt": score_prompt,
@@ -53,15 +57,15 @@ def test_overlapped_steps_give_the_same_bits(runner, lengths, sizes, max_tokens,
             (sequence.tokens, sequence.prompt_scores, scores) for sequence, scores in first + again
         ]
 
-    assert outcome(Engine(runner, *sizes, overlap=True)) == outcome(
-        Engine(runner, 64, 8, 512, overlap=False)
+    assert outcome(engine_for(runner, *sizes, plans_ahead=True)) == outcome(
+        engine_for(runner, 64, 8, 512, plans_ahead=False)
     )
 
 
 @pytest.mark.parametrize("overlap", [False, True])
 def test_a_mask_set_after_an_output_holds_for_the_very_next_token(runner, overlap):
     engine, masked = (
-        Engine(runner, 8, 2, 64, overlap),
+        engine_for(runner, 8, 2, 64, overlap),
         Sequence([5], SamplingParams(9, 9, stop_token_ids={200})),
     )
     masked.allowed = (1 << 25).to_bytes(28, "little")
@@ -74,7 +78,7 @@ def test_a_mask_set_after_an_output_holds_for_the_very_next_token(runner, overla
 
 
 def test_a_step_is_planned_before_the_last_ones_tokens_are_read(runner, monkeypatch):
-    engine, order = Engine(runner, 8, 2, 64, overlap=True), []
+    engine, order = engine_for(runner, 8, 2, 64, plans_ahead=True), []
     prepare, result = runner.prepare, engine_module.Samples.result
     monkeypatch.setattr(runner, "prepare", lambda batch: (order.append("plan"), prepare(batch))[1])
     monkeypatch.setattr(
@@ -96,13 +100,13 @@ def finish(thread, max_tokens=4):
 
 @pytest.mark.parametrize("overlap", [False, True])
 @pytest.mark.parametrize("failing_call", [1, 2, 4])
-@pytest.mark.parametrize("where", ["forward", "result"])
+@pytest.mark.parametrize("where", ["_run", "result"])
 def test_running_out_of_memory_fails_the_request_and_not_the_engine(
     runner, monkeypatch, overlap, failing_call, where
 ):
-    owner = runner if where == "forward" else engine_module.Samples
+    owner = runner.decoder if where == "_run" else engine_module.Samples
     thread, calls, real = (
-        EngineThread(Engine(runner, 8, 2, 64, overlap)),
+        EngineThread(engine_for(runner, 8, 2, 64, overlap)),
         iter(range(1, 99)),
         getattr(owner, where),
     )
@@ -116,16 +120,16 @@ def test_running_out_of_memory_fails_the_request_and_not_the_engine(
     assert finish(thread).error == "OutOfMemoryError: no room"
     assert (finish(thread).finish_reason, thread.fault) == ("length", None)
     thread.stop()
-    assert thread.engine.scheduler.pool.available == 8
+    assert holds_nothing(thread.engine.scheduler)
 
 
 def test_a_lost_device_fails_requests_and_the_health_check(runner, monkeypatch):
     def lost(_):
         raise RuntimeError("CUDA error: an illegal memory access was encountered")
 
-    monkeypatch.setattr(runner, "forward", lost)
+    monkeypatch.setattr(runner.decoder, "_run", lost)
     monkeypatch.setattr(engine_module, "probe_device", lost)
-    thread = EngineThread(Engine(runner, 8, 2, 64, overlap=True))
+    thread = EngineThread(engine_for(runner, 8, 2, 64, plans_ahead=True))
     assert all("illegal memory access" in finish(thread).error for _ in range(2))
     assert "illegal memory access" in thread.fault
     thread.stop()

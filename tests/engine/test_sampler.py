@@ -12,16 +12,16 @@ from transformers import (
 
 from deployments.engine.sampler import Samples, uniform
 from deployments.engine.sequence import SamplingParams, Sequence
-from deployments.kernels import reference
 from deployments.kernels.cpu.library import CpuKernels
-from deployments.kernels.types import NO_TOKEN, Draw
+from deployments.kernels.draws import NO_TOKEN, Draw
+from deployments.kernels.reference import sampling
 from tests.support import needs
 
 
 @pytest.fixture(params=["reference", "cpu"])
 def draw_tokens(request):
     draw = (
-        reference.draw_tokens
+        sampling.draw_tokens
         if request.param == "reference"
         else CpuKernels(needs.cpu_builds()[0], 2).draw_tokens
     )
@@ -103,7 +103,7 @@ def adjusted(prompt, output, **params):
     for token in output:
         sequence.append(token)
     logits = random_logits(10)
-    ((token, score),), _ = Samples(logits, {sequence: 0}, [], reference.draw_tokens).result()
+    ((token, score),), _ = Samples(logits, {sequence: 0}, [], sampling.draw_tokens).result()
     return logits, token, score
 
 
@@ -129,7 +129,7 @@ def test_each_row_has_its_own_repetition_penalty_as_its_output_grows():
     }
     for token in (7, 4, 4, 5):
         logits = random_logits(10).repeat(3, 1)
-        Samples(logits, rows, [], reference.draw_tokens)
+        Samples(logits, rows, [], sampling.draw_tokens)
         for sequence, row in rows.items():
             penalise = RepetitionPenaltyLogitsProcessor(penalties[row])
             assert torch.equal(

@@ -6,24 +6,25 @@ import sys
 import pytest
 
 from deployments.contracts.requests import Tenant
-from deployments.engine.cache.block_pool import BlockPool
-from deployments.engine.engine import Engine
-from deployments.engine.runners.select import select_runner
+from deployments.engine.cache.manager import CacheManager
+from deployments.engine.runners.select import transformers_runner
 from deployments.engine.scheduling.scheduler import Scheduler
 from deployments.engine.sequence import SamplingParams, Sequence
+from deployments.kernels.cache import CacheNeeds, CacheSizes
 from tests.support import models
-from tests.support.engines import drain, random_prompts, record_steps, rows_in
+from tests.support.engines import drain, engine_for, random_prompts, record_steps, rows_in
+from tests.support.runners import on_cpp
 
 SCORING = SamplingParams(max_tokens=1, logprobs=20, score_prompt=True)
 
 
 @pytest.fixture(scope="module")
 def runner():
-    return select_runner(models.tiny("llama"), threads=1)
+    return on_cpp(models.tiny("llama"))
 
 
 def test_a_step_scores_a_quarter_of_the_tokens_that_it_could_prefill(runner):
-    engine = Engine(runner, 64, 4, 64)
+    engine = engine_for(runner, 64, 4, 64)
     steps = record_steps(engine)
     sequence = Sequence(random_prompts([400])[0], SCORING)
     drain(engine, [sequence])
@@ -32,7 +33,7 @@ def test_a_step_scores_a_quarter_of_the_tokens_that_it_could_prefill(runner):
 
 
 def test_a_tenant_is_charged_for_scoring(runner):
-    engine = Engine(runner, 128, 4, 32)
+    engine = engine_for(runner, 128, 4, 32)
     first, second = random_prompts([480, 480])
     scoring = Sequence(first, SCORING, tenant=Tenant("scores"))
     plain = Sequence(second, SamplingParams(max_tokens=1), tenant=Tenant("prefills"))
@@ -48,8 +49,8 @@ def test_a_tenant_is_charged_for_scoring(runner):
 def test_the_choices_of_a_request_score_their_prompt_once(runner, places, overlap):
     prompts = random_prompts([300, 300])
     alone = [Sequence(prompt, SCORING) for prompt in prompts]
-    drain(Engine(runner, 128, 1, 64), alone)
-    engine = Engine(runner, 128, places, 64, overlap)
+    drain(engine_for(runner, 128, 1, 64), alone)
+    engine = engine_for(runner, 128, places, 64, overlap)
     steps = record_steps(engine)
     choices = [Sequence(prompts[index // 8], SCORING, request="one") for index in range(16)]
     drain(engine, choices)
@@ -60,11 +61,11 @@ def test_the_choices_of_a_request_score_their_prompt_once(runner, places, overla
 
 
 def test_a_model_that_cannot_resume_with_a_chunk_still_keeps_to_the_budget():
-    runner = select_runner(models.tiny("mamba"), threads=1)
+    runner = transformers_runner(models.tiny("mamba"))
     prompt = random_prompts([100])[0]
     whole = Sequence(prompt, SamplingParams(max_tokens=4, temperature=0))
-    drain(Engine(runner, 64, 4, 512), [whole])
-    engine = Engine(runner, 64, 4, 64)
+    drain(engine_for(runner, 64, 4, 512), [whole])
+    engine = engine_for(runner, 64, 4, 64)
     steps = record_steps(engine)
     divided = Sequence(prompt, whole.params)
     drain(engine, [divided])
@@ -93,7 +94,7 @@ def lines_run_by(work):
 
 
 def planning_work(places, sequences):
-    scheduler = Scheduler(BlockPool(4096), 16, places, step_tokens=2048)
+    scheduler = Scheduler(CacheManager(CacheNeeds(1), CacheSizes(4096), 2048), places, 2048)
     for index in range(sequences):
         scheduler.add(Sequence([index, 1], SamplingParams(max_tokens=2), request="one"))
     return lines_run_by(scheduler.schedule)

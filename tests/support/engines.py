@@ -1,11 +1,13 @@
 """Drives an engine without a thread."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
 from deployments.engine.engine import Engine
 from deployments.engine.sequence import SamplingParams, Sequence
+from deployments.kernels.cache import CacheSizes
 from tests.support import models
 
 TOLERANCE = 0.02
@@ -28,12 +30,19 @@ def run(engine, prompts, **params):
         for output in engine.step():
             assert output.error is None
             scores[output.sequence] += [output.score] if output.score else []
-    assert engine.scheduler.pool.available == engine.scheduler.pool.size
+    assert holds_nothing(engine.scheduler)
     return list(scores.items())
 
 
-def roomy(runner, step_tokens=512):
-    return Engine(runner, cache_blocks=256, max_sequences=32, step_tokens=step_tokens)
+def holds_nothing(scheduler):
+    return all(pool.available == pool.size for pool in scheduler.cache.pools)
+
+
+def engine_for(runner, blocks=256, sequences=32, step_tokens=512, plans_ahead=False, **parts):
+    """With `plans_ahead`, the engine treats the runner as it would a GPU's."""
+    runner.abilities = replace(runner.abilities, asynchronous=plans_ahead)
+    sizes = CacheSizes(blocks, window_blocks=blocks, state_slots=3 * sequences)
+    return Engine(runner, sizes, sequences, step_tokens, **parts)
 
 
 def assert_matches(oracle, results):
@@ -53,6 +62,23 @@ def assert_matches(oracle, results):
             )
 
 
+def assert_exact_under_stress(runner, oracle, prompts):
+    """Whole, chunked from a prefix hit, and preempted. The prompts must share 36 tokens."""
+    greedy = {"max_tokens": 24, "temperature": 0, "logprobs": 3}
+    assert_matches(oracle, run(engine_for(runner), prompts, **greedy, score_prompt=True))
+
+    chunked = run(engine_for(runner, step_tokens=7), prompts, **greedy)
+    first, *others = [sequence.cached_tokens for sequence, _ in chunked]
+    assert (first, set(others)) == (0, {32})
+    assert_matches(oracle, chunked)
+
+    for score_prompt in (False, True):
+        tight = engine_for(runner, blocks=9, sequences=8, step_tokens=50, plans_ahead=score_prompt)
+        longer = greedy | {"max_tokens": 39, "score_prompt": score_prompt}
+        assert_matches(oracle, run(tight, prompts, **longer))
+        assert tight.scheduler.preemptions > 0
+
+
 def drain(engine, sequences):
     """Runs the sequences to their ends. Returns each one's outputs, errors included."""
     outputs = {sequence: [] for sequence in sequences}
@@ -61,7 +87,7 @@ def drain(engine, sequences):
     while not engine.idle:
         for output in engine.step():
             outputs[output.sequence].append(output)
-    assert engine.scheduler.pool.available == engine.scheduler.pool.size
+    assert holds_nothing(engine.scheduler)
     return outputs
 
 

@@ -58,16 +58,21 @@ def tiny(model_type, dtype=torch.float32, without=(), **overrides):
     """Seeded random weights. Norms and biases are random too, so that ignoring one shows."""
     sizes = {name: size for name, size in TINY_SIZES.items() if name not in without}
     config = AutoConfig.for_model(model_type, **(sizes | overrides))
-    model = AutoModelForCausalLM.from_config(
-        config, attn_implementation="eager", dtype=dtype
-    ).eval()
+    model = AutoModelForCausalLM.from_config(config, attn_implementation="eager", dtype=dtype)
+    return randomised(model)
+
+
+def randomised(model):
+    """Gives seeded random values to all that a checkpoint would store, buffers included."""
     generator = torch.Generator().manual_seed(0)
-    for name, parameter in model.named_parameters():
-        noise = torch.randn(parameter.shape, generator=generator) * 0.2
-        parameter.data.copy_(
-            noise + 1 if parameter.ndim == 1 and name.endswith("weight") else noise
-        )
-    return model.requires_grad_(False)
+    tensors = dict(model.named_parameters())
+    tensors |= {name: each for name, each in model.named_buffers() if name in model.state_dict()}
+    for name, tensor in tensors.items():
+        noise = torch.randn(tensor.shape, generator=generator) * 0.2
+        is_factor = tensor.ndim == 1 and name.endswith(("weight", "scale", "scalar"))
+        if tensor.is_floating_point():
+            tensor.data.copy_(noise + 1 if is_factor else noise)
+    return model.eval().requires_grad_(False)
 
 
 @torch.no_grad()

@@ -9,6 +9,9 @@ from PIL import Image, ImageDraw
 
 from tests.support import models
 
+CAT = Path(__file__).with_name("data") / "cat.jpg"
+"""A photograph by Stefan van der Walt (CC0), from scikit-image's sample data."""
+
 
 def drawing(colour, size=(96, 64)):
     image = Image.new("RGB", size, "white")
@@ -27,7 +30,7 @@ def data_url(image):
 
 
 def save_vision_model(path):
-    """SmolVLM with one tile an image, because its usual seventeen would take minutes on a CPU."""
+    """SmolVLM with one tile an image, because each of its usual tiles takes seconds on a CPU."""
     for file in Path(models.folder(models.SMOL_VLM)).iterdir():
         if file.name == "preprocessor_config.json":
             (path / file.name).write_text(

@@ -153,6 +153,15 @@ class Server:
         assert reply.status_code == 200, reply.text
         return reply.json()
 
+    @contextlib.contextmanager
+    def added(self, name, **entry):
+        """Serves one more model until the block is left."""
+        self.admin("POST", "models", name=name, **entry)
+        try:
+            yield self.models()[name]
+        finally:
+            self.admin("DELETE", f"models/{name}")
+
     def new_key(self, **fields):
         """Creates a key, and returns its id and the headers that present it."""
         created = self.admin("POST", "keys", name="test", **fields)

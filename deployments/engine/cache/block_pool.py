@@ -1,21 +1,7 @@
-"""Which KV cache blocks are in use, and which prefixes they hold. No tensors live here."""
+"""Which blocks of a cache are in use, and which prefixes they hold."""
 
-import hashlib
-from array import array
 from collections import OrderedDict
-
-
-def hash_scope(scope: str) -> bytes:
-    """The parent hash of a sequence's first block, which keeps cache scopes apart."""
-    return hashlib.blake2b(scope.encode(), digest_size=16, person=b"scope").digest()
-
-
-def hash_block(parent: bytes, tokens: list[int]) -> bytes:
-    """Names a block by its own tokens and, through `parent`, by all the tokens before them.
-
-    The hash is cryptographic, because a collision would give one client another client's text.
-    """
-    return hashlib.blake2b(parent + array("i", tokens).tobytes(), digest_size=16).digest()
+from collections.abc import Iterable
 
 
 class BlockPool:
@@ -43,9 +29,13 @@ class BlockPool:
         """How many sequences hold the block."""
         return self._references[block]
 
-    def find(self, digest: bytes) -> int | None:
-        """The block that was published with this hash, unless it has been evicted."""
-        return self._block_of_hash.get(digest)
+    def __contains__(self, digest: bytes) -> bool:
+        """Whether a block was published with this hash, and has not been evicted."""
+        return digest in self._block_of_hash
+
+    def count_held(self, digests: Iterable[bytes]) -> int:
+        """How many of these cached blocks are held, so that sharing them uses up no free block."""
+        return sum(self._references[self._block_of_hash[digest]] > 0 for digest in digests)
 
     def allocate(self) -> int:
         """Takes a block for one sequence. The caller must check `available` first."""
@@ -58,10 +48,12 @@ class BlockPool:
         self._references[block] = 1
         return block
 
-    def share(self, block: int) -> None:
-        """Takes one more reference to a block that `find` returned."""
+    def share(self, digest: bytes) -> int:
+        """Takes one more reference to the cached block with this hash, and returns the block."""
+        block = self._block_of_hash[digest]
         self._evictable.pop(block, None)
         self._references[block] += 1
+        return block
 
     def publish(self, block: int, digest: bytes) -> None:
         """Offers a full block to later requests, unless another block holds the same prefix."""
@@ -80,6 +72,16 @@ class BlockPool:
                 self._evictable[block] = None
             else:
                 self._empty.append(block)
+
+    def forget(self, digest: bytes) -> None:
+        """Takes one prefix out of the cache, if it is still there."""
+        block = self._block_of_hash.pop(digest, None)
+        if block is None:
+            return
+        del self._hash_of_block[block]
+        if block in self._evictable:
+            del self._evictable[block]
+            self._empty.append(block)
 
     def forget_prefixes(self) -> None:
         """Empties the prefix cache. Sequences keep the blocks that they hold."""

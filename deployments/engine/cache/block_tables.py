@@ -1,83 +1,50 @@
-"""Gives sequences their KV cache blocks, reusing the blocks of prefixes that are already cached."""
+"""The KV blocks of the layers that see the whole context. A sequence holds them until it ends."""
 
-from dataclasses import replace
-
-from deployments.engine.cache.block_pool import BlockPool, hash_block, hash_scope
+from deployments.engine.cache.block_pool import BlockPool
+from deployments.engine.cache.part import CachePart, Hit
+from deployments.engine.cache.prefixes import Prefixes
 from deployments.engine.sequence import Sequence
 
 
-class BlockTables:
+class BlockTables(CachePart):
     """Keeps each sequence's block table, `Sequence.blocks`, consistent with the pool."""
 
-    def __init__(self, pool: BlockPool, block_tokens: int, shares_prefixes: bool) -> None:
-        self._pool = pool
-        self._block_tokens = block_tokens
-        self._shares_prefixes = shares_prefixes
+    def __init__(self, size: int, prefixes: Prefixes) -> None:
+        self.pool = BlockPool(size)
+        self._prefixes = prefixes
 
-    def blocks_for(self, tokens: int) -> int:
-        """How many blocks hold this many tokens."""
-        return (tokens + self._block_tokens - 1) // self._block_tokens
+    def longest_hit(self, sequence: Sequence, most_blocks: int) -> int:
+        for index in range(most_blocks):
+            if self._prefixes.hash_up_to(sequence, index) not in self.pool:
+                return index
+        return most_blocks
 
-    def missing(self, sequence: Sequence, tokens: int) -> int:
-        """How many more blocks the sequence needs in order to hold this many tokens."""
-        return self.blocks_for(tokens) - len(sequence.blocks)
+    def most_needed(self, tokens: int) -> int:
+        return self._prefixes.blocks_for(tokens)
 
-    def capacity(self, sequence: Sequence) -> int:
-        """How many tokens fit in the blocks that the sequence holds."""
-        return len(sequence.blocks) * self._block_tokens
+    def needed_to_start(self, sequence: Sequence, hit: Hit) -> int:
+        shared = self.pool.count_held(sequence.block_hashes[: hit.blocks])
+        return self._prefixes.blocks_for(len(sequence.tokens)) - shared
 
-    def cached_prefix(self, sequence: Sequence) -> list[int]:
-        """The blocks in the prefix cache that hold the sequence's leading tokens."""
-        hits: list[int] = []
-        if not self._shares_prefixes:
-            return hits
-        for index in range(sequence.reusable_tokens // self._block_tokens):
-            block = self._pool.find(self._block_hash(sequence, index))
-            if block is None:
-                break
-            hits.append(block)
-        return hits
+    def promised_to(self, sequence: Sequence) -> int:
+        # At least one block is left, so that a newcomer is not preempted as soon as it is admitted.
+        return max(1, self.missing(sequence, len(sequence.tokens)))
 
-    def start(self, sequence: Sequence, hits: list[int]) -> None:
-        """Begins the sequence's table with its `cached_prefix`, which counts as computed."""
-        for block in hits:
-            self._pool.share(block)
-        sequence.blocks = hits
-        sequence.published_blocks = len(hits)
-        sequence.computed = len(hits) * self._block_tokens
-        if sequence.cached_tokens is None:
-            sequence.cached_tokens = sequence.computed
+    def start(self, sequence: Sequence, hit: Hit) -> None:
+        sequence.blocks = list(map(self.pool.share, sequence.block_hashes[: hit.blocks]))
 
-    def grow(self, sequence: Sequence, blocks: int) -> None:
-        for _ in range(blocks):
-            sequence.blocks.append(self._pool.allocate())
+    def missing(self, sequence: Sequence, end: int) -> int:
+        return self._prefixes.blocks_for(end) - len(sequence.blocks)
 
-    def advance(self, sequence: Sequence, end: int) -> None:
-        """Counts the tokens before `end` as computed, and publishes the blocks that they fill."""
-        known_tokens = end
-        if sequence.awaits_token:
-            # A block that ends in a placeholder cannot be hashed until the real token is known.
-            known_tokens = min(end, len(sequence.tokens) - 1)
-        full_blocks = known_tokens // self._block_tokens
-        if self._shares_prefixes:
-            for index in range(sequence.published_blocks, full_blocks):
-                self._pool.publish(sequence.blocks[index], self._block_hash(sequence, index))
-        sequence.computed = end
-        sequence.published_blocks = full_blocks
+    def grow(self, sequence: Sequence, end: int) -> None:
+        for _ in range(self.missing(sequence, end)):
+            sequence.blocks.append(self.pool.allocate())
+
+    def publish(self, sequence: Sequence, blocks: range) -> None:
+        for index in blocks:
+            self.pool.publish(sequence.blocks[index], self._prefixes.hash_up_to(sequence, index))
 
     def release(self, sequence: Sequence) -> None:
-        """Frees all that the sequence has cached, in blocks or in the plain runner's own cache."""
-        self._pool.release(sequence.blocks)
-        # A step that is already planned still uses the old block table and the old state, so
-        # both are replaced here and not emptied.
+        self.pool.release(sequence.blocks)
+        # A step that is already planned still uses the old table, so it is replaced, not emptied.
         sequence.blocks = []
-        sequence.own_state = replace(sequence.own_state, cache=None)
-        sequence.computed = 0
-
-    def _block_hash(self, sequence: Sequence, index: int) -> bytes:
-        hashes = sequence.block_hashes
-        while len(hashes) <= index:
-            parent = hashes[-1] if hashes else hash_scope(sequence.cache_scope)
-            start = len(hashes) * self._block_tokens
-            hashes.append(hash_block(parent, sequence.tokens[start : start + self._block_tokens]))
-        return hashes[index]

@@ -1,38 +1,61 @@
 """What the engine needs of a model."""
 
-from collections.abc import Callable, Sequence
+from collections import abc
+from dataclasses import dataclass
 from typing import Protocol
 
 import torch
 
-from deployments.kernels.types import Batch, Draw
+from deployments.engine.sequence import Sequence
+from deployments.kernels.batch import Batch
+from deployments.kernels.cache import CacheNeeds, CacheSizes
+from deployments.kernels.draws import Draw
 
 
-class UnsupportedModelError(Exception):
-    """A runner cannot serve this model; the message says why."""
+def _nothing_indivisible(sequence: Sequence, cut: int) -> range:
+    return range(0)
 
 
-class MismatchError(UnsupportedModelError):
-    """A runner that should have served this model gave other results than transformers."""
+@dataclass(frozen=True)
+class Abilities:
+    """What a runner can do. The engine asks this, and never which kind of runner it has."""
+
+    asynchronous: bool
+    """Whether running a batch returns before the logits are ready, as on a GPU."""
+    shares_prefixes: bool = True
+    """Whether a sequence can begin from a cache that other sequences have filled."""
+    takes_back_tokens: bool = True
+    """Whether computing a token can be undone by ignoring it, which speculation needs."""
+    batch_invariant: bool = False
+    """Whether a row's logits are the same to the bit, whatever else is in the batch."""
+    own_threads: bool = False
+    """Whether it computes in threads of its own, and not in torch's."""
+    resumes_in_chunks: bool = True
+    """False for a model that, after a sequence's first chunk, takes only one token a forward."""
+    indivisible_around: abc.Callable[[Sequence, int], range] = _nothing_indivisible
+    """Gives the positions that must share a step, if a cut before a position would part them."""
 
 
 class Runner(Protocol):
+    """Turns a batch of tokens into logits, and owns the weights and the cache's memory."""
+
     name: str
     kernels: str
     fallbacks: list[str]
     """What is running on a slower path than it should, and why."""
+    abilities: Abilities
     device: torch.device
     vocab_size: int
     weight_bytes: int
-    block_bytes: int
+    cache_needs: CacheNeeds
 
-    def allocate_cache(self, blocks: int) -> None:
-        """Replaces the KV cache with an empty one."""
+    def allocate_cache(self, sizes: CacheSizes) -> None:
+        """Replaces the cache with an empty one."""
 
     def warm_up(self, max_sequences: int) -> None:
         """Called once the cache is the one that will serve."""
 
-    def prepare(self, batch: Batch) -> Callable[[], torch.Tensor]:
+    def prepare(self, batch: Batch) -> abc.Callable[[], torch.Tensor]:
         """Does the host's work, and returns the function that runs the batch.
 
         The batch's tokens may change until that function is called. The function gives float32
@@ -40,4 +63,7 @@ class Runner(Protocol):
         until the next run.
         """
 
-    def draw_tokens(self, logits: torch.Tensor, draws: Sequence[Draw]) -> torch.Tensor: ...
+    def draw_tokens(self, logits: torch.Tensor, draws: abc.Sequence[Draw]) -> torch.Tensor: ...
+
+    def use_threads(self, count: int) -> None:
+        """Computes on this many cores from now on."""

@@ -1,14 +1,14 @@
 """The load-time check: a runner must agree with transformers' plain forward before it serves."""
 
-import contextlib
 import random
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from deployments.engine.runners.base import MismatchError, Runner
-from deployments.kernels.types import Batch, OwnState
+from deployments.engine.models.errors import MismatchError
+from deployments.engine.runners.base import Runner
+from deployments.kernels.batch import NO_SLOT, Batch, OwnState, Placement
+from deployments.kernels.cache import CacheSizes
 
 # The prompts are just long enough to cross the edge of a KV cache block.
 _LENGTH = 20
@@ -16,34 +16,27 @@ _FIRST_CHUNK = 13
 _FLOAT32_TOLERANCE = 0.02
 # Two correct 16-bit forwards differ by rounding, so they are compared on average.
 _HALF_TOLERANCE = 0.25
-_INT8_TOLERANCE = 0.5
 
 
 class ExpectedLogprobs:
     """What transformers computed for some tokens, and how far a runner may differ from that."""
 
     def __init__(self, model: Any, logits: torch.Tensor) -> None:
-        computed_in_float32 = model.device.type == "cpu" or model.dtype == torch.float32
-        self._exact = computed_in_float32 and logits.dtype == torch.float32
+        self._exact = model.dtype == torch.float32
         self._logprobs = logits.float().log_softmax(dim=-1)
 
-    def compare(self, logits: torch.Tensor, int8: bool) -> float:
-        """Returns the error of a runner's logits, or raises MismatchError if it is too large."""
+    def error_of(self, logits: torch.Tensor) -> float:
+        """How far a runner's logits are from these, in logprobs."""
         actual = logits.log_softmax(dim=-1)
         # Subtracting two equal infinities would give NaN.
         errors = torch.where(actual == self._logprobs, 0, (actual - self._logprobs).abs())
-        if int8:
-            error = errors.mean()
-            tolerance = _INT8_TOLERANCE
-        elif self._exact:
-            error = errors.max()
-            tolerance = _FLOAT32_TOLERANCE
-        else:
-            error = errors.mean()
-            tolerance = _HALF_TOLERANCE
+        return float(errors.max() if self._exact else errors.mean())
+
+    def require_small(self, error: float) -> None:
+        """Raises MismatchError for an error that rounding does not explain."""
+        tolerance = _FLOAT32_TOLERANCE if self._exact else _HALF_TOLERANCE
         if not error <= tolerance:
             raise MismatchError(f"its logprobs differ from the plain forward's by {error:.3g}")
-        return float(error)
 
 
 class PlainForward:
@@ -60,58 +53,35 @@ class PlainForward:
             [generator.randrange(vocabulary // 2) for _ in range(_LENGTH)] for _ in range(2)
         ]
         input_ids = torch.tensor(self._prompts, device=model.device)
-        with reference_precision(model):
-            logits = model(input_ids=input_ids, use_cache=False).logits
+        logits = model(input_ids=input_ids, use_cache=False).logits
         self._expected = ExpectedLogprobs(model, logits)
 
+    def verify(self, runner: Runner) -> float:
+        """Returns the runner's error, or raises MismatchError if it is too large."""
+        error = self.error_of(runner)
+        self._expected.require_small(error)
+        return error
+
     @torch.inference_mode()
-    def verify(self, runner: Runner, int8: bool = False) -> float:
+    def error_of(self, runner: Runner) -> float:
         """Runs the two prompts side by side, each in two chunks, and compares the logprobs.
 
-        Interleaving the prompts also exposes any state that a model keeps outside the KV cache.
-        Returns the error, or raises MismatchError if it is too large.
+        Interleaving the prompts also exposes any state that a model keeps outside its cache.
         """
-        runner.allocate_cache(4)
-        states = (OwnState(), OwnState())
+        runner.allocate_cache(CacheSizes(blocks=4, window_blocks=4, state_slots=2))
+        placements = [
+            Placement([3, 0], [1, 2], NO_SLOT, write_slot=1, own_state=OwnState()),
+            Placement([1, 2], [3, 0], NO_SLOT, write_slot=0, own_state=OwnState()),
+        ]
         steps = []
         for start, end in ((0, _FIRST_CHUNK), (_FIRST_CHUNK, _LENGTH)):
             batch = Batch()
-            for prompt, blocks, state in zip(self._prompts, ([3, 0], [1, 2]), states, strict=True):
-                batch.add(prompt[start:end], start, blocks, range(start, end), state)
+            for prompt, placement in zip(self._prompts, placements, strict=True):
+                batch.add(prompt[start:end], start, placement, range(start, end))
             # The logits are copied, because the runner's next step may overwrite them.
             logits = runner.prepare(batch)().clone()
+            for reason in batch.errors.values():
+                raise MismatchError(reason)
             steps.append(logits.unflatten(0, (2, -1)))
-        return self._expected.compare(torch.cat(steps, dim=1), int8)
-
-
-def reference_precision(model: Any) -> contextlib.AbstractContextManager[None]:
-    """Makes a model on a CPU compute in float32. A model on a GPU keeps its own type."""
-    if model.device.type == "cpu":
-        return _computing_in_float32(model)
-    return contextlib.nullcontext()
-
-
-@contextlib.contextmanager
-def _computing_in_float32(model: torch.nn.Module) -> Iterator[None]:
-    """Widens a module's weights only while it runs, to avoid a float32 copy of the whole model."""
-    originals: list[list[tuple[torch.nn.Parameter, torch.Tensor]]] = []
-
-    def widen(module: torch.nn.Module, *_: Any) -> None:
-        own = [
-            parameter
-            for parameter in module.parameters(recurse=False)
-            if parameter.is_floating_point()
-        ]
-        originals.append([(parameter, parameter.data) for parameter in own])
-        for parameter in own:
-            parameter.data = parameter.data.float()
-
-    def restore(*_: Any) -> None:
-        for parameter, data in originals.pop():
-            parameter.data = data
-
-    with contextlib.ExitStack() as hooks:
-        for module in model.modules():
-            hooks.enter_context(module.register_forward_pre_hook(widen))
-            hooks.enter_context(module.register_forward_hook(restore, always_call=True))
-        yield
+            placements = [each._replace(read_slot=each.write_slot) for each in placements]
+        return self._expected.error_of(torch.cat(steps, dim=1))

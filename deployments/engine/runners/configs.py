@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-from deployments.engine.runners.base import UnsupportedModelError
+from deployments.engine.models.errors import UnsupportedModelError
 
 _PAGED_LAYER_TYPES = {"full_attention", "sliding_attention", "chunked_attention"}
 CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")

@@ -7,13 +7,16 @@ from typing import Any
 import torch
 from transformers import AttentionInterface
 
-from deployments.engine.runners.base import UnsupportedModelError
+from deployments.engine.models.errors import UnsupportedModelError
+from deployments.engine.runners.base import Abilities, Runner
 from deployments.engine.runners.configs import sliding_window
-from deployments.kernels import reference
-from deployments.kernels.cuda.batch import DeviceBatch, PackedIndices
-from deployments.kernels.cuda.ops import Ops, Trials, checked_ops
-from deployments.kernels.reference import AttentionOptions
-from deployments.kernels.types import BLOCK_TOKENS, Batch, Draw, DrawTokens
+from deployments.kernels.batch import Batch, Placement
+from deployments.kernels.cache import BLOCK_TOKENS, CacheNeeds, CacheSizes
+from deployments.kernels.cuda.attention_check import AttentionKind, checked_attention
+from deployments.kernels.device_batch import DeviceBatch, PackedIndices
+from deployments.kernels.draws import Draw, DrawTokens
+from deployments.kernels.reference import sampling
+from deployments.kernels.reference.attention import AttentionOptions, paged_attention
 
 # transformers gives names that contain "flash", "sdpa" or "/" meanings of their own.
 _ATTENTION_NAME = "rayloom"
@@ -26,14 +29,12 @@ class _Step:
     """Reaches the attention function as a keyword of the forward call."""
 
     batch: DeviceBatch
-    ops: Ops
+    attend: Callable[..., torch.Tensor]
     caches: Iterator[_LayerCache] | None
-    """In the order of the attention calls. None while finding out their shapes."""
+    """In the order of the attention calls. None while their shapes are being found out."""
     discovered: list[_LayerCache] = field(default_factory=list)
-    kinds: dict[Any, tuple[tuple[int, int, int, int], AttentionOptions]] = field(
-        default_factory=dict
-    )
-    """One example of each kind of attention call, noted while finding out the shapes."""
+    kinds: list[AttentionKind] = field(default_factory=list)
+    """Each attention call's shape and options, noted while the shapes are being found out."""
 
     def next_cache(self, key: torch.Tensor, value: torch.Tensor) -> _LayerCache:
         if self.caches is not None:
@@ -61,57 +62,64 @@ def _paged_attention(
         )
     query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))
     keys, values = step.next_cache(key, value)
-    keys[step.batch.slots], values[step.batch.slots] = key, value
+    slots = step.batch.block_tables(windowed=False).token_slots
+    keys[slots] = key
+    values[slots] = value
     if "sliding_window" in options:
         window = options["sliding_window"]
-    else:  # some models leave the window to their mask
+    else:  # Some models leave the window to their mask.
         window = sliding_window(getattr(module, "config", None), getattr(module, "layer_idx", 0))
     scale = options.get("scaling") or query.shape[-1] ** -0.5
     settings = AttentionOptions(scale, window, options.get("softcap"), options.get("s_aux"))
     if step.caches is None:
-        shape = query.shape[1], key.shape[1], key.shape[2], value.shape[2]
-        step.kinds[shape, window, settings.softcap, settings.sinks is None] = shape, settings
-    return step.ops.attend(step.batch, query, keys, values, settings)[None], None
+        _, kv_heads, key_dim = key.shape
+        kind = AttentionKind(query.shape[1], kv_heads, key_dim, value.shape[2], settings)
+        step.kinds.append(kind)
+    return step.attend(step.batch, query, keys, values, settings)[None], None
 
 
 AttentionInterface.register(_ATTENTION_NAME, _paged_attention)
 
 
-class PackedRunner:
+class PackedRunner(Runner):
+    """Every layer keeps the whole context here, even if it slides."""
+
     name = "packed"
 
     def __init__(
-        self, model: Any, draw_tokens: DrawTokens = reference.draw_tokens, use_triton: bool = False
+        self, model: Any, draw_tokens: DrawTokens = sampling.draw_tokens, use_triton: bool = False
     ) -> None:
         if not model.is_backend_compatible():
             raise UnsupportedModelError("it does not use transformers' attention interface")
         model.set_attn_implementation(_ATTENTION_NAME)
         self._model = model
         self._draw_tokens = draw_tokens
-        self.device: torch.device = model.device
+        self.device = model.device
+        self.abilities = Abilities(asynchronous=self.device.type == "cuda")
+        self.weight_bytes = sum(parameter.nbytes for parameter in model.parameters())
+
+        # One token through the model shows which caches it needs.
         probe = Batch()
-        probe.add([0], 0, [0], range(1))
-        step = _Step(PackedIndices(probe).to(self.device), Ops(), None)
+        probe.add([0], 0, Placement([0]), range(1))
+        indices = PackedIndices(probe, CacheNeeds(block_bytes=1))
+        step = _Step(indices.to(self.device), paged_attention, caches=None)
         self.vocab_size = self._run(step).shape[1]
         self._caches = step.discovered
         if not self._caches:
             raise UnsupportedModelError("it has no attention layers")
-        self.block_bytes = sum(keys.nbytes + values.nbytes for keys, values in self._caches)
-        self.weight_bytes = sum(parameter.nbytes for parameter in model.parameters())
-        self._ops = Ops()
+        block_bytes = sum(keys.nbytes + values.nbytes for keys, values in self._caches)
+        self.cache_needs = CacheNeeds(block_bytes)
+
+        self._attend: Callable[..., torch.Tensor] = paged_attention
+        self.fallbacks = []
         if use_triton:
             dtype = self._caches[0][0].dtype
-            trials = Trials(dtype, self.device)
-            cases = [
-                trial
-                for shape, options in step.kinds.values()
-                for trial in trials.attention(*shape, options)
-            ]
-            self._ops = checked_ops({"attend": cases}, dtype)
-        self.kernels, self.fallbacks = self._ops.name, self._ops.fallbacks
+            self._attend, self.fallbacks = checked_attention(step.kinds, self.device, dtype)
+        self.kernels = "reference" if self._attend is paged_attention else "triton"
 
-    def allocate_cache(self, blocks: int) -> None:
-        for slots in (0, blocks * BLOCK_TOKENS):  # let go of the old before taking the new
+    def allocate_cache(self, sizes: CacheSizes) -> None:
+        # The old cache goes first, so that the two are never held together.
+        for slots in (0, sizes.blocks * BLOCK_TOKENS):
             self._caches = [
                 (_like(keys, slots), _like(values, slots)) for keys, values in self._caches
             ]
@@ -120,11 +128,14 @@ class PackedRunner:
         """transformers' forward cannot be captured in general, so there are no graphs."""
 
     def prepare(self, batch: Batch) -> Callable[[], torch.Tensor]:
-        indices = PackedIndices(batch)
-        return lambda: self._run(_Step(indices.to(self.device), self._ops, iter(self._caches)))
+        indices = PackedIndices(batch, self.cache_needs)
+        return lambda: self._run(_Step(indices.to(self.device), self._attend, iter(self._caches)))
 
     def draw_tokens(self, logits: torch.Tensor, draws: Sequence[Draw]) -> torch.Tensor:
         return self._draw_tokens(logits, draws)
+
+    def use_threads(self, count: int) -> None:
+        torch.set_num_threads(count)
 
     @torch.inference_mode()
     def _run(self, step: _Step) -> torch.Tensor:

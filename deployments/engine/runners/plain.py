@@ -3,25 +3,28 @@
 It serves the models that the fused and packed runners, which use the paged KV cache, cannot.
 """
 
-import contextlib
 import inspect
-from collections.abc import Callable, Sequence
+import logging
+from collections import abc
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from deployments.engine.runners.base import UnsupportedModelError
+from deployments.engine.models.errors import UnsupportedModelError
+from deployments.engine.runners.base import Abilities, Runner
 from deployments.engine.runners.configs import CACHE_NAMES, cache_argument
-from deployments.engine.runners.images import (
+from deployments.engine.runners.plain_images import (
     ImagePrefill,
     bidirectional_image_around,
     can_divide_image_prompts,
 )
-from deployments.kernels.types import BLOCK_TOKENS, Batch, Draw, DrawTokens, OwnState
+from deployments.engine.sequence import Sequence
+from deployments.kernels.batch import Batch, OwnState
+from deployments.kernels.cache import BLOCK_TOKENS, CacheNeeds, CacheSizes
+from deployments.kernels.draws import Draw, DrawTokens
 
-OnChunkError = Callable[[int, Exception], None]
-"""Is given the index in the batch of a chunk whose forward raised, and the exception."""
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -35,8 +38,8 @@ class _SequenceCache:
     image_prefill: ImagePrefill | None = None
 
 
-class PlainRunner:
-    """This runner holds no KV cache blocks. The pool still counts them, which bounds its memory."""
+class PlainRunner(Runner):
+    """This runner uses no blocks or slots. They are still counted, which bounds its memory."""
 
     name = "plain"
     kernels = "transformers"
@@ -47,65 +50,68 @@ class PlainRunner:
         With `positions` it is told where its tokens stand, which most work out from the cache.
         """
         self._positions = positions
-        self.chunks = chunks
-        self.device: torch.device = model.device
-        self.fallbacks: list[str] = []
-        self.weight_bytes = sum(parameter.nbytes for parameter in model.parameters())
-        self._model, self._draw_tokens = model, draw_tokens
+        self._chunks = chunks
+        self._model = model
+        self._draw_tokens = draw_tokens
         self._parameters = inspect.signature(model.forward).parameters
         self._cache_name = cache_argument(model)
         self._divides_images = chunks and can_divide_image_prompts(model)
         # Models with multimodal RoPE keep a sequence's offset on themselves.
-        self._offset_holder = next(
-            (module for module in model.modules() if hasattr(module, "rope_deltas")), None
+        holders = (module for module in model.modules() if hasattr(module, "rope_deltas"))
+        self._offset_holder = next(holders, None)
+
+        self.device = model.device
+        self.fallbacks = []
+        self.weight_bytes = sum(parameter.nbytes for parameter in model.parameters())
+        self.abilities = Abilities(
+            asynchronous=self.device.type == "cuda",
+            shares_prefixes=False,
+            takes_back_tokens=False,
+            resumes_in_chunks=chunks,
+            indivisible_around=self._indivisible_around,
         )
-        sizes = []
-        for blocks in (1, 2):
-            self.vocab_size = self._advance(
-                state := OwnState(), [0] * blocks * BLOCK_TOKENS, 0, 1
-            ).shape[1]
-            sizes.append(
-                _bytes_in(state.cache, {id(parameter) for parameter in model.parameters()})
-            )
-        self.block_bytes = max(1, sizes[1] - sizes[0])
-        self.sequence_bytes = max(0, sizes[0] - self.block_bytes)
-        """What a sequence holds however short it is, such as recurrent state."""
+        self.vocab_size, one_block_bytes = self._measure(BLOCK_TOKENS)
+        _, two_blocks_bytes = self._measure(2 * BLOCK_TOKENS)
+        block_bytes = max(0, two_blocks_bytes - one_block_bytes)
+        self.cache_needs = CacheNeeds(
+            block_bytes, state_bytes=max(0, one_block_bytes - block_bytes)
+        )
 
-    def divide(self, memory: int, sequences: int, context: int) -> tuple[int, int]:
-        """How many sequences, and how many blocks between them, fit in `memory` bytes.
-
-        The sequences' fixed-size states get at most half of the memory.
-        """
-        sequences = max(1, min(sequences, memory // 2 // max(1, self.sequence_bytes)))
-        blocks = max(0, memory - sequences * self.sequence_bytes) // self.block_bytes
-        return sequences, min(blocks, sequences * (context // BLOCK_TOKENS + 2))
-
-    def allocate_cache(self, blocks: int) -> None:
+    def allocate_cache(self, sizes: CacheSizes) -> None:
         """Each sequence brings its own."""
 
     def warm_up(self, max_sequences: int) -> None:
         """There is nothing to capture."""
 
-    def indivisible_around(self, tokens: list[int], media_tokens: int, cut: int) -> range:
-        """The positions that must share a forward, if a cut before `cut` would part them."""
+    def prepare(self, batch: Batch) -> abc.Callable[[], torch.Tensor]:
+        """A chunk that fails is noted in `batch.errors` and gets logits of zero. The rest go on."""
+        return lambda: self._run(batch)
+
+    def draw_tokens(self, logits: torch.Tensor, draws: abc.Sequence[Draw]) -> torch.Tensor:
+        return self._draw_tokens(logits, draws)
+
+    def use_threads(self, count: int) -> None:
+        torch.set_num_threads(count)
+
+    def _measure(self, tokens: int) -> tuple[int, int]:
+        """The number of logits, and the bytes of the cache, after a prompt of this length."""
+        state = OwnState()
+        logits = self._advance(state, [0] * tokens, start=0, keep=1)
+        weights = {id(parameter) for parameter in self._model.parameters()}
+        return logits.shape[1], _bytes_in(state.cache, seen=weights)
+
+    def _indivisible_around(self, sequence: Sequence, cut: int) -> range:
+        media_tokens = sequence.own_state.media_tokens
         if not 0 < cut < media_tokens:
             return range(0)
         if not self._divides_images:
             return range(media_tokens)
-        return bidirectional_image_around(self._model.config, tokens, media_tokens, cut)
+        return bidirectional_image_around(self._model.config, sequence.tokens, media_tokens, cut)
 
-    def prepare(
-        self, batch: Batch, on_error: OnChunkError | None = None
-    ) -> Callable[[], torch.Tensor]:
-        """With `on_error`, a chunk that fails gets logits of zero, and the other chunks go on."""
-        return lambda: self._run(batch, on_error)
-
-    def draw_tokens(self, logits: torch.Tensor, draws: Sequence[Draw]) -> torch.Tensor:
-        return self._draw_tokens(logits, draws)
-
-    def _run(self, batch: Batch, on_error: OnChunkError | None) -> torch.Tensor:
+    def _run(self, batch: Batch) -> torch.Tensor:
         logits = [torch.empty(0, self.vocab_size, device=self.device)]
-        for index, state in enumerate(batch.own_states):
+        for index, placement in enumerate(batch.placements):
+            state = placement.own_state
             assert state is not None
             first, end = batch.row_starts[index : index + 2]
             # The wanted rows are counted back from the chunk's end, so they are negative.
@@ -115,9 +121,8 @@ class PlainRunner:
             try:
                 logits.append(self._advance(state, tokens, batch.positions[first], keep)[wanted])
             except Exception as error:
-                if on_error is None:
-                    raise
-                on_error(index, error)
+                logger.debug("A sequence's forward failed", exc_info=True)
+                batch.errors[index] = f"{type(error).__name__}: {error}"
                 logits.append(torch.zeros(len(wanted), self.vocab_size, device=self.device))
         return torch.cat(logits)
 
@@ -142,7 +147,7 @@ class PlainRunner:
         start: int = state.cache.length
         if start < state.media_tokens:
             return min(chunk_end, state.media_tokens)
-        if start == 0 or self.chunks:
+        if start == 0 or self._chunks:
             return chunk_end
         return start + 1
 
@@ -192,18 +197,16 @@ class PlainRunner:
 
 
 def _bytes_in(value: Any, seen: set[int]) -> int:
+    """The size of all the tensors that can be reached from a value, leaving out those `seen`."""
     if id(value) in seen:
         return 0
     seen.add(id(value))
     if isinstance(value, torch.Tensor):
         return value.nbytes
-    with contextlib.suppress(TypeError):
-        value = value if isinstance(value, list | tuple | dict) else vars(value)
-    parts = (
-        value.values()
-        if isinstance(value, dict)
-        else value
-        if isinstance(value, list | tuple)
-        else ()
-    )
+    if isinstance(value, list | tuple):
+        parts = list(value)
+    elif isinstance(value, dict):
+        parts = list(value.values())
+    else:
+        parts = list(getattr(value, "__dict__", {}).values())
     return sum(_bytes_in(part, seen) for part in parts)

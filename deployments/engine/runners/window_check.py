@@ -1,4 +1,4 @@
-"""The load-time check of a paged runner's sliding window, at the window's real size.
+"""The load-time check of the packed runner's sliding window, at the window's real size.
 
 Running thousands of tokens would make every load slow. So the check computes only three blocks of
 keys and values, and repeats them to make up a context that is longer than the window: one block
@@ -13,10 +13,12 @@ from typing import Any
 import torch
 from transformers import Cache, DynamicCache, DynamicLayer
 
-from deployments.engine.runners.base import MismatchError, Runner
-from deployments.engine.runners.check import ExpectedLogprobs, reference_precision
+from deployments.engine.models.errors import MismatchError
+from deployments.engine.runners.base import Runner
+from deployments.engine.runners.check import ExpectedLogprobs
 from deployments.engine.runners.configs import cache_argument, longest_context, window_sizes
-from deployments.kernels.types import BLOCK_TOKENS, Batch
+from deployments.kernels.batch import Batch, Placement
+from deployments.kernels.cache import BLOCK_TOKENS, CacheSizes
 
 _BEFORE_WINDOW, _OLDER_HALF, _NEWER_HALF, _QUERY_BLOCK = range(4)
 _QUERY_TOKENS = 8
@@ -39,33 +41,33 @@ class WindowCheck:
         self._expected: dict[int, ExpectedLogprobs] = {}
         if not self._tables:
             return
-        with reference_precision(model):
-            # A cache that is made without a config keeps every key, whatever the window.
-            computed = DynamicCache()
-            _forward(model, self._blocks, computed, start=0)
-            for window, table in self._tables.items():
-                layers = [_RepeatedBlocks(layer, table) for layer in computed.layers]
-                start = len(table) * BLOCK_TOKENS
-                logits = _forward(model, [self._query], Cache(layers=[*layers]), start)
-                self._expected[window] = ExpectedLogprobs(model, logits[0])
+        # A cache that is made without a config keeps every key, whatever the window.
+        computed = DynamicCache()
+        _forward(model, self._blocks, computed, start=0)
+        for window, table in self._tables.items():
+            layers = [_RepeatedBlocks(layer, table) for layer in computed.layers]
+            start = len(table) * BLOCK_TOKENS
+            logits = _forward(model, [self._query], Cache(layers=[*layers]), start)
+            self._expected[window] = ExpectedLogprobs(model, logits[0])
 
     @torch.inference_mode()
-    def verify(self, runner: Runner, int8: bool = False) -> None:
+    def verify(self, runner: Runner) -> None:
         """Raises MismatchError unless the runner agrees with transformers past every window."""
         if not self._tables:
             return
-        runner.allocate_cache(_QUERY_BLOCK + 1)
+        runner.allocate_cache(CacheSizes(_QUERY_BLOCK + 1))
         batch = Batch()
         for block, tokens in enumerate(self._blocks):
-            batch.add(tokens, 0, [block], logits_at=range(0))
+            batch.add(tokens, 0, Placement([block]), logits_at=range(0))
         runner.prepare(batch)()
         for window, table in self._tables.items():
             start = len(table) * BLOCK_TOKENS
             batch = Batch()
             logits_at = range(start, start + _QUERY_TOKENS)
-            batch.add(self._query, start, [*table, _QUERY_BLOCK], logits_at)
+            batch.add(self._query, start, Placement([*table, _QUERY_BLOCK]), logits_at)
+            expected = self._expected[window]
             try:
-                self._expected[window].compare(runner.prepare(batch)(), int8)
+                expected.require_small(expected.error_of(runner.prepare(batch)()))
             except MismatchError as error:
                 raise MismatchError(f"past a sliding window of {window} tokens, {error}") from None
 

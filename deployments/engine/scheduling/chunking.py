@@ -16,6 +16,8 @@ SCORED_TOKEN_COST = 4
 Such a token also needs the output layer, and a softmax and a ranking over the whole vocabulary. In
 a small model with a large vocabulary, those cost more than all the other layers together.
 """
+IMAGE_TOKEN_COST = 4
+"""What a tenant is charged for the vision tower's work, for each of an image's tokens."""
 # A model that has to prefill with one forward for each token gets this many forwards in a step.
 _SINGLE_TOKEN_FORWARDS = 16
 
@@ -60,10 +62,12 @@ class Chunking:
 
     def _affordable_end(self, sequence: Sequence, budget: int) -> int:
         start = sequence.computed
-        ends = range(start + 1, len(sequence.tokens) + 1)
+        ends = range(start + 1, sequence.computable + 1)
         return start + bisect_right(ends, budget, key=partial(self.cost, sequence, start))
 
     def _indivisible(self, sequence: Sequence, cut: int) -> range:
+        if sequence.images:
+            return sequence.images.indivisible_around(cut)
         indivisible = self.indivisible_around(sequence, cut)
         if indivisible or sequence.computed or self.resumes_in_chunks:
             return indivisible

@@ -4,8 +4,8 @@ from collections import Counter, deque
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from deployments.engine.cache.block_pool import BlockPool
-from deployments.engine.cache.block_tables import BlockTables
+from deployments.engine.cache.manager import CacheManager
+from deployments.engine.cache.part import Hit
 from deployments.engine.scheduling.chunking import Chunking
 from deployments.engine.scheduling.fairness import VirtualTokenCounters, choose_victim
 from deployments.engine.scheduling.shared_scores import SharedPromptScores
@@ -30,15 +30,13 @@ class Scheduler:
 
     def __init__(
         self,
-        pool: BlockPool,
-        block_tokens: int,
+        cache: CacheManager,
         max_sequences: int,
         step_tokens: int,
-        shares_prefixes: bool = True,
         chunking: Chunking | None = None,
         vocab_size: int | None = None,
     ) -> None:
-        self.pool = pool
+        self.cache = cache
         self.step_tokens = step_tokens
         self.running: list[Sequence] = []
         self.waiting = WaitingQueue()
@@ -49,14 +47,10 @@ class Scheduler:
         self._max_sequences = max_sequences
         self._vocab_size = vocab_size
         self._chunking = chunking or Chunking(step_tokens)
-        self._tables = BlockTables(pool, block_tokens, shares_prefixes)
         self._counters = VirtualTokenCounters()
         self._shared_scores = SharedPromptScores()
         # A step can admit a whole batch, so no admission may loop over the running sequences.
-        # These two attributes hold what such a loop would work out.
         self._running_requests: Counter[Hashable] = Counter()
-        self._promised_blocks: int | None = None
-        """The sum of `_blocks_promised_to` over the batch, or None if it must be worked out."""
 
     @property
     def idle(self) -> bool:
@@ -65,17 +59,9 @@ class Scheduler:
     def add(self, sequence: Sequence) -> None:
         """Queues a sequence. Raises ValueError for a sequence that could never run."""
         longest = sequence.prompt_length + sequence.params.max_tokens
-        if self._tables.blocks_for(longest) > self.pool.size:
+        if not self.cache.could_ever_hold(longest):
             raise ValueError(f"a sequence of {longest} tokens can never fit the KV cache")
-        # A tokenizer can know tokens that its model lacks, and one of them would fail a whole
-        # step. Image placeholders may lie outside the vocabulary, as images replace them.
-        if self._vocab_size and not sequence.own_state.media:
-            highest = max(sequence.tokens, default=0)
-            if highest >= self._vocab_size:
-                raise ValueError(
-                    f"the prompt has the token {highest}, "
-                    f"but the model has only {self._vocab_size} tokens"
-                )
+        self._require_known_tokens(sequence)
         self.waiting.add(sequence)
         self._counters.join(sequence.tenant)
         self._shared_scores.join(sequence)
@@ -97,39 +83,27 @@ class Scheduler:
         If the step then fails, the caller must call `abandon_step`. Blocks enter the prefix cache
         as they are planned, so requests that arrive together share a prefix within one step.
         """
-        self._promised_blocks = None
+        self.cache.begin_step()
         self._preempt_for_fairness()
-        chunks: list[Chunk] = []
-        budget = self.step_tokens
-        has_prefill = False
-        unplanned = deque(sorted(self.running, key=self._planning_order))
-        while budget > 0:
-            sequence = self._next_to_plan(unplanned)
-            if sequence is None:
-                break
-            start = sequence.computed
-            end = len(sequence.tokens)
-            if end - start > 1:
-                end = self._prefill_end(sequence, budget, is_first=not has_prefill)
-                has_prefill = True
-            if end == start or not self._allocate(sequence, end, unplanned):
-                break
-            chunks.append(Chunk(sequence, start, end))
-            budget -= self._chunking.cost(sequence, start, end)
-            self._advance(sequence, end)
-            if end < len(sequence.tokens):
-                # The prompt is unfinished, so stop even if budget is left. Another choice of the
-                # same request would compute the prompt again now, but will find it cached later.
-                break
+        chunks = self._plan_chunks()
+        self.cache.finish_step()
         return chunks
+
+    def least_served_first(self) -> list[Sequence]:
+        """The running sequences, in the order in which they deserve the replica's time."""
+        return sorted(self.running, key=self._served)
+
+    def charge(self, sequence: Sequence, cost: int) -> None:
+        """Charges a running sequence's tenant for work outside the steps, in prompt tokens."""
+        self._counters.charge(sequence, end=0, cost=cost)
 
     def reserve(self, sequence: Sequence, guesses: int) -> int:
         """Makes room for guessed tokens, as far as blocks are spare. Returns how many fit."""
         # Each running sequence may need a new block in the next step, which guesses must not take.
-        spare = max(0, self.pool.available - len(self.running))
-        needed = self._tables.missing(sequence, len(sequence.tokens) + guesses)
-        self._tables.grow(sequence, min(needed, spare))
-        return min(guesses, self._tables.capacity(sequence) - len(sequence.tokens))
+        leave_free = len(self.running)
+        while guesses and not self.cache.grow(sequence, len(sequence.tokens) + guesses, leave_free):
+            guesses -= 1
+        return guesses
 
     def confirm(self, sequence: Sequence) -> None:
         """Counts the sequence's newest token as computed, because the step ran it as a guess."""
@@ -143,8 +117,51 @@ class Scheduler:
         dropped = list(self.running)
         for sequence in dropped:
             self.remove(sequence)
-        self.pool.forget_prefixes()
+        self.cache.forget_prefixes()
         return dropped
+
+    def _require_known_tokens(self, sequence: Sequence) -> None:
+        """A tokenizer can know tokens that its model lacks, and one would fail a whole step."""
+        if not self._vocab_size or sequence.own_state.media:
+            return
+        # An image's placeholder may lie outside the vocabulary, as its features replace it.
+        placeholders = {sequence.images.placeholder} if sequence.images else set()
+        highest = max(set(sequence.tokens) - placeholders, default=0)
+        if highest >= self._vocab_size:
+            raise ValueError(
+                f"the prompt has the token {highest}, "
+                f"but the model has only {self._vocab_size} tokens"
+            )
+
+    def _plan_chunks(self) -> list[Chunk]:
+        chunks: list[Chunk] = []
+        budget = self.step_tokens
+        has_prefill = False
+        awaiting_images: set[Hashable] = set()
+        unplanned = deque(sorted(self.running, key=self._planning_order))
+        while budget > 0:
+            sequence = self._next_to_plan(unplanned, awaiting_images)
+            if sequence is None:
+                break
+            start = sequence.computed
+            end = computable = sequence.computable
+            if computable < len(sequence.tokens):
+                awaiting_images.add(sequence.request)
+            if computable == start:
+                continue
+            if sequence.behind > 1:
+                end = self._prefill_end(sequence, budget, is_first=not has_prefill)
+                has_prefill = True
+            if end == start or not self._allocate(sequence, end, unplanned):
+                break
+            chunks.append(Chunk(sequence, start, end))
+            budget -= self._chunking.cost(sequence, start, end)
+            self._advance(sequence, end)
+            if end < computable:
+                # The prompt is unfinished, so stop even if budget is left. Another choice of the
+                # same request would compute the prompt again now, but will find it cached later.
+                break
+        return chunks
 
     @property
     def _batch_is_full(self) -> bool:
@@ -158,12 +175,17 @@ class Scheduler:
         is_prefilling = sequence.behind > 1
         return is_prefilling, self._served(sequence)
 
-    def _next_to_plan(self, unplanned: deque[Sequence]) -> Sequence | None:
-        """Takes the next running sequence, or admits a waiting one of a less served tenant."""
+    def _next_to_plan(
+        self, unplanned: deque[Sequence], awaiting_images: set[Hashable]
+    ) -> Sequence | None:
+        """Takes the next running sequence, or admits a waiting one of a less served tenant.
+
+        The requests in `awaiting_images` admit no more sequences until their prompts are cached.
+        """
         if unplanned and unplanned[0].behind <= 1:
             return unplanned.popleft()
         newcomer = self._next_waiting()
-        if newcomer:
+        if newcomer and newcomer.request not in awaiting_images:
             goes_first = not unplanned or self._served(newcomer) < self._served(unplanned[0])
             if goes_first and self._admit(newcomer):
                 return newcomer
@@ -194,7 +216,7 @@ class Scheduler:
         """Preempts sequences that exceed their fair share, until the next waiting one fits."""
         while self.running:
             newcomer = self._next_waiting()
-            if newcomer is None or self._hits_if_it_fits(newcomer) is not None:
+            if newcomer is None or self._hit_if_it_fits(newcomer) is not None:
                 return
             victim = choose_victim(newcomer, self.running, self._counters)
             if victim is None:
@@ -206,45 +228,22 @@ class Scheduler:
                 self.preemptions += 1
             self._preempt(victim)
 
-    def _hits_if_it_fits(self, sequence: Sequence) -> list[int] | None:
-        """A waiting sequence's blocks in the prefix cache, or None if it cannot be admitted.
-
-        Admission takes a place in the batch, and blocks for all of the sequence's known tokens.
-        """
+    def _hit_if_it_fits(self, sequence: Sequence) -> Hit | None:
+        """A waiting sequence's hit in the prefix cache, or None if it cannot be admitted."""
         if self._batch_is_full:
             return None
         self._shared_scores.catch_up(sequence)
-        hits = self._tables.cached_prefix(sequence)
-        # A cached block that a running sequence holds can be shared without using up a free one.
-        shared = sum(self.pool.references(block) > 0 for block in hits)
-        needed = self._tables.blocks_for(len(sequence.tokens)) - shared
-        if self._promised_blocks is None:
-            self._promised_blocks = sum(map(self._blocks_promised_to, self.running))
-        if needed + self._promised_blocks > self.pool.available:
-            return None
-        return hits
-
-    def _blocks_promised_to(self, sequence: Sequence) -> int:
-        """The free blocks that admission leaves for a running sequence to grow into.
-
-        At least one block is left, so that a newcomer is not preempted as soon as it is admitted.
-        """
-        return max(1, self._tables.missing(sequence, len(sequence.tokens)))
-
-    def _add_to_promised(self, blocks: int) -> None:
-        if self._promised_blocks is not None:
-            self._promised_blocks += blocks
+        return self.cache.hit_if_it_fits(sequence)
 
     def _admit(self, sequence: Sequence) -> bool:
         """Moves a waiting sequence to the running batch. Returns False if it does not fit."""
-        hits = self._hits_if_it_fits(sequence)
-        if hits is None:
+        hit = self._hit_if_it_fits(sequence)
+        if hit is None:
             return False
         self.waiting.remove(sequence)
         self.running.append(sequence)
         self._running_requests[sequence.request] += 1
-        self._tables.start(sequence, hits)
-        self._add_to_promised(self._blocks_promised_to(sequence))
+        self.cache.start(sequence, hit)
         return True
 
     def _allocate(self, sequence: Sequence, end: int, unplanned: deque[Sequence]) -> bool:
@@ -252,18 +251,12 @@ class Scheduler:
 
         Returns False if the sequence itself had to be preempted.
         """
-        needed = self._tables.missing(sequence, end)
-        if needed <= 0:
-            return True
-        while needed > self.pool.available:
+        while not self.cache.grow(sequence, end):
             victim = unplanned.pop() if unplanned else sequence
             self.preemptions += 1
             self._preempt(victim)
             if victim is sequence:
                 return False
-        promised_before = self._blocks_promised_to(sequence)
-        self._tables.grow(sequence, needed)
-        self._add_to_promised(self._blocks_promised_to(sequence) - promised_before)
         return True
 
     def _advance(self, sequence: Sequence, end: int) -> None:
@@ -275,7 +268,7 @@ class Scheduler:
         if end > first_unpaid:
             self._counters.charge(sequence, end, self._chunking.cost(sequence, first_unpaid, end))
             sequence.charged = end
-        self._tables.advance(sequence, end)
+        self.cache.advance(sequence, end)
 
     def _preempt(self, sequence: Sequence) -> None:
         """Frees a running sequence's blocks, and queues it to be computed again."""
@@ -287,5 +280,4 @@ class Scheduler:
         self._running_requests[sequence.request] -= 1
         if not self._running_requests[sequence.request]:
             del self._running_requests[sequence.request]
-        self._promised_blocks = None
-        self._tables.release(sequence)
+        self.cache.release(sequence)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable
 
-from deployments.engine.cache.block_pool import hash_block
+from deployments.engine.cache.prefixes import hash_block
 from deployments.engine.sequence import Score, Sequence
 
 

@@ -6,7 +6,8 @@ from weakref import WeakKeyDictionary
 from deployments.engine.runners.base import Runner
 from deployments.engine.sampler import draw_for
 from deployments.engine.sequence import Sequence
-from deployments.kernels.types import BLOCK_TOKENS, Batch
+from deployments.kernels.batch import Batch, Placement
+from deployments.kernels.cache import BLOCK_TOKENS, CacheSizes
 
 # A new sequence's guesses are assumed right with the chance _PRIOR. That assumption counts as
 # much as _PRIOR_WEIGHT observed guesses.
@@ -40,7 +41,9 @@ class DraftModel:
     """
 
     def __init__(self, runner: Runner, served: Runner, cache_blocks: int, step_tokens: int) -> None:
-        runner.allocate_cache(cache_blocks)
+        # Its sliding layers, if it has any, use those blocks too, and so keep the whole context.
+        self.cache_sizes = CacheSizes(cache_blocks, window_blocks=cache_blocks)
+        runner.allocate_cache(self.cache_sizes)
         self.runner = runner
         self.relative_cost = runner.weight_bytes / served.weight_bytes
         """The time of a draft model step, as a fraction of the time of a served model step."""
@@ -117,7 +120,7 @@ class DraftModel:
         can_guess = end >= len(sequence.tokens)
         logits_at = range(end - 1, end) if can_guess else range(0)
         known_tokens = [min(token, self._vocab_size - 1) for token in tokens]
-        batch.add(known_tokens, start, sequence.blocks, logits_at)
+        batch.add(known_tokens, start, Placement(sequence.blocks, sequence.blocks), logits_at)
         return can_guess
 
     def _first_uncached(self, sequence: Sequence, state: _DraftState) -> int:

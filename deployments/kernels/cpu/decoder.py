@@ -1,114 +1,134 @@
-"""A Llama-family decoder on the C++ kernels: packed weights, a KV cache, and one call a step."""
+"""Runs a program on the C++ kernels: packed weights, a cache, and one call a step."""
 
 from array import array
-from collections.abc import Callable
-from itertools import accumulate, chain
+from collections.abc import Callable, Sequence
 
 import torch
 
+from deployments.kernels.batch import NO_SLOT, Batch
+from deployments.kernels.cache import BLOCK_TOKENS, CacheSizes, KeyValueCache
 from deployments.kernels.cpu import abi
 from deployments.kernels.cpu.library import CpuKernels
-from deployments.kernels.cpu.packing import WEIGHT_TYPES, Packer, untouched_memory
-from deployments.kernels.mapped import MappedFiles
-from deployments.kernels.types import BLOCK_TOKENS, Batch
-from deployments.kernels.weights import DecoderWeights, LayerWeights, Projection
+from deployments.kernels.cpu.lowering import LoweredProgram
+from deployments.kernels.cpu.packing import Packer, untouched_memory
+from deployments.kernels.program import Program
 
-_STRIPE = 16
-_MAX_HEAD_DIM = 256
 _FLOAT_BYTES = 4
 
 
-def why_unsupported(weights: DecoderWeights) -> str | None:
-    sizes = (weights.embedding.shape[1], len(weights.layers[0].up.weight), weights.head_dim)
-    if any(size % _STRIPE for size in sizes) or weights.head_dim > _MAX_HEAD_DIM:
-        return (
-            f"hidden, MLP and head sizes {sizes} must be multiples of {_STRIPE}, "
-            f"heads at most {_MAX_HEAD_DIM}"
-        )
-    if weights.head.dtype not in WEIGHT_TYPES:
-        return f"the weights are {weights.head.dtype}"
-    return None
-
-
 class CpuDecoder:
-    def __init__(self, weights: DecoderWeights, kernels: CpuKernels, int8: bool = False) -> None:
-        self.library = kernels
-        packer = self._packer = Packer(kernels.lanes, int8)
-        self._layers, sources = (abi.Layer * len(weights.layers))(), MappedFiles(weights.tensors())
-        for index, layer in enumerate(weights.layers):
-            sources.forget()
-            self._layers[index] = _pack_layer(packer, layer)
-        head, first = packer.matrix(weights.head), weights.layers[0]
-        tied = weights.embedding.data_ptr() == weights.head.data_ptr()
-        self._model = abi.Model(
-            embedding=head if tied else packer.matrix(weights.embedding),
-            head=head,
-            layers=self._layers,
-            final_norm=packer.vector(weights.final_norm),
-            rotary_frequencies=packer.vector(weights.rotary_frequencies),
-            layer_count=len(weights.layers),
-            hidden=weights.embedding.shape[1],
-            intermediate=len(first.up.weight),
-            heads=len(first.query.weight) // weights.head_dim,
-            kv_heads=len(first.key.weight) // weights.head_dim,
-            head_dim=weights.head_dim,
-            norm_epsilon=weights.norm_epsilon,
-            attention_scale=weights.attention_scale,
-            rotary_scale=weights.rotary_scale,
-        )
-        self.vocab_size = len(weights.head)
-        self.weight_bytes = packer.bytes_used
-        self.block_bytes = (
-            len(weights.layers) * 2 * BLOCK_TOKENS * len(first.key.weight) * _FLOAT_BYTES
-        )
-        self._logits = torch.empty(0, head.panels * 2 * kernels.lanes)
+    """Holds a program's weights and cache. limits.py says which programs it can run."""
 
-    def allocate_cache(self, blocks: int) -> None:
-        self._cache = untouched_memory(blocks * self.block_bytes)
-        self._model.cache, self._model.cache_blocks = self._cache.data_ptr(), blocks
+    def __init__(self, program: Program, kernels: CpuKernels, int8: bool = False) -> None:
+        self.program = program
+        self.device = torch.device("cpu")
+        self.kernels_name = kernels.instruction_set + (" int8" if int8 else "")
+        self.fallbacks: list[str] = []
+        self._kernels = kernels
+        self._packer = Packer(kernels, int8)
+        self._lowered = LoweredProgram(program, self._packer)
+        self.weight_bytes = self._packer.bytes_used
+        self.cache_needs = program.cache_needs(_token_bytes)
+        self._sizes = CacheSizes(0)
+        self._vocab_size = program.vocab_size
+        # The kernels write whole panels of logits.
+        width = program.logits.width
+        self._logits = torch.empty(0, width + -width % (2 * kernels.lanes), dtype=torch.float32)
 
-    def forward(self, batch: Batch) -> torch.Tensor:
+    def allocate_cache(self, sizes: CacheSizes) -> None:
+        self._sizes = sizes
+        self._memory = untouched_memory(sizes.bytes_for(self.cache_needs))
+        address = self._memory.data_ptr()
+        for cache, lowered_cache in self._lowered.caches.items():
+            lowered_cache.data = address
+            blocks = sizes.window_blocks if cache.window else sizes.blocks
+            address += blocks * BLOCK_TOKENS * _token_bytes(cache)
+        for state, lowered_state in self._lowered.states.items():
+            lowered_state.data = address
+            address += sizes.state_slots * state.floats * _FLOAT_BYTES
+
+    def warm_up(self, max_sequences: int) -> None:
+        """The kernels need none."""
+
+    def prepare(self, batch: Batch) -> Callable[[], torch.Tensor]:
+        return lambda: self._run(batch)
+
+    def _run(self, batch: Batch) -> torch.Tensor:
         """The logits, which the next call overwrites."""
-        blocks = array("i", chain.from_iterable(batch.block_tables))
-        # C++ trusts these indices.
-        if not 0 <= min(batch.tokens) <= max(batch.tokens) < self.vocab_size:
-            raise IndexError("a token id is outside the vocabulary")
-        if max(blocks) >= self._model.cache_blocks:
-            raise IndexError("a block is outside the KV cache")
-        count = len(batch.logit_rows)
-        if count > len(self._logits):
-            self._logits = torch.empty(count, self._logits.shape[1], dtype=torch.float32)
-        block_starts = accumulate(map(len, batch.block_tables), initial=0)
-        columns = (
-            batch.tokens,
-            batch.positions,
-            batch.row_starts,
-            block_starts,
-            blocks,
-            batch.logit_rows,
+        snapshot_slots = batch.snapshot_slots()
+        self._check_indices(batch, snapshot_slots)
+        logit_count = len(batch.logit_rows)
+        if logit_count > len(self._logits):
+            self._logits = self._logits.new_empty(logit_count, self._logits.shape[1])
+        chunks, blocks = _chunks_and_blocks(batch)
+        integers = {
+            "chunks": chunks,
+            "tokens": array("i", batch.tokens),
+            "positions": array("i", batch.positions),
+            "last_visible": array("i", batch.last_visible()),
+            "rotary_positions": array("i", batch.rotary_positions()),
+            "snapshot_slots": array("i", snapshot_slots),
+            "blocks": blocks,
+            "logit_rows": array("i", batch.logit_rows),
+            "image_rows": array("i", batch.image_rows),
+        }
+        features = self._image_features(batch)
+        lowered_batch = abi.Batch(
+            **{name: values.buffer_info()[0] for name, values in integers.items()},
+            image_features=features.data_ptr(),
+            logits=self._logits.data_ptr(),
+            rows=len(batch.tokens),
+            chunk_count=len(batch.placements),
+            logit_count=logit_count,
+            image_row_count=len(batch.image_rows),
         )
-        arrays = [array("i", column) for column in columns]
-        addresses = [values.buffer_info()[0] for values in arrays]
-        sizes = len(batch.tokens), len(batch.block_tables), count
-        self.library.forward(self._model, abi.Batch(*addresses, self._logits.data_ptr(), *sizes))
-        return self._logits[:count, : self.vocab_size]
+        self._kernels.forward(self._lowered.root, lowered_batch)
+        return self._logits[:logit_count, : self.program.logits.width]
+
+    def _image_features(self, batch: Batch) -> torch.Tensor:
+        if not batch.image_rows:
+            return self._logits[:0]
+        features = torch.cat(batch.image_features).float()
+        if features.shape != (len(batch.image_rows), self.program.logits.source.width):
+            raise ValueError("the image features do not have the model's width")
+        return features
+
+    def _check_indices(self, batch: Batch, snapshot_slots: list[int]) -> None:
+        """The C++ kernels trust their indices, and a wrong one would end the process."""
+        needs = self.cache_needs
+        _require_within(batch.tokens, range(self._vocab_size), "a token id", "the vocabulary")
+        for placement in batch.placements:
+            if needs.block_bytes:
+                _require_within(placement.blocks, range(self._sizes.blocks))
+            if needs.window_block_bytes:
+                _require_within(placement.window_blocks, range(self._sizes.window_blocks))
+        if needs.state_bytes:
+            read_slots = [placement.read_slot for placement in batch.placements]
+            write_slots = [placement.write_slot for placement in batch.placements]
+            slots = self._sizes.state_slots
+            _require_within(read_slots + snapshot_slots, range(NO_SLOT, slots), "a slot")
+            _require_within(write_slots, range(slots), "a slot")
 
 
-def _pack_layer(packer: Packer, layer: LayerWeights) -> abi.Layer:
-    def merged(join: Callable[..., torch.Tensor], *parts: Projection) -> abi.Matrix:
-        biased = any(part.bias is not None for part in parts)
-        bias = join(*(part.bias_or_zeros() for part in parts)) if biased else None
-        return packer.matrix(join(*(part.weight for part in parts)), bias)
+def _token_bytes(cache: KeyValueCache) -> int:
+    return cache.heads * (cache.key_dim + cache.value_dim) * _FLOAT_BYTES
 
-    return abi.Layer(
-        attention_norm=packer.vector(layer.attention_norm),
-        mlp_norm=packer.vector(layer.mlp_norm),
-        query_norm=packer.vector(layer.query_norm),
-        key_norm=packer.vector(layer.key_norm),
-        qkv=merged(lambda *parts: torch.cat(parts), layer.query, layer.key, layer.value),
-        output=packer.matrix(layer.output.weight, layer.output.bias),
-        gate_up=merged(packer.interleave, layer.gate, layer.up),
-        down=packer.matrix(layer.down.weight, layer.down.bias),
-        window=layer.window or 0,
-        rotary=layer.rotary,
-    )
+
+def _chunks_and_blocks(batch: Batch) -> tuple["array[int]", "array[int]"]:
+    """The fields of each `Chunk` of src/step.h, and all the block tables laid end to end."""
+    chunks = array("i")
+    blocks = array("i")
+    for chunk, placement in enumerate(batch.placements):
+        chunks.extend(batch.row_starts[chunk : chunk + 2])
+        for table in (placement.blocks, placement.window_blocks):
+            chunks.append(len(blocks))
+            blocks.extend(table)
+        chunks.extend((placement.read_slot, placement.write_slot))
+    return chunks, blocks
+
+
+def _require_within(
+    indices: Sequence[int], valid: range, what: str = "a block", where: str = "the cache"
+) -> None:
+    if min(indices) < valid.start or max(indices) >= valid.stop:
+        raise IndexError(f"{what} is outside {where}")

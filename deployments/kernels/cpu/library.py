@@ -4,6 +4,7 @@ ctypes releases the GIL for each call, so other threads run during a step.
 """
 
 import ctypes
+import logging
 import platform
 import weakref
 from collections.abc import Sequence
@@ -14,7 +15,11 @@ from itertools import starmap
 import torch
 
 from deployments.kernels.cpu import abi
-from deployments.kernels.types import Draw
+from deployments.kernels.draws import Draw
+
+logger = logging.getLogger(__name__)
+
+_X86_BUILDS = {"AVX512": ["avx512", "avx2"], "AVX2": ["avx2"]}
 
 
 def usable_builds() -> dict[str, str]:
@@ -22,9 +27,7 @@ def usable_builds() -> dict[str, str]:
     if platform.machine() in ("aarch64", "arm64"):
         names = ["neon"]
     else:
-        names = {"AVX512": ["avx512", "avx2"], "AVX2": ["avx2"]}.get(
-            torch.backends.cpu.get_cpu_capability(), []
-        )
+        names = _X86_BUILDS.get(torch.backends.cpu.get_cpu_capability(), [])
     specs = {name: find_spec(f"{__package__}._{name}") for name in names}
     return {name: spec.origin for name, spec in specs.items() if spec and spec.origin}
 
@@ -40,7 +43,9 @@ class CpuKernels:
         library.rayloom_close.argtypes = [c_void_p]
         library.rayloom_use_threads.argtypes = [c_void_p, c_int32]
         library.rayloom_close.restype = library.rayloom_use_threads.restype = None
-        library.rayloom_forward.argtypes = [c_void_p, POINTER(abi.Model), POINTER(abi.Batch)]
+        library.rayloom_pack.argtypes = [c_void_p, c_void_p, POINTER(abi.Matrix)]
+        library.rayloom_pack.restype = None
+        library.rayloom_forward.argtypes = [c_void_p, POINTER(abi.Program), POINTER(abi.Batch)]
         library.rayloom_draw.argtypes = [
             c_void_p,
             c_void_p,
@@ -61,24 +66,40 @@ class CpuKernels:
         """At most as many as it was opened with."""
         self._library.rayloom_use_threads(self._context, count)
 
-    def forward(self, model: abi.Model, batch: abi.Batch) -> None:
-        _require(self._library.rayloom_forward(self._context, model, batch))
+    def pack(self, rows: torch.Tensor, matrix: abi.Matrix) -> None:
+        """Fills the matrix's panels. `rows` holds each `WeightRow` of src/packing.h."""
+        rows = rows.contiguous()
+        self._library.rayloom_pack(self._context, rows.data_ptr(), matrix)
+
+    def forward(self, program: abi.Program, batch: abi.Batch) -> None:
+        _require(self._library.rayloom_forward(self._context, program, batch))
 
     def draw_tokens(self, logits: torch.Tensor, draws: Sequence[Draw]) -> torch.Tensor:
         if logits.dtype != torch.float32 or logits.stride(1) != 1:
             logits = logits.float().contiguous()
         count = len(draws)
-        packed, tokens = (
-            (abi.Draw * count)(*starmap(abi.Draw, draws)),
-            torch.empty(count, dtype=torch.int32),
-        )
-        address, stride, vocabulary = logits.data_ptr(), logits.stride(0), logits.shape[1]
+        packed = (abi.Draw * count)(*starmap(abi.Draw, draws))
+        tokens = torch.empty(count, dtype=torch.int32)
+        matrix = (logits.data_ptr(), logits.stride(0), logits.shape[1])
         _require(
-            self._library.rayloom_draw(
-                self._context, address, stride, vocabulary, packed, count, tokens.data_ptr()
-            )
+            self._library.rayloom_draw(self._context, *matrix, packed, count, tokens.data_ptr())
         )
         return tokens
+
+
+def best_cpu_kernels(threads: int) -> CpuKernels | None:
+    """Opens the fastest build that loads, or logs what to do and returns None."""
+    for instruction_set in usable_builds():
+        try:
+            return CpuKernels(instruction_set, threads)
+        except OSError as error:
+            logger.warning("The %s CPU kernels do not load: %s", instruction_set, error)
+    logger.warning(
+        "The C++ CPU kernels are not built for this CPU, "
+        "so the model runs on the slower torch reference. "
+        "Install a C++ compiler and reinstall Rayloom; the kernels need AVX2 or 64-bit Arm."
+    )
+    return None
 
 
 def _require(succeeded: bool) -> None:

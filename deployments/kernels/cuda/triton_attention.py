@@ -2,184 +2,261 @@
 
 A program takes one tile of a sequence's queries for one KV head. The query heads that share that
 KV head are packed into the tile, so the head's keys and values are read once for all of them. In a
-small decode batch the keys are also split between programs, and a second kernel merges the parts.
+decode step the keys are also split between programs, and a second kernel merges the parts.
 """
+
+import math
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 
-from deployments.kernels.cuda.batch import DeviceBatch
-from deployments.kernels.reference import AttentionOptions
-from deployments.kernels.types import BLOCK_TOKENS
+from deployments.kernels import operations
+from deployments.kernels.cache import BLOCK_TOKENS
+from deployments.kernels.device_batch import DeviceBatch
+from deployments.kernels.reference.attention import AttentionOptions, options_of
+from deployments.kernels.reference.forward import Forward
 
-_DECODE_TILE, _PREFILL_TILE = 16, 64
-_PROGRAMS_TO_FILL_A_GPU = 256
-_MOST_SPLITS = 16
+_PROGRAMS_TO_FILL_A_GPU = 512
+_MOST_SPLITS = 32
+_MERGED_COLUMNS = 128
+_NO_WINDOW = 1 << 30
+_LOG2_E = tl.constexpr(math.log2(math.e))
 
 
-# The index arrays are views of one buffer, so their alignment varies from step to step. By default
-# Triton would compile the kernel again for each alignment.
-@triton.jit(do_not_specialize_on_alignment=["positions", "row_starts", "block_starts", "blocks"])
+@triton.jit
+def _load_columns(
+    starts: tl.tensor, wanted: tl.tensor, DIM: tl.constexpr, WIDTH: tl.constexpr
+) -> tl.tensor:
+    """DIM numbers from each wanted start, padded with zeros to WIDTH."""
+    columns = tl.arange(0, WIDTH)[None, :]
+    return tl.load(starts[:, None] + columns, wanted[:, None] & (columns < DIM), 0.0)
+
+
+@triton.jit(
+    do_not_specialize=["window", "positions", "last_visible", "row_starts", "tables", "blocks"]
+)
 def attention_kernel(
     queries: tl.tensor,
+    query_stride: tl.tensor,
     keys: tl.tensor,
     values: tl.tensor,
     output: tl.tensor,
     log_totals: tl.tensor,
     sinks: tl.tensor,
-    tiles: tl.tensor,
-    positions: tl.tensor,
-    row_starts: tl.tensor,
-    block_starts: tl.tensor,
-    blocks: tl.tensor,
-    query_row_stride: tl.tensor,
     scale: tl.tensor,
     softcap: tl.tensor,
     window: tl.tensor,
+    tiles: tl.tensor,
+    positions: tl.tensor,
+    last_visible: tl.tensor,
+    row_starts: tl.tensor,
+    tables: tl.tensor,
+    blocks: tl.tensor,
     KV_HEADS: tl.constexpr,
     GROUP: tl.constexpr,
-    KEY_DIM: tl.constexpr,
+    LEAD_DIM: tl.constexpr,
+    LEAD_WIDTH: tl.constexpr,
+    MAIN_DIM: tl.constexpr,
+    MAIN_WIDTH: tl.constexpr,
     VALUE_DIM: tl.constexpr,
-    KEY_WIDTH: tl.constexpr,
     VALUE_WIDTH: tl.constexpr,
-    PAGE: tl.constexpr,
-    TILE: tl.constexpr,
-    SPAN: tl.constexpr,
-    CAPPED: tl.constexpr,
-    SPLIT: tl.constexpr,
+    BLOCK_TOKENS: tl.constexpr,
+    QUERY_TILE: tl.constexpr,
+    KEY_TILE: tl.constexpr,
 ) -> None:
-    kv_head, split, splits = tl.program_id(1), tl.program_id(2), tl.num_programs(2)
-    sequence = tl.load(tiles + 2 * tl.program_id(0))
-    index = tl.load(tiles + 2 * tl.program_id(0) + 1) + tl.arange(0, TILE)
-    end = tl.load(row_starts + sequence + 1) * GROUP
-    real = index < end
-    index = tl.minimum(index, end - 1)  # spare lanes repeat the last query, and are not stored
-    row, head = (index // GROUP).to(tl.int64), kv_head * GROUP + index % GROUP
-    position = tl.load(positions + row)
-    table = blocks + tl.load(block_starts + sequence)
-    key_dims, value_dims = tl.arange(0, KEY_WIDTH), tl.arange(0, VALUE_WIDTH)
-    query_starts = row * query_row_stride + head * KEY_DIM
-    query = tl.load(
-        queries + query_starts[:, None] + key_dims[None, :], key_dims[None, :] < KEY_DIM, 0.0
-    )
+    """A key is a lead part, which only a latent cache has, and then a main part.
 
-    # The bounds come from device memory, so a captured launch serves any context length.
-    stop = tl.max(position, 0) + 1
-    begin = tl.maximum(tl.min(position, 0) - window + 1, 0) // SPAN * SPAN
-    share = tl.cdiv(tl.cdiv(stop - begin, SPAN), splits) * SPAN
+    A latent cache passes no `values`, as the main part is its value and is read only once.
+    """
+    kv_head = tl.program_id(1)
+    split = tl.program_id(2)
+    splits = tl.num_programs(2)
+    sequence = tl.load(tiles + 2 * tl.program_id(0))
+    index = tl.load(tiles + 2 * tl.program_id(0) + 1) + tl.arange(0, QUERY_TILE)
+    end = tl.load(row_starts + sequence + 1) * GROUP
+    is_real = index < end
+    # Spare lanes take the last query's row, so that they do not widen the range of keys.
+    index = tl.minimum(index, end - 1)
+    row = (index // GROUP).to(tl.int64)
+    head = kv_head * GROUP + index % GROUP
+    query_starts = queries + row * query_stride + head * (LEAD_DIM + MAIN_DIM)
+    query = _load_columns(query_starts + LEAD_DIM, is_real, MAIN_DIM, MAIN_WIDTH)
+    if LEAD_DIM > 0:
+        lead_query = _load_columns(query_starts, is_real, LEAD_DIM, LEAD_WIDTH)
+
+    # Nothing outside these bounds is read. It may hold NaN, which no mask on the scores removes.
+    first_seen = tl.maximum(tl.load(positions + row) - window + 1, 0)
+    last_seen = tl.load(last_visible + row)
+    begin = tl.min(first_seen, 0)
+    stop = tl.max(last_seen, 0) + 1
+    share = tl.cdiv(stop - begin, splits * KEY_TILE) * KEY_TILE
     begin += split * share
     stop = tl.minimum(stop, begin + share)
+    table = blocks + tl.load(tables + sequence)
 
-    top = tl.full([TILE], -1e30, tl.float32)
-    total = tl.zeros([TILE], tl.float32)
-    mixed = tl.zeros([TILE, VALUE_WIDTH], tl.float32)
-    if sinks is not None:  # one more score, with no value
-        top = tl.where(split == 0, tl.load(sinks + head).to(tl.float32), top)
+    # The softmax is kept running, in base 2, for which a GPU has an instruction.
+    top = tl.full([QUERY_TILE], -1e30, tl.float32)
+    total = tl.zeros([QUERY_TILE], tl.float32)
+    mixed = tl.zeros([QUERY_TILE, VALUE_WIDTH], tl.float32)
+    if sinks is not None:
+        top = tl.where(split == 0, tl.load(sinks + head).to(tl.float32) * _LOG2_E, top)
         total = tl.where(split == 0, total + 1, total)
-    for start in range(begin, stop, SPAN):
-        at = start + tl.arange(0, SPAN)
-        written = at < stop
-        slot = tl.load(table + at // PAGE, written, 0).to(tl.int64) * PAGE + at % PAGE
-        entry = slot * KV_HEADS + kv_head
-        key_mask = written[None, :] & (key_dims[:, None] < KEY_DIM)
-        key = tl.load(keys + entry[None, :] * KEY_DIM + key_dims[:, None], key_mask, 0.0)
-        scores = tl.dot(query, key, input_precision="ieee") * scale
-        if CAPPED:
-            scores = (2 * tl.sigmoid(2 * scores / softcap) - 1) * softcap  # tanh
-        distance = position[:, None] - at[None, :]
-        scores = tl.where(
-            (distance >= 0) & (distance < window) & written[None, :], scores, float("-inf")
-        )
+    for start in range(begin, stop, KEY_TILE):
+        at = start + tl.arange(0, KEY_TILE)
+        inside = at < stop
+        block = tl.load(table + at // BLOCK_TOKENS, inside, 0).to(tl.int64)
+        entry = (block * BLOCK_TOKENS + at % BLOCK_TOKENS) * KV_HEADS + kv_head
+        key_starts = keys + entry * (LEAD_DIM + MAIN_DIM)
+        key = _load_columns(key_starts + LEAD_DIM, inside, MAIN_DIM, MAIN_WIDTH)
+        scores = tl.dot(query, tl.trans(key), input_precision="ieee")
+        if LEAD_DIM > 0:
+            lead_key = _load_columns(key_starts, inside, LEAD_DIM, LEAD_WIDTH)
+            scores = tl.dot(lead_query, tl.trans(lead_key), scores, input_precision="ieee")
+        if softcap is None:
+            scores *= scale * _LOG2_E
+        else:
+            tanh = 2 * tl.sigmoid(scores * (2 * scale / softcap)) - 1
+            scores = tanh * (softcap * _LOG2_E)
+        is_seen = (at[None, :] >= first_seen[:, None]) & (at[None, :] <= last_seen[:, None])
+        scores = tl.where(is_seen, scores, float("-inf"))
+
         new_top = tl.maximum(top, tl.max(scores, 1))
-        weights, fade = tl.exp(scores - new_top[:, None]), tl.exp(top - new_top)
-        value_mask = written[:, None] & (value_dims[None, :] < VALUE_DIM)
-        value = tl.load(values + entry[:, None] * VALUE_DIM + value_dims[None, :], value_mask, 0.0)
-        mixed = mixed * fade[:, None] + tl.dot(
-            weights.to(value.dtype), value, input_precision="ieee"
-        )
+        weights = tl.exp2(scores - new_top[:, None])
+        fade = tl.exp2(top - new_top)
+        if values is None:
+            value = key
+        else:
+            value = _load_columns(values + entry * VALUE_DIM, inside, VALUE_DIM, VALUE_WIDTH)
+        mixed *= fade[:, None]
+        mixed = tl.dot(weights.to(value.dtype), value, mixed, input_precision="ieee")
         total = total * fade + tl.sum(weights, 1)
         top = new_top
 
-    total = tl.maximum(total, 1e-30)  # a split may have had nothing to see
+    total = tl.maximum(total, 1e-30)  # A split may have had nothing to see.
     part = (row * (KV_HEADS * GROUP) + head) * splits + split
-    result = (mixed / total[:, None]).to(output.dtype.element_ty)
-    stored = real[:, None] & (value_dims[None, :] < VALUE_DIM)
-    tl.store(output + part[:, None] * VALUE_DIM + value_dims[None, :], result, stored)
-    if SPLIT:
-        tl.store(log_totals + part, top + tl.log(total), real)
+    columns = tl.arange(0, VALUE_WIDTH)[None, :]
+    is_stored = is_real[:, None] & (columns < VALUE_DIM)
+    tl.store(output + part[:, None] * VALUE_DIM + columns, mixed / total[:, None], is_stored)
+    if log_totals is not None:
+        tl.store(log_totals + part, top + tl.log2(total), is_real)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["splits"])
 def merge_kernel(
     parts: tl.tensor,
     log_totals: tl.tensor,
     output: tl.tensor,
-    SPLITS: tl.constexpr,
+    splits: tl.tensor,
+    MOST_SPLITS: tl.constexpr,
     DIM: tl.constexpr,
-    WIDTH: tl.constexpr,
+    COLUMNS: tl.constexpr,
 ) -> None:
+    """Weighs each split's result by its share of the softmax."""
     query = tl.program_id(0).to(tl.int64)
-    part, dims = query * SPLITS + tl.arange(0, SPLITS), tl.arange(0, WIDTH)
-    logs = tl.load(log_totals + part)
-    weights = tl.exp(logs - tl.max(logs, 0))
-    values = tl.load(parts + part[:, None] * DIM + dims[None, :], dims[None, :] < DIM, 0.0)
-    merged = tl.sum(values * weights[:, None], 0) / tl.sum(weights, 0)
-    tl.store(output + query * DIM + dims, merged.to(output.dtype.element_ty), dims < DIM)
+    columns = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
+    split = tl.arange(0, MOST_SPLITS)
+    part = query * splits + split
+    logs = tl.load(log_totals + part, split < splits, float("-inf"))
+    weights = tl.exp2(logs - tl.max(logs, 0))
+    inside = (split[:, None] < splits) & (columns[None, :] < DIM)
+    results = tl.load(parts + part[:, None] * DIM + columns[None, :], inside, 0.0)
+    merged = tl.sum(results * weights[:, None], 0) / tl.sum(weights, 0)
+    tl.store(output + query * DIM + columns, merged, columns < DIM)
 
 
-def attend(
+class _Tiling(NamedTuple):
+    queries: int
+    keys: int
+    warps: int
+    stages: int
+
+
+def _tiling(head_bytes: int, decode_only: bool) -> _Tiling:
+    """Wider heads get smaller tiles, to fit the 99 KiB of shared memory that any recent GPU has."""
+    if head_bytes <= 256:
+        return _Tiling(16, 64, 4, 3) if decode_only else _Tiling(128, 64, 8, 3)
+    if head_bytes <= 512:
+        return _Tiling(16, 32, 4, 3) if decode_only else _Tiling(64, 32, 8, 3)
+    return _Tiling(16, 32, 8, 2) if decode_only else _Tiling(32, 16, 8, 2)
+
+
+def dot_width(dim: int) -> int:
+    """The side of a tile that holds `dim` numbers. `tl.dot` takes powers of two from 16 up."""
+    return max(16, int(triton.next_power_of_2(dim)))
+
+
+def attend(operation: operations.Attend, forward: Forward) -> torch.Tensor:
+    cache = operation.cache
+    queries = forward[operation.queries].unflatten(1, (-1, cache.key_dim))
+    keys = forward.cache.keys[cache]
+    values = forward.cache.values[cache]
+    options = options_of(operation, forward)
+    return paged_attention(forward.batch, queries, keys, values, options).flatten(1)
+
+
+def paged_attention(
     batch: DeviceBatch,
     queries: torch.Tensor,
     keys: torch.Tensor,
     values: torch.Tensor,
     options: AttentionOptions,
 ) -> torch.Tensor:
-    """Tiles and splits follow from shapes alone, with no tuning at run time."""
+    """Attends [rows, heads, dim] queries to caches of [token slots, KV heads, dim]."""
     rows, heads, key_dim = queries.shape
     kv_heads, value_dim = values.shape[1:]
     if queries.stride()[1:] != (key_dim, 1):
         queries = queries.contiguous()
-    key_width, value_width = (max(16, triton.next_power_of_2(dim)) for dim in (key_dim, value_dim))
-    roomy = (
-        max(key_width, value_width) * queries.element_size() <= 256
-    )  # shared memory bounds wider heads
-    tile = _DECODE_TILE if batch.decode_only else _PREFILL_TILE if roomy else _PREFILL_TILE // 2
-    tiles = batch.tiles(heads // kv_heads, tile)
-    wanted_splits = (
-        triton.cdiv(_PROGRAMS_TO_FILL_A_GPU, len(tiles) * kv_heads) if batch.decode_only else 1
-    )
-    splits = min(_MOST_SPLITS, triton.next_power_of_2(wanted_splits))
+    # A latent cache's values are a view of the ends of its keys, and so lie a whole key apart.
+    is_latent = values.stride(1) > value_dim
+    main_dim = value_dim if is_latent else key_dim
+    tiling = _tiling(dot_width(max(main_dim, value_dim)) * keys.itemsize, batch.decode_only)
+    tiles = batch.tiles(heads // kv_heads, tiling.queries)
+    splits = 1
+    if batch.decode_only:
+        splits = min(_MOST_SPLITS, triton.cdiv(_PROGRAMS_TO_FILL_A_GPU, len(tiles) * kv_heads))
 
-    output = parts = queries.new_empty(rows, heads, value_dim)
+    output = queries.new_empty(rows, heads, value_dim)
+    parts = output
     log_totals = None
     if splits > 1:
         parts = queries.new_empty(rows, heads, splits, value_dim, dtype=torch.float32)
         log_totals = parts.new_empty(rows, heads, splits)
+    tables = batch.block_tables(options.window_tables)
     attention_kernel[len(tiles), kv_heads, splits](
-        *(queries, keys, values, parts, log_totals, options.sinks),
-        *(tiles, batch.positions, batch.row_starts, batch.block_starts, batch.blocks),
-        *(
-            queries.stride(0),
-            float(options.scale),
-            float(options.softcap or 1),
-            options.window or 2**30,
-        ),
+        queries=queries,
+        query_stride=queries.stride(0),
+        keys=keys,
+        values=None if is_latent else values,
+        output=parts,
+        log_totals=log_totals,
+        sinks=options.sinks,
+        scale=float(options.scale),
+        softcap=float(options.softcap) if options.softcap else None,
+        window=options.window or _NO_WINDOW,
+        tiles=tiles,
+        positions=batch.positions,
+        last_visible=batch.last_visible,
+        row_starts=batch.row_starts,
+        tables=tables.starts,
+        blocks=tables.blocks,
         KV_HEADS=kv_heads,
         GROUP=heads // kv_heads,
-        KEY_DIM=key_dim,
+        LEAD_DIM=key_dim - main_dim,
+        LEAD_WIDTH=dot_width(key_dim - main_dim),
+        MAIN_DIM=main_dim,
+        MAIN_WIDTH=dot_width(main_dim),
         VALUE_DIM=value_dim,
-        KEY_WIDTH=key_width,
-        VALUE_WIDTH=value_width,
-        PAGE=BLOCK_TOKENS,
-        TILE=tile,
-        SPAN=64 if roomy else 32,
-        CAPPED=bool(options.softcap),
-        SPLIT=splits > 1,
-        num_stages=2,
+        VALUE_WIDTH=dot_width(value_dim),
+        BLOCK_TOKENS=BLOCK_TOKENS,
+        QUERY_TILE=tiling.queries,
+        KEY_TILE=tiling.keys,
+        num_warps=tiling.warps,
+        num_stages=tiling.stages,
     )
     if splits > 1:
-        merge_kernel[(rows * heads,)](
-            parts, log_totals, output, SPLITS=splits, DIM=value_dim, WIDTH=value_width
+        merge_kernel[rows * heads, triton.cdiv(value_dim, _MERGED_COLUMNS)](
+            parts, log_totals, output, splits, _MOST_SPLITS, value_dim, _MERGED_COLUMNS
         )
     return output

@@ -3,6 +3,8 @@
 1. `download` finds a model's files, in a local folder or through `hub` and `hub_cache`. `pull`
    runs a download on the cluster's nodes, and `files` says which files a model needs.
 2. `inspection` tells what kind of model the files hold, and `tensors` what the weight files hold.
-3. `weights` loads a transformers model, and refuses a checkpoint that does not match the model.
-   `unused` lists the tensors that a model can safely do without.
+3. `described` reads the weights as a program of our own description, and `vision` loads the part
+   that encodes images. `weights` loads a transformers model instead. Each refuses a checkpoint that
+   does not match its model, and `unused` lists the tensors that a model can safely do without.
+   `processors` loads what prepares images for the model.
 """

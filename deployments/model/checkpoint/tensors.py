@@ -1,7 +1,9 @@
-"""Reads the names, dtypes and shapes of a checkpoint's tensors, without reading their values."""
+"""Reads the names, dtypes and shapes of a checkpoint's tensors. Values are read on demand."""
 
-from collections.abc import Iterable, Sequence
+import zipfile
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
 import torch
@@ -23,6 +25,8 @@ class StoredTensor:
     name: str
     dtype: str
     shape: list[int]
+    read: Callable[[], torch.Tensor]
+    """Maps the tensor from its file. Its pages leave the process when the result is dropped."""
 
     @property
     def is_plain_float(self) -> bool:
@@ -76,15 +80,31 @@ def _describe_safetensors(path: Path) -> list[StoredTensor]:
         names = file.keys()
         for name in names:
             header = file.get_slice(name)
-            tensors.append(StoredTensor(name, header.get_dtype(), header.get_shape()))
+            read = partial(_read_safetensor, path, name)
+            tensors.append(StoredTensor(name, header.get_dtype(), header.get_shape(), read))
     return tensors
+
+
+def _read_safetensor(path: Path, name: str) -> torch.Tensor:
+    with safe_open(path, framework="pt") as file:
+        tensor: torch.Tensor = file.get_tensor(name)
+    return tensor
 
 
 def _describe_pytorch(path: Path) -> list[StoredTensor]:
     # A tensor on the meta device has a dtype and a shape, but takes no memory.
     contents = torch.load(path, map_location="meta", weights_only=True)
-    return [
-        StoredTensor(name, str(value.dtype).removeprefix("torch."), list(value.shape))
-        for name, value in contents.items()
-        if isinstance(value, torch.Tensor)
-    ]
+    tensors = []
+    # The file has no index, so it is opened once for all its tensors. Only its newer form can be
+    # mapped.
+    load = cache(partial(torch.load, path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path)))
+    for name, value in contents.items():
+        if isinstance(value, torch.Tensor):
+            dtype = str(value.dtype).removeprefix("torch.")
+            read = partial(_read_pytorch, load, name)
+            tensors.append(StoredTensor(name, dtype, list(value.shape), read))
+    return tensors
+
+
+def _read_pytorch(load: Callable[[], dict[str, torch.Tensor]], name: str) -> torch.Tensor:
+    return load()[name].detach()

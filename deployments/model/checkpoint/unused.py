@@ -18,6 +18,7 @@ _COMPUTED_BUFFER = re.compile(
 # read text, or after those layers, so the layers' output does not depend on the parts.
 _IMAGE_AND_AUDIO_PARTS = {
     "audio_tower",
+    "connector",
     "embed_audio",
     "embed_vision",
     "multi_modal_projector",

@@ -4,6 +4,7 @@ transformers casts any dtype, drops the tensors that it has no place for, fills 
 with random numbers, and carries on. A model loaded in that way would serve noise.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import torch
 from transformers.utils.logging import disable_progress_bar
 
 from deployments.model.checkpoint.errors import LoadError
-from deployments.model.checkpoint.inspection import read_model_config, task_of
+from deployments.model.checkpoint.inspection import read_model_config
 from deployments.model.checkpoint.tensors import (
     StoredTensor,
     describe_wrong_shape,
@@ -19,8 +20,6 @@ from deployments.model.checkpoint.tensors import (
     stored_tensors,
 )
 from deployments.model.checkpoint.unused import UnusedTensors
-
-__all__ = ["gpu_dtype", "load_weights", "task_of", "weight_bytes"]
 
 
 def gpu_dtype(model_config: Any) -> torch.dtype:
@@ -42,16 +41,20 @@ def load_weights(
     dtype: torch.dtype | str,
     attention: str | None = "eager",
     optional: tuple[str, ...] = (),
+    config: Any = None,
+    left_out: Callable[[str], bool] = lambda name: False,
 ) -> Any:
     """Loads the checkpoint with one of transformers' AutoModel classes, ready for inference.
 
     Weights whose names start with a prefix in `optional` may be missing from the checkpoint.
+    A `config` replaces the checkpoint's own, and `left_out` tells which tensors it has no use for.
     """
     tensors = stored_tensors(folder)
-    _refuse_quantized(read_model_config(folder), tensors)
+    refuse_quantized(read_model_config(folder), tensors)
     disable_progress_bar()
     model, report = auto_class.from_pretrained(
         folder,
+        config=config,
         dtype=dtype,
         attn_implementation=attention,
         trust_remote_code=False,
@@ -59,11 +62,12 @@ def load_weights(
         # Wrong shapes are refused below, by name. The error from transformers names no tensor.
         ignore_mismatched_sizes=True,
     )
+    report["unexpected_keys"] = [name for name in report["unexpected_keys"] if not left_out(name)]
     _refuse_mismatch(model, report, tensors, optional)
     return model.eval().requires_grad_(requires_grad=False)
 
 
-def _refuse_quantized(model_config: Any, tensors: list[StoredTensor]) -> None:
+def refuse_quantized(model_config: Any, tensors: list[StoredTensor]) -> None:
     """Refuses a checkpoint that is visibly quantized, before any memory is spent on loading it."""
     signs = []
     quantization = _quantization_config(model_config)

@@ -5,28 +5,24 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import (
-    MODEL_FOR_CAUSAL_LM_MAPPING,
-    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
-    AutoModelForCausalLM,
-    AutoModelForImageTextToText,
-    AutoTokenizer,
-)
+from transformers import AutoTokenizer
 
 from deployments.config import ModelConfig
-from deployments.engine.engine import Engine
-from deployments.engine.gpu_memory import GpuMemory, StepLimits
-from deployments.engine.runners.base import Runner, UnsupportedModelError
+from deployments.engine.cache.sizing import StepLimits, divide_memory
+from deployments.engine.engine import Engine, longest_chunk
+from deployments.engine.gpu_memory import GpuMemory
+from deployments.engine.images.encoder import ImageEncoder
+from deployments.engine.models.errors import UnsupportedModelError
+from deployments.engine.runners.base import Runner
 from deployments.engine.runners.configs import longest_context
-from deployments.engine.runners.fused import FusedRunner
-from deployments.engine.runners.plain import PlainRunner
-from deployments.engine.runners.select import best_cpu_kernels, fused_on_cpu, select_runner
 from deployments.engine.speculation.draft_model import DraftModel
 from deployments.engine.speculation.drafter import Drafter
-from deployments.kernels.types import BLOCK_TOKENS
+from deployments.kernels.cache import BLOCK_TOKENS
+from deployments.kernels.cpu.library import best_cpu_kernels
 from deployments.model.checkpoint.download import Checkpoint
 from deployments.model.checkpoint.errors import LoadError
-from deployments.model.checkpoint.weights import gpu_dtype, load_weights, weight_bytes
+from deployments.model.checkpoint.inspection import read_model_config
+from deployments.model.generate.runners import Target, load_fused, load_runner
 from deployments.model.resources import GIB, default_cache_bytes
 
 logger = logging.getLogger(__name__)
@@ -45,51 +41,47 @@ def build_engine(
     with_images: bool,
 ) -> tuple[Engine, int]:
     """Loads the weights, and returns the engine and the context length that it can serve."""
-    auto_class = _auto_class(model_config, with_images)
-    text_config = model_config.get_text_config()
-    context = _wanted_context(config, text_config)
-    max_sequences = config.max_batch_size
+    context = _wanted_context(config, model_config.get_text_config())
+    target = _target_for(config, device)
+    runner, tower = load_runner(checkpoint.folder, model_config, target, with_images)
+    image_encoder = ImageEncoder(tower) if tower else None
+    draft_runner = _load_draft_runner(config, checkpoint, target, runner)
+
     step_tokens = config.max_step_tokens or _DEFAULT_STEP_TOKENS[device.type]
+    limits = StepLimits(config.max_batch_size, longest_chunk(step_tokens, image_encoder), context)
     cache_bytes = int(config.kv_cache_gb * GIB) if config.kv_cache_gb else None
-
-    if device.type == "cuda":
-        _refuse_cpu_only_settings(config)
-        gpu = GpuMemory(device, config.num_gpus or 1)
-        model = load_weights(auto_class, checkpoint.folder, gpu_dtype(text_config))
-        gpu.require(weight_bytes(model), "the weights")
-        runner = select_runner(model.to(device), torch.get_num_threads(), paged=not with_images)
-        draft_runner = None
-        step_limits = StepLimits(max_sequences, step_tokens, context)
-        blocks = gpu.cache_blocks(runner, step_limits, cache_bytes)
-    else:
-        runner = _load_cpu_runner(config, auto_class, checkpoint.folder, with_images)
-        draft_runner = _load_draft_runner(config, checkpoint, runner)
+    if target.gpu:
+        cache_bytes = target.gpu.cache_bytes(runner, limits, cache_bytes, image_encoder)
+    elif cache_bytes is None:
+        cache_bytes = default_cache_bytes(cache_sharers)
+    needs = runner.cache_needs
+    if draft_runner:
         # A draft model keeps a cache of its own, with as many blocks as the served model's.
-        block_bytes = runner.block_bytes
-        if draft_runner:
-            block_bytes += draft_runner.block_bytes
-        blocks = (cache_bytes or default_cache_bytes(cache_sharers)) // block_bytes
-
-    if isinstance(runner, PlainRunner):
-        max_sequences, blocks = runner.divide(blocks * runner.block_bytes, max_sequences, context)
-    context = _context_within_cache(config, context, blocks * BLOCK_TOKENS)
+        draft_needs = draft_runner.cache_needs
+        draft_bytes = draft_needs.block_bytes + draft_needs.window_block_bytes
+        needs = needs._replace(block_bytes=needs.block_bytes + draft_bytes)
+    sizes = divide_memory(cache_bytes, needs, limits, runner.abilities.shares_prefixes)
+    context = _context_within_cache(config, context, sizes.blocks * BLOCK_TOKENS)
 
     drafter = None
     if _speculates(config, runner):
         draft_model = None
         if draft_runner:
-            draft_model = DraftModel(draft_runner, runner, blocks, step_tokens)
+            draft_model = DraftModel(draft_runner, runner, sizes.blocks, step_tokens)
         drafter = Drafter(device.type, draft_model)
-    return Engine(runner, blocks, max_sequences, step_tokens, drafter=drafter), context
+    max_sequences = min(config.max_batch_size, sizes.state_slots or config.max_batch_size)
+    return Engine(runner, sizes, max_sequences, step_tokens, drafter, image_encoder), context
 
 
-def _auto_class(model_config: Any, with_images: bool) -> Any:
-    """Returns the transformers class that loads the model, without its vision part if possible."""
-    if not with_images and type(model_config) in MODEL_FOR_CAUSAL_LM_MAPPING:
-        return AutoModelForCausalLM
-    if type(model_config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
-        return AutoModelForImageTextToText
-    raise UnsupportedModelError("it is not a causal language model")
+def _target_for(config: ModelConfig, device: torch.device) -> Target:
+    if device.type == "cuda":
+        _refuse_cpu_only_settings(config)
+        return Target(device, GpuMemory(device, config.num_gpus or 1))
+    library = best_cpu_kernels(torch.get_num_threads())
+    int8 = config.quantization == "int8"
+    if int8 and library is None:
+        raise LoadError("quantization needs the C++ CPU kernels, which are not built for this CPU")
+    return Target(device, library=library, int8=int8)
 
 
 def _wanted_context(config: ModelConfig, text_config: Any) -> int:
@@ -111,45 +103,30 @@ def _refuse_cpu_only_settings(config: ModelConfig) -> None:
         raise LoadError(f"quantization {advice}")
 
 
-def _load_cpu_runner(
-    config: ModelConfig, auto_class: Any, folder: Path, with_images: bool
-) -> Runner:
-    """Loads the served model into the fastest runner that fits the model and its settings."""
-    model = load_weights(auto_class, folder, dtype="auto")
-    threads = torch.get_num_threads()
-    if config.quantization == "none":
-        return select_runner(model, threads, paged=not with_images)
-    kernels = best_cpu_kernels(threads)
-    if kernels is None:
-        raise LoadError("quantization needs the C++ CPU kernels, which are not built for this CPU")
-    try:
-        return fused_on_cpu(model, kernels, int8=True)
-    except UnsupportedModelError as reason:
-        raise LoadError(
-            f"this model cannot be served with quantization: int8, as {reason}"
-        ) from reason
-
-
 def _load_draft_runner(
-    config: ModelConfig, checkpoint: Checkpoint, served: Runner
+    config: ModelConfig, checkpoint: Checkpoint, target: Target, served: Runner
 ) -> Runner | None:
     """Loads the draft model onto the served model's kernels, or returns None if there is none."""
     folder = checkpoint.draft_folder
     if folder is None:
         return None
-    if not isinstance(served, FusedRunner):
+    if not served.abilities.batch_invariant:
         raise LoadError(
-            f"draft_model needs the fused runner, and this model has the {served.name} one"
+            "draft_model needs the fused runner on the C++ kernels, and this model has "
+            f"the {served.name} one, on {served.kernels} kernels"
         )
+    _require_speculation(served, "draft_model")
     if _base_vocabulary(folder) != _base_vocabulary(checkpoint.folder):
         raise LoadError(f"the draft_model {config.draft_model} has a different vocabulary")
     try:
-        model = load_weights(AutoModelForCausalLM, folder, dtype="auto")
-        return fused_on_cpu(model, served.library, int8=config.quantization == "int8")
+        runner = load_fused(folder, read_model_config(folder), target)
     except LoadError as error:
         raise LoadError(f"the draft_model {config.draft_model} does not load: {error}") from error
     except UnsupportedModelError as reason:
         raise LoadError(f"{config.draft_model} cannot be a draft_model, as {reason}") from reason
+    if not runner.abilities.takes_back_tokens:
+        raise LoadError(f"{config.draft_model} cannot be a draft_model, as it has recurrent layers")
+    return runner
 
 
 def _base_vocabulary(folder: Path) -> set[tuple[str, int]]:
@@ -164,15 +141,22 @@ def _base_vocabulary(folder: Path) -> set[tuple[str, int]]:
 def _speculates(config: ModelConfig, runner: Runner) -> bool:
     """Tells whether the engine should use speculative decoding.
 
-    `auto` speculates only on the fused runner, where speculation cannot change the output.
+    `auto` speculates only where speculation cannot change the output.
     """
     if config.speculation == "always":
-        if isinstance(runner, PlainRunner):
-            raise LoadError(
-                "speculation: always needs a paged cache, and this model has the plain runner"
-            )
+        _require_speculation(runner, "speculation: always")
         return True
-    return config.speculation == "auto" and isinstance(runner, FusedRunner)
+    abilities = runner.abilities
+    is_safe = abilities.takes_back_tokens and abilities.batch_invariant
+    return config.speculation == "auto" and is_safe
+
+
+def _require_speculation(runner: Runner, setting: str) -> None:
+    if not runner.abilities.takes_back_tokens:
+        raise LoadError(
+            f"{setting} needs a paged cache in every layer, and this model has "
+            "recurrent layers or the plain runner"
+        )
 
 
 def _context_within_cache(config: ModelConfig, wanted: int, cache_tokens: int) -> int:

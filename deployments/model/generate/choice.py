@@ -5,8 +5,9 @@ import time
 from deployments.contracts.events import Delta
 from deployments.contracts.requests import GenerationRequest
 from deployments.engine.engine import Output
+from deployments.engine.images.prompt import PromptImages
 from deployments.engine.sequence import Sequence
-from deployments.kernels.types import OwnState
+from deployments.kernels.batch import OwnState
 from deployments.model.generate.echo import NO_ECHO, Echo
 from deployments.model.generate.logprobs import token_logprobs
 from deployments.model.output.planning import ReplyPlanner
@@ -30,7 +31,9 @@ class Choice:
         plan: Plan,
         replies: ReplyPlanner,
         echo: Echo = NO_ECHO,
+        images: PromptImages | None = None,
     ) -> None:
+        """`images` is for the fused runner. The plain runner finds a prompt's images by itself."""
         prompt_ids = plan.prompt.token_ids
         self.sequence = Sequence(
             prompt_ids,
@@ -39,9 +42,10 @@ class Choice:
             cache_scope=request.cache_scope,
             request=request_id,
             tenant=request.tenant,
+            images=images,
         )
-        if plan.prompt.media:
-            self.sequence.own_state = OwnState(plan.prompt.media, len(prompt_ids))
+        if plan.prompt.media and not images:
+            self.sequence.own_state = OwnState(plan.prompt.media.remake, len(prompt_ids))
         self.echo = echo
         self.started = False
         """Whether the choice has had an output, on this replica or before a failover."""

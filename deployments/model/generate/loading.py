@@ -10,18 +10,20 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING, AutoProcessor, AutoTokenizer
+from transformers import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING, AutoTokenizer
 
 from deployments.config import ModelConfig
 from deployments.engine.cores import CoreShare
 from deployments.engine.engine import Engine
 from deployments.engine.gpu_memory import DoesNotFitError
-from deployments.engine.runners.base import Runner, UnsupportedModelError
-from deployments.kernels.types import BLOCK_TOKENS
+from deployments.engine.models.errors import UnsupportedModelError
+from deployments.engine.runners.base import Runner
+from deployments.kernels.cache import BLOCK_TOKENS
 from deployments.model.checkpoint.download import Checkpoint
 from deployments.model.checkpoint.errors import LoadError
 from deployments.model.checkpoint.files import read_json
 from deployments.model.checkpoint.inspection import read_model_config
+from deployments.model.checkpoint.processors import load_processor
 from deployments.model.generate.building import build_engine
 from deployments.model.output.planning import ReplyPlanner
 from deployments.model.prompt.admission import DEFAULTED_SAMPLING, Admission, Defaults, Limits
@@ -73,9 +75,8 @@ def load_model(
             with_images=processor is not None,
         )
     runner = engine.runner
-    if runner.name == "fused":
-        # The fused runner's kernels have their own threads. Idle torch threads would busy-wait
-        # on the cores that those threads need.
+    if runner.abilities.own_threads:
+        # Idle torch threads would busy-wait on the cores that the runner's threads need.
         torch.set_num_threads(1)
     logger.info(
         "Loaded %s on %s: %s runner, %s kernels, a context of %d tokens, a KV cache of %d",
@@ -84,7 +85,7 @@ def load_model(
         runner.name,
         runner.kernels,
         context,
-        engine.scheduler.pool.size * BLOCK_TOKENS,
+        engine.scheduler.cache.sizes.blocks * BLOCK_TOKENS,
     )
 
     vocab_size = runner.vocab_size
@@ -121,7 +122,7 @@ def _load_image_processor(config: ModelConfig, folder: Path, model_config: Any) 
     if not reads_images or not config.images:
         return None
     try:
-        processor = AutoProcessor.from_pretrained(folder, trust_remote_code=False)
+        processor = load_processor(folder, model_config.model_type)
     except Exception as error:
         logger.warning(
             "%s is served without images, as its processor does not load: %s", config.name, error

@@ -3,11 +3,13 @@
 import uuid
 
 from deployments.contracts.events import Accepted, AcceptedPrompt
-from deployments.contracts.failures import Failure, RequestError
+from deployments.contracts.failures import Failure, RequestError, invalid
 from deployments.contracts.requests import GenerationRequest
+from deployments.engine.images.prompt import PromptImages
 from deployments.model.generate.choice import Choice
 from deployments.model.generate.echo import NO_ECHO, spell_prompt
 from deployments.model.generate.loading import LoadedModel
+from deployments.model.prompt.encoder import Encoded
 from deployments.model.workers import Job
 
 _REPLAYED_TOKENS_PER_PIECE = 64
@@ -31,16 +33,27 @@ def prepare(
         plan = yield from planning
         prompts.append(AcceptedPrompt(plan.prompt.token_ids, plan.params.seed))
         yield
+        images = _locate_images(model, plan.prompt)
         echo = NO_ECHO
         if request.echo:
             echo = yield from spell_prompt(plan.prompt, model.vocabulary)
         for index, delivered in _unfinished_choices(request, prompt_index).items():
-            choice = Choice(request, request_id, index, plan, model.admission.replies, echo)
+            choice = Choice(request, request_id, index, plan, model.admission.replies, echo, images)
             yield from _replay(choice, delivered)
             choices[index] = choice
     if resume:
         return resume.accepted, choices
     return Accepted(request_id, prompts, model.revision, model.fingerprint), choices
+
+
+def _locate_images(model: LoadedModel, prompt: Encoded) -> PromptImages | None:
+    encoder = model.engine.image_encoder
+    if encoder is None or prompt.media is None:
+        return None
+    try:
+        return encoder.tower.locate(prompt.token_ids, *prompt.media)
+    except ValueError as error:
+        raise invalid(f"The images cannot be used: {error}.", "messages", "invalid_image") from None
 
 
 def _unfinished_choices(request: GenerationRequest, prompt_index: int) -> dict[int, list[int]]:

@@ -77,11 +77,11 @@ class ModelService(ServiceCalls):
         """Returns fields of a ReplicaReport, and brings the replica's gauges up to date."""
         admission = self.model.admission
         engine = self.model.engine
-        pool = engine.scheduler.pool
-        blocks_used = pool.size - pool.available
+        blocks = engine.scheduler.cache.kv_blocks
+        blocks_used = engine.scheduler.cache.kv_blocks_used
         self._metrics.running.set(len(engine.scheduler.running))
         self._metrics.waiting.set(len(engine.scheduler.waiting))
-        self._metrics.kv_blocks.set(pool.size)
+        self._metrics.kv_blocks.set(blocks)
         self._metrics.kv_blocks_used.set(blocks_used)
         self._metrics.note_drafts(engine.guessed, engine.confirmed)
         return {
@@ -94,7 +94,7 @@ class ModelService(ServiceCalls):
             "max_context": admission.limits.context,
             "memory_bytes": self._memory_bytes(),
             "in_flight": self.in_flight,
-            "kv_blocks": pool.size,
+            "kv_blocks": blocks,
             "kv_blocks_used": blocks_used,
         }
 
@@ -157,13 +157,16 @@ class ModelService(ServiceCalls):
         return wrong_task("generate")
 
     def _memory_bytes(self) -> int:
-        """The size of the weights and the KV cache, including those of a draft model."""
+        """The size of the weights and the caches, with a draft model's and a vision tower's."""
         engine = self.model.engine
-        runners = [engine.runner]
-        if engine.drafter and engine.drafter.model:
-            runners.append(engine.drafter.model.runner)
-        blocks = engine.scheduler.pool.size
-        return sum(runner.weight_bytes + blocks * runner.block_bytes for runner in runners)
+        runner = engine.runner
+        total = runner.weight_bytes + engine.scheduler.cache.sizes.bytes_for(runner.cache_needs)
+        if engine.drafter and (draft := engine.drafter.model):
+            total += draft.runner.weight_bytes
+            total += draft.cache_sizes.bytes_for(draft.runner.cache_needs)
+        if engine.image_encoder:
+            total += engine.image_encoder.tower.weight_bytes
+        return total
 
     def _submit(self, choices: dict[int, Choice]) -> Mailbox:
         """Hands the choices to the engine, and returns the mailbox that their deltas arrive in."""

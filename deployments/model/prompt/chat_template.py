@@ -20,9 +20,6 @@ from deployments.model.prompt.history import Message
 from deployments.model.prompt.images import content_parts, with_special_tokens_escaped
 from deployments.model.prompt.traits import SAMPLE_QUESTION, SAMPLE_TOOL, lists_tools, probe_traits
 
-Media = Callable[[], dict[str, Any]]
-"""Makes the model's inputs for a prompt's images, such as pixel values."""
-
 _FALLBACK_TEMPLATE = (
     "{% for message in messages %}"
     "{{ message.role | capitalize }}: {{ message.content }}{{ '\\n\\n' }}"
@@ -36,6 +33,15 @@ _FALLBACK_STOPS = tuple(
 _TEXT_INPUTS = ("input_ids", "attention_mask")
 # transformers marks control tokens with private-use characters, and removes a client's own marks.
 _MARKER_CHARACTERS = "[\U000f0000-\U000f000f]"
+
+
+class Media(NamedTuple):
+    """The model's inputs for a prompt's images, such as pixel values."""
+
+    inputs: dict[str, Any]
+    """These are too large to keep while the request is queued."""
+    remake: Callable[[], dict[str, Any]]
+    """Makes the same inputs again."""
 
 
 class _Sources(NamedTuple):
@@ -75,7 +81,7 @@ class ChatTemplate:
         return str(self._render(chat, tokenize=False))
 
     def render_tokens(self, chat: Chat) -> tuple[list[int], Media | None]:
-        """Returns a chat's token ids and, if it has images, a function that makes their inputs."""
+        """Returns a chat's token ids and, if it has images, their inputs."""
         if not chat.pictures:
             # A client that spells a control token, such as `<|im_end|>`, gets it as plain text.
             token_ids = self._render(
@@ -96,10 +102,12 @@ class ChatTemplate:
                 return_tensors="pt",
             )
 
-        def media() -> dict[str, Any]:
-            return {name: value for name, value in process().items() if name not in _TEXT_INPUTS}
+        def image_inputs(processed: Any) -> dict[str, Any]:
+            return {name: value for name, value in processed.items() if name not in _TEXT_INPUTS}
 
-        return process()["input_ids"][0].tolist(), media
+        processed = process()
+        media = Media(image_inputs(processed), remake=lambda: image_inputs(process()))
+        return processed["input_ids"][0].tolist(), media
 
     def _render(self, chat: Chat, **options: Any) -> Any:
         """Adapts and renders a client's chat. Whatever the template refuses becomes a 400."""

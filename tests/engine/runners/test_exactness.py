@@ -3,13 +3,17 @@
 import pytest
 import torch
 
-from deployments.engine.engine import Engine
-from deployments.engine.runners.fused import FusedRunner, read_weights
 from deployments.engine.runners.packed import PackedRunner
-from deployments.engine.runners.select import select_runner
-from deployments.kernels.cpu.library import CpuKernels
-from tests.support import models, needs
-from tests.support.engines import assert_matches, random_prompts, roomy, run
+from deployments.engine.runners.select import transformers_runner
+from tests.support import described, models, needs
+from tests.support.engines import (
+    assert_exact_under_stress,
+    assert_matches,
+    engine_for,
+    random_prompts,
+    run,
+)
+from tests.support.runners import on_cpp, on_reference
 
 LLAMA3_ROPE = {
     "rope_type": "llama3",
@@ -59,36 +63,37 @@ OTHERS = {
 }
 
 
-def assert_exact_under_stress(runner, oracle, prompts):
-    """The prompts share 36 tokens, and the longest has 105."""
-    greedy = {"max_tokens": 24, "temperature": 0, "logprobs": 3}
-    assert_matches(oracle, run(roomy(runner), prompts, **greedy, score_prompt=True))
-
-    chunked = run(roomy(runner, step_tokens=7), prompts, **greedy)
-    assert [sequence.cached_tokens for sequence, _ in chunked] == [0] + [32] * (len(prompts) - 1)
-    assert_matches(oracle, chunked)
-
-    for score_prompt in (False, True):
-        tight = Engine(
-            runner, cache_blocks=9, max_sequences=8, step_tokens=50, overlap=score_prompt
-        )
-        assert_matches(
-            oracle, run(tight, prompts, **greedy | {"max_tokens": 39}, score_prompt=score_prompt)
-        )
-        assert tight.scheduler.preemptions > 0
-
-
 PROMPTS = random_prompts([1, 11, 12, 69], shared=36)
 
 
+@pytest.mark.parametrize("name", described.FAMILIES)
+def test_every_family_on_the_reference(name):
+    model = described.oracle(name)
+    assert_exact_under_stress(on_reference(model), model, PROMPTS)
+
+
+@pytest.mark.parametrize("name", described.FAMILIES)
+def test_every_family_on_the_cpp_kernels(name):
+    """test_invariance.py shows that the other builds give the same bits as this one."""
+    model = described.oracle(name)
+    assert_exact_under_stress(on_cpp(model, threads=2), model, PROMPTS)
+
+
+@pytest.mark.parametrize("name", described.FAMILIES)
+def test_every_family_in_int8_with_weights_that_int8_holds_exactly(name):
+    model = described.tiny_model(name)
+    for matrix in (each for each in model.parameters() if each.ndim > 1):
+        matrix.copy_(matrix.sign() * (matrix.abs() > 0.1) * 127 / 512)
+    engine = engine_for(on_cpp(model, int8=True), step_tokens=20)
+    greedy = {"max_tokens": 8, "temperature": 0, "logprobs": 3}
+    assert_matches(model, run(engine, PROMPTS[:2], **greedy, score_prompt=True))
+
+
 @pytest.mark.parametrize("name", LLAMA_FAMILY)
-def test_fused_runner_on_tiny_models(name):
+def test_the_cpp_kernels_on_other_types_and_shapes(name):
     model_type, overrides = LLAMA_FAMILY[name]
     model = models.tiny(model_type, **overrides)
-    runners = [
-        FusedRunner(read_weights(model), CpuKernels(build, threads=2))
-        for build in needs.cpu_builds()
-    ]
+    runners = [on_cpp(model, build, threads=2) for build in needs.cpu_builds()]
     for runner in runners:
         assert_exact_under_stress(runner, model.float(), PROMPTS)
 
@@ -102,8 +107,8 @@ def test_packed_runner_on_tiny_models(name):
 
 @pytest.mark.parametrize(("name", "runner_name"), [(models.SMOL, "fused"), (models.GPT2, "packed")])
 def test_real_models(name, runner_name):
-    needs.cpu_builds()
-    runner = select_runner(models.pretrained(name), threads=2)
+    model = models.pretrained(name)
+    runner = on_cpp(model, threads=2) if runner_name == "fused" else transformers_runner(model)
     assert runner.name == runner_name
     words = models.tokenizer(name).encode(
         " ".join(f"On day {day} the tide came in at {day + 3}." for day in range(20))
@@ -115,7 +120,7 @@ def test_real_models(name, runner_name):
 def test_packed_runner_in_half_precision_as_on_a_gpu():
     served = models.tiny("gemma2", dtype=torch.bfloat16)
     ((sequence, _),) = run(
-        roomy(PackedRunner(served)), PROMPTS[-1:], max_tokens=0, score_prompt=True
+        engine_for(PackedRunner(served)), PROMPTS[-1:], max_tokens=0, score_prompt=True
     )
     expected = models.plain_logprobs(
         models.tiny("gemma2", dtype=torch.bfloat16).float(), sequence.tokens

@@ -6,15 +6,14 @@ from collections import Counter
 import pytest
 
 from deployments.contracts.requests import Tenant
-from deployments.engine.cache.block_pool import BlockPool
-from deployments.engine.scheduling.scheduler import Scheduler
+from deployments.kernels.cache import CacheSizes
 from deployments.shares import Shares
-from tests.engine.scheduling.test_scheduler import BLOCK, HEAVY, LIGHT, sequence_of
+from tests.engine.scheduling.schedulers import HEAVY, LIGHT, new_scheduler, sequence_of
 
 
 class Simulation:
     def __init__(self, slots=8, blocks=4000):
-        self.scheduler = Scheduler(BlockPool(blocks), BLOCK, slots, 64)
+        self.scheduler = new_scheduler(CacheSizes(blocks), slots, 64)
         self.random = random.Random(0)
         self.generated, self.live = Counter(), Counter()
 

@@ -3,12 +3,11 @@
 import pytest
 
 from deployments.contracts.requests import Tenant
-from deployments.engine.engine import Engine
-from deployments.engine.runners.select import select_runner
 from deployments.engine.sequence import SamplingParams, Sequence
 from deployments.model.metrics import ReplicaMetrics
 from tests.support import models
-from tests.support.engines import random_prompts
+from tests.support.engines import engine_for, random_prompts
+from tests.support.runners import on_cpp
 
 
 def counters(metrics):
@@ -30,7 +29,7 @@ def test_both_counters_are_exported_from_the_start():
     ids=["a place for another key", "a place for another request", "blocks for another key"],
 )
 def test_a_preemption_is_counted_by_what_ran_short(blocks, places, newcomer, expected):
-    engine = Engine(select_runner(models.tiny("llama"), threads=1), blocks, places, 64)
+    engine = engine_for(on_cpp(models.tiny("llama")), blocks, places, 64)
     metrics = ReplicaMetrics("m")
     engine.on_step = metrics.step_ran
     *prompts, late_prompt = random_prompts([20, 20, 20])

@@ -1,136 +1,14 @@
-"""The scheduler and block pool, with no model. A dictionary stands in for the KV cache."""
+"""The scheduler's choices, and the block pool, with no model."""
 
 import pytest
-from hypothesis import settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from deployments.contracts.requests import Tenant
 from deployments.engine.cache.block_pool import BlockPool
-from deployments.engine.scheduling.scheduler import Scheduler
-from deployments.engine.sequence import SamplingParams, Sequence
-
-BLOCK = 4
-ANYONE, LIGHT, HEAVY = Tenant(), Tenant("light"), Tenant("heavy", 3)
-
-
-def sequence_of(tokens, max_tokens=4, scope="", request=None, tenant=ANYONE, **params):
-    return Sequence(
-        list(tokens),
-        SamplingParams(max_tokens=max_tokens, **params),
-        cache_scope=scope,
-        request=request,
-        tenant=tenant,
-    )
-
-
-class SchedulerMachine(RuleBasedStateMachine):
-    @initialize(blocks=st.integers(8, 20), sequences=st.integers(1, 6), budget=st.integers(1, 40))
-    def start(self, blocks, sequences, budget):
-        self.scheduler = Scheduler(BlockPool(blocks), BLOCK, sequences, budget)
-        self.most_sequences, self.budget = sequences, budget
-        self.live = []
-        self.slots = {}  # (block, offset) -> the scope and the prefix whose keys lie there
-
-    @rule(
-        stem=st.integers(0, 13),
-        tail=st.lists(st.integers(0, 1), min_size=1, max_size=5),
-        max_tokens=st.integers(0, 14),
-        scope=st.sampled_from(["", "", "other"]),
-        score_prompt=st.booleans(),
-        copies=st.integers(1, 3),
-        tenant=st.sampled_from([ANYONE, LIGHT, HEAVY]),
-    )
-    def add(self, stem, tail, max_tokens, scope, score_prompt, copies, tenant):
-        request = object()
-        for _ in range(copies):
-            self.live.append(
-                sequence_of(
-                    [0] * stem + tail, max_tokens, scope, request, tenant, score_prompt=score_prompt
-                )
-            )
-            self.scheduler.add(self.live[-1])
-
-    @precondition(lambda self: self.live)
-    @rule(data=st.data())
-    def cancel(self, data):
-        self.end(data.draw(st.sampled_from(self.live)))
-
-    @rule()
-    def fail_a_step(self):
-        self.scheduler.schedule()
-        for sequence in self.scheduler.abandon_step():
-            self.live.remove(sequence)
-
-    @rule(count=st.integers(1, 6), token=st.integers(0, 1))
-    def steps(self, count, token):
-        for _ in range(count):
-            self.step(token)
-
-    def step(self, token):
-        chunks = self.scheduler.schedule()
-        assert bool(chunks) == bool(self.live), "work is waiting, but the step is empty"
-        assert sum(end - start for _, start, end in chunks) <= self.budget
-        writes = [
-            self.slot(sequence, at) for sequence, start, end in chunks for at in range(start, end)
-        ]
-        assert len(dict(writes)) == len(writes), "two rows write one slot"
-        self.slots.update(writes)
-        for sequence, start, end in chunks:
-            assert start < end
-            for slot, content in (self.slot(sequence, at) for at in range(end)):
-                assert self.slots[slot] == content, "a sequence reads keys that are not its own"
-            assert not sequence.unscored or start <= sequence.unscored.start, (
-                "a prompt position was skipped"
-            )
-            sequence.prompt_scores += [None for at in sequence.unscored if at < end]
-            if end == len(sequence.tokens) and (
-                sequence.params.max_tokens == 0 or sequence.append(token)
-            ):
-                self.end(sequence)
-
-    def slot(self, sequence, at):
-        return (sequence.blocks[at // BLOCK], at % BLOCK), (
-            sequence.cache_scope,
-            sequence.tokens[: at + 1],
-        )
-
-    def end(self, sequence):
-        self.scheduler.remove(sequence)
-        self.live.remove(sequence)
-
-    @invariant()
-    def references_match_owners(self):
-        pool, held = (
-            self.scheduler.pool,
-            [block for sequence in self.live for block in sequence.blocks],
-        )
-        assert [pool.references(block) for block in range(pool.size)] == [
-            held.count(b) for b in range(pool.size)
-        ]
-        assert pool.available == pool.size - len(set(held))
-
-    @invariant()
-    def every_sequence_is_in_one_queue(self):
-        assert sorted(map(id, [*self.scheduler.running, *self.scheduler.waiting])) == sorted(
-            map(id, self.live)
-        )
-        assert len(self.scheduler.running) <= self.most_sequences
-
-    def teardown(self):
-        if hasattr(self, "live"):
-            for _ in range(100 * len(self.live)):
-                self.step(1)
-            assert not self.live, "a request never ended"
-            assert self.scheduler.pool.available == self.scheduler.pool.size
-
-
-TestSchedulerMachine = SchedulerMachine.TestCase
-TestSchedulerMachine.settings = settings(max_examples=200, stateful_step_count=30)
+from deployments.kernels.cache import CacheSizes
+from tests.engine.scheduling.schedulers import new_scheduler, sequence_of
 
 
 def scheduler_with(*sequences, blocks=32, budget=100):
-    scheduler = Scheduler(BlockPool(blocks), BLOCK, 8, budget)
+    scheduler = new_scheduler(CacheSizes(blocks), 8, budget)
     for sequence in sequences:
         scheduler.add(sequence)
     return scheduler
@@ -192,11 +70,7 @@ def test_the_oldest_prefix_is_evicted_first_and_from_its_end():
         pool.publish(blocks[1], name + b" end")
         pool.release(blocks)
     pool.allocate()
-    kept = [
-        name
-        for name in (b"old start", b"old end", b"new start", b"new end")
-        if pool.find(name) is not None
-    ]
+    kept = [name for name in (b"old start", b"old end", b"new start", b"new end") if name in pool]
     assert kept == [b"old start", b"new start", b"new end"]
 
 

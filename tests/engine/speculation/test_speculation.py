@@ -1,40 +1,47 @@
 """Guessing changes how many steps a reply takes, and nothing else."""
 
+import functools
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from deployments.engine.engine import Engine
-from deployments.engine.runners.fused import FusedRunner, read_weights
-from deployments.engine.runners.select import select_runner
+from deployments.engine.runners.select import transformers_runner
 from deployments.engine.sequence import SamplingParams, Sequence
 from deployments.engine.speculation.draft_model import DraftModel
 from deployments.engine.speculation.drafter import LONGEST_DRAFT, Drafter
 from deployments.engine.speculation.lookup import Lookup
-from deployments.kernels.cpu.library import CpuKernels
-from tests.support import models, needs
-from tests.support.engines import assert_matches, random_prompts, run
+from tests.support import described, engines, models
+from tests.support.engines import assert_matches, holds_nothing, random_prompts, run
+from tests.support.runners import on_cpp
 
 
-@pytest.fixture(scope="module")
-def runners():
+@functools.cache
+def runners_of(family):
     """A model, and its int8 form as a draft model that is mostly right."""
-    weights, kernels = (
-        read_weights(models.tiny("llama")),
-        CpuKernels(needs.cpu_builds()[0], threads=1),
-    )
-    return FusedRunner(weights, kernels), FusedRunner(weights, kernels, int8=True)
+    model = described.tiny_model(family)
+    return on_cpp(model), on_cpp(model, int8=True)
+
+
+@pytest.fixture
+def runners():
+    model = models.tiny("llama")
+    return on_cpp(model), on_cpp(model, int8=True)
 
 
 def engine_for(runners, way, blocks=64, sequences=8, step_tokens=512):
-    model = DraftModel(runners[1], runners[0], blocks, step_tokens) if way == "model" else None
-    if model:
+    served, draft = runners
+    model = None
+    if way == "model":
+        model = DraftModel(draft, served, blocks, step_tokens)
         model.relative_cost = 0.1
-    return Engine(runners[0], blocks, sequences, step_tokens, drafter=way and Drafter("cpu", model))
+    drafter = Drafter("cpu", model) if way else None
+    return engines.engine_for(served, blocks, sequences, step_tokens, drafter=drafter)
 
 
 @settings(max_examples=80)
 @given(
+    family=st.sampled_from(["llama", "gemma3_text", "mixtral"]),
     way=st.sampled_from(["lookup", "model"]),
     lengths=st.lists(st.integers(1, 30), min_size=1, max_size=4),
     sizes=st.tuples(st.integers(7, 20), st.integers(1, 4), st.integers(1, 60)),
@@ -43,8 +50,9 @@ def engine_for(runners, way, blocks=64, sequences=8, step_tokens=512):
     penalised=st.booleans(),
 )
 def test_the_output_is_the_same_to_the_bit(
-    runners, way, lengths, sizes, max_tokens, temperature, penalised
+    family, way, lengths, sizes, max_tokens, temperature, penalised
 ):
+    runners = runners_of(family)
     params = {
         "max_tokens": max_tokens,
         "temperature": temperature,
@@ -79,9 +87,9 @@ def steps_for(engine, prompts, **params):
 def test_a_draft_model_that_agrees_saves_most_steps_and_reads_a_shared_prompt_once(
     runners, monkeypatch
 ):
-    engine, rows, forward = engine_for(runners, "model"), [], runners[1].forward
+    engine, rows, forward = engine_for(runners, "model"), [], runners[1].prepare
     monkeypatch.setattr(
-        runners[1], "forward", lambda batch: (rows.append(len(batch.tokens)), forward(batch))[1]
+        runners[1], "prepare", lambda batch: (rows.append(len(batch.tokens)), forward(batch))[1]
     )
     first, second = random_prompts([2, 3], shared=160)
     assert steps_for(engine, [first], max_tokens=100, temperature=0, frequency_penalty=0.01) < 40
@@ -112,7 +120,7 @@ def test_a_sequence_may_end_between_its_guesses(runners):
     while not engine.confirmed:
         engine.step()
     engine.scheduler.remove(sequence)
-    assert (engine.step(), engine.idle, engine.scheduler.pool.available) == ([], True, 64)
+    assert (engine.step(), engine.idle, holds_nothing(engine.scheduler)) == ([], True, True)
 
 
 def guesses(drafter, sequences, rows):
@@ -145,9 +153,8 @@ def test_a_lookup_goes_on_from_the_latest_of_the_longest_matches(tokens):
 
 
 def test_the_packed_runner_can_speculate_too():
-    engine = Engine(
-        select_runner(models.tiny("gemma"), threads=1), 64, 4, 64, drafter=Drafter("cpu")
-    )
+    runner = transformers_runner(models.tiny("gemma"))
+    engine = engines.engine_for(runner, 64, 4, 64, drafter=Drafter("cpu"))
     assert_matches(
         models.tiny("gemma"),
         run(engine, random_prompts([9, 20]), max_tokens=60, temperature=0, logprobs=3),

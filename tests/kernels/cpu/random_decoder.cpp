@@ -1,4 +1,4 @@
-// Runs a small random decoder on the kernels and prints its logits and draws, for test_neon.py.
+// Runs a random program with every operation, and prints its logits and draws, for test_neon.py.
 #include <cstdio>
 #include <deque>
 #include <random>
@@ -29,60 +29,177 @@ Matrix random_matrix(int outputs, int inputs, WeightType type, bool paired = fal
   char* packed = allocate<char>(size_t(outputs) * inputs);
   for (int output = 0; output < outputs; output++) {
     const int column = output % kPanel;
-    const int half = paired ? column % 2 : column / kLanes, lane = paired ? column / 2 : column % kLanes;
+    const int half = paired ? column % 2 : column / kLanes,
+              lane = paired ? column / 2 : column % kLanes;
     for (int input = 0; input < inputs; input++) {
       const float value = random_weight();
       const uint32_t bits = load<uint32_t>(&value);
       const size_t start = (size_t(output / kPanel) * inputs + input) * kPanel;
       uint16_t* shorts = reinterpret_cast<uint16_t*>(packed) + start;
       if (type == kBFloat16) shorts[2 * lane + half] = bits >> 16;
-      if (type == kFloat16) shorts[half * kLanes + lane] = (bits >> 16 & 0x8000) | ((bits >> 13 & 0x3ffff) - (112 << 10));
+      if (type == kFloat16)
+        shorts[half * kLanes + lane] =
+            (bits >> 16 & 0x8000) | ((bits >> 13 & 0x3ffff) - (112 << 10));
       if (type == kFloat32) reinterpret_cast<float*>(packed)[start + half * kLanes + lane] = value;
     }
   }
-  return {packed, nullptr, outputs / kPanel, inputs, type};
+  return {packed, nullptr, outputs / kPanel, inputs, outputs, type};
 }
 
 Matrix random_int8_matrix(int outputs, int inputs) {
-  const Matrix shape{nullptr, nullptr, outputs / kPanel, inputs, kInt8};
+  const Matrix shape{nullptr, nullptr, outputs / kPanel, inputs, outputs, kInt8};
   char* packed = allocate<char>(shape.panels * panel_bytes(shape));
   for (int output = 0; output < outputs; output++) {
     const int column = output % kPanel;
     for (int input = 0; input < inputs; input++) {
-      char* group = packed + output / kPanel * panel_bytes(shape) + input / kGroupInputs * kGroupBytes;
-      group[input % kGroupInputs / 2 * kPairBytes + 2 * column + input % 2] = char(generator() % 255 - 127);
+      char* group =
+          packed + output / kPanel * panel_bytes(shape) + input / kGroupInputs * kGroupBytes;
+      group[input % kGroupInputs / 2 * kPairBytes + 2 * column + input % 2] =
+          char(generator() % 255 - 127);
       uint16_t* scales = reinterpret_cast<uint16_t*>(group + kGroupInputs * kPanel);
       scales[2 * (column % kLanes) + column / kLanes] = 0x3b00 + generator() % 128;  // 2^-9 and up
     }
   }
-  return {packed, nullptr, shape.panels, inputs, kInt8};
+  return {packed, nullptr, shape.panels, inputs, outputs, kInt8};
+}
+
+constexpr int kRows = 75, kBlocks = 5, kHidden = 64, kVocabulary = 96;
+
+template <class Item>
+const Item* keep(std::initializer_list<Item> items) {
+  Item* kept = allocate<Item>(items.size() * sizeof(Item));
+  std::copy(items.begin(), items.end(), kept);
+  return kept;
+}
+
+Columns part(Columns whole, int start, int width) { return {whole.start + start, width}; }
+
+// Gives every result new columns.
+struct Builder {
+  std::vector<Operation> operations;
+  int columns = 0;
+
+  template <class Details>
+  Columns add(OperationKind kind, int width, Details details) {
+    details.output = {columns, width};
+    columns += round_up(width, kStripe);
+    operations.push_back({keep({details}), kind});
+    return details.output;
+  }
+
+  Columns project(Columns source, int outputs, WeightType type) {
+    const Matrix matrix = random_matrix(outputs, source.width, type);
+    return add(kProject, outputs, Project{matrix, {kIdentity, 0, 0}, source});
+  }
+
+  // Adds an update to the residual stream, and normalises the sum.
+  Columns merge(Columns hidden, Columns update) {
+    const Columns sum = add(kAdd, kHidden, Add{hidden, update, {}, 0.9f});
+    return add(kNormalise, kHidden, Normalise{{random_vector(kHidden, 1), 1e-5f}, sum, {}, 32});
+  }
+};
+
+Columns attention(Builder& build, Columns hidden, int window, bool latent) {
+  const int value_dim = latent ? 16 : 32;
+  const auto* cache =
+      keep({KeyValueCache{allocate<float>(1 << 14), 2, 32, value_dim, window, latent}});
+  const Columns rotations =
+      build.add(kRotations, 16, Rotations{random_vector(8, 0.3f), nullptr, {}, 1});
+  const Columns all = build.project(hidden, 256, kBFloat16);
+  const Columns queries = build.add(kJoin, 128, Join{part(all, 0, 64), part(all, 64, 64), {}, 4});
+  const Columns values = latent ? Columns{} : part(all, 192, 64);
+  const Norm norm{random_vector(32, 1), 1e-5f};
+  const PrepareHeads prepare{cache,  norm,      norm, {},   queries, part(all, 128, 64),
+                             values, rotations, {},   0.2f, 16};
+  const Columns heads = build.add(kPrepareHeads, 128, prepare);
+  const Columns mixed =
+      build.add(kAttend, 4 * value_dim, Attend{cache, random_vector(4, 0), heads, {}, 0.17f});
+  const int half = mixed.width / 2;
+  const Matrix* matrices =
+      keep({random_matrix(32, half, kFloat16), random_matrix(32, half, kFloat16)});
+  return build.add(kProjectHeads, kHidden, ProjectHeads{matrices, mixed, {}, 2});
+}
+
+Columns experts(Builder& build, Columns hidden, bool sigmoid, Activation activation) {
+  constexpr int kExperts = 8;
+  Matrix* ups = allocate<Matrix>(kExperts * sizeof(Matrix));
+  Matrix* downs = allocate<Matrix>(kExperts * sizeof(Matrix));
+  for (int expert = 0; expert < kExperts; expert++) {
+    ups[expert] = random_matrix(64, kHidden, kBFloat16, true);
+    downs[expert] = random_int8_matrix(kHidden, 32);
+  }
+  const Routing routing{
+      random_vector(kExperts, 0), random_vector(kExperts, 1), sigmoid, 2, true, 4, 2};
+  const Columns logits = part(build.project(hidden, 16, kFloat32), 0, kExperts);
+  return build.add(kMixExperts, kHidden,
+                   MixExperts{ups, downs, routing, activation, hidden, logits, {}, true});
+}
+
+const State* new_state(int floats) { return keep({State{allocate<float>(2 * floats), floats}}); }
+
+Columns recurrence(Builder& build, Columns hidden, bool delta_rule) {
+  const Columns all = build.project(hidden, 192, kBFloat16);
+  const Convolve convolve{new_state(3 * 96),
+                          random_vector(4 * 96, 0),
+                          random_vector(96, 0),
+                          part(all, 0, 96),
+                          {},
+                          4,
+                          true};
+  const Columns inputs = build.add(kConvolve, 96, convolve);
+  const Columns strengths = delta_rule ? part(all, 162, 2) : Columns{};
+  const Scan scan{new_state(16 * 64),
+                  random_vector(2, 0),
+                  random_vector(2, -1),
+                  random_vector(2, 1),
+                  part(inputs, 0, 16),
+                  part(inputs, 16, 16),
+                  part(inputs, 32, 64),
+                  part(all, 160, 2),
+                  strengths,
+                  {},
+                  1,
+                  0,
+                  100};
+  const Columns mixed = build.add(kScan, 64, scan);
+  return build.add(kActivate, 64, Activate{{kGeluTanh, 0, 0}, part(all, 96, 64), mixed});
 }
 
 }  // namespace
 
 int main() {
-  constexpr int kRows = 75, kHidden = 64, kVocabulary = 96;
-  const Layer layer{random_matrix(256, kHidden, kBFloat16), random_matrix(kHidden, 128, kFloat16),
-                    random_matrix(192, kHidden, kBFloat16, true), random_matrix(kHidden, 96, kFloat32),
-                    random_vector(kHidden, 1), random_vector(kHidden, 1), random_vector(32, 1), random_vector(32, 1),
-                    40, 1};
-  Layer layers[] = {layer, layer};
-  layers[1].down = random_int8_matrix(kHidden, 96);
+  Builder build;
   const Matrix head = random_int8_matrix(kVocabulary, kHidden);
-  const Model model{head, head, layers, random_vector(kHidden, 1), random_vector(16, 0.3f), allocate<float>(1 << 15),
-                    5, 2, kHidden, 96, 4, 2, 32, 1e-5f, 0.17f, 1};
-  int32_t tokens[kRows], rows[kRows], row_starts[] = {0, kRows}, block_starts[] = {0, 5}, blocks[] = {4, 2, 0, 1, 3};
-  for (int row = 0; row < kRows; row++) tokens[row] = generator() % kVocabulary, rows[row] = row;
-  const Batch batch{tokens, rows, row_starts, block_starts, blocks, rows, allocate<float>(kRows * kVocabulary),
-                    kRows, 1, kRows};
+  Columns hidden = build.add(kEmbed, kHidden, Embed{head, {}, 3, false});
+  for (const bool variant : {false, true}) {
+    const Activation activation =
+        variant ? Activation{kClampedSilu, 1.7f, 1} : Activation{kSilu, 0, 0};
+    hidden = build.merge(hidden, attention(build, hidden, variant ? 0 : 40, variant));
+    hidden = build.merge(hidden, experts(build, hidden, variant, activation));
+    hidden = build.merge(hidden, recurrence(build, hidden, variant));
+  }
+  build.operations.push_back({keep({Logits{head, hidden, 9}}), kLogits});
+  const Program program{build.operations.data(), int32_t(build.operations.size()), build.columns};
+
+  int32_t tokens[kRows], rows[kRows], snapshots[kRows], blocks[kBlocks] = {4, 2, 0, 1, 3};
+  for (int row = 0; row < kRows; row++) {
+    tokens[row] = generator() % kVocabulary;
+    rows[row] = row;
+    snapshots[row] = row == 31 ? 1 : kNoSlot;
+  }
+  const Chunk chunk{0, kRows, 0, 0, kNoSlot, 0};
+  float* logits = allocate<float>(kRows * kVocabulary);
+  const Batch batch{&chunk,  tokens,  rows,   rows,  rows, snapshots, blocks, rows,
+                    nullptr, nullptr, logits, kRows, 1,    kRows,     0};
 
   void* context = rayloom_open(3);
-  if (!rayloom_forward(context, &model, &batch)) return 1;
+  if (!rayloom_forward(context, &program, &batch)) return 1;
   for (int row = 0; row < kRows; row++) {
     const Draw draw{row / double(kRows), 0.9f, 0.8f, 0.01f, 20, row};
     int32_t token;
-    if (!rayloom_draw(context, batch.logits, kVocabulary, kVocabulary, &draw, 1, &token)) return 1;
-    std::printf("%d %a %a\n", token, batch.logits[row * kVocabulary], batch.logits[(row + 1) * kVocabulary - 1]);
+    if (!rayloom_draw(context, logits, kVocabulary, kVocabulary, &draw, 1, &token)) return 1;
+    std::printf("%d %a %a\n", token, logits[row * kVocabulary],
+                logits[(row + 1) * kVocabulary - 1]);
   }
   rayloom_close(context);
 }

@@ -1,15 +1,15 @@
-"""On the fused runner, nothing around a request changes a bit of its result."""
+"""On the C++ kernels, nothing around a request changes a bit of its result."""
 
-from dataclasses import replace
+import functools
 
 import pytest
 import torch
 
-from deployments.engine.engine import Engine
-from deployments.engine.runners.fused import FusedRunner, read_weights
-from deployments.kernels.cpu.library import CpuKernels
-from tests.support import models, needs
-from tests.support.engines import random_prompts, roomy, run
+from deployments.kernels.batch import Batch, Placement
+from deployments.kernels.cache import CacheSizes
+from tests.support import described, models, needs
+from tests.support.engines import engine_for, random_prompts, run
+from tests.support.runners import on_cpp
 
 SAMPLED = {
     "max_tokens": 40,
@@ -20,41 +20,66 @@ SAMPLED = {
     "logprobs": 5,
 }
 PROMPTS = random_prompts([3, 1, 30, 64, 111, 17], shared=140)
+MODELS = ["smol", "a long window", *described.FAMILIES]
+
+
+@functools.cache
+def model_named(name):
+    if name == "smol":
+        model = models.pretrained(models.SMOL)
+        model.config.num_hidden_layers = 4
+        return model
+    if name == "a long window":
+        return models.tiny("mistral", dtype=torch.float16, sliding_window=170, head_dim=48)
+    return described.tiny_model(name, torch.bfloat16)
 
 
 def outcome(engine, prompts):
     return [(sequence.tokens, scores) for sequence, scores in run(engine, prompts, **SAMPLED)]
 
 
-@pytest.fixture(scope="module", params=[False, True], ids=["16-bit", "int8"])
+@pytest.fixture(params=[False, True], ids=["16-bit", "int8"])
 def int8(request):
     return request.param
 
 
-@pytest.fixture(scope="module", params=["smol", "windowed"])
-def weights(request):
-    if request.param == "smol":
-        weights = read_weights(models.pretrained(models.SMOL))
-        return replace(weights, layers=weights.layers[:4])
-    return read_weights(
-        models.tiny("mistral", dtype=torch.float16, sliding_window=170, head_dim=48)
-    )
+@pytest.mark.parametrize("name", MODELS)
+def test_alone_equals_batched_chunked_cached_and_preempted(name, int8):
+    runner = on_cpp(model_named(name), threads=2, int8=int8)
+    alone = [outcome(engine_for(runner), [prompt])[0] for prompt in PROMPTS]
+    assert outcome(engine_for(runner), PROMPTS) == alone
 
+    chunked = run(engine_for(runner, step_tokens=13), PROMPTS[::-1], **SAMPLED)
+    assert [(sequence.tokens, scores) for sequence, scores in chunked] == alone[::-1]
+    assert max(sequence.cached_tokens for sequence, _ in chunked) == 128
 
-def test_alone_equals_batched_chunked_cached_and_preempted(weights, int8):
-    runner = FusedRunner(weights, CpuKernels(needs.cpu_builds()[0], threads=2), int8)
-    alone = [outcome(roomy(runner), [prompt])[0] for prompt in PROMPTS]
-    assert outcome(roomy(runner), PROMPTS) == alone
-    assert outcome(roomy(runner, step_tokens=13), PROMPTS[::-1]) == alone[::-1]
-    tight = Engine(runner, cache_blocks=19, max_sequences=8, step_tokens=100)
+    tight = engine_for(runner, blocks=19, sequences=8, step_tokens=100)
     assert outcome(tight, PROMPTS) == alone
     assert tight.scheduler.preemptions > 0
 
 
-def test_thread_count_and_instruction_set_change_nothing(weights, int8):
+@pytest.mark.parametrize("name", MODELS)
+def test_thread_count_and_instruction_set_change_nothing(name, int8):
     setups = [(needs.cpu_builds()[0], 1), *((build, 5) for build in needs.cpu_builds())]
-    first, *others = (
-        outcome(roomy(FusedRunner(weights, CpuKernels(*setup), int8)), PROMPTS[:3])
-        for setup in setups
-    )
+    runners = [on_cpp(model_named(name), *setup, int8) for setup in setups]
+    first, *others = (outcome(engine_for(runner), PROMPTS[:3]) for runner in runners)
     assert all(other == first for other in others)
+
+
+@pytest.mark.parametrize(
+    ("token", "placement"),
+    [
+        (211, Placement([0], write_slot=0)),
+        (-1, Placement([0], write_slot=0)),
+        (0, Placement([4], write_slot=0)),
+        (0, Placement([0], write_slot=2)),
+        (0, Placement([0], read_slot=2, write_slot=0)),
+    ],
+)
+def test_indices_are_checked_before_they_reach_cpp(token, placement):
+    runner = on_cpp(model_named("lfm2"))
+    runner.allocate_cache(CacheSizes(blocks=4, state_slots=2))
+    batch = Batch()
+    batch.add([token], 0, placement, range(1))
+    with pytest.raises(IndexError):
+        runner.prepare(batch)()

@@ -1,50 +1,97 @@
-"""Runs the real launchers without a GPU, compiling each kernel in place of launching it.
+"""Runs real models' steps without a GPU, compiling each kernel in place of launching it.
 
-Prints each kernel's name and its bytes of shared memory.
+Takes GPU generations such as 90. Prints each compiled kernel's generation, its name and its bytes
+of shared memory. The tensors are on torch's meta device, where they have no contents, so a step
+that waited for a value from the device would raise.
 """
 
+import functools
 import sys
 
 import torch
 import triton
+from transformers import AutoModelForCausalLM
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
-from deployments.kernels.cuda.ops import Trials, triton_ops
-from deployments.kernels.reference import AttentionOptions
+from deployments.engine.models.families import describe
+from deployments.engine.models.tensors import Tensors
+from deployments.kernels.cuda import decoder, selection
+from deployments.kernels.cuda.trials import Chunk, scattered_batch
+from deployments.kernels.weights import Weight
+from tests.kernels.cuda.real_shapes import REAL_SHAPES, real_config
+
+META = torch.device("meta")
+LONG_PREFILL = [Chunk(0, 2048)]
+ONE_DECODE = [Chunk(9, 1)]
+FULL_DECODE = [Chunk(9, 1)] * 256
+WIDEST_NORMS = {}
 
 
 class NoGpu:
+    """Stands in for Triton's driver. Triton keeps compiled kernels apart by device."""
+
+    def __init__(self, capability):
+        self.capability = capability
+
     def get_current_target(self):
-        return GPUTarget("cuda", int(sys.argv[1]), 32)
+        return GPUTarget("cuda", self.capability, 32)
 
     def get_current_device(self):
-        return 0
+        return self.capability
 
     def get_current_stream(self, device):
         return 0
 
 
+@functools.cache
+def report(compiled):
+    assert compiled.asm["cubin"]
+    print(compiled.metadata.target.arch, compiled.name, compiled.metadata.shared, flush=True)
+
+
 def compile_only(kernel, grid):
     def launch(*arguments, **options):
-        compiled = kernel.run(*arguments, grid=grid, warmup=True, **options)
-        assert compiled.asm["cubin"]
-        print(compiled.name, compiled.metadata.shared)
+        if kernel.__name__ == "norm_kernel":
+            # Models have dozens of norms, and the widest of each sort asks the most of a GPU.
+            sort = tuple(options[name] is None for name in ("second", "total", "normed"))
+            key = (triton.runtime.driver.active.capability, sort)
+            if options["WIDTH"] <= WIDEST_NORMS.get(key, 0):
+                return
+            WIDEST_NORMS[key] = options["WIDTH"]
+        report(kernel.run(*arguments, grid=grid, warmup=True, **options))
 
     return launch
 
 
+def weightless_decoder(name):
+    config = real_config(name)
+    with META:
+        model = AutoModelForCausalLM.from_config(config)
+
+    weights = {
+        key: Weight(tuple(tensor.shape), functools.partial(read, key, tensor))
+        for key, tensor in model.state_dict().items()
+    }
+    config.tie_word_embeddings = False
+    return decoder.CudaDecoder(describe(config, Tensors.of(weights)), META, torch.bfloat16)
+
+
+def read(key, tensor):
+    """A description works with the small tensors, so those need contents."""
+    is_small = key.endswith("bias") or "conv" in key or tensor.ndim < 2
+    return torch.ones(tensor.shape) if is_small else tensor
+
+
 if __name__ == "__main__":
-    triton.runtime.driver.set_active(NoGpu())
     JITFunction.__getitem__ = compile_only
-    ops, trials = triton_ops(), Trials(torch.bfloat16, torch.device("cpu"))
-    for chunks in ([(0, 40)], [(9, 1)], [(9, 1)] * 32):
-        trials.attention_on(chunks, (32, 8, 128, 128), AttentionOptions(0.1))(ops.attend)
-    for chunks in ([(0, 40)], [(9, 1)]):
-        trials.attention_on(
-            chunks, (8, 4, 256, 256), AttentionOptions(0.1, 128, 50.0, trials.random(8))
-        )(ops.attend)
-    for extras in (True, False):
-        trials.rotation(32, 8, 128, extras, extras)(ops.rotate_and_cache)
-    trials.norm(4096)(ops.add_and_normalise)
-    trials.swiglu(14336)(ops.swiglu)
+    decoder.checked_kernels = lambda program, weights: (selection.triton_kernels(program), [])
+    for name in sorted(REAL_SHAPES.keys() - {"Llama 1B"}):
+        model = weightless_decoder(name)
+        steps = [LONG_PREFILL, ONE_DECODE] + [FULL_DECODE] * (name == "Llama 8B")
+        for capability in sys.argv[1:]:
+            triton.runtime.driver.set_active(NoGpu(int(capability)))
+            for chunks in steps:
+                batch, sizes = scattered_batch(chunks)
+                model.allocate_cache(sizes)
+                model.prepare(batch)()

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.kernels.cuda.interpreter import speed_up_interpreter
+from tests.kernels.cuda.interpreter import speed_up_interpreter, split_decode_steps_in_two
 from tests.support import needs
 
 
@@ -10,3 +10,9 @@ def device(monkeypatch):
     if device.type == "cpu":
         speed_up_interpreter(monkeypatch)
     return device
+
+
+@pytest.fixture
+def few_splits(device, monkeypatch):
+    if device.type == "cpu":
+        split_decode_steps_in_two(monkeypatch)

@@ -42,7 +42,7 @@ def speed_up_interpreter(monkeypatch):
 
 
 def split_decode_steps_in_two(monkeypatch):
-    """Cuts the programs of a small decode step, which the interpreter runs one by one, eightfold.
+    """Cuts the programs of a small decode step, which the interpreter runs one by one.
 
     This is for the tests of whole models. test_kernels.py covers the real number of splits.
     """

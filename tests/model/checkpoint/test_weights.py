@@ -116,7 +116,7 @@ def test_layers_beyond_those_in_the_config_are_named_and_counted(tmp_path):
     put_settings(tmp_path, num_hidden_layers=2)
     message = refusal(tmp_path)
     assert "model.layers.2.input_layernorm.weight" in message
-    assert "and 4 more" in message
+    assert "and 11 more" in message  # A layer has 9 weights and 7 biases, and 5 are named.
 
 
 def test_a_mismatched_shape_is_named_with_both_shapes(tmp_path):
@@ -128,7 +128,7 @@ def test_a_mismatched_shape_is_named_with_both_shapes(tmp_path):
 def test_missing_weights_are_not_filled_with_random_ones(tmp_path):
     save_decoder(tmp_path)
     put_settings(tmp_path, num_hidden_layers=3)
-    assert "lacks 9 weights" in refusal(tmp_path)
+    assert "lacks 16 weights" in refusal(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -153,12 +153,12 @@ def test_a_long_step_has_heartbeats_and_a_stuck_one_has_none(scripted, monkeypat
     monkeypatch.setattr(progress, "_IDLE_LIMIT_S", 0.3)
     runner = scripted.model.engine.runner
     release = threading.Event()
-    forward = runner.forward
+    prepare = runner.prepare
 
-    def held_forward(batch):
+    def held_prepare(batch):
         while not release.wait(0.001 if busy else None):
             pass
-        return forward(batch)
+        return prepare(batch)
 
     async def scenario():
         beats = heartbeats.Heartbeats(lambda: not scripted.thread.stuck)
@@ -180,7 +180,7 @@ def test_a_long_step_has_heartbeats_and_a_stuck_one_has_none(scripted, monkeypat
         await reading
         return heard, events[-1]
 
-    monkeypatch.setattr(runner, "forward", held_forward)
+    monkeypatch.setattr(runner, "prepare", held_prepare)
     heard, (last,) = asyncio.run(scenario())
     assert (set(heard), last.finish_reason) == ({HEARTBEAT} if busy else set(), "length")
 
@@ -198,7 +198,7 @@ def test_a_failed_step_fails_its_request_and_poisons_nothing(smol, monkeypatch):
         [list(range(100, 140))], Sampling(max_tokens=3, temperature=0), stream=False
     )
     with monkeypatch.context() as patch:
-        patch.setattr(smol.model.engine.runner, "forward", lambda batch: 1 / 0)
+        patch.setattr(smol.model.engine.runner, "prepare", lambda batch: 1 / 0)
         accepted, failure = events_of(smol, request)
     assert isinstance(accepted, Accepted)
     assert failure == Failure(

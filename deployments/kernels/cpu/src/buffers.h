@@ -37,13 +37,15 @@ class Activations {
   float* at(int row, unsigned column) const {
     return data_ + column / kStripe * stride_ + row * kStripe + column % kStripe;
   }
-  // Drops all rows but the `picked` ones, which are in rising order.
-  void keep(const int32_t* picked, int count, int columns) {
-    for (int column = 0; column < columns; column += kStripe) {
-      for (int row = 0; row < count; row++) std::memmove(at(row, column), at(picked[row], column), sizeof(float) * kStripe);
+  // Moves some columns of the `picked` rows, which are in rising order, to the first rows.
+  void move_to_top(const int32_t* picked, int count, int first_column, int columns) {
+    for (int column = first_column; column < first_column + columns; column += kStripe) {
+      for (int row = 0; row < count; row++) {
+        std::memmove(at(row, column), at(picked[row], column), sizeof(float) * kStripe);
+      }
     }
-    rows_ = count;
   }
+  void keep_top(int rows) { rows_ = rows; }
   int rows() const { return rows_; }
   size_t stride() const { return stride_; }
 

@@ -2,6 +2,7 @@
 #include <exception>
 
 #include "decoder.h"
+#include "packing.h"
 #include "sampling.h"
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
@@ -41,20 +42,33 @@ EXPORT void* rayloom_open(int32_t threads) {
 
 EXPORT void rayloom_close(void* context) { delete static_cast<Context*>(context); }
 
-EXPORT void rayloom_use_threads(void* context, int32_t threads) { static_cast<Context*>(context)->pool.use(threads); }
-
-EXPORT bool rayloom_forward(void* context, const Model* model, const Batch* batch) {
-  return succeeds([&] { static_cast<Context*>(context)->decoder.forward(*model, *batch); });
+EXPORT void rayloom_use_threads(void* context, int32_t threads) {
+  static_cast<Context*>(context)->pool.use(threads);
 }
 
-EXPORT bool rayloom_draw(void* opaque, const float* logits, int64_t stride, int32_t vocabulary, const Draw* draws,
-                         int32_t count, int32_t* tokens) {
+EXPORT void rayloom_pack(void* context, const WeightRow* rows, const Matrix* matrix) {
+  ThreadPool& pool = static_cast<Context*>(context)->pool;
+  void* packed = const_cast<char*>(matrix->weights);
+  if (matrix->type == kFloat32) {
+    pack_panels(rows, matrix->panels, matrix->inputs, static_cast<uint32_t*>(packed), pool);
+  } else {
+    pack_panels(rows, matrix->panels, matrix->inputs, static_cast<uint16_t*>(packed), pool);
+  }
+}
+
+EXPORT bool rayloom_forward(void* context, const Program* program, const Batch* batch) {
+  return succeeds([&] { static_cast<Context*>(context)->decoder.forward(*program, *batch); });
+}
+
+EXPORT bool rayloom_draw(void* opaque, const float* logits, int64_t stride, int32_t vocabulary,
+                         const Draw* draws, int32_t count, int32_t* tokens) {
   Context& context = *static_cast<Context*>(opaque);
   return succeeds([&] {
     for (Scratch& scratch : context.weights) scratch.reserve(round_up(vocabulary, kDrawChunk));
     context.pool.run(count, [&](int task, int thread) {
       const Draw& draw = draws[task];
-      tokens[task] = draw_token(logits + draw.row * stride, vocabulary, draw, context.weights[thread].data());
+      tokens[task] =
+          draw_token(logits + draw.row * stride, vocabulary, draw, context.weights[thread].data());
     });
   });
 }

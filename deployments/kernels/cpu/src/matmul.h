@@ -1,97 +1,160 @@
-// Cuts a matrix product into tiles, and spreads them over the threads.
+// Cuts matrix products into tiles, and spreads them over the threads.
 #pragma once
 
 #include <algorithm>
+#include <vector>
 
 #include "int8.h"
 #include "thread_pool.h"
 
 namespace rayloom {
 
-constexpr int kBlockRows = 96;  // rows whose activations stay in L2 while the weights pass by
+constexpr int kBlockRows = 96;  // Rows whose activations stay in L2 while the weights pass by.
 
 inline size_t panel_bytes(const Matrix& matrix) {
-  return matrix.type == kInt8 ? size_t(kGroupBytes) * divide_up(matrix.inputs, kGroupInputs)
-                              : size_t(bytes_per_input(matrix.type)) * matrix.inputs;
+  if (matrix.type == kInt8) return size_t(kGroupBytes) * divide_up(matrix.inputs, kGroupInputs);
+  return size_t(bytes_per_input(matrix.type)) * matrix.inputs;
 }
 
 // The start of part `index` when `total` is cut into `parts` nearly equal ones.
-constexpr int even_cut(int total, int parts, int index) { return int(int64_t(total) * index / parts); }
+constexpr int even_cut(int total, int parts, int index) {
+  return int(int64_t(total) * index / parts);
+}
+
+// Some rows of the activations, times one matrix.
+struct Product {
+  const Matrix* matrix;
+  int first_row, rows;
+  int input_column, output_column;
+};
 
 class Matmul {
  public:
   explicit Matmul(ThreadPool& pool) : pool_(pool) {}
 
-  // Calls finish(row, panel, first, second) with each row's two vectors of outputs for each panel.
+  // Computes products whose matrices have one shape. Those in int8 must read the same columns.
+  // Calls finish(product, row, panel, first, second) with each panel's two vectors of outputs.
   template <class Finish>
-  void operator()(const Activations& x, const Matrix& matrix, const Finish& finish) {
-    constexpr int kStreamingDistance = 4096;
-    const int blocks = divide_up(x.rows(), kBlockRows), bytes = int(panel_bytes(matrix));
-    int prefetches = matrix.inputs / kInputsPerPrefetch;  // in a tile
-    if (matrix.type == kInt8) {
-      prefetches = round_up(matrix.inputs, kGroupInputs) / (2 * kPairsPerPrefetch);
-      quantized_.resize(x.rows(), matrix.inputs);
-      pool_.each_row(x.rows(), [&](int row) { quantized_.fill(x, row); });
+  void operator()(const Activations& x, const Product* products, int count, const Finish& finish) {
+    const Matrix& shape = *products->matrix;
+    if (shape.type == kInt8) {
+      quantized_.resize(x.rows(), shape.inputs);
+      pool_.each_row(x.rows(), [&](int row) { quantized_.fill(x, row, products->input_column); });
     }
-    pool_.run(blocks * matrix.panels, [&](int task, int) {
-      const int block = task / matrix.panels, panel = task % matrix.panels;
-      const int block_start = even_cut(x.rows(), blocks, block);
-      const int block_rows = even_cut(x.rows(), blocks, block + 1) - block_start;
-      const int tiles = divide_up(block_rows, kTileRows);
-      const char* weights = matrix.weights + size_t(panel) * bytes;
-      // One tile streams its panel; several share the work of fetching the next panel.
-      Lookahead ahead{weights + (tiles == 1 ? kStreamingDistance : bytes), divide_up(bytes, prefetches * tiles)};
-      for (int tile = 0; tile < tiles; tile++) {
-        const int start = block_start + even_cut(block_rows, tiles, tile);
-        const int rows = block_start + even_cut(block_rows, tiles, tile + 1) - start;
-        Floats sums[kTileRows][2];
-        multiply(x, start, rows, matrix, weights, ahead, sums);
-        ahead.next += size_t(ahead.stride) * prefetches;
-        for (int row = 0; row < rows; row++) {
-          if (matrix.bias) {
-            sums[row][0] += load(matrix.bias + panel * kPanel);
-            sums[row][1] += load(matrix.bias + panel * kPanel + kLanes);
-          }
-          finish(start + row, panel, sums[row][0], sums[row][1]);
-        }
+    cut_into_blocks(products, count);
+    const int tasks = tasks_a_block(shape.panels);
+    pool_.run(int(blocks_.size()) * tasks, [&](int task, int) {
+      const Product& block = blocks_[task / tasks];
+      const int first = even_cut(shape.panels, tasks, task % tasks);
+      const int panels = even_cut(shape.panels, tasks, task % tasks + 1) - first;
+      const int parts = divide_up(panels, most_panels_for(block.rows));
+      for (int part = 0; part < parts; part++) {
+        const int start = even_cut(panels, parts, part);
+        multiply_panels(x, block, first + start, even_cut(panels, parts, part + 1) - start, finish);
       }
     });
   }
 
  private:
-  void multiply(const Activations& x, int start, int rows, const Matrix& matrix, const char* panel, Lookahead ahead,
-                Floats (*sums)[2]) const {
-    with_constant<kTileRows>(rows, [&](auto count) {
-      constexpr int kRows = decltype(count)::value;
-      with_float_type(matrix.type, [&](auto type) {
-        multiply_tile<decltype(type)::value, kRows>(panel, matrix.inputs, x.at(start, 0), x.stride(), ahead, sums);
-      });
-      if (matrix.type != kInt8) return;
-      const int groups = divide_up(matrix.inputs, kGroupInputs);
-      fastest_int8_tile<kRows>()(panel, groups, quantized_.row(start), quantized_.stride(), ahead, sums);
-      for (int row = 0; row < kRows; row++) {
-        sums[row][0] *= quantized_.scale(start + row);
-        sums[row][1] *= quantized_.scale(start + row);
+  // Every thread gets as many tasks as the others, each with about one tile's worth of panels.
+  int tasks_a_block(int panels) const {
+    int fewest_rows = kBlockRows;
+    for (const Product& block : blocks_) fewest_rows = std::min(fewest_rows, block.rows);
+    const int tasks = divide_up(panels, most_panels_for(fewest_rows));
+    return std::min(panels, round_up(tasks, pool_.active()));
+  }
+
+  void cut_into_blocks(const Product* products, int count) {
+    blocks_.clear();
+    for (const Product* product = products; product < products + count; product++) {
+      const int parts = divide_up(product->rows, kBlockRows);
+      for (int part = 0; part < parts; part++) {
+        Product& block = blocks_.emplace_back(*product);
+        const int start = even_cut(product->rows, parts, part);
+        block.first_row += start;
+        block.rows = even_cut(product->rows, parts, part + 1) - start;
       }
+    }
+  }
+
+  // There are several panels only if the block's rows fit in one tile beside them.
+  template <class Finish>
+  void multiply_panels(const Activations& x, const Product& block, int first_panel, int panels,
+                       const Finish& finish) const {
+    constexpr int kStreamingDistance = 4096;
+    const Matrix& matrix = *block.matrix;
+    const int bytes = int(panel_bytes(matrix));
+    const int tiles = divide_up(block.rows, kTileRows);
+    const char* weights = matrix.weights + size_t(first_panel) * bytes;
+    int prefetches_a_tile = matrix.inputs / kInputsPerPrefetch;
+    if (matrix.type == kInt8) {
+      prefetches_a_tile = round_up(matrix.inputs, kGroupInputs) / (2 * kPairsPerPrefetch);
+    }
+    // One tile streams its own panels. Several share the work of fetching the next panel.
+    Lookahead ahead{weights + (tiles == 1 ? kStreamingDistance / panels : bytes),
+                    divide_up(bytes, prefetches_a_tile * tiles)};
+    for (int tile = 0; tile < tiles; tile++) {
+      const int start = block.first_row + even_cut(block.rows, tiles, tile);
+      const int rows = block.first_row + even_cut(block.rows, tiles, tile + 1) - start;
+      Floats sums[kTileRows][2];
+      multiply(x, start, rows, panels, block, weights, ahead, sums);
+      ahead.next += size_t(ahead.stride) * prefetches_a_tile;
+      Floats(*next)[2] = sums;
+      for (int panel = first_panel; panel < first_panel + panels; panel++) {
+        for (int row = start; row < start + rows; row++, next++) {
+          if (matrix.bias) {
+            (*next)[0] += load(matrix.bias + panel * kPanel);
+            (*next)[1] += load(matrix.bias + panel * kPanel + kLanes);
+          }
+          finish(block, row, panel, (*next)[0], (*next)[1]);
+        }
+      }
+    }
+  }
+
+  void multiply(const Activations& x, int start, int rows, int panels, const Product& block,
+                const char* weights, Lookahead ahead, Floats (*sums)[2]) const {
+    with_constant<kTileRows>(rows, [&](auto row_count) {
+      constexpr int kRows = decltype(row_count)::value;
+      with_constant<most_panels_for(kRows)>(panels, [&](auto panel_count) {
+        multiply<kRows, decltype(panel_count)::value>(x, start, block, weights, ahead, sums);
+      });
     });
+  }
+
+  template <int Rows, int Panels>
+  ALWAYS_INLINE void multiply(const Activations& x, int start, const Product& block,
+                              const char* weights, Lookahead ahead, Floats (*sums)[2]) const {
+    const Matrix& matrix = *block.matrix;
+    with_float_type(matrix.type, [&](auto type) {
+      multiply_tile<decltype(type)::value, Rows, Panels>(
+          weights, matrix.inputs, x.at(start, block.input_column), x.stride(), ahead, sums);
+    });
+    if (matrix.type != kInt8) return;
+    const int groups = divide_up(matrix.inputs, kGroupInputs);
+    fastest_int8_tile<Rows, Panels>()(weights, groups, quantized_.row(start), quantized_.stride(),
+                                      ahead, sums);
+    for (int i = 0; i < Panels * Rows; i++) {
+      sums[i][0] *= quantized_.scale(start + i % Rows);
+      sums[i][1] *= quantized_.scale(start + i % Rows);
+    }
   }
 
   ThreadPool& pool_;
   QuantizedRows quantized_;
+  std::vector<Product> blocks_;
 };
 
-// Copies the weights of one output into a row. This lets tied embeddings share the output matrix.
-inline void unpack_output(const Matrix& matrix, int output, Activations& to, int row) {
+// Reads one weight back from its panel. This lets tied embeddings share the output matrix.
+inline float weight_at(const Matrix& matrix, int output, int input) {
   const int column = output % kPanel;
   const char* panel = matrix.weights + output / kPanel * panel_bytes(matrix);
-  for (int input = 0; input < matrix.inputs; input++) {
-    if (matrix.type == kInt8) *to.at(row, input) = int8_weight(panel, column, input);
-    with_float_type(matrix.type, [&](auto type) {
-      Floats pair[2];
-      widen<decltype(type)::value>(panel + size_t(input) * bytes_per_input(type), pair[0], pair[1]);
-      *to.at(row, input) = pair[column / kLanes][column % kLanes];
-    });
-  }
+  if (matrix.type == kInt8) return int8_weight(panel, column, input);
+  Floats pair[2] = {};
+  with_float_type(matrix.type, [&](auto type) {
+    widen<decltype(type)::value>(panel + size_t(input) * bytes_per_input(type), pair[0], pair[1]);
+  });
+  return pair[column / kLanes][column % kLanes];
 }
 
 }  // namespace rayloom

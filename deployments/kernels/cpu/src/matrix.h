@@ -1,9 +1,11 @@
 // Packed weights, and the tile that multiplies float32 activations by them.
 //
 // Weights are stored in panels of two vectors of outputs: [panel][input][2 * kLanes]. They keep the
-// checkpoint's precision and are widened in registers. Each output is one chain of multiply-adds over
-// the inputs in order, whatever tile it falls in, which is what makes it batch-invariant.
+// checkpoint's precision and are widened in registers. Each output is one chain of multiply-adds
+// over the inputs in order, whatever tile it falls in, which is what makes it batch-invariant.
 #pragma once
+
+#include <algorithm>
 
 #include "buffers.h"
 
@@ -15,13 +17,18 @@ enum WeightType : int32_t { kBFloat16, kFloat16, kFloat32, kInt8 };
 struct Matrix {
   const char* weights;
   const float* bias;  // in panel order, or null
-  int32_t panels, inputs;
+  int32_t panels, inputs, outputs;
   WeightType type;
 };
 
 constexpr int kPanel = 2 * kLanes;
 constexpr int kTileRows = kRegisters == 32 ? 12 : 6;
 constexpr int kInputsPerPrefetch = 2;
+
+// A tile of few rows waits for memory, and a core reads several streams faster than it reads one.
+// So such a tile spends its spare registers on further panels.
+constexpr int kMostTilePanels = 4;
+constexpr int most_panels_for(int rows) { return std::clamp(kTileRows / rows, 1, kMostTilePanels); }
 
 constexpr int bytes_per_input(WeightType type) { return kPanel * (type == kFloat32 ? 4 : 2); }
 
@@ -48,40 +55,56 @@ ALWAYS_INLINE void widen(const char* packed, Floats& first, Floats& second) {
   }
 }
 
-// Weights that a later tile needs, fetched a little at a time so that memory and arithmetic overlap.
+// Weights that a later tile needs, fetched a little at a time so that memory and arithmetic
+// overlap.
 struct Lookahead {
   const char* next;
   int stride;
 
-  // `Bytes` is how much of its own weights the caller reads between two calls.
-  template <int Bytes>
-  ALWAYS_INLINE void fetch() {
-    UNROLL for (int offset = 0; offset < Bytes; offset += 64) __builtin_prefetch(next + offset, 0, 2);
+  // `Bytes` is how much of each of its panels the caller reads between two calls.
+  template <int Bytes, int Panels>
+  ALWAYS_INLINE void fetch(size_t panel_bytes) {
+    UNROLL for (int panel = 0; panel < Panels; panel++) {
+      UNROLL for (int offset = 0; offset < Bytes; offset += 64) {
+        __builtin_prefetch(next + panel * panel_bytes + offset, 0, 2);
+      }
+    }
     next += stride;
   }
 };
 
-template <WeightType Type, int Rows>
-__attribute__((noinline)) void multiply_tile(const char* panel, int inputs, const float* x, size_t stride,
-                                             Lookahead ahead, Floats (*result)[2]) {
-  Floats sums[Rows][2];
-  UNROLL for (int row = 0; row < Rows; row++) sums[row][0] = sums[row][1] = splat(0);
+// Multiplies `Rows` rows by `Panels` neighbouring panels. `result` is [panel][row].
+template <WeightType Type, int Rows, int Panels>
+__attribute__((noinline)) void multiply_tile(const char* packed, int inputs, const float* x,
+                                             size_t stride, Lookahead ahead, Floats (*result)[2]) {
+  const size_t panel_bytes = size_t(inputs) * bytes_per_input(Type);
+  Floats sums[Panels * Rows][2];
+  UNROLL for (int i = 0; i < Panels * Rows; i++) sums[i][0] = sums[i][1] = splat(0);
   for (int stripe = 0; stripe < inputs / kStripe; stripe++, x += stride) {
     UNROLL for (int start = 0; start < kStripe; start += kInputsPerPrefetch) {
-      ahead.fetch<kInputsPerPrefetch * bytes_per_input(Type)>();
-      // Stripes lie too far apart for the hardware to fetch ahead, and those of a wide matrix outgrow L2.
-      UNROLL for (int row = start / kInputsPerPrefetch; row < Rows; row += kStripe / kInputsPerPrefetch) {
+      ahead.fetch<kInputsPerPrefetch * bytes_per_input(Type), Panels>(panel_bytes);
+      // Stripes lie too far apart for the hardware to fetch ahead, and those of a wide matrix
+      // outgrow L2.
+      UNROLL for (int row = start / kInputsPerPrefetch; row < Rows;
+                  row += kStripe / kInputsPerPrefetch) {
         __builtin_prefetch(x + 2 * stride + row * kStripe);
       }
       UNROLL for (int i = 0; i < kInputsPerPrefetch; i++) {
-        Floats weights[2];
-        widen<Type>(panel, weights[0], weights[1]);
-        panel += bytes_per_input(Type);
-        UNROLL for (int row = 0; row < Rows; row++) add_products(splat(x[row * kStripe + start + i]), weights, sums[row]);
+        UNROLL for (int panel = 0; panel < Panels; panel++) {
+          Floats weights[2];
+          widen<Type>(packed + panel * panel_bytes, weights[0], weights[1]);
+          UNROLL for (int row = 0; row < Rows; row++) {
+            add_products(splat(x[row * kStripe + start + i]), weights, sums[panel * Rows + row]);
+          }
+        }
+        packed += bytes_per_input(Type);
       }
     }
   }
-  UNROLL for (int row = 0; row < Rows; row++) result[row][0] = sums[row][0], result[row][1] = sums[row][1];
+  UNROLL for (int i = 0; i < Panels * Rows; i++) {
+    result[i][0] = sums[i][0];
+    result[i][1] = sums[i][1];
+  }
 }
 
 }  // namespace rayloom

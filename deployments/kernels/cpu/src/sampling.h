@@ -8,7 +8,7 @@
 
 namespace rayloom {
 
-// Mirrored in abi.py; the meaning is that of Draw in types.py.
+// Mirrored in abi.py; the meaning is that of Draw in kernels/draws.py.
 struct Draw {
   double uniform;
   float temperature, top_p, min_p;
@@ -37,7 +37,8 @@ float highest_cutoff(float lowest, Enough enough) {
 }
 
 inline float mass_from(const float* weights, int count, float cutoff) {
-  return ordered_sum(count, [&](int i) { return load(weights + i) >= cutoff ? load(weights + i) : splat(0); });
+  return ordered_sum(
+      count, [&](int i) { return load(weights + i) >= cutoff ? load(weights + i) : splat(0); });
 }
 
 // The lightest weight that top-k, then top-p, then min-p let through. The heaviest weight is 1.
@@ -51,7 +52,8 @@ inline float find_cutoff(const float* weights, int count, const Draw& draw) {
   }
   if (draw.top_p < 1) {
     const float wanted = draw.top_p * mass_from(weights, count, cutoff);
-    cutoff = highest_cutoff(cutoff, [&](float candidate) { return mass_from(weights, count, candidate) >= wanted; });
+    cutoff = highest_cutoff(
+        cutoff, [&](float candidate) { return mass_from(weights, count, candidate) >= wanted; });
   }
   return std::max(cutoff, draw.min_p);
 }
@@ -61,8 +63,11 @@ inline int32_t draw_token(const float* logits, int vocabulary, const Draw& draw,
   const int count = round_up(vocabulary, kDrawChunk);
   std::copy(logits, logits + vocabulary, weights);
   std::fill(weights + vocabulary, weights + count, -kInfinity);
-  const float top = maximum(weights, count), sharpness = draw.temperature > 0 ? 1 / draw.temperature : 1;
-  for (int i = 0; i < count; i += kLanes) store(weights + i, exponential((load(weights + i) - top) * sharpness));
+  const float top = maximum(weights, count),
+              sharpness = draw.temperature > 0 ? 1 / draw.temperature : 1;
+  for (int i = 0; i < count; i += kLanes) {
+    store(weights + i, exponential((load(weights + i) - top) * sharpness));
+  }
   if (std::isnan(ordered_sum(count, [&](int i) { return load(weights + i); }))) return kNoToken;
   if (draw.temperature == 0) return int32_t(std::find(logits, logits + vocabulary, top) - logits);
 

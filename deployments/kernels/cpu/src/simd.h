@@ -1,8 +1,9 @@
-// The vector types every kernel is written in, and the few operations that differ by instruction set.
+// The vector types every kernel is written in, and the few operations that differ by instruction
+// set.
 //
-// Results must not depend on batch neighbours, so the build turns off floating-point contraction and
-// every fused multiply-add is spelled out. Sums across lanes always use 16 logical lanes, so that
-// the vector width does not change a result either.
+// Results must not depend on batch neighbours, so the build turns off floating-point contraction
+// and every fused multiply-add is spelled out. Sums across lanes always use 16 logical lanes, so
+// that the vector width does not change a result either.
 #pragma once
 
 #include <cstddef>
@@ -35,7 +36,8 @@ constexpr int kLanes = 4, kRegisters = 32;
 constexpr int kStripe = 16;  // floats in a cache line
 constexpr int kStripeVectors = kStripe / kLanes;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
-constexpr float kRounder = 12582912.f;  // adding 1.5 * 2^23 rounds to an integer and leaves it in the low bits
+// Adding 1.5 * 2^23 rounds a float to an integer, and leaves that in the low bits.
+constexpr float kRounder = 12582912.f;
 
 typedef float Floats __attribute__((vector_size(kLanes * 4)));
 typedef uint32_t Words __attribute__((vector_size(kLanes * 4)));
@@ -52,7 +54,9 @@ ALWAYS_INLINE void store(float* to, Floats value) { std::memcpy(to, &value, size
 #if defined(__AVX512F__)
 ALWAYS_INLINE Floats splat(float value) { return _mm512_set1_ps(value); }
 ALWAYS_INLINE Floats fma(Floats a, Floats b, Floats sum) { return _mm512_fmadd_ps(a, b, sum); }
-ALWAYS_INLINE Floats load_halves(const void* from) { return _mm512_maskz_cvtph_ps(0xffff, load<__m256i>(from)); }
+ALWAYS_INLINE Floats load_halves(const void* from) {
+  return _mm512_maskz_cvtph_ps(0xffff, load<__m256i>(from));
+}
 ALWAYS_INLINE void spin_hint() { _mm_pause(); }
 #elif defined(__AVX2__)
 ALWAYS_INLINE Floats splat(float value) { return _mm256_set1_ps(value); }
@@ -66,8 +70,8 @@ ALWAYS_INLINE Floats load_halves(const void* from) { return vcvt_f32_f16(load<fl
 ALWAYS_INLINE void spin_hint() { asm volatile("yield"); }
 #endif
 
-// Adds value * factors to one row of a tile's sums. A tile fills all 16 of AVX2's registers, and left to itself
-// the compiler moves the sums about and spills.
+// Adds value * factors to one row of a tile's sums. A tile fills all 16 of AVX2's registers, and
+// left to itself the compiler moves the sums about and spills.
 ALWAYS_INLINE void add_products(Floats value, const Floats (&factors)[2], Floats (&sums)[2]) {
 #if defined(__AVX2__) && !defined(__AVX512F__)
   asm volatile("vfmadd231ps %3, %2, %0\n\tvfmadd231ps %4, %2, %1"

@@ -1,8 +1,9 @@
 // A parallel-for that shares its cores gracefully with Ray's processes.
 //
-// Each thread owns a contiguous run of tasks, which keeps its prefetching useful, and steals from the
-// far end of the others' runs when done. A loop ends when its tasks are done, not when every thread
-// has arrived, so a thread that the kernel has descheduled holds up at most the task it was in.
+// Each thread owns a contiguous run of tasks, which keeps its prefetching useful, and steals from
+// the far end of the others' runs when done. A loop ends when its tasks are done, not when every
+// thread has arrived, so a thread that the kernel has descheduled holds up at most the task it was
+// in.
 #pragma once
 
 #include <algorithm>
@@ -26,7 +27,8 @@ class Signal {
     for (int spins = 0; spins < kSpinsBeforeYield; spins++, spin_hint()) {
       if (holds()) return;
     }
-    for (auto until = std::chrono::steady_clock::now() + patience; std::chrono::steady_clock::now() < until;) {
+    for (auto until = std::chrono::steady_clock::now() + patience;
+         std::chrono::steady_clock::now() < until;) {
       if (holds()) return;
       std::this_thread::yield();
     }
@@ -53,7 +55,8 @@ class Signal {
 class ThreadPool {
  public:
   explicit ThreadPool(int threads) : runs_(threads), active_(threads) {
-    for (int thread = 1; thread < threads; thread++) workers_.emplace_back([this, thread] { serve(thread); });
+    for (int thread = 1; thread < threads; thread++)
+      workers_.emplace_back([this, thread] { serve(thread); });
   }
 
   ~ThreadPool() {
@@ -77,7 +80,9 @@ class ThreadPool {
   void each_row(int rows, const Body& body) {
     constexpr int kRowsPerTask = 4;
     run(divide_up(rows, kRowsPerTask), [&](int task, int) {
-      for (int row = task * kRowsPerTask; row < std::min(rows, (task + 1) * kRowsPerTask); row++) body(row);
+      for (int row = task * kRowsPerTask; row < std::min(rows, (task + 1) * kRowsPerTask); row++) {
+        body(row);
+      }
     });
   }
 
@@ -90,10 +95,13 @@ class ThreadPool {
       return;
     }
     body_ = &body;
-    call_ = [](const void* erased, int task, int thread) { (*static_cast<const Body*>(erased))(task, thread); };
+    call_ = [](const void* erased, int task, int thread) {
+      (*static_cast<const Body*>(erased))(task, thread);
+    };
     unfinished_.store(count, std::memory_order_relaxed);
     for (int thread = 0; thread < threads; thread++) {
-      uint64_t begin = uint64_t(count) * thread / threads, end = uint64_t(count) * (thread + 1) / threads;
+      uint64_t begin = uint64_t(count) * thread / threads,
+               end = uint64_t(count) * (thread + 1) / threads;
       runs_[thread].bounds.store(end << 32 | begin, std::memory_order_release);
     }
     announce();
@@ -102,7 +110,8 @@ class ThreadPool {
   }
 
  private:
-  // A longer wait mostly means that the other thread has lost its core. Sleeping lets it move to this one.
+  // A longer wait mostly means that the other thread has lost its core. Sleeping lets it move to
+  // this one.
   static constexpr std::chrono::microseconds kPatienceInLoop{120}, kPatienceBetweenLoops{250};
 
   struct alignas(64) Run {
@@ -114,7 +123,9 @@ class ThreadPool {
         uint32_t begin = uint32_t(seen), end = uint32_t(seen >> 32);
         if (begin == end) return -1;
         uint64_t rest = from_front ? seen + 1 : seen - (uint64_t(1) << 32);
-        if (bounds.compare_exchange_weak(seen, rest, std::memory_order_acquire)) return from_front ? begin : end - 1;
+        if (bounds.compare_exchange_weak(seen, rest, std::memory_order_acquire)) {
+          return from_front ? begin : end - 1;
+        }
       }
     }
   };
@@ -124,7 +135,8 @@ class ThreadPool {
     announced_.notify();
   }
 
-  // Holding an unreported task keeps the loop open, so body_ and call_ are safe to read after take().
+  // Holding an unreported task keeps the loop open, so body_ and call_ are safe to read after
+  // take().
   void work(int thread) {
     int finished = 0;
     for (int offset = 0; offset < size(); offset++) {

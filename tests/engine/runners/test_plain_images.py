@@ -1,60 +1,38 @@
-"""A prompt with images is prefilled in chunks, and gives what transformers' `generate` gives."""
+"""On the plain runner, a prompt with images is prefilled in chunks, and equals `generate`."""
 
 import functools
 
 import pytest
 import torch
 
-from deployments.engine.engine import Engine
-from deployments.engine.runners.select import select_runner
+from deployments.engine.runners.select import transformers_runner
 from deployments.engine.sequence import SamplingParams, Sequence
-from tests.support.engines import drain, record_steps, rows_in
-from tests.support.vision_models import FAMILIES, prompt_with_images, tiny_vision_model
+from tests.support.engines import drain, engine_for, record_steps, rows_in
+from tests.support.vision_models import (
+    FAMILIES,
+    REPLY,
+    assert_equals_generate,
+    prompt_with_images,
+    tiny_vision_model,
+)
 
-REPLY = 6
 # The most tokens that attend to each other in both directions, and so must share a step.
 INDIVISIBLE = {"gemma3": 16, "paligemma": len(prompt_with_images("paligemma").tokens)}
 
 
 @functools.cache
 def runner_for(family):
-    return select_runner(tiny_vision_model(family), threads=1, paged=False)
-
-
-@functools.cache
-def generated_by_transformers(family):
-    """The greedy tokens and their logprobs."""
-    prompt = prompt_with_images(family)
-    ids = torch.tensor([prompt.tokens])
-    result = tiny_vision_model(family).generate(
-        ids,
-        **prompt.inputs,
-        attention_mask=torch.ones_like(ids),
-        max_new_tokens=REPLY,
-        do_sample=False,
-        eos_token_id=None,
-        output_logits=True,
-        return_dict_in_generate=True,
-    )
-    logprobs, tokens = torch.cat(result.logits).log_softmax(dim=1).max(dim=1)
-    return tokens.tolist(), logprobs.tolist()
+    return transformers_runner(tiny_vision_model(family), paged=False)
 
 
 def greedy_sequence(family):
     return prompt_with_images(family).sequence(max_tokens=REPLY, temperature=0, logprobs=0)
 
 
-def assert_equals_generate(family, outputs):
-    tokens, logprobs = generated_by_transformers(family)
-    assert [output.error for output in outputs] == [None] * REPLY
-    assert [output.token for output in outputs] == tokens
-    assert [output.score.logprob for output in outputs] == pytest.approx(logprobs, abs=1e-4)
-
-
 @pytest.mark.parametrize("step_tokens", [7, 20])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_an_image_prompt_keeps_to_the_step_budget_and_equals_generate(family, step_tokens):
-    engine = Engine(runner_for(family), 32, 4, step_tokens)
+    engine = engine_for(runner_for(family), 32, 4, step_tokens)
     steps = record_steps(engine)
     for outputs in drain(engine, [greedy_sequence(family), greedy_sequence(family)]).values():
         assert_equals_generate(family, outputs)
@@ -65,7 +43,7 @@ def test_an_image_prompt_keeps_to_the_step_budget_and_equals_generate(family, st
 @pytest.mark.parametrize("family", ["gemma3", "qwen3_vl"])
 @pytest.mark.parametrize("overlap", [False, True])
 def test_a_preempted_image_prompt_is_prefilled_again(family, overlap):
-    engine = Engine(runner_for(family), 32, 4, 9, overlap)
+    engine = engine_for(runner_for(family), 32, 4, 9, overlap)
     sequence = greedy_sequence(family)
     engine.scheduler.add(sequence)
     outputs = []
@@ -82,7 +60,7 @@ def test_a_preempted_image_prompt_is_prefilled_again(family, overlap):
 @pytest.mark.parametrize(("family", "pieces"), [("idefics3", 8), ("llava", 2), ("qwen2_vl", 2)])
 def test_a_step_encodes_only_the_images_or_tiles_that_it_reaches(family, pieces, monkeypatch):
     model = tiny_vision_model(family)
-    engine = Engine(select_runner(model, threads=1, paged=False), 32, 4, 4)
+    engine = engine_for(transformers_runner(model, paged=False), 32, 4, 4)
     steps = record_steps(engine)
     encoded_in = []
     encode = model.model.get_image_features
@@ -117,7 +95,7 @@ def with_pixels(*shape):
     ids=["callback", "vision tower", "too few images", "too many images"],
 )
 def test_a_bad_image_fails_only_its_own_request(media, cause, overlap):
-    engine = Engine(runner_for("llava"), 32, 4, 400, overlap)
+    engine = engine_for(runner_for("llava"), 32, 4, 400, overlap)
     before, bad, after = (greedy_sequence("llava") for _ in range(3))
     bad.own_state.media = media
     bad.score_prompt = True

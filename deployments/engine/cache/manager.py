@@ -1,0 +1,173 @@
+"""Gives sequences room in every kind of cache that the model has, reusing cached prefixes."""
+
+from dataclasses import replace
+
+from deployments.engine.cache.block_pool import BlockPool
+from deployments.engine.cache.block_tables import BlockTables
+from deployments.engine.cache.part import CachePart, Hit
+from deployments.engine.cache.prefixes import Prefixes
+from deployments.engine.cache.state_slots import StateSlots
+from deployments.engine.cache.window_tables import WindowTables
+from deployments.engine.sequence import Sequence
+from deployments.kernels.batch import Placement
+from deployments.kernels.cache import BLOCK_TOKENS, CacheNeeds, CacheSizes
+
+
+class CacheManager:
+    """The scheduler's one view of the cache. It knows the model only by its `CacheNeeds`."""
+
+    def __init__(
+        self,
+        needs: CacheNeeds,
+        sizes: CacheSizes,
+        longest_chunk: int,
+        shares_prefixes: bool = True,
+        block_tokens: int = BLOCK_TOKENS,
+    ) -> None:
+        self.sizes = sizes
+        self._shares_prefixes = shares_prefixes
+        self._prefixes = Prefixes(block_tokens)
+        # Even a model without such layers has these tables, as they record which prefixes it saw.
+        self._blocks = BlockTables(sizes.blocks, self._prefixes)
+        self._windows = None
+        if needs.window_block_bytes:
+            size = sizes.window_blocks
+            self._windows = WindowTables(size, self._prefixes, needs.window, longest_chunk)
+        self._states = None
+        if needs.state_bytes:
+            self._states = StateSlots(sizes.state_slots, self._prefixes, shares_prefixes)
+        self._parts: list[CachePart] = [
+            part for part in (self._blocks, self._windows, self._states) if part
+        ]
+        self._kv_pools = [self._blocks.pool] if needs.block_bytes or not self._windows else []
+        if self._windows:
+            self._kv_pools.append(self._windows.pool)
+        self._running: dict[Sequence, None] = {}
+        # A step can admit a whole batch, so no admission may loop over the running sequences.
+        self._promised: list[int] | None = None
+        """For each part, what the running sequences are promised. None if it must be added up."""
+
+    @property
+    def pools(self) -> list[BlockPool]:
+        return [part.pool for part in self._parts]
+
+    @property
+    def kv_blocks(self) -> int:
+        return sum(pool.size for pool in self._kv_pools)
+
+    @property
+    def kv_blocks_used(self) -> int:
+        return sum(pool.size - pool.available for pool in self._kv_pools)
+
+    def could_ever_hold(self, tokens: int) -> bool:
+        return all(part.most_needed(tokens) <= part.pool.size for part in self._parts)
+
+    def hit_if_it_fits(self, sequence: Sequence) -> Hit | None:
+        """A waiting sequence's hit in the prefix cache, or None if it cannot be admitted yet.
+
+        Admission takes room for all of the sequence's known tokens.
+        """
+        hit = self._longest_hit(sequence)
+        if self._states and not self._states.is_ready(sequence, hit):
+            return None
+        if self._promised is None:
+            self._promised = [sum(map(part.promised_to, self._running)) for part in self._parts]
+        for part, promised in zip(self._parts, self._promised, strict=True):
+            if part.needed_to_start(sequence, hit) + promised > part.pool.available:
+                return None
+        return hit
+
+    def start(self, sequence: Sequence, hit: Hit) -> None:
+        """Admits a sequence. Its cached prefix counts as computed."""
+        for part in self._parts:
+            part.start(sequence, hit)
+        self._running[sequence] = None
+        sequence.published_blocks = hit.blocks
+        sequence.computed = hit.blocks * self._prefixes.block_tokens
+        if sequence.cached_tokens is None:
+            sequence.cached_tokens = sequence.computed
+        self._add_to_promised(sequence, +1)
+
+    def grow(self, sequence: Sequence, end: int, leave_free: int = 0) -> bool:
+        """Makes room for the sequence's tokens up to `end`. Returns False if there is too little.
+
+        The sequence takes no block unless `leave_free` more of that kind remain.
+        """
+        missing = [(part, part.missing(sequence, end)) for part in self._parts]
+        growing = [(part, count) for part, count in missing if count > 0]
+        if any(count + leave_free > part.pool.available for part, count in growing):
+            return False
+        if growing:
+            self._add_to_promised(sequence, -1)
+            for part, _ in growing:
+                part.grow(sequence, end)
+            self._add_to_promised(sequence, +1)
+        return True
+
+    def begin_step(self) -> None:
+        """Frees what the steps so far have left behind."""
+        self._promised = None
+        if self._windows:
+            for sequence in self._running:
+                self._windows.free_passed(sequence)
+
+    def advance(self, sequence: Sequence, end: int) -> None:
+        """Counts the tokens before `end` as computed, and publishes the blocks that they fill."""
+        if self._states:
+            self._states.plan_chunk(sequence, end)
+        sequence.computed = end
+        # A block that ends in a placeholder cannot be hashed until the real token is known.
+        known_tokens = min(end, len(sequence.tokens) - sequence.awaits_token)
+        full_blocks = known_tokens // self._prefixes.block_tokens
+        if self._shares_prefixes and full_blocks > sequence.published_blocks:
+            for part in self._parts:
+                part.publish(sequence, range(sequence.published_blocks, full_blocks))
+        sequence.published_blocks = full_blocks
+
+    def finish_step(self) -> None:
+        """Call this when a step has been planned."""
+        if self._states:
+            self._states.finish_step()
+
+    def placement_of(self, sequence: Sequence) -> Placement:
+        """Where the sequence's cache is during the step that was planned last."""
+        slots = self._states.slots_of(sequence) if self._states else Placement(())
+        return slots._replace(
+            blocks=sequence.blocks,
+            window_blocks=self._windows.table_of(sequence) if self._windows else (),
+            own_state=sequence.own_state,
+        )
+
+    def release(self, sequence: Sequence) -> None:
+        """Frees all that the sequence has cached, here or in the plain runner's own cache."""
+        for part in self._parts:
+            part.release(sequence)
+        del self._running[sequence]
+        self._promised = None
+        # A step that is already planned still uses the old state, so it is replaced, not emptied.
+        sequence.own_state = replace(sequence.own_state, cache=None)
+        sequence.image_features = {}
+        sequence.computed = 0
+
+    def forget_prefixes(self) -> None:
+        """Empties the prefix cache. Sequences keep what they hold."""
+        for part in self._parts:
+            part.pool.forget_prefixes()
+
+    def _longest_hit(self, sequence: Sequence) -> Hit:
+        if not self._shares_prefixes:
+            return Hit(0, 0)
+        reusable = sequence.reusable_tokens // self._prefixes.block_tokens
+        branch = self._blocks.longest_hit(sequence, reusable)
+        # When one kind of cache shortens the hit, the new end may not suit another kind.
+        blocks = branch
+        while True:
+            hits = [part.longest_hit(sequence, blocks) for part in self._parts[1:]]
+            if all(hit == blocks for hit in hits):
+                return Hit(blocks, branch)
+            blocks = min(hits)
+
+    def _add_to_promised(self, sequence: Sequence, sign: int) -> None:
+        if self._promised is not None:
+            for index, part in enumerate(self._parts):
+                self._promised[index] += sign * part.promised_to(sequence)

@@ -1,0 +1,134 @@
+"""Chooses a kernel for each kind of operation in a program.
+
+A Triton kernel is used only after it has matched the reference on the device at hand, at every
+shape that the program gives it.
+"""
+
+from collections.abc import Hashable
+from dataclasses import fields, is_dataclass
+from functools import partial
+
+import torch
+
+from deployments.kernels import operations
+from deployments.kernels.cuda import attention_check, trials
+from deployments.kernels.operations import Operation, Value
+from deployments.kernels.program import Program
+from deployments.kernels.reference.attention import AttentionOptions
+from deployments.kernels.reference.forward import DeviceWeights, Kernel, Kernels
+from deployments.kernels.weights import Linear
+
+_WITH_TRITON_KERNELS = (
+    operations.Normalise,
+    operations.Add,
+    operations.Activate,
+    operations.Project,
+    operations.PrepareHeads,
+    operations.Attend,
+    operations.MixExperts,
+    operations.Convolve,
+    operations.Scan,
+)
+
+
+def triton_kernels(program: Program) -> Kernels:
+    """Triton is imported only now, so that a host without it still gets the reference."""
+    from deployments.kernels.cuda import (
+        triton_attention,
+        triton_convolution,
+        triton_experts,
+        triton_heads,
+        triton_layers,
+        triton_scan,
+    )
+
+    return {
+        operations.Normalise: triton_layers.normalise,
+        operations.Add: partial(triton_layers.add, _norms_after_sums(program)),
+        operations.Activate: triton_layers.activate,
+        operations.Project: triton_layers.project,
+        operations.PrepareHeads: triton_heads.prepare_heads,
+        operations.Attend: triton_attention.attend,
+        operations.MixExperts: triton_experts.mix_experts,
+        operations.Convolve: triton_convolution.convolve,
+        operations.Scan: triton_scan.scan,
+    }
+
+
+def checked_kernels(program: Program, weights: DeviceWeights) -> tuple[Kernels, list[str]]:
+    """The Triton kernels that pass their trials, and for each of the others, why it failed."""
+    passed: dict[type[Operation], Kernel] = {}
+    fallbacks = []
+    for kind, examples in _examples(program, weights.dtype).items():
+        reason = trials.reason_for_failure(kind.__name__, partial(_try, program, examples, weights))
+        if reason:
+            fallbacks.append(reason)
+        else:
+            passed[kind] = triton_kernels(program)[kind]
+    return passed, fallbacks
+
+
+@torch.inference_mode()
+def _try(program: Program, examples: list[Operation], weights: DeviceWeights) -> None:
+    kernels = triton_kernels(program)
+    for operation in examples:
+        if isinstance(operation, operations.Attend):
+            _try_attend(operation, weights)
+            continue
+        for chunks in trials.steps_for(operation):
+            trials.try_operation(kernels[type(operation)], operation, weights, chunks)
+
+
+def _try_attend(operation: operations.Attend, weights: DeviceWeights) -> None:
+    cache = operation.cache
+    sinks = weights.optional_vector(operation.sinks)
+    options = AttentionOptions(
+        operation.scale, cache.window, sinks=sinks, window_tables=bool(cache.window)
+    )
+    shape = (operation.heads, cache.heads, cache.key_dim, cache.value_dim)
+    kind = attention_check.AttentionKind(*shape, options, cache.latent)
+    attention = attention_check.triton_attention()
+    attention_check.try_attention(attention, [kind], weights.device, weights.dtype)
+
+
+def _norms_after_sums(program: Program) -> dict[Operation, operations.Normalise]:
+    """For each `Add`, the first norm of its whole result, if there is one."""
+    norms: dict[Operation, operations.Normalise] = {}
+    for operation in program.operations:
+        if isinstance(operation, operations.Normalise):
+            producer = operation.source.producer
+            if isinstance(producer, operations.Add) and operation.width == producer.width:
+                norms.setdefault(producer, operation)
+    return norms
+
+
+def _examples(program: Program, dtype: torch.dtype) -> dict[type[Operation], list[Operation]]:
+    """By kind, one operation of each shape. Most layers of a model are alike."""
+    norms = _norms_after_sums(program)
+    by_shape: dict[Hashable, Operation] = {}
+    for operation in program.operations:
+        is_plain_matmul = isinstance(operation, operations.Project) and not operation.activation
+        if isinstance(operation, _WITH_TRITON_KERNELS) and not is_plain_matmul:
+            shape = _shape_of((operation, norms.get(operation)), dtype)
+            by_shape.setdefault(shape, operation)
+    examples: dict[type[Operation], list[Operation]] = {}
+    for operation in by_shape.values():
+        examples.setdefault(type(operation), []).append(operation)
+    return examples
+
+
+def _shape_of(member: object, dtype: torch.dtype) -> Hashable:
+    """All that a kernel is told about an operation or a part of one, except for its numbers."""
+    if isinstance(member, Value):
+        producer = member.producer
+        return member.start, member.width, producer.width, trials.result_dtype(producer, dtype)
+    if isinstance(member, torch.Tensor):
+        return member.shape
+    if isinstance(member, Linear):
+        return member.weight.shape, member.bias is None, member.precise
+    if isinstance(member, tuple):
+        return tuple(_shape_of(each, dtype) for each in member)
+    if is_dataclass(member):
+        settings = tuple(getattr(member, each.name) for each in fields(member) if each.init)
+        return type(member).__name__, _shape_of(settings, dtype)
+    return member

@@ -1,0 +1,85 @@
+"""Runs a program on a torch device, one operation after another."""
+
+from collections.abc import Callable
+
+import torch
+
+from deployments.kernels import operations
+from deployments.kernels.batch import Batch
+from deployments.kernels.cache import CacheSizes, KeyValueCache
+from deployments.kernels.device_batch import DeviceBatch, PackedIndices
+from deployments.kernels.program import Program
+from deployments.kernels.reference import attention, experts, layers, recurrent
+from deployments.kernels.reference.forward import (
+    DeviceCache,
+    DeviceWeights,
+    Forward,
+    Kernels,
+    weight_bytes,
+)
+
+REFERENCE_KERNELS: Kernels = {
+    operations.Embed: layers.embed,
+    operations.Normalise: layers.normalise,
+    operations.Add: layers.add,
+    operations.Activate: layers.activate,
+    operations.Join: layers.join,
+    operations.Project: layers.project,
+    operations.ProjectHeads: layers.project_heads,
+    operations.Rotations: layers.rotations,
+    operations.PrepareHeads: attention.prepare_heads,
+    operations.Attend: attention.attend,
+    operations.MixExperts: experts.mix_experts,
+    operations.Convolve: recurrent.convolve,
+    operations.Scan: recurrent.scan,
+    operations.Logits: layers.logits,
+}
+
+
+class TorchDecoder:
+    """Holds a program's weights and cache on a device. It uses the reference kernels."""
+
+    def __init__(self, program: Program, device: torch.device, dtype: torch.dtype) -> None:
+        self.program = program
+        self.device = device
+        self.kernels_name = "reference"
+        self.fallbacks: list[str] = []
+        parameters = program.parameters()
+        self.weight_bytes = weight_bytes(parameters, dtype)
+        self.cache_needs = program.cache_needs(lambda cache: _token_bytes(cache, dtype))
+        self._kernels = REFERENCE_KERNELS
+        self._weights = DeviceWeights(parameters, device, dtype)
+        self._cache = self._new_cache(CacheSizes(0))
+        self._freed_by = {each: program.results_freed_by(each) for each in program.operations}
+
+    def allocate_cache(self, sizes: CacheSizes) -> None:
+        # The old cache goes first, so that the two are never held together.
+        self._cache = self._new_cache(CacheSizes(0))
+        self._cache = self._new_cache(sizes)
+
+    def warm_up(self, max_sequences: int) -> None:
+        """The reference kernels need none."""
+
+    def prepare(self, batch: Batch) -> Callable[[], torch.Tensor]:
+        indices = PackedIndices(batch, self.cache_needs)
+        return lambda: self._run(indices.to(self.device))
+
+    @torch.inference_mode()
+    def _run(self, batch: DeviceBatch) -> torch.Tensor:
+        forward = Forward(batch, self._weights, self._cache)
+        for operation in self.program.operations:
+            # A kernel that fuses two operations has already left the second one's result.
+            if operation not in forward.results:
+                forward.results[operation] = self._kernels[type(operation)](operation, forward)
+            for finished in self._freed_by[operation]:
+                del forward.results[finished]
+        return forward.results[self.program.logits]
+
+    def _new_cache(self, sizes: CacheSizes) -> DeviceCache:
+        program = self.program
+        return DeviceCache(program.caches, program.states, sizes, self.device, self._weights.dtype)
+
+
+def _token_bytes(cache: KeyValueCache, dtype: torch.dtype) -> int:
+    numbers = cache.key_dim if cache.latent else cache.key_dim + cache.value_dim
+    return cache.heads * numbers * dtype.itemsize

@@ -1,0 +1,129 @@
+"""What a kernel works with during one forward pass on a torch device."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+
+from deployments.kernels.cache import BLOCK_TOKENS, CacheSizes, KeyValueCache, State
+from deployments.kernels.device_batch import DeviceBatch
+from deployments.kernels.operations import Operation, Value
+from deployments.kernels.program import Parameter
+from deployments.kernels.weights import Linear
+
+
+class Matrix(NamedTuple):
+    """A `Linear` on the device. A group of them has one more dimension in front."""
+
+    weight: torch.Tensor
+    bias: torch.Tensor | None
+
+
+class DeviceWeights:
+    """A program's parameters, each copied once from its file to the device."""
+
+    def __init__(
+        self, parameters: list[Parameter], device: torch.device, dtype: torch.dtype
+    ) -> None:
+        self.device = device
+        self.dtype = dtype
+        """The type of the matrices, the KV cache and most values."""
+        self._vectors: dict[torch.Tensor, torch.Tensor] = {}
+        self._matrices: dict[Linear | tuple[Linear, ...], Matrix] = {}
+        for parameter in parameters:
+            if isinstance(parameter, torch.Tensor):
+                self._vectors[parameter] = parameter.to(device).contiguous()
+            elif isinstance(parameter, Linear):
+                weight, bias = self._load((parameter,))
+                self._matrices[parameter] = Matrix(weight[0], None if bias is None else bias[0])
+            else:
+                self._matrices[parameter] = self._load(parameter)
+
+    def vector(self, parameter: torch.Tensor) -> torch.Tensor:
+        return self._vectors[parameter]
+
+    def optional_vector(self, parameter: torch.Tensor | None) -> torch.Tensor | None:
+        return None if parameter is None else self._vectors[parameter]
+
+    def matrix(self, parameter: Linear | tuple[Linear, ...]) -> Matrix:
+        return self._matrices[parameter]
+
+    def _load(self, linears: tuple[Linear, ...]) -> Matrix:
+        first = linears[0]
+        dtype = _dtype_of(first, self.dtype)
+        weights = torch.empty(len(linears), *first.weight.shape, dtype=dtype, device=self.device)
+        for place, linear in zip(weights, linears, strict=True):
+            place.copy_(linear.weight.read())
+        biases = [linear.bias for linear in linears if linear.bias is not None]
+        if not biases:
+            return Matrix(weights, None)
+        return Matrix(weights, torch.stack(biases).to(self.device, dtype))
+
+
+def weight_bytes(parameters: list[Parameter], dtype: torch.dtype) -> int:
+    """The memory that `DeviceWeights` takes for these parameters, leaving out the biases."""
+    total = 0
+    for parameter in parameters:
+        if isinstance(parameter, torch.Tensor):
+            total += parameter.nbytes
+            continue
+        for linear in parameter if isinstance(parameter, tuple) else (parameter,):
+            total += linear.outputs * linear.inputs * _dtype_of(linear, dtype).itemsize
+    return total
+
+
+def _dtype_of(linear: Linear, usual: torch.dtype) -> torch.dtype:
+    return torch.float32 if linear.precise else usual
+
+
+class DeviceCache:
+    """The tensors behind a program's caches and states."""
+
+    def __init__(
+        self,
+        caches: list[KeyValueCache],
+        states: list[State],
+        sizes: CacheSizes,
+        device: torch.device,
+        dtype: torch.dtype,
+    ) -> None:
+        self.keys: dict[KeyValueCache, torch.Tensor] = {}
+        """Each is [token slots, heads, key_dim]."""
+        self.values: dict[KeyValueCache, torch.Tensor] = {}
+        """Each is [token slots, heads, value_dim]. A latent cache's is a view of its keys."""
+        for cache in caches:
+            blocks = sizes.window_blocks if cache.window else sizes.blocks
+            shape = (blocks * BLOCK_TOKENS, cache.heads)
+            keys = torch.empty(*shape, cache.key_dim, dtype=dtype, device=device)
+            self.keys[cache] = keys
+            if cache.latent:
+                self.values[cache] = keys[:, :, -cache.value_dim :]
+            else:
+                self.values[cache] = keys.new_empty(*shape, cache.value_dim)
+        self.states = {
+            state: torch.empty(sizes.state_slots, state.floats, dtype=torch.float32, device=device)
+            for state in states
+        }
+        """Each is [slots, floats], in float32."""
+
+
+@dataclass
+class Forward:
+    """One forward pass. `forward[value]` is that value's tensor, whose rows may lie apart."""
+
+    batch: DeviceBatch
+    weights: DeviceWeights
+    cache: DeviceCache
+    results: dict[Operation, torch.Tensor] = field(default_factory=dict)
+
+    def __getitem__(self, value: Value) -> torch.Tensor:
+        result = self.results[value.producer]
+        if value.width == result.shape[1]:
+            return result
+        return result[:, value.start : value.start + value.width]
+
+
+Kernel = Callable[[Any, Forward], torch.Tensor]
+"""Computes one kind of operation, and returns its result as [rows, width]."""
+Kernels = Mapping[type[Operation], Kernel]

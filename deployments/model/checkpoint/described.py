@@ -1,0 +1,81 @@
+"""Reads a checkpoint as a program of our own description, if the two match.
+
+Nothing large is read here. The program's matrices stay in their files until a backend copies each
+to where it will live.
+"""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM
+
+from deployments.engine.images.tower import TOWERS
+from deployments.engine.models.errors import UnsupportedModelError
+from deployments.engine.models.families import FAMILIES, describe
+from deployments.engine.models.tensors import Tensors, plain_name
+from deployments.kernels.program import Program
+from deployments.kernels.weights import Weight
+from deployments.model.checkpoint.tensors import name_some, stored_tensors
+from deployments.model.checkpoint.unused import UnusedTensors
+from deployments.model.checkpoint.weights import refuse_quantized
+
+# These models give their text to an ordinary decoder, which can serve text without the rest.
+_WRAPPERS = {*TOWERS, "gemma4"}
+_OUTPUT_MATRIX = "lm_head.weight"
+
+
+def has_description(model_config: Any, with_images: bool) -> bool:
+    """Whether the model's family is described. Its settings may still rule the description out."""
+    family = model_config.model_type
+    if model_config.get_text_config().model_type not in FAMILIES:
+        return False
+    if with_images:
+        return family in TOWERS
+    return family in FAMILIES or family in _WRAPPERS
+
+
+def decoder_config(model_config: Any) -> Any:
+    """The config of the model's text part, complete in itself."""
+    config = copy.deepcopy(model_config.get_text_config())
+    if getattr(model_config, "tie_word_embeddings", False):
+        config.tie_word_embeddings = True
+    return config
+
+
+def describe_checkpoint(folder: Path, model_config: Any) -> Program:
+    """Raises UnsupportedModelError unless the description accounts for every tensor."""
+    stored = stored_tensors(folder)
+    refuse_quantized(model_config, stored)
+    config = decoder_config(model_config)
+    tensors = Tensors.of({each.name: Weight(tuple(each.shape), each.read) for each in stored})
+    program = describe(config, tensors)
+
+    # On the meta device, transformers' model has names and shapes but takes no memory.
+    with torch.device("meta"):
+        skeleton = AutoModelForCausalLM.from_config(config)
+    harmless = UnusedTensors(skeleton)
+    left_over = [name for name in tensors.by_name.keys() - tensors.used if name not in harmless]
+    if left_over:
+        raise UnsupportedModelError(f"the description has no place for {name_some(left_over)}")
+    needs_scale = [
+        each for each in stored if plain_name(each.name) in tensors.used and not each.is_plain_float
+    ]
+    if needs_scale:
+        raise UnsupportedModelError(f"the dtype is not supported for {name_some(needs_scale)}")
+    _require_expected_shapes(tensors, skeleton)
+    return program
+
+
+def _require_expected_shapes(tensors: Tensors, skeleton: Any) -> None:
+    """A description takes sizes and biases from the tensors, so they are checked here."""
+    expected = {plain_name(name): each.shape for name, each in skeleton.state_dict().items()}
+    found = {name: tensors.by_name[name].shape for name in tensors.used}
+    if _OUTPUT_MATRIX not in found:  # It is tied to the embedding.
+        del expected[_OUTPUT_MATRIX]
+    # transformers stacks the experts' matrices under other names. The operations check those.
+    names = [name for name in expected.keys() | found.keys() if ".experts." not in name]
+    wrong = [name for name in names if expected.get(name) != found.get(name)]
+    if wrong:
+        raise UnsupportedModelError(f"its config does not match the tensors {name_some(wrong)}")

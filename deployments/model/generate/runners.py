@@ -1,0 +1,120 @@
+"""Loads a model's weights into the fastest runner that serves the model correctly."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+)
+
+from deployments.engine.gpu_memory import GpuMemory
+from deployments.engine.images.tower import VisionTower
+from deployments.engine.models.errors import UnsupportedModelError
+from deployments.engine.runners.base import Runner
+from deployments.engine.runners.fused import FusedRunner, fused_on_cpu, fused_on_gpu
+from deployments.engine.runners.miniature import verify_description
+from deployments.engine.runners.select import transformers_runner
+from deployments.kernels.cpu.library import CpuKernels
+from deployments.kernels.reference import forward
+from deployments.model.checkpoint.described import (
+    decoder_config,
+    describe_checkpoint,
+    has_description,
+)
+from deployments.model.checkpoint.errors import LoadError
+from deployments.model.checkpoint.vision import load_tower
+from deployments.model.checkpoint.weights import gpu_dtype, load_weights, weight_bytes
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where a model is to run."""
+
+    device: torch.device
+    gpu: GpuMemory | None = None
+    library: CpuKernels | None = None
+    """The C++ kernels, on a CPU for which they are built."""
+    int8: bool = False
+
+    def dtype_for(self, model_config: Any) -> torch.dtype:
+        """The type in which torch computes. Its 16-bit matrix products are slow on most CPUs."""
+        return gpu_dtype(model_config.get_text_config()) if self.gpu else torch.float32
+
+
+def load_runner(
+    folder: Path, model_config: Any, target: Target, with_images: bool
+) -> tuple[Runner, VisionTower | None]:
+    """The tower encodes images for the fused runner. The plain runner encodes its own."""
+    try:
+        fused = load_fused(folder, model_config, target, with_images)
+    except UnsupportedModelError as reason:
+        obstacle = str(reason)
+    else:
+        if not with_images:
+            return fused, None
+        dtype = target.dtype_for(model_config)
+        return fused, load_tower(folder, model_config, target.device, dtype)
+
+    if target.int8:
+        raise LoadError(f"this model cannot be served with quantization: int8, as {obstacle}")
+    runner = _load_in_transformers(folder, model_config, target, with_images)
+    if has_description(model_config, with_images):
+        logger.warning("Not using the fused runner: %s", obstacle)
+        runner.fallbacks.insert(0, f"fused runner: {obstacle}")
+    else:
+        logger.info("Not using the fused runner: %s", obstacle)
+    return runner, None
+
+
+def load_fused(
+    folder: Path, model_config: Any, target: Target, with_images: bool = False
+) -> FusedRunner:
+    """Raises UnsupportedModelError, before any weight is read, if no description fits."""
+    if not has_description(model_config, with_images):
+        manner = " with images" if with_images else ""
+        raise UnsupportedModelError(
+            f"the {model_config.model_type} family has no description{manner}"
+        )
+    try:
+        program = describe_checkpoint(folder, model_config)
+        verify_description(decoder_config(model_config), target.library)
+    except (UnsupportedModelError, LoadError, MemoryError):
+        raise
+    except Exception as error:  # A config may lack a setting, or give it a form that is new to us.
+        raise UnsupportedModelError(
+            f"the description does not understand its config ({type(error).__name__}: {error})"
+        ) from error
+    if target.gpu is None:
+        return fused_on_cpu(program, target.library, target.int8)
+    dtype = target.dtype_for(model_config)
+    target.gpu.require(forward.weight_bytes(program.parameters(), dtype), "the weights")
+    return fused_on_gpu(program, target.device, dtype)
+
+
+def _load_in_transformers(
+    folder: Path, model_config: Any, target: Target, with_images: bool
+) -> Runner:
+    auto_class = _auto_class(model_config, with_images)
+    if target.gpu is None:
+        model = load_weights(auto_class, folder, dtype="auto")
+        return transformers_runner(model, target.library, paged=not with_images)
+    model = load_weights(auto_class, folder, target.dtype_for(model_config))
+    target.gpu.require(weight_bytes(model), "the weights")
+    return transformers_runner(model.to(target.device), use_triton=True, paged=not with_images)
+
+
+def _auto_class(model_config: Any, with_images: bool) -> Any:
+    """Returns the transformers class that loads the model, without its vision part if possible."""
+    if not with_images and type(model_config) in MODEL_FOR_CAUSAL_LM_MAPPING:
+        return AutoModelForCausalLM
+    if type(model_config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        return AutoModelForImageTextToText
+    raise UnsupportedModelError("it is not a causal language model")

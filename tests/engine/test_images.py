@@ -1,0 +1,142 @@
+"""On the fused runner, prompts with images share batches and the prefix cache with all others."""
+
+import functools
+
+import pytest
+
+from deployments.engine.images.encoder import ImageEncoder
+from deployments.engine.images.tower import TOWERS
+from deployments.engine.models.families import describe
+from deployments.engine.models.tensors import Tensors
+from deployments.engine.runners.fused import fused_on_cpu
+from deployments.engine.sequence import SamplingParams, Sequence
+from deployments.kernels.cpu.library import CpuKernels
+from tests.support import needs
+from tests.support.engines import drain, engine_for, holds_nothing, record_steps, rows_in
+from tests.support.vision_models import (
+    REPLY,
+    assert_equals_generate,
+    prompt_with_images,
+    tiny_vision_model,
+)
+
+GREEDY = SamplingParams(max_tokens=REPLY, temperature=0, logprobs=0)
+
+
+@functools.cache
+def parts_of(family, backend):
+    model = tiny_vision_model(family)
+    program = describe(model.config.get_text_config(), Tensors.of_module(model))
+    library = CpuKernels(needs.cpu_builds()[0], threads=1) if backend == "cpp" else None
+    return fused_on_cpu(program, library), TOWERS[family](model.model)
+
+
+def new_engine(family, backend="cpp", **options):
+    runner, tower = parts_of(family, backend)
+    return engine_for(runner, image_encoder=ImageEncoder(tower), **options)
+
+
+def with_images(engine, family, seed=1, before=(), after=(), scope=""):
+    prompt = prompt_with_images(family, seed)
+    tokens = [*before, *prompt.tokens, *after]
+    images = engine.image_encoder.tower.locate(tokens, prompt.inputs, lambda: prompt.inputs)
+    return Sequence(tokens, GREEDY, cache_scope=scope, images=images)
+
+
+def scores(outputs):
+    return [(output.token, output.score) for output in outputs]
+
+
+@pytest.mark.parametrize("backend", ["reference", "cpp"])
+@pytest.mark.parametrize("family", TOWERS)
+def test_images_equal_generate_in_any_chunks_beside_text_and_other_images(family, backend):
+    for step_tokens, plans_ahead in ((512, False), (7, True), (20, False)):
+        engine = new_engine(family, backend, step_tokens=step_tokens, plans_ahead=plans_ahead)
+        steps = record_steps(engine)
+        text = Sequence([5, 6], SamplingParams(max_tokens=60))
+        # These images have the same placeholder tokens, so only their hashes keep them apart.
+        other = with_images(engine, family, seed=2)
+        asked = [with_images(engine, family), with_images(engine, family)]
+        outputs = drain(engine, [text, other, *asked])
+        for sequence in asked:
+            assert_equals_generate(family, outputs[sequence])
+        assert any({text, asked[0]} <= {chunk.sequence for chunk in step} for step in steps)
+        # Gemma's image of 16 tokens stays whole, beside the three sequences that may be decoding.
+        assert max(map(rows_in, steps)) <= max(step_tokens, 19 if family == "gemma3" else 0)
+
+
+@pytest.mark.parametrize("family", TOWERS)
+def test_the_next_turn_encodes_no_image_and_gives_the_same_bits(family):
+    engine = new_engine(family)
+    first = with_images(engine, family)
+    drain(engine, [first])
+    encoded = engine.image_encoder.encoded
+    reply = first.tokens[first.prompt_length :]
+    second = with_images(engine, family, after=[*reply, 60, 61])
+    outputs = drain(engine, [second])
+    assert engine.image_encoder.encoded == encoded == len(first.images.pieces)
+    assert second.cached_tokens >= 32
+
+    cold = new_engine(family)
+    (expected,) = drain(cold, [with_images(cold, family, after=[*reply, 60, 61])]).values()
+    assert scores(outputs[second]) == scores(expected)
+
+
+def test_an_image_after_other_text_is_not_encoded_again_except_for_another_scope():
+    engine = new_engine("gemma3")
+    counts = []
+    for options in ({}, {"before": [70, 71]}, {"scope": "another key"}):
+        drain(engine, [with_images(engine, "gemma3", **options)])
+        counts.append(engine.image_encoder.encoded)
+    assert counts == [2, 2, 4]
+
+
+def test_a_request_that_leaves_stops_the_encoding_of_its_tiles():
+    engine = new_engine("smolvlm")
+    sequence = with_images(engine, "smolvlm")
+    engine.scheduler.add(sequence)
+    while engine.image_encoder.encoded < 2:
+        engine.step()
+    engine.scheduler.remove(sequence)
+    drain(engine, [Sequence([5], GREEDY)])
+    assert (engine.image_encoder.encoded, len(sequence.images.pieces)) == (2, 8)
+
+
+@pytest.mark.parametrize("family", ["gemma3", "qwen3_5"])
+@pytest.mark.parametrize("plans_ahead", [False, True])
+def test_a_preempted_image_prompt_goes_on_as_before(family, plans_ahead):
+    engine = new_engine(family, step_tokens=9, plans_ahead=plans_ahead)
+    sequence = with_images(engine, family)
+    engine.scheduler.add(sequence)
+    outputs = []
+    for interrupt_at in (10, sequence.prompt_length + 2):
+        while sequence.computed < interrupt_at:
+            outputs += engine.step()
+        engine.scheduler.remove(sequence)
+        engine.scheduler.add(sequence)
+    while not engine.idle:
+        outputs += engine.step()
+    assert_equals_generate(family, outputs)
+    assert holds_nothing(engine.scheduler)
+
+
+@pytest.mark.parametrize("plans_ahead", [False, True])
+def test_a_bad_image_fails_only_its_own_request(plans_ahead):
+    def unreadable():
+        raise OSError("the image cannot be read")
+
+    engine = new_engine("gemma3", plans_ahead=plans_ahead)
+    prompt = prompt_with_images("gemma3", seed=2)
+    images = engine.image_encoder.tower.locate(prompt.tokens, prompt.inputs, unreadable)
+    bad = Sequence(prompt.tokens, GREEDY, images=images)
+    good = with_images(engine, "gemma3")
+    outputs = drain(engine, [bad, good])
+    assert_equals_generate("gemma3", outputs[good])
+    assert [output.error for output in outputs[bad]] == ["OSError: the image cannot be read"]
+
+
+def test_a_prompt_with_too_few_image_tokens_is_refused():
+    _, tower = parts_of("gemma3", "reference")
+    prompt = prompt_with_images("gemma3")
+    with pytest.raises(ValueError, match="has 16 image tokens, and the images need 32"):
+        tower.locate(prompt.tokens[:28], prompt.inputs, dict)

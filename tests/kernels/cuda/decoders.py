@@ -1,0 +1,49 @@
+"""Tiny models on the GPU path, with a stand-in for CUDA's graphs."""
+
+from unittest import mock
+
+import torch
+
+from deployments.engine.runners.fused import FusedRunner
+from deployments.kernels.cuda import decoder, selection
+from deployments.kernels.cuda.graphs import CudaCapture
+from tests.support import described
+
+
+class Recorder:
+    """Counts the replays of each graph, and on a CPU stands in for CUDA's capture.
+
+    There a replay runs the step again on the batch that it was recorded with, whose lists on the
+    host are all padding. So, as in a real graph, only the device's buffers can change its result.
+    """
+
+    def __init__(self, device):
+        self._capture = CudaCapture() if device.type == "cuda" else lambda step: step
+        self.captured = 0
+        self.replayed = []
+
+    def __call__(self, step):
+        graph = self.captured
+        self.captured += 1
+        replay = self._capture(step)
+
+        def counted_replay():
+            self.replayed.append(graph)
+            replay()
+
+        return counted_replay
+
+
+def checked_runner(name, device, capture=None, dtype=torch.float32):
+    program = described.program_of(described.oracle(name))
+    return FusedRunner(decoder.CudaDecoder(program, device, dtype, capture))
+
+
+def unchecked_runner(name, device, capture=None):
+    """Takes every Triton kernel without its trials, so that a wrong one cannot fall back."""
+
+    def all_of_triton(program, weights):
+        return selection.triton_kernels(program), []
+
+    with mock.patch.object(decoder, "checked_kernels", all_of_triton):
+        return checked_runner(name, device, capture)
