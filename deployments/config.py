@@ -187,7 +187,7 @@ class ModelConfig(Section):
     max_step_tokens: PositiveCount | None = None
     max_queued_requests: Annotated[Count, Field(le=2**20)] = 256
     kv_cache_gb: PositiveAmount | None = None
-    quantization: Annotated[Literal["none", "int8"], AnyCase] = "none"
+    quantization: Annotated[Literal["none", "int8", "bfloat16"], AnyCase] = "none"
     speculation: Annotated[Literal["auto", "always", "none"], AnyCase] = "auto"
     draft_model: Name | None = None
     chat_template: Annotated[str, Field(min_length=1)] | None = None

@@ -1,4 +1,4 @@
-"""Perplexity and memory with and without int8: `scripts/drill int8 [MODEL]`."""
+"""Perplexity and memory with each quantization: `scripts/drill int8 [MODEL]`."""
 
 import argparse
 import inspect
@@ -44,7 +44,7 @@ def measure(name, quantization):
 
 if __name__ == "__main__":
     name = sys.argv[1] if sys.argv[1:] else models.SMOL
-    for quantization in ("none", "int8"):
+    for quantization in ("none", "int8", "bfloat16"):
         # Each load has a process of its own, so that its peak of memory is its own too.
         with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
             fresh.submit(measure, name, quantization).result()

@@ -12,6 +12,7 @@ from deployments.kernels.cache import CacheSizes
 from deployments.kernels.cpu.decoder import CpuDecoder
 from deployments.kernels.cpu.library import CpuKernels
 from deployments.kernels.cpu.limits import why_unsupported
+from deployments.kernels.cpu.packing import Quantization
 from deployments.kernels.cuda.decoder import CudaDecoder
 from deployments.kernels.draws import Draw
 from deployments.kernels.program import Program
@@ -67,12 +68,14 @@ class FusedRunner(Runner):
             torch.set_num_threads(count)
 
 
-def fused_on_cpu(program: Program, library: CpuKernels | None, int8: bool = False) -> FusedRunner:
+def fused_on_cpu(
+    program: Program, library: CpuKernels | None, quantization: Quantization = "none"
+) -> FusedRunner:
     """Uses the C++ kernels if they are built and can run the program, and else the reference."""
     obstacle = why_unsupported(program) if library else None
     if library and not obstacle:
-        return FusedRunner(CpuDecoder(program, library, int8), library)
-    if int8:
+        return FusedRunner(CpuDecoder(program, library, quantization), library)
+    if quantization != "none":
         raise UnsupportedModelError(obstacle or "the C++ CPU kernels are not built for this CPU")
     # torch's 16-bit matrix products are slow on most CPUs.
     runner = FusedRunner(TorchDecoder(program, _CPU, torch.float32))

@@ -10,7 +10,7 @@ from deployments.kernels.cache import BLOCK_TOKENS, CacheSizes, KeyValueCache
 from deployments.kernels.cpu import abi
 from deployments.kernels.cpu.library import CpuKernels
 from deployments.kernels.cpu.lowering import LoweredProgram
-from deployments.kernels.cpu.packing import Packer, untouched_memory
+from deployments.kernels.cpu.packing import Packer, Quantization, untouched_memory
 from deployments.kernels.program import Program
 
 _FLOAT_BYTES = 4
@@ -19,13 +19,17 @@ _FLOAT_BYTES = 4
 class CpuDecoder:
     """Holds a program's weights and cache. limits.py says which programs it can run."""
 
-    def __init__(self, program: Program, kernels: CpuKernels, int8: bool = False) -> None:
+    def __init__(
+        self, program: Program, kernels: CpuKernels, quantization: Quantization = "none"
+    ) -> None:
         self.program = program
         self.device = torch.device("cpu")
-        self.kernels_name = kernels.instruction_set + (" int8" if int8 else "")
+        self.kernels_name = kernels.instruction_set
+        if quantization != "none":
+            self.kernels_name += f" {quantization}"
         self.fallbacks: list[str] = []
         self._kernels = kernels
-        self._packer = Packer(kernels, int8)
+        self._packer = Packer(kernels, quantization)
         self._lowered = LoweredProgram(program, self._packer)
         self.weight_bytes = self._packer.bytes_used
         self.cache_needs = program.cache_needs(_token_bytes)

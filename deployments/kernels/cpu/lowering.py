@@ -121,7 +121,7 @@ class LoweredProgram:
 
     @_lower.register
     def _(self, operation: operations.ProjectHeads) -> ctypes.Structure:
-        # The int8 kernel cannot give each head its own input columns.
+        # The quantized kernels cannot give each head its own input columns.
         matrices = [self._packer.matrix(each, may_quantize=False) for each in operation.linears]
         return abi.ProjectHeads(
             matrices=self._array_of(matrices),

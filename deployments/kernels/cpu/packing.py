@@ -1,7 +1,8 @@
-"""Lays weights out in the panels that src/matrix.h and src/int8.h read."""
+"""Lays weights out in the panels that matrix.h, int8.h and bfloat16.h in src/ read."""
 
 import contextlib
 import mmap
+from typing import Literal
 
 import torch
 from torch.nn.functional import pad
@@ -10,8 +11,11 @@ from deployments.kernels.cpu import abi
 from deployments.kernels.cpu.library import CpuKernels
 from deployments.kernels.weights import Linear
 
+Quantization = Literal["none", "int8", "bfloat16"]
+
 _WEIGHT_TYPES = {torch.bfloat16: 0, torch.float16: 1, torch.float32: 2}
 _INT8 = 3
+_BFLOAT16_PAIRS = 4
 _GROUP_INPUTS = 64
 _SCALE_BYTES = 2
 _WEIGHTS_QUANTIZED_AT_ONCE = 1 << 20
@@ -34,11 +38,11 @@ class Packer:
     matrix loads the start of the next.
     """
 
-    def __init__(self, kernels: CpuKernels, int8: bool = False) -> None:
+    def __init__(self, kernels: CpuKernels, quantization: Quantization = "none") -> None:
         self.bytes_used = 0
         self._kernels = kernels
         self._lanes = kernels.lanes
-        self._int8 = int8
+        self._quantization = quantization
         self._free = torch.empty(0, dtype=torch.uint8)
         self._slabs: list[torch.Tensor] = []
 
@@ -51,21 +55,28 @@ class Packer:
         bias = None
         if linear.bias is not None:
             bias = self.vector(self._as_panels(linear.bias[:, None], gated))
-        if self._int8 and may_quantize and not linear.precise:
+        quantization = self._quantization if may_quantize and not linear.precise else "none"
+        if quantization == "int8":
             panels = self._as_panels(linear.weight.read(), gated)
             address = self._keep_int8(panels)
             return abi.Matrix(address, bias, len(panels), linear.inputs, linear.outputs, _INT8)
 
         # The kernels gather each output's weights from where they lie, so nothing is joined first.
-        parts = _of_one_type([part.read() for part in linear.weight.parts or [linear.weight]])
-        dtype = parts[0].dtype
+        parts = [part.read() for part in linear.weight.parts or [linear.weight]]
+        if quantization == "bfloat16":
+            dtype = torch.bfloat16
+            weight_type = _BFLOAT16_PAIRS
+        else:
+            dtype = _common_type(parts)
+            weight_type = _WEIGHT_TYPES[dtype]
+        parts = [part.to(dtype) for part in parts]
         rows = self._as_panels(torch.cat([_locate_rows(part) for part in parts]), gated)
-        if dtype == torch.bfloat16:
-            # bfloat16 interleaves a panel's two vectors, and the other types do not.
+        if weight_type == _WEIGHT_TYPES[torch.bfloat16]:
+            # This type interleaves a panel's two vectors, and the others do not.
             rows = rows.transpose(1, 2)
         place = self._reserve(len(rows) * 2 * self._lanes * linear.inputs * dtype.itemsize)
         matrix = abi.Matrix(
-            place.data_ptr(), bias, len(rows), linear.inputs, linear.outputs, _WEIGHT_TYPES[dtype]
+            place.data_ptr(), bias, len(rows), linear.inputs, linear.outputs, weight_type
         )
         self._kernels.pack(rows, matrix)
         return matrix
@@ -110,12 +121,12 @@ class Packer:
         return place
 
 
-def _of_one_type(parts: list[torch.Tensor]) -> list[torch.Tensor]:
+def _common_type(parts: list[torch.Tensor]) -> torch.dtype:
     """Keeps the checkpoint's precision where the kernels have it, and else uses float32."""
     dtype = parts[0].dtype
     if dtype in _WEIGHT_TYPES and all(part.dtype == dtype for part in parts):
-        return parts
-    return [part.float() for part in parts]
+        return dtype
+    return torch.float32
 
 
 def _locate_rows(matrix: torch.Tensor) -> torch.Tensor:

@@ -78,10 +78,13 @@ def _target_for(config: ModelConfig, device: torch.device) -> Target:
         _refuse_cpu_only_settings(config)
         return Target(device, GpuMemory(device, config.num_gpus or 1))
     library = best_cpu_kernels(torch.get_num_threads())
-    int8 = config.quantization == "int8"
-    if int8 and library is None:
+    if config.quantization != "none" and library is None:
         raise LoadError("quantization needs the C++ CPU kernels, which are not built for this CPU")
-    return Target(device, library=library, int8=int8)
+    if config.quantization == "bfloat16" and not torch.cpu.get_capabilities().get("avx512_bf16"):
+        logger.warning(
+            "This CPU lacks AVX-512 BF16, so quantization: bfloat16 slows the model down"
+        )
+    return Target(device, library=library, quantization=config.quantization)
 
 
 def _wanted_context(config: ModelConfig, text_config: Any) -> int:

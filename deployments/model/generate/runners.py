@@ -21,6 +21,7 @@ from deployments.engine.runners.fused import FusedRunner, fused_on_cpu, fused_on
 from deployments.engine.runners.miniature import verify_description
 from deployments.engine.runners.select import transformers_runner
 from deployments.kernels.cpu.library import CpuKernels
+from deployments.kernels.cpu.packing import Quantization
 from deployments.kernels.reference import forward
 from deployments.model.checkpoint.described import (
     decoder_config,
@@ -42,7 +43,7 @@ class Target:
     gpu: GpuMemory | None = None
     library: CpuKernels | None = None
     """The C++ kernels, on a CPU for which they are built."""
-    int8: bool = False
+    quantization: Quantization = "none"
 
     def dtype_for(self, model_config: Any) -> torch.dtype:
         """The type in which torch computes. Its 16-bit matrix products are slow on most CPUs."""
@@ -63,8 +64,10 @@ def load_runner(
         dtype = target.dtype_for(model_config)
         return fused, load_tower(folder, model_config, target.device, dtype)
 
-    if target.int8:
-        raise LoadError(f"this model cannot be served with quantization: int8, as {obstacle}")
+    if target.quantization != "none":
+        raise LoadError(
+            f"this model cannot be served with quantization: {target.quantization}, as {obstacle}"
+        )
     runner = _load_in_transformers(folder, model_config, target, with_images)
     if has_description(model_config, with_images):
         logger.warning("Not using the fused runner: %s", obstacle)
@@ -93,7 +96,7 @@ def load_fused(
             f"the description does not understand its config ({type(error).__name__}: {error})"
         ) from error
     if target.gpu is None:
-        return fused_on_cpu(program, target.library, target.int8)
+        return fused_on_cpu(program, target.library, target.quantization)
     dtype = target.dtype_for(model_config)
     target.gpu.require(forward.weight_bytes(program.parameters(), dtype), "the weights")
     return fused_on_gpu(program, target.device, dtype)

@@ -84,9 +84,33 @@ def test_every_family_in_int8_with_weights_that_int8_holds_exactly(name):
     model = described.tiny_model(name)
     for matrix in (each for each in model.parameters() if each.ndim > 1):
         matrix.copy_(matrix.sign() * (matrix.abs() > 0.1) * 127 / 512)
-    engine = engine_for(on_cpp(model, int8=True), step_tokens=20)
+    engine = engine_for(on_cpp(model, quantization="int8"), step_tokens=20)
     greedy = {"max_tokens": 8, "temperature": 0, "logprobs": 3}
     assert_matches(model, run(engine, PROMPTS[:2], **greedy, score_prompt=True))
+
+
+def errors_in_bfloat16(model):
+    """How far each logprob of a prompt is from the one that `model` gives."""
+    engine = engine_for(on_cpp(model, quantization="bfloat16"))
+    ((sequence, _),) = run(engine, PROMPTS[1:2], max_tokens=0, score_prompt=True)
+    actual = torch.tensor([score.logprob for score in sequence.prompt_scores])
+    expected = models.plain_logprobs(model, sequence.tokens)
+    return (actual - expected[range(len(actual)), sequence.tokens[1:]]).abs()
+
+
+@pytest.mark.parametrize("name", described.FAMILIES)
+def test_every_family_in_bfloat16_is_near_float32(name):
+    assert errors_in_bfloat16(described.oracle(name)).median() < 0.05
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_bfloat16_rounds_the_inputs_of_each_product_and_nothing_else(tied):
+    model = models.tiny("llama", dtype=torch.bfloat16, tie_word_embeddings=tied).float()
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.Linear):
+            layer.register_forward_pre_hook(lambda _, inputs: inputs[0].bfloat16().float())
+    # A value that lies nearly halfway may be rounded either way, which can move a few logprobs.
+    assert errors_in_bfloat16(model).median() < 1e-4
 
 
 @pytest.mark.parametrize("name", LLAMA_FAMILY)

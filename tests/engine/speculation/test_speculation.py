@@ -20,13 +20,13 @@ from tests.support.runners import on_cpp
 def runners_of(family):
     """A model, and its int8 form as a draft model that is mostly right."""
     model = described.tiny_model(family)
-    return on_cpp(model), on_cpp(model, int8=True)
+    return on_cpp(model), on_cpp(model, quantization="int8")
 
 
 @pytest.fixture
 def runners():
     model = models.tiny("llama")
-    return on_cpp(model), on_cpp(model, int8=True)
+    return on_cpp(model), on_cpp(model, quantization="int8")
 
 
 def engine_for(runners, way, blocks=64, sequences=8, step_tokens=512):

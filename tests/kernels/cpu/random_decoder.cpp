@@ -37,6 +37,9 @@ Matrix random_matrix(int outputs, int inputs, WeightType type, bool paired = fal
       const size_t start = (size_t(output / kPanel) * inputs + input) * kPanel;
       uint16_t* shorts = reinterpret_cast<uint16_t*>(packed) + start;
       if (type == kBFloat16) shorts[2 * lane + half] = bits >> 16;
+      if (type == kBFloat16Pairs) {
+        shorts[2 * (half * kLanes + lane) - input % 2 * (kPanel - 1)] = bits >> 16;
+      }
       if (type == kFloat16)
         shorts[half * kLanes + lane] =
             (bits >> 16 & 0x8000) | ((bits >> 13 & 0x3ffff) - (112 << 10));
@@ -138,7 +141,7 @@ Columns experts(Builder& build, Columns hidden, bool sigmoid, Activation activat
 const State* new_state(int floats) { return keep({State{allocate<float>(2 * floats), floats}}); }
 
 Columns recurrence(Builder& build, Columns hidden, bool delta_rule) {
-  const Columns all = build.project(hidden, 192, kBFloat16);
+  const Columns all = build.project(hidden, 192, kBFloat16Pairs);
   const Convolve convolve{new_state(3 * 96),
                           random_vector(4 * 96, 0),
                           random_vector(96, 0),

@@ -38,14 +38,14 @@ def outcome(engine, prompts):
     return [(sequence.tokens, scores) for sequence, scores in run(engine, prompts, **SAMPLED)]
 
 
-@pytest.fixture(params=[False, True], ids=["16-bit", "int8"])
-def int8(request):
+@pytest.fixture(params=["none", "int8", "bfloat16"])
+def quantization(request):
     return request.param
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_alone_equals_batched_chunked_cached_and_preempted(name, int8):
-    runner = on_cpp(model_named(name), threads=2, int8=int8)
+def test_alone_equals_batched_chunked_cached_and_preempted(name, quantization):
+    runner = on_cpp(model_named(name), threads=2, quantization=quantization)
     alone = [outcome(engine_for(runner), [prompt])[0] for prompt in PROMPTS]
     assert outcome(engine_for(runner), PROMPTS) == alone
 
@@ -59,9 +59,9 @@ def test_alone_equals_batched_chunked_cached_and_preempted(name, int8):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_thread_count_and_instruction_set_change_nothing(name, int8):
+def test_thread_count_and_instruction_set_change_nothing(name, quantization):
     setups = [(needs.cpu_builds()[0], 1), *((build, 5) for build in needs.cpu_builds())]
-    runners = [on_cpp(model_named(name), *setup, int8) for setup in setups]
+    runners = [on_cpp(model_named(name), *setup, quantization) for setup in setups]
     first, *others = (outcome(engine_for(runner), PROMPTS[:3]) for runner in runners)
     assert all(other == first for other in others)
 

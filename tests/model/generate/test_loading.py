@@ -94,6 +94,7 @@ def test_a_context_beyond_the_models_is_refused(folder):
     ("source", "settings", "words"),
     [
         (models.GPT2, {"quantization": "int8"}, "cannot be served with quantization: int8"),
+        (models.GPT2, {"quantization": "bfloat16"}, "with quantization: bfloat16"),
         (models.GPT2, {"draft_model": models.GPT2}, "draft_model needs the fused runner"),
         (None, {"draft_model": models.GPT2}, "different vocabulary"),
         (None, {"draft_model": "/no/such/draft"}, "/no/such/draft"),
@@ -103,6 +104,17 @@ def test_what_cannot_be_quantized_or_drafted_for_says_why(scripted_folder, sourc
     needs.cpu_builds()
     with pytest.raises(LoadError, match=words):
         load(source or scripted_folder, **settings)
+
+
+@pytest.mark.parametrize("has_instruction", [False, True])
+def test_bfloat16_loads_on_any_cpu_and_warns_where_it_is_slower(
+    scripted_folder, caplog, monkeypatch, has_instruction
+):
+    build = needs.cpu_builds()[0]
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_instruction})
+    model = load(scripted_folder, quantization="bfloat16")
+    assert model.engine.runner.kernels == f"{build} bfloat16"
+    assert ("lacks AVX-512 BF16" in caplog.text) != has_instruction
 
 
 def test_a_gpu_refuses_int8(scripted_folder):

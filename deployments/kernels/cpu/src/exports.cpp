@@ -50,9 +50,11 @@ EXPORT void rayloom_pack(void* context, const WeightRow* rows, const Matrix* mat
   ThreadPool& pool = static_cast<Context*>(context)->pool;
   void* packed = const_cast<char*>(matrix->weights);
   if (matrix->type == kFloat32) {
-    pack_panels(rows, matrix->panels, matrix->inputs, static_cast<uint32_t*>(packed), pool);
+    pack_panels<1>(rows, matrix->panels, matrix->inputs, static_cast<uint32_t*>(packed), pool);
+  } else if (matrix->type == kBFloat16Pairs) {
+    pack_panels<2>(rows, matrix->panels, matrix->inputs, static_cast<uint16_t*>(packed), pool);
   } else {
-    pack_panels(rows, matrix->panels, matrix->inputs, static_cast<uint16_t*>(packed), pool);
+    pack_panels<1>(rows, matrix->panels, matrix->inputs, static_cast<uint16_t*>(packed), pool);
   }
 }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "bfloat16.h"
 #include "int8.h"
 #include "thread_pool.h"
 
@@ -32,15 +33,13 @@ class Matmul {
  public:
   explicit Matmul(ThreadPool& pool) : pool_(pool) {}
 
-  // Computes products whose matrices have one shape. Those in int8 must read the same columns.
+  // Computes products whose matrices have one shape. Quantized ones must read the same columns.
   // Calls finish(product, row, panel, first, second) with each panel's two vectors of outputs.
   template <class Finish>
   void operator()(const Activations& x, const Product* products, int count, const Finish& finish) {
     const Matrix& shape = *products->matrix;
-    if (shape.type == kInt8) {
-      quantized_.resize(x.rows(), shape.inputs);
-      pool_.each_row(x.rows(), [&](int row) { quantized_.fill(x, row, products->input_column); });
-    }
+    if (shape.type == kInt8) convert(x, *products, quantized_);
+    if (shape.type == kBFloat16Pairs) convert(x, *products, rounded_);
     cut_into_blocks(products, count);
     const int tasks = tasks_a_block(shape.panels);
     pool_.run(int(blocks_.size()) * tasks, [&](int task, int) {
@@ -56,6 +55,12 @@ class Matmul {
   }
 
  private:
+  template <class Rows>
+  void convert(const Activations& x, const Product& product, Rows& rows) {
+    rows.resize(x.rows(), product.matrix->inputs);
+    pool_.each_row(x.rows(), [&](int row) { rows.fill(x, row, product.input_column); });
+  }
+
   // Every thread gets as many tasks as the others, each with about one tile's worth of panels.
   int tasks_a_block(int panels) const {
     int fewest_rows = kBlockRows;
@@ -130,6 +135,10 @@ class Matmul {
       multiply_tile<decltype(type)::value, Rows, Panels>(
           weights, matrix.inputs, x.at(start, block.input_column), x.stride(), ahead, sums);
     });
+    if (matrix.type == kBFloat16Pairs) {
+      fastest_pairs_tile<Rows, Panels>()(weights, matrix.inputs, rounded_.row(start),
+                                         rounded_.stride(), ahead, sums);
+    }
     if (matrix.type != kInt8) return;
     const int groups = divide_up(matrix.inputs, kGroupInputs);
     fastest_int8_tile<Rows, Panels>()(weights, groups, quantized_.row(start), quantized_.stride(),
@@ -142,6 +151,7 @@ class Matmul {
 
   ThreadPool& pool_;
   QuantizedRows quantized_;
+  RoundedRows rounded_;
   std::vector<Product> blocks_;
 };
 
@@ -150,6 +160,7 @@ inline float weight_at(const Matrix& matrix, int output, int input) {
   const int column = output % kPanel;
   const char* panel = matrix.weights + output / kPanel * panel_bytes(matrix);
   if (matrix.type == kInt8) return int8_weight(panel, column, input);
+  if (matrix.type == kBFloat16Pairs) return paired_weight(panel, column, input);
   Floats pair[2] = {};
   with_float_type(matrix.type, [&](auto type) {
     widen<decltype(type)::value>(panel + size_t(input) * bytes_per_input(type), pair[0], pair[1]);

@@ -11,7 +11,7 @@
 
 namespace rayloom {
 
-enum WeightType : int32_t { kBFloat16, kFloat16, kFloat32, kInt8 };
+enum WeightType : int32_t { kBFloat16, kFloat16, kFloat32, kInt8, kBFloat16Pairs };
 
 // Mirrored in abi.py and filled by packing.py.
 struct Matrix {

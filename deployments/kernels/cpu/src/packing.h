@@ -12,8 +12,9 @@ struct WeightRow {
   int64_t stride;     // From one input to the next, in elements.
 };
 
-// `rows` is [panel][kPanel], and `inputs` is a multiple of kStripe.
-template <class Element>
+// `rows` is [panel][kPanel], and `inputs` is a multiple of kStripe. An output's weights stay side
+// by side in runs of `Together`.
+template <int Together, class Element>
 void pack_panels(const WeightRow* rows, int panels, int inputs, Element* packed, ThreadPool& pool) {
   pool.run(panels, [&](int panel, int) {
     Element* target = packed + size_t(panel) * inputs * kPanel;
@@ -24,7 +25,8 @@ void pack_panels(const WeightRow* rows, int panels, int inputs, Element* packed,
         if (!row.first) continue;
         const Element* source = static_cast<const Element*>(row.first) + start * row.stride;
         UNROLL for (int i = 0; i < kStripe; i++) {
-          target[i * kPanel + column] = source[i * row.stride];
+          target[(i / Together * kPanel + column) * Together + i % Together] =
+              source[i * row.stride];
         }
       }
     }
