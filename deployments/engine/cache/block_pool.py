@@ -73,6 +73,11 @@ class BlockPool:
             else:
                 self._empty.append(block)
 
+    def evict_first(self, block: int) -> None:
+        """Puts a released block ahead of all other cached blocks for eviction."""
+        if block in self._evictable:
+            self._evictable.move_to_end(block, last=False)
+
     def forget(self, digest: bytes) -> None:
         """Takes one prefix out of the cache, if it is still there."""
         block = self._block_of_hash.pop(digest, None)

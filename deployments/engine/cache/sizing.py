@@ -44,6 +44,14 @@ def divide_memory(
     return CacheSizes(blocks, window_blocks, state_slots)
 
 
+def most_sequences(sizes: CacheSizes, wanted: int, shares_prefixes: bool = True) -> int:
+    """The size of a full batch. A larger one would push every snapshot out of the state slots."""
+    if not sizes.state_slots:
+        return wanted
+    room = sizes.state_slots // (_SLOTS_PER_SEQUENCE if shares_prefixes else 1)
+    return max(1, min(wanted, room))
+
+
 def _window_blocks(memory: int, needs: CacheNeeds, limits: StepLimits) -> int:
     """Short sequences need as many sliding blocks as others, and long ones need fewer."""
     if not needs.window_block_bytes:

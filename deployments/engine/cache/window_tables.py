@@ -17,6 +17,8 @@ class _Table:
     blocks: list[int]
     passed: int
     """How many leading entries the window has passed."""
+    lasting: list[range]
+    """The blocks from which a later request is likely to resume."""
 
 
 def most_window_blocks(window: int, longest_chunk: int, block_tokens: int) -> int:
@@ -25,7 +27,11 @@ def most_window_blocks(window: int, longest_chunk: int, block_tokens: int) -> in
 
 
 class WindowTables(CachePart):
-    """A freed block stays in the prefix cache until it is evicted, like any other."""
+    """A freed block stays in the prefix cache until it is evicted.
+
+    Most blocks that a window passes are of no use to anyone, and those are evicted first. Otherwise
+    one long prompt would push out the last windows of all other conversations.
+    """
 
     def __init__(self, size: int, prefixes: Prefixes, window: int, longest_chunk: int) -> None:
         self.pool = BlockPool(size)
@@ -45,6 +51,8 @@ class WindowTables(CachePart):
         table = self._tables[sequence]
         for index in range(table.passed, self._first_visible_block(sequence.computed)):
             self.pool.release([table.blocks[index]])
+            if not any(index in blocks for blocks in table.lasting):
+                self.pool.evict_first(table.blocks[index])
             table.blocks[index] = _FREED
             table.passed = index + 1
 
@@ -74,7 +82,12 @@ class WindowTables(CachePart):
     def start(self, sequence: Sequence, hit: Hit) -> None:
         window = self._window_before(hit.blocks)
         cached = map(self.pool.share, sequence.block_hashes[window.start : window.stop])
-        self._tables[sequence] = _Table([_FREED] * window.start + list(cached), window.start)
+        # A next turn, or another question, parts from this prompt somewhere near its end.
+        near_end = self._first_visible_block(sequence.prompt_length - self._window)
+        prompt_end = range(near_end, self._prefixes.blocks_for(sequence.prompt_length))
+        lasting = [window, self._window_before(hit.branch), prompt_end]
+        blocks = [_FREED] * window.start + list(cached)
+        self._tables[sequence] = _Table(blocks, window.start, lasting)
 
     def missing(self, sequence: Sequence, end: int) -> int:
         return self._prefixes.blocks_for(end) - len(self._tables[sequence].blocks)

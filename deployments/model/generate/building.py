@@ -8,7 +8,7 @@ import torch
 from transformers import AutoTokenizer
 
 from deployments.config import ModelConfig
-from deployments.engine.cache.sizing import StepLimits, divide_memory
+from deployments.engine.cache.sizing import StepLimits, divide_memory, most_sequences
 from deployments.engine.engine import Engine, longest_chunk
 from deployments.engine.gpu_memory import GpuMemory
 from deployments.engine.images.encoder import ImageEncoder
@@ -69,7 +69,14 @@ def build_engine(
         if draft_runner:
             draft_model = DraftModel(draft_runner, runner, sizes.blocks, step_tokens)
         drafter = Drafter(device.type, draft_model)
-    max_sequences = min(config.max_batch_size, sizes.state_slots or config.max_batch_size)
+    max_sequences = most_sequences(sizes, config.max_batch_size, runner.abilities.shares_prefixes)
+    if max_sequences < config.max_batch_size:
+        logger.warning(
+            "%s runs at most %d requests at once, as its cache has no room for more recurrent "
+            "states. A larger kv_cache_gb raises that.",
+            config.name,
+            max_sequences,
+        )
     return Engine(runner, sizes, max_sequences, step_tokens, drafter, image_encoder), context
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from deployments.engine.cache.sizing import most_sequences
 from deployments.kernels.cache import CacheSizes
 from tests.engine.scheduling.schedulers import BLOCK, new_scheduler, sequence_of
 
@@ -47,3 +48,34 @@ def test_the_second_request_to_branch_off_a_shared_prompt_leaves_a_snapshot_ther
     prompts = [[*range(100), *[tail] * 50] for tail in (1, 2, 3)]
     hits = [finish(scheduler, sequence_of(prompt)).cached_tokens for prompt in prompts]
     assert hits == [0, 0, 100]
+
+
+def sliding_scheduler():
+    """Its sliding blocks hold 200 tokens."""
+    return new_scheduler(CacheSizes(blocks=2000, window_blocks=50), 4, budget=8, window=20)
+
+
+def test_a_long_prompt_leaves_the_windows_of_other_conversations():
+    scheduler = sliding_scheduler()
+    first = finish(scheduler, sequence_of(range(100)))
+    finish(scheduler, sequence_of([7] * 1000))
+    assert finish(scheduler, sequence_of([*first.tokens, 1, 2])).cached_tokens == 100
+
+
+def test_a_shared_prompt_keeps_its_window_however_long_the_rest():
+    scheduler = sliding_scheduler()
+    prompts = [[*range(100), *[tail] * 1000] for tail in (1, 2, 3, 4)]
+    hits = [finish(scheduler, sequence_of(prompt)).cached_tokens for prompt in prompts]
+    assert hits[2:] == [100, 100]
+
+
+def test_a_shared_prompt_keeps_its_snapshot_when_there_are_more_requests_than_slots():
+    scheduler = new_scheduler(ROOMY, most_sequences(ROOMY, wanted=64), budget=64)
+    sequences = [sequence_of([*range(100), *[tail] * 30], 40 + tail) for tail in range(40)]
+    for sequence in sequences:
+        scheduler.add(sequence)
+    while chunks := scheduler.schedule():
+        for chunk in chunks:
+            if chunk.end == len(chunk.sequence.tokens) and chunk.sequence.append(1):
+                scheduler.remove(chunk.sequence)
+    assert {sequence.cached_tokens for sequence in sequences[2:]} == {100}
