@@ -1,16 +1,15 @@
 """The engine's loop: plan a step, launch it on the model, sample, and collect the outputs."""
 
-import contextlib
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 
 from deployments.contracts.events import FinishReason
 from deployments.engine.cache.manager import CacheManager
-from deployments.engine.images.encoder import ImageEncoder
+from deployments.engine.images.encoder import ImageEncoder, Job
 from deployments.engine.runners.base import Runner
 from deployments.engine.sampler import Samples
 from deployments.engine.scheduling.chunking import IMAGE_TOKEN_COST, Chunking
@@ -22,6 +21,8 @@ from deployments.kernels.cache import CacheSizes
 from deployments.kernels.draws import NO_TOKEN
 
 logger = logging.getLogger(__name__)
+# With nothing to compute but an image, a step waits this long for it. New requests wait as long.
+_IMAGE_WAIT_S = 0.02
 
 
 class Output(NamedTuple):
@@ -79,6 +80,8 @@ class Engine:
 
     @property
     def idle(self) -> bool:
+        if self.image_encoder and not self.image_encoder.idle:
+            return False
         return self.scheduler.idle and self._launched is None
 
     @torch.inference_mode()
@@ -121,12 +124,14 @@ class Engine:
         A sequence that fails meanwhile gets its error in `outputs`.
         """
         if self.image_encoder:
-            outputs += self._encode_an_image(self.image_encoder)
+            outputs += self._encode_images(self.image_encoder)
         scheduler = self.scheduler
         preemptions_before = scheduler.preemptions
         fairness_preemptions_before = scheduler.fairness_preemptions
         chunks = scheduler.schedule()
         if not chunks:
+            if self.image_encoder and self._launched is None:
+                self.image_encoder.wait(_IMAGE_WAIT_S)
             return None
         self.on_step(
             len(chunks),
@@ -140,22 +145,29 @@ class Engine:
         step.run = self.runner.prepare(step.batch)
         return step
 
-    def _encode_an_image(self, encoder: ImageEncoder) -> list[Output]:
-        """Encodes at most one piece a step, so that other streams wait no longer than that."""
+    def _encode_images(self, encoder: ImageEncoder) -> list[Output]:
+        """Looks after the encoder's job, and then gives the next to the least served tenant."""
         scheduler = self.scheduler
+        outputs = self._finish_image_job(encoder, encoder.job) if encoder.job else []
         lacking = encoder.take_cached(scheduler.least_served_first(), scheduler.step_tokens)
-        if not lacking:
+        if lacking and encoder.job is None:
+            piece = encoder.start(lacking[0], self._threads)
+            scheduler.charge(lacking[0], IMAGE_TOKEN_COST * len(piece.positions))
+        return outputs
+
+    def _finish_image_job(self, encoder: ImageEncoder, job: Job) -> list[Output]:
+        """Does nothing to a job that is still under way, unless its request has left."""
+        if job.sequence not in self.scheduler:
+            job.abandoned.set()
+        if not job.result.done():
             return []
-        sequence = lacking[0]
         try:
-            with _torch_threads(self._threads):
-                piece = encoder.encode_next(sequence)
+            encoder.finish()
         except Exception as error:
             logger.exception("An image could not be encoded, so its request fails")
-            scheduler.remove(sequence)
+            self.scheduler.remove(job.sequence)
             self._check_device()
-            return [Output(sequence, error=_describe(error))]
-        scheduler.charge(sequence, IMAGE_TOKEN_COST * len(piece.positions))
+            return [Output(job.sequence, error=_describe(error))]
         return []
 
     def _draft(self, chunks: list[Chunk]) -> dict[Sequence, list[int]]:
@@ -273,17 +285,6 @@ class Engine:
 def longest_chunk(step_tokens: int, image_encoder: ImageEncoder | None) -> int:
     """The most tokens of one sequence in a step. An image that cannot be divided may be longer."""
     return max(step_tokens, image_encoder.tower.both_ways_tokens if image_encoder else 0)
-
-
-@contextlib.contextmanager
-def _torch_threads(count: int) -> Iterator[None]:
-    """torch has only one thread while the C++ kernels have the cores, but the tower needs all."""
-    usual = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(usual)
 
 
 def probe_device(device: torch.device) -> None:

@@ -1,6 +1,7 @@
 """On the fused runner, prompts with images share batches and the prefix cache with all others."""
 
 import functools
+import threading
 
 import pytest
 
@@ -31,9 +32,18 @@ def parts_of(family, backend):
     return fused_on_cpu(program, library), TOWERS[family](model.model)
 
 
-def new_engine(family, backend="cpp", **options):
+class PunctualEncoder(ImageEncoder):
+    """Each job is ready by the next step, so that the steps do not depend on timing."""
+
+    def start(self, sequence, threads):
+        piece = super().start(sequence, threads)
+        self.wait(None)
+        return piece
+
+
+def new_engine(family, backend="cpp", encoder=PunctualEncoder, **options):
     runner, tower = parts_of(family, backend)
-    return engine_for(runner, image_encoder=ImageEncoder(tower), **options)
+    return engine_for(runner, image_encoder=encoder(tower), **options)
 
 
 def with_images(engine, family, seed=1, before=(), after=(), scope=""):
@@ -100,6 +110,65 @@ def test_a_request_that_leaves_stops_the_encoding_of_its_tiles():
     engine.scheduler.remove(sequence)
     drain(engine, [Sequence([5], GREEDY)])
     assert (engine.image_encoder.encoded, len(sequence.images.pieces)) == (2, 8)
+
+
+@pytest.mark.parametrize("client_leaves", [False, True])
+def test_text_goes_on_while_a_slow_image_is_encoded(client_leaves):
+    engine = new_engine("qwen3_5", encoder=ImageEncoder)
+    blocks = engine.image_encoder.tower._model.visual.blocks
+    entered = threading.Event()
+    may_go_on = threading.Event()
+    completed = []
+
+    def stall(*_):
+        entered.set()
+        assert may_go_on.wait(60)
+
+    image = with_images(engine, "qwen3_5")
+    text = Sequence([5, 6], GREEDY)
+    with (
+        blocks[0].attn.register_forward_hook(stall),
+        blocks[0].register_forward_hook(lambda *_: completed.append(True)),
+    ):
+        engine.scheduler.add(image)
+        while not entered.is_set():
+            engine.step()
+        engine.scheduler.add(text)
+        while text in engine.scheduler:
+            engine.step()
+        assert (text.output_length, completed) == (REPLY, [])
+
+        if client_leaves:
+            engine.scheduler.remove(image)
+        outputs = engine.step()
+        may_go_on.set()
+        while not engine.idle:
+            outputs += engine.step()
+    if client_leaves:
+        assert (outputs, completed) == ([], [])
+    else:
+        assert_equals_generate("qwen3_5", outputs)
+
+
+def test_as_on_a_gpu_only_the_pixels_are_made_on_another_thread(monkeypatch):
+    engine = new_engine("gemma3", encoder=ImageEncoder, plans_ahead=True)
+    tower = engine.image_encoder.tower
+    prompt = prompt_with_images("gemma3")
+    threads = {}
+
+    def noting(name, function):
+        def noted(*arguments):
+            threads[name] = threading.current_thread()
+            return function(*arguments)
+
+        return noted
+
+    monkeypatch.setattr(tower, "is_on_cpu", False)
+    monkeypatch.setattr(tower, "encode", noting("tower", tower.encode))
+    images = tower.locate(prompt.tokens, prompt.inputs, noting("pixels", lambda: prompt.inputs))
+    (outputs,) = drain(engine, [Sequence(prompt.tokens, GREEDY, images=images)]).values()
+    assert_equals_generate("gemma3", outputs)
+    assert threads["pixels"] is not threads["tower"] is threading.current_thread()
 
 
 @pytest.mark.parametrize("family", ["gemma3", "qwen3_5"])

@@ -1,8 +1,11 @@
 """transformers' vision tower, without the decoder around it."""
 
+import contextlib
 import hashlib
 import math
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from typing import Any
 
 import torch
@@ -23,6 +26,7 @@ class VisionTower:
         self._model = model
         self._config = model.config
         self.weight_bytes = sum(parameter.nbytes for parameter in model.parameters())
+        self.is_on_cpu: bool = model.device.type == "cpu"
 
     @property
     def both_ways_tokens(self) -> int:
@@ -68,6 +72,19 @@ class VisionTower:
         (features,) = model.get_image_features(**placed, return_dict=True).pooler_output
         rows: torch.Tensor = features.reshape(-1, features.shape[-1])
         return rows
+
+    @contextlib.contextmanager
+    def stopped_by(self, event: threading.Event) -> Iterator[None]:
+        """Once the event is set, `encode` raises CancelledError at the next module it enters."""
+
+        def check(module: Any, inputs: Any) -> None:
+            if event.is_set():
+                raise CancelledError
+
+        with contextlib.ExitStack() as hooks:
+            for module in self._model.modules():
+                hooks.enter_context(module.register_forward_pre_hook(check))
+            yield
 
     def largest_piece(self, context: int) -> TowerInputs:
         """The costliest piece that the processor can give, for measuring memory."""

@@ -52,6 +52,8 @@ _SMALL_SIZES = {
 }
 _EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts")
 _WRITES_RESIDUAL = re.compile(r"\.(o_proj|out_proj|down_proj|w2)\b")
+# Gemma 4 normalises what each layer writes, which undoes any scaling of those matrices.
+_NORMS_BEFORE_RESIDUAL = re.compile(r"\.post_(attention|feedforward)_layernorm\.")
 _TOLERANCE = 1e-3
 # When two experts nearly tie, rounding alone can send a row to the other one. That does not happen
 # with several sets of weights in a row, whereas a real mistake shows with all of them.
@@ -116,4 +118,6 @@ def _random_model(config: Any, seed: int) -> Any:
             tensor.mul_(tensor.shape[0] ** -0.25)
         elif _WRITES_RESIDUAL.search(name):
             tensor.mul_((config.hidden_size * config.num_hidden_layers) ** -0.5)
+        elif config.model_type == "gemma4_text" and _NORMS_BEFORE_RESIDUAL.search(name):
+            tensor.mul_(config.num_hidden_layers**-0.5)
     return model.eval()

@@ -56,6 +56,9 @@ class Scheduler:
     def idle(self) -> bool:
         return not self.running and not self.waiting
 
+    def __contains__(self, sequence: Sequence) -> bool:
+        return sequence in self.waiting or sequence in self.running
+
     def add(self, sequence: Sequence) -> None:
         """Queues a sequence. Raises ValueError for a sequence that could never run."""
         longest = sequence.prompt_length + sequence.params.max_tokens

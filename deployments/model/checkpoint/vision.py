@@ -40,4 +40,7 @@ def load_tower(
     for name, child in list(model.named_children()):
         if child is decoder:
             delattr(model, name)
-    return TOWERS[config.model_type](model.to(device, dtype))
+    # Buffers keep their type, because 16 bits are too few for RoPE's frequencies.
+    for parameter in model.parameters():
+        parameter.data = parameter.data.to(device, dtype)
+    return TOWERS[config.model_type](model.to(device))

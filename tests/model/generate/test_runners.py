@@ -6,6 +6,7 @@ import re
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from transformers import AutoConfig, AutoModelForImageTextToText
 
 from deployments.engine.images.encoder import ImageEncoder
 from deployments.engine.images.tower import TOWERS
@@ -15,6 +16,7 @@ from deployments.engine.sequence import SamplingParams, Sequence
 from deployments.kernels.cpu import library
 from deployments.kernels.operations import Activation
 from deployments.model.checkpoint.errors import LoadError
+from deployments.model.checkpoint.vision import load_tower
 from tests.support import described, models, needs, vision_models
 from tests.support.architectures import (
     ARCHITECTURES,
@@ -73,6 +75,31 @@ def test_a_vision_checkpoint_loads_with_and_without_its_tower(family, tmp_path):
     ((sequence, _),) = run(engine_for(runner), [[5, 6, 7]], max_tokens=8, temperature=0)
     assert (runner.name, tower) == ("fused", None)
     assert sequence.tokens == greedy_tokens(model, [5, 6, 7], 8)
+
+
+@pytest.mark.parametrize("family", ["mistral3", "qwen3_5"])
+def test_a_tower_in_16_bits_keeps_its_rope_frequencies_in_float32(family, tmp_path):
+    model = vision_models.tiny_vision_model(family)
+    model.save_pretrained(tmp_path)
+    tower = load_tower(tmp_path, model.config, torch.device("cpu"), torch.bfloat16)._model
+    assert {each.dtype for each in tower.parameters()} == {torch.bfloat16}
+    assert {each.dtype for each in tower.buffers()} == {torch.float32}
+
+
+def test_the_text_model_of_a_whole_gemma_4_checkpoint_is_fused(tmp_path):
+    vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "head_dim": 8}
+    vision |= {"num_attention_heads": 2, "num_key_value_heads": 2, "position_embedding_size": 16}
+    text_model = described.oracle("gemma4_text")
+    config = AutoConfig.for_model(
+        "gemma4", text_config=text_model.config.to_dict(), vision_config=vision
+    )
+    whole = AutoModelForImageTextToText.from_config(config)
+    whole.get_decoder().load_state_dict(text_model.model.state_dict())
+    whole.lm_head.load_state_dict(text_model.lm_head.state_dict())
+    whole.save_pretrained(tmp_path)
+    runner, _ = load_saved(tmp_path)
+    ((sequence, _),) = run(engine_for(runner), [[5, 6, 7]], max_tokens=8, temperature=0)
+    assert (runner.name, sequence.tokens) == ("fused", greedy_tokens(text_model, [5, 6, 7], 8))
 
 
 @pytest.mark.parametrize(
