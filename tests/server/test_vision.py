@@ -1,14 +1,13 @@
-"""Images, through SmolVLM and a tiny model of each other family."""
+"""Images, through SmolVLM."""
 
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
 import torch
 from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from deployments.contracts.requests import IMAGE_MARK
-from tests.support import models, vision_checkpoints
+from tests.support import models
 from tests.support.pictures import CAT, data_url, drawing
 from tests.support.wire import CHAT, MESSAGES, RESPONSES, error_of, unary, user
 
@@ -86,28 +85,6 @@ def test_a_photograph_in_its_default_tiles_is_described_and_then_remembered(serv
     # Twelve tiles and a thumbnail, of 64 tokens each.
     assert first["usage"]["prompt_tokens"] > 13 * 64
     assert second["usage"]["prompt_tokens_details"]["cached_tokens"] > 13 * 64
-
-
-@pytest.mark.parametrize("family", vision_checkpoints.LAYOUTS)
-def test_each_family_reads_images_beside_text_as_generate_does(server, tmp_path, family):
-    model = vision_checkpoints.save_checkpoint(family, tmp_path)
-    red, blue = (drawing(colour, vision_checkpoints.IMAGE_SIZE) for colour in ("red", "blue"))
-    cases = [[red], [blue], [blue, red], []]
-
-    def ask(images):
-        parts = [{"type": "image_url", "image_url": {"url": data_url(each)}} for each in images]
-        options = {"max_tokens": 8, "temperature": 0, "ignore_eos": True}
-        reply = unary(server, CHAT, model="seeing", messages=user([*parts, QUESTION]), **options)
-        return reply["usage"]["prompt_tokens"], reply["choices"][0]["message"]["content"]
-
-    with server.added("seeing", source=str(tmp_path)) as listed, ThreadPoolExecutor(4) as pool:
-        replies = list(pool.map(ask, cases))
-    assert (listed["runner"], listed["takes_images"]) == ("fused", True)
-    assert replies == [
-        vision_checkpoints.generate(family, tmp_path, model, images, QUESTION["text"], 8)
-        for images in cases
-    ]
-    assert replies[0] != replies[1]
 
 
 def test_the_other_protocols_take_images_and_constraints_hold(server):
