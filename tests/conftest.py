@@ -23,6 +23,11 @@ def pytest_addoption(parser):
         metavar="reversed|SEED",
         help="run the tests backwards, or shuffled by a seed, as in --order=7",
     )
+    parser.addoption(
+        "--every-family",
+        action="store_true",
+        help="serve every model family on Ray, which takes about five minutes more",
+    )
 
 
 # As a wrapper, this hook marks tests before `-m` selects them, and reorders them last.

@@ -1,16 +1,27 @@
 """Each described family, from its files to a client."""
 
+import asyncio
+import contextlib
 import json
-from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
+from openai.types import Completion
+from openai.types.chat import ChatCompletion
 
 from deployments.engine.models.families import FAMILIES
+from tests.model.generate.services import serving
 from tests.support import described, models
 from tests.support.architectures import greedy_tokens
 from tests.support.engines import random_prompts
-from tests.support.wire import CHAT, COMPLETIONS, unary, user
+from tests.support.ingress import USER, running_ingress
+from tests.support.wire import CHAT, COMPLETIONS, user
 
+pytestmark = pytest.mark.anyio
+
+# Ray only carries the calls, and each replica takes seconds to start. So by default it serves just
+# these, with a window, experts and latent attention. test_images.py adds a dense and a hybrid one.
+USUALLY_ON_RAY = ["gpt_oss", "deepseek_v3"]
 PROMPTS = random_prompts([3, 9, 21, 30], shared=2 * described.WINDOW)
 CITY = {
     "type": "object",
@@ -20,25 +31,52 @@ CITY = {
 }
 
 
-@pytest.mark.parametrize("name", FAMILIES)
-def test_concurrent_greedy_replies_equal_generate_and_a_schema_holds(server, tmp_path, name):
-    model = described.save_with_tokenizer(name, tmp_path)
+def pytest_generate_tests(metafunc):
+    if "name_on_ray" in metafunc.fixturenames:
+        wants_all = metafunc.config.getoption("every_family")
+        metafunc.parametrize("name_on_ray", FAMILIES if wants_all else USUALLY_ON_RAY)
 
-    def complete(prompt):
+
+async def assert_replies_are_right(http, oracle):
+    """Concurrent greedy replies equal `generate`'s, a prefix is reused, and a schema holds."""
+
+    async def post(path, reply_type, **body):
+        reply = await http.post(path, json={"model": "m"} | body)
+        assert reply.status_code == 200, reply.text
+        return reply_type.model_validate(reply.json(), strict=True)
+
+    async def complete(prompt):
         options = {"max_tokens": 16, "temperature": 0, "ignore_eos": True}
-        return unary(server, COMPLETIONS, model="family", prompt=prompt, **options)
+        return await post(COMPLETIONS, Completion, prompt=prompt, **options)
 
-    with server.added("family", source=str(tmp_path)) as listed, ThreadPoolExecutor(4) as pool:
-        replies = list(pool.map(complete, PROMPTS))
-        again = complete(PROMPTS[-1])
-        chat = unary(server, CHAT, model="family", messages=user("Where?"), guided_json=CITY)
-    assert (listed["runner"], listed["replicas"][0]["fallbacks"]) == ("fused", [])
+    replies = await asyncio.gather(*map(complete, PROMPTS))
     tokenizer = models.tokenizer(models.SMOL)
     for prompt, reply in zip(PROMPTS, replies, strict=True):
-        expected = greedy_tokens(model, prompt, 16)[len(prompt) :]
+        expected = greedy_tokens(oracle, prompt, 16)[len(prompt) :]
         # The server leaves out a last character that max_tokens has cut in half.
         text = tokenizer.decode(expected, skip_special_tokens=True).removesuffix("\ufffd")
-        assert reply["choices"][0]["text"] == text
-    assert again["choices"] == replies[-1]["choices"]
-    assert again["usage"]["prompt_tokens_details"]["cached_tokens"] == 64
-    assert json.loads(chat["choices"][0]["message"]["content"])["city"] in ("Paris", "Rome")
+        assert reply.choices[0].text == text
+
+    again = await complete(PROMPTS[-1])
+    assert again.choices == replies[-1].choices
+    assert again.usage.prompt_tokens_details.cached_tokens == 64
+
+    chat = await post(CHAT, ChatCompletion, messages=user("Where?"), guided_json=CITY)
+    assert json.loads(chat.choices[0].message.content)["city"] in ("Paris", "Rome")
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+async def test_a_family_behind_an_ingress(tmp_path, name):
+    oracle = described.save_with_tokenizer(name, tmp_path)
+    with contextlib.contextmanager(serving)(tmp_path) as service:
+        async with running_ingress(service=service) as ingress:
+            ingress.http.headers.update(USER)
+            await assert_replies_are_right(ingress.http, oracle)
+
+
+async def test_a_family_on_ray(server, tmp_path, name_on_ray):
+    oracle = described.save_with_tokenizer(name_on_ray, tmp_path)
+    with server.added("m", source=str(tmp_path)) as listed:
+        assert (listed["runner"], listed["replicas"][0]["fallbacks"]) == ("fused", [])
+        async with httpx.AsyncClient(base_url=server.url, timeout=240, trust_env=False) as http:
+            await assert_replies_are_right(http, oracle)

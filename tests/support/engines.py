@@ -1,5 +1,6 @@
 """Drives an engine without a thread."""
 
+import functools
 import random
 from dataclasses import replace
 
@@ -46,8 +47,10 @@ def engine_for(runner, blocks=256, sequences=32, step_tokens=512, plans_ahead=Fa
 
 
 def assert_matches(oracle, results):
+    # Runs that give the same tokens share one forward pass of the oracle.
+    logprobs_of = functools.cache(functools.partial(models.plain_logprobs, oracle))
     for sequence, scores in results:
-        expected = models.plain_logprobs(oracle, sequence.tokens)[:-1]
+        expected = logprobs_of(tuple(sequence.tokens))[:-1]
         start = sequence.prompt_length - 1
         assert sequence.tokens[start + 1 :] == expected[start:].argmax(dim=-1).tolist()
         if sequence.params.score_prompt:
@@ -65,18 +68,20 @@ def assert_matches(oracle, results):
 def assert_exact_under_stress(runner, oracle, prompts):
     """Whole, chunked from a prefix hit, and preempted. The prompts must share 36 tokens."""
     greedy = {"max_tokens": 24, "temperature": 0, "logprobs": 3}
-    assert_matches(oracle, run(engine_for(runner), prompts, **greedy, score_prompt=True))
+    whole = run(engine_for(runner), prompts, **greedy, score_prompt=True)
 
     chunked = run(engine_for(runner, step_tokens=7), prompts, **greedy)
     first, *others = [sequence.cached_tokens for sequence, _ in chunked]
     assert (first, set(others)) == (0, {32})
-    assert_matches(oracle, chunked)
 
+    preempted = []
     for score_prompt in (False, True):
         tight = engine_for(runner, blocks=9, sequences=8, step_tokens=50, plans_ahead=score_prompt)
         longer = greedy | {"max_tokens": 39, "score_prompt": score_prompt}
-        assert_matches(oracle, run(tight, prompts, **longer))
+        preempted += run(tight, prompts, **longer)
         assert tight.scheduler.preemptions > 0
+
+    assert_matches(oracle, whole + chunked + preempted)
 
 
 def drain(engine, sequences):

@@ -131,13 +131,44 @@ class _Stream:
         self._model.cancelled += 1
 
 
+class LocalModel:
+    """Passes each call to a replica's real service, in this process."""
+
+    def __init__(self, service):
+        self._service = service
+        self.serve = SimpleNamespace(remote=self._start_call)
+
+    def options(self, stream):
+        return self
+
+    def _start_call(self, routing, call):
+        return _LocalStream(call.run_on(self._service))
+
+
+class _LocalStream:
+    def __init__(self, events):
+        self._events = events
+
+    async def __anext__(self):
+        return await anext(self._events)
+
+    def cancel(self):
+        """asyncio closes the service's generator once nothing refers to it."""
+        self._events = None
+
+
 @contextlib.asynccontextmanager
-async def running_ingress(*scripts, root_path="", pull=None, syncs_to_miss=0, **settings):
-    """Yields the HTTP client, the app and the fakes. The ingress syncs every few milliseconds."""
+async def running_ingress(
+    *scripts, service=None, root_path="", pull=None, syncs_to_miss=0, **settings
+):
+    """Yields the HTTP client, the app and the fakes. The ingress syncs every few milliseconds.
+
+    The model "m" plays `scripts`, unless a real `service` is given.
+    """
     config = AppConfig(models=[{"name": "m"}], **{"access_log": False} | settings)
     control = FakeControl()
     control.syncs_to_miss = syncs_to_miss
-    model = FakeModel(scripts)
+    model = LocalModel(service) if service else FakeModel(scripts)
     with (
         mock.patch.object(serve, "get_deployment_handle", return_value=model),
         mock.patch("deployments.ingress.deployment.configure_logging"),

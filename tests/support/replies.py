@@ -2,6 +2,7 @@
 
 import functools
 
+import numpy as np
 from transformers import AutoTokenizer
 
 from deployments.contracts.events import Delta
@@ -118,8 +119,5 @@ def allows(choice, token):
 
 def allowed(choice):
     """The ids that the choice's mask allows next."""
-    token_ids = []
-    for index, byte in enumerate(choice.sequence.allowed):
-        if byte:
-            token_ids += [8 * index + bit for bit in range(8) if byte & (1 << bit)]
-    return token_ids
+    mask = np.frombuffer(choice.sequence.allowed, dtype=np.uint8)
+    return np.flatnonzero(np.unpackbits(mask, bitorder="little")).tolist()
