@@ -61,6 +61,12 @@ def pytest_sessionfinish():
     gc.unfreeze()
 
 
+@pytest.fixture
+def anyio_backend():
+    """Tests that are marked `anyio` run on asyncio alone, as the product does."""
+    return "asyncio"
+
+
 @pytest.fixture(scope="session")
 def scripted_folder(tmp_path_factory):
     return models.save_scripted(tmp_path_factory.mktemp("scripted"))

@@ -185,3 +185,8 @@ class Sequence:
         if self.output_length >= self.params.max_tokens:
             return "length"
         return None
+
+
+def nothing_indivisible(sequence: Sequence, cut: int) -> range:
+    """For a runner on which a prompt can be cut into chunks at any position."""
+    return range(0)

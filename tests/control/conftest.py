@@ -38,9 +38,3 @@ def cluster(monkeypatch):
         monkeypatch.delenv(variable, raising=False)
         monkeypatch.delenv(f"{variable}_FILE", raising=False)
     return Cluster(monkeypatch)
-
-
-@pytest.fixture
-def anyio_backend():
-    """Makes anyio's pytest plugin run the async tests on asyncio alone."""
-    return "asyncio"

@@ -13,7 +13,14 @@ from deployments.engine.runners.fused import fused_on_cpu
 from deployments.engine.sequence import SamplingParams, Sequence
 from deployments.kernels.cpu.library import CpuKernels
 from tests.support import needs
-from tests.support.engines import drain, engine_for, holds_nothing, record_steps, rows_in
+from tests.support.engines import (
+    drain,
+    engine_for,
+    holds_nothing,
+    record_steps,
+    rows_in,
+    run_with_preemptions,
+)
 from tests.support.vision_models import (
     REPLY,
     assert_equals_generate,
@@ -176,15 +183,7 @@ def test_as_on_a_gpu_only_the_pixels_are_made_on_another_thread(monkeypatch):
 def test_a_preempted_image_prompt_goes_on_as_before(family, plans_ahead):
     engine = new_engine(family, step_tokens=9, plans_ahead=plans_ahead)
     sequence = with_images(engine, family)
-    engine.scheduler.add(sequence)
-    outputs = []
-    for interrupt_at in (10, sequence.prompt_length + 2):
-        while sequence.computed < interrupt_at:
-            outputs += engine.step()
-        engine.scheduler.remove(sequence)
-        engine.scheduler.add(sequence)
-    while not engine.idle:
-        outputs += engine.step()
+    outputs = run_with_preemptions(engine, sequence, at=(10, sequence.prompt_length + 2))
     assert_equals_generate(family, outputs)
     assert holds_nothing(engine.scheduler)
 

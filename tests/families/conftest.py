@@ -4,11 +4,6 @@ from tests.support import needs
 from tests.support.server import serve
 
 
-@pytest.fixture
-def anyio_backend():
-    return "asyncio"
-
-
 @pytest.fixture(scope="package")
 def server(tmp_path_factory):
     """A server with nothing loaded. Each test adds its own model."""

@@ -96,6 +96,20 @@ def drain(engine, sequences):
     return outputs
 
 
+def run_with_preemptions(engine, sequence, at):
+    """Preempts the sequence when it has computed each of these numbers of tokens."""
+    engine.scheduler.add(sequence)
+    outputs = []
+    for computed in at:
+        while sequence.computed < computed:
+            outputs += engine.step()
+        engine.scheduler.remove(sequence)
+        engine.scheduler.add(sequence)
+    while not engine.idle:
+        outputs += engine.step()
+    return outputs
+
+
 def record_steps(engine):
     """Returns a list that gains the chunks of each step that the engine plans."""
     steps = []

@@ -5,5 +5,5 @@ take the place of the embeddings of the image's placeholder tokens, in an ordina
 
     prompt.py   where a prompt's images are, and what they change in a batch
     tower.py    divides a processor's output into pieces, and encodes one piece
-    encoder.py  encodes pieces between steps, just ahead of need, and remembers the results
+    encoder.py  encodes pieces beside the steps, just ahead of need, and remembers the results
 """

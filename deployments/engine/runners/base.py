@@ -6,14 +6,10 @@ from typing import Protocol
 
 import torch
 
-from deployments.engine.sequence import Sequence
+from deployments.engine.sequence import Sequence, nothing_indivisible
 from deployments.kernels.batch import Batch
 from deployments.kernels.cache import CacheNeeds, CacheSizes
 from deployments.kernels.draws import Draw
-
-
-def _nothing_indivisible(sequence: Sequence, cut: int) -> range:
-    return range(0)
 
 
 @dataclass(frozen=True)
@@ -32,7 +28,7 @@ class Abilities:
     """Whether it computes in threads of its own, and not in torch's."""
     resumes_in_chunks: bool = True
     """False for a model that, after a sequence's first chunk, takes only one token a forward."""
-    indivisible_around: abc.Callable[[Sequence, int], range] = _nothing_indivisible
+    indivisible_around: abc.Callable[[Sequence, int], range] = nothing_indivisible
     """Gives the positions that must share a step, if a cut before a position would part them."""
 
 

@@ -1,6 +1,5 @@
 """The fused runner: our own description of a model, as one C++ call or one CUDA graph a step."""
 
-import logging
 from collections.abc import Callable, Sequence
 
 import torch
@@ -18,8 +17,6 @@ from deployments.kernels.draws import Draw
 from deployments.kernels.program import Program
 from deployments.kernels.reference import sampling
 from deployments.kernels.reference.decoder import TorchDecoder
-
-logger = logging.getLogger(__name__)
 
 _CPU = torch.device("cpu")
 

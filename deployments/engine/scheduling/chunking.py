@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from deployments.engine.sequence import Sequence
+from deployments.engine.sequence import Sequence, nothing_indivisible
 
 SCORED_TOKEN_COST = 4
 """The cost of a prompt token that gets a logprob.
@@ -22,10 +22,6 @@ IMAGE_TOKEN_COST = 4
 _SINGLE_TOKEN_FORWARDS = 16
 
 
-def _nothing_indivisible(sequence: Sequence, cut: int) -> range:
-    return range(0)
-
-
 @dataclass(frozen=True)
 class Chunking:
     """The rules for dividing one model's prompts between steps."""
@@ -33,7 +29,7 @@ class Chunking:
     step_tokens: int
     resumes_in_chunks: bool = True
     """False for a model that, after a sequence's first chunk, takes only one token a forward."""
-    indivisible_around: Callable[[Sequence, int], range] = _nothing_indivisible
+    indivisible_around: Callable[[Sequence, int], range] = nothing_indivisible
     """Gives the positions that must share a step, if a cut before a position would part them."""
 
     def cost(self, sequence: Sequence, start: int, end: int) -> int:

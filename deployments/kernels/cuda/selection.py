@@ -14,7 +14,7 @@ from deployments.kernels import operations
 from deployments.kernels.cuda import attention_check, trials
 from deployments.kernels.operations import Operation, Value
 from deployments.kernels.program import Program
-from deployments.kernels.reference.attention import AttentionOptions
+from deployments.kernels.reference.attention import attend_with, options_of
 from deployments.kernels.reference.forward import DeviceWeights, Kernel, Kernels
 from deployments.kernels.weights import Linear
 
@@ -48,7 +48,7 @@ def triton_kernels(program: Program) -> Kernels:
         operations.Activate: triton_layers.activate,
         operations.Project: triton_layers.project,
         operations.PrepareHeads: triton_heads.prepare_heads,
-        operations.Attend: triton_attention.attend,
+        operations.Attend: partial(attend_with, triton_attention.paged_attention),
         operations.MixExperts: triton_experts.mix_experts,
         operations.Convolve: triton_convolution.convolve,
         operations.Scan: triton_scan.scan,
@@ -81,10 +81,7 @@ def _try(program: Program, examples: list[Operation], weights: DeviceWeights) ->
 
 def _try_attend(operation: operations.Attend, weights: DeviceWeights) -> None:
     cache = operation.cache
-    sinks = weights.optional_vector(operation.sinks)
-    options = AttentionOptions(
-        operation.scale, cache.window, sinks=sinks, window_tables=bool(cache.window)
-    )
+    options = options_of(operation, weights)
     shape = (operation.heads, cache.heads, cache.key_dim, cache.value_dim)
     kind = attention_check.AttentionKind(*shape, options, cache.latent)
     attention = attention_check.triton_attention()

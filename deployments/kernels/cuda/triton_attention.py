@@ -12,11 +12,9 @@ import torch
 import triton
 import triton.language as tl
 
-from deployments.kernels import operations
 from deployments.kernels.cache import BLOCK_TOKENS
 from deployments.kernels.device_batch import DeviceBatch
-from deployments.kernels.reference.attention import AttentionOptions, options_of
-from deployments.kernels.reference.forward import Forward
+from deployments.kernels.reference.attention import AttentionOptions
 
 _PROGRAMS_TO_FILL_A_GPU = 512
 _MOST_SPLITS = 32
@@ -185,15 +183,6 @@ def _tiling(head_bytes: int, decode_only: bool) -> _Tiling:
 def dot_width(dim: int) -> int:
     """The side of a tile that holds `dim` numbers. `tl.dot` takes powers of two from 16 up."""
     return max(16, int(triton.next_power_of_2(dim)))
-
-
-def attend(operation: operations.Attend, forward: Forward) -> torch.Tensor:
-    cache = operation.cache
-    queries = forward[operation.queries].unflatten(1, (-1, cache.key_dim))
-    keys = forward.cache.keys[cache]
-    values = forward.cache.values[cache]
-    options = options_of(operation, forward)
-    return paged_attention(forward.batch, queries, keys, values, options).flatten(1)
 
 
 def paged_attention(

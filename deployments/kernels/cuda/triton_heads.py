@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from deployments.kernels import operations
-from deployments.kernels.operations import Norm, Value
+from deployments.kernels.operations import Norm
 from deployments.kernels.reference.forward import Forward
 
 _TILE_NUMBERS = 1024
@@ -138,9 +138,6 @@ def heads_kernel(
 def prepare_heads(operation: operations.PrepareHeads, forward: Forward) -> torch.Tensor:
     cache = operation.cache
 
-    def strided(value: Value | None) -> tuple[torch.Tensor | None, int | None]:
-        return (forward[value], forward[value].stride(0)) if value else (None, None)
-
     def parameters(norm: Norm | None) -> tuple[torch.Tensor | None, float | None]:
         return (forward.weights.vector(norm.weight), float(norm.epsilon)) if norm else (None, None)
 
@@ -152,13 +149,13 @@ def prepare_heads(operation: operations.PrepareHeads, forward: Forward) -> torch
     tile = max(1, _TILE_NUMBERS // width)
     parts = 1 + bool(operation.keys) + bool(operation.values)
     heads_kernel[triton.cdiv(rows * heads, tile), parts](
-        *strided(operation.queries),
+        *forward.strided(operation.queries),
         *parameters(operation.query_norm),
-        *strided(operation.keys),
+        *forward.strided(operation.keys),
         *parameters(operation.key_norm),
-        *strided(operation.values),
+        *forward.strided(operation.values),
         *parameters(operation.value_norm),
-        *strided(operation.rotations),
+        *forward.strided(operation.rotations),
         positions=forward.batch.positions,
         growth=float(operation.query_growth) or None,
         growth_period=operation.growth_period,

@@ -195,10 +195,6 @@ def scan_kernel(
 def scan(operation: operations.Scan, forward: Forward) -> torch.Tensor:
     batch = forward.batch
     weights = forward.weights
-
-    def strided(value: operations.Value | None) -> tuple[torch.Tensor | None, int | None]:
-        return (forward[value], forward[value].stride(0)) if value else (None, None)
-
     values = forward[operation.values]
     output = values.new_empty(values.shape, dtype=weights.dtype)
     heads = operation.heads
@@ -207,11 +203,11 @@ def scan(operation: operations.Scan, forward: Forward) -> torch.Tensor:
     columns = dot_width(min(value_dim, _STATE_TILE_FLOATS // key_width))
     tokens = 1 if batch.decode_only else _PREFILL_TOKENS
     scan_kernel[triton.cdiv(value_dim, columns), heads, len(batch.read_slots)](
-        *strided(operation.queries),
-        *strided(operation.keys),
-        *strided(operation.values),
-        *strided(operation.steps),
-        *strided(operation.strengths),
+        *forward.strided(operation.queries),
+        *forward.strided(operation.keys),
+        *forward.strided(operation.values),
+        *forward.strided(operation.steps),
+        *forward.strided(operation.strengths),
         step_bias=weights.vector(operation.step_bias),
         shortest_step=float(operation.step_limits[0]),
         longest_step=float(operation.step_limits[1]),

@@ -1,6 +1,6 @@
 """Preparing heads, and attention over the paged KV cache."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from deployments.kernels.batch import Batch
 from deployments.kernels.cache import BLOCK_TOKENS
 from deployments.kernels.device_batch import DeviceBatch
 from deployments.kernels.operations import Norm, Value
-from deployments.kernels.reference.forward import Forward
+from deployments.kernels.reference.forward import DeviceWeights, Forward
 from deployments.kernels.reference.layers import rms_normalised
 
 # These bound the keys that are gathered, and the scores that are held, at one time.
@@ -29,9 +29,9 @@ class AttentionOptions:
     """Whether the cache is addressed by the sliding layers' block tables."""
 
 
-def options_of(operation: operations.Attend, forward: Forward) -> AttentionOptions:
+def options_of(operation: operations.Attend, weights: DeviceWeights) -> AttentionOptions:
     window = operation.cache.window
-    sinks = forward.weights.optional_vector(operation.sinks)
+    sinks = weights.optional_vector(operation.sinks)
     return AttentionOptions(operation.scale, window, sinks=sinks, window_tables=bool(window))
 
 
@@ -69,12 +69,19 @@ def prepare_heads(operation: operations.PrepareHeads, forward: Forward) -> torch
 
 
 def attend(operation: operations.Attend, forward: Forward) -> torch.Tensor:
+    return attend_with(paged_attention, operation, forward)
+
+
+def attend_with(
+    attention: Callable[..., torch.Tensor], operation: operations.Attend, forward: Forward
+) -> torch.Tensor:
+    """Runs the operation on `paged_attention`, or on a faster function that does the same."""
     cache = operation.cache
     queries = forward[operation.queries].unflatten(1, (-1, cache.key_dim))
     keys = forward.cache.keys[cache]
     values = forward.cache.values[cache]
-    options = options_of(operation, forward)
-    return paged_attention(forward.batch, queries, keys, values, options).flatten(1)
+    options = options_of(operation, forward.weights)
+    return attention(forward.batch, queries, keys, values, options).flatten(1)
 
 
 def paged_attention(

@@ -123,6 +123,13 @@ class Forward:
             return result
         return result[:, value.start : value.start + value.width]
 
+    def strided(self, value: Value | None) -> tuple[torch.Tensor | None, int | None]:
+        """The value's tensor and the distance between its rows, as Triton's kernels take them."""
+        if value is None:
+            return None, None
+        tensor = self[value]
+        return tensor, tensor.stride(0)
+
 
 Kernel = Callable[[Any, Forward], torch.Tensor]
 """Computes one kind of operation, and returns its result as [rows, width]."""

@@ -7,7 +7,7 @@ import torch
 
 from deployments.engine.runners.select import transformers_runner
 from deployments.engine.sequence import SamplingParams, Sequence
-from tests.support.engines import drain, engine_for, record_steps, rows_in
+from tests.support.engines import drain, engine_for, record_steps, rows_in, run_with_preemptions
 from tests.support.vision_models import (
     FAMILIES,
     REPLY,
@@ -45,15 +45,7 @@ def test_an_image_prompt_keeps_to_the_step_budget_and_equals_generate(family, st
 def test_a_preempted_image_prompt_is_prefilled_again(family, overlap):
     engine = engine_for(runner_for(family), 32, 4, 9, overlap)
     sequence = greedy_sequence(family)
-    engine.scheduler.add(sequence)
-    outputs = []
-    for interrupt_at in (10, sequence.prompt_length + 2):
-        while sequence.computed < interrupt_at:
-            outputs += engine.step()
-        engine.scheduler.remove(sequence)
-        engine.scheduler.add(sequence)
-    while not engine.idle:
-        outputs += engine.step()
+    outputs = run_with_preemptions(engine, sequence, at=(10, sequence.prompt_length + 2))
     assert_equals_generate(family, outputs)
 
 

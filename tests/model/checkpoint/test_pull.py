@@ -15,11 +15,6 @@ CONFIG = ModelConfig(name="org/model")
 NODES = ["a" * 56, "b" * 56]
 
 
-@pytest.fixture
-def anyio_backend():
-    return "asyncio"
-
-
 def publish(hub, weights):
     return hub.publish("org/model", {"config.json": b"{}", "model.safetensors": weights})
 
