@@ -43,15 +43,16 @@ def serve(
     """Serve models, or else serve_config.yaml."""
     has_model_options = bool(host or port or settings)
     _check_serve_arguments(models, config, has_model_options)
+    # Importing Ray takes seconds, so a mistake in the command line is reported before that.
+    args = _checked_args(models, parse_settings(settings)) if models else None
     # Ray reads its variables when it is imported, so they are set before the imports below.
     apply_ray_settings(ray_dashboard)
     from deployments.launch.serve_file import read_serve_file
     from deployments.launch.start import start
 
     with tempfile.TemporaryDirectory(prefix="rayloom-") as folder:
-        if models:
+        if args:
             path = Path(folder, _DEFAULT_FILE)
-            args = _checked_args(models, parse_settings(settings))
             _write_serve_file(path, host or "127.0.0.1", port or 8000, args)
         else:
             path = config or _DEFAULT_FILE
