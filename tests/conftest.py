@@ -1,15 +1,31 @@
+"""Imports nothing slow, because pytest-xdist reads this file before it starts its workers."""
+
+import atexit
 import gc
 import os
+import shutil
 
 import pytest
-import torch
 from hypothesis import HealthCheck, settings
 
+from tests.support import selection
+
+
+def has_gpu():
+    if not shutil.which("nvidia-smi"):
+        return False
+    import torch
+
+    return torch.cuda.is_available()
+
+
 # Triton reads this when it is first imported, which transformers may do.
-if not torch.cuda.is_available():
+if not has_gpu():
     os.environ["TRITON_INTERPRET"] = "1"
 
-from tests.support import agent, models, selection
+# Imports and tokenizers make millions of objects and no garbage. By default, Python would look for
+# garbage after every 700.
+gc.set_threshold(100_000)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]
@@ -54,11 +70,8 @@ def pytest_runtest_setup(item):
 def pytest_collection_finish():
     # Otherwise every full garbage collection walks all of torch, transformers and the SDKs.
     gc.freeze()
-
-
-def pytest_sessionfinish():
     # Otherwise Triton reports leaks at exit.
-    gc.unfreeze()
+    atexit.register(gc.unfreeze)
 
 
 @pytest.fixture
@@ -69,11 +82,15 @@ def anyio_backend():
 
 @pytest.fixture(scope="session")
 def scripted_folder(tmp_path_factory):
+    from tests.support import models
+
     return models.save_scripted(tmp_path_factory.mktemp("scripted"))
 
 
 @pytest.fixture(scope="session")
 def agent_folder(tmp_path_factory):
+    from tests.support import agent
+
     return agent.save(tmp_path_factory.mktemp("agent"))
 
 

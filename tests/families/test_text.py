@@ -50,12 +50,10 @@ async def assert_replies_are_right(http, oracle):
         return await post(COMPLETIONS, Completion, prompt=prompt, **options)
 
     replies = await asyncio.gather(*map(complete, PROMPTS))
-    tokenizer = models.tokenizer(models.SMOL)
+    tokenizer = models.small_tokenizer()
     for prompt, reply in zip(PROMPTS, replies, strict=True):
         expected = greedy_tokens(oracle, prompt, 16)[len(prompt) :]
-        # The server leaves out a last character that max_tokens has cut in half.
-        text = tokenizer.decode(expected, skip_special_tokens=True).removesuffix("\ufffd")
-        assert reply.choices[0].text == text
+        assert reply.choices[0].text == tokenizer.decode(expected, skip_special_tokens=True)
 
     again = await complete(PROMPTS[-1])
     assert again.choices == replies[-1].choices

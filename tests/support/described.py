@@ -122,8 +122,8 @@ def tiny_model(name, dtype=torch.float32):
 
 
 def save_with_tokenizer(name, folder, context=512):
-    """Writes a checkpoint that a server can load, with SmolLM2's tokenizer. Returns the model."""
-    tokenizer = models.tokenizer(models.SMOL)
+    """Writes a checkpoint that a server can load, with a small tokenizer. Returns the model."""
+    tokenizer = models.small_tokenizer()
     settings = FAMILIES[name] | {"vocab_size": len(tokenizer), "max_position_embeddings": context}
     if "vocab_size_per_layer_input" in settings:
         settings["vocab_size_per_layer_input"] = len(tokenizer)

@@ -1,12 +1,14 @@
 """Real, tiny random and scripted models, and plain transformers as the oracle."""
 
 import functools
+import json
+import re
 from itertools import pairwise
 from pathlib import Path
 
 import torch
 from huggingface_hub import hf_hub_download, list_repo_files
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GPT2Tokenizer
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "distilbert/distilgpt2"
@@ -41,6 +43,26 @@ def folder(name):
 @functools.cache
 def tokenizer(name):
     return AutoTokenizer.from_pretrained(folder(name))
+
+
+@functools.cache
+def small_tokenizer():
+    """SmolLM2's first 1,024 tokens that are plain ASCII, and its chat template.
+
+    Loading and indexing all 49,152 takes seconds, which is longer than a tiny model's test.
+    """
+    whole = json.loads(Path(folder(SMOL), "tokenizer.json").read_text())
+    # Byte-level BPE spells a space as Ġ, and a line break as Ċ.
+    tokens = [token for token in whole["model"]["vocab"] if re.fullmatch("[!-~ĠĊ]+", token)]
+    vocab = {token: index for index, token in enumerate(tokens[:1024])}
+    merges = [tuple(merge.split(" ")) for merge in whole["model"]["merges"]]
+    settings = json.loads(Path(folder(SMOL), "tokenizer_config.json").read_text())
+    kept = ("bos_token", "eos_token", "pad_token", "unk_token", "chat_template")
+    return GPT2Tokenizer(
+        vocab=vocab,
+        merges=[pair for pair in merges if {*pair, "".join(pair)} <= vocab.keys()],
+        **{name: settings[name] for name in kept},
+    )
 
 
 def pretrained(name, dtype="auto"):
