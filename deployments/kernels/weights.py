@@ -1,9 +1,22 @@
 """A model's matrices, which stay in their files until a backend copies them to where they live."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 
 import torch
+
+from deployments.kernels.quantized import (
+    INT8,
+    Encoding,
+    Quantized,
+    common_encoding,
+    concatenate,
+    quantize_to_int8,
+)
+
+RowReader = Callable[[torch.Tensor], Quantized]
+"""Reads the rows that have these indices, in that order, at a cost in proportion to them."""
 
 
 class ShapeError(ValueError):
@@ -19,9 +32,13 @@ class Weight:
     """The result may be mapped from a file, so it must not be changed or kept."""
     parts: tuple["Weight", ...] = ()
     """The tensors that `read` joins end to end, if any. Reading them apart saves that copy."""
+    items: tuple["Weight", ...] = ()
+    """The tensors that `read` stacks, if any."""
 
     def item(self, index: int) -> "Weight":
         """One entry along the first dimension, such as one expert's matrix."""
+        if self.items:
+            return self.items[index]
         return Weight(self.shape[1:], lambda: self.read()[index])
 
     def transposed(self) -> "Weight":
@@ -31,6 +48,37 @@ class Weight:
         return Weight((len(indices), *self.shape[1:]), lambda: self.read()[indices])
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class QuantizedWeight(Weight):
+    """A matrix that backends keep small. `read` gives its float32 weights."""
+
+    encoding: Encoding
+    read_rows: RowReader
+    input_order: torch.Tensor | None = None
+    """The input that each column of the codes multiplies, if they are not in order.
+
+    GPTQ can form its groups from inputs of similar importance, which lie all over a row.
+    """
+    read: Callable[[], torch.Tensor] = field(init=False)
+
+    def __post_init__(self) -> None:
+        # A bound method would make a cycle, and keep what `read_rows` holds until a collection.
+        read = partial(_dequantize, self.read_rows, self.shape[0], self.input_order)
+        object.__setattr__(self, "read", read)
+
+    def rows(self, indices: torch.Tensor) -> "QuantizedWeight":
+        shape = (len(indices), self.shape[1])
+        return replace(self, shape=shape, read_rows=lambda rows: self.read_rows(indices[rows]))
+
+    def recoded(self, encoding: Encoding) -> "QuantizedWeight":
+        """`Quantized.recoded` says which encodings can hold the same weights."""
+        if encoding == self.encoding:
+            return self
+        return replace(
+            self, encoding=encoding, read_rows=lambda rows: self.read_rows(rows).recoded(encoding)
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Linear:
     """A matrix of [outputs, inputs], and its bias."""
@@ -38,7 +86,7 @@ class Linear:
     weight: Weight
     bias: torch.Tensor | None = None
     precise: bool = False
-    """Whether it is never quantized, and its results are kept in float32, as for a router."""
+    """Whether it is held as floats, and its results are kept in float32, as for a router."""
 
     def __post_init__(self) -> None:
         if len(self.weight.shape) != 2 or 0 in self.weight.shape:
@@ -61,15 +109,93 @@ class Linear:
         bias = None if self.bias is None else self.bias[indices]
         return replace(self, weight=self.weight.rows(indices), bias=bias)
 
+    def quantized(self, floats_to_int8: bool) -> QuantizedWeight | None:
+        """What a backend packs, or None if it is to hold the matrix as floats.
+
+        The result can hold on to the float matrix, so it is not to be kept after packing.
+        """
+        if self.precise:
+            return None
+        if isinstance(self.weight, QuantizedWeight):
+            return self.weight
+        if not floats_to_int8:
+            return None
+        read_once = cache(self.weight.read)
+        return QuantizedWeight(
+            self.weight.shape,
+            encoding=INT8,
+            read_rows=lambda rows: quantize_to_int8(read_once()[rows]),
+        )
+
+
+def stack(items: Sequence[Weight]) -> Weight:
+    """Several matrices of one shape as one tensor, such as all the experts of a layer."""
+    shape = (len(items), *items[0].shape)
+    return Weight(shape, lambda: torch.stack([each.read() for each in items]), items=tuple(items))
+
 
 def merge(*parts: Linear) -> Linear:
-    """Joins layers that take the same input, so that one product computes all their outputs."""
+    """Joins layers that take the same input, so that one product computes all their outputs.
+
+    Parts that are not `stored_alike` take more memory when joined.
+    """
     if len({part.inputs for part in parts}) > 1:
         raise ShapeError(f"one input goes to matrices of {[part.inputs for part in parts]} inputs")
-    shape = (sum(part.outputs for part in parts), parts[0].inputs)
-    weights = tuple(part.weight for part in parts)
-    weight = Weight(shape, lambda: torch.cat([each.read() for each in weights]), weights)
+    weight = _join(in_one_encoding([part.weight for part in parts]))
     if all(part.bias is None for part in parts):
         return Linear(weight)
     biases = [torch.zeros(part.outputs) if part.bias is None else part.bias for part in parts]
     return Linear(weight, torch.cat(biases))
+
+
+def stored_alike(first: Weight, second: Weight) -> bool:
+    """Whether two matrices can be joined as they are."""
+    if isinstance(first, QuantizedWeight) and isinstance(second, QuantizedWeight):
+        return first.encoding == second.encoding and _order_of(first) == _order_of(second)
+    return not isinstance(first, QuantizedWeight) and not isinstance(second, QuantizedWeight)
+
+
+def in_one_encoding(weights: Sequence[Weight]) -> Sequence[Weight]:
+    """The same matrices in the smallest encoding that holds them all, or else as floats."""
+    quantized = [each for each in weights if isinstance(each, QuantizedWeight)]
+    if not quantized:
+        return weights
+    encoding = common_encoding([each.encoding for each in quantized])
+    if encoding and len(quantized) == len(weights):
+        return [each.recoded(encoding) for each in quantized]
+    return [Weight(each.shape, each.read) for each in weights]
+
+
+def _join(weights: Sequence[Weight]) -> Weight:
+    first = weights[0]
+    shape = (sum(each.shape[0] for each in weights), first.shape[1])
+    if isinstance(first, QuantizedWeight) and all(stored_alike(first, each) for each in weights):
+        return replace(first, shape=shape, read_rows=partial(_read_joined_rows, weights))
+    return Weight(shape, lambda: torch.cat([each.read() for each in weights]), tuple(weights))
+
+
+def _read_joined_rows(parts: Sequence[Weight], rows: torch.Tensor) -> Quantized:
+    pieces = []
+    places = []
+    start = 0
+    for part in parts:
+        assert isinstance(part, QuantizedWeight)
+        is_inside = (rows >= start) & (rows < start + part.shape[0])
+        if is_inside.any():
+            pieces.append(part.read_rows(rows[is_inside] - start))
+            places.append(is_inside.nonzero().flatten())
+        start += part.shape[0]
+    if len(pieces) == 1:
+        return pieces[0]
+    return concatenate(pieces)[torch.cat(places).argsort()]
+
+
+def _dequantize(read_rows: RowReader, rows: int, input_order: torch.Tensor | None) -> torch.Tensor:
+    weights = read_rows(torch.arange(rows)).dequantized()
+    if input_order is None:
+        return weights
+    return weights[:, input_order.argsort()]
+
+
+def _order_of(weight: QuantizedWeight) -> list[int] | None:
+    return None if weight.input_order is None else weight.input_order.tolist()

@@ -1,5 +1,6 @@
 """Mixtures of experts."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -7,7 +8,7 @@ import torch
 from deployments.engine.models.layers import gated_mlp, project
 from deployments.engine.models.tensors import Tensors
 from deployments.kernels.operations import Activation, MixExperts, Routing, Value
-from deployments.kernels.weights import Linear, merge
+from deployments.kernels.weights import Linear, in_one_encoding, merge
 
 
 class Experts(NamedTuple):
@@ -19,7 +20,17 @@ class Experts(NamedTuple):
     gated: bool = True
 
     def mix(self, source: Value, router_logits: Value, routing: Routing) -> Value:
-        return MixExperts(source, router_logits, routing, *self).output
+        ups = _in_one_encoding(self.ups)
+        downs = _in_one_encoding(self.downs)
+        return MixExperts(
+            source, router_logits, routing, ups, downs, self.activation, self.gated
+        ).output
+
+
+def _in_one_encoding(experts: tuple[Linear, ...]) -> tuple[Linear, ...]:
+    """One kernel multiplies by all the experts, but a checkpoint may quantize only some."""
+    weights = in_one_encoding([expert.weight for expert in experts])
+    return tuple(replace(each, weight=new) for each, new in zip(experts, weights, strict=True))
 
 
 def each_expert(tensors: Tensors, name: str, count: int) -> tuple[Linear, ...]:

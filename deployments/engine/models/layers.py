@@ -7,7 +7,7 @@ import torch
 from deployments.engine.models.errors import UnsupportedModelError
 from deployments.engine.models.tensors import Tensors
 from deployments.kernels.operations import Activation, Project, Value
-from deployments.kernels.weights import Linear, merge
+from deployments.kernels.weights import Linear, merge, stored_alike
 
 # transformers has several names for some functions.
 _ACTIVATIONS = {
@@ -43,8 +43,20 @@ def project(source: Value, linear: Linear) -> Value:
 
 
 def project_all(source: Value, *linears: Linear) -> list[Value]:
-    """Applies several linear layers to one input, in a single matrix product."""
-    return project(source, merge(*linears)).split(*(linear.outputs for linear in linears))
+    """Applies several linear layers to one input, in as few matrix products as their types allow.
+
+    A GGUF file, for one, often gives a layer's values more bits than its queries and keys.
+    """
+    runs = [[linears[0]]]
+    for linear in linears[1:]:
+        if stored_alike(runs[-1][0].weight, linear.weight):
+            runs[-1].append(linear)
+        else:
+            runs.append([linear])
+    results = []
+    for run in runs:
+        results += project(source, merge(*run)).split(*(linear.outputs for linear in run))
+    return results
 
 
 def mlp(source: Value, up: Linear, down: Linear, activation: Activation, gated: bool) -> Value:

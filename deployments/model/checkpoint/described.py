@@ -48,8 +48,19 @@ def describe_checkpoint(folder: Path, model_config: Any) -> Program:
     """Raises UnsupportedModelError unless the description accounts for every tensor."""
     stored = stored_tensors(folder)
     refuse_quantized(model_config, stored)
-    config = decoder_config(model_config)
     tensors = Tensors.of({each.name: Weight(tuple(each.shape), each.read) for each in stored})
+    program = describe_tensors(tensors, model_config)
+    needs_scale = [
+        each for each in stored if plain_name(each.name) in tensors.used and not each.is_plain_float
+    ]
+    if needs_scale:
+        raise UnsupportedModelError(f"the dtype is not supported for {name_some(needs_scale)}")
+    return program
+
+
+def describe_tensors(tensors: Tensors, model_config: Any) -> Program:
+    """Like `describe_checkpoint`, for tensors that have transformers' names and shapes."""
+    config = decoder_config(model_config)
     program = describe(config, tensors)
 
     # On the meta device, transformers' model has names and shapes but takes no memory.
@@ -59,11 +70,6 @@ def describe_checkpoint(folder: Path, model_config: Any) -> Program:
     left_over = [name for name in tensors.by_name.keys() - tensors.used if name not in harmless]
     if left_over:
         raise UnsupportedModelError(f"the description has no place for {name_some(left_over)}")
-    needs_scale = [
-        each for each in stored if plain_name(each.name) in tensors.used and not each.is_plain_float
-    ]
-    if needs_scale:
-        raise UnsupportedModelError(f"the dtype is not supported for {name_some(needs_scale)}")
     _require_expected_shapes(tensors, skeleton)
     return program
 
