@@ -26,6 +26,7 @@ from pydantic import (
 )
 
 MAX_REPLICAS = 1000
+MAX_ADAPTERS = 1000
 _MAX_UNKNOWN_KEYS_REPORTED = 5
 _MAX_KEY_LENGTH_REPORTED = 80
 
@@ -165,6 +166,14 @@ class SamplingDefaults(Section):
         return max(top_k, 0)
 
 
+class AdapterConfig(Section):
+    """A LoRA adapter of a model. Its name is a model id of its own."""
+
+    name: Name
+    source: Name
+    revision: Name | None = None
+
+
 class ModelConfig(Section):
     """One model: an entry of `models` in the config file, or a model added at run time."""
 
@@ -194,6 +203,8 @@ class ModelConfig(Section):
     sampling: SamplingDefaults = SamplingDefaults()
     images: bool = True
     truncation: Annotated[Literal["disabled", "auto"], AnyCase] = "disabled"
+    adapters: Annotated[tuple[AdapterConfig, ...], Field(max_length=MAX_ADAPTERS)] = ()
+    max_loaded_adapters: Annotated[PositiveCount, Field(le=MAX_ADAPTERS)] = 16
 
     @field_validator("num_gpus", mode="wrap")
     @classmethod

@@ -96,6 +96,8 @@ class ReplicaReport:
     in_flight: int = 0
     kv_blocks: int = 0
     kv_blocks_used: int = 0
+    adapters: tuple[str, ...] = ()
+    """The versions of the adapters that the replica holds in memory."""
 
     @property
     def on_gpu(self) -> bool:

@@ -6,6 +6,7 @@ Every wire protocol translates its body into a `GenerationRequest` or an `Encode
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from deployments.contracts.adapters import Adapter
 from deployments.contracts.events import Accepted
 from deployments.contracts.failures import Failure
 
@@ -167,6 +168,8 @@ class GenerationRequest:
     """Only requests with equal scopes share cached prefixes, which keeps keys' prompts private."""
     tenant: Tenant = field(default_factory=Tenant)
     load_options: LoadOptions = LoadOptions()
+    adapter: Adapter | None = None
+    """The LoRA adapter to generate with. None asks for the base model."""
     resume: Resume | None = None
     field_names: dict[str, str] = field(default_factory=dict)
     """The client's own name for each field that its protocol renames, for error messages."""
