@@ -9,6 +9,7 @@ import torch
 from deployments.kernels.cache import BLOCK_TOKENS
 
 NO_SLOT = -1
+NO_ADAPTER = -1
 
 
 @dataclass(eq=False)
@@ -53,6 +54,8 @@ class Batch:
     row_starts: list[int] = field(default_factory=lambda: [0])
     """The first row of each chunk, and then the number of rows."""
     placements: list[Placement] = field(default_factory=list)
+    adapters: list[int] = field(default_factory=list)
+    """The slot of each chunk's adapter, or NO_ADAPTER."""
     logit_rows: list[int] = field(default_factory=list)
 
     image_rows: list[int] = field(default_factory=list)
@@ -68,7 +71,12 @@ class Batch:
     """A runner that computes each chunk apart notes here, by index, why a chunk failed."""
 
     def add(
-        self, tokens: Sequence[int], start: int, placement: Placement, logits_at: range
+        self,
+        tokens: Sequence[int],
+        start: int,
+        placement: Placement,
+        logits_at: range,
+        adapter: int = NO_ADAPTER,
     ) -> None:
         """Appends a chunk that begins at position `start`, and asks for logits at `logits_at`."""
         shift = len(self.tokens) - start
@@ -77,10 +85,19 @@ class Batch:
         self.positions += range(start, start + len(tokens))
         self.row_starts.append(len(self.tokens))
         self.placements.append(placement)
+        self.adapters.append(adapter)
 
     @property
     def decode_only(self) -> bool:
         return len(self.tokens) == len(self.placements)
+
+    @property
+    def has_adapters(self) -> bool:
+        return any(slot != NO_ADAPTER for slot in self.adapters)
+
+    def row_adapters(self) -> list[int]:
+        """The slot of each row's adapter, or NO_ADAPTER."""
+        return [slot for chunk, slot in enumerate(self.adapters) for _ in self.rows_of(chunk)]
 
     def rows_of(self, chunk: int) -> range:
         return range(self.row_starts[chunk], self.row_starts[chunk + 1])

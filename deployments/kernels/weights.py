@@ -80,6 +80,33 @@ class QuantizedWeight(Weight):
 
 
 @dataclass(frozen=True, eq=False)
+class Origin:
+    """The module of the checkpoint that some neighbouring outputs of a `Linear` come from.
+
+    An adapter names modules, and this is how it finds them after merging and reordering.
+    """
+
+    module: str
+    module_outputs: int
+    rows: torch.Tensor
+    """For each of these outputs, its row in the module's matrix."""
+    start: int = 0
+    """The first of these outputs."""
+
+    def among(self, indices: torch.Tensor) -> list["Origin"]:
+        """Where these outputs lie once `Linear.rows` has picked those with the given indices."""
+        is_inside = (indices >= self.start) & (indices < self.start + len(self.rows))
+        _, run_lengths = is_inside.unique_consecutive(return_counts=True)
+        origins = []
+        start = 0
+        for run in indices.split(run_lengths.tolist()):
+            if is_inside[start]:
+                origins.append(replace(self, rows=self.rows[run - self.start], start=start))
+            start += len(run)
+        return origins
+
+
+@dataclass(frozen=True, eq=False)
 class Linear:
     """A matrix of [outputs, inputs], and its bias."""
 
@@ -87,6 +114,8 @@ class Linear:
     bias: torch.Tensor | None = None
     precise: bool = False
     """Whether it is held as floats, and its results are kept in float32, as for a router."""
+    origins: tuple[Origin, ...] = ()
+    """In order of their outputs. No adapter reaches an output that has none."""
 
     def __post_init__(self) -> None:
         if len(self.weight.shape) != 2 or 0 in self.weight.shape:
@@ -107,7 +136,14 @@ class Linear:
         if int(indices.max()) >= self.outputs:
             raise ShapeError(f"a matrix has only {self.outputs} outputs")
         bias = None if self.bias is None else self.bias[indices]
-        return replace(self, weight=self.weight.rows(indices), bias=bias)
+        origins = [each for origin in self.origins for each in origin.among(indices)]
+        origins.sort(key=lambda origin: origin.start)
+        return replace(self, weight=self.weight.rows(indices), bias=bias, origins=tuple(origins))
+
+    def named(self, module: str) -> "Linear":
+        """The same layer, marked as the whole of this module of the checkpoint."""
+        rows = torch.arange(self.outputs, dtype=torch.int32)
+        return replace(self, origins=(Origin(module, self.outputs, rows),))
 
     def quantized(self, floats_to_int8: bool) -> QuantizedWeight | None:
         """What a backend packs, or None if it is to hold the matrix as floats.
@@ -142,10 +178,15 @@ def merge(*parts: Linear) -> Linear:
     if len({part.inputs for part in parts}) > 1:
         raise ShapeError(f"one input goes to matrices of {[part.inputs for part in parts]} inputs")
     weight = _join(in_one_encoding([part.weight for part in parts]))
+    origins: list[Origin] = []
+    start = 0
+    for part in parts:
+        origins += [replace(origin, start=start + origin.start) for origin in part.origins]
+        start += part.outputs
     if all(part.bias is None for part in parts):
-        return Linear(weight)
+        return Linear(weight, origins=tuple(origins))
     biases = [torch.zeros(part.outputs) if part.bias is None else part.bias for part in parts]
-    return Linear(weight, torch.cat(biases))
+    return Linear(weight, torch.cat(biases), origins=tuple(origins))
 
 
 def stored_alike(first: Weight, second: Weight) -> bool:

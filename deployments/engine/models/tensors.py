@@ -75,7 +75,7 @@ class Tensors:
     def linear(self, module: str, precise: bool = False) -> Linear:
         """A module's matrix, with its bias if it has one."""
         bias = self.optional_vector(f"{module}.bias")
-        return Linear(self.weight(f"{module}.weight"), bias, precise)
+        return Linear(self.weight(f"{module}.weight"), bias, precise).named(self._prefix + module)
 
     def norm(self, module: str, epsilon: float, plus_one: bool = False) -> Norm:
         """A module's RMSNorm. With `plus_one`, the checkpoint holds each weight less one."""
