@@ -23,7 +23,19 @@ def _structs(kind: type, names: str) -> list[tuple[str, type]]:
 
 
 class Matrix(Structure):
-    _fields_ = _fields(pointers="weights bias", ints="panels inputs outputs type")
+    _fields_ = _fields(
+        pointers="weights bias", ints="panels inputs outputs type group scale_size has_offsets"
+    ) + _fields(pointers="input_order")
+
+
+WEIGHT_TYPES = (
+    *("bfloat16", "float16", "float32", "bfloat16 pairs"),
+    *("int4", "int5", "int6", "int8", "fp4", "fp8"),
+)
+
+
+class QuantizedPanels(Structure):
+    _fields_ = _fields(pointers="codes scales offsets", ints="first_panel panels")
 
 
 class Columns(Structure):

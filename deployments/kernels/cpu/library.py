@@ -44,7 +44,12 @@ class CpuKernels:
         library.rayloom_use_threads.argtypes = [c_void_p, c_int32]
         library.rayloom_close.restype = library.rayloom_use_threads.restype = None
         library.rayloom_pack.argtypes = [c_void_p, c_void_p, POINTER(abi.Matrix)]
-        library.rayloom_pack.restype = None
+        library.rayloom_pack_quantized.argtypes = [
+            c_void_p,
+            POINTER(abi.QuantizedPanels),
+            POINTER(abi.Matrix),
+        ]
+        library.rayloom_pack.restype = library.rayloom_pack_quantized.restype = None
         library.rayloom_forward.argtypes = [c_void_p, POINTER(abi.Program), POINTER(abi.Batch)]
         library.rayloom_draw.argtypes = [
             c_void_p,
@@ -70,6 +75,10 @@ class CpuKernels:
         """Fills the matrix's panels. `rows` holds each `WeightRow` of src/packing.h."""
         rows = rows.contiguous()
         self._library.rayloom_pack(self._context, rows.data_ptr(), matrix)
+
+    def pack_quantized(self, panels: abi.QuantizedPanels, matrix: abi.Matrix) -> None:
+        """Fills some of a quantized matrix's panels."""
+        self._library.rayloom_pack_quantized(self._context, panels, matrix)
 
     def forward(self, program: abi.Program, batch: abi.Batch) -> None:
         _require(self._library.rayloom_forward(self._context, program, batch))

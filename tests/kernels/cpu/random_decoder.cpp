@@ -49,21 +49,20 @@ Matrix random_matrix(int outputs, int inputs, WeightType type, bool paired = fal
   return {packed, nullptr, outputs / kPanel, inputs, outputs, type};
 }
 
-Matrix random_int8_matrix(int outputs, int inputs) {
-  const Matrix shape{nullptr, nullptr, outputs / kPanel, inputs, outputs, kInt8};
-  char* packed = allocate<char>(shape.panels * panel_bytes(shape));
-  for (int output = 0; output < outputs; output++) {
-    const int column = output % kPanel;
-    for (int input = 0; input < inputs; input++) {
-      char* group =
-          packed + output / kPanel * panel_bytes(shape) + input / kGroupInputs * kGroupBytes;
-      group[input % kGroupInputs / 2 * kPairBytes + 2 * column + input % 2] =
-          char(generator() % 255 - 127);
-      uint16_t* scales = reinterpret_cast<uint16_t*>(group + kGroupInputs * kPanel);
-      scales[2 * (column % kLanes) + column / kLanes] = 0x3b00 + generator() % 128;  // 2^-9 and up
-    }
-  }
-  return {packed, nullptr, shape.panels, inputs, outputs, kInt8};
+// The integer types get offsets. Its scales are float16, and its groups have 48 inputs.
+Matrix random_quantized_matrix(int outputs, int inputs, WeightType type) {
+  Matrix matrix{nullptr, nullptr, outputs / kPanel, inputs, outputs, type, 48, 2, type < kFp4};
+  matrix.weights = allocate<char>(matrix.panels * panel_bytes(matrix));
+  std::vector<uint8_t> codes(outputs * inputs);
+  for (uint8_t& code : codes) code = generator() % (1 << code_bits(type));
+  // The scales are from 1 to 2 times a power of two that keeps the weights under a half.
+  const int power = type == kFp8 ? -10 : -1 - code_bits(type);
+  std::vector<uint16_t> scales(outputs * divide_up(inputs, matrix.group));
+  for (uint16_t& scale : scales) scale = (15 + power) << 10 | generator() % 1024;
+  const char* factors = reinterpret_cast<const char*>(scales.data());
+  ThreadPool pool(1);
+  pack_quantized({codes.data(), factors, factors, 0, matrix.panels}, matrix, pool);
+  return matrix;
 }
 
 constexpr int kRows = 75, kBlocks = 5, kHidden = 64, kVocabulary = 96;
@@ -91,7 +90,8 @@ struct Builder {
   }
 
   Columns project(Columns source, int outputs, WeightType type) {
-    const Matrix matrix = random_matrix(outputs, source.width, type);
+    const Matrix matrix = is_quantized(type) ? random_quantized_matrix(outputs, source.width, type)
+                                             : random_matrix(outputs, source.width, type);
     return add(kProject, outputs, Project{matrix, {kIdentity, 0, 0}, source});
   }
 
@@ -129,7 +129,7 @@ Columns experts(Builder& build, Columns hidden, bool sigmoid, Activation activat
   Matrix* downs = allocate<Matrix>(kExperts * sizeof(Matrix));
   for (int expert = 0; expert < kExperts; expert++) {
     ups[expert] = random_matrix(64, kHidden, kBFloat16, true);
-    downs[expert] = random_int8_matrix(kHidden, 32);
+    downs[expert] = random_quantized_matrix(kHidden, 32, kInt8);
   }
   const Routing routing{
       random_vector(kExperts, 0), random_vector(kExperts, 1), sigmoid, 2, true, 4, 2};
@@ -172,7 +172,7 @@ Columns recurrence(Builder& build, Columns hidden, bool delta_rule) {
 
 int main() {
   Builder build;
-  const Matrix head = random_int8_matrix(kVocabulary, kHidden);
+  const Matrix head = random_quantized_matrix(kVocabulary, kHidden, kInt5);
   Columns hidden = build.add(kEmbed, kHidden, Embed{head, {}, 3, false});
   for (const bool variant : {false, true}) {
     const Activation activation =
@@ -180,6 +180,9 @@ int main() {
     hidden = build.merge(hidden, attention(build, hidden, variant ? 0 : 40, variant));
     hidden = build.merge(hidden, experts(build, hidden, variant, activation));
     hidden = build.merge(hidden, recurrence(build, hidden, variant));
+  }
+  for (const WeightType type : {kInt4, kInt6, kFp4, kFp8}) {
+    hidden = build.merge(hidden, build.project(hidden, kHidden, type));
   }
   build.operations.push_back({keep({Logits{head, hidden, 9}}), kLogits});
   const Program program{build.operations.data(), int32_t(build.operations.size()), build.columns};

@@ -35,15 +35,14 @@ ALWAYS_INLINE Halves to_bfloat16(Floats values) {
 // Activations as [stripe][row][16].
 class RoundedRows {
  public:
-  void resize(int rows, int columns) {
-    columns_ = columns;
+  void resize(int rows, const Matrix& shape) {
     stride_ =
         size_t(round_up(rows, 2) | 2) * kStripe;  // An odd number of lines, as in Activations.
-    data_ = reinterpret_cast<uint16_t*>(memory_.reserve(stride_ * (columns / kStripe) / 2));
+    data_ = reinterpret_cast<uint16_t*>(memory_.reserve(stride_ * (shape.inputs / kStripe) / 2));
   }
 
-  void fill(const Activations& x, int row, int first_column) {
-    for (int i = 0; i < columns_; i += kLanes) {
+  void fill(const Activations& x, int row, int first_column, const Matrix& matrix) {
+    for (int i = 0; i < matrix.inputs; i += kLanes) {
       const Halves rounded = to_bfloat16(load(x.at(row, first_column + i)));
       uint16_t* target = data_ + i / kStripe * stride_ + row * kStripe + i % kStripe;
       std::memcpy(target, &rounded, sizeof rounded);
@@ -57,7 +56,6 @@ class RoundedRows {
   Scratch memory_;
   uint16_t* data_ = nullptr;
   size_t stride_ = 0;
-  int columns_ = 0;
 };
 
 // Like multiply_tile(), but it takes two inputs at a time.

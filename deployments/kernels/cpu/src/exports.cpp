@@ -58,6 +58,11 @@ EXPORT void rayloom_pack(void* context, const WeightRow* rows, const Matrix* mat
   }
 }
 
+EXPORT void rayloom_pack_quantized(void* context, const QuantizedPanels* source,
+                                   const Matrix* matrix) {
+  pack_quantized(*source, *matrix, static_cast<Context*>(context)->pool);
+}
+
 EXPORT bool rayloom_forward(void* context, const Program* program, const Batch* batch) {
   return succeeds([&] { static_cast<Context*>(context)->decoder.forward(*program, *batch); });
 }

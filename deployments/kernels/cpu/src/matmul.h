@@ -5,7 +5,8 @@
 #include <vector>
 
 #include "bfloat16.h"
-#include "int8.h"
+#include "fp8.h"
+#include "integers.h"
 #include "thread_pool.h"
 
 namespace rayloom {
@@ -13,7 +14,7 @@ namespace rayloom {
 constexpr int kBlockRows = 96;  // Rows whose activations stay in L2 while the weights pass by.
 
 inline size_t panel_bytes(const Matrix& matrix) {
-  if (matrix.type == kInt8) return size_t(kGroupBytes) * divide_up(matrix.inputs, kGroupInputs);
+  if (is_quantized(matrix.type)) return quantized_panel_bytes(matrix);
   return size_t(bytes_per_input(matrix.type)) * matrix.inputs;
 }
 
@@ -33,13 +34,14 @@ class Matmul {
  public:
   explicit Matmul(ThreadPool& pool) : pool_(pool) {}
 
-  // Computes products whose matrices have one shape. Quantized ones must read the same columns.
+  // Computes products whose matrices have one shape and type. Products that share a row must have
+  // float32, float16 or bfloat16 weights, as other types need their own copy of the activations.
   // Calls finish(product, row, panel, first, second) with each panel's two vectors of outputs.
   template <class Finish>
   void operator()(const Activations& x, const Product* products, int count, const Finish& finish) {
     const Matrix& shape = *products->matrix;
-    if (shape.type == kInt8) convert(x, *products, quantized_);
-    if (shape.type == kBFloat16Pairs) convert(x, *products, rounded_);
+    if (has_integer_codes(shape.type)) convert(x, products, count, integers_);
+    if (shape.type == kBFloat16Pairs) convert(x, products, count, rounded_);
     cut_into_blocks(products, count);
     const int tasks = tasks_a_block(shape.panels);
     pool_.run(int(blocks_.size()) * tasks, [&](int task, int) {
@@ -56,9 +58,16 @@ class Matmul {
 
  private:
   template <class Rows>
-  void convert(const Activations& x, const Product& product, Rows& rows) {
-    rows.resize(x.rows(), product.matrix->inputs);
-    pool_.each_row(x.rows(), [&](int row) { rows.fill(x, row, product.input_column); });
+  void convert(const Activations& x, const Product* products, int count, Rows& rows) {
+    rows.resize(x.rows(), *products->matrix);
+    product_of_row_.assign(x.rows(), nullptr);
+    for (const Product* product = products; product < products + count; product++) {
+      std::fill_n(&product_of_row_[product->first_row], product->rows, product);
+    }
+    pool_.each_row(x.rows(), [&](int row) {
+      const Product* product = product_of_row_[row];
+      if (product) rows.fill(x, row, product->input_column, *product->matrix);
+    });
   }
 
   // Every thread gets as many tasks as the others, each with about one tile's worth of panels.
@@ -91,10 +100,8 @@ class Matmul {
     const int bytes = int(panel_bytes(matrix));
     const int tiles = divide_up(block.rows, kTileRows);
     const char* weights = matrix.weights + size_t(first_panel) * bytes;
-    int prefetches_a_tile = matrix.inputs / kInputsPerPrefetch;
-    if (matrix.type == kInt8) {
-      prefetches_a_tile = round_up(matrix.inputs, kGroupInputs) / (2 * kPairsPerPrefetch);
-    }
+    const int prefetches_a_tile =
+        matrix.inputs / (is_quantized(matrix.type) ? kStripe : kInputsPerPrefetch);
     // One tile streams its own panels. Several share the work of fetching the next panel.
     Lookahead ahead{weights + (tiles == 1 ? kStreamingDistance / panels : bytes),
                     divide_up(bytes, prefetches_a_tile * tiles)};
@@ -139,19 +146,20 @@ class Matmul {
       fastest_pairs_tile<Rows, Panels>()(weights, matrix.inputs, rounded_.row(start),
                                          rounded_.stride(), ahead, sums);
     }
-    if (matrix.type != kInt8) return;
-    const int groups = divide_up(matrix.inputs, kGroupInputs);
-    fastest_int8_tile<Rows, Panels>()(weights, groups, quantized_.row(start), quantized_.stride(),
+    if (matrix.type == kFp8) {
+      multiply_fp8_tile<Rows, Panels>(weights, matrix, x.at(start, block.input_column), x.stride(),
                                       ahead, sums);
-    for (int i = 0; i < Panels * Rows; i++) {
-      sums[i][0] *= quantized_.scale(start + i % Rows);
-      sums[i][1] *= quantized_.scale(start + i % Rows);
     }
+    with_integer_type(matrix.type, [&](auto type) {
+      fastest_integer_tile<decltype(type)::value, Rows, Panels>()(weights, matrix, integers_, start,
+                                                                  ahead, sums);
+    });
   }
 
   ThreadPool& pool_;
-  QuantizedRows quantized_;
+  IntegerRows integers_;
   RoundedRows rounded_;
+  std::vector<const Product*> product_of_row_;
   std::vector<Product> blocks_;
 };
 
@@ -159,7 +167,8 @@ class Matmul {
 inline float weight_at(const Matrix& matrix, int output, int input) {
   const int column = output % kPanel;
   const char* panel = matrix.weights + output / kPanel * panel_bytes(matrix);
-  if (matrix.type == kInt8) return int8_weight(panel, column, input);
+  if (matrix.type == kFp8) return fp8_weight(matrix, panel, column, input);
+  if (has_integer_codes(matrix.type)) return integer_weight(matrix, panel, column, input);
   if (matrix.type == kBFloat16Pairs) return paired_weight(panel, column, input);
   Floats pair[2] = {};
   with_float_type(matrix.type, [&](auto type) {

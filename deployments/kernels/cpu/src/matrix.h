@@ -11,7 +11,21 @@
 
 namespace rayloom {
 
-enum WeightType : int32_t { kBFloat16, kFloat16, kFloat32, kInt8, kBFloat16Pairs };
+// The types from kInt4 on are quantized, and groups.h has their layout.
+enum WeightType : int32_t {
+  kBFloat16,
+  kFloat16,
+  kFloat32,
+  kBFloat16Pairs,
+  kInt4,
+  kInt5,
+  kInt6,
+  kInt8,
+  kFp4,
+  kFp8,
+};
+
+constexpr bool is_quantized(WeightType type) { return type >= kInt4; }
 
 // Mirrored in abi.py and filled by packing.py.
 struct Matrix {
@@ -19,6 +33,11 @@ struct Matrix {
   const float* bias;  // in panel order, or null
   int32_t panels, inputs, outputs;
   WeightType type;
+  // The rest is for quantized types.
+  int32_t group = 0;       // How many inputs share a scale. A multiple of kStripe, and 256 at most.
+  int32_t scale_size = 0;  // In bytes: scales and offsets are float16 or float32.
+  int32_t has_offsets = 0;
+  const int32_t* input_order = nullptr;  // The input that each column multiplies, or null.
 };
 
 constexpr int kPanel = 2 * kLanes;

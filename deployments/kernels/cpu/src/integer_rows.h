@@ -1,0 +1,98 @@
+// Activations rounded to 16-bit integers, with one scale a row, for the tiles of integers.h.
+//
+// They get 16 bits because a few of them are thousands of times the rest, and because AVX2
+// multiplies 16-bit pairs as fast as it can multiply bytes without saturating.
+#pragma once
+
+#include <algorithm>
+
+#include "groups.h"
+
+namespace rayloom {
+
+typedef int32_t Ints __attribute__((vector_size(kLanes * 4)));
+typedef int16_t Shorts __attribute__((vector_size(kLanes * 2)));
+
+// The tiles multiply by unsigned numbers, each of which is a code's value plus this much.
+// integers.h explains FP4's.
+constexpr uint32_t excess(WeightType type) {
+  if (type == kFp4) return 12 + (12 << 8);
+  return 1 << (code_bits(type) - 1);
+}
+
+// What a tile needs to know of one row's activations in one group.
+struct GroupTotal {
+  float sum;           // The offsets multiply this.
+  uint32_t first_sum;  // An integer sum that starts from this value cancels the codes' excess.
+};
+
+// The activations are [stripe][row][16], and their totals are [group][row].
+class IntegerRows {
+ public:
+  void resize(int rows, const Matrix& shape) {
+    rows_ = rows;
+    stride_ = size_t(round_up(rows, 2) | 2) * kStripe;  // An odd number of lines, as Activations.
+    data_ = reinterpret_cast<int16_t*>(memory_.reserve(stride_ * (shape.inputs / kStripe) / 2));
+    totals_.resize(size_t(rows) * divide_up(shape.inputs, shape.group));
+    scales_.resize(rows);
+  }
+
+  void fill(const Activations& x, int row, int first_column, const Matrix& matrix) {
+    const float largest = largest_size(x, row, first_column, matrix.inputs);
+    scales_[row] = largest / 32767;
+    const Floats factor = splat(32767 / largest);
+    for (int start = 0, group = 0; start < matrix.inputs; start += matrix.group, group++) {
+      const int end = std::min(start + matrix.group, matrix.inputs);
+      Ints sums = {};
+      for (int i = start; i < end; i += kLanes) {
+        const Floats values = read(x, row, first_column, i, matrix.input_order);
+        const Ints shifted = (Ints)fma(values, factor, splat(kRounder));
+        const Shorts rounded = __builtin_convertvector(shifted, Shorts);
+        int16_t* target = data_ + i / kStripe * stride_ + row * kStripe + i % kStripe;
+        std::memcpy(target, &rounded, sizeof rounded);
+        sums += __builtin_convertvector(rounded, Ints);
+      }
+      int32_t sum = 0;
+      for (int lane = 0; lane < kLanes; lane++) sum += sums[lane];
+      totals_[size_t(group) * rows_ + row] = {float(sum), -excess(matrix.type) * uint32_t(sum)};
+    }
+  }
+
+  const int16_t* row(int index) const { return data_ + index * kStripe; }
+  const GroupTotal* totals(int index) const { return &totals_[index]; }
+  float scale(int index) const { return scales_[index]; }
+  size_t stride() const { return stride_; }
+  int rows() const { return rows_; }
+
+ private:
+  // Integers cannot carry a NaN or an infinity, so either makes this result a NaN.
+  static float largest_size(const Activations& x, int row, int first_column, int columns) {
+    Floats largest = splat(1e-30f), poison = splat(0);
+    for (int i = 0; i < columns; i += kLanes) {
+      const Floats values = load(x.at(row, first_column + i));
+      const Floats sizes = (Floats)((Words)values & 0x7fffffffu);
+      largest = sizes > largest ? sizes : largest;
+      poison += values * 0.f;
+    }
+    float top = 0, zero = 0;
+    UNROLL for (int i = 0; i < kLanes; i++) top = std::max(top, largest[i]), zero += poison[i];
+    return top + zero;
+  }
+
+  static ALWAYS_INLINE Floats read(const Activations& x, int row, int first_column, int input,
+                                   const int32_t* order) {
+    if (!order) return load(x.at(row, first_column + input));
+    float values[kLanes];
+    for (int i = 0; i < kLanes; i++) values[i] = *x.at(row, first_column + order[input + i]);
+    return load(values);
+  }
+
+  Scratch memory_;
+  int16_t* data_ = nullptr;
+  std::vector<GroupTotal> totals_;
+  std::vector<float> scales_;
+  size_t stride_ = 0;
+  int rows_ = 0;
+};
+
+}  // namespace rayloom
