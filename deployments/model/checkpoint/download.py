@@ -14,8 +14,17 @@ from deployments.model.checkpoint import hub
 from deployments.model.checkpoint.errors import LoadError
 from deployments.model.checkpoint.files import files_in
 from deployments.model.checkpoint.progress import DownloadMeter
+from deployments.model.checkpoint.selection import AdapterFiles, ModelFiles, Selection
 
-__all__ = ["Checkpoint", "DownloadMeter", "LoadError", "fetch", "hub_revisions", "resolve_commits"]
+__all__ = [
+    "Checkpoint",
+    "DownloadMeter",
+    "LoadError",
+    "fetch",
+    "fetch_adapter",
+    "hub_revisions",
+    "resolve_commits",
+]
 
 _DEFAULT_BRANCH = "main"
 _SAMPLES_PER_FILE = 64
@@ -52,7 +61,7 @@ def resolve_commits(config: ModelConfig, known: Mapping[str, str] | None = None)
     commits = dict(known or {})
     for repository, revision in hub_revisions(config).items():
         if repository not in commits:
-            commits[repository] = hub.resolve_commit(repository, revision)
+            commits[repository] = hub.resolve_commit(ModelFiles(repository), revision)
     return commits
 
 
@@ -79,6 +88,21 @@ def fetch(
     return checkpoint._replace(draft_folder=draft_checkpoint.folder)
 
 
+def fetch_adapter(source: str, revision: str | None, commit: str | None = None) -> Checkpoint:
+    """Returns the files of a PEFT adapter, downloading those that are missing.
+
+    `commit` is the `revision` of an earlier result, and makes every node fetch the same files.
+    A local folder has no versions to choose from, so there it has no effect.
+    """
+    selection = AdapterFiles(source)
+    folder = _local_folder(source)
+    if folder is not None:
+        with _explain_unreadable(source):
+            names = selection.choose([path.name for path in folder.iterdir()])
+            return Checkpoint(folder, _whole_digest([folder / name for name in names]))
+    return _download(selection, revision or _DEFAULT_BRANCH, commit, DownloadMeter())
+
+
 def _revisions_by_source(config: ModelConfig) -> dict[str, str]:
     """Returns the branch, tag or commit to use for the model's source and its draft model's."""
     revisions = {config.source or config.name: config.revision or _DEFAULT_BRANCH}
@@ -95,8 +119,14 @@ def _fetch_source(
     if folder is not None:
         with _explain_unreadable(source):
             return Checkpoint(folder, _folder_digest(folder))
-    commit = commit or hub.resolve_commit(source, revision)
-    return Checkpoint(hub.download_commit(source, revision, commit, meter), commit)
+    return _download(ModelFiles(source), revision, commit, meter)
+
+
+def _download(
+    selection: Selection, revision: str, commit: str | None, meter: DownloadMeter | None
+) -> Checkpoint:
+    commit = commit or hub.resolve_commit(selection, revision)
+    return Checkpoint(hub.download_commit(selection, revision, commit, meter), commit)
 
 
 def _local_folder(source: str) -> Path | None:
@@ -114,6 +144,15 @@ def _explain_unreadable(source: str) -> Iterator[None]:
     # pathlib raises RuntimeError for the home folder of a user who does not exist.
     except (OSError, RuntimeError) as error:
         raise LoadError(f"{source} cannot be read: {error}") from error
+
+
+def _whole_digest(paths: list[Path]) -> str:
+    """Returns a stand-in for a commit id, for files that are small enough to hash whole."""
+    digest = hashlib.sha1(usedforsecurity=False)
+    for path in paths:
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
 
 
 def _folder_digest(folder: Path) -> str:

@@ -58,6 +58,11 @@ def has_weights(names: Collection[str]) -> bool:
     return any("/" not in name for name in _matching(names, _WEIGHT_PATTERNS))
 
 
+def is_settings_file(name: str) -> bool:
+    """Tells whether a file is one of the small ones that describe a model or its vocabulary."""
+    return bool(_matching([name], _SETTINGS_PATTERNS))
+
+
 def files_in(folder: Path) -> list[Path]:
     """Returns the files in a local folder that can affect the model, in a fixed order."""
     patterns = _SETTINGS_PATTERNS + _WEIGHT_PATTERNS

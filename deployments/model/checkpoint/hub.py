@@ -20,9 +20,10 @@ from huggingface_hub.errors import (
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from deployments.model.checkpoint.errors import LoadError
-from deployments.model.checkpoint.files import has_weights, looks_complete
+from deployments.model.checkpoint.files import is_settings_file
 from deployments.model.checkpoint.hub_cache import CachedRepository, is_commit
 from deployments.model.checkpoint.progress import DownloadMeter
+from deployments.model.checkpoint.selection import Selection
 
 logger = logging.getLogger(__name__)
 
@@ -42,12 +43,13 @@ def is_repository_name(source: str) -> bool:
     return True
 
 
-def resolve_commit(repository: str, revision: str) -> str:
+def resolve_commit(selection: Selection, revision: str) -> str:
     """Returns the commit of a branch or a tag, or the cached commit if the Hub does not say."""
     if is_commit(revision):
         return revision
+    repository = selection.source
     with _explain_errors(repository, revision):
-        cache = CachedRepository(repository)
+        cache = CachedRepository(selection)
         cached_commit = cache.read_ref(revision)
         try:
             commit = _ask_hub(
@@ -71,28 +73,44 @@ def resolve_commit(repository: str, revision: str) -> str:
 
 
 def download_commit(
-    repository: str, revision: str, commit: str, meter: DownloadMeter | None
+    selection: Selection, revision: str, commit: str, meter: DownloadMeter | None
 ) -> Path:
     """Returns the folder with a commit's files, after downloading those that are not cached.
 
     The cache then records the commit for `revision`, the branch or tag that it was resolved from.
     """
+    repository = selection.source
     with _explain_errors(repository, commit):
-        cache = CachedRepository(repository)
+        cache = CachedRepository(selection)
         cache.remove_abandoned_downloads()
         missing = _missing_files(repository, revision, commit, cache)
-        bar_class = meter.bar_class if meter else None
-        if cache.listing(commit) is None:
-            # snapshot_download is quicker, as it fetches files side by side, but needs a listing.
-            for name in missing:
-                hf_hub_download(repository, name, revision=commit, tqdm_class=bar_class)
-        elif missing:
-            patterns = [glob.escape(name) for name in missing]
-            snapshot_download(
-                repository, revision=commit, allow_patterns=patterns, tqdm_class=bar_class
-            )
+        settings = [name for name in missing if is_settings_file(name)]
+        weights = [name for name in missing if not is_settings_file(name)]
+        _download_files(repository, commit, settings, cache, meter)
+        if weights:
+            selection.check_settings(cache.snapshot(commit))
+            _download_files(repository, commit, weights, cache, meter)
         cache.write_ref(revision, commit)
         return cache.snapshot(commit)
+
+
+def _download_files(
+    repository: str,
+    commit: str,
+    names: list[str],
+    cache: CachedRepository,
+    meter: DownloadMeter | None,
+) -> None:
+    bar_class = meter.bar_class if meter else None
+    if cache.listing(commit) is None:
+        # snapshot_download is quicker, as it fetches files side by side, but needs a listing.
+        for name in names:
+            hf_hub_download(repository, name, revision=commit, tqdm_class=bar_class)
+    elif names:
+        patterns = [glob.escape(name) for name in names]
+        snapshot_download(
+            repository, revision=commit, allow_patterns=patterns, tqdm_class=bar_class
+        )
 
 
 def _missing_files(
@@ -101,7 +119,7 @@ def _missing_files(
     """Returns the files of a commit that must be downloaded before the model can be loaded."""
     # A cache that another program filled, such as transformers, has files but no listing.
     if cache.listing(commit) is None:
-        is_usable = looks_complete(cache.snapshot(commit))
+        is_usable = cache.is_complete(commit)
         try:
             _ask_hub(lambda: _download_listing(repository, commit), has_fallback=is_usable)
         except Exception as error:
@@ -116,8 +134,6 @@ def _missing_files(
         listing = _ask_hub(
             lambda: HfApi().list_repo_files(repository, revision=revision), has_fallback=False
         )
-    if not has_weights(listing):
-        raise LoadError(f"{repository} has no weights in safetensors or PyTorch format")
     return cache.missing_files(commit, listing)
 
 

@@ -10,7 +10,8 @@ from huggingface_hub.errors import CachedRepoTreeNotFoundError
 from huggingface_hub.file_download import repo_folder_name
 from huggingface_hub.utils import WeakFileLock  # type: ignore[attr-defined]
 
-from deployments.model.checkpoint.files import looks_complete, needed_files
+from deployments.model.checkpoint.errors import LoadError
+from deployments.model.checkpoint.selection import Selection
 
 _LOCK_WAIT_S = 0.05
 
@@ -27,10 +28,11 @@ class CachedRepository:
     or tag (a ref) that names the commit to use while the Hub cannot be asked.
     """
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, selection: Selection) -> None:
+        self._name = selection.source
+        self._selection = selection
         cache = Path(constants.HF_HUB_CACHE).expanduser().resolve()
-        folder_name = repo_folder_name(repo_id=name, repo_type="model")
+        folder_name = repo_folder_name(repo_id=self._name, repo_type="model")
         self._folder = cache / folder_name
         self._locks = cache / ".locks" / folder_name
 
@@ -46,16 +48,20 @@ class CachedRepository:
             return None
 
     def missing_files(self, commit: str, listing: list[str]) -> list[str]:
-        """Returns the files of the listing that the model needs and the snapshot lacks."""
+        """Returns the files of the listing that are wanted and that the snapshot lacks."""
         snapshot = self.snapshot(commit)
-        return [name for name in needed_files(listing) if not (snapshot / name).is_file()]
+        wanted = self._selection.choose(listing)
+        return [name for name in wanted if not (snapshot / name).is_file()]
 
     def is_complete(self, commit: str) -> bool:
         """Tells whether the commit's snapshot can be loaded without a download."""
         listing = self.listing(commit)
         if listing is None:
-            return looks_complete(self.snapshot(commit))
-        return not self.missing_files(commit, listing)
+            return self._selection.looks_complete(self.snapshot(commit))
+        try:
+            return not self.missing_files(commit, listing)
+        except LoadError:  # What is wanted may have come with a later commit.
+            return False
 
     def read_ref(self, revision: str) -> str | None:
         """Returns the commit that is recorded for a branch or a tag, if there is one."""

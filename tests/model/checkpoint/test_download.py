@@ -16,7 +16,7 @@ from transformers import AutoTokenizer
 from deployments.config import ModelConfig
 from deployments.contracts.requests import Chat, Tool
 from deployments.model.checkpoint import hub as hub_client
-from deployments.model.checkpoint.download import fetch, resolve_commits
+from deployments.model.checkpoint.download import fetch, fetch_adapter, resolve_commits
 from deployments.model.checkpoint.errors import LoadError
 from deployments.model.checkpoint.progress import DownloadMeter
 from deployments.model.embed.heads import EmbeddingHead
@@ -39,6 +39,7 @@ FILES = {
     "1_Pooling/config.json": b"the pooling",
 }
 NEWER_FILES = FILES | {SHARDS[1]: b"a newer shard"}
+ADAPTER = {"adapter_config.json": b"{}", "adapter_model.safetensors": b"the matrices"}
 
 
 def files_in(folder):
@@ -317,3 +318,40 @@ def test_a_folders_revision_follows_its_contents(folder, tmp_path, changed):
     (copy / changed).parent.mkdir(exist_ok=True)
     (copy / changed).write_text("changed")
     assert revision(copy) != revision(folder)
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_only_an_adapters_own_files_are_fetched_and_they_stay_usable(
+    hub, break_hub, monkeypatch, listed
+):
+    others = ["adapter_model.bin", "tokenizer.json", "checkpoint-9/adapter_model.safetensors"]
+    commit = hub.publish(NAME, ADAPTER | dict.fromkeys(others, b"not needed"), branch="v2")
+    adapter = fetch_adapter(NAME, "v2")
+    assert (files_in(adapter.folder), adapter.revision) == (ADAPTER, commit)
+
+    hub.publish(NAME, ADAPTER | {"adapter_model.safetensors": b"newer"}, branch="v2")
+    assert fetch_adapter(NAME, "v2", commit) == adapter
+    if not listed:
+        forget_listings(monkeypatch)
+    break_hub(500)
+    assert files_in(fetch_adapter(NAME, "v2").folder) == ADAPTER
+
+
+def test_a_local_adapters_revision_follows_every_byte(tmp_path):
+    (tmp_path / "adapter_config.json").write_text("{}")
+    revisions = set()
+    for last_byte in (b"a", b"b", b"a"):
+        (tmp_path / "adapter_model.bin").write_bytes(bytes(1_000_000) + last_byte)
+        revisions.add(fetch_adapter(str(tmp_path), None).revision)
+    assert len(revisions) == 2
+
+
+@pytest.mark.parametrize("lost", sorted(ADAPTER))
+def test_the_file_that_an_adapter_lacks_is_named(hub, tmp_path, lost):
+    files = {name: content for name, content in ADAPTER.items() if name != lost}
+    hub.publish(NAME, files)
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    for source in (NAME, str(tmp_path)):
+        with pytest.raises(LoadError, match=f"{source} .*has no {lost}"):
+            fetch_adapter(source, None)
