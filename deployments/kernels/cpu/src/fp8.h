@@ -53,7 +53,8 @@ __attribute__((noinline)) void multiply_fp8_tile(const char* packed, const Matri
     packed += header_bytes(matrix);
     const int stripes = std::min(matrix.group, matrix.inputs - start) / kStripe;
     for (int stripe = 0; stripe < stripes; stripe++, x += stride) {
-      ahead.fetch<prefetch_bytes(kFp8), Panels>(panel_bytes);
+      // One more line covers the stripe's share of the scales.
+      ahead.fetch<stripe_bytes(kFp8) + 64, Panels>(panel_bytes);
       UNROLL for (int row = 0; row < Rows; row++)
           __builtin_prefetch(x + 2 * stride + row * kStripe);
       _Pragma("GCC unroll 2") for (int input = 0; input < kStripe; input++, packed += kPanel) {

@@ -2,7 +2,7 @@
 //
 // A panel is a run of groups. A group holds the scales of the panel's outputs, then their offsets
 // if there are any, and then its codes, a stripe of 16 inputs at a time. The last group may have
-// fewer stripes. integers.h and fp8.h say how the codes lie within a stripe.
+// fewer stripes. integer_codes.h and fp8.h say how the codes lie within a stripe.
 #pragma once
 
 #include "matrix.h"
@@ -17,9 +17,6 @@ constexpr int code_bits(WeightType type) {
 }
 
 constexpr int stripe_bytes(WeightType type) { return kStripe * kPanel * code_bits(type) / 8; }
-
-// A stripe's codes, and about its share of the group's scales and offsets.
-constexpr int prefetch_bytes(WeightType type) { return stripe_bytes(type) + 2 * kPanel; }
 
 // The bytes of a group's scales and offsets.
 ALWAYS_INLINE int header_bytes(const Matrix& matrix) {

@@ -6,19 +6,12 @@
 
 #include <algorithm>
 
-#include "groups.h"
+#include "integer_codes.h"
 
 namespace rayloom {
 
 typedef int32_t Ints __attribute__((vector_size(kLanes * 4)));
 typedef int16_t Shorts __attribute__((vector_size(kLanes * 2)));
-
-// The tiles multiply by unsigned numbers, each of which is a code's value plus this much.
-// integers.h explains FP4's.
-constexpr uint32_t excess(WeightType type) {
-  if (type == kFp4) return 12 + (12 << 8);
-  return 1 << (code_bits(type) - 1);
-}
 
 // What a tile needs to know of one row's activations in one group.
 struct GroupTotal {
@@ -39,7 +32,7 @@ class IntegerRows {
 
   void fill(const Activations& x, int row, int first_column, const Matrix& matrix) {
     const float largest = largest_size(x, row, first_column, matrix.inputs);
-    scales_[row] = largest / 32767;
+    scales_[row] = largest / 32767 * value_of_one(matrix.type);
     const Floats factor = splat(32767 / largest);
     for (int start = 0, group = 0; start < matrix.inputs; start += matrix.group, group++) {
       const int end = std::min(start + matrix.group, matrix.inputs);

@@ -2,218 +2,223 @@
 //
 // A group's sum is exact, and groups are added in order, so results are batch-invariant and equal
 // on every CPU.
-//
-// A stripe of a panel unpacks into 16 vectors of 16-bit numbers, called fields. Field 2p + v holds
-// inputs 2p and 2p + 1, side by side, for each output of the panel's vector v. In memory the 16
-// fields lie end to end within each 16-bit lane, so codes of n bits fill exactly n vectors, and
-// unpacking needs only shifts and masks.
 #pragma once
 
 #include "integer_rows.h"
 
 namespace rayloom {
 
-typedef uint16_t Field __attribute__((vector_size(kLanes * 4)));
+constexpr int kLongestGroup = 256;  // A longer group's sum could overflow.
+constexpr int kInputsPerFetch = 4;
+constexpr int kBytesPerFetch = kInputsPerFetch * (kPanel + 8);  // 8-bit codes, and some scales.
 
-constexpr bool has_integer_codes(WeightType type) { return is_quantized(type) && type != kFp8; }
-
-template <class Body>
-ALWAYS_INLINE void with_integer_type(WeightType type, Body body) {
-  if (type == kInt4) body(std::integral_constant<WeightType, kInt4>{});
-  if (type == kInt5) body(std::integral_constant<WeightType, kInt5>{});
-  if (type == kInt6) body(std::integral_constant<WeightType, kInt6>{});
-  if (type == kInt8) body(std::integral_constant<WeightType, kInt8>{});
-  if (type == kFp4) body(std::integral_constant<WeightType, kFp4>{});
-}
-
-// Twice an FP4 value is an integer, and this table adds 12 to make it unsigned. It is looked up by
-// bytes, so the zero in a field's upper byte also becomes 12.
-alignas(16) constexpr uint8_t kFp4Table[16] = {12, 13, 14, 15, 16, 18, 20, 24,
-                                               12, 11, 10, 9,  8,  6,  4,  0};
-
-constexpr float value_of_one(WeightType type) { return type == kFp4 ? 0.5f : 1.f; }
-
-// add_dot() multiplies each lane's two numbers by two activations and adds both. Sums may wrap
-// around on the way. The addition is in assembly, or the compiler regroups a tile's additions and
-// runs out of registers.
+// Multiplies each lane's two numbers by two activations and adds both. Sums may wrap around on the
+// way. The addition is in assembly, or the compiler regroups a tile's additions and runs out of
+// registers.
+ALWAYS_INLINE void add_dot(Ints& sum, Field weights, int32_t pair) {
 #if defined(__AVX512F__)
-ALWAYS_INLINE Field look_up_fp4(Field codes) {
-  const __m512i table = _mm512_maskz_broadcast_i32x4(0xffff, load<__m128i>(kFp4Table));
-  return (Field)_mm512_shuffle_epi8(table, (__m512i)codes);
-}
-ALWAYS_INLINE Ints add_dot(Ints sum, Field weights, int32_t pair) {
   asm("vpaddd %1, %0, %0"
       : "+v"(sum)
       : "v"(_mm512_madd_epi16((__m512i)weights, _mm512_set1_epi32(pair))));
-  return sum;
-}
-// In assembly, so that one AVX-512 build serves CPUs with and without VNNI.
-ALWAYS_INLINE Ints add_dot_vnni(Ints sum, Field weights, int32_t pair) {
-  asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(_mm512_set1_epi32(pair)));
-  return sum;
-}
 #elif defined(__AVX2__)
-ALWAYS_INLINE Field look_up_fp4(Field codes) {
-  const __m256i table = _mm256_broadcastsi128_si256(load<__m128i>(kFp4Table));
-  return (Field)_mm256_shuffle_epi8(table, (__m256i)codes);
-}
-ALWAYS_INLINE Ints add_dot(Ints sum, Field weights, int32_t pair) {
   asm("vpaddd %1, %0, %0"
       : "+x"(sum)
       : "x"(_mm256_madd_epi16((__m256i)weights, _mm256_set1_epi32(pair))));
-  return sum;
-}
 #else
-ALWAYS_INLINE Field look_up_fp4(Field codes) {
-  return (Field)vqtbl1q_u8(load<uint8x16_t>(kFp4Table), (uint8x16_t)codes);
-}
-// NEON multiplies the first inputs of all lanes and then the second, so its fields are in that
-// order.
-ALWAYS_INLINE Ints add_dot(Ints sum, Field weights, int32_t pair) {
   const int16x4_t both = vcreate_s16(uint32_t(pair));
-  return vmlal_high_lane_s16(vmlal_lane_s16(sum, vget_low_s16((int16x8_t)weights), both, 0),
-                             (int16x8_t)weights, both, 1);
+  sum = vmlal_high_lane_s16(vmlal_lane_s16(sum, vget_low_s16((int16x8_t)weights), both, 0),
+                            (int16x8_t)weights, both, 1);
+#endif
+}
+
+#if defined(__AVX512F__)
+// In assembly, so that one AVX-512 build serves CPUs with and without VNNI.
+ALWAYS_INLINE void add_dot_vnni(Ints& sum, Field weights, int32_t pair) {
+  asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(_mm512_set1_epi32(pair)));
 }
 #endif
 
-// Where in a field an output's code lies, for the first or the second input of a pair.
-constexpr int place_in_field(int lane, int input) {
-  return kLanes == 4 ? input % 2 * kLanes + lane : 2 * lane + input % 2;
-}
+typedef void DotAdder(Ints&, Field, int32_t);
 
-template <WeightType Type>
-ALWAYS_INLINE Field unpack_field(const char* stripe, int field) {
-  constexpr int kBits = code_bits(Type);
-  const char* word = stripe + field * kBits / 16 * sizeof(Field);
-  const int shift = field * kBits % 16;
-  Field codes = load<Field>(word) >> shift;
-  if (shift + kBits > 16) codes |= load<Field>(word + sizeof(Field)) << (16 - shift);
-  if (shift + kBits != 16) codes &= uint16_t((1 << kBits) - 1);
-  return Type == kFp4 ? look_up_fp4(codes) : codes;
-}
+// Some neighbouring panels of a matrix, times some rows.
+struct IntegerProduct {
+  const Matrix& matrix;
+  const char* weights;
+  int fetch_distance;  // The weights that lie this many bytes ahead are fetched meanwhile.
+  int panels;
+  const IntegerRows& x;
+  int first_row, rows;
+  Floats (*result)[2];  // [panel][row]
+};
 
-// `codes` has a row for each of the panel's outputs, and those rows are `stride` apart.
-template <WeightType Type>
-void pack_integer_stripe(const uint8_t* codes, size_t stride, char* stripe) {
-  constexpr int kBits = code_bits(Type);
-  uint16_t fields[kStripe][2 * kLanes];
-  for (int column = 0; column < kPanel; column++) {
-    UNROLL for (int input = 0; input < kStripe; input++) {
-      const int field = input / 2 * 2 + column / kLanes;
-      fields[field][place_in_field(column % kLanes, input)] = codes[column * stride + input];
+// One group's scales and offsets, for one panel.
+struct Factors {
+  Floats scales[2], offsets[2];
+  bool has_offsets;
+
+  ALWAYS_INLINE Factors(const Matrix& matrix, const char* header)
+      : has_offsets(matrix.has_offsets) {
+    UNROLL for (int v = 0; v < 2; v++) {
+      scales[v] = load_factors(header, matrix.scale_size, v);
+      offsets[v] = has_offsets ? load_factors(header, matrix.scale_size, 2 + v) : splat(0);
     }
   }
-  Field words[kBits] = {};
-  UNROLL for (int field = 0; field < kStripe; field++) {
-    const int word = field * kBits / 16;
-    const int shift = field * kBits % 16;
-    words[word] |= load<Field>(fields[field]) << shift;
-    if (shift + kBits > 16) words[word + 1] |= load<Field>(fields[field]) >> (16 - shift);
+
+  // Adds the group's integer sums to the results of some rows.
+  template <int Rows>
+  ALWAYS_INLINE void add(const Ints (*sums)[2], const GroupTotal* totals,
+                         Floats (*result)[2]) const {
+    if (has_offsets) {
+      UNROLL for (int row = 0; row < Rows; row++) {
+        UNROLL for (int v = 0; v < 2; v++) {
+          const Floats shifted = fma(splat(totals[row].sum), offsets[v], result[row][v]);
+          result[row][v] = fma(__builtin_convertvector(sums[row][v], Floats), scales[v], shifted);
+        }
+      }
+      return;
+    }
+    UNROLL for (int row = 0; row < Rows; row++) {
+      UNROLL for (int v = 0; v < 2; v++) {
+        const Floats sum = __builtin_convertvector(sums[row][v], Floats);
+        result[row][v] = fma(sum, scales[v], result[row][v]);
+      }
+    }
   }
-  std::memcpy(stripe, words, sizeof words);
+};
+
+// One group of one panel, and the activations of the product's first row that go with it.
+struct Group {
+  int panel, stripes;
+  const char *header, *codes;
+  const int16_t* x;
+  const GroupTotal* totals;
+};
+
+template <class Body>
+ALWAYS_INLINE void for_each_group(const IntegerProduct& product, const Matrix& matrix, Body body) {
+  const size_t panel_bytes = quantized_panel_bytes(matrix);
+  const char* first_header = product.weights;
+  const int16_t* x = product.x.row(product.first_row);
+  const GroupTotal* totals = product.x.totals(product.first_row);
+  for (int start = 0; start < matrix.inputs; start += matrix.group) {
+    const int stripes = std::min(matrix.group, matrix.inputs - start) / kStripe;
+    for (int panel = 0; panel < product.panels; panel++) {
+      const char* header = first_header + panel * panel_bytes;
+      body(Group{panel, stripes, header, header + header_bytes(matrix), x, totals});
+    }
+    first_header += header_bytes(matrix) + stripes * stripe_bytes(matrix.type);
+    x += stripes * product.x.stride();
+    totals += product.x.rows();
+  }
 }
 
-// Adds one stripe's products to a tile's integer sums, which are [panel][row].
-template <WeightType Type, int Rows, int Panels, Ints AddDot(Ints, Field, int32_t)>
-ALWAYS_INLINE void add_stripe(const char* stripe, size_t panel_bytes, const int16_t* x,
-                              Ints (&sums)[Panels * Rows][2]) {
-  UNROLL for (int input = 0; input < kStripe; input += 2) {
-    UNROLL for (int panel = 0; panel < Panels; panel++) {
-      const Field first = unpack_field<Type>(stripe + panel * panel_bytes, input);
-      const Field second = unpack_field<Type>(stripe + panel * panel_bytes, input + 1);
+// How far a lookahead moves at each fetch, if `tiles` share the fetching.
+inline int fetch_stride(const Matrix& matrix, int tiles) {
+  const int fetches = matrix.inputs / kInputsPerFetch * tiles;
+  return divide_up(int(quantized_panel_bytes(matrix)), fetches);
+}
+
+// A single row uses each field once, straight from the register in which it is unpacked.
+template <WeightType Type, DotAdder AddDot>
+__attribute__((noinline)) void multiply_one_row(const IntegerProduct& product) {
+  const Matrix matrix = product.matrix;
+  const size_t stride = product.x.stride();
+  const int step = fetch_stride(matrix, 1);
+  for_each_group(product, matrix, [&](const Group& group) {
+    // Two sums for each vector keep more multiplications in flight than one would.
+    const Ints first_sum = (Ints)(Words{} + group.totals->first_sum);
+    Ints sums[4] = {first_sum, first_sum, Ints{}, Ints{}};
+    Lookahead ahead{group.header + product.fetch_distance, step};
+    const char* codes = group.codes;
+    const int16_t* x = group.x;
+    for (int stripe = 0; stripe < group.stripes; stripe++) {
+      UNROLL for (int field = 0; field < kStripe; field++) {
+        if (field % kInputsPerFetch == 0) ahead.fetch<kBytesPerFetch, 1>(0);
+        AddDot(sums[field % 4], unpack_field<Type>(codes, field), load<int32_t>(x + field / 2 * 2));
+      }
+      codes += stripe_bytes(Type);
+      x += stride;
+    }
+    const Ints whole[1][2] = {
+        {(Ints)((Words)sums[0] + (Words)sums[2]), (Ints)((Words)sums[1] + (Words)sums[3])}};
+    Factors(matrix, group.header).add<1>(whole, group.totals, product.result + group.panel);
+  });
+}
+
+// Multiplies one group's unpacked fields by a tile of rows.
+template <int Rows, DotAdder AddDot>
+__attribute__((noinline)) void add_group_to_tile(const Field* fields, int stripes,
+                                                 const Factors& factors, const int16_t* x,
+                                                 size_t stride, const GroupTotal* totals,
+                                                 Lookahead ahead, Floats (*result)[2]) {
+  Ints sums[Rows][2];
+  UNROLL for (int row = 0; row < Rows; row++) {
+    sums[row][0] = sums[row][1] = (Ints)(Words{} + totals[row].first_sum);
+  }
+  do {
+    // This fetches a later stripe's activations. One line holds two rows.
+    UNROLL for (int row = 0; row < Rows; row += 2)
+        __builtin_prefetch(x + 2 * stride + row * kStripe);
+    UNROLL for (int input = 0; input < kStripe; input += 2) {
+      if (input % kInputsPerFetch == 0) ahead.fetch<kBytesPerFetch, 1>(0);
       UNROLL for (int row = 0; row < Rows; row++) {
         const int32_t pair = load<int32_t>(x + row * kStripe + input);
-        Ints* own = sums[panel * Rows + row];
-        own[0] = AddDot(own[0], first, pair);
-        own[1] = AddDot(own[1], second, pair);
+        AddDot(sums[row][0], fields[input], pair);
+        AddDot(sums[row][1], fields[input + 1], pair);
       }
     }
-    // Otherwise the compiler loads a whole stripe's operands first, and spills the sums.
-    asm volatile("" ::: "memory");
-  }
+    fields += kStripe;
+    x += stride;
+  } while (--stripes);
+  factors.add<Rows>(sums, totals, result);
 }
 
-// Adds a group's integer sums to the results of one panel's rows.
-template <int Rows>
-ALWAYS_INLINE void add_group(const char* header, int scale_size, bool has_offsets,
-                             const GroupTotal* totals, const Ints (*sums)[2], Floats (*result)[2]) {
-  UNROLL for (int v = 0; v < 2; v++) {
-    const Floats scales = load_factors(header, scale_size, v);
-    UNROLL for (int row = 0; row < Rows; row++) {
-      result[row][v] = fma(__builtin_convertvector(sums[row][v], Floats), scales, result[row][v]);
+// Several rows share the work of unpacking, a group at a time.
+template <DotAdder AddDot>
+__attribute__((noinline)) void multiply_rows(const IntegerProduct& product) {
+  const Matrix matrix = product.matrix;
+  const int tiles = divide_up(product.rows, kTileRows);
+  const int tile_rows = divide_up(product.rows, tiles);
+  const int step = fetch_stride(matrix, tiles);
+  for_each_group(product, matrix, [&](const Group& group) {
+    Field fields[kLongestGroup];
+    unpack_stripes(matrix.type, group.codes, group.stripes, fields);
+    const Factors factors(matrix, group.header);
+    Lookahead ahead{group.header + product.fetch_distance, step};
+    for (int row = 0; row < product.rows; row += tile_rows) {
+      with_constant<kTileRows>(std::min(tile_rows, product.rows - row), [&](auto rows) {
+        add_group_to_tile<decltype(rows)::value, AddDot>(
+            fields, group.stripes, factors, group.x + row * kStripe, product.x.stride(),
+            group.totals + row, ahead, product.result + group.panel * product.rows + row);
+      });
+      ahead.next += step * group.stripes * (kStripe / kInputsPerFetch);
     }
-  }
-  if (!has_offsets) return;
-  UNROLL for (int v = 0; v < 2; v++) {
-    const Floats offsets = load_factors(header, scale_size, 2 + v);
-    UNROLL for (int row = 0; row < Rows; row++) {
-      result[row][v] = fma(splat(totals[row].sum), offsets, result[row][v]);
-    }
-  }
-}
-
-// Like multiply_tile(), for the rows of `rows` from `first_row` on.
-template <WeightType Type, int Rows, int Panels, Ints AddDot(Ints, Field, int32_t)>
-__attribute__((noinline)) void multiply_integer_tile(const char* packed, const Matrix& shape,
-                                                     const IntegerRows& rows, int first_row,
-                                                     Lookahead ahead, Floats (*result)[2]) {
-  // Copies let the compiler keep these in registers.
-  const Matrix matrix = shape;
-  const size_t stride = rows.stride();
-  const size_t panel_bytes = quantized_panel_bytes(matrix);
-  const int16_t* x = rows.row(first_row);
-  const GroupTotal* totals = rows.totals(first_row);
-  UNROLL for (int i = 0; i < Panels * Rows; i++) result[i][0] = result[i][1] = splat(0);
-  for (int start = 0; start < matrix.inputs; start += matrix.group, totals += rows.rows()) {
-    const char* header = packed;
-    packed += header_bytes(matrix);
-    Ints sums[Panels * Rows][2];
-    UNROLL for (int i = 0; i < Panels * Rows; i++) {
-      sums[i][0] = sums[i][1] = (Ints)(Words{} + totals[i % Rows].first_sum);
-    }
-    int stripes = std::min(matrix.group, matrix.inputs - start) / kStripe;
-    do {
-      ahead.fetch<prefetch_bytes(Type), Panels>(panel_bytes);
-      // This fetches a later stripe's activations. One line holds two rows.
-      UNROLL for (int row = 0; row < Rows; row += 2) {
-        __builtin_prefetch(x + 4 * stride + row * kStripe);
-      }
-      add_stripe<Type, Rows, Panels, AddDot>(packed, panel_bytes, x, sums);
-      packed += stripe_bytes(Type);
-      x += stride;
-    } while (--stripes);
-    UNROLL for (int panel = 0; panel < Panels; panel++) {
-      add_group<Rows>(header + panel * panel_bytes, matrix.scale_size, matrix.has_offsets, totals,
-                      sums + panel * Rows, result + panel * Rows);
-    }
-  }
-  UNROLL for (int i = 0; i < Panels * Rows; i++) {
-    const float scale = rows.scale(first_row + i % Rows) * value_of_one(Type);
-    result[i][0] *= scale;
-    result[i][1] *= scale;
-  }
-}
-
-template <WeightType Type, int Rows, int Panels>
-ALWAYS_INLINE auto fastest_integer_tile() {
-#if defined(__AVX512F__)
-  if (__builtin_cpu_supports("avx512vnni")) {
-    return multiply_integer_tile<Type, Rows, Panels, add_dot_vnni>;
-  }
-#endif
-  return multiply_integer_tile<Type, Rows, Panels, add_dot>;
-}
-
-inline float integer_weight(const Matrix& matrix, const char* panel, int column, int input) {
-  const StripePlace place = find_stripe(matrix, panel, input);
-  const int field = input % kStripe / 2 * 2 + column / kLanes;
-  int number = 0;
-  with_integer_type(matrix.type, [&](auto type) {
-    const Field numbers = unpack_field<decltype(type)::value>(place.codes, field);
-    number = numbers[place_in_field(column % kLanes, input)];
   });
-  const int value = number - int(excess(matrix.type));
-  return scaled(matrix, place.header, column, value * value_of_one(matrix.type));
+}
+
+template <DotAdder AddDot>
+void multiply_integers_with(const IntegerProduct& product) {
+  std::memset(product.result, 0, product.panels * product.rows * sizeof *product.result);
+  if (product.rows == 1) {
+    with_integer_type(product.matrix.type,
+                      [&](auto type) { multiply_one_row<decltype(type)::value, AddDot>(product); });
+  } else {
+    multiply_rows<AddDot>(product);
+  }
+  Floats(*next)[2] = product.result;
+  for (int panel = 0; panel < product.panels; panel++) {
+    for (int row = product.first_row; row < product.first_row + product.rows; row++, next++) {
+      (*next)[0] *= product.x.scale(row);
+      (*next)[1] *= product.x.scale(row);
+    }
+  }
+}
+
+inline void multiply_integers(const IntegerProduct& product) {
+#if defined(__AVX512F__)
+  if (__builtin_cpu_supports("avx512vnni")) return multiply_integers_with<add_dot_vnni>(product);
+#endif
+  multiply_integers_with<add_dot>(product);
 }
 
 }  // namespace rayloom

@@ -95,32 +95,44 @@ class Matmul {
   template <class Finish>
   void multiply_panels(const Activations& x, const Product& block, int first_panel, int panels,
                        const Finish& finish) const {
+    Floats sums[kBlockRows][2];
+    multiply_block(x, block, first_panel, panels, sums);
+    const float* bias = block.matrix->bias;
+    Floats(*next)[2] = sums;
+    for (int panel = first_panel; panel < first_panel + panels; panel++) {
+      for (int row = block.first_row; row < block.first_row + block.rows; row++, next++) {
+        if (bias) {
+          (*next)[0] += load(bias + panel * kPanel);
+          (*next)[1] += load(bias + panel * kPanel + kLanes);
+        }
+        finish(block, row, panel, (*next)[0], (*next)[1]);
+      }
+    }
+  }
+
+  // `sums` is [panel][row].
+  void multiply_block(const Activations& x, const Product& block, int first_panel, int panels,
+                      Floats (*sums)[2]) const {
     constexpr int kStreamingDistance = 4096;
     const Matrix& matrix = *block.matrix;
     const int bytes = int(panel_bytes(matrix));
     const int tiles = divide_up(block.rows, kTileRows);
     const char* weights = matrix.weights + size_t(first_panel) * bytes;
-    const int prefetches_a_tile =
-        matrix.inputs / (is_quantized(matrix.type) ? kStripe : kInputsPerPrefetch);
     // One tile streams its own panels. Several share the work of fetching the next panel.
-    Lookahead ahead{weights + (tiles == 1 ? kStreamingDistance / panels : bytes),
-                    divide_up(bytes, prefetches_a_tile * tiles)};
+    const int distance = tiles == 1 ? kStreamingDistance / panels : bytes;
+    if (has_integer_codes(matrix.type)) {
+      multiply_integers(
+          {matrix, weights, distance, panels, integers_, block.first_row, block.rows, sums});
+      return;
+    }
+    const int prefetches_a_tile =
+        matrix.inputs / (matrix.type == kFp8 ? kStripe : kInputsPerPrefetch);
+    Lookahead ahead{weights + distance, divide_up(bytes, prefetches_a_tile * tiles)};
     for (int tile = 0; tile < tiles; tile++) {
-      const int start = block.first_row + even_cut(block.rows, tiles, tile);
-      const int rows = block.first_row + even_cut(block.rows, tiles, tile + 1) - start;
-      Floats sums[kTileRows][2];
-      multiply(x, start, rows, panels, block, weights, ahead, sums);
+      const int start = even_cut(block.rows, tiles, tile);
+      const int rows = even_cut(block.rows, tiles, tile + 1) - start;
+      multiply(x, block.first_row + start, rows, panels, block, weights, ahead, sums + start);
       ahead.next += size_t(ahead.stride) * prefetches_a_tile;
-      Floats(*next)[2] = sums;
-      for (int panel = first_panel; panel < first_panel + panels; panel++) {
-        for (int row = start; row < start + rows; row++, next++) {
-          if (matrix.bias) {
-            (*next)[0] += load(matrix.bias + panel * kPanel);
-            (*next)[1] += load(matrix.bias + panel * kPanel + kLanes);
-          }
-          finish(block, row, panel, (*next)[0], (*next)[1]);
-        }
-      }
     }
   }
 
@@ -150,10 +162,6 @@ class Matmul {
       multiply_fp8_tile<Rows, Panels>(weights, matrix, x.at(start, block.input_column), x.stride(),
                                       ahead, sums);
     }
-    with_integer_type(matrix.type, [&](auto type) {
-      fastest_integer_tile<decltype(type)::value, Rows, Panels>()(weights, matrix, integers_, start,
-                                                                  ahead, sums);
-    });
   }
 
   ThreadPool& pool_;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "fp8.h"
-#include "integers.h"
+#include "integer_codes.h"
 #include "thread_pool.h"
 
 namespace rayloom {
