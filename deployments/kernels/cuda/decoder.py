@@ -8,7 +8,8 @@ from deployments.kernels import operations
 from deployments.kernels.batch import Batch, Placement
 from deployments.kernels.cache import CacheSizes
 from deployments.kernels.cuda.graphs import Capture, CudaCapture, DecodeGraphs
-from deployments.kernels.cuda.selection import checked_kernels
+from deployments.kernels.cuda.matmul_check import checked_matmul
+from deployments.kernels.cuda.selection import checked_kernels, product_examples
 from deployments.kernels.program import Program
 from deployments.kernels.reference.decoder import REFERENCE_KERNELS, TorchDecoder
 
@@ -30,13 +31,17 @@ class CudaDecoder(TorchDecoder):
         device: torch.device,
         dtype: torch.dtype,
         capture: Capture | None = None,
+        floats_to_int8: bool = False,
     ) -> None:
         """`capture` stands in for CUDA's own, which is used on a GPU."""
-        super().__init__(program, device, dtype)
+        super().__init__(program, device, dtype, floats_to_int8)
         triton_kernels, self.fallbacks = checked_kernels(program, self._weights)
         self._kernels = {**REFERENCE_KERNELS, **triton_kernels}
         if triton_kernels:
-            self.kernels_name = "triton"
+            self.kernels_name = "triton int8" if floats_to_int8 else "triton"
+        products = product_examples(program, self._weights)
+        self._multiply_packed, reasons = checked_matmul(products, self._weights)
+        self.fallbacks += reasons
         on_reference = set(map(type, program.operations)) - set(triton_kernels)
         self._can_capture = on_reference.isdisjoint(_CAPTURED_ONLY_IN_TRITON)
         self._capture = capture

@@ -12,10 +12,13 @@ import torch
 
 from deployments.kernels import operations
 from deployments.kernels.cuda import attention_check, trials
+from deployments.kernels.cuda.matmul_check import Product
 from deployments.kernels.operations import Operation, Value
 from deployments.kernels.program import Program
 from deployments.kernels.reference.attention import attend_with, options_of
-from deployments.kernels.reference.forward import DeviceWeights, Kernel, Kernels
+from deployments.kernels.reference.forward import Kernel, Kernels
+from deployments.kernels.reference.packed import PackedMatrix
+from deployments.kernels.reference.weights import DeviceWeights, Matrix
 from deployments.kernels.weights import Linear
 
 _WITH_TRITON_KERNELS = (
@@ -59,13 +62,19 @@ def checked_kernels(program: Program, weights: DeviceWeights) -> tuple[Kernels, 
     """The Triton kernels that pass their trials, and for each of the others, why it failed."""
     passed: dict[type[Operation], Kernel] = {}
     fallbacks = []
-    for kind, examples in _examples(program, weights.dtype).items():
+    for kind, examples in _examples(program, weights).items():
         reason = trials.reason_for_failure(kind.__name__, partial(_try, program, examples, weights))
         if reason:
             fallbacks.append(reason)
         else:
             passed[kind] = triton_kernels(program)[kind]
     return passed, fallbacks
+
+
+def product_examples(program: Program, weights: DeviceWeights) -> list[Product]:
+    """One `Project` or `Logits` of each shape."""
+    products = [each for each in program.operations if isinstance(each, Product)]
+    return list({_shape_of(each, weights): each for each in products}.values())
 
 
 @torch.inference_mode()
@@ -99,14 +108,14 @@ def _norms_after_sums(program: Program) -> dict[Operation, operations.Normalise]
     return norms
 
 
-def _examples(program: Program, dtype: torch.dtype) -> dict[type[Operation], list[Operation]]:
+def _examples(program: Program, weights: DeviceWeights) -> dict[type[Operation], list[Operation]]:
     """By kind, one operation of each shape. Most layers of a model are alike."""
     norms = _norms_after_sums(program)
     by_shape: dict[Hashable, Operation] = {}
     for operation in program.operations:
         is_plain_matmul = isinstance(operation, operations.Project) and not operation.activation
         if isinstance(operation, _WITH_TRITON_KERNELS) and not is_plain_matmul:
-            shape = _shape_of((operation, norms.get(operation)), dtype)
+            shape = _shape_of((operation, norms.get(operation)), weights)
             by_shape.setdefault(shape, operation)
     examples: dict[type[Operation], list[Operation]] = {}
     for operation in by_shape.values():
@@ -114,18 +123,28 @@ def _examples(program: Program, dtype: torch.dtype) -> dict[type[Operation], lis
     return examples
 
 
-def _shape_of(member: object, dtype: torch.dtype) -> Hashable:
+def _shape_of(member: object, weights: DeviceWeights) -> Hashable:
     """All that a kernel is told about an operation or a part of one, except for its numbers."""
     if isinstance(member, Value):
         producer = member.producer
-        return member.start, member.width, producer.width, trials.result_dtype(producer, dtype)
+        dtype = trials.result_dtype(producer, weights.dtype)
+        return member.start, member.width, producer.width, dtype
     if isinstance(member, torch.Tensor):
         return member.shape
     if isinstance(member, Linear):
-        return member.weight.shape, member.bias is None, member.precise
+        return _shape_of_matrix(weights.matrix(member))
     if isinstance(member, tuple):
-        return tuple(_shape_of(each, dtype) for each in member)
+        if isinstance(member[0], Linear):
+            return _shape_of_matrix(weights.matrix(member))
+        return tuple(_shape_of(each, weights) for each in member)
     if is_dataclass(member):
-        settings = tuple(getattr(member, each.name) for each in fields(member) if each.init)
-        return type(member).__name__, _shape_of(settings, dtype)
+        settings = [getattr(member, each.name) for each in fields(member) if each.init]
+        return type(member).__name__, *(_shape_of(each, weights) for each in settings)
     return member
+
+
+def _shape_of_matrix(matrix: Matrix) -> Hashable:
+    weight, bias = matrix
+    if isinstance(weight, PackedMatrix):
+        return weight.shape, bias is None, weight.encoding, weight.input_order is None
+    return weight.shape, bias is None, weight.dtype

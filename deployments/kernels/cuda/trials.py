@@ -12,11 +12,19 @@ from deployments.kernels.cache import BLOCK_TOKENS, CacheNeeds, CacheSizes, bloc
 from deployments.kernels.device_batch import DeviceBatch, PackedIndices
 from deployments.kernels.operations import Operation
 from deployments.kernels.reference.decoder import REFERENCE_KERNELS
-from deployments.kernels.reference.forward import DeviceCache, DeviceWeights, Forward, Kernel
+from deployments.kernels.reference.forward import DeviceCache, Forward, Kernel
+from deployments.kernels.reference.packed import PackedMatrix
+from deployments.kernels.reference.weights import DeviceWeights
+from deployments.kernels.weights import Linear
 
 logger = logging.getLogger(__name__)
 
-_TOLERANCES = {torch.float32: 1e-3, torch.float16: 1e-2, torch.bfloat16: 4e-2}
+_TOLERANCES = {
+    torch.float32: 1e-3,
+    torch.float16: 1e-2,
+    torch.bfloat16: 4e-2,
+    torch.float8_e4m3fn: 0.2,
+}
 _EVERY_KIND_OF_CACHE = CacheNeeds(block_bytes=1, window_block_bytes=1, state_bytes=1)
 _SLOTS_A_CHUNK = 3
 
@@ -59,6 +67,20 @@ def require_close(actual: torch.Tensor, expected: torch.Tensor, dtype: torch.dty
     worst = float((errors / sizes.clamp(min=1e-6)).max())
     if not worst <= _TOLERANCES[dtype]:
         raise ValueError(f"it differs from the reference by {worst:.2%}")
+
+
+def precision_of(
+    parameters: Sequence[Linear | tuple[Linear, ...]], weights: DeviceWeights
+) -> torch.dtype:
+    """The coarsest type to which Triton's kernels round the inputs of these matrices."""
+    for parameter in parameters:
+        matrix = weights.matrix(parameter).weight
+        if isinstance(matrix, PackedMatrix):
+            from deployments.kernels.cuda.triton_packed import uses_fp8_units
+
+            if uses_fp8_units(matrix, weights.dtype):
+                return torch.float8_e4m3fn
+    return weights.dtype
 
 
 class Noise:
@@ -113,11 +135,14 @@ def try_operation(
     actual = random_forward(operation, weights, chunks)
     expected = random_forward(operation, weights, chunks)
     actual.results[operation] = kernel(operation, actual)
+    precision = weights.dtype
+    if isinstance(operation, operations.MixExperts):
+        precision = precision_of([operation.ups, operation.downs], weights)
     # A kernel may fuse a later operation, so the reference runs all that has a result.
     for each in sorted(actual.results, key=lambda each: each.number):
         if each not in expected.results:
             expected.results[each] = REFERENCE_KERNELS[type(each)](each, expected)
-        require_close(actual.results[each], expected.results[each], weights.dtype)
+        require_close(actual.results[each], expected.results[each], precision)
     for ours, theirs in zip(_tensors_of(actual.cache), _tensors_of(expected.cache), strict=True):
         require_close(ours, theirs, weights.dtype)
 

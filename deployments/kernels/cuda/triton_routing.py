@@ -20,6 +20,8 @@ _RULED_OUT = tl.constexpr(float("-inf"))
 
 
 class Routes(NamedTuple):
+    chosen: torch.Tensor
+    """The expert of each choice."""
     weights: torch.Tensor
     """The float32 weight of each choice."""
     members: torch.Tensor
@@ -133,6 +135,31 @@ def members_kernel(
     tl.store(counts + expert, count)
 
 
+@triton.jit
+def find_tile(
+    tile: tl.tensor,
+    members: tl.tensor,
+    counts: tl.tensor,
+    rows: tl.tensor,
+    EXPERTS: tl.constexpr,
+    EXPERTS_WIDTH: tl.constexpr,
+    TILE: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """A tile's expert, its choices, and which of those are real.
+
+    The experts' tiles are numbered end to end. Past the last one, the expert is EXPERTS or more.
+    """
+    each = tl.arange(0, EXPERTS_WIDTH)
+    tile_counts = tl.cdiv(tl.load(counts + each, each < EXPERTS, 0), TILE)
+    is_earlier = tl.cumsum(tile_counts, 0) <= tile
+    expert = tl.sum(is_earlier.to(tl.int64), 0)
+    first_tile = tl.sum(tl.where(is_earlier, tile_counts, 0), 0)
+    place = (tile - first_tile) * TILE + tl.arange(0, TILE)
+    is_real = place < tl.load(counts + expert, expert < EXPERTS, 0)
+    choice = tl.load(members + expert * rows + place, is_real, 0).to(tl.int64)
+    return expert, choice, is_real
+
+
 def route(operation: operations.MixExperts, forward: Forward) -> Routes:
     routing = operation.routing
     logits = forward[operation.router_logits]
@@ -159,7 +186,20 @@ def route(operation: operations.MixExperts, forward: Forward) -> Routes:
         TILE=tile,
         num_warps=1,  # The many small reductions then need no shared memory.
     )
+    return Routes(chosen, weights, *list_members(chosen, experts, routing.top_k))
+
+
+def list_members(
+    chosen: torch.Tensor, experts: int, top_k: int
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The `members` and `counts` of `Routes`. A negative choice is on no list."""
+    rows = len(chosen) // top_k
     members = chosen.new_empty(experts, rows)
     counts = chosen.new_empty(experts)
-    members_kernel[(experts,)](chosen, members, counts, rows, routing.top_k, _TILE_CHOICES)
-    return Routes(weights, members, counts)
+    members_kernel[(experts,)](chosen, members, counts, rows, top_k, _TILE_CHOICES)
+    return members, counts
+
+
+def most_tiles(choices: int, experts: int, tile: int) -> int:
+    """At worst, the last tile of every chosen expert holds only one choice."""
+    return (choices + min(experts, choices) * (tile - 1)) // tile

@@ -11,8 +11,9 @@ from deployments.kernels.batch import Batch
 from deployments.kernels.cache import BLOCK_TOKENS
 from deployments.kernels.device_batch import DeviceBatch
 from deployments.kernels.operations import Norm, Value
-from deployments.kernels.reference.forward import DeviceWeights, Forward
+from deployments.kernels.reference.forward import Forward
 from deployments.kernels.reference.layers import rms_normalised
+from deployments.kernels.reference.weights import DeviceWeights
 
 # These bound the keys that are gathered, and the scores that are held, at one time.
 _MOST_GROUP_PAIRS = 1 << 16

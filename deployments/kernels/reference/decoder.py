@@ -10,13 +10,9 @@ from deployments.kernels.cache import CacheSizes, KeyValueCache
 from deployments.kernels.device_batch import DeviceBatch, PackedIndices
 from deployments.kernels.program import Program
 from deployments.kernels.reference import attention, experts, layers, recurrent
-from deployments.kernels.reference.forward import (
-    DeviceCache,
-    DeviceWeights,
-    Forward,
-    Kernels,
-    weight_bytes,
-)
+from deployments.kernels.reference.forward import DeviceCache, Forward, Kernels, PackedMatmul
+from deployments.kernels.reference.packed import multiply_packed
+from deployments.kernels.reference.weights import DeviceWeights, program_bytes
 
 REFERENCE_KERNELS: Kernels = {
     operations.Embed: layers.embed,
@@ -39,16 +35,22 @@ REFERENCE_KERNELS: Kernels = {
 class TorchDecoder:
     """Holds a program's weights and cache on a device. It uses the reference kernels."""
 
-    def __init__(self, program: Program, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(
+        self,
+        program: Program,
+        device: torch.device,
+        dtype: torch.dtype,
+        floats_to_int8: bool = False,
+    ) -> None:
         self.program = program
         self.device = device
-        self.kernels_name = "reference"
+        self.kernels_name = "reference int8" if floats_to_int8 else "reference"
         self.fallbacks: list[str] = []
-        parameters = program.parameters()
-        self.weight_bytes = weight_bytes(parameters, dtype)
+        self.weight_bytes = program_bytes(program, dtype, floats_to_int8)
         self.cache_needs = program.cache_needs(lambda cache: _token_bytes(cache, dtype))
         self._kernels = REFERENCE_KERNELS
-        self._weights = DeviceWeights(parameters, device, dtype)
+        self._multiply_packed: PackedMatmul = multiply_packed
+        self._weights = DeviceWeights(program, device, dtype, floats_to_int8)
         self._cache = self._new_cache(CacheSizes(0))
         self._freed_by = {each: program.results_freed_by(each) for each in program.operations}
 
@@ -66,7 +68,7 @@ class TorchDecoder:
 
     @torch.inference_mode()
     def _run(self, batch: DeviceBatch) -> torch.Tensor:
-        forward = Forward(batch, self._weights, self._cache)
+        forward = Forward(batch, self._weights, self._cache, self._multiply_packed)
         for operation in self.program.operations:
             # A kernel that fuses two operations has already left the second one's result.
             if operation not in forward.results:

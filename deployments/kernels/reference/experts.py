@@ -1,11 +1,10 @@
 """Routing each row to a few experts, and adding up their results."""
 
 import torch
-from torch.nn import functional
 
 from deployments.kernels import operations
-from deployments.kernels.reference.forward import Forward, Matrix
-from deployments.kernels.reference.layers import activate_outputs
+from deployments.kernels.reference.forward import Forward
+from deployments.kernels.reference.layers import activate_outputs, linear
 
 
 def route(operation: operations.MixExperts, forward: Forward) -> tuple[torch.Tensor, torch.Tensor]:
@@ -42,12 +41,7 @@ def mix_experts(operation: operations.MixExperts, forward: Forward) -> torch.Ten
     total = weights.new_zeros(len(source), operation.width)
     for expert in experts.unique().tolist():
         rows, ranks = torch.where(experts == expert)
-        hidden = _apply(ups, expert, source[rows])
+        hidden = linear(source[rows], ups.item(expert), forward)
         hidden = activate_outputs(operation.activation, operation.gated, hidden)
-        total[rows] += _apply(downs, expert, hidden) * weights[rows, ranks, None]
+        total[rows] += linear(hidden, downs.item(expert), forward) * weights[rows, ranks, None]
     return total.to(source.dtype)
-
-
-def _apply(matrices: Matrix, expert: int, states: torch.Tensor) -> torch.Tensor:
-    bias = None if matrices.bias is None else matrices.bias[expert]
-    return functional.linear(states, matrices.weight[expert], bias)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -10,55 +10,12 @@ from deployments.kernels.cache import BLOCK_TOKENS, CacheSizes, KeyValueCache, S
 from deployments.kernels.device_batch import DeviceBatch
 from deployments.kernels.operations import Operation, Value
 from deployments.kernels.program import Parameter
+from deployments.kernels.reference.packed import PackedMatrix, multiply_packed
+from deployments.kernels.reference.weights import DeviceWeights
 from deployments.kernels.weights import Linear
 
-
-class Matrix(NamedTuple):
-    """A `Linear` on the device. A group of them has one more dimension in front."""
-
-    weight: torch.Tensor
-    bias: torch.Tensor | None
-
-
-class DeviceWeights:
-    """A program's parameters, each copied once from its file to the device."""
-
-    def __init__(
-        self, parameters: list[Parameter], device: torch.device, dtype: torch.dtype
-    ) -> None:
-        self.device = device
-        self.dtype = dtype
-        """The type of the matrices, the KV cache and most values."""
-        self._vectors: dict[torch.Tensor, torch.Tensor] = {}
-        self._matrices: dict[Linear | tuple[Linear, ...], Matrix] = {}
-        for parameter in parameters:
-            if isinstance(parameter, torch.Tensor):
-                self._vectors[parameter] = parameter.to(device).contiguous()
-            elif isinstance(parameter, Linear):
-                weight, bias = self._load((parameter,))
-                self._matrices[parameter] = Matrix(weight[0], None if bias is None else bias[0])
-            else:
-                self._matrices[parameter] = self._load(parameter)
-
-    def vector(self, parameter: torch.Tensor) -> torch.Tensor:
-        return self._vectors[parameter]
-
-    def optional_vector(self, parameter: torch.Tensor | None) -> torch.Tensor | None:
-        return None if parameter is None else self._vectors[parameter]
-
-    def matrix(self, parameter: Linear | tuple[Linear, ...]) -> Matrix:
-        return self._matrices[parameter]
-
-    def _load(self, linears: tuple[Linear, ...]) -> Matrix:
-        first = linears[0]
-        dtype = _dtype_of(first, self.dtype)
-        weights = torch.empty(len(linears), *first.weight.shape, dtype=dtype, device=self.device)
-        for place, linear in zip(weights, linears, strict=True):
-            place.copy_(linear.weight.read())
-        biases = [linear.bias for linear in linears if linear.bias is not None]
-        if not biases:
-            return Matrix(weights, None)
-        return Matrix(weights, torch.stack(biases).to(self.device, dtype))
+PackedMatmul = Callable[[torch.Tensor, PackedMatrix, torch.Tensor | None], torch.Tensor]
+"""A linear layer with a quantized matrix, from its source, its matrix and its bias."""
 
 
 def weight_bytes(parameters: list[Parameter], dtype: torch.dtype) -> int:
@@ -115,6 +72,7 @@ class Forward:
     batch: DeviceBatch
     weights: DeviceWeights
     cache: DeviceCache
+    multiply_packed: PackedMatmul = multiply_packed
     results: dict[Operation, torch.Tensor] = field(default_factory=dict)
 
     def __getitem__(self, value: Value) -> torch.Tensor:

@@ -6,17 +6,22 @@ from torch.nn import functional
 from deployments.kernels import operations
 from deployments.kernels.operations import Activation
 from deployments.kernels.reference.forward import Forward
+from deployments.kernels.reference.packed import PackedMatrix, look_up
+from deployments.kernels.reference.weights import Matrix
 from deployments.kernels.transfer import upload
 
 
 def embed(operation: operations.Embed, forward: Forward) -> torch.Tensor:
     table = forward.weights.matrix(operation.table).weight
-    embeddings = functional.embedding(forward.batch.tokens, table)
+    if isinstance(table, PackedMatrix):
+        embeddings = look_up(table, forward.batch.tokens).to(forward.weights.dtype)
+    else:
+        embeddings = functional.embedding(forward.batch.tokens, table)
     if operation.scale != 1:
         embeddings = embeddings * operation.scale
     host = forward.batch.host
     if operation.takes_images and host.image_rows:
-        rows = upload(host.image_rows, torch.long, table.device)
+        rows = upload(host.image_rows, torch.long, embeddings.device)
         embeddings[rows] = torch.cat(host.image_features).to(embeddings)
     return embeddings
 
@@ -80,10 +85,16 @@ def join(operation: operations.Join, forward: Forward) -> torch.Tensor:
     return torch.cat(parts, dim=2).flatten(1)
 
 
+def linear(source: torch.Tensor, matrix: Matrix, forward: Forward) -> torch.Tensor:
+    weight, bias = matrix
+    if isinstance(weight, PackedMatrix):
+        return forward.multiply_packed(source.to(forward.weights.dtype), weight, bias)
+    return functional.linear(source.to(weight.dtype), weight, bias)
+
+
 def multiply(operation: operations.Project, forward: Forward) -> torch.Tensor:
     """A `Project` without its activation."""
-    weight, bias = forward.weights.matrix(operation.linear)
-    return functional.linear(forward[operation.source].to(weight.dtype), weight, bias)
+    return linear(forward[operation.source], forward.weights.matrix(operation.linear), forward)
 
 
 def project(operation: operations.Project, forward: Forward) -> torch.Tensor:
@@ -95,6 +106,7 @@ def project(operation: operations.Project, forward: Forward) -> torch.Tensor:
 
 def project_heads(operation: operations.ProjectHeads, forward: Forward) -> torch.Tensor:
     weights = forward.weights.matrix(operation.linears).weight
+    assert isinstance(weights, torch.Tensor)
     heads = forward[operation.source].to(weights.dtype).unflatten(1, (len(weights), -1))
     return torch.einsum("rhi,hoi->rho", heads, weights).flatten(1)
 
@@ -109,9 +121,8 @@ def rotations(operation: operations.Rotations, forward: Forward) -> torch.Tensor
 
 
 def logits(operation: operations.Logits, forward: Forward) -> torch.Tensor:
-    weight, bias = forward.weights.matrix(operation.head)
     wanted_rows = forward[operation.source].index_select(0, forward.batch.logit_rows)
-    scores = functional.linear(wanted_rows.to(weight.dtype), weight, bias).float()
+    scores = linear(wanted_rows, forward.weights.matrix(operation.head), forward).float()
     if operation.softcap:
         return scores.div_(operation.softcap).tanh_().mul_(operation.softcap)
     return scores

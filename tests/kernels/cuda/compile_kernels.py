@@ -16,10 +16,15 @@ from triton.runtime.jit import JITFunction
 
 from deployments.engine.models.families import describe
 from deployments.engine.models.tensors import Tensors
-from deployments.kernels.cuda import decoder, selection
+from deployments.kernels import operations
+from deployments.kernels.cuda import decoder, trials, triton_experts, triton_matmul, triton_packed
 from deployments.kernels.cuda.trials import Chunk, scattered_batch
-from deployments.kernels.weights import Weight
-from tests.kernels.cuda.real_shapes import REAL_SHAPES, real_config
+from deployments.kernels.reference.packed import PackedMatrix
+from deployments.kernels.reference.weights import DeviceWeights
+from deployments.kernels.weights import Linear, QuantizedWeight, Weight
+from tests.kernels.cuda.decoders import without_trials
+from tests.kernels.cuda.parts import inputs, program_ending_in
+from tests.kernels.cuda.real_shapes import REAL_ENCODINGS, REAL_SHAPES, real_config
 
 META = torch.device("meta")
 LONG_PREFILL = [Chunk(0, 2048)]
@@ -74,7 +79,8 @@ def weightless_decoder(name):
         for key, tensor in model.state_dict().items()
     }
     config.tie_word_embeddings = False
-    return decoder.CudaDecoder(describe(config, Tensors.of(weights)), META, torch.bfloat16)
+    with without_trials():
+        return decoder.CudaDecoder(describe(config, Tensors.of(weights)), META, torch.bfloat16)
 
 
 def read(key, tensor):
@@ -83,9 +89,45 @@ def read(key, tensor):
     return torch.ones(tensor.shape) if is_small else tensor
 
 
+def weightless_matrix(shape, encoding, reordered=False):
+    order = torch.arange(shape[1]) if reordered else None
+    return QuantizedWeight(shape, encoding=encoding, read_rows=None, input_order=order)
+
+
+def multiply_by_dense_matrices():
+    """Llama 8B's widest matrix: each encoding in a decode step, and two in the other tilings."""
+    for name, encoding in REAL_ENCODINGS.items():
+        weight = weightless_matrix((4096, 14336), encoding, reordered=name == "GPTQ")
+        matrix = PackedMatrix.empty([weight], META)[0]
+        row_counts = triton_matmul.ROWS_FOR_EACH_TILING if name in ("Q5_K", "FP8") else [1]
+        for rows in row_counts:
+            source = torch.empty(rows, 14336, dtype=torch.bfloat16, device=META)
+            triton_matmul.multiply_packed(source, matrix, bias=source[0, :4096])
+
+
+def multiply_by_experts(name, width, hidden, steps):
+    encoding = REAL_ENCODINGS[name]
+    ups = (Linear(weightless_matrix((2 * hidden, width), encoding, name == "GPTQ")),) * 32
+    downs = (Linear(weightless_matrix((width, hidden), encoding)),) * 32
+    source = operations.Add(*inputs(width), None).output
+    routing = operations.Routing("softmax", 4)
+    activation = operations.Activation("silu")
+    operation = operations.MixExperts(source, *inputs(32), routing, ups, downs, activation)
+    weights = DeviceWeights(program_ending_in(operation), META, torch.bfloat16)
+    for chunks in steps:
+        triton_experts.mix_experts(operation, trials.random_forward(operation, weights, chunks))
+
+
 if __name__ == "__main__":
     JITFunction.__getitem__ = compile_only
-    decoder.checked_kernels = lambda program, weights: (selection.triton_kernels(program), [])
+    PackedMatrix.fill = lambda matrix, weight: None
+    triton_packed.has_fp8_units = lambda device: triton.runtime.driver.active.capability >= 89
+    for capability in sys.argv[1:]:
+        triton.runtime.driver.set_active(NoGpu(int(capability)))
+        multiply_by_dense_matrices()
+        multiply_by_experts("MXFP4", 2880, 2880, [ONE_DECODE, FULL_DECODE])
+        multiply_by_experts("FP8", 7168, 2048, [ONE_DECODE, FULL_DECODE])
+        multiply_by_experts("GPTQ", 2048, 768, [ONE_DECODE])
     for name in sorted(REAL_SHAPES.keys() - {"Llama 1B"}):
         model = weightless_decoder(name)
         steps = [LONG_PREFILL, ONE_DECODE] + [FULL_DECODE] * (name == "Llama 8B")

@@ -1,11 +1,12 @@
 """Tiny models on the GPU path, with a stand-in for CUDA's graphs."""
 
+from contextlib import contextmanager
 from unittest import mock
 
 import torch
 
 from deployments.engine.runners.fused import FusedRunner
-from deployments.kernels.cuda import decoder, selection
+from deployments.kernels.cuda import decoder, matmul_check, selection
 from deployments.kernels.cuda.graphs import CudaCapture
 from tests.support import described
 
@@ -39,11 +40,17 @@ def checked_runner(name, device, capture=None, dtype=torch.float32):
     return FusedRunner(decoder.CudaDecoder(program, device, dtype, capture))
 
 
-def unchecked_runner(name, device, capture=None):
+@contextmanager
+def without_trials():
     """Takes every Triton kernel without its trials, so that a wrong one cannot fall back."""
+    with mock.patch.multiple(
+        decoder,
+        checked_kernels=lambda program, weights: (selection.triton_kernels(program), []),
+        checked_matmul=lambda examples, weights: (matmul_check.triton_matmul(), []),
+    ):
+        yield
 
-    def all_of_triton(program, weights):
-        return selection.triton_kernels(program), []
 
-    with mock.patch.object(decoder, "checked_kernels", all_of_triton):
+def unchecked_runner(name, device, capture=None):
+    with without_trials():
         return checked_runner(name, device, capture)

@@ -6,6 +6,8 @@ fewer layers than the originals, so that two copies of each fit one GPU.
 
 from transformers import AutoConfig
 
+from deployments.kernels.quantized import INT8, Encoding
+
 _LLAMA = {"num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128256}
 _MAMBA_LAYERS = ["linear_attention", "moe", "full_attention", "linear_attention", "moe"]
 
@@ -47,6 +49,16 @@ REAL_SHAPES = {
     },
 }
 """A size that is not given is transformers' default for the family."""
+
+REAL_ENCODINGS = {
+    "GPTQ": Encoding("int", 4, group=128, has_offsets=True),
+    "Q5_K": Encoding("int", 5, group=32, has_offsets=True),
+    "Q6_K": Encoding("int", 6, group=16),
+    "int8": INT8,
+    "MXFP4": Encoding("fp4", 4, group=32),
+    "FP8": Encoding("fp8", 8, group=128),
+}
+"""What common formats are read into."""
 
 
 def real_config(name):

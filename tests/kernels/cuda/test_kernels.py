@@ -11,15 +11,13 @@ import torch
 
 from deployments.kernels import operations
 from deployments.kernels.cache import KeyValueCache
-from deployments.kernels.cuda import attention_check, selection, trials
+from deployments.kernels.cuda import attention_check, trials
 from deployments.kernels.cuda.attention_check import AttentionKind
 from deployments.kernels.cuda.trials import DECODE_STEP, MIXED_STEP, Chunk
 from deployments.kernels.operations import Activation, Norm, Routing
-from deployments.kernels.program import Program
 from deployments.kernels.reference.attention import AttentionOptions, paged_attention
 from deployments.kernels.reference.decoder import REFERENCE_KERNELS
-from deployments.kernels.reference.forward import DeviceWeights
-from deployments.kernels.weights import Linear, Weight
+from tests.kernels.cuda.parts import inputs, kernel_and_weights, linear
 from tests.support import needs
 
 BATCHES = {
@@ -78,25 +76,6 @@ def test_a_long_decode_is_split_to_fill_the_gpu(device, monkeypatch, programs):
     )
     options = AttentionOptions(0.25, sinks=torch.randn(2).to(device))
     assert_attends(AttentionKind(2, 1, 16, 16, options), [(2200, 1), (3, 1)], device)
-
-
-def linear(outputs, inputs, has_bias=False):
-    matrix = torch.randn(outputs, inputs) * inputs**-0.5
-    return Linear(
-        Weight((outputs, inputs), lambda: matrix), torch.randn(outputs) if has_bias else None
-    )
-
-
-def inputs(*widths):
-    """Values that lie side by side in one result, so that their rows lie apart."""
-    return operations.Embed(linear(1, sum(widths) + 3)).output.split(3, *widths)[1:]
-
-
-def kernel_and_weights(operation, device, last=None):
-    last = last or operation
-    program = Program(operations.Logits(last.output, linear(1, last.width)))
-    kernel = selection.triton_kernels(program)[type(operation)]
-    return kernel, DeviceWeights(program.parameters(), device, torch.float32)
 
 
 def assert_agrees(operation, device, steps=(MIXED_STEP,), last=None):
@@ -241,6 +220,7 @@ def test_every_kernel_compiles_for_gpus_at_real_shapes(device, monkeypatch):
     output = subprocess.check_output(command, cwd=needs.ROOT, text=True)
     compiled = [line.split() for line in output.splitlines()]
     names = "attention merge heads norm activation route members experts convolution scan"
+    names += " matmul sum inputs"
     expected = {(gpu, f"{name}_kernel") for gpu in ("80", "90") for name in names.split()}
     assert {(gpu, name) for gpu, name, _ in compiled} == expected
     # The least shared memory that a block gets on any Ampere or later GPU.
