@@ -43,6 +43,8 @@ class PackedIndices:
             sections["read_slots"] = [placement.read_slot for placement in batch.placements]
             sections["write_slots"] = [placement.write_slot for placement in batch.placements]
             sections["snapshot_slots"] = batch.snapshot_slots()
+        if batch.has_adapters:
+            sections["row_adapters"] = batch.row_adapters()
         blocks = array("i")
         for name, windowed, is_used in (
             ("full", False, needs.block_bytes),
@@ -106,6 +108,10 @@ class DeviceBatch:
     @property
     def snapshot_slots(self) -> torch.Tensor:
         return self._sections["snapshot_slots"]
+
+    @property
+    def row_adapters(self) -> torch.Tensor:
+        return self._sections["row_adapters"]
 
     def block_tables(self, windowed: bool) -> BlockTables:
         name = "window" if windowed else "full"

@@ -5,6 +5,8 @@
     selection.py        takes each Triton kernel that passes its trials, or else the reference
     trials.py           runs an operation on random inputs of the model's own shapes
     attention_check.py  the trials of attention, which the packed runner uses too
+    matmul_check.py     the trials of the quantized matmul
+    adapter_check.py    the trials of the adapters' kernels
     triton_*.py         the kernels. reference/ defines what each one computes
 
 Only triton_*.py need Triton, and only graph capture needs a GPU. The other code runs anywhere.

@@ -7,6 +7,7 @@ import torch
 from deployments.kernels import operations
 from deployments.kernels.batch import Batch, Placement
 from deployments.kernels.cache import CacheSizes
+from deployments.kernels.cuda.adapter_check import checked_adapter_slots
 from deployments.kernels.cuda.graphs import Capture, CudaCapture, DecodeGraphs
 from deployments.kernels.cuda.matmul_check import checked_matmul
 from deployments.kernels.cuda.selection import checked_kernels, product_examples
@@ -48,6 +49,11 @@ class CudaDecoder(TorchDecoder):
         self._graphs: DecodeGraphs | None = None
         self._padding = Placement(())
 
+    def reserve_adapter_slots(self, count: int) -> None:
+        if count:
+            self.adapter_slots, reasons = checked_adapter_slots(count, self.program, self._weights)
+            self.fallbacks += reasons
+
     def allocate_cache(self, sizes: CacheSizes) -> None:
         """Adds a block of each kind that no sequence owns, for the rows that pad a graph."""
         self._graphs = None  # They point into the old cache.
@@ -64,12 +70,15 @@ class CudaDecoder(TorchDecoder):
         if capture is None or not self._can_capture:
             return
         self._graphs = DecodeGraphs(self._run, self.cache_needs, self._padding, self.device)
-        if problem := self._graphs.capture(max_sequences, capture):
+        with_adapters = self.adapter_slots.can_capture(Batch())
+        if problem := self._graphs.capture(max_sequences, capture, with_adapters):
             self._graphs = None
             # A failed capture can leak its memory, so it is not tried again.
             self._can_capture = False
             self.fallbacks.append(problem)
 
     def prepare(self, batch: Batch) -> Callable[[], torch.Tensor]:
+        if batch.has_adapters and not self.adapter_slots.can_capture(batch):
+            return super().prepare(batch)
         replay = self._graphs.prepare(batch) if self._graphs else None
         return replay or super().prepare(batch)

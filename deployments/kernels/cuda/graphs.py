@@ -3,6 +3,8 @@
 A graph replays fixed launches on fixed memory. So a batch is padded to the next captured size,
 and its indices are copied into a static buffer. Only `CudaCapture` needs a GPU; the padding and
 copying run on any device.
+
+Steps with adapters have graphs of their own, so that the others launch nothing for adapters.
 """
 
 import logging
@@ -10,7 +12,7 @@ from collections.abc import Callable
 
 import torch
 
-from deployments.kernels.batch import Batch, Placement
+from deployments.kernels.batch import NO_ADAPTER, Batch, Placement
 from deployments.kernels.cache import CacheNeeds
 from deployments.kernels.cuda.trials import one_line
 from deployments.kernels.device_batch import DeviceBatch, PackedIndices
@@ -23,6 +25,8 @@ Capture = Callable[[Step], Step]
 
 _LARGEST_BUCKET = 512
 _INDEX_CAPACITY = 1 << 22
+_UNUSED_ADAPTER = 1 << 30
+"""No slot has this number. Its rows launch the adapters' kernels, which add nothing to them."""
 
 
 class CudaCapture:
@@ -60,16 +64,19 @@ class DecodeGraphs:
         self._padding = padding
         self._indices = torch.zeros(_INDEX_CAPACITY, dtype=torch.int32, device=device)
         self._logits = torch.empty(0)
-        self._replays: dict[int, Step] = {}
+        self._replays: dict[int, dict[bool, Step]] = {}
+        """By size, and by whether the step has adapters."""
         self._captured: list[DeviceBatch] = []
 
     @torch.inference_mode()
-    def capture(self, max_sequences: int, capture: Capture) -> str | None:
+    def capture(self, max_sequences: int, capture: Capture, with_adapters: bool) -> str | None:
         """Returns why it failed, if it did. These graphs must not be used then."""
         try:
             # Largest first, so that the others fit in the memory that it took.
             for size in reversed(bucket_sizes(max_sequences)):
-                self._replays[size] = self._capture_bucket(size, capture)
+                self._replays[size] = {False: self._capture_bucket(size, capture, NO_ADAPTER)}
+                if with_adapters:
+                    self._replays[size][True] = self._capture_bucket(size, capture, _UNUSED_ADAPTER)
         except Exception as error:
             reason = f"CUDA graphs: {one_line(error)}"
             logger.warning("Decoding with slower eager steps, without %s", reason)
@@ -86,12 +93,13 @@ class DecodeGraphs:
         indices = self._padded(batch, size)
         if len(indices) > len(self._indices):
             return None
+        graph = self._replays[size][batch.has_adapters]
 
         @torch.inference_mode()
         def replay() -> torch.Tensor:
             indices.batch.tokens[:rows] = batch.tokens
             indices.copy_to(self._indices)
-            self._replays[size]()
+            graph()
             return self._logits[: len(batch.logit_rows)]
 
         return replay
@@ -104,10 +112,12 @@ class DecodeGraphs:
         padded.logit_rows += range(len(batch.logit_rows), size)
         return PackedIndices(padded, self._needs)
 
-    def _capture_bucket(self, size: int, capture: Capture) -> Step:
+    def _capture_bucket(self, size: int, capture: Capture, adapter: int) -> Step:
         """Records a graph on padding alone, and then checks it on another batch."""
-        recorded = self._padded(Batch(), size)
-        probe = self._padded(self._new_probe(), size)
+        padding = Batch()
+        padding.add([0], 0, self._padding, range(0), adapter)
+        recorded = self._padded(padding, size)
+        probe = self._padded(self._new_probe(adapter), size)
         static = DeviceBatch(recorded, self._indices)
         probe.copy_to(self._indices)
         # This run also compiles the kernels, which cannot happen during a capture.
@@ -129,7 +139,7 @@ class DecodeGraphs:
         self._captured.append(static)
         return replay
 
-    def _new_probe(self) -> Batch:
+    def _new_probe(self, adapter: int) -> Batch:
         """A row whose token, position, blocks and state all differ from the padding's.
 
         It writes no state, so it gives the same logits each time that it runs.
@@ -138,5 +148,5 @@ class DecodeGraphs:
         context.add([2], 0, Placement([0], [0], write_slot=0), logits_at=range(0))
         self._run(PackedIndices(context, self._needs).to(self._indices.device))
         probe = Batch()
-        probe.add([1], 1, Placement([0], [0], read_slot=0), logits_at=range(1, 2))
+        probe.add([1], 1, Placement([0], [0], read_slot=0), logits_at=range(1, 2), adapter=adapter)
         return probe

@@ -5,11 +5,13 @@ from collections.abc import Callable
 import torch
 
 from deployments.kernels import operations
+from deployments.kernels.adapters import AdapterWeights
 from deployments.kernels.batch import Batch
 from deployments.kernels.cache import CacheSizes, KeyValueCache
 from deployments.kernels.device_batch import DeviceBatch, PackedIndices
 from deployments.kernels.program import Program
 from deployments.kernels.reference import attention, experts, layers, recurrent
+from deployments.kernels.reference.adapters import AdapterSlots
 from deployments.kernels.reference.forward import DeviceCache, Forward, Kernels, PackedMatmul
 from deployments.kernels.reference.packed import multiply_packed
 from deployments.kernels.reference.weights import DeviceWeights, program_bytes
@@ -48,11 +50,20 @@ class TorchDecoder:
         self.fallbacks: list[str] = []
         self.weight_bytes = program_bytes(program, dtype, floats_to_int8)
         self.cache_needs = program.cache_needs(lambda cache: _token_bytes(cache, dtype))
+        self.adapter_slots = AdapterSlots(0, device, dtype)
         self._kernels = REFERENCE_KERNELS
         self._multiply_packed: PackedMatmul = multiply_packed
         self._weights = DeviceWeights(program, device, dtype, floats_to_int8)
         self._cache = self._new_cache(CacheSizes(0))
         self._freed_by = {each: program.results_freed_by(each) for each in program.operations}
+
+    def reserve_adapter_slots(self, count: int) -> None:
+        """Comes before `warm_up`. An empty slot takes no memory."""
+        self.adapter_slots = AdapterSlots(count, self.device, self._weights.dtype)
+
+    def load_adapter(self, slot: int, weights: AdapterWeights) -> int:
+        """Returns the bytes that the slot now holds. Steps may run meanwhile, with other slots."""
+        return self.adapter_slots.load(slot, weights)
 
     def allocate_cache(self, sizes: CacheSizes) -> None:
         # The old cache goes first, so that the two are never held together.
@@ -69,6 +80,8 @@ class TorchDecoder:
     @torch.inference_mode()
     def _run(self, batch: DeviceBatch) -> torch.Tensor:
         forward = Forward(batch, self._weights, self._cache, self._multiply_packed)
+        if batch.host.has_adapters:
+            forward.add_adapters = self.adapter_slots.for_batch(batch)
         for operation in self.program.operations:
             # A kernel that fuses two operations has already left the second one's result.
             if operation not in forward.results:

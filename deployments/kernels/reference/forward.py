@@ -10,6 +10,7 @@ from deployments.kernels.cache import BLOCK_TOKENS, CacheSizes, KeyValueCache, S
 from deployments.kernels.device_batch import DeviceBatch
 from deployments.kernels.operations import Operation, Value
 from deployments.kernels.program import Parameter
+from deployments.kernels.reference.adapters import AddAdapters
 from deployments.kernels.reference.packed import PackedMatrix, multiply_packed
 from deployments.kernels.reference.weights import DeviceWeights
 from deployments.kernels.weights import Linear
@@ -73,6 +74,8 @@ class Forward:
     weights: DeviceWeights
     cache: DeviceCache
     multiply_packed: PackedMatmul = multiply_packed
+    add_adapters: AddAdapters | None = None
+    """None if no row has an adapter."""
     results: dict[Operation, torch.Tensor] = field(default_factory=dict)
 
     def __getitem__(self, value: Value) -> torch.Tensor:

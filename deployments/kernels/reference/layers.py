@@ -4,6 +4,7 @@ import torch
 from torch.nn import functional
 
 from deployments.kernels import operations
+from deployments.kernels.adapters import matrix_of
 from deployments.kernels.operations import Activation
 from deployments.kernels.reference.forward import Forward
 from deployments.kernels.reference.packed import PackedMatrix, look_up
@@ -17,6 +18,8 @@ def embed(operation: operations.Embed, forward: Forward) -> torch.Tensor:
         embeddings = look_up(table, forward.batch.tokens).to(forward.weights.dtype)
     else:
         embeddings = functional.embedding(forward.batch.tokens, table)
+    if forward.add_adapters:
+        forward.add_adapters(operation, forward.batch.tokens, embeddings)
     if operation.scale != 1:
         embeddings = embeddings * operation.scale
     host = forward.batch.host
@@ -94,7 +97,16 @@ def linear(source: torch.Tensor, matrix: Matrix, forward: Forward) -> torch.Tens
 
 def multiply(operation: operations.Project, forward: Forward) -> torch.Tensor:
     """A `Project` without its activation."""
-    return linear(forward[operation.source], forward.weights.matrix(operation.linear), forward)
+    return _adapted_product(operation, forward[operation.source], forward)
+
+
+def _adapted_product(
+    operation: operations.Project | operations.Logits, source: torch.Tensor, forward: Forward
+) -> torch.Tensor:
+    outputs = linear(source, forward.weights.matrix(matrix_of(operation)), forward)
+    if forward.add_adapters:
+        forward.add_adapters(operation, source, outputs)
+    return outputs
 
 
 def project(operation: operations.Project, forward: Forward) -> torch.Tensor:
@@ -122,7 +134,7 @@ def rotations(operation: operations.Rotations, forward: Forward) -> torch.Tensor
 
 def logits(operation: operations.Logits, forward: Forward) -> torch.Tensor:
     wanted_rows = forward[operation.source].index_select(0, forward.batch.logit_rows)
-    scores = linear(wanted_rows, forward.weights.matrix(operation.head), forward).float()
+    scores = _adapted_product(operation, wanted_rows, forward).float()
     if operation.softcap:
         return scores.div_(operation.softcap).tanh_().mul_(operation.softcap)
     return scores

@@ -80,7 +80,9 @@ def weightless_decoder(name):
     }
     config.tie_word_embeddings = False
     with without_trials():
-        return decoder.CudaDecoder(describe(config, Tensors.of(weights)), META, torch.bfloat16)
+        built = decoder.CudaDecoder(describe(config, Tensors.of(weights)), META, torch.bfloat16)
+        built.reserve_adapter_slots(16)
+    return built
 
 
 def read(key, tensor):
@@ -135,5 +137,8 @@ if __name__ == "__main__":
             triton.runtime.driver.set_active(NoGpu(int(capability)))
             for chunks in steps:
                 batch, sizes = scattered_batch(chunks)
+                if name == "Llama 8B":
+                    batch.adapters[0] = 0
+                    batch.logit_rows = [0]
                 model.allocate_cache(sizes)
                 model.prepare(batch)()

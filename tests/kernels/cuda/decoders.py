@@ -6,7 +6,7 @@ from unittest import mock
 import torch
 
 from deployments.engine.runners.fused import FusedRunner
-from deployments.kernels.cuda import decoder, matmul_check, selection
+from deployments.kernels.cuda import adapter_check, decoder, matmul_check, selection
 from deployments.kernels.cuda.graphs import CudaCapture
 from tests.support import described
 
@@ -47,6 +47,7 @@ def without_trials():
         decoder,
         checked_kernels=lambda program, weights: (selection.triton_kernels(program), []),
         checked_matmul=lambda examples, weights: (matmul_check.triton_matmul(), []),
+        checked_adapter_slots=lambda *arguments: (adapter_check.triton_slots(*arguments), []),
     ):
         yield
 

@@ -220,7 +220,7 @@ def test_every_kernel_compiles_for_gpus_at_real_shapes(device, monkeypatch):
     output = subprocess.check_output(command, cwd=needs.ROOT, text=True)
     compiled = [line.split() for line in output.splitlines()]
     names = "attention merge heads norm activation route members experts convolution scan"
-    names += " matmul sum inputs"
+    names += " matmul sum inputs down up"
     expected = {(gpu, f"{name}_kernel") for gpu in ("80", "90") for name in names.split()}
     assert {(gpu, name) for gpu, name, _ in compiled} == expected
     # The least shared memory that a block gets on any Ampere or later GPU.
