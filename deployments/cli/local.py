@@ -24,7 +24,7 @@ _DEFAULT_MODEL_SAMPLING = {"temperature": 0.2, "top_p": 0.9, "repetition_penalty
 
 Models = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[MODEL]...", help="Hugging Face repositories or folders."),
+    typer.Argument(metavar="[MODEL]...", help="Hugging Face repositories, folders or GGUF files."),
 ]
 
 

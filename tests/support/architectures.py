@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from deployments.kernels.cpu.library import best_cpu_kernels
-from deployments.model.checkpoint.inspection import read_model_config
+from deployments.model.checkpoint.stored import open_model
 from deployments.model.generate.runners import Target, load_runner
 from tests.support import described, models
 from tests.support.engines import engine_for, random_prompts, run
@@ -41,7 +41,7 @@ ARCHITECTURES = {
 def load_saved(folder, with_images=False):
     """Returns the runner and the vision tower that a CPU replica would load from a checkpoint."""
     target = Target(torch.device("cpu"), library=best_cpu_kernels(threads=1))
-    return load_runner(Path(folder), read_model_config(Path(folder)), target, with_images)
+    return load_runner(open_model(Path(folder)), target, with_images)
 
 
 def greedy_tokens(model, prompt, count):

@@ -1,4 +1,4 @@
-"""Finds a model's files, in a local folder or on the Hugging Face Hub.
+"""Finds a model's files, on this node or on the Hugging Face Hub.
 
 This module imports no torch, so that the launcher and Control can use it.
 """
@@ -12,9 +12,10 @@ from typing import NamedTuple
 from deployments.config import ModelConfig
 from deployments.model.checkpoint import hub
 from deployments.model.checkpoint.errors import LoadError
-from deployments.model.checkpoint.files import files_in
+from deployments.model.checkpoint.files import files_in, gguf_names_in, has_weights
+from deployments.model.checkpoint.gguf.naming import shard_names, split_source
 from deployments.model.checkpoint.progress import DownloadMeter
-from deployments.model.checkpoint.selection import AdapterFiles, ModelFiles, Selection
+from deployments.model.checkpoint.selection import AdapterFiles, GgufFiles, ModelFiles, Selection
 
 __all__ = [
     "Checkpoint",
@@ -35,20 +36,22 @@ class Checkpoint(NamedTuple):
     """Where a model's files are on this node, and which version of the model they hold."""
 
     folder: Path
+    """For a model in GGUF, its file instead, or the first file of its split set."""
     revision: str
-    """The commit on the Hub, or a digest of the files if they are in a local folder."""
+    """The commit on the Hub, or a digest of the files if they are local."""
     draft_folder: Path | None = None
 
 
 def hub_revisions(config: ModelConfig) -> dict[str, str]:
     """Returns the branch, tag or commit to use for each Hub repository that the model uses.
 
-    Local folders are left out, and so are paths such as /models/a that exist only on other nodes.
+    The keys are sources, so they include any GGUF variant. Local files are left out, and so are
+    paths such as /models/a that exist only on other nodes.
     """
     return {
         source: revision
         for source, revision in _revisions_by_source(config).items()
-        if hub.is_repository_name(source) and _local_folder(source) is None
+        if _is_on_hub(source)
     }
 
 
@@ -59,9 +62,9 @@ def resolve_commits(config: ModelConfig, known: Mapping[str, str] | None = None)
     neither the Hub nor the cache knows a revision.
     """
     commits = dict(known or {})
-    for repository, revision in hub_revisions(config).items():
-        if repository not in commits:
-            commits[repository] = hub.resolve_commit(ModelFiles(repository), revision)
+    for source, revision in hub_revisions(config).items():
+        if source not in commits:
+            commits[source] = hub.resolve_commit(_selection_of(source), revision)
     return commits
 
 
@@ -95,9 +98,11 @@ def fetch_adapter(source: str, revision: str | None, commit: str | None = None) 
     A local folder has no versions to choose from, so there it has no effect.
     """
     selection = AdapterFiles(source)
-    folder = _local_folder(source)
+    folder = _local_path(source)
     if folder is not None:
         with _explain_unreadable(source):
+            if not folder.is_dir():
+                raise LoadError(f"{source} is a file, but an adapter is a folder that PEFT saved")
             names = selection.choose([path.name for path in folder.iterdir()])
             return Checkpoint(folder, _whole_digest([folder / name for name in names]))
     return _download(selection, revision or _DEFAULT_BRANCH, commit, DownloadMeter())
@@ -114,12 +119,51 @@ def _revisions_by_source(config: ModelConfig) -> dict[str, str]:
 def _fetch_source(
     source: str, revision: str, commit: str | None, meter: DownloadMeter | None
 ) -> Checkpoint:
-    """Returns the local folder named `source`, or else the Hub repository's files."""
-    folder = _local_folder(source)
-    if folder is not None:
-        with _explain_unreadable(source):
-            return Checkpoint(folder, _folder_digest(folder))
-    return _download(ModelFiles(source), revision, commit, meter)
+    """Returns the local file or folder named `source`, or else the Hub repository's files."""
+    path = _local_path(source)
+    if path is not None:
+        return _local_checkpoint(source, path)
+    selection = _selection_of(source)
+    if folder := _local_path(selection.source):
+        return _local_checkpoint(source, selection.entry_point(folder))
+    if _names_a_file(source):
+        raise LoadError(f"there is no such file: {source}")
+    return _download(selection, revision, commit, meter)
+
+
+def _is_on_hub(source: str) -> bool:
+    repository = _selection_of(source).source
+    if _names_a_file(source) or not hub.is_repository_name(repository):
+        return False
+    return _local_path(source) is None and _local_path(repository) is None
+
+
+def _names_a_file(source: str) -> bool:
+    return source.endswith(".gguf") and ":" not in source
+
+
+def _selection_of(source: str) -> Selection:
+    repository, variant = split_source(source)
+    return ModelFiles(source) if variant is None else GgufFiles(repository, variant)
+
+
+def _local_checkpoint(source: str, path: Path) -> Checkpoint:
+    with _explain_unreadable(source):
+        if path.is_dir():
+            _refuse_folder_of_variants(source, path)
+            return Checkpoint(path, _sampled_digest(files_in(path)))
+        shards = [path.with_name(name) for name in shard_names(path.name)]
+        for shard in shards:
+            if not shard.is_file():
+                raise LoadError(f"{source} lacks the shard {shard.name}")
+        return Checkpoint(path, _sampled_digest(shards))
+
+
+def _refuse_folder_of_variants(source: str, folder: Path) -> None:
+    """Asks for a variant, with a list of them, if the folder's only models are in GGUF."""
+    names = [path.name for path in folder.iterdir()]
+    if not has_weights(names) and (gguf_names := gguf_names_in(folder)):
+        ModelFiles(source).choose(gguf_names)
 
 
 def _download(
@@ -129,11 +173,11 @@ def _download(
     return Checkpoint(hub.download_commit(selection, revision, commit, meter), commit)
 
 
-def _local_folder(source: str) -> Path | None:
-    """Returns the folder on this node that `source` names, or None if there is none."""
+def _local_path(source: str) -> Path | None:
+    """Returns the file or folder on this node that `source` names, or None if there is none."""
     with _explain_unreadable(source):
-        folder = Path(source).expanduser()
-        return folder if folder.is_dir() else None
+        path = Path(source).expanduser()
+        return path if source and (path.is_dir() or path.is_file()) else None
 
 
 @contextmanager
@@ -155,13 +199,13 @@ def _whole_digest(paths: list[Path]) -> str:
     return digest.hexdigest()
 
 
-def _folder_digest(folder: Path) -> str:
-    """Returns a stand-in for a commit id, which is equal for copies of a folder on other nodes.
+def _sampled_digest(paths: list[Path]) -> str:
+    """Returns a stand-in for a commit id, which is equal for copies of the files on other nodes.
 
     Weights are too large to hash whole, so the digest covers each file's size and samples of it.
     """
     digest = hashlib.sha1(usedforsecurity=False)
-    for path in files_in(folder):
+    for path in paths:
         size = path.stat().st_size
         digest.update(f"{path.name} {size}".encode())
         with path.open("rb") as file:

@@ -69,6 +69,12 @@ def files_in(folder: Path) -> list[Path]:
     return sorted({path for pattern in patterns for path in folder.glob(pattern)})
 
 
+def gguf_names_in(folder: Path) -> list[str]:
+    """Returns the GGUF files in a folder and in its subfolders."""
+    paths = folder.rglob("*.[gG][gG][uU][fF]")
+    return [path.relative_to(folder).as_posix() for path in paths if path.is_file()]
+
+
 def weight_files(folder: Path) -> list[Path]:
     """Returns the files that a model's or a module's weights are read from.
 

@@ -75,7 +75,7 @@ def resolve_commit(selection: Selection, revision: str) -> str:
 def download_commit(
     selection: Selection, revision: str, commit: str, meter: DownloadMeter | None
 ) -> Path:
-    """Returns the folder with a commit's files, after downloading those that are not cached.
+    """Returns the path to load a commit from, after downloading the files that are not cached.
 
     The cache then records the commit for `revision`, the branch or tag that it was resolved from.
     """
@@ -91,7 +91,7 @@ def download_commit(
             selection.check_settings(cache.snapshot(commit))
             _download_files(repository, commit, weights, cache, meter)
         cache.write_ref(revision, commit)
-        return cache.snapshot(commit)
+        return selection.entry_point(cache.snapshot(commit))
 
 
 def _download_files(
@@ -139,12 +139,10 @@ def _missing_files(
 
 def _download_listing(repository: str, commit: str) -> None:
     """Puts the names of a commit's files into the cache, if the Hub lists them."""
-    # huggingface_hub caches a listing only as part of a download, so one small file is fetched.
+    # huggingface_hub caches a listing only as part of a download, so this one asks for no file.
     hidden_bar = DownloadMeter().bar_class
     with suppress(LocalEntryNotFoundError):
-        snapshot_download(
-            repository, revision=commit, allow_patterns="config.json", tqdm_class=hidden_bar
-        )
+        snapshot_download(repository, revision=commit, allow_patterns=[], tqdm_class=hidden_bar)
 
 
 def _ask_hub(question: Callable[[], _Answer], has_fallback: bool) -> _Answer:

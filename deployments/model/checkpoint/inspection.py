@@ -22,6 +22,8 @@ def read_model_config(folder: Path) -> Any:
 
 def task_of(folder: Path) -> Task:
     """Tells whether the checkpoint generates text, embeds it or reranks documents."""
+    if folder.is_file():  # A GGUF file is served only to generate text.
+        return "generate"
     model_config = read_model_config(folder)
     if model_config.is_encoder_decoder:
         family = model_config.model_type

@@ -1,4 +1,4 @@
-"""Which files of a Hub repository to download: those of a model, or those of an adapter."""
+"""Which files of a Hub repository to download: a model, a GGUF variant or an adapter."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
@@ -6,7 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from deployments.model.checkpoint.errors import LoadError
-from deployments.model.checkpoint.files import has_weights, looks_complete, needed_files
+from deployments.model.checkpoint.files import (
+    gguf_names_in,
+    has_weights,
+    looks_complete,
+    needed_files,
+)
+from deployments.model.checkpoint.gguf.naming import choose_variant, list_variants
+from deployments.model.checkpoint.quantized.variants import refuse_unserved_variant
 
 _ADAPTER_CONFIG = "adapter_config.json"
 # PEFT loads the first of these that exists.
@@ -28,24 +35,52 @@ class Selection(ABC):
     def looks_complete(self, snapshot: Path) -> bool:
         """Tells whether a cached snapshot will do, when its true list of files is not known."""
 
-    @abstractmethod
-    def check_settings(self, snapshot: Path) -> None:
+    def check_settings(self, snapshot: Path) -> None:  # noqa: B027 (most have nothing to check)
         """Raises LoadError if the small files show that the weights are not worth downloading."""
+
+    def entry_point(self, folder: Path) -> Path:
+        """Returns the path to load from, once the chosen files are in `folder`."""
+        return folder
 
 
 class ModelFiles(Selection):
     """A model as transformers saves it."""
 
     def choose(self, names: Collection[str]) -> list[str]:
-        if not has_weights(names):
-            raise LoadError(f"{self.source} has no weights in safetensors or PyTorch format")
-        return needed_files(names)
+        if has_weights(names):
+            return needed_files(names)
+        if variants := list_variants(names):
+            raise LoadError(
+                f"{self.source} has only GGUF files, so name a variant, as in "
+                f"{self.source}:VARIANT. It has {variants}"
+            )
+        raise LoadError(f"{self.source} has no weights in safetensors, PyTorch or GGUF format")
 
     def looks_complete(self, snapshot: Path) -> bool:
         return looks_complete(snapshot)
 
     def check_settings(self, snapshot: Path) -> None:
-        """The settings are checked as the model loads."""
+        refuse_unserved_variant(snapshot)
+
+
+@dataclass(frozen=True)
+class GgufFiles(Selection):
+    """One variant of a model in GGUF, such as Q4_K_M."""
+
+    variant: str
+
+    def choose(self, names: Collection[str]) -> list[str]:
+        return choose_variant(self.source, self.variant, names)
+
+    def looks_complete(self, snapshot: Path) -> bool:
+        try:
+            self.entry_point(snapshot)
+        except LoadError:
+            return False
+        return True
+
+    def entry_point(self, folder: Path) -> Path:
+        return folder / self.choose(gguf_names_in(folder))[0]
 
 
 class AdapterFiles(Selection):
@@ -62,6 +97,3 @@ class AdapterFiles(Selection):
     def looks_complete(self, snapshot: Path) -> bool:
         has_tensors = any((snapshot / name).is_file() for name in _ADAPTER_WEIGHTS)
         return has_tensors and (snapshot / _ADAPTER_CONFIG).is_file()
-
-    def check_settings(self, snapshot: Path) -> None:
-        """An adapter is small, so it is checked only as it loads."""

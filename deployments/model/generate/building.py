@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoTokenizer
 
 from deployments.config import ModelConfig
 from deployments.engine.cache.sizing import StepLimits, divide_memory, most_sequences
@@ -19,9 +18,8 @@ from deployments.engine.speculation.draft_model import DraftModel
 from deployments.engine.speculation.drafter import Drafter
 from deployments.kernels.cache import BLOCK_TOKENS
 from deployments.kernels.cpu.library import best_cpu_kernels
-from deployments.model.checkpoint.download import Checkpoint
 from deployments.model.checkpoint.errors import LoadError
-from deployments.model.checkpoint.inspection import read_model_config
+from deployments.model.checkpoint.stored import StoredModel, open_model
 from deployments.model.generate.runners import Target, load_fused, load_runner
 from deployments.model.resources import GIB, default_cache_bytes
 
@@ -34,18 +32,20 @@ _DEFAULT_STEP_TOKENS = {"cpu": 256, "cuda": 2048}
 
 def build_engine(
     config: ModelConfig,
-    checkpoint: Checkpoint,
-    model_config: Any,
+    stored: StoredModel,
+    draft_path: Path | None,
     device: torch.device,
     cache_sharers: int,
     with_images: bool,
 ) -> tuple[Engine, int]:
     """Loads the weights, and returns the engine and the context length that it can serve."""
-    context = _wanted_context(config, model_config.get_text_config())
+    context = _wanted_context(config, stored.config.get_text_config())
     target = _target_for(config, device)
-    runner, tower = load_runner(checkpoint.folder, model_config, target, with_images)
+    runner, tower = load_runner(stored, target, with_images)
     image_encoder = ImageEncoder(tower) if tower else None
-    draft_runner = _load_draft_runner(config, checkpoint, target, runner)
+    draft_runner = None
+    if draft_path:
+        draft_runner = _load_draft_runner(config, draft_path, stored, target, runner)
 
     step_tokens = config.max_step_tokens or _DEFAULT_STEP_TOKENS[device.type]
     limits = StepLimits(config.max_batch_size, longest_chunk(step_tokens, image_encoder), context)
@@ -114,22 +114,20 @@ def _refuse_cpu_only_settings(config: ModelConfig) -> None:
 
 
 def _load_draft_runner(
-    config: ModelConfig, checkpoint: Checkpoint, target: Target, served: Runner
-) -> Runner | None:
-    """Loads the draft model onto the served model's kernels, or returns None if there is none."""
-    folder = checkpoint.draft_folder
-    if folder is None:
-        return None
+    config: ModelConfig, path: Path, stored: StoredModel, target: Target, served: Runner
+) -> Runner:
+    """Loads the draft model at `path` onto the served model's kernels."""
     if not served.abilities.batch_invariant:
         raise LoadError(
             "draft_model needs the fused runner on the C++ kernels, and this model has "
             f"the {served.name} one, on {served.kernels} kernels"
         )
     _require_speculation(served, "draft_model")
-    if _base_vocabulary(folder) != _base_vocabulary(checkpoint.folder):
+    draft = open_model(path)
+    if _base_vocabulary(draft) != _base_vocabulary(stored):
         raise LoadError(f"the draft_model {config.draft_model} has a different vocabulary")
     try:
-        runner = load_fused(folder, read_model_config(folder), target)
+        runner = load_fused(draft, target)
     except LoadError as error:
         raise LoadError(f"the draft_model {config.draft_model} does not load: {error}") from error
     except UnsupportedModelError as reason:
@@ -139,12 +137,12 @@ def _load_draft_runner(
     return runner
 
 
-def _base_vocabulary(folder: Path) -> set[tuple[str, int]]:
+def _base_vocabulary(stored: StoredModel) -> set[tuple[str, int]]:
     """Returns each token of a checkpoint with its id, leaving out the added tokens.
 
     The large and small models of one family often differ only in their added tokens.
     """
-    tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    tokenizer = stored.load_tokenizer()
     return set(tokenizer.get_vocab().items() - tokenizer.get_added_vocab().items())
 
 

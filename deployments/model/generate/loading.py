@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING, AutoTokenizer
+from transformers import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
 
 from deployments.config import ModelConfig
 from deployments.engine.cores import CoreShare
@@ -19,11 +18,11 @@ from deployments.engine.gpu_memory import DoesNotFitError
 from deployments.engine.models.errors import UnsupportedModelError
 from deployments.engine.runners.base import Runner
 from deployments.kernels.cache import BLOCK_TOKENS
+from deployments.model.checkpoint.described import has_description
 from deployments.model.checkpoint.download import Checkpoint
 from deployments.model.checkpoint.errors import LoadError
-from deployments.model.checkpoint.files import read_json
-from deployments.model.checkpoint.inspection import read_model_config
 from deployments.model.checkpoint.processors import load_processor
+from deployments.model.checkpoint.stored import StoredModel, open_model
 from deployments.model.generate.building import build_engine
 from deployments.model.output.planning import ReplyPlanner
 from deployments.model.prompt.admission import DEFAULTED_SAMPLING, Admission, Defaults, Limits
@@ -38,6 +37,7 @@ logger = logging.getLogger(__name__)
 class LoadedModel:
     """A model that generates text and is ready to serve."""
 
+    config: ModelConfig
     engine: Engine
     vocabulary: Vocabulary
     admission: Admission
@@ -57,19 +57,18 @@ def load_model(
     `cache_sharers` is the number of replicas whose KV caches might share this node's memory.
     """
     device = torch.device(device_name)
-    folder = checkpoint.folder
-    model_config = read_model_config(folder)
-    tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    stored = open_model(checkpoint.folder)
+    tokenizer = stored.load_tokenizer()
     vocabulary = Vocabulary(tokenizer)
-    processor = _load_image_processor(config, folder, model_config)
+    processor = _load_image_processor(config, stored)
     encoder = PromptEncoder(tokenizer, vocabulary, config.chat_template, processor)
 
     torch.set_num_threads(config.num_threads or usable_cores())
-    with _explain_engine_errors(model_config, device):
+    with _explain_engine_errors(stored.config, device):
         engine, context = build_engine(
             config,
-            checkpoint,
-            model_config,
+            stored,
+            checkpoint.draft_folder,
             device,
             cache_sharers,
             with_images=processor is not None,
@@ -90,9 +89,10 @@ def load_model(
 
     vocab_size = runner.vocab_size
     limits = Limits(context, config.max_prompt_tokens, config.max_generation_tokens, vocab_size)
-    defaults = _read_defaults(config, folder, model_config.get_text_config(), tokenizer)
+    defaults = _read_defaults(config, stored, tokenizer)
     replies = ReplyPlanner(vocabulary, encoder.template.markup, vocab_size, defaults.eos_token_ids)
     return LoadedModel(
+        config=config,
         engine=engine,
         vocabulary=vocabulary,
         admission=Admission(encoder, replies, limits, defaults),
@@ -116,13 +116,20 @@ def _explain_engine_errors(model_config: Any, device: torch.device) -> Iterator[
         raise LoadError(f"out of memory on {device}: {error}") from error
 
 
-def _load_image_processor(config: ModelConfig, folder: Path, model_config: Any) -> Any:
+def _load_image_processor(config: ModelConfig, stored: StoredModel) -> Any:
     """Returns the processor that prepares images, or None if the model is served without them."""
-    reads_images = type(model_config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
-    if not reads_images or not config.images:
+    reads_images = type(stored.config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    if not reads_images or not config.images or stored.folder is None:
+        return None
+    if stored.needs_fused_runner and not has_description(stored.config, with_images=True):
+        logger.warning(
+            "%s is served without images, as they need the plain runner, which cannot read "
+            "quantized weights",
+            config.name,
+        )
         return None
     try:
-        processor = load_processor(folder, model_config.model_type)
+        processor = load_processor(stored.folder, stored.config.model_type)
     except Exception as error:
         logger.warning(
             "%s is served without images, as its processor does not load: %s", config.name, error
@@ -139,15 +146,13 @@ def _fingerprint(revision: str, runner: Runner, device: torch.device) -> str:
     return "fp_" + hashlib.sha256(build.encode()).hexdigest()[:10]
 
 
-def _read_defaults(config: ModelConfig, folder: Path, text_config: Any, tokenizer: Any) -> Defaults:
+def _read_defaults(config: ModelConfig, stored: StoredModel, tokenizer: Any) -> Defaults:
     """Returns the values that apply to a request that does not give its own."""
-    # The file is read as plain JSON, because only values that the model's authors wrote should
-    # count as the model's defaults, and transformers would add defaults of its own.
-    generation_config = read_json(folder / "generation_config.json")
+    generation_config = stored.generation_config()
     return Defaults(
         _default_sampling(config, generation_config),
         generation_config.get("max_new_tokens"),
-        _eos_token_ids(generation_config, text_config, tokenizer),
+        _eos_token_ids(generation_config, stored.config.get_text_config(), tokenizer),
         config.truncation == "auto",
     )
 

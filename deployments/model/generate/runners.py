@@ -25,10 +25,10 @@ from deployments.kernels.cpu.packing import Quantization
 from deployments.kernels.reference import forward
 from deployments.model.checkpoint.described import (
     decoder_config,
-    describe_checkpoint,
     has_description,
 )
 from deployments.model.checkpoint.errors import LoadError
+from deployments.model.checkpoint.stored import StoredModel
 from deployments.model.checkpoint.vision import load_tower
 from deployments.model.checkpoint.weights import gpu_dtype, load_weights, weight_bytes
 
@@ -51,19 +51,26 @@ class Target:
 
 
 def load_runner(
-    folder: Path, model_config: Any, target: Target, with_images: bool
+    stored: StoredModel, target: Target, with_images: bool
 ) -> tuple[Runner, VisionTower | None]:
     """The tower encodes images for the fused runner. The plain runner encodes its own."""
+    folder = stored.folder
+    model_config = stored.config
     try:
-        fused = load_fused(folder, model_config, target, with_images)
+        fused = load_fused(stored, target, with_images)
     except UnsupportedModelError as reason:
         obstacle = str(reason)
     else:
-        if not with_images:
+        if not with_images or folder is None:
             return fused, None
         dtype = target.dtype_for(model_config)
         return fused, load_tower(folder, model_config, target.device, dtype)
 
+    if stored.needs_fused_runner or folder is None:
+        raise LoadError(
+            "a quantized or GGUF checkpoint needs the fused runner, which cannot serve this one, "
+            f"as {obstacle}"
+        )
     if target.quantization != "none":
         raise LoadError(
             f"this model cannot be served with quantization: {target.quantization}, as {obstacle}"
@@ -77,17 +84,16 @@ def load_runner(
     return runner, None
 
 
-def load_fused(
-    folder: Path, model_config: Any, target: Target, with_images: bool = False
-) -> FusedRunner:
+def load_fused(stored: StoredModel, target: Target, with_images: bool = False) -> FusedRunner:
     """Raises UnsupportedModelError, before any weight is read, if no description fits."""
+    model_config = stored.config
     if not has_description(model_config, with_images):
         manner = " with images" if with_images else ""
         raise UnsupportedModelError(
             f"the {model_config.model_type} family has no description{manner}"
         )
     try:
-        program = describe_checkpoint(folder, model_config)
+        program = stored.describe()
         verify_description(decoder_config(model_config), target.library)
     except (UnsupportedModelError, LoadError, MemoryError):
         raise

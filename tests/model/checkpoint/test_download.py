@@ -130,9 +130,17 @@ def test_what_the_hub_does_not_have_is_named(hub, call, config, words):
 
 
 def test_a_repository_without_usable_weights_is_refused(hub):
-    hub.publish(NAME, {"config.json": b"{}", "model.gguf": b"weights"})
-    with pytest.raises(LoadError, match="no weights in safetensors or PyTorch format"):
+    hub.publish(NAME, {"config.json": b"{}", "model.onnx": b"weights"})
+    with pytest.raises(LoadError, match="no weights in safetensors, PyTorch or GGUF format"):
         fetch(MODEL)
+
+
+def test_an_unserved_variant_is_refused_before_its_weights_are_downloaded(hub):
+    config = {"quantization_config": {"quant_method": "bitsandbytes"}}
+    hub.publish(NAME, FILES | {"config.json": json.dumps(config).encode()})
+    with pytest.raises(LoadError, match="bitsandbytes"):
+        fetch(MODEL)
+    assert list(repository_cache().rglob("*.safetensors")) == []
 
 
 @pytest.mark.parametrize("failure", ["silent", "trickle", 401, 500])
