@@ -48,6 +48,14 @@ class Score(NamedTuple):
     """The likeliest tokens at the same position, as (token id, logprob), likeliest first."""
 
 
+class LoadedAdapter(NamedTuple):
+    """A LoRA adapter that stays in one of the runner's slots for as long as a sequence runs."""
+
+    version: str
+    """Names the weights. A slot does not, as it holds other adapters at other times."""
+    slot: int
+
+
 class Sequence:
     """A prompt, the tokens generated after it, and how much of both the KV cache holds.
 
@@ -64,6 +72,7 @@ class Sequence:
         request: Hashable = None,
         tenant: Tenant = _DEFAULT_TENANT,
         images: PromptImages | None = None,
+        adapter: LoadedAdapter | None = None,
     ) -> None:
         self.tokens = list(prompt)
         self.prompt_length = len(prompt)
@@ -76,6 +85,7 @@ class Sequence:
         """A key that is equal for all the sequences of one request."""
         self.tenant = tenant
         self.images = images
+        self.adapter = adapter
 
         # The scheduler keeps the following attributes up to date.
         self.computed = 0

@@ -8,7 +8,7 @@ import torch
 from deployments.engine.sampler import PromptRow, Samples
 from deployments.engine.scheduling.scheduler import Chunk
 from deployments.engine.sequence import Sequence
-from deployments.kernels.batch import Batch, Placement
+from deployments.kernels.batch import NO_ADAPTER, Batch, Placement
 
 
 @dataclass
@@ -65,7 +65,8 @@ class Step:
         if sequence.own_state.media:
             sequence.own_state.tokens = sequence.tokens
         tokens = sequence.tokens[start:end] + draft
-        self.batch.add(tokens, start, placement, logits_at)
+        adapter_slot = sequence.adapter.slot if sequence.adapter else NO_ADAPTER
+        self.batch.add(tokens, start, placement, logits_at, adapter_slot)
         if sequence.images:
             sequence.images.add_to(self.batch, sequence.image_features)
 

@@ -84,6 +84,10 @@ class EngineThread:
         if ending:
             self._push(_Command(ending[0].tenant, partial(self._remove, ending), len(ending)))
 
+    def call_after(self, tenant: Tenant, callback: Callable[[], None]) -> None:
+        """Calls back on the engine's thread, once the tenant's commands so far have run."""
+        self._push(_Command(tenant, callback, sequences=0))
+
     def forget_prefixes(self) -> "Future[bool]":
         """Empties the prefix cache if the engine is idle. The future says whether it was."""
         done: Future[bool] = Future()

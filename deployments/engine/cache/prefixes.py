@@ -6,9 +6,13 @@ from array import array
 from deployments.engine.sequence import Sequence
 
 
-def hash_scope(scope: str) -> bytes:
-    """The parent hash of a sequence's first block, which keeps cache scopes apart."""
-    return hashlib.blake2b(scope.encode(), digest_size=16, person=b"scope").digest()
+def hash_root(sequence: Sequence) -> bytes:
+    """The parent hash of a sequence's first block, which keeps cache scopes and adapters apart."""
+    scope = hashlib.blake2b(sequence.cache_scope.encode(), digest_size=16, person=b"scope").digest()
+    if sequence.adapter is None:
+        return scope
+    contents = scope + sequence.adapter.version.encode()
+    return hashlib.blake2b(contents, digest_size=16, person=b"adapter").digest()
 
 
 def hash_block(parent: bytes, tokens: list[int], images: bytes = b"") -> bytes:
@@ -34,7 +38,7 @@ class Prefixes:
         """The name of the sequence's prefix that ends with the block at this index."""
         hashes = sequence.block_hashes
         while len(hashes) <= block:
-            parent = hashes[-1] if hashes else hash_scope(sequence.cache_scope)
+            parent = hashes[-1] if hashes else hash_root(sequence)
             start = len(hashes) * self.block_tokens
             end = start + self.block_tokens
             # All images have the same placeholder tokens, so the tokens alone do not name a block.

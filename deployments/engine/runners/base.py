@@ -7,9 +7,11 @@ from typing import Protocol
 import torch
 
 from deployments.engine.sequence import Sequence, nothing_indivisible
+from deployments.kernels.adapters import AdapterWeights
 from deployments.kernels.batch import Batch
 from deployments.kernels.cache import CacheNeeds, CacheSizes
 from deployments.kernels.draws import Draw
+from deployments.kernels.program import Program
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,21 @@ class Abilities:
     """Gives the positions that must share a step, if a cut before a position would part them."""
 
 
+class AdapterSlots(Protocol):
+    """Where a runner keeps LoRA adapters. A batch names the slot of each of its chunks."""
+
+    program: Program
+
+    def reserve_adapter_slots(self, count: int) -> None:
+        """Called once, before the cache is allocated."""
+
+    def load_adapter(self, slot: int, weights: AdapterWeights) -> int:
+        """Replaces what the slot holds, and returns the bytes that it now takes.
+
+        Another thread may be running steps meanwhile, as long as none of them uses this slot.
+        """
+
+
 class Runner(Protocol):
     """Turns a batch of tokens into logits, and owns the weights and the cache's memory."""
 
@@ -44,6 +61,8 @@ class Runner(Protocol):
     vocab_size: int
     weight_bytes: int
     cache_needs: CacheNeeds
+    adapter_slots: AdapterSlots | None = None
+    """None for a runner that cannot apply adapters."""
 
     def allocate_cache(self, sizes: CacheSizes) -> None:
         """Replaces the cache with an empty one."""

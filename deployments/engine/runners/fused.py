@@ -36,6 +36,7 @@ class FusedRunner(Runner):
         self.vocab_size = decoder.program.vocab_size
         self.weight_bytes = decoder.weight_bytes
         self.cache_needs = decoder.cache_needs
+        self.adapter_slots = decoder
         self.abilities = Abilities(
             asynchronous=self.device.type == "cuda",
             # A recurrent state keeps every token that it has seen.
@@ -72,15 +73,18 @@ def fused_on_cpu(
     obstacle = why_unsupported(program) if library else None
     if library and not obstacle:
         return FusedRunner(CpuDecoder(program, library, quantization), library)
-    if quantization != "none":
+    if quantization == "bfloat16":
         raise UnsupportedModelError(obstacle or "the C++ CPU kernels are not built for this CPU")
     # torch's 16-bit matrix products are slow on most CPUs.
-    runner = FusedRunner(TorchDecoder(program, _CPU, torch.float32))
+    decoder = TorchDecoder(program, _CPU, torch.float32, floats_to_int8=quantization == "int8")
+    runner = FusedRunner(decoder)
     if obstacle:
         runner.fallbacks.append(f"C++ kernels: {obstacle}")
     return runner
 
 
-def fused_on_gpu(program: Program, device: torch.device, dtype: torch.dtype) -> FusedRunner:
+def fused_on_gpu(
+    program: Program, device: torch.device, dtype: torch.dtype, quantization: Quantization = "none"
+) -> FusedRunner:
     """With Triton's interpreter switched on, the device may be the CPU."""
-    return FusedRunner(CudaDecoder(program, device, dtype))
+    return FusedRunner(CudaDecoder(program, device, dtype, floats_to_int8=quantization == "int8"))

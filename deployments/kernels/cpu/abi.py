@@ -1,4 +1,4 @@
-"""The structs of src/operations.h, src/step.h and src/sampling.h, field for field."""
+"""The structs of the headers in src/, field for field."""
 
 from ctypes import Structure, c_double, c_float, c_int32, c_int64, c_void_p
 
@@ -65,7 +65,7 @@ class Embed(Structure):
     _fields_ = (
         _structs(Matrix, "table")
         + _structs(Columns, "output")
-        + _fields(floats="scale", ints="takes_images")
+        + _fields(floats="scale", ints="takes_images site")
     )
 
 
@@ -105,7 +105,7 @@ class Project(Structure):
         _structs(Matrix, "matrix")
         + _structs(Activation, "activation")
         + _structs(Columns, "source output")
-        + _fields(ints="gated")
+        + _fields(ints="gated site")
     )
 
 
@@ -158,7 +158,11 @@ class KeepLogitRows(Structure):
 
 
 class Logits(Structure):
-    _fields_ = _structs(Matrix, "head") + _structs(Columns, "source") + _fields(floats="softcap")
+    _fields_ = (
+        _structs(Matrix, "head")
+        + _structs(Columns, "source")
+        + _fields(floats="softcap", ints="site")
+    )
 
 
 OPERATION_KINDS: tuple[type[Structure], ...] = (
@@ -175,12 +179,20 @@ class Program(Structure):
     _fields_ = _fields(pointers="operations", ints="count columns")
 
 
+class ThinMatrix(Structure):
+    _fields_ = _fields(pointers="weights", ints="first_input inputs first_output outputs type")
+
+
+class Update(Structure):
+    _fields_ = _structs(ThinMatrix, "down") + _fields(pointers="scales ups", ints="up_count")
+
+
 class Batch(Structure):
     _fields_ = _fields(
         pointers="chunks tokens positions last_visible rotary_positions snapshot_slots "
         "blocks logit_rows image_rows image_features logits",
         ints="rows chunk_count logit_count image_row_count",
-    )
+    ) + _fields(pointers="adapters")
 
 
 class Draw(Structure):

@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from deployments.kernels.batch import NO_SLOT, Batch
+from deployments.kernels.adapters import AdapterWeights
+from deployments.kernels.batch import NO_ADAPTER, NO_SLOT, Batch
 from deployments.kernels.cache import BLOCK_TOKENS, CacheSizes, KeyValueCache
 from deployments.kernels.cpu import abi
+from deployments.kernels.cpu.adapters import PackedAdapter
 from deployments.kernels.cpu.library import CpuKernels
 from deployments.kernels.cpu.lowering import LoweredProgram
 from deployments.kernels.cpu.packing import Packer, Quantization, untouched_memory
@@ -34,6 +36,7 @@ class CpuDecoder:
         self.weight_bytes = self._packer.bytes_used
         self.cache_needs = program.cache_needs(_token_bytes)
         self._sizes = CacheSizes(0)
+        self._adapters: dict[int, PackedAdapter] = {}
         self._vocab_size = program.vocab_size
         # The kernels write whole panels of logits.
         width = program.logits.width
@@ -50,6 +53,14 @@ class CpuDecoder:
         for state, lowered_state in self._lowered.states.items():
             lowered_state.data = address
             address += sizes.state_slots * state.floats * _FLOAT_BYTES
+
+    def reserve_adapter_slots(self, count: int) -> None:
+        """A slot takes memory only while it holds an adapter."""
+
+    def load_adapter(self, slot: int, weights: AdapterWeights) -> int:
+        self._adapters.pop(slot, None)
+        self._adapters[slot] = PackedAdapter(weights, self._lowered.sites, self._kernels)
+        return self._adapters[slot].bytes_used
 
     def warm_up(self, max_sequences: int) -> None:
         """The kernels need none."""
@@ -86,6 +97,11 @@ class CpuDecoder:
             logit_count=logit_count,
             image_row_count=len(batch.image_rows),
         )
+        # This keeps the adapters' memory alive through the call, whatever another thread loads.
+        adapters = {slot: self._adapters[slot] for slot in set(batch.adapters) - {NO_ADAPTER}}
+        if adapters:
+            addresses = array("Q", (_address_of(adapters.get(slot)) for slot in batch.adapters))
+            lowered_batch.adapters = addresses.buffer_info()[0]
         self._kernels.forward(self._lowered.root, lowered_batch)
         return self._logits[:logit_count, : self.program.logits.width]
 
@@ -116,6 +132,10 @@ class CpuDecoder:
 
 def _token_bytes(cache: KeyValueCache) -> int:
     return cache.heads * (cache.key_dim + cache.value_dim) * _FLOAT_BYTES
+
+
+def _address_of(adapter: PackedAdapter | None) -> int:
+    return adapter.address if adapter else 0
 
 
 def _chunks_and_blocks(batch: Batch) -> tuple["array[int]", "array[int]"]:

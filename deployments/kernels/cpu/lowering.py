@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from deployments.kernels import operations
+from deployments.kernels.adapters import adaptable_operations
 from deployments.kernels.cpu import abi
 from deployments.kernels.cpu.columns import ColumnAllocator
 from deployments.kernels.cpu.packing import Packer
@@ -31,6 +32,8 @@ class LoweredProgram:
         """The caller points each at its memory."""
         self.states = {state: abi.State(None, state.floats) for state in program.states}
         """The caller points each at its memory."""
+        self.sites = {each: site for site, each in enumerate(adaptable_operations(program))}
+        """Where among an adapter's updates each operation finds its own."""
         self._packer = packer
         self._columns = ColumnAllocator()
         self._kept: list[Any] = []
@@ -68,6 +71,7 @@ class LoweredProgram:
             table=self._table(operation.table),
             scale=operation.scale,
             takes_images=operation.takes_images,
+            site=self.sites[operation],
             **self._values(operation),
         )
 
@@ -116,6 +120,7 @@ class LoweredProgram:
             matrix=self._packer.matrix(operation.linear, operation.gated),
             activation=_activation(operation.activation or _IDENTITY),
             gated=operation.gated,
+            site=self.sites[operation],
             **self._values(operation, "source"),
         )
 
@@ -186,8 +191,12 @@ class LoweredProgram:
 
     @_lower.register
     def _(self, operation: operations.Logits) -> ctypes.Structure:
-        source = self._columns.of(operation.source)
-        return abi.Logits(self._table(operation.head), source, operation.softcap or 0)
+        return abi.Logits(
+            head=self._table(operation.head),
+            source=self._columns.of(operation.source),
+            softcap=operation.softcap or 0,
+            site=self.sites[operation],
+        )
 
     def _values(self, operation: Operation, *inputs: str) -> dict[str, abi.Columns]:
         """The columns of the operation's output and of the named inputs, by field name."""

@@ -6,7 +6,7 @@ from deployments.contracts.events import Delta
 from deployments.contracts.requests import GenerationRequest
 from deployments.engine.engine import Output
 from deployments.engine.images.prompt import PromptImages
-from deployments.engine.sequence import Sequence
+from deployments.engine.sequence import LoadedAdapter, Sequence
 from deployments.kernels.batch import OwnState
 from deployments.model.generate.echo import NO_ECHO, Echo
 from deployments.model.generate.logprobs import token_logprobs
@@ -32,6 +32,7 @@ class Choice:
         replies: ReplyPlanner,
         echo: Echo = NO_ECHO,
         images: PromptImages | None = None,
+        adapter: LoadedAdapter | None = None,
     ) -> None:
         """`images` is for the fused runner. The plain runner finds a prompt's images by itself."""
         prompt_ids = plan.prompt.token_ids
@@ -43,6 +44,7 @@ class Choice:
             request=request_id,
             tenant=request.tenant,
             images=images,
+            adapter=adapter,
         )
         if plan.prompt.media and not images:
             self.sequence.own_state = OwnState(plan.prompt.media.remake, len(prompt_ids))

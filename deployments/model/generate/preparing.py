@@ -1,11 +1,13 @@
 """Turns a request into choices that are ready for the engine."""
 
+import hashlib
 import uuid
 
 from deployments.contracts.events import Accepted, AcceptedPrompt
 from deployments.contracts.failures import Failure, RequestError, invalid
 from deployments.contracts.requests import GenerationRequest
 from deployments.engine.images.prompt import PromptImages
+from deployments.engine.sequence import LoadedAdapter
 from deployments.model.generate.choice import Choice
 from deployments.model.generate.echo import NO_ECHO, spell_prompt
 from deployments.model.generate.loading import LoadedModel
@@ -17,16 +19,18 @@ _MODEL_CHANGED = Failure(503, "The model's weights changed during the reply.", "
 
 
 def prepare(
-    model: LoadedModel, request: GenerationRequest
+    model: LoadedModel, request: GenerationRequest, adapter: LoadedAdapter | None = None
 ) -> Job[tuple[Accepted, dict[int, Choice]]]:
     """Returns the request's first event, and its unfinished choices by index.
 
     Raises RequestError for a request that the model cannot serve.
     """
+    revision, fingerprint = _identify_weights(model, adapter)
     resume = request.resume
-    if resume and resume.accepted.revision != model.revision:
+    if resume and resume.accepted.revision != revision:
         raise RequestError(_MODEL_CHANGED)
     request_id = uuid.uuid4().hex
+    replies = model.admission.replies
     prompts = []
     choices = {}
     for prompt_index, planning in enumerate(model.admission.plan(request)):
@@ -38,12 +42,20 @@ def prepare(
         if request.echo:
             echo = yield from spell_prompt(plan.prompt, model.vocabulary)
         for index, delivered in _unfinished_choices(request, prompt_index).items():
-            choice = Choice(request, request_id, index, plan, model.admission.replies, echo, images)
+            choice = Choice(request, request_id, index, plan, replies, echo, images, adapter)
             yield from _replay(choice, delivered)
             choices[index] = choice
     if resume:
         return resume.accepted, choices
-    return Accepted(request_id, prompts, model.revision, model.fingerprint), choices
+    return Accepted(request_id, prompts, revision, fingerprint), choices
+
+
+def _identify_weights(model: LoadedModel, adapter: LoadedAdapter | None) -> tuple[str, str]:
+    """The revision and the fingerprint of the model with this adapter."""
+    if adapter is None:
+        return model.revision, model.fingerprint
+    digest = hashlib.sha256(f"{model.fingerprint} {adapter.version}".encode()).hexdigest()
+    return f"{model.revision}+{adapter.version}", f"fp_{digest[:10]}"
 
 
 def _locate_images(model: LoadedModel, prompt: Encoded) -> PromptImages | None:

@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
 from functools import cache, partial
 from typing import Any, final
 
 from deployments.contracts.actors import ServiceCalls
+from deployments.contracts.adapters import Adapter
 from deployments.contracts.events import Event, Tokenized
 from deployments.contracts.failures import REPLICA_LOST, Failure, RequestError, overloaded
 from deployments.contracts.requests import (
@@ -19,8 +20,10 @@ from deployments.contracts.requests import (
     wrong_task,
 )
 from deployments.engine.engine import Output
-from deployments.engine.sequence import SamplingParams, Sequence
+from deployments.engine.sequence import LoadedAdapter, SamplingParams, Sequence
 from deployments.engine.thread import EngineThread
+from deployments.model.adapters.loader import AdapterLoader
+from deployments.model.adapters.pool import AdapterPool
 from deployments.model.generate.choice import Choice
 from deployments.model.generate.loading import LoadedModel
 from deployments.model.generate.logprobs import UnsentPromptLogprobs
@@ -51,6 +54,9 @@ class ModelService(ServiceCalls):
         self._max_in_flight = max_in_flight
         self._shares = Shares()
         self._workers = FairWorkers()
+        config = model.config
+        loader = AdapterLoader(model.engine.runner, config.source or config.name)
+        self._adapters = AdapterPool(loader, config.max_loaded_adapters)
         self._piece_of = cache(model.vocabulary.piece)
         self._tokenizing = Tokenizing(
             self._workers,
@@ -72,6 +78,11 @@ class ModelService(ServiceCalls):
     @property
     def in_flight(self) -> int:
         return self._shares.total
+
+    @property
+    def held_adapters(self) -> tuple[str, ...]:
+        """The versions of the adapters that are in memory."""
+        return self._adapters.versions
 
     def report(self) -> dict[str, Any]:
         """Returns fields of a ReplicaReport, and brings the replica's gauges up to date."""
@@ -96,6 +107,7 @@ class ModelService(ServiceCalls):
             "in_flight": self.in_flight,
             "kv_blocks": blocks,
             "kv_blocks_used": blocks_used,
+            "adapters": self.held_adapters,
         }
 
     async def generate(self, request: GenerationRequest) -> AsyncGenerator[Event]:
@@ -104,10 +116,12 @@ class ModelService(ServiceCalls):
             message = f"The model's queue is full ({self._max_in_flight} requests)."
             yield overloaded(f"{message} Try again shortly.").failure
             return
-        with self._shares.place(request.tenant):
+        async with contextlib.AsyncExitStack() as held:
+            held.enter_context(self._shares.place(request.tenant))
             try:
+                adapter = await held.enter_async_context(self._adapter_for(request))
                 with self._metrics.tokenize.time():
-                    job = prepare(self.model, request)
+                    job = prepare(self.model, request, adapter)
                     accepted, unfinished = await self._workers.run(request.tenant, job)
             except RequestError as error:
                 yield error.failure
@@ -120,6 +134,15 @@ class ModelService(ServiceCalls):
                         yield event
             finally:
                 self.thread.cancel([choice.sequence for choice in unfinished.values()])
+
+    async def load_adapter(self, adapter: Adapter) -> str | Failure:
+        """Brings an adapter into memory ahead of its requests, and returns its version."""
+        try:
+            loaded = await self._adapters.acquire(adapter, Tenant())
+        except RequestError as error:
+            return error.failure
+        self._adapters.release(loaded)
+        return loaded.version
 
     async def probe(self) -> bool:
         """Returns once the engine has finished a step. An idle engine is given a token to write."""
@@ -156,11 +179,26 @@ class ModelService(ServiceCalls):
     async def encode(self, request: EncodeRequest) -> Failure:
         return wrong_task("generate")
 
+    @contextlib.asynccontextmanager
+    async def _adapter_for(self, request: GenerationRequest) -> AsyncIterator[LoadedAdapter | None]:
+        """Keeps the request's adapter, if it has one, in its slot."""
+        if request.adapter is None:
+            yield None
+            return
+        loaded = await self._adapters.acquire(request.adapter, request.tenant)
+        try:
+            yield loaded
+        finally:
+            # A cancelled sequence runs until the engine removes it. With another adapter in its
+            # slot, it would put wrong blocks in the prefix cache.
+            self.thread.call_after(request.tenant, partial(self._adapters.release, loaded))
+
     def _memory_bytes(self) -> int:
-        """The size of the weights and the caches, with a draft model's and a vision tower's."""
+        """The size of the weights, adapters and caches, with a draft model and a vision tower."""
         engine = self.model.engine
         runner = engine.runner
         total = runner.weight_bytes + engine.scheduler.cache.sizes.bytes_for(runner.cache_needs)
+        total += self._adapters.bytes_used
         if engine.drafter and (draft := engine.drafter.model):
             total += draft.runner.weight_bytes
             total += draft.cache_sizes.bytes_for(draft.runner.cache_needs)

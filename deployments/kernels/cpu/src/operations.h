@@ -44,6 +44,7 @@ struct Embed {
   Columns output;
   float scale;
   int32_t takes_images;
+  int32_t site = 0;  // Its place among an adapter's updates.
 };
 
 struct Normalise {
@@ -88,6 +89,7 @@ struct Project {
   Activation activation;
   Columns source, output;
   int32_t gated;
+  int32_t site = 0;
 };
 
 struct ProjectHeads {
@@ -141,6 +143,7 @@ struct Logits {
   Matrix head;
   Columns source;
   float softcap;  // 0 is none.
+  int32_t site = 0;
 };
 
 enum OperationKind : int32_t {

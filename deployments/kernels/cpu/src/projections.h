@@ -28,9 +28,29 @@ struct StoreOutputs {
   }
 };
 
+// Computes a product of all the rows, and adds what their adapters change before `finish` sees it.
+template <class Finish>
+void multiply_adapted(Step& step, const Product& product, int site, bool gated,
+                      const Finish& finish) {
+  AdapterChanges& changes = step.adapter_changes;
+  const int outputs = product.matrix->outputs;
+  const bool any_changed = changes.compute(site, step.values, product.input_column, outputs);
+  const int panel_step = gated ? kLanes : kPanel;
+  const int to_second = gated ? outputs / 2 : kLanes;
+  auto add_changes = [&](const Product&, int row, int panel, Floats first, Floats second) {
+    if (any_changed && update_at(step.rows[row].adapter, site)) {
+      first += changes.at(row, panel * panel_step);
+      second += changes.at(row, panel * panel_step + to_second);
+    }
+    finish(product, row, panel, first, second);
+  };
+  step.matmul(step.values, &product, 1, add_changes);
+}
+
 inline void run(const Project& op, Step& step) {
   const Product product{&op.matrix, 0, step.values.rows(), op.source.start, op.output.start};
-  step.matmul(step.values, &product, 1, StoreOutputs{step.values, op.activation, op.gated != 0});
+  const bool gated = op.gated != 0;
+  multiply_adapted(step, product, op.site, gated, StoreOutputs{step.values, op.activation, gated});
 }
 
 inline void run(const ProjectHeads& op, Step& step) {
@@ -50,7 +70,7 @@ inline void run(const Logits& op, Step& step) {
     store(logits, op.softcap ? softcap(first, op.softcap) : first);
     store(logits + kLanes, op.softcap ? softcap(second, op.softcap) : second);
   };
-  step.matmul(step.values, &product, 1, store_logits);
+  multiply_adapted(step, product, op.site, false, store_logits);
 }
 
 }  // namespace rayloom

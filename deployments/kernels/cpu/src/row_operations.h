@@ -29,6 +29,12 @@ inline void run_row(const Embed& op, Step& step, int row) {
   for (int column = 0; column < width; column++) {
     *step.at(row, op.output, column) = weight_at(op.table, token, column) * op.scale;
   }
+  if (const Update* update = update_at(step.rows[row].adapter, op.site)) {
+    change_embedding(*update, token, [&](int, int column, Floats change) {
+      float* place = step.at(row, op.output, column);
+      store(place, fma(change, splat(op.scale), load(place)));
+    });
+  }
 }
 
 inline void run_row(const Normalise& op, Step& step, int row) {

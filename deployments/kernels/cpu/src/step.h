@@ -4,6 +4,7 @@
 #include <numeric>
 #include <vector>
 
+#include "adapters.h"
 #include "matmul.h"
 #include "operations.h"
 
@@ -26,6 +27,7 @@ struct Batch {
   const float* image_features;
   float* logits;  // [logit row][head.panels * kPanel]
   int32_t rows, chunk_count, logit_count, image_row_count;
+  const Update* const* adapters = nullptr;  // For each chunk, or null if none has one.
 };
 
 // What is known of one row of the activations.
@@ -33,7 +35,8 @@ struct Row {
   int index;  // In the batch.
   int position, last_visible;
   const int32_t *blocks, *window_blocks;
-  int image_feature;  // Its row in the batch's image features, or -1.
+  int image_feature;      // Its row in the batch's image features, or -1.
+  const Update* adapter;  // May be null.
 
   const int32_t* blocks_of(const KeyValueCache& cache) const {
     return cache.window ? window_blocks : blocks;
@@ -43,22 +46,25 @@ struct Row {
 // Only the calling thread may allocate, so memory is reserved between the pool's loops.
 class Step {
  public:
-  explicit Step(ThreadPool& threads) : pool(threads), matmul(threads), scratch_(threads.size()) {}
+  explicit Step(ThreadPool& threads)
+      : pool(threads), matmul(threads), adapter_changes(threads), scratch_(threads.size()) {}
 
   void begin(const Batch& next, int columns) {
     batch = next;
     values.resize(batch.rows, columns);
     rows.clear();
     for (const Chunk* chunk = batch.chunks; chunk < batch.chunks + batch.chunk_count; chunk++) {
+      const Update* adapter = batch.adapters ? batch.adapters[chunk - batch.chunks] : nullptr;
       for (int row = chunk->first_row; row < chunk->end_row; row++) {
         rows.push_back({row, batch.positions[row], batch.last_visible[row],
-                        batch.blocks + chunk->blocks_at, batch.blocks + chunk->window_blocks_at,
-                        -1});
+                        batch.blocks + chunk->blocks_at, batch.blocks + chunk->window_blocks_at, -1,
+                        adapter});
       }
     }
     for (int feature = 0; feature < batch.image_row_count; feature++) {
       rows[batch.image_rows[feature]].image_feature = feature;
     }
+    adapter_changes.plan(rows);
   }
 
   void keep_logit_rows(const KeepLogitRows& operation) {
@@ -69,6 +75,7 @@ class Step {
     values.keep_top(batch.logit_count);
     for (int row = 0; row < batch.logit_count; row++) rows[row] = rows[batch.logit_rows[row]];
     rows.resize(batch.logit_count);
+    adapter_changes.plan(rows);
   }
 
   float* at(int row, Columns value, int column) const {
@@ -91,6 +98,7 @@ class Step {
 
   ThreadPool& pool;
   Matmul matmul;
+  AdapterChanges adapter_changes;
   Batch batch{};
   Activations values;
   std::vector<Row> rows;
