@@ -42,6 +42,8 @@ def build_engine(
     context = _wanted_context(config, stored.config.get_text_config())
     target = _target_for(config, device)
     runner, tower = load_runner(stored, target, with_images)
+    if runner.adapter_slots:
+        runner.adapter_slots.reserve_adapter_slots(config.max_loaded_adapters)
     image_encoder = ImageEncoder(tower) if tower else None
     draft_runner = None
     if draft_path:

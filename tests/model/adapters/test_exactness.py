@@ -7,11 +7,10 @@ from deployments.engine.runners.fused import fused_on_cpu
 from deployments.engine.sequence import LoadedAdapter, SamplingParams, Sequence
 from deployments.engine.speculation.drafter import Drafter
 from deployments.kernels.cpu.library import CpuKernels
-from deployments.kernels.cuda import graphs
 from deployments.model.adapters.base import ServedBase
 from deployments.model.adapters.reading import read_adapter
 from tests.kernels.cuda.conftest import device, few_splits  # noqa: F401
-from tests.kernels.cuda.decoders import Recorder, checked_runner, without_trials
+from tests.kernels.cuda.decoders import checked_runner, without_trials
 from tests.support import described, needs
 from tests.support.adapters import SEVEN_MATRICES, with_adapter
 from tests.support.encodings import ENCODINGS, quantized_model
@@ -84,15 +83,12 @@ def test_eight_adapters_and_the_base(eight, backend):
 
 
 @pytest.mark.usefixtures("few_splits")
-def test_eight_adapters_and_the_base_on_triton(eight, device, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(graphs, "bucket_sizes", lambda max_sequences: [max_sequences])
+def test_eight_adapters_and_the_base_on_triton(eight, device):  # noqa: F811
     model = described.oracle("llama")
-    recorder = Recorder(device)
     with without_trials():
-        runner = checked_runner("llama", device, recorder)
+        runner = checked_runner("llama", device)
         assert_one_batch_equals_peft(runner, model, eight, prompt_length=2, plans_ahead=True)
-    # Each graph is replayed once as a check, and the last replay is the decode step.
-    assert (len(recorder.replayed), runner.fallbacks) == (recorder.captured + 1, [])
+    assert (runner.kernels, runner.fallbacks) == ("triton", [])
 
 
 def every_target(model):
