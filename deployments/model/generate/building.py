@@ -85,10 +85,13 @@ def build_engine(
 def _target_for(config: ModelConfig, device: torch.device) -> Target:
     if device.type == "cuda":
         _refuse_cpu_only_settings(config)
-        return Target(device, GpuMemory(device, config.num_gpus or 1))
+        gpu = GpuMemory(device, config.num_gpus or 1)
+        return Target(device, gpu, quantization=config.quantization)
     library = best_cpu_kernels(torch.get_num_threads())
-    if config.quantization != "none" and library is None:
-        raise LoadError("quantization needs the C++ CPU kernels, which are not built for this CPU")
+    if config.quantization == "bfloat16" and library is None:
+        raise LoadError(
+            "quantization: bfloat16 needs the C++ CPU kernels, which are not built for this CPU"
+        )
     if config.quantization == "bfloat16" and not torch.cpu.get_capabilities().get("avx512_bf16"):
         logger.warning(
             "This CPU lacks AVX-512 BF16, so quantization: bfloat16 slows the model down"
@@ -111,8 +114,8 @@ def _refuse_cpu_only_settings(config: ModelConfig) -> None:
     advice = "works only on a CPU: remove it, or set num_gpus: 0"
     if config.draft_model:
         raise LoadError(f"draft_model {advice}")
-    if config.quantization != "none":
-        raise LoadError(f"quantization {advice}")
+    if config.quantization == "bfloat16":
+        raise LoadError(f"quantization: bfloat16 {advice}")
 
 
 def _load_draft_runner(

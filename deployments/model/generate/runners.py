@@ -22,7 +22,7 @@ from deployments.engine.runners.miniature import verify_description
 from deployments.engine.runners.select import transformers_runner
 from deployments.kernels.cpu.library import CpuKernels
 from deployments.kernels.cpu.packing import Quantization
-from deployments.kernels.reference import forward
+from deployments.kernels.reference.weights import program_bytes
 from deployments.model.checkpoint.described import (
     decoder_config,
     has_description,
@@ -104,8 +104,9 @@ def load_fused(stored: StoredModel, target: Target, with_images: bool = False) -
     if target.gpu is None:
         return fused_on_cpu(program, target.library, target.quantization)
     dtype = target.dtype_for(model_config)
-    target.gpu.require(forward.weight_bytes(program.parameters(), dtype), "the weights")
-    return fused_on_gpu(program, target.device, dtype)
+    floats_to_int8 = target.quantization == "int8"
+    target.gpu.require(program_bytes(program, dtype, floats_to_int8), "the weights")
+    return fused_on_gpu(program, target.device, dtype, target.quantization)
 
 
 def _load_in_transformers(

@@ -117,7 +117,7 @@ def test_bfloat16_loads_on_any_cpu_and_warns_where_it_is_slower(
     assert ("lacks AVX-512 BF16" in caplog.text) != has_instruction
 
 
-def test_a_gpu_refuses_int8(scripted_folder):
-    config = ModelConfig(name=str(scripted_folder), quantization="int8")
-    with pytest.raises(LoadError, match="quantization works only on a CPU"):
+def test_a_gpu_refuses_bfloat16(scripted_folder):
+    config = ModelConfig(name=str(scripted_folder), quantization="bfloat16")
+    with pytest.raises(LoadError, match="quantization: bfloat16 works only on a CPU"):
         load_model(config, fetch(config), "cuda:0")
