@@ -6,10 +6,18 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from huggingface_hub import HfApi, constants, hf_hub_download, snapshot_download
+from huggingface_hub import (
+    HfApi,
+    constants,
+    get_session,
+    hf_hub_download,
+    hf_hub_url,
+    snapshot_download,
+)
 from huggingface_hub.errors import (
     GatedRepoError,
     HFValidationError,
@@ -17,7 +25,7 @@ from huggingface_hub.errors import (
     RepositoryNotFoundError,
     RevisionNotFoundError,
 )
-from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
+from huggingface_hub.utils import build_hf_headers, validate_repo_id  # type: ignore[attr-defined]
 
 from deployments.model.checkpoint.errors import LoadError
 from deployments.model.checkpoint.files import is_settings_file
@@ -30,6 +38,9 @@ logger = logging.getLogger(__name__)
 # The Hub gets only a short time to answer a question when the cache has an older answer to use.
 _WAIT_WITH_FALLBACK_S = 5.0
 _WAIT_WITHOUT_FALLBACK_S = 60.0
+
+# A GGUF file's header holds its vocabulary. This is enough for 260,000 tokens.
+_PEEK_BYTES = 16 * 2**20
 
 _Answer = TypeVar("_Answer")
 
@@ -88,7 +99,8 @@ def download_commit(
         weights = [name for name in missing if not is_settings_file(name)]
         _download_files(repository, commit, settings, cache, meter)
         if weights:
-            selection.check_settings(cache.snapshot(commit))
+            peek = partial(_start_of_file, repository, commit, weights[0])
+            selection.check_settings(cache.snapshot(commit), peek)
             _download_files(repository, commit, weights, cache, meter)
         cache.write_ref(revision, commit)
         return selection.entry_point(cache.snapshot(commit))
@@ -111,6 +123,28 @@ def _download_files(
         snapshot_download(
             repository, revision=commit, allow_patterns=patterns, tqdm_class=bar_class
         )
+
+
+def _start_of_file(repository: str, commit: str, name: str) -> bytes:
+    """Returns a file's first bytes, or fewer if the Hub fails. The download then reports that."""
+    url = hf_hub_url(repository, name, revision=commit)
+    headers = build_hf_headers() | {"Range": f"bytes=0-{_PEEK_BYTES - 1}"}
+    start = bytearray()
+
+    def read() -> None:
+        timeout_s = constants.HF_HUB_DOWNLOAD_TIMEOUT
+        with get_session().stream(
+            "GET", url, headers=headers, follow_redirects=True, timeout=timeout_s
+        ) as reply:
+            # A mirror may ignore the range, and send the whole file.
+            for chunk in reply.raise_for_status().iter_bytes():
+                start.extend(chunk)
+                if len(start) >= _PEEK_BYTES:
+                    return
+
+    with suppress(Exception):
+        _ask_hub(read, has_fallback=False)
+    return bytes(start)
 
 
 def _missing_files(

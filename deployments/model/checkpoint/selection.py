@@ -1,7 +1,7 @@
 """Which files of a Hub repository to download: a model, a GGUF variant or an adapter."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,8 +35,12 @@ class Selection(ABC):
     def looks_complete(self, snapshot: Path) -> bool:
         """Tells whether a cached snapshot will do, when its true list of files is not known."""
 
-    def check_settings(self, snapshot: Path) -> None:  # noqa: B027 (most have nothing to check)
-        """Raises LoadError if the small files show that the weights are not worth downloading."""
+    @abstractmethod
+    def check_settings(self, snapshot: Path, peek: Callable[[], bytes]) -> None:
+        """Raises LoadError if the settings show that the weights are not worth downloading.
+
+        The small files are in `snapshot` by now. `peek` fetches the start of a weight file.
+        """
 
     def entry_point(self, folder: Path) -> Path:
         """Returns the path to load from, once the chosen files are in `folder`."""
@@ -59,7 +63,7 @@ class ModelFiles(Selection):
     def looks_complete(self, snapshot: Path) -> bool:
         return looks_complete(snapshot)
 
-    def check_settings(self, snapshot: Path) -> None:
+    def check_settings(self, snapshot: Path, peek: Callable[[], bytes]) -> None:
         refuse_unserved_variant(snapshot)
 
 
@@ -79,6 +83,12 @@ class GgufFiles(Selection):
             return False
         return True
 
+    def check_settings(self, snapshot: Path, peek: Callable[[], bytes]) -> None:
+        # Every process imports this module, and few of them need NumPy.
+        from deployments.model.checkpoint.gguf.header import check_start_of_file
+
+        check_start_of_file(f"{self.source}:{self.variant}", peek())
+
     def entry_point(self, folder: Path) -> Path:
         return folder / self.choose(gguf_names_in(folder))[0]
 
@@ -97,3 +107,6 @@ class AdapterFiles(Selection):
     def looks_complete(self, snapshot: Path) -> bool:
         has_tensors = any((snapshot / name).is_file() for name in _ADAPTER_WEIGHTS)
         return has_tensors and (snapshot / _ADAPTER_CONFIG).is_file()
+
+    def check_settings(self, snapshot: Path, peek: Callable[[], bytes]) -> None:
+        """An adapter is small, so it is checked only as it loads."""

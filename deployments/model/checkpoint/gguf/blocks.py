@@ -121,7 +121,6 @@ BLOCK_TYPES = {
     GGMLQuantizationType.Q5_K: _BlockType(Encoding("int", 5, group=32, has_offsets=True), _q5_k),
     GGMLQuantizationType.Q6_K: _BlockType(Encoding("int", 6, group=16), _q6_k),
 }
-SERVED_TYPES = (*FLOAT_TYPES, *BLOCK_TYPES)
 
 
 def unpack_rows(block_type: GGMLQuantizationType, rows: np.ndarray) -> Quantized:

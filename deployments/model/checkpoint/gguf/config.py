@@ -46,22 +46,8 @@ class _Settings:
 
 
 def read_config(header: Header) -> Any:
-    """Raises LoadError for a file that is not a language model of a supported architecture."""
     architecture = header.metadata["general.architecture"]
-    if architecture == "clip":
-        raise LoadError("it is a model's image encoder (mmproj), and not the model itself")
-    if header.metadata.get("general.type") == "adapter":
-        raise LoadError("it is a LoRA adapter, and adapters are read only as PEFT saves them")
-    if architecture not in _ARCHITECTURES:
-        raise LoadError(
-            f"the architecture {architecture} is not supported in GGUF. "
-            f"These are: {', '.join(_ARCHITECTURES)}"
-        )
     settings = _Settings(header, architecture)
-    if settings.get("pooling_type") or not settings.get("attention.causal", default=True):
-        raise LoadError("it is an embedding model or a reranker, which is not supported in GGUF")
-    if any(".hadamard." in key for key in header.metadata):
-        raise LoadError("its weights need a Hadamard transform, which is not supported")
     return AutoConfig.for_model(**_shared(settings) | _ARCHITECTURES[architecture](settings))
 
 

@@ -7,6 +7,7 @@ file with a large vocabulary. Only the library's constants are used here.
 import math
 import mmap
 import struct
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,8 +16,8 @@ import numpy as np
 from gguf import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType, GGUFValueType
 
 from deployments.model.checkpoint.errors import LoadError
-from deployments.model.checkpoint.gguf.blocks import SERVED_TYPES
 from deployments.model.checkpoint.gguf.naming import shard_names
+from deployments.model.checkpoint.gguf.served import refuse_unserved_model, refuse_unserved_type
 
 _MAGIC = b"GGUF"
 _VERSIONS = (2, 3)
@@ -34,6 +35,8 @@ _NUMBER_FORMATS = {
     GGUFValueType.FLOAT64: "d",
     GGUFValueType.BOOL: "?",
 }
+_PAST_THE_END = (struct.error, OverflowError)
+_NONSENSE = (ValueError, TypeError, ZeroDivisionError, RecursionError)
 _TYPE_NAMES = {each.value: each.name for each in GGMLQuantizationType}
 
 
@@ -97,6 +100,16 @@ def read_header(path: Path) -> Header:
     return Header(metadata, tensors)
 
 
+def check_start_of_file(name: str, start: bytes) -> None:
+    """Raises LoadError if a file's first bytes show that it is not served.
+
+    A header that is longer than `start`, or is damaged, is left for the load to judge.
+    """
+    if start.startswith(_MAGIC):
+        with suppress(*_PAST_THE_END, *_NONSENSE):
+            _Parser(Path(name), start).parse()
+
+
 def _read_file(path: Path) -> Header:
     try:
         with path.open("rb") as file:
@@ -107,9 +120,9 @@ def _read_file(path: Path) -> Header:
                 size = len(contents)
     except OSError as error:
         raise LoadError(f"{path} cannot be read: {error.strerror}") from error
-    except (struct.error, OverflowError) as error:
+    except _PAST_THE_END as error:
         raise LoadError(f"{path} is truncated: it ends inside its header") from error
-    except (ValueError, TypeError, ZeroDivisionError, RecursionError) as error:
+    except _NONSENSE as error:
         raise LoadError(f"{path} is damaged: {error}") from error
     needed = max((each.start + each.byte_count for each in header.tensors.values()), default=0)
     if size < needed:
@@ -120,7 +133,7 @@ def _read_file(path: Path) -> Header:
 class _Parser:
     """Walks through the header of one file. Reading past the file's end is a struct.error."""
 
-    def __init__(self, path: Path, contents: mmap.mmap) -> None:
+    def __init__(self, path: Path, contents: mmap.mmap | bytes) -> None:
         self._path = path
         self._contents = contents
         self._position = len(_MAGIC)
@@ -133,6 +146,8 @@ class _Parser:
         for _ in range(key_count):
             (key,) = self._strings(1)
             metadata[key] = self._value()
+        if not metadata.get("split.no"):  # Later shards have only tensors.
+            refuse_unserved_model(self._path, metadata)
         entries = [self._tensor_entry() for _ in range(tensor_count)]
 
         alignment = metadata.get("general.alignment", GGUF_DEFAULT_ALIGNMENT)
@@ -144,11 +159,7 @@ class _Parser:
         (name,) = self._strings(1)
         (dimensions,) = self._numbers("I")
         *sizes, type_id, start = self._numbers(f"{dimensions}QIQ")
-        if type_id not in SERVED_TYPES:
-            raise LoadError(
-                f"{self._path} holds {name} in the type {_TYPE_NAMES.get(type_id, type_id)}, "
-                f"which is not supported. These are: {', '.join(t.name for t in SERVED_TYPES)}"
-            )
+        refuse_unserved_type(self._path, name, _TYPE_NAMES.get(type_id, f"number {type_id}"))
         tensor = FileTensor(self._path, start, GGMLQuantizationType(type_id), tuple(sizes[::-1]))
         block_values, _ = GGML_QUANT_SIZES[tensor.type]
         if not sizes or 0 in sizes or sizes[0] % block_values:
