@@ -10,16 +10,22 @@ from deployments.engine.engine import Engine
 from deployments.engine.images.encoder import FEATURE_CACHE_BYTES, ImageEncoder
 from deployments.engine.images.tower import VisionTower
 from deployments.engine.runners.base import Runner
+from deployments.engine.runners.fused import FusedRunner
 from deployments.engine.scheduling.chunking import SCORED_TOKEN_COST
 from deployments.engine.sequence import SamplingParams, Sequence
 from deployments.kernels.batch import Batch, OwnState, Placement
 from deployments.kernels.cache import CacheSizes, blocks_for
+from deployments.kernels.operations import Project
+from deployments.kernels.reference.decoder import TorchDecoder
 
 # This much is set aside for CUDA's context, compiled kernels and fragmentation, none of which
 # torch's allocator counts.
 _OVERHEAD_BYTES = 768 << 20
 _SAFE_SHARE = 0.95
 _PROFILED_REPLY_TOKENS = 2
+# Adapters can be added at any time, so their room is kept from the cache even if there are none.
+_LARGEST_SHARE_FOR_ADAPTERS = 0.1
+_PLANNED_RANK = 64
 
 
 class DoesNotFitError(Exception):
@@ -68,7 +74,8 @@ class GpuMemory:
     ) -> int:
         """The memory for all kinds of cache together: `wanted_bytes`, or else all that is left.
 
-        The runner, and the encoder's tower, must be on the device already.
+        The runner, and the encoder's tower, must be on the device already. If the runner has slots
+        for adapters, they are limited to the memory that the cache leaves.
         """
         tower = image_encoder.tower if image_encoder else None
         weight_bytes = runner.weight_bytes + (tower.weight_bytes if tower else 0)
@@ -90,7 +97,13 @@ class GpuMemory:
             parts += f", encoded images ({_gib(FEATURE_CACHE_BYTES)})"
         least_bytes = wanted_bytes or CacheSizes(1, 1, 1).bytes_for(runner.cache_needs)
         self.require(peak + least_bytes, f"{parts} and the KV cache ({_gib(least_bytes)})")
-        return wanted_bytes or self.budget() - peak
+        left = self.budget() - peak
+        decoder = runner.decoder if isinstance(runner, FusedRunner) else None
+        if not isinstance(decoder, TorchDecoder):
+            return wanted_bytes or left
+        cache_bytes = wanted_bytes or left - _room_for_adapters(decoder, left)
+        decoder.adapter_slots.room = left - cache_bytes
+        return cache_bytes
 
     def _peak_without_cache(
         self, runner: Runner, limits: StepLimits, room: int, tower: VisionTower | None
@@ -123,6 +136,14 @@ class GpuMemory:
         with_cache = torch.cuda.memory_allocated(self._device)
         runner.allocate_cache(CacheSizes(0))
         return with_cache - torch.cuda.memory_allocated(self._device)
+
+
+def _room_for_adapters(decoder: TorchDecoder, left: int) -> int:
+    """Enough to fill every slot with an adapter of all linear layers, or else a share of `left`."""
+    linears = [each.linear for each in decoder.program.operations if isinstance(each, Project)]
+    numbers = sum(len(each.origins) * each.inputs + each.outputs for each in linears)
+    adapter_bytes = _PLANNED_RANK * numbers * decoder.weights.dtype.itemsize
+    return min(decoder.adapter_slots.count * adapter_bytes, int(left * _LARGEST_SHARE_FOR_ADAPTERS))
 
 
 def _costliest_prompt_lengths(limits: StepLimits) -> list[int]:

@@ -91,6 +91,24 @@ def test_the_cache_takes_what_a_worst_case_step_leaves_of_the_share(gpu, fractio
     assert memory.cache_bytes(tiny_runner(), LIMITS, 2 * GIB) == 2 * GIB
 
 
+def test_adapters_get_room_that_the_cache_leaves(gpu):
+    memory = gpu()
+    runner = tiny_runner()
+    left = memory.cache_bytes(runner, LIMITS)
+
+    def room_of(slots, wanted_bytes=None):
+        runner.decoder.reserve_adapter_slots(slots)
+        cache_bytes = memory.cache_bytes(runner, LIMITS, wanted_bytes)
+        assert cache_bytes + runner.decoder.adapter_slots.room == left
+        return left - cache_bytes
+
+    layers = described.oracle("llama").model.layers.modules()
+    sides = sum(sum(each.weight.shape) for each in layers if isinstance(each, torch.nn.Linear))
+    assert room_of(2) == 2 * 64 * sides * torch.float32.itemsize
+    assert room_of(50_000) == left // 10
+    assert room_of(2, wanted_bytes=GIB) == left - GIB
+
+
 def test_the_cache_that_the_measurement_used_is_not_counted(gpu, monkeypatch):
     memory = gpu()
     runner = tiny_runner()

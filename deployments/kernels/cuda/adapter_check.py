@@ -41,9 +41,11 @@ def _try(count: int, program: Program, weights: DeviceWeights) -> None:
     examples += product_examples(program, weights)
     slots = triton_slots(count, program, weights)
     slots.load(count - 1, {each: _random_pairs(each) for each in examples})
-    for base_rows in (1, MOST_ROWS_TO_SPLIT):
-        for operation in examples:
-            _try_operation(slots, operation, weights, base_rows)
+    for operation in examples:
+        _try_operation(slots, operation, weights, base_rows=1)
+        # So many logits could take more memory than any step of this replica.
+        if not isinstance(operation, Logits):
+            _try_operation(slots, operation, weights, base_rows=MOST_ROWS_TO_SPLIT)
 
 
 def _random_pairs(operation: Adaptable) -> tuple[LowRank, ...]:

@@ -36,12 +36,12 @@ class CudaDecoder(TorchDecoder):
     ) -> None:
         """`capture` stands in for CUDA's own, which is used on a GPU."""
         super().__init__(program, device, dtype, floats_to_int8)
-        triton_kernels, self.fallbacks = checked_kernels(program, self._weights)
+        triton_kernels, self.fallbacks = checked_kernels(program, self.weights)
         self._kernels = {**REFERENCE_KERNELS, **triton_kernels}
         if triton_kernels:
             self.kernels_name = "triton int8" if floats_to_int8 else "triton"
-        products = product_examples(program, self._weights)
-        self._multiply_packed, reasons = checked_matmul(products, self._weights)
+        products = product_examples(program, self.weights)
+        self._multiply_packed, reasons = checked_matmul(products, self.weights)
         self.fallbacks += reasons
         on_reference = set(map(type, program.operations)) - set(triton_kernels)
         self._can_capture = on_reference.isdisjoint(_CAPTURED_ONLY_IN_TRITON)
@@ -51,7 +51,7 @@ class CudaDecoder(TorchDecoder):
 
     def reserve_adapter_slots(self, count: int) -> None:
         if count:
-            self.adapter_slots, reasons = checked_adapter_slots(count, self.program, self._weights)
+            self.adapter_slots, reasons = checked_adapter_slots(count, self.program, self.weights)
             self.fallbacks += reasons
 
     def allocate_cache(self, sizes: CacheSizes) -> None:

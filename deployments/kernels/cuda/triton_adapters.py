@@ -170,7 +170,10 @@ def add_adapters(
     down_kernel[tiles, _RANK_PROGRAMS, splits](
         source, source.stride(0), inputs, LOOKS_UP=looks_up, **shared
     )
-    up_kernel[tiles, triton.cdiv(outputs, _OUTPUT_TILE.value)](output, outputs, **shared)
+    # Its loops have too few turns to gain from loading ahead.
+    up_kernel[tiles, triton.cdiv(outputs, _OUTPUT_TILE.value)](
+        output, outputs, num_stages=1, **shared
+    )
 
 
 def table_entry(change: Change, up_fields: torch.Tensor) -> list[int]:

@@ -53,13 +53,13 @@ class TorchDecoder:
         self.adapter_slots = AdapterSlots(0, device, dtype)
         self._kernels = REFERENCE_KERNELS
         self._multiply_packed: PackedMatmul = multiply_packed
-        self._weights = DeviceWeights(program, device, dtype, floats_to_int8)
+        self.weights = DeviceWeights(program, device, dtype, floats_to_int8)
         self._cache = self._new_cache(CacheSizes(0))
         self._freed_by = {each: program.results_freed_by(each) for each in program.operations}
 
     def reserve_adapter_slots(self, count: int) -> None:
         """Comes before `warm_up`. An empty slot takes no memory."""
-        self.adapter_slots = AdapterSlots(count, self.device, self._weights.dtype)
+        self.adapter_slots = AdapterSlots(count, self.device, self.weights.dtype)
 
     def load_adapter(self, slot: int, weights: AdapterWeights) -> int:
         """Returns the bytes that the slot now holds. Steps may run meanwhile, with other slots."""
@@ -79,7 +79,7 @@ class TorchDecoder:
 
     @torch.inference_mode()
     def _run(self, batch: DeviceBatch) -> torch.Tensor:
-        forward = Forward(batch, self._weights, self._cache, self._multiply_packed)
+        forward = Forward(batch, self.weights, self._cache, self._multiply_packed)
         if batch.host.has_adapters:
             forward.add_adapters = self.adapter_slots.for_batch(batch)
         for operation in self.program.operations:
@@ -92,7 +92,7 @@ class TorchDecoder:
 
     def _new_cache(self, sizes: CacheSizes) -> DeviceCache:
         program = self.program
-        return DeviceCache(program.caches, program.states, sizes, self.device, self._weights.dtype)
+        return DeviceCache(program.caches, program.states, sizes, self.device, self.weights.dtype)
 
 
 def _token_bytes(cache: KeyValueCache, dtype: torch.dtype) -> int:

@@ -107,17 +107,16 @@ def multiply_by_dense_matrices():
             triton_matmul.multiply_packed(source, matrix, bias=source[0, :4096])
 
 
-def multiply_by_experts(name, width, hidden, steps):
+def multiply_by_experts(name, width, hidden, chunks):
     encoding = REAL_ENCODINGS[name]
-    ups = (Linear(weightless_matrix((2 * hidden, width), encoding, name == "GPTQ")),) * 32
+    ups = (Linear(weightless_matrix((2 * hidden, width), encoding, reordered=True)),) * 32
     downs = (Linear(weightless_matrix((width, hidden), encoding)),) * 32
     source = operations.Add(*inputs(width), None).output
     routing = operations.Routing("softmax", 4)
     activation = operations.Activation("silu")
     operation = operations.MixExperts(source, *inputs(32), routing, ups, downs, activation)
     weights = DeviceWeights(program_ending_in(operation), META, torch.bfloat16)
-    for chunks in steps:
-        triton_experts.mix_experts(operation, trials.random_forward(operation, weights, chunks))
+    triton_experts.mix_experts(operation, trials.random_forward(operation, weights, chunks))
 
 
 if __name__ == "__main__":
@@ -127,9 +126,8 @@ if __name__ == "__main__":
     for capability in sys.argv[1:]:
         triton.runtime.driver.set_active(NoGpu(int(capability)))
         multiply_by_dense_matrices()
-        multiply_by_experts("MXFP4", 2880, 2880, [ONE_DECODE, FULL_DECODE])
-        multiply_by_experts("FP8", 7168, 2048, [ONE_DECODE, FULL_DECODE])
-        multiply_by_experts("GPTQ", 2048, 768, [ONE_DECODE])
+        multiply_by_experts("MXFP4", 2880, 2880, ONE_DECODE)
+        multiply_by_experts("FP8", 7168, 2048, FULL_DECODE)
     for name in sorted(REAL_SHAPES.keys() - {"Llama 1B"}):
         model = weightless_decoder(name)
         steps = [LONG_PREFILL, ONE_DECODE] + [FULL_DECODE] * (name == "Llama 8B")

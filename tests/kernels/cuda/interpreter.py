@@ -44,11 +44,14 @@ def speed_up_interpreter(monkeypatch):
 def split_decode_steps_in_two(monkeypatch):
     """Cuts the programs of a small decode step, which the interpreter runs one by one.
 
-    This is for the tests of whole models. test_kernels.py covers the real number of splits.
+    This is for the tests of whole models. test_kernels.py covers attention's real splits.
     """
-    from deployments.kernels.cuda import triton_attention
+    from deployments.kernels.cuda import triton_adapters, triton_attention
 
     monkeypatch.setattr(triton_attention, "_MOST_SPLITS", 2)
+    monkeypatch.setattr(triton_adapters, "_SPLITS", 2)
+    monkeypatch.setattr(triton_adapters, "_RANK_PROGRAMS", 2)
+    monkeypatch.setattr(triton_adapters, "MOST_ROWS_TO_SPLIT", 20)
 
 
 if __name__ == "__main__":

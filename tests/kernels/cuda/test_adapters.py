@@ -18,6 +18,8 @@ from deployments.kernels.weights import Linear
 from tests.kernels.cuda.decoders import Recorder, without_trials
 from tests.support import encodings
 
+pytestmark = pytest.mark.usefixtures("few_splits")
+
 VOCABULARY = 50
 WIDTH = 139
 HIDDEN = 135
@@ -67,15 +69,6 @@ EVERYWHERE = {
     MODEL.head: (pair(17, HIDDEN, 0, VOCABULARY),),
 }
 IN_ONE_PART = {MODEL.layer: (pair(8, WIDTH, 257, 269),)}
-
-
-@pytest.fixture(autouse=True)
-def fewer_programs(device, monkeypatch):
-    """The interpreter runs them one by one."""
-    if device.type == "cpu":
-        monkeypatch.setattr("deployments.kernels.cuda.triton_adapters._SPLITS", 2)
-        monkeypatch.setattr("deployments.kernels.cuda.triton_adapters._RANK_PROGRAMS", 2)
-        monkeypatch.setattr("deployments.kernels.cuda.triton_adapters.MOST_ROWS_TO_SPLIT", 20)
 
 
 def assert_serves(decoder, adapters, chunks):
@@ -138,7 +131,7 @@ def test_a_rank_too_large_for_the_kernels_runs_on_the_reference(device, monkeypa
 def test_the_trials_replace_only_wrong_kernels(device, monkeypatch, is_wrong):
     if is_wrong:
         monkeypatch.setattr("deployments.kernels.cuda.triton_adapter_slots.add_adapters", Mock())
-    weights = TorchDecoder(MODEL.program, device, torch.float16)._weights
+    weights = TorchDecoder(MODEL.program, device, torch.float16).weights
     slots, reasons = adapter_check.checked_adapter_slots(SLOTS, MODEL.program, weights)
     assert slots.can_capture(Batch()) != is_wrong
     causes = [reason.partition(" by ")[0] for reason in reasons]

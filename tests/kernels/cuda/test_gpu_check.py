@@ -48,6 +48,8 @@ def test_gpu_check_at_toy_size_without_the_servers_libraries(tmp_path):
         "decoding: matches",
         "prefill",
         "bandwidth",
+        "with adapters",
+        "Timing toy as GPTQ\n  kernels: match",
         "generate",
         "continuous batching",
     ):
