@@ -3,15 +3,20 @@
 import pytest
 import torch
 
+from deployments.engine.images.encoder import ImageEncoder
+from deployments.engine.images.tower import TOWERS
+from deployments.engine.models.families import describe
+from deployments.engine.models.tensors import Tensors
 from deployments.engine.runners.fused import fused_on_cpu
 from deployments.engine.sequence import LoadedAdapter, SamplingParams, Sequence
+from deployments.engine.speculation.draft_model import DraftModel
 from deployments.engine.speculation.drafter import Drafter
 from deployments.kernels.cpu.library import CpuKernels
 from deployments.model.adapters.base import ServedBase
 from deployments.model.adapters.reading import read_adapter
 from tests.kernels.cuda.conftest import device, few_splits  # noqa: F401
 from tests.kernels.cuda.decoders import checked_runner, without_trials
-from tests.support import described, needs
+from tests.support import described, needs, vision_models
 from tests.support.adapters import SEVEN_MATRICES, with_adapter
 from tests.support.encodings import ENCODINGS, quantized_model
 from tests.support.engines import assert_matches, drain, engine_for, random_prompts, record_steps
@@ -116,6 +121,36 @@ def test_an_adapter_that_tied_embeddings_share(tmp_path):
     assert_one_batch_equals_peft(on_cpp(model), model, saved(model, tmp_path, [shared]))
 
 
+def test_threads_share_the_work_of_one_large_adapter(tmp_path):
+    model = described.oracle("llama")
+    oracles = saved(model, tmp_path, [{"r": 1500, "target_modules": ["q_proj", "up_proj"]}])
+    for build in needs.cpu_builds():
+        assert_one_batch_equals_peft(on_cpp(model, build, threads=5), model, oracles, 3)
+
+
+@pytest.mark.parametrize("family", ["gemma3", "qwen3_5"])
+def test_a_prompt_with_images(family, tmp_path):
+    model = vision_models.tiny_vision_model(family)
+    targets = r".*language_model.*(_proj|embed_tokens)"
+    oracle = with_adapter(model, tmp_path, seed=0, target_modules=targets, task_type=None)
+    tokens, inputs = vision_models.prompt_with_images(family)
+    logits = oracle(input_ids=torch.tensor([tokens]), **inputs).logits[0, -1]
+    logprob, token = logits.log_softmax(dim=0).max(dim=0)
+
+    program = describe(model.config.get_text_config(), Tensors.of_module(model))
+    tower = TOWERS[family](model.model)
+    for library in (CpuKernels(needs.cpu_builds()[0], 1), None):
+        runner = fused_on_cpu(program, library)
+        _, adapter = load(runner, [tmp_path])
+        images = tower.locate(tokens, inputs, lambda: inputs)
+        sequence = Sequence(tokens, GREEDY, images=images, adapter=adapter)
+        first, _ = drain(engine_for(runner, image_encoder=ImageEncoder(tower)), [sequence])[
+            sequence
+        ]
+        assert first.token == token
+        assert first.score.logprob == pytest.approx(logprob.item(), abs=1e-3)
+
+
 def test_a_base_whose_matrices_are_quantized_in_several_ways(tmp_path):
     model, program = quantized_model("llama", list(ENCODINGS.values()), reordered=True)
     oracles = saved(model, tmp_path, [EIGHT[0], EIGHT[-1]])
@@ -149,6 +184,9 @@ def test_nothing_around_a_request_changes_a_bit_on_the_cpp_kernels(eight):
     assert outcome(tight) == alone
     assert tight.scheduler.preemptions > 0
 
-    speculating = engine_for(runner, sequences=2, drafter=Drafter("cpu", None))
-    assert outcome(speculating) == alone
-    assert speculating.confirmed > 0
+    draft_model = DraftModel(on_cpp(model), runner, cache_blocks=256, step_tokens=512)
+    draft_model.relative_cost = 0.1
+    for drafter in (Drafter("cpu", None), Drafter("cpu", draft_model)):
+        speculating = engine_for(runner, sequences=2, drafter=drafter)
+        assert outcome(speculating) == alone
+        assert speculating.confirmed > 0

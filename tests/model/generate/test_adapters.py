@@ -10,6 +10,8 @@ import pytest
 
 from deployments.contracts.adapters import Adapter
 from deployments.contracts.requests import GenerationRequest, Resume, Sampling, Text
+from deployments.model.generate import building
+from tests.model.checkpoint.conftest import hub  # noqa: F401
 from tests.model.generate.services import collect, events_of, serving
 from tests.support import described, models
 from tests.support.adapters import save_adapter, with_adapter
@@ -101,6 +103,30 @@ def test_changed_files_are_a_new_version_and_never_stand_in_for_the_old(
     shutil.rmtree(adapter.source)
     assert adapter.source in load(pinned).message
     assert service.in_flight == 0
+
+
+def test_an_adapter_on_the_hub_stays_at_its_commit(files, service, adapters, hub):  # noqa: F811
+    def publish(name):
+        paths = (files[0] / name).iterdir()
+        return hub.publish("team/legal", {path.name: path.read_bytes() for path in paths})
+
+    def reply(adapter):
+        return tokens_in(events_of(service, request_for(adapter)))
+
+    latest = Adapter("legal", "team/legal")
+    first_commit = publish("a")
+    assert asyncio.run(service.load_adapter(latest)) == first_commit
+    publish("b")
+    assert reply(latest) == reply(adapters["b"])
+    assert reply(replace(latest, version=first_commit)) == reply(adapters["a"])
+
+
+def test_the_reference_serves_adapters_too(files, service, adapters, monkeypatch):
+    monkeypatch.setattr(building, "best_cpu_kernels", lambda threads: None)
+    request = request_for(adapters["a"])
+    with contextlib.contextmanager(serving)(files[0] / "base", num_threads=1) as reference:
+        assert reference.report()["kernels"] == "reference"
+        assert tokens_in(events_of(reference, request)) == tokens_in(events_of(service, request))
 
 
 def test_a_cancelled_request_keeps_its_slot_until_the_engine_lets_go(

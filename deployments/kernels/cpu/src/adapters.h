@@ -1,6 +1,6 @@
 // LoRA: what each row's adapter adds to the outputs of a matrix product.
 //
-// One loop over the threads works out the changes of all rows, and the product then adds them to
+// A loop over the threads works out the changes of all rows, and the product then adds them to
 // its sums. Each result is two chains of multiply-adds, over the even and the odd inputs in order,
 // so it depends neither on the other rows nor on the vector width.
 #pragma once
@@ -10,8 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "matrix.h"
-#include "thread_pool.h"
+#include "matmul.h"
 
 namespace rayloom {
 
@@ -22,6 +21,14 @@ struct ThinMatrix {
   int32_t first_input, inputs;    // Both are even. With no inputs, the outputs are zeros.
   int32_t first_output, outputs;  // Both are multiples of kStripe.
   WeightType type;
+
+  // One of `parts` nearly equal runs of the outputs, which may be empty.
+  ThinMatrix part(int index, int parts) const {
+    const int start = even_cut(outputs / kStripe, parts, index) * kStripe;
+    const int end = even_cut(outputs / kStripe, parts, index + 1) * kStripe;
+    const size_t skipped = size_t(start / kLanes) * (inputs / 2) * bytes_per_input(type);
+    return {weights + skipped, first_input, inputs, first_output + start, end - start, type};
+  }
 };
 
 // An adapter's change to one operation. An adapter is an array of these, by the operation's `site`.
@@ -113,23 +120,38 @@ class AdapterChanges {
   }
 
   // Returns false, at no cost, if no row's adapter changes the operation at this site.
-  bool compute(int site, const Activations& x, int first_column, int outputs) {
+  bool compute(int site, const Activations& x, const Product& product) {
+    const Matrix& matrix = *product.matrix;
     int widest_down = 0;
     for (const Tile& tile : tiles_) {
       widest_down = std::max(widest_down, tile.adapter[site].down.outputs);
     }
     if (!widest_down) return false;
     narrow_.resize(x.rows(), widest_down);
-    changes_.resize(x.rows(), outputs);
-    pool_.run(int(tiles_.size()), [&](int task, int) {
-      const Tile& tile = tiles_[task];
-      const Update* update = update_at(tile.adapter, site);
-      if (!update) return;
-      multiply(update->down, tile, x, first_column, update->scales, narrow_);
-      for (const ThinMatrix* up = update->ups; up < update->ups + update->up_count; up++) {
-        multiply(*up, tile, narrow_, 0, nullptr, changes_);
+    changes_.resize(x.rows(), matrix.outputs);
+
+    // A second loop pays only for a large product that has too few tiles for the threads.
+    const bool is_large = int64_t(widest_down) * (matrix.inputs + matrix.outputs) >= kLargeProduct;
+    const int parts = is_large ? divide_up(pool_.active(), int(tiles_.size())) : 1;
+    auto go_down = [&](const Tile& tile, int part) {
+      const Update& update = tile.adapter[site];
+      multiply(update.down.part(part, parts), tile, x, product.input_column, update.scales,
+               narrow_);
+    };
+    auto go_up = [&](const Tile& tile, int part) {
+      const Update& update = tile.adapter[site];
+      for (const ThinMatrix* up = update.ups; up < update.ups + update.up_count; up++) {
+        multiply(up->part(part, parts), tile, narrow_, 0, nullptr, changes_);
       }
+    };
+    const int tasks = int(tiles_.size()) * parts;
+    pool_.run(tasks, [&](int task, int) {
+      go_down(tiles_[task / parts], task % parts);
+      if (parts == 1) go_up(tiles_[task], 0);
     });
+    if (parts > 1) {
+      pool_.run(tasks, [&](int task, int) { go_up(tiles_[task / parts], task % parts); });
+    }
     return true;
   }
 
@@ -138,6 +160,7 @@ class AdapterChanges {
 
  private:
   static constexpr int kRows = 6;  // Each takes two vector registers and a general one.
+  static constexpr int kLargeProduct = 1 << 18;  // In weights.
 
   struct Tile {
     const Update* adapter;

@@ -34,7 +34,7 @@ void multiply_adapted(Step& step, const Product& product, int site, bool gated,
                       const Finish& finish) {
   AdapterChanges& changes = step.adapter_changes;
   const int outputs = product.matrix->outputs;
-  const bool any_changed = changes.compute(site, step.values, product.input_column, outputs);
+  const bool any_changed = changes.compute(site, step.values, product);
   const int panel_step = gated ? kLanes : kPanel;
   const int to_second = gated ? outputs / 2 : kLanes;
   auto add_changes = [&](const Product&, int row, int panel, Floats first, Floats second) {
