@@ -9,30 +9,12 @@ import torch
 from deployments.kernels.cache import BLOCK_TOKENS, CacheSizes, KeyValueCache, State
 from deployments.kernels.device_batch import DeviceBatch
 from deployments.kernels.operations import Operation, Value
-from deployments.kernels.program import Parameter
 from deployments.kernels.reference.adapters import AddAdapters
 from deployments.kernels.reference.packed import PackedMatrix, multiply_packed
 from deployments.kernels.reference.weights import DeviceWeights
-from deployments.kernels.weights import Linear
 
 PackedMatmul = Callable[[torch.Tensor, PackedMatrix, torch.Tensor | None], torch.Tensor]
 """A linear layer with a quantized matrix, from its source, its matrix and its bias."""
-
-
-def weight_bytes(parameters: list[Parameter], dtype: torch.dtype) -> int:
-    """The memory that `DeviceWeights` takes for these parameters, leaving out the biases."""
-    total = 0
-    for parameter in parameters:
-        if isinstance(parameter, torch.Tensor):
-            total += parameter.nbytes
-            continue
-        for linear in parameter if isinstance(parameter, tuple) else (parameter,):
-            total += linear.outputs * linear.inputs * _dtype_of(linear, dtype).itemsize
-    return total
-
-
-def _dtype_of(linear: Linear, usual: torch.dtype) -> torch.dtype:
-    return torch.float32 if linear.precise else usual
 
 
 class DeviceCache:
