@@ -65,17 +65,19 @@ class CachedRepository:
 
     def read_ref(self, revision: str) -> str | None:
         """Returns the commit that is recorded for a branch or a tag, if there is one."""
-        try:
-            commit = (self._folder / "refs" / revision).read_text().strip()
-        except OSError:
-            return None
-        return commit if is_commit(commit) else None
+        # Other programs record a commit only under the revision's own name.
+        for name in (self._selection.ref_name(revision), revision):
+            with contextlib.suppress(OSError):
+                commit = (self._folder / "refs" / name).read_text().strip()
+                if is_commit(commit):
+                    return commit
+        return None
 
     def write_ref(self, revision: str, commit: str) -> None:
         """Records the commit of a branch or a tag, unless the cache is read-only."""
         if is_commit(revision) or self.read_ref(revision) == commit:
             return
-        ref = self._folder / "refs" / revision
+        ref = self._folder / "refs" / self._selection.ref_name(revision)
         # The ref is replaced in one step, so that another process never reads half of it.
         temporary = ref.with_name(f"{ref.name}.{uuid.uuid4().hex}.tmp")
         with contextlib.suppress(OSError):

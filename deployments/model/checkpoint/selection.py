@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 
 from deployments.model.checkpoint.errors import LoadError
 from deployments.model.checkpoint.files import (
@@ -45,6 +46,10 @@ class Selection(ABC):
     def entry_point(self, folder: Path) -> Path:
         """Returns the path to load from, once the chosen files are in `folder`."""
         return folder
+
+    def ref_name(self, revision: str) -> str:
+        """Returns the name under which the cache records the commit of a branch or a tag."""
+        return revision
 
 
 class ModelFiles(Selection):
@@ -91,6 +96,10 @@ class GgufFiles(Selection):
 
     def entry_point(self, folder: Path) -> Path:
         return folder / self.choose(gguf_names_in(folder))[0]
+
+    def ref_name(self, revision: str) -> str:
+        # With one ref for all, a variant from a newer commit would hide the cached older ones.
+        return f"{revision}@{quote(self.variant.upper(), safe='')}"
 
 
 class AdapterFiles(Selection):

@@ -89,6 +89,15 @@ def test_only_a_whole_cached_variant_serves_offline(hub, monkeypatch, listed):
             fetch(model(variant))
 
 
+def test_variants_from_different_commits_all_serve_offline(hub, monkeypatch):
+    hub.publish(NAME, FILES)
+    older = fetch(model("Q8_0"))
+    hub.publish(NAME, FILES | {"README.md": b"newer"})
+    newer = fetch(model("Q4_K_M"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert [fetch(model("q8_0")), fetch(model("Q4_K_M"))] == [older, newer]
+
+
 @pytest.mark.parametrize(
     ("source", "words"),
     [
