@@ -20,6 +20,7 @@ FP4_VALUES = (0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6)
 """The value of each E2M1 code."""
 _BITS = {"int": (4, 5, 6, 8), "fp4": (4,), "fp8": (8,)}
 _LARGEST_GROUP_WITH_HALF_SCALES = 64
+_SMALLEST_FLOAT16 = 2**-24
 
 
 @dataclass(frozen=True)
@@ -160,8 +161,8 @@ def quantize_to_int8(weights: torch.Tensor) -> Quantized:
     inputs = weights.shape[1]
     groups = pad(weights.float(), (0, -inputs % INT8.group)).unflatten(1, (-1, INT8.group))
     # The scale is rounded to its stored type first, so that its rounding adds no error.
-    smallest_scale = torch.finfo(INT8.scale_dtype).smallest_normal
-    scales = (groups.abs().amax(dim=2) / 127).clamp(min=smallest_scale)
+    # A tiny scale has few digits there, and must not be rounded down.
+    scales = groups.abs().amax(dim=2) / 127 + _SMALLEST_FLOAT16
     scales = scales.to(INT8.scale_dtype).float()
     values = (groups / scales[:, :, None]).round_().flatten(1)[:, :inputs]
     return Quantized(INT8, (values + INT8.zero).to(torch.uint8), scales)

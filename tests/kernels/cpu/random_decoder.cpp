@@ -76,10 +76,29 @@ const Item* keep(std::initializer_list<Item> items) {
 
 Columns part(Columns whole, int start, int width) { return {whole.start + start, width}; }
 
+ThinMatrix random_thin_matrix(int outputs, int inputs) {
+  float* packed = allocate<float>(outputs * inputs);
+  for (int output = 0; output < outputs; output++) {
+    for (int input = 0; input < inputs; input++) {
+      packed[(output / kLanes * inputs + input) * kLanes + output % kLanes] = random_weight();
+    }
+  }
+  return {reinterpret_cast<const char*>(packed), 0, inputs, 0, outputs, kFloat32};
+}
+
 // Gives every result new columns.
 struct Builder {
   std::vector<Operation> operations;
+  std::vector<Update> adapter;
   int columns = 0;
+
+  // Gives the adapter a pair of rank 6 for one more operation, and returns that operation's site.
+  int adapt(int outputs, int inputs) {
+    const ThinMatrix down = random_thin_matrix(kStripe, inputs);
+    const float* scales = random_vector(kStripe, 1);
+    adapter.push_back({down, scales, keep({random_thin_matrix(outputs, 6)}), 1});
+    return int(adapter.size()) - 1;
+  }
 
   template <class Details>
   Columns add(OperationKind kind, int width, Details details) {
@@ -92,7 +111,8 @@ struct Builder {
   Columns project(Columns source, int outputs, WeightType type) {
     const Matrix matrix = is_quantized(type) ? random_quantized_matrix(outputs, source.width, type)
                                              : random_matrix(outputs, source.width, type);
-    return add(kProject, outputs, Project{matrix, {kIdentity, 0, 0}, source});
+    const int site = adapt(outputs, source.width);
+    return add(kProject, outputs, Project{matrix, {kIdentity, 0, 0}, source, {}, false, site});
   }
 
   // Adds an update to the residual stream, and normalises the sum.
@@ -173,7 +193,8 @@ Columns recurrence(Builder& build, Columns hidden, bool delta_rule) {
 int main() {
   Builder build;
   const Matrix head = random_quantized_matrix(kVocabulary, kHidden, kInt5);
-  Columns hidden = build.add(kEmbed, kHidden, Embed{head, {}, 3, false});
+  const Embed embed{head, {}, 3, false, build.adapt(kHidden, kVocabulary)};
+  Columns hidden = build.add(kEmbed, kHidden, embed);
   for (const bool variant : {false, true}) {
     const Activation activation =
         variant ? Activation{kClampedSilu, 1.7f, 1} : Activation{kSilu, 0, 0};
@@ -184,7 +205,8 @@ int main() {
   for (const WeightType type : {kInt4, kInt6, kFp4, kFp8}) {
     hidden = build.merge(hidden, build.project(hidden, kHidden, type));
   }
-  build.operations.push_back({keep({Logits{head, hidden, 9}}), kLogits});
+  const Logits last{head, hidden, 9, build.adapt(kVocabulary, kHidden)};
+  build.operations.push_back({keep({last}), kLogits});
   const Program program{build.operations.data(), int32_t(build.operations.size()), build.columns};
 
   int32_t tokens[kRows], rows[kRows], snapshots[kRows], blocks[kBlocks] = {4, 2, 0, 1, 3};
@@ -195,8 +217,9 @@ int main() {
   }
   const Chunk chunk{0, kRows, 0, 0, kNoSlot, 0};
   float* logits = allocate<float>(kRows * kVocabulary);
+  const Update* adapter = build.adapter.data();
   const Batch batch{&chunk,  tokens,  rows,   rows,  rows, snapshots, blocks, rows,
-                    nullptr, nullptr, logits, kRows, 1,    kRows,     0};
+                    nullptr, nullptr, logits, kRows, 1,    kRows,     0,      &adapter};
 
   void* context = rayloom_open(3);
   if (!rayloom_forward(context, &program, &batch)) return 1;
