@@ -65,7 +65,8 @@ def bind_model(
         request_router_config=_routing(model),
         autoscaling_config=_model_autoscaling(model, initial_replicas),
     )
-    placed_model = model.model_copy(update={"num_gpus": num_gpus})
+    # A replica learns of adapters from Control and from requests, as they change while it runs.
+    placed_model = model.model_copy(update={"num_gpus": num_gpus, "adapters": ()})
     settings = ReplicaSettings(placed_model, _count_cache_sharers(model, config), config.log_level)
     return deployment.bind(settings, control)
 
@@ -163,7 +164,7 @@ def _count_cache_sharers(model: ModelConfig, config: AppConfig) -> int:
 
 
 def _routing(model: ModelConfig) -> RequestRouterConfig:
-    """Routes a request to the replica that has its prefix cached, unless that one is too busy."""
+    """Routes a request to the replica that has its adapter and prefix, unless that is too busy."""
     comfortable_load = min(model.target_ongoing_requests, model.max_batch_size)
     options: dict[str, Any] = {
         "request_router_class": PrefixRouter,

@@ -223,6 +223,20 @@ class ModelConfig(Section):
         validate(value)
         return value
 
+    @field_validator("adapters", mode="before")
+    @classmethod
+    def _require_list(cls, value: Any) -> Any:
+        if not isinstance(value, list | tuple):
+            raise ValueError(
+                'should be a list such as [{"name": "legal", "source": "/adapters/legal"}]'
+            )
+        return value
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        _require_unique_names([self])
+        return self
+
     @model_validator(mode="after")
     def _check_replicas(self) -> Self:
         _require_ordered(self.fewest_replicas, self.most_replicas)
@@ -255,12 +269,12 @@ class ModelConfig(Section):
 
     @property
     def as_written(self) -> dict[str, Any]:
-        """The settings that differ from their defaults.
+        """The settings that differ from their defaults, without the adapters.
 
         Defaults are left out so that a release that adds a setting changes neither a stored
-        model entry nor its digest.
+        model entry nor its digest. Adapters come and go while the model stays the same.
         """
-        return self.model_dump(mode="json", exclude_defaults=True)
+        return self.model_dump(mode="json", exclude_defaults=True, exclude={"adapters"})
 
     @property
     def digest(self) -> str:
@@ -278,6 +292,21 @@ class ModelConfig(Section):
         readable = re.sub(r"[^A-Za-z0-9.]+", "-", self.name)[-48:].strip("-")
         name_hash = hashlib.sha256(self.name.encode()).hexdigest()[:6]
         return f"model-{readable}-{name_hash}"
+
+
+def _require_unique_names(models: list[ModelConfig]) -> None:
+    """Clients name an adapter as they name a model, so no two of either may share a name."""
+    for name, count in Counter(model.name for model in models).items():
+        if count > 1:
+            raise ValueError(f"two models have the name {name!r}")
+    taken = {model.name for model in models}
+    for model in models:
+        for adapter in model.adapters:
+            if adapter.name in taken:
+                raise ValueError(
+                    f"the adapter {adapter.name!r} has the name of a model or of another adapter"
+                )
+            taken.add(adapter.name)
 
 
 Limit = Annotated[PositiveCount, Field(lt=2**63)]
@@ -367,9 +396,7 @@ class AppConfig(Section):
     @field_validator("models")
     @classmethod
     def _check_names(cls, models: list[ModelConfig]) -> list[ModelConfig]:
-        for name, count in Counter(model.name for model in models).items():
-            if count > 1:
-                raise ValueError(f"two models have the name {name!r}")
+        _require_unique_names(models)
         return models
 
 

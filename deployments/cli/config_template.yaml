@@ -38,6 +38,7 @@ applications:
           # quantization: none  # int8 is faster on a CPU, and takes half the memory
           # max_context: 4096  # by default, the model's
           # kv_cache_gb: 4  # by default, a share of the machine's memory
+          # adapters: [{name: legal, source: /adapters/legal}]  # LoRA; each name is a model id
 $others
       # request_timeout_s: 3600
       # console: true  # the web pages at /

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from prometheus_client import Metric
 
-from deployments.config import KeyLimits, ModelConfig
+from deployments.config import AdapterConfig, KeyLimits, ModelConfig
 from deployments.contracts.calls import Call
 from deployments.contracts.events import Encodings, Event, Tokenized
 from deployments.contracts.failures import Failure
@@ -60,6 +60,14 @@ class AdminCalls(Protocol):
 
     async def remove_model(self, name: str) -> bool:
         """Returns whether every running request had time to finish."""
+
+    async def list_adapters(self) -> list[dict[str, Any]]:
+        """The entries of `GET /admin/adapters`."""
+
+    async def add_adapter(self, model: str, config: AdapterConfig) -> dict[str, Any]:
+        """Returns the adapter's entry, once a replica has loaded it if the model is running."""
+
+    async def remove_adapter(self, name: str) -> None: ...
 
     async def metrics(self) -> list[Metric]:
         """The metrics of all processes, added up."""

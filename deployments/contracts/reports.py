@@ -10,6 +10,8 @@ from typing import Literal, NamedTuple
 from prometheus_client import Metric
 
 from deployments.config import ModelConfig
+from deployments.contracts.adapters import Adapter, AdapterStatus
+from deployments.contracts.failures import Failure
 from deployments.contracts.keys import KeySet
 from deployments.contracts.requests import LoadOptions, Task
 from deployments.contracts.usage import KeyLoad, Usage, UsageScope
@@ -98,6 +100,10 @@ class ReplicaReport:
     kv_blocks_used: int = 0
     adapters: tuple[str, ...] = ()
     """The versions of the adapters that the replica holds in memory."""
+    adapter_checks: dict[str, str | Failure] = field(default_factory=dict)
+    """The result of each of `ReportAnswer.adapters_to_check`: a version, or a refusal."""
+    adapter_errors: dict[str, str] = field(default_factory=dict)
+    """Why requests could not load a pinned adapter, by its version."""
 
     @property
     def on_gpu(self) -> bool:
@@ -124,6 +130,8 @@ class ReportAnswer(NamedTuple):
     """
     pinned: Commits
     """The commits that all of the model's replicas must serve."""
+    adapters_to_check: dict[str, Adapter]
+    """The adapters that have no version yet and that this replica should load, by a check's id."""
 
 
 class Demand(NamedTuple):
@@ -136,6 +144,8 @@ class Demand(NamedTuple):
     """Whether the model has had any request since the ingress's last report."""
     gate_open: bool
     """Whether the ingress takes the model to be serving, and so lets requests through."""
+    awaited_adapters: tuple[str, ...] = ()
+    """The names of the adapters whose first load requests are waiting for."""
 
 
 @dataclass(frozen=True)
@@ -182,6 +192,8 @@ class ModelStatus:
     error: str | None = None
     commits: Commits = field(default_factory=dict)
     """The commits that the model is pinned to. Empty if it has no pin."""
+    adapters: dict[str, AdapterStatus] = field(default_factory=dict)
+    """The model's LoRA adapters, by name."""
 
     @property
     def accepting(self) -> bool:

@@ -20,6 +20,8 @@ class RoutingInfo:
     """Replicas to avoid, each until a time on the monotonic clock."""
     delay_s: float = 0.0
     """How long the replica should wait before it starts this call."""
+    adapter: str | None = None
+    """The version of the LoRA adapter that the call needs."""
     replica: str | None = None
     """The id of the replica that the router chose."""
     tries: int = 0
@@ -27,4 +29,4 @@ class RoutingInfo:
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         """Pickles only what the replica needs, which of the hashes is the whole prompt's."""
-        return RoutingInfo, (self.ingress, self.prefixes[-1:], {}, self.delay_s)
+        return RoutingInfo, (self.ingress, self.prefixes[-1:], {}, self.delay_s, self.adapter)

@@ -7,10 +7,12 @@ from typing import Any, final, get_args
 from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 
-from deployments.config import KeyLimits, ModelConfig
+from deployments.config import AdapterConfig, AppConfig, KeyLimits, ModelConfig
 from deployments.contracts.actors import AdminCalls
 from deployments.contracts.keys import Key
 from deployments.contracts.reports import ModelState
+from deployments.control.models.adapter_admin import AdapterAdmin
+from deployments.control.models.adapter_listing import AdapterState, describe_adapters
 from deployments.control.models.admin import ModelAdmin
 from deployments.control.models.listing import describe_models
 from deployments.control.state import ControlState
@@ -20,9 +22,12 @@ from deployments.control.state import ControlState
 class AdminService(AdminCalls):
     """Implements `AdminCalls`, which describes each method. Errors are raised as `RequestError`."""
 
-    def __init__(self, state: ControlState) -> None:
+    def __init__(self, state: ControlState, config: AppConfig) -> None:
         self._state = state
-        self._model_admin = ModelAdmin(state.models, state.write_store)
+        self._model_admin = ModelAdmin(state.models, state.adapters, state.write_store)
+        self._adapter_admin = AdapterAdmin(
+            state.adapters, state.models, state.ingresses, state.write_store, config.load_timeout_s
+        )
 
     async def list_keys(self) -> list[Key]:
         return self._state.keys.all()
@@ -72,6 +77,15 @@ class AdminService(AdminCalls):
     async def remove_model(self, name: str) -> bool:
         return await self._model_admin.remove(name)
 
+    async def list_adapters(self) -> list[dict[str, Any]]:
+        return describe_adapters(self._state.adapters, self._state.models)
+
+    async def add_adapter(self, model: str, config: AdapterConfig) -> dict[str, Any]:
+        return await self._adapter_admin.add(model, config)
+
+    async def remove_adapter(self, name: str) -> None:
+        await self._adapter_admin.remove(name)
+
     async def metrics(self) -> list[Metric]:
         now = time.monotonic()
         metrics = [*self._state.metrics.collect(now), *self._own_gauges(now)]
@@ -93,6 +107,7 @@ class AdminService(AdminCalls):
                 states.add_metric([name, state], float(state == model.state))
         yield replicas
         yield states
+        yield from self._adapter_gauges()
 
         unreadable = GaugeMetricFamily(
             "rayloom_unreadable_rows",
@@ -107,3 +122,22 @@ class AdminService(AdminCalls):
         yield GaugeMetricFamily("rayloom_ingress_replicas", "Ingress replicas.", ingress_count)
         database_up = self._state.store.problem is None
         yield GaugeMetricFamily("rayloom_database_up", "1 if the database answers.", database_up)
+
+    def _adapter_gauges(self) -> Iterator[Metric]:
+        replicas = GaugeMetricFamily(
+            "rayloom_adapter_replicas",
+            "Replicas that hold an adapter in memory.",
+            labels=["adapter", "model"],
+        )
+        states = GaugeMetricFamily(
+            "rayloom_adapter_state",
+            "1 for the state an adapter is in.",
+            labels=["adapter", "model", "state"],
+        )
+        for adapter in describe_adapters(self._state.adapters, self._state.models):
+            labels = [adapter["name"], adapter["model"] or ""]
+            replicas.add_metric(labels, len(adapter["replicas"]))
+            for state in get_args(AdapterState):
+                states.add_metric([*labels, state], float(state == adapter["state"]))
+        yield replicas
+        yield states

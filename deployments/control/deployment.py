@@ -56,7 +56,7 @@ class Control(ControlCalls):
             return bind_added(model, config, own_handle)
 
         self._state = ControlState(config, context.app_name, bind_model)
-        self._admin = AdminService(self._state)
+        self._admin = AdminService(self._state, config)
         self._restored = asyncio.Event()
         self._ready = asyncio.Event()
         self._background = asyncio.create_task(self._run())
@@ -69,8 +69,10 @@ class Control(ControlCalls):
     async def report(self, report: ReplicaReport, metrics: list[Metric]) -> ReportAnswer:
         now = time.monotonic()
         pinned = self._state.models.record(report)
+        # Until Control is ready, it may not know the adapters' pins or the other replicas.
+        checks = self._state.adapters.record(report) if self._ready.is_set() else {}
         self._state.metrics.record(report.id, metrics, now, stopping=report.state == "stopped")
-        return ReportAnswer(self._state.ingresses.lost(now), pinned)
+        return ReportAnswer(self._state.ingresses.lost(now), pinned, checks)
 
     async def pin_commits(self, key: PinKey, proposal: Commits) -> Commits:
         # An earlier Control may have pinned the model.
@@ -86,11 +88,11 @@ class Control(ControlCalls):
             state.metrics.record(report.id, report.metrics, now, stopping=report.stopping)
         if not self._ready.is_set():
             return None
-        state.models.advance(state.ingresses)
+        state.advance()
         keys = state.keys.current
         return ClusterView(
             keys=None if keys.version == report.keys_version else keys,
-            models=state.models.statuses(),
+            models=state.model_statuses(),
             ingresses=len(state.ingresses.live(now)),
             loads_elsewhere=state.ingresses.loads_beside(report.id, now),
             day=state.usage.day,

@@ -52,6 +52,18 @@ class Ingresses:
         reports = self.live(now).values()
         return [report.demand[model] for report in reports if model in report.demand]
 
+    def awaited_adapters(self, now: float) -> set[str]:
+        """The names of the adapters whose first load a request on any ingress is waiting for."""
+        names: set[str] = set()
+        for report in self.live(now).values():
+            for demand in report.demand.values():
+                names.update(demand.awaited_adapters)
+        return names
+
+    def all_synced_since(self, moment: float, now: float) -> bool:
+        """Whether every live ingress has been given a view of the cluster after that moment."""
+        return all(self._latest[ingress].at > moment for ingress in self.live(now))
+
     def loads_beside(self, ingress: str, now: float) -> dict[str, KeyLoad]:
         """What each key is using on all ingresses but the given one, by key id."""
         live = self.live(now)

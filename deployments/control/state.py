@@ -7,12 +7,15 @@ import asyncio
 import functools
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeVar
 
 from deployments.config import AppConfig
+from deployments.contracts.reports import ModelStatus
 from deployments.control.ingresses import Ingresses
 from deployments.control.keys import KeyRegistry
 from deployments.control.metrics import MetricTotals
+from deployments.control.models.adapters import AdapterRegistry
 from deployments.control.models.applications import BindModel
 from deployments.control.models.manager import ModelManager
 from deployments.control.record_service import RecordService
@@ -36,15 +39,17 @@ class ControlState:
         self.ingresses = Ingresses()
         self.metrics = MetricTotals()
         self.models = ModelManager(config, app, bind_model)
+        self.adapters = AdapterRegistry(config, self.models)
         self._shared = SharedStateClient(app)
         self._reread_lock = asyncio.Lock()
 
     async def reread_store(self) -> StoredState:
-        """Reads the keys and models from the database, and puts them in force."""
+        """Reads the keys, models and adapters from the database, and puts them in force."""
         # Without the lock, an older read could be put in force after a newer one.
         async with self._reread_lock:
             stored = await self.store.run(Store.read_state)
             self.models.adopt(stored)
+            self.adapters.adopt(stored)
             await self.keys.adopt(stored)
             return stored
 
@@ -62,15 +67,28 @@ class ControlState:
             if is_outdated and name not in stored.unreadable_overrides:
                 await self.store.run(functools.partial(Store.delete_override, name=name))
 
+    def advance(self) -> None:
+        """Brings the models and their adapters up to date with the time and with demand."""
+        stopped_models = self.models.advance(self.ingresses)
+        self.adapters.advance(stopped_models, self.ingresses)
+
+    def model_statuses(self) -> dict[str, ModelStatus]:
+        """What the ingresses are told about each model and its adapters, by the model's name."""
+        return {
+            name: replace(status, adapters=self.adapters.statuses(name))
+            for name, status in self.models.statuses().items()
+        }
+
     async def publish_replica_bounds(self) -> None:
         """Brings each model's state up to date, and tells the autoscaling policy the result."""
-        self.models.advance(self.ingresses)
+        self.advance()
         await self._shared.publish_bounds(self.models.replica_bounds)
 
     async def save_models(self) -> None:
         """Leaves for the next Control what it could not learn of the models from the database."""
         await self._shared.save_if_changed("last_read", self.models.last_read)
         await self._shared.save_if_changed("pins", dict(self.models.pins.by_key))
+        await self._shared.save_if_changed("adapter_pins", self.adapters.pins)
 
     async def save_metrics(self) -> None:
         """Leaves the metric totals for the next Control, so that counters survive a restart."""
@@ -83,3 +101,4 @@ class ControlState:
             self.metrics.resume(metrics, time.monotonic())
         self.models.last_read = await self._shared.load("last_read") or {}
         self.models.pins.by_key |= await self._shared.load("pins") or {}
+        self.adapters.restore_pins(await self._shared.load("adapter_pins") or {})

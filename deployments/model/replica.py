@@ -21,12 +21,14 @@ from ray.serve.handle import DeploymentHandle
 
 from deployments.config import ModelConfig
 from deployments.contracts.actors import ControlCalls, ReplicaCalls, ServiceCalls
+from deployments.contracts.adapters import Adapter
 from deployments.contracts.calls import Call, ask
-from deployments.contracts.failures import REPLICA_UNFIT
+from deployments.contracts.failures import REPLICA_UNFIT, Failure
 from deployments.contracts.reports import REPORT_INTERVAL_S, Commits, PinKey, ReplicaReport
 from deployments.contracts.routing import RoutingInfo
 from deployments.logs import configure_logging
 from deployments.model.checkpoint.download import Checkpoint, DownloadMeter, LoadError, fetch
+from deployments.model.generate.adapter_checks import AdapterChecks
 from deployments.model.heartbeats import Heartbeats
 from deployments.model.metrics import ReplicaMetrics
 from deployments.model.pinning import agree_on_commits, describe_conflict
@@ -68,6 +70,8 @@ class ModelReplica(ReplicaCalls):
         self._download = DownloadMeter()
         self._pinned: Commits = {}
         self._base_report = _first_report(settings.model)
+        self._report_wanted = asyncio.Event()
+        self._adapter_checks = AdapterChecks(self._load_adapter, self._report_wanted.set)
         self._reporter = asyncio.create_task(self._keep_reporting())
         try:
             self._service = await self._load(settings)
@@ -92,6 +96,8 @@ class ModelReplica(ReplicaCalls):
         work = call.run_on(self._service)
         async with contextlib.aclosing(self._heartbeats.around(routing.ingress, work)) as events:
             async for event in events:
+                if routing.adapter:
+                    self._adapter_checks.note_event(routing.adapter, event)
                 yield event
 
     async def flush_cache(self) -> bool:
@@ -103,12 +109,18 @@ class ModelReplica(ReplicaCalls):
             raise RuntimeError(problem)
 
     async def record_routing_stats(self) -> dict[str, Any]:
-        """Gives Serve the hashes of recent prompt prefixes, which Serve passes to every ingress.
+        """Gives Serve the hashes of recent prompt prefixes, and the adapters in memory.
 
-        An ingress can then send a conversation to the replica that has it cached, even if the
-        earlier turns went through another ingress.
+        Serve passes them to every ingress. An ingress can then send a conversation to the replica
+        that has it cached, even if the earlier turns went through another ingress.
         """
-        return {"prefixes": frozenset(self._prefixes)}
+        return {
+            "prefixes": frozenset(self._prefixes),
+            "adapters": frozenset(self._service.held_adapters),
+        }
+
+    async def _load_adapter(self, adapter: Adapter) -> str | Failure:
+        return await self._service.load_adapter(adapter)
 
     async def _load(self, settings: ReplicaSettings) -> "ModelService | EncoderService":
         """Downloads and loads the model in a thread, so that reports keep going out meanwhile."""
@@ -141,8 +153,11 @@ class ModelReplica(ReplicaCalls):
 
     async def _keep_reporting(self) -> None:
         while True:
+            self._report_wanted.clear()
             await self._send_report()
-            await asyncio.sleep(REPORT_INTERVAL_S)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(REPORT_INTERVAL_S):
+                    await self._report_wanted.wait()
 
     async def _send_report(self) -> None:
         metrics = list(self._metrics.registry.collect())
@@ -155,12 +170,18 @@ class ModelReplica(ReplicaCalls):
         else:
             self._heartbeats.note_lost(answer.lost_ingresses)
             self._pinned = answer.pinned
+            self._adapter_checks.follow(answer.adapters_to_check)
 
     def _current_report(self) -> ReplicaReport:
         """The base report, with the figures of the running model or of the download added."""
         report = self._base_report
         if report.state == "serving":
-            return replace(report, **self._service.report())
+            return replace(
+                report,
+                **self._service.report(),
+                adapter_checks=self._adapter_checks.results,
+                adapter_errors=self._adapter_checks.errors(self._service.held_adapters),
+            )
         if report.state == "loading":
             download = self._download.read()
             if download.bytes_total:

@@ -113,6 +113,18 @@ def disturbing(server, undisturbed, sides, hit):
     eventually(lambda: billed() == [(len(results), sum(tokens for _, tokens in results.values()))])
 
 
+def assert_chat_survives_a_kill(server, body, pid):
+    expected = fold(frames(server.http.post(CHAT, json=body).text))
+    with server.http.stream("POST", CHAT, json=body) as reply:
+        pieces = reply.iter_text()
+        text = ""
+        while '"logprob"' not in text:
+            text += next(pieces)
+        psutil.Process(pid).kill()
+        text += "".join(pieces)
+    assert fold(frames(text)) == expected
+
+
 def test_conversations_stay_with_the_replica_that_has_them_cached(server, two_replicas):
     """`scripts/drill routing` shows that Serve's default router misses this bar."""
     hits, follow_ups = conversations(server, count=16, turns=3)
@@ -148,6 +160,27 @@ def test_a_kill(server, undisturbed, two_replicas):
     until_serving(server, 2)
 
 
+def test_an_adapters_requests_go_to_its_holder_and_survive_its_death(
+    server, two_replicas, tmp_path
+):
+    from tests.support.adapters import save_adapter
+
+    def holders():
+        (adapter,) = server.admin("GET", "adapters")["data"]
+        return adapter["replicas"]
+
+    body = {"model": "legal", "messages": user("Hi"), "max_tokens": 60, "ignore_eos": True}
+    body |= {"seed": 1, "logprobs": True, "stream": True}
+    with server.with_adapter("legal", "smol", save_adapter(models.SMOL, tmp_path, seed=1)) as added:
+        (holder,) = [replica for replica in replicas(server) if replica["id"] in added["replicas"]]
+        for _ in range(6):
+            unary(server, COMPLETIONS, model="legal", prompt="Hi", max_tokens=1)
+        assert_chat_survives_a_kill(server, body, holder["pid"])
+        eventually(lambda: server.metric("rayloom_failovers_total", model="legal") == 1)
+        eventually(lambda: set(holders()) - {holder["id"]})
+    until_serving(server, 2)
+
+
 def test_a_freeze(server, undisturbed, two_replicas):
     with contextlib.ExitStack() as thaw, disturbing(server, undisturbed, ["left"], hit=5):
         frozen = busy_replica(server, 5)
@@ -178,15 +211,7 @@ def test_a_hybrids_stream_survives_a_kill_and_its_next_turn_reuses_the_first(ser
     body = {"model": "hybrid", "messages": messages, "max_tokens": 2000, "ignore_eos": True}
     body |= {"seed": 1, "logprobs": True, "stream": True}
     with server.added("hybrid", source=str(tmp_path)) as listed:
-        expected = fold(frames(server.http.post(CHAT, json=body).text))
-        with server.http.stream("POST", CHAT, json=body) as reply:
-            pieces = reply.iter_text()
-            text = ""
-            while '"logprob"' not in text:
-                text += next(pieces)
-            psutil.Process(listed["replicas"][0]["pid"]).kill()
-            text += "".join(pieces)
-        assert fold(frames(text)) == expected
+        assert_chat_survives_a_kill(server, body, listed["replicas"][0]["pid"])
         eventually(lambda: server.metric("rayloom_failovers_total", model="hybrid") == 1)
 
         messages = user("Tell me about the hills. " * 30)

@@ -4,7 +4,7 @@ import httpx
 
 from tests.support.command import error_line, output_of, run
 from tests.support.server import RAYLOOM, bearer, eventually, serve
-from tests.support.wire import COMPLETIONS, error_of
+from tests.support.wire import COMPLETIONS, error_of, unary
 
 IDLE = {"name": "idle", "source": "/unused", "load": "manual"}
 
@@ -14,6 +14,9 @@ def status(server, path="/v1/models", **headers):
 
 
 def test_keyless_mode_fails_closed_and_the_store_survives_a_restart(tmp_path, scripted_folder):
+    from tests.support.adapters import save_adapter
+
+    adapter = {"source": str(save_adapter(scripted_folder, tmp_path / "adapter", seed=1))}
     env = {"RAYLOOM_DATABASE_URL": f"sqlite:///{tmp_path}/db"}
     scripted = {"source": str(scripted_folder)}
     kept, edited = {"name": "kept"} | scripted, {"name": "edited", "load": "manual"} | scripted
@@ -39,6 +42,7 @@ def test_keyless_mode_fails_closed_and_the_store_survives_a_restart(tmp_path, sc
         server.admin("POST", "models/kept/unload")
         server.admin("POST", "models/edited/load")
         server.admin("POST", "models", name="added/one", **scripted)
+        added = server.admin("POST", "adapters", name="added/lora", model="added/one", **adapter)
 
         assert (
             "must be an admin key"
@@ -57,6 +61,8 @@ def test_keyless_mode_fails_closed_and_the_store_survives_a_restart(tmp_path, sc
         )
         usage = server.admin("GET", "usage")["data"]
 
+    # An edit of a model's adapters leaves its stored unload in force, and any other edit does not.
+    kept["adapters"] = [{"name": "configured"} | adapter]
     with serve(
         tmp_path, models=[kept, edited | {"max_context": 64}], key=key["key"], **options
     ) as server:
@@ -71,6 +77,9 @@ def test_keyless_mode_fails_closed_and_the_store_survives_a_restart(tmp_path, sc
             remaining,
         )
         assert server.client.responses.retrieve(response.id) == response
+        unary(server, COMPLETIONS, model="added/lora", prompt="Now start", max_tokens=1)
+        listed = {each["name"]: each["version"] for each in server.admin("GET", "adapters")["data"]}
+        assert listed == {"configured": None, "added/lora": added["version"]}
         assert server.http.post("/api/v1/unload").json()["message"] == "Unloaded: added/one"
         revoke = "--url", server.url, "--key", key["key"], "keys", "revoke", key["id"]
         assert "last admin key" in error_line(run(*revoke))

@@ -69,9 +69,9 @@ class Cluster:
         if wait:
             await until(self.view)
 
-    async def view(self):
-        """What an ingress without requests gets from Control."""
-        return await self.control.sync(IngressReport("ingress", 1, None, {}, {}, {}, None))
+    async def view(self, **demand):
+        """What an ingress gets from Control. It has no requests, unless it gives some by model."""
+        return await self.control.sync(IngressReport("ingress", 1, None, demand, {}, {}, None))
 
     async def reread(self):
         """Has Control read the database now, and not at its next turn."""
@@ -82,10 +82,10 @@ class Cluster:
         return await self.control.administer(Call(method, *arguments))
 
     async def report(self, model, replica, state, **fields):
-        """Sends a report in the name of one of the model's replicas."""
+        """Sends a report in the name of one of the model's replicas, and returns the answer."""
         app = (await self.view()).models[model].app
         report = ReplicaReport(app, model, replica, "node", 1, "cpu", state, **fields)
-        await self.control.report(report, [])
+        return await self.control.report(report, [])
 
 
 async def until(check):

@@ -143,6 +143,14 @@ def test_a_streamed_chat_equals_its_request_as_curl_and_as_python(page):
     assert fold(frames(streamed))[0]["message"]["content"] == printed
 
 
+def test_an_adapter_is_offered_as_a_model_and_answers(page, server, scripted_folder, tmp_path):
+    from tests.support.adapters import save_adapter
+
+    with server.with_adapter("tuned", "scripted", save_adapter(scripted_folder, tmp_path, seed=1)):
+        sign_in(page)
+        expect(say(page, "Hi", model="tuned", Max_tokens=1)).to_contain_text("1 token")
+
+
 def test_stop_keeps_the_text_and_frees_the_replica(page, server):
     sign_in(page)
     expect(page.get_by_text("Ask anything")).to_be_visible()

@@ -17,6 +17,7 @@ SECTIONS = {
     "Server": config.AppConfig,
     "Models": config.ModelConfig,
     "Sampling": config.SamplingDefaults,
+    "Adapters": config.AdapterConfig,
     "Ingress": config.IngressConfig,
     "Images": config.ImageConfig,
     "Key defaults": config.KeyLimits,

@@ -57,6 +57,7 @@ class FakeControl:
         self.syncs_to_miss = 0
         self.calls = []
         self.reported_usage = {}
+        self.last_report = None
         self.sync = SimpleNamespace(remote=self._sync)
         self.administer = self.query_records = SimpleNamespace(remote=self._start_call)
 
@@ -83,6 +84,7 @@ class FakeControl:
             self.syncs_to_miss -= 1
             raise TimeoutError
         self.reported_usage |= report.usage
+        self.last_report = report
         keys = KeySet(
             str(self.syncs), dict(self.keys), ever_had_key=True, unreadable=self.unreadable_keys
         )
@@ -100,6 +102,7 @@ class FakeModel:
         self.scripts = list(scripts)
         self.calls = []
         self.requests = []
+        self.routings = []
         self.cancelled = 0
         self.serve = SimpleNamespace(remote=self._start_call)
 
@@ -109,6 +112,7 @@ class FakeModel:
     def _start_call(self, routing, call):
         self.calls.append(call)
         self.requests.append(call.arguments[0])
+        self.routings.append(routing)
         routing.replica = f"replica-{len(self.requests)}"
         return _Stream(self, self.scripts.pop(0))
 

@@ -162,6 +162,15 @@ class Server:
         finally:
             self.admin("DELETE", f"models/{name}")
 
+    @contextlib.contextmanager
+    def with_adapter(self, name, model, source):
+        """Serves a LoRA adapter until the block is left."""
+        added = self.admin("POST", "adapters", name=name, model=model, source=str(source))
+        try:
+            yield added
+        finally:
+            self.admin("DELETE", f"adapters/{name}")
+
     def new_key(self, **fields):
         """Creates a key, and returns its id and the headers that present it."""
         created = self.admin("POST", "keys", name="test", **fields)

@@ -3,16 +3,17 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, Literal
 
 from deployments.config import ModelConfig
 from deployments.contracts.failures import Failure, RequestError, invalid
+from deployments.control.models.adapters import AdapterRegistry
 from deployments.control.models.lifecycle import Lifecycle
 from deployments.control.models.manager import ModelManager
 from deployments.control.store.queries import Store
 from deployments.control.store.rows import Override
 
-_POLL_INTERVAL_S = 0.1
+POLL_INTERVAL_S = 0.1
 
 WriteStore = Callable[[Callable[[Store], Any]], Awaitable[Any]]
 """Changes the database, and returns once Control has read the change back."""
@@ -21,8 +22,11 @@ WriteStore = Callable[[Callable[[Store], Any]], Awaitable[Any]]
 class ModelAdmin:
     """Loads, unloads, adds and removes models."""
 
-    def __init__(self, models: ModelManager, write_store: WriteStore) -> None:
+    def __init__(
+        self, models: ModelManager, adapters: AdapterRegistry, write_store: WriteStore
+    ) -> None:
         self._models = models
+        self._adapters = adapters
         self._write_store = write_store
 
     async def load(
@@ -30,7 +34,7 @@ class ModelAdmin:
     ) -> None:
         """Returns once the model's minimum of replicas is serving."""
         self._require_readable(name)
-        model = self._models.get(name)
+        model = self._get(name)
         if min_replicas and max_replicas and min_replicas > max_replicas:
             message = f"min_replicas ({min_replicas}) is above max_replicas ({max_replicas})."
             raise invalid(message, "min_replicas")
@@ -48,20 +52,21 @@ class ModelAdmin:
     async def unload(self, name: str) -> bool:
         """Returns whether every running request finished. An on-demand model goes to sleep."""
         self._require_readable(name)
-        model = self._models.get(name)
+        model = self._get(name)
         return await self._drain(model, stay_unloaded=model.config.load != "on_demand")
 
     async def add(self, config: ModelConfig) -> str:
         """Returns "loaded" for a model that loads at start-up, and "added" for any other."""
         self._require_readable(config.name)
+        self._require_free_of_adapters(config)
         existing = self._models.by_name.get(config.name)
         if existing and existing.state == "failed" and self._models.is_added(existing):
             # Adding a failed model again is how an admin corrects its entry.
-            await self.remove(config.name)
+            await self.remove(config.name, keep_adapters=True)
         if config.name in self._models.by_name:
-            raise _name_taken(config.name)
+            raise name_taken(config.name, "a model")
         if not await self._write_store(lambda store: store.add_model(config)):
-            raise _name_taken(config.name)
+            raise name_taken(config.name, "a model")
 
         model = self._models.get(config.name)
         await self._wait(model, lambda: self._models.is_deployed(model) or model.error is not None)
@@ -72,24 +77,47 @@ class ModelAdmin:
         await self._wait_until_serving(model)
         return "loaded"
 
-    async def remove(self, name: str) -> bool:
-        """Unloads and forgets an added model. Returns whether every running request finished."""
+    async def remove(self, name: str, keep_adapters: bool = False) -> bool:
+        """Unloads and forgets an added model and its adapters. Returns whether it drained fully."""
         if name in self._models.unreadable_entries and name not in self._models.by_name:
             await self._write_store(lambda store: store.remove_model(name))
             return True
-        model = self._models.get(name)
+        model = self._get(name)
         if not self._models.is_added(model):
             message = f"{name!r} comes from the config file: unload it, or remove it there."
-            raise _conflict(message, "model_is_configured")
+            raise conflict(message, "model_is_configured")
         drained = await self._drain(model, stay_unloaded=True)
-        await self._write_store(lambda store: store.remove_model(name))
+        await self._write_store(lambda store: store.remove_model(name, keep_adapters))
         return drained
+
+    def _get(self, name: str) -> Lifecycle:
+        """Finds a model. The error for an adapter's name says where to turn."""
+        adapter = self._adapters.by_name.get(name)
+        if adapter and name not in self._models.by_name:
+            raise invalid(
+                f"{name!r} is an adapter of {adapter.entry.model!r}, and loads with that model. "
+                "/admin/adapters manages adapters.",
+                "name",
+            )
+        return self._models.get(name)
+
+    def _require_free_of_adapters(self, config: ModelConfig) -> None:
+        """Refuses an entry whose name is an adapter's, or whose adapters' names are taken."""
+        if self._adapters.has(config.name) and not self._models.has(config.name):
+            raise name_taken(config.name, "an adapter")
+        for adapter in config.adapters:
+            if self._models.has(adapter.name):
+                raise name_taken(adapter.name, "a model")
+            earlier = self._adapters.by_name.get(adapter.name)
+            is_own = earlier is not None and earlier.entry.model == config.name
+            if self._adapters.has(adapter.name) and not is_own:
+                raise name_taken(adapter.name, "an adapter")
 
     def _require_readable(self, name: str) -> None:
         """Refuses to write over what a newer release has stored for an added model."""
         if error := self._models.unreadable_entries.get(name):
             message = f"{error}. Manage the model with the release that stored it, or remove it."
-            raise _conflict(message, "model_unreadable")
+            raise conflict(message, "model_unreadable")
 
     async def _drain(self, model: Lifecycle, stay_unloaded: bool) -> bool:
         """Takes the model to zero replicas. Returns whether every running request finished."""
@@ -102,7 +130,7 @@ class ModelAdmin:
         drain = model.unload(time.monotonic())
         await self._wait(model, lambda: model.drain is not drain)
         if drain.finished_in_time is None or (stay_unloaded and model.enabled):
-            raise _conflict("The model was loaded again before it had drained.", "superseded")
+            raise conflict("The model was loaded again before it had drained.", "superseded")
         return drain.finished_in_time
 
     async def _wait_until_serving(self, model: Lifecycle) -> None:
@@ -116,7 +144,7 @@ class ModelAdmin:
 
         await self._wait(model, is_settled)
         if not model.wants_replicas:
-            raise _conflict("The model was unloaded before it could serve.", "superseded")
+            raise conflict("The model was unloaded before it could serve.", "superseded")
         if not has_minimum():
             raise _load_failed(model)
 
@@ -124,8 +152,8 @@ class ModelAdmin:
         """Waits until the condition holds. Raises if the model is removed first."""
         while not condition():
             if self._models.by_name.get(model.config.name) is not model:
-                raise _conflict("The model was removed meanwhile.", "superseded")
-            await asyncio.sleep(_POLL_INTERVAL_S)
+                raise conflict("The model was removed meanwhile.", "superseded")
+            await asyncio.sleep(POLL_INTERVAL_S)
 
 
 def _load_failed(model: Lifecycle) -> RequestError:
@@ -133,9 +161,9 @@ def _load_failed(model: Lifecycle) -> RequestError:
     return RequestError(Failure(422, message, "model_load_failed"))
 
 
-def _name_taken(name: str) -> RequestError:
-    return _conflict(f"There is already a model {name!r}.", "model_exists")
+def name_taken(name: str, by: Literal["a model", "an adapter"]) -> RequestError:
+    return conflict(f"There is already {by} {name!r}.", "model_exists")
 
 
-def _conflict(message: str, code: str) -> RequestError:
+def conflict(message: str, code: str) -> RequestError:
     return RequestError(Failure(409, message, code))

@@ -21,8 +21,8 @@ from deployments.control.store.rows import Override
 _REPORT_LIFETIME_S = 5
 # Importing torch and reading weights can hold a replica's GIL, and so delay its reports.
 _LOADING_REPORT_LIFETIME_S = 20
-_SHORTEST_BACKOFF_S = 30
-_LONGEST_BACKOFF_S = 600
+SHORTEST_BACKOFF_S = 30
+LONGEST_BACKOFF_S = 600
 # A model stays up for longer than an ingress's report interval, so that the request that woke
 # the model gets to use it.
 _SHORTEST_IDLE_S = 2
@@ -71,7 +71,7 @@ class Lifecycle:
         self._drain_timeout_s = drain_timeout_s
         self._latest: dict[str, _Received] = {}
         self._retry_at: float | None = None
-        self._next_backoff_s = _SHORTEST_BACKOFF_S
+        self._next_backoff_s = SHORTEST_BACKOFF_S
         # A backoff only holds back growth. These replicas are replaced at once if they die.
         self._serving_at_failure = 0
         self._max_context = config.max_context or 0
@@ -195,7 +195,7 @@ class Lifecycle:
         self.below_minimum_since = None
         self._serving_at_failure = self.serving_count
         self._retry_at = now + self._next_backoff_s
-        self._next_backoff_s = min(2 * self._next_backoff_s, _LONGEST_BACKOFF_S)
+        self._next_backoff_s = min(2 * self._next_backoff_s, LONGEST_BACKOFF_S)
 
     def set_override(self, override: Override | None, now: float) -> None:
         """Loads or unloads the model if the override differs from the one in force."""
@@ -288,5 +288,5 @@ class Lifecycle:
     def _forget_failures(self) -> None:
         self.error = None
         self._retry_at = None
-        self._next_backoff_s = _SHORTEST_BACKOFF_S
+        self._next_backoff_s = SHORTEST_BACKOFF_S
         self._serving_at_failure = 0

@@ -53,12 +53,16 @@ class ModelManager:
         self._added_apps = AddedApplications(main_app, bind_model)
         self._slow_loads = SlowLoadChecker(config)
 
-    def get(self, name: str) -> Lifecycle:
+    def get(self, name: str, param: str = "name") -> Lifecycle:
         """Finds a model, or raises a 404."""
         if name not in self.by_name:
             message = f"There is no model {name[:100]!r}."
-            raise RequestError(Failure(404, message, "model_not_found", "name"))
+            raise RequestError(Failure(404, message, "model_not_found", param))
         return self.by_name[name]
+
+    def has(self, name: str) -> bool:
+        """Whether the name belongs to a model, even one whose stored entry cannot be read."""
+        return name in self.by_name or name in self.unreadable_entries
 
     def is_added(self, model: Lifecycle) -> bool:
         """Whether an admin added the model, as opposed to its being in the config file."""
@@ -138,8 +142,11 @@ class ModelManager:
         # away, and the saved pins are lost with the head node.
         return self.pins.propose(report.pin_key, report.commits)
 
-    def advance(self, ingresses: Ingresses) -> None:
-        """Brings every model's state up to date with the time and with the ingresses' demand."""
+    def advance(self, ingresses: Ingresses) -> set[str]:
+        """Brings every model's state up to date with the time and with the ingresses' demand.
+
+        Returns the names of the models that have stopped, and so have lost their pins.
+        """
         now = time.monotonic()
         pins_to_keep = set()
         for name, model in self.by_name.items():
@@ -152,6 +159,7 @@ class ModelManager:
             if not is_stopped or any(replica.is_active for replica in model.replicas()):
                 pins_to_keep.add(PinKey.of(model.config))
         self.pins.keep_only(pins_to_keep)
+        return self.by_name.keys() - {key.model for key in pins_to_keep}
 
     async def supervise(self) -> None:
         """Deploys added models and checks slow loads. Asks Ray only while something is changing."""

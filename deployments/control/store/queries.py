@@ -1,4 +1,4 @@
-"""The reads and writes of keys, models and usage."""
+"""The reads and writes of keys, models, adapters and usage."""
 
 import time
 from dataclasses import asdict
@@ -11,8 +11,8 @@ from deployments.config import KeyLimits, ModelConfig
 from deployments.contracts.keys import Key
 from deployments.contracts.usage import Usage, UsageScope
 from deployments.control.store import reading
-from deployments.control.store.rows import Override, StoredState, UsageRows
-from deployments.control.store.tables import added_models, facts, keys, overrides, usage
+from deployments.control.store.rows import AdapterEntry, Override, StoredState, UsageRows
+from deployments.control.store.tables import adapters, added_models, facts, keys, overrides, usage
 from deployments.control.store.unreadable import UnreadableRows
 
 _HAD_KEY = "had_key"
@@ -31,9 +31,11 @@ class Store:
             known_facts = connection.scalars(select(facts.c.name)).all()
             readable_overrides, override_causes = reading.read_overrides(connection)
             readable_models, model_causes = reading.read_added_models(connection)
+            readable_adapters, adapter_causes = reading.read_adapters(connection)
         self._unreadable.update(keys, key_causes)
         self._unreadable.update(overrides, override_causes)
         self._unreadable.update(added_models, model_causes)
+        self._unreadable.update(adapters, adapter_causes)
         return StoredState(
             keys=readable_keys,
             had_key=_HAD_KEY in known_facts,
@@ -42,6 +44,8 @@ class Store:
             unreadable_keys=unreadable_keys,
             unreadable_overrides=override_causes,
             unreadable_models=model_causes,
+            adapters=readable_adapters,
+            unreadable_adapters=adapter_causes,
         )
 
     def add_key(self, secret_hash: str, key: Key) -> None:
@@ -105,7 +109,10 @@ class Store:
             connection.execute(delete(overrides).where(overrides.c.name == name))
 
     def add_model(self, config: ModelConfig) -> bool:
-        """Stores a model's entry. Returns False, and stores nothing, if the name is taken."""
+        """Stores a model's entry and its adapters. Stores nothing if a name is taken.
+
+        Returns whether it stored them. They replace the model's earlier adapters of the same names.
+        """
         microseconds = time.time_ns() // 1000
         insert = (
             upsert(self.engine, added_models)
@@ -113,14 +120,34 @@ class Store:
             .on_conflict_do_nothing()
             .returning(added_models.c.name)
         )
-        with self.engine.begin() as connection:
-            return connection.execute(insert).first() is not None
+        entries = [AdapterEntry.added_now(config.name, each) for each in config.adapters]
+        names = [each.name for each in config.adapters]
+        replaced = (adapters.c.model == config.name) & adapters.c.name.in_(names)
+        with self.engine.connect() as connection:
+            if connection.execute(insert).first() is None:
+                return False
+            connection.execute(delete(adapters).where(replaced))
+            if not all(self._insert_adapter(connection, entry) for entry in entries):
+                return False
+            connection.commit()
+            return True
 
-    def remove_model(self, name: str) -> None:
-        """Deletes an added model's entry and its override."""
+    def remove_model(self, name: str, keep_adapters: bool = False) -> None:
+        """Deletes an added model's entry, its override and its adapters."""
         with self.engine.begin() as connection:
             for table in (added_models, overrides):
                 connection.execute(delete(table).where(table.c.name == name))
+            if not keep_adapters:
+                connection.execute(delete(adapters).where(adapters.c.model == name))
+
+    def add_adapter(self, entry: AdapterEntry) -> bool:
+        """Stores an adapter's entry. Returns False, and stores nothing, if the name is taken."""
+        with self.engine.begin() as connection:
+            return self._insert_adapter(connection, entry)
+
+    def remove_adapter(self, name: str) -> None:
+        with self.engine.begin() as connection:
+            connection.execute(delete(adapters).where(adapters.c.name == name))
 
     def write_usage(self, rows: UsageRows) -> None:
         """Stores running totals. A total below the stored one is older, and is dropped."""
@@ -174,6 +201,16 @@ class Store:
                 {**scope, "key_name": row["name"], **used._asdict(), "total_tokens": used.tokens}
             )
         return report
+
+    def _insert_adapter(self, connection: Connection, entry: AdapterEntry) -> bool:
+        insert = upsert(self.engine, adapters).values(
+            name=entry.config.name,
+            model=entry.model,
+            config=entry.config.model_dump(exclude_defaults=True),
+            created=entry.created,
+        )
+        inserted = connection.execute(insert.on_conflict_do_nothing().returning(adapters.c.name))
+        return inserted.first() is not None
 
     def _mark_had_key(self, connection: Connection) -> None:
         insert = upsert(self.engine, facts).values(name=_HAD_KEY)

@@ -14,6 +14,7 @@ from sqlalchemy.types import NullType
 
 from deployments.config import (
     MAX_REPLICAS,
+    AdapterConfig,
     Count,
     KeyLimits,
     ModelConfig,
@@ -24,8 +25,8 @@ from deployments.config import (
 from deployments.contracts.keys import Key
 from deployments.contracts.requests import LoadOptions
 from deployments.contracts.usage import Usage, UsageScope
-from deployments.control.store.rows import Override, UsageRows
-from deployments.control.store.tables import added_models, keys, overrides, usage
+from deployments.control.store.rows import AdapterEntry, Override, UsageRows
+from deployments.control.store.tables import adapters, added_models, keys, overrides, usage
 from deployments.control.store.unreadable import explain_unreadable
 
 Causes = dict[str, str]
@@ -54,6 +55,14 @@ class _OverrideRow(BaseModel):
     min_replicas: Annotated[Count, Field(le=MAX_REPLICAS)] | None
     max_replicas: Annotated[PositiveCount, Field(le=MAX_REPLICAS)] | None
     options: Json[LoadOptions]
+
+
+class _AdapterRow(BaseModel):
+    """What a readable row of `adapters` holds."""
+
+    model: str
+    config: Json[AdapterConfig]
+    created: int
 
 
 def select_raw(table: Table) -> Select[Any]:
@@ -137,6 +146,24 @@ def read_added_models(connection: Connection) -> tuple[list[ModelConfig], Causes
             readable.append(config)
         else:
             causes[row.name] = f"the entry is for another model, {config.name!r}"
+    return readable, causes
+
+
+def read_adapters(connection: Connection) -> tuple[list[AdapterEntry], Causes]:
+    """The added adapters' entries, oldest first."""
+    readable = []
+    causes = {}
+    query = select_raw(adapters).order_by(adapters.c.created, adapters.c.name)
+    for row in connection.execute(query):
+        try:
+            entry = AdapterEntry(**dict(_AdapterRow(**row._asdict())))
+        except ValidationError as error:
+            causes[row.name] = _describe(error)
+            continue
+        if entry.config.name == row.name:
+            readable.append(entry)
+        else:
+            causes[row.name] = f"the entry is for another adapter, {entry.config.name!r}"
     return readable, causes
 
 

@@ -1,9 +1,10 @@
 """The stored keys, models and usage, in the form in which the rest of Control uses them."""
 
+import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from deployments.config import ModelConfig
+from deployments.config import AdapterConfig, ModelConfig
 from deployments.contracts.keys import Key
 from deployments.contracts.usage import Usage, UsageScope
 
@@ -25,6 +26,27 @@ class Override:
 
 
 @dataclass(frozen=True)
+class AdapterEntry:
+    """A LoRA adapter, and the name of its base model."""
+
+    model: str
+    config: AdapterConfig
+    created: int | None = None
+    """When an admin added it, in Unix microseconds. None for an adapter from the config file.
+
+    An adapter that is removed and added again is therefore another entry, with a pin of its own.
+    """
+
+    @classmethod
+    def added_now(cls, model: str, config: AdapterConfig) -> "AdapterEntry":
+        return cls(model, config, created=time.time_ns() // 1000)
+
+    @property
+    def is_added(self) -> bool:
+        return self.created is not None
+
+
+@dataclass(frozen=True)
 class StoredState:
     """All that admins have set through the API. Control reads it once a second."""
 
@@ -41,3 +63,6 @@ class StoredState:
     """Why all or part of an override cannot be read, by model name."""
     unreadable_models: dict[str, str] = field(default_factory=dict)
     """Why an added model's entry cannot be read, by model name."""
+    adapters: list[AdapterEntry] = field(default_factory=list)
+    unreadable_adapters: dict[str, str] = field(default_factory=dict)
+    """Why an added adapter's entry cannot be read, by its name."""

@@ -77,6 +77,17 @@ added_models = Table(
     Column("created", BigInteger, nullable=False),
 )
 
+# The LoRA adapters that admins have added. They are not kept in their model's entry, which an
+# older release could then not read.
+adapters = Table(
+    "adapters",
+    metadata,
+    Column("name", String, primary_key=True),
+    Column("model", String, nullable=False),
+    Column("config", JSON, nullable=False),
+    Column("created", BigInteger, nullable=False),
+)
+
 # Stored responses, threads and the like. `body`, `edits` and `context` are JSON escaped to ASCII,
 # because PostgreSQL's text and JSON types cannot hold every character.
 records = Table(

@@ -7,9 +7,10 @@ slot that a request takes on the way is given back by its context's `cleanup` wh
 from collections.abc import Awaitable
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from deployments.contracts.actors import ServiceCalls
+from deployments.contracts.adapters import Adapter
 from deployments.contracts.calls import Call
 from deployments.contracts.events import Encodings, Tokenized
 from deployments.contracts.failures import Failure, RequestError
@@ -19,7 +20,7 @@ from deployments.ingress.access.estimate import most_tokens
 from deployments.ingress.access.ledger import Ledger
 from deployments.ingress.access.limits import Limiter, for_part_of_batch, reserves_tokens
 from deployments.ingress.dispatch.activity import Activity
-from deployments.ingress.dispatch.catalog import Catalog
+from deployments.ingress.dispatch.catalog import Catalog, NamedModel
 from deployments.ingress.dispatch.failover import FailoverStream, OpenStream
 from deployments.ingress.dispatch.gates import Gate
 from deployments.ingress.dispatch.generation import Generation
@@ -33,6 +34,15 @@ _Billable = GenerationRequest | EncodeRequest
 
 # A model's context length is unknown until it has been loaded once.
 _ASSUMED_MAX_CONTEXT = 2**17
+
+
+class _Admitted(NamedTuple):
+    """A request that has passed its key's limits and its model's gate."""
+
+    model: NamedModel
+    adapter: Adapter | None
+    """The adapter with its version, which the request keeps even if the name gets another."""
+    open_stream: OpenStream
 
 
 class Dispatcher:
@@ -63,13 +73,14 @@ class Dispatcher:
         request = replace(request, cache_scope=cache_scope, tenant=key.tenant)
         self.activity.track(context)
         async with context.within_deadline():
-            gate, open_stream = await self._admit(context, model, request)
+            named, adapter, open_stream = await self._admit(context, model, request)
             prompts = list(request.prompts)
             for index, prompt in enumerate(prompts):
                 if isinstance(prompt, Chat):
                     prompts[index] = await with_pictures(prompt, context.config.images)
-        request = replace(request, prompts=prompts, load_options=gate.status.load_options)
-        generation = Generation(context, gate.name, request, open_stream, self._ledger)
+        load_options = named.gate.status.load_options
+        request = replace(request, prompts=prompts, load_options=load_options, adapter=adapter)
+        generation = Generation(context, named.name, request, open_stream, self._ledger)
         context.cleanup.enter_context(self.activity.timing(key.id, generation.timing))
         context.cleanup.callback(self._record_metrics, context, generation)
         context.cleanup.callback(generation.cancel)
@@ -82,11 +93,11 @@ class Dispatcher:
         """Embeds or ranks the request's inputs."""
         request = replace(request, tenant=context.caller.tenant)
         async with context.within_deadline():
-            gate, open_stream = await self._admit(context, model, request)
+            named, _, open_stream = await self._admit(context, model, request)
         result = await _single_result(open_stream, Call(ServiceCalls.encode, request))
         context.usage = Usage(requests=1, prompt_tokens=sum(result.lengths))
-        self._ledger.bill(context.caller.id, gate.name, context.usage)
-        self._metrics.prompt_tokens.labels(gate.name).inc(context.usage.prompt_tokens)
+        self._ledger.bill(context.caller.id, named.name, context.usage)
+        self._metrics.prompt_tokens.labels(named.name).inc(context.usage.prompt_tokens)
         return result
 
     async def tokenize(
@@ -98,7 +109,7 @@ class Dispatcher:
     ) -> Tokenized:
         """Like `detokenize`, this counts against the key's request limits but bills no tokens."""
         async with context.within_deadline():
-            _, open_stream = await self._admit(context, model)
+            _, _, open_stream = await self._admit(context, model)
             if isinstance(prompt, Chat):
                 prompt = await with_pictures(prompt, context.config.images)
         call = Call(ServiceCalls.tokenize, prompt, with_pieces, context.caller.tenant)
@@ -108,37 +119,40 @@ class Dispatcher:
         self, context: RequestContext, model: str | None, token_ids: list[int]
     ) -> str:
         async with context.within_deadline():
-            _, open_stream = await self._admit(context, model)
+            _, _, open_stream = await self._admit(context, model)
         call = Call(ServiceCalls.detokenize, token_ids, context.caller.tenant)
         return await _single_result(open_stream, call)
 
     async def admit_batch(self, context: RequestContext, model: str | None) -> Gate:
         """Counts a batched request once. Each item then generates in a context with `is_part`."""
         async with context.within_deadline():
-            gate = await self._find_model(context, model)
+            gate = (await self._find_model(context, model)).gate
             await self._apply_key_limits(context, gate, request=None)
             await self._limiter.admit_to_server(context.caller, context.cleanup)
         return gate
 
     async def _admit(
         self, context: RequestContext, model: str | None, request: _Billable | None = None
-    ) -> tuple[Gate, OpenStream]:
-        gate = await self._find_model(context, model)
+    ) -> _Admitted:
+        named = await self._find_model(context, model)
+        gate = named.gate
         await self._apply_key_limits(context, gate, request)
         handle = await gate.enter(context)
+        adapter = await gate.pinned_adapter(named.name) if named.adapter else None
         # The server's cap comes after the gate, so that requests that wait for one model to load
         # take no room from requests for other models.
         if not context.is_part:
             await self._limiter.admit_to_server(context.caller, context.cleanup)
-        count_failover = self._metrics.failovers.labels(gate.name).inc
-        return gate, partial(FailoverStream, context, handle, self._stalls, count_failover)
+        count_failover = self._metrics.failovers.labels(named.name).inc
+        open_stream = partial(FailoverStream, context, handle, self._stalls, count_failover)
+        return _Admitted(named, adapter, open_stream)
 
-    async def _find_model(self, context: RequestContext, model: str | None) -> Gate:
-        gate = await self._catalog.resolve(context.caller, model)
-        context.model = gate.name
-        if gate.refusal:
-            raise RequestError(gate.refusal)
-        return gate
+    async def _find_model(self, context: RequestContext, model: str | None) -> NamedModel:
+        named = await self._catalog.resolve(context.caller, model)
+        context.model = named.name
+        if named.refusal:
+            raise RequestError(named.refusal)
+        return named
 
     async def _apply_key_limits(
         self, context: RequestContext, gate: Gate, request: _Billable | None
@@ -186,7 +200,7 @@ async def _single_result(
     open_stream: OpenStream, call: Call[ServiceCalls, Awaitable[_Result | Failure]]
 ) -> _Result:
     """Runs a call that has one result, and repeats it whole if its replica is lost."""
-    stream = open_stream([], lambda: call)
+    stream = open_stream([], lambda: call, None)
     try:
         result: _Result = await stream.next()
     except BaseException:

@@ -14,6 +14,7 @@ from ray.serve.exceptions import (
 )
 
 from deployments.contracts.actors import ReplicaCalls, ServiceCalls
+from deployments.contracts.adapters import ADAPTER_LOAD_FAILED
 from deployments.contracts.calls import Call
 from deployments.contracts.events import HEARTBEAT, Accepted
 from deployments.contracts.failures import (
@@ -23,14 +24,14 @@ from deployments.contracts.failures import (
     RequestError,
     overloaded,
 )
-from deployments.ingress.dispatch.gates import Handle
+from deployments.ingress.dispatch.gates import Handle, load_failed
 from deployments.ingress.dispatch.stalls import StallDetector
 from deployments.ingress.http.request_context import RequestContext
 
 NextCall = Callable[[], Call[ServiceCalls, Any]]
 """Gives the call for the work that is still to do. It is asked again after each failover."""
-OpenStream = Callable[[list[bytes], NextCall], "FailoverStream"]
-"""Opens a stream to one model, given the hashes of the prompt's prefixes."""
+OpenStream = Callable[[list[bytes], NextCall, str | None], "FailoverStream"]
+"""Opens a stream to one model, given the prompt's prefix hashes and its adapter's version."""
 
 _RETRY_PAUSE_S = 0.5
 _SUSPECT_REQUEST_DELAY_S = 1.0
@@ -60,6 +61,7 @@ class FailoverStream:
         on_failover: Callable[[], None],
         prefixes: list[bytes],
         next_call: NextCall,
+        adapter: str | None = None,
     ) -> None:
         self._context = context
         self._handle = handle.options(stream=True)
@@ -67,6 +69,7 @@ class FailoverStream:
         self._on_failover = on_failover
         self._prefixes = prefixes
         self._next_call = next_call
+        self._adapter = adapter
         self._events: Any = None
         self._replicas_lost = 0
         self._lost_without_output = 0
@@ -93,6 +96,7 @@ class FailoverStream:
 
     def _start_call(self) -> None:
         self._routing = self._stalls.routing_for(self._prefixes)
+        self._routing.adapter = self._adapter
         if self._replicas_lost and not self._has_output:
             # This request may be what killed the replica. It starts a little later than the
             # streams that were already running, so that they produce output and are not blamed.
@@ -135,6 +139,8 @@ class FailoverStream:
             await asyncio.sleep(_RETRY_PAUSE_S)
         elif self._too_late_to_refuse and failure.code in ("overloaded", _NO_REPLICA.code):
             await asyncio.sleep(_RETRY_PAUSE_S)
+        elif failure.code == ADAPTER_LOAD_FAILED:
+            raise RequestError(load_failed(self._context.model or "", failure.message))
         else:
             raise RequestError(failure)
 

@@ -2,12 +2,14 @@
 
 import asyncio
 import time
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ray import serve
 from ray.serve.handle import DeploymentHandle
 
+from deployments.contracts.adapters import Adapter
 from deployments.contracts.failures import Failure, RequestError, overloaded
 from deployments.contracts.reports import Demand, ModelStatus
 from deployments.ingress.http.errors import quote
@@ -33,6 +35,8 @@ class Gate:
     serving_since: float = 0.0
     waiting: int = 0
     """The requests that wait for the model to load. Reporting them is what wakes the model."""
+    awaited_adapters: Counter[str] = field(default_factory=Counter)
+    """The requests that wait for an adapter's first load, by the adapter's name."""
     running: set[RequestContext] = field(default_factory=set)
     used_since_report: bool = False
     changed: asyncio.Event = field(default_factory=asyncio.Event)
@@ -46,8 +50,7 @@ class Gate:
         if self.status.accepting:
             return None
         if self.status.state == "failed":
-            message = f"The model {quote(self.name)} could not be loaded: {self.status.error}"
-            return Failure(503, message, "model_load_failed", "model", retry_after_s=30)
+            return load_failed(self.name, self.status.error)
         return self._not_loaded
 
     async def enter(self, context: RequestContext) -> Handle:
@@ -59,6 +62,22 @@ class Gate:
         self.running.add(context)
         context.cleanup.callback(self.running.discard, context)
         return await self.handle()
+
+    async def pinned_adapter(self, name: str) -> Adapter:
+        """Waits until one of the model's adapters has a version. Call it after `enter`."""
+        while True:
+            status = self.status.adapters.get(name)
+            if status is None:
+                raise not_found(name)
+            if status.error:
+                raise RequestError(load_failed(name, status.error))
+            if status.adapter.version:
+                return status.adapter
+            self.awaited_adapters += Counter([name])
+            try:
+                await self.changed.wait()
+            finally:
+                self.awaited_adapters -= Counter([name])
 
     async def handle(self) -> Handle:
         """Without `enter`, call the handle only while the model serves, or it starts a replica."""
@@ -121,9 +140,11 @@ class Gates:
 
     @property
     def anyone_waits(self) -> bool:
-        """Whether a request waits for a model to load, or an admin for one to drain."""
-        gates = self.by_name.values()
-        return any(gate.waiting or gate.status.state == "draining" for gate in gates)
+        """Whether a request waits for a model or an adapter to load, or an admin for a drain."""
+        return any(
+            gate.waiting or gate.awaited_adapters or gate.status.state == "draining"
+            for gate in self.by_name.values()
+        )
 
     def report(self) -> dict[str, Demand]:
         demand = {}
@@ -133,6 +154,7 @@ class Gates:
                 running=len(gate.running),
                 used=gate.used_since_report,
                 gate_open=gate.status.state == "serving",
+                awaited_adapters=tuple(gate.awaited_adapters),
             )
             gate.used_since_report = False
         return demand
@@ -150,3 +172,14 @@ class Gates:
         self.by_name = {
             name: kept.get(name) or Gate(name, status) for name, status in statuses.items()
         }
+
+
+def not_found(name: str) -> RequestError:
+    message = f"The model {quote(name)} does not exist. GET /v1/models lists those that do."
+    return RequestError(Failure(404, message, "model_not_found", "model"))
+
+
+def load_failed(name: str, cause: str | None) -> Failure:
+    """The answer to a request for a model or an adapter that could not be loaded."""
+    message = f"The model {quote(name)} could not be loaded: {cause}"
+    return Failure(503, message, "model_load_failed", "model", retry_after_s=30)

@@ -43,7 +43,8 @@ class Generation:
         self.timing = Timing()
         self._context = context
         self._ledger = ledger
-        self._stream = open_stream(prefix_hashes(request), self._remaining_work)
+        adapter_version = request.adapter.version if request.adapter else None
+        self._stream = open_stream(prefix_hashes(request), self._remaining_work, adapter_version)
         self._is_accepted = False
         self._received: dict[int, list[int]] = {}
         """The tokens so far of each unfinished choice, from which another replica can go on."""

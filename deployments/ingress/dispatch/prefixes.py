@@ -19,6 +19,9 @@ _MOST_PREFIXES = 128
 def prefix_hashes(request: GenerationRequest) -> list[bytes]:
     """From the shortest prefix to the longest. Prompts that begin alike share the first few."""
     digest = hashlib.blake2b(request.cache_scope.encode(), digest_size=8)
+    if request.adapter:
+        # A replica's cache of a prompt is of use only to the weights that computed it.
+        digest.update(f"\0{request.adapter.version}\0".encode())
     hashes = []
     length = 0
     for piece in _pieces(request.prompts[0]):

@@ -1,4 +1,4 @@
-"""Picks the replica for a call: the one that has the prompt's prefix cached, unless it is too busy.
+"""Picks the replica for a call: the one with its adapter and its prefix, unless that is too busy.
 
 Serve pickles this module by value and runs it in each ingress. The first argument of every call to
 a replica is a `RoutingInfo`, which this router reads and writes.
@@ -20,6 +20,8 @@ _BUSIER_FACTOR = 1.5
 # Before it sends a call, Serve asks the replica for its queue length and waits only briefly. A busy
 # replica may miss that once or twice, which should not cost the call its cached prefix.
 _TRIES_FOR_FIRST_CHOICE = 3
+# A replica that was sent a call is taken to hold the call's adapter until its own word can arrive.
+_ADAPTER_ASSUMED_HELD_S = 10
 
 
 class _CacheMatch(NamedTuple):
@@ -37,6 +39,8 @@ class PrefixRouter(RequestRouter):
         self._slack: float = settings["slack"]
         self._sent: dict[ReplicaID, OrderedDict[bytes, bool]] = {}
         """The prefixes sent to each replica, oldest first, and whether each was a whole prompt."""
+        self._adapters_sent: OrderedDict[tuple[ReplicaID, str], float] = OrderedDict()
+        """When a replica was last sent a call for an adapter's version, oldest first."""
 
     async def choose_replicas(
         self,
@@ -55,6 +59,7 @@ class PrefixRouter(RequestRouter):
                 lambda chosen: self._note_choice(routing, chosen)
             )
         routing.tries += 1
+        self._forget_old_adapter_calls()
 
         trusted = []
         suspects = []
@@ -65,7 +70,7 @@ class PrefixRouter(RequestRouter):
                 self.replica_queue_len_cache.invalidate_key(replica.replica_id)
             else:
                 trusted.append(replica)
-        ranked = self._rank(trusted, routing.prefixes) + suspects
+        ranked = self._rank(trusted, routing) + suspects
         if routing.tries <= _TRIES_FOR_FIRST_CHOICE:
             ranked = ranked[:1]
         return [[replica] for replica in ranked]
@@ -75,6 +80,9 @@ class PrefixRouter(RequestRouter):
             return
         replica_id = chosen.result().replica_id
         routing.replica = replica_id.unique_id
+        if routing.adapter:
+            self._adapters_sent[replica_id, routing.adapter] = time.monotonic()
+            self._adapters_sent.move_to_end((replica_id, routing.adapter))
         if replica_id not in self._sent:  # A new replica often replaces one that is gone.
             for gone in self._sent.keys() - self.curr_replicas.keys():
                 del self._sent[gone]
@@ -86,7 +94,12 @@ class PrefixRouter(RequestRouter):
         while len(sent) > _REMEMBERED_PREFIXES:
             sent.popitem(last=False)
 
-    def _rank(self, replicas: list[RunningReplica], prefixes: list[bytes]) -> list[RunningReplica]:
+    def _forget_old_adapter_calls(self) -> None:
+        oldest_kept = time.monotonic() - _ADAPTER_ASSUMED_HELD_S
+        while self._adapters_sent and next(iter(self._adapters_sent.values())) < oldest_kept:
+            self._adapters_sent.popitem(last=False)
+
+    def _rank(self, replicas: list[RunningReplica], routing: RoutingInfo) -> list[RunningReplica]:
         if len(replicas) < 2:
             return replicas
         # Serve's queue lengths include the requests of other ingresses.
@@ -94,15 +107,21 @@ class PrefixRouter(RequestRouter):
         loads = {replica: queue_lengths.get(replica.replica_id) or 0 for replica in replicas}
         least_load = min(loads.values())
 
-        def sort_key(replica: RunningReplica) -> tuple[bool, int, int, float]:
-            match = self._cache_match(replica, prefixes)
+        def sort_key(replica: RunningReplica) -> tuple[bool, bool, int, int, float]:
+            match = self._cache_match(replica, routing.prefixes)
             # A prefix that many requests share is worth caching on a second replica. The history
             # of one conversation is not, so its next turn puts up with a busier replica.
             slack = 2 * self._slack if match.continues_conversation else self._slack
             too_busy = loads[replica] > _BUSIER_FACTOR * least_load + slack
-            return too_busy, -match.prefixes, loads[replica], random.random()
+            must_load = self._lacks_adapter(replica, routing.adapter)
+            return too_busy, must_load, -match.prefixes, loads[replica], random.random()
 
         return sorted(replicas, key=sort_key)
+
+    def _lacks_adapter(self, replica: RunningReplica, version: str | None) -> bool:
+        if version is None or (replica.replica_id, version) in self._adapters_sent:
+            return False
+        return version not in replica.routing_stats.get("adapters", ())
 
     def _cache_match(self, replica: RunningReplica, prefixes: list[bytes]) -> _CacheMatch:
         """Goes by what this ingress sent the replica, and the prompts that the replica reports."""

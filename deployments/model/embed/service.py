@@ -6,6 +6,7 @@ from typing import Any, NoReturn, final
 import torch
 
 from deployments.contracts.actors import ServiceCalls
+from deployments.contracts.adapters import ONLY_GENERATORS_TAKE_ADAPTERS, Adapter
 from deployments.contracts.events import Encodings, Tokenized
 from deployments.contracts.failures import Failure, RequestError, invalid, overloaded
 from deployments.contracts.requests import (
@@ -50,6 +51,10 @@ class EncoderService(ServiceCalls):
         """Why the replica cannot serve, or None if it can."""
         return None if self._model.engine.alive else "the engine's thread has stopped"
 
+    @property
+    def held_adapters(self) -> tuple[str, ...]:
+        return ()
+
     def report(self) -> dict[str, Any]:
         """Returns fields of a ReplicaReport."""
         return {
@@ -78,6 +83,9 @@ class EncoderService(ServiceCalls):
 
     async def generate(self, request: GenerationRequest) -> Failure:
         return wrong_task(self._model.task)
+
+    async def load_adapter(self, adapter: Adapter) -> Failure:
+        return ONLY_GENERATORS_TAKE_ADAPTERS
 
     async def tokenize(
         self, prompt: Chat | Text, with_pieces: bool, tenant: Tenant

@@ -1,5 +1,6 @@
 import pytest
 
+from deployments.contracts.adapters import Adapter
 from deployments.contracts.requests import Chat, GenerationRequest, Text
 from deployments.ingress.dispatch.prefixes import prefix_hashes
 
@@ -32,3 +33,12 @@ def test_a_long_conversation_has_few_hashes_and_its_next_turn_still_matches():
     longer = hashes(chat(*turns, "And one more"))
     assert len(longer) == 128
     assert hashes(chat(*turns))[-1] in longer
+
+
+def test_each_version_of_an_adapter_has_hashes_of_its_own():
+    def hashes_with(version):
+        adapter = Adapter("legal", "/legal", version=version) if version else None
+        return prefix_hashes(GenerationRequest([Text("word " * 100)], adapter=adapter))
+
+    every_hash = [*hashes_with(None), *hashes_with("v1"), *hashes_with("v2")]
+    assert len(set(every_hash)) == len(every_hash) > 0

@@ -19,8 +19,8 @@ def assistant_routes(services: Services) -> Routes:
 
     async def resolve_model(http: Request, name: str | None) -> str:
         """Checks that the key may use the model. Without a name, picks the key's default."""
-        gate = await services.catalog.resolve(RequestContext.of(http).caller, name)
-        return gate.name
+        model = await services.catalog.resolve(RequestContext.of(http).caller, name)
+        return model.name
 
     @routes.post("", access=Access.KEY, body=AssistantBody)
     async def create_assistant(http: Request) -> Response:

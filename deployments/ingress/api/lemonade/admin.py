@@ -13,8 +13,7 @@ from deployments.contracts.reports import PullProgress
 from deployments.ingress.api.descriptor import Services
 from deployments.ingress.api.lemonade.body import LemonadeLoadBody, PullBody, UnloadBody
 from deployments.ingress.api.lemonade.errors import mistakes_as_422
-from deployments.ingress.dispatch.catalog import not_found
-from deployments.ingress.dispatch.gates import Gate
+from deployments.ingress.dispatch.gates import Gate, not_found
 from deployments.ingress.http.body import read_body
 from deployments.ingress.http.errors import json_response
 from deployments.ingress.http.request_context import RequestContext
@@ -74,13 +73,15 @@ def _success(message: str) -> dict[str, Any]:
 
 
 async def _current_models(services: Services) -> dict[str, Gate]:
-    """Asks Control first, because another ingress may just have added or loaded a model."""
+    """The gate for each name. An adapter's is its base's, so loading one loads the base."""
+    # Another ingress may just have added or loaded a model.
     await services.control.refresh()
-    return services.catalog.all()
+    return {model.name: model.gate for model in services.catalog.all()}
 
 
 def _loaded_names(gates: dict[str, Gate]) -> list[str]:
-    return [name for name, gate in gates.items() if gate.status.state in ("serving", "loading")]
+    models = [gate for name, gate in gates.items() if name == gate.name]
+    return [gate.name for gate in models if gate.status.state in ("serving", "loading")]
 
 
 async def _load(

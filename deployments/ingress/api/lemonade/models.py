@@ -19,5 +19,7 @@ def checkpoint_and_recipe(gate: Gate) -> dict[str, Any]:
 
 
 def lemonade_model_routes(services: Services) -> Routes:
-    """OpenAI's model routes, with Lemonade's two fields added to each model."""
-    return model_routes(services, lambda gate: model_object(gate) | checkpoint_and_recipe(gate))
+    """OpenAI's model routes, with Lemonade's two fields added. An adapter shows its base's."""
+    return model_routes(
+        services, lambda model: model_object(model) | checkpoint_and_recipe(model.gate)
+    )

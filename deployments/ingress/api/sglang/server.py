@@ -11,6 +11,7 @@ from deployments.contracts.calls import Call
 from deployments.ingress.api.common.fields import Body
 from deployments.ingress.api.descriptor import Services
 from deployments.ingress.dispatch.activity import ask_every_replica
+from deployments.ingress.dispatch.catalog import NamedModel
 from deployments.ingress.dispatch.gates import Gate
 from deployments.ingress.http.body import read_body
 from deployments.ingress.http.errors import json_response
@@ -50,7 +51,7 @@ def server_routes(services: Services) -> Routes:
         gates = catalog.serving()
         if model is not None:
             chosen = await catalog.resolve(RequestContext.of(http).caller, model)
-            gates = [gate for gate in gates if gate is chosen]
+            gates = [gate for gate in gates if gate is chosen.gate]
         if await _flush_caches(gates):
             return PlainTextResponse("Cache flushed.\n")
         message = "The cache cannot be flushed while requests are running or waiting.\n"
@@ -59,18 +60,18 @@ def server_routes(services: Services) -> Routes:
     @routes.get("/model_info", access=Access.KEY)
     @routes.get("/get_model_info", access=Access.KEY)
     async def get_model_info(http: Request, model: str | None = None) -> Response:
-        gate = await catalog.resolve(RequestContext.of(http).caller, model)
-        return json_response(_model_info(gate))
+        named = await catalog.resolve(RequestContext.of(http).caller, model)
+        return json_response(_model_info(named))
 
     @routes.get("/server_info", access=Access.KEY)
     @routes.get("/get_server_info", access=Access.KEY)
     async def get_server_info(http: Request, model: str | None = None) -> Response:
-        gate = await catalog.resolve(RequestContext.of(http).caller, model)
+        named = await catalog.resolve(RequestContext.of(http).caller, model)
         server_info = {
             "version": version("rayloom"),
             "incremental_streaming_output": services.config.incremental_streaming_output,
         }
-        return json_response(_model_info(gate) | server_info)
+        return json_response(_model_info(named) | server_info)
 
     return routes
 
@@ -85,11 +86,12 @@ async def _flush_caches(gates: list[Gate]) -> bool:
     return all(flushed)
 
 
-def _model_info(gate: Gate) -> dict[str, Any]:
+def _model_info(model: NamedModel) -> dict[str, Any]:
+    gate = model.gate
     return {
         "model_path": gate.status.source,
         "tokenizer_path": gate.status.source,
-        "served_model_name": gate.name,
+        "served_model_name": model.name,
         # A model's task and context length are unknown until it has loaded.
         "is_generation": gate.status.task in (None, "generate"),
         "context_length": gate.status.max_context or None,
