@@ -16,8 +16,10 @@ from deployments.engine.models.errors import UnsupportedModelError
 from deployments.engine.models.families import FAMILIES, describe
 from deployments.engine.models.tensors import Tensors, plain_name
 from deployments.kernels.program import Program
-from deployments.kernels.weights import Weight
-from deployments.model.checkpoint.tensors import name_some, stored_tensors
+from deployments.model.checkpoint.errors import LoadError
+from deployments.model.checkpoint.quantized.reading import holds_codes, read_weights
+from deployments.model.checkpoint.quantized.variants import read_format
+from deployments.model.checkpoint.tensors import StoredTensor, name_some, stored_tensors
 from deployments.model.checkpoint.unused import UnusedTensors
 from deployments.model.checkpoint.weights import refuse_quantized
 
@@ -45,17 +47,53 @@ def decoder_config(model_config: Any) -> Any:
 
 
 def describe_checkpoint(folder: Path, model_config: Any) -> Program:
-    """Raises UnsupportedModelError unless the description accounts for every tensor."""
+    """Raises UnsupportedModelError unless the description accounts for every tensor.
+
+    No other runner can serve a quantized checkpoint, so for one of those the error is a LoadError.
+    """
+    stored_format = read_format(folder)
     stored = stored_tensors(folder)
-    refuse_quantized(model_config, stored)
-    tensors = Tensors.of({each.name: Weight(tuple(each.shape), each.read) for each in stored})
+    if stored_format is None:
+        refuse_quantized(folder, stored)
+        tensors = Tensors.of({each.name: each.as_weight() for each in stored})
+        return _describe_stored(tensors, stored, model_config)
+    try:
+        tensors = Tensors.of(read_weights(stored, stored_format, model_config.model_type))
+        _ignore_filler_biases(tensors, model_config)
+        return _describe_stored(tensors, stored, model_config)
+    except UnsupportedModelError as reason:
+        raise LoadError(f"this quantized checkpoint cannot be served: {reason}") from reason
+
+
+def _describe_stored(tensors: Tensors, stored: list[StoredTensor], model_config: Any) -> Program:
     program = describe_tensors(tensors, model_config)
+    taken_as_floats = {name for name in tensors.used if not holds_codes(tensors.by_name[name])}
     needs_scale = [
-        each for each in stored if plain_name(each.name) in tensors.used and not each.is_plain_float
+        each
+        for each in stored
+        if plain_name(each.name) in taken_as_floats and not each.is_plain_float
     ]
     if needs_scale:
         raise UnsupportedModelError(f"the dtype is not supported for {name_some(needs_scale)}")
     return program
+
+
+def _ignore_filler_biases(tensors: Tensors, model_config: Any) -> None:
+    """AutoGPTQ gives every matrix a bias, which is all zeros where the model has none."""
+    biases = [
+        name.removesuffix("weight") + "bias"
+        for name, weight in tensors.by_name.items()
+        if holds_codes(weight)
+    ]
+    zeros = [
+        name for name in biases if tensors.has(name) and not tensors.by_name[name].read().any()
+    ]
+    if not zeros:
+        return
+    expected = set(map(plain_name, _skeleton(decoder_config(model_config)).state_dict()))
+    for name in zeros:
+        if name not in expected:
+            tensors.ignore(name)
 
 
 def describe_tensors(tensors: Tensors, model_config: Any) -> Program:
@@ -63,15 +101,19 @@ def describe_tensors(tensors: Tensors, model_config: Any) -> Program:
     config = decoder_config(model_config)
     program = describe(config, tensors)
 
-    # On the meta device, transformers' model has names and shapes but takes no memory.
-    with torch.device("meta"):
-        skeleton = AutoModelForCausalLM.from_config(config)
+    skeleton = _skeleton(config)
     harmless = UnusedTensors(skeleton)
     left_over = [name for name in tensors.by_name.keys() - tensors.used if name not in harmless]
     if left_over:
         raise UnsupportedModelError(f"the description has no place for {name_some(left_over)}")
     _require_expected_shapes(tensors, skeleton)
     return program
+
+
+def _skeleton(config: Any) -> Any:
+    """On the meta device, transformers' model has names and shapes but takes no memory."""
+    with torch.device("meta"):
+        return AutoModelForCausalLM.from_config(config)
 
 
 def _require_expected_shapes(tensors: Tensors, skeleton: Any) -> None:

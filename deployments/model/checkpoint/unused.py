@@ -63,6 +63,11 @@ _PREDICTION_LAYER_KEYS = ("num_mtp_layers", "num_nextn_predict_layers", "num_mtp
 _LAYER_NUMBER = re.compile(r"(?:^|\.)layers\.(\d+)\.")
 
 
+def reads_images_or_audio(name: str) -> bool:
+    """Whether a tensor belongs to a vision or audio tower, or to its link with the decoder."""
+    return not _IMAGE_AND_AUDIO_PARTS.isdisjoint(name.split("."))
+
+
 class UnusedTensors:
     """The names of the tensors that one loaded model can do without. Test a name with `in`."""
 

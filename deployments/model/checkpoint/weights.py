@@ -12,7 +12,7 @@ import torch
 from transformers.utils.logging import disable_progress_bar
 
 from deployments.model.checkpoint.errors import LoadError
-from deployments.model.checkpoint.inspection import read_model_config
+from deployments.model.checkpoint.quantized.settings import quantization_settings
 from deployments.model.checkpoint.tensors import (
     StoredTensor,
     describe_wrong_shape,
@@ -50,29 +50,48 @@ def load_weights(
     A `config` replaces the checkpoint's own, and `left_out` tells which tensors it has no use for.
     """
     tensors = stored_tensors(folder)
-    refuse_quantized(read_model_config(folder), tensors)
-    disable_progress_bar()
-    model, report = auto_class.from_pretrained(
-        folder,
-        config=config,
-        dtype=dtype,
-        attn_implementation=attention,
-        trust_remote_code=False,
-        output_loading_info=True,
-        # Wrong shapes are refused below, by name. The error from transformers names no tensor.
-        ignore_mismatched_sizes=True,
+    refuse_quantized(folder, tensors)
+    model, report = _from_pretrained(
+        auto_class, folder, config=config, dtype=dtype, attn_implementation=attention
     )
     report["unexpected_keys"] = [name for name in report["unexpected_keys"] if not left_out(name)]
     _refuse_mismatch(model, report, tensors, optional)
-    return model.eval().requires_grad_(requires_grad=False)
+    return model
 
 
-def refuse_quantized(model_config: Any, tensors: list[StoredTensor]) -> None:
+def load_state(
+    model_class: Any, config: Any, state: dict[str, torch.Tensor], dtype: torch.dtype
+) -> Any:
+    """Like `load_weights`, for a checkpoint's tensors that are already read."""
+    model, report = _from_pretrained(
+        model_class, None, config=config, dtype=dtype, state_dict=state
+    )
+    _refuse_mismatch(model, report, tensors=[], optional=())
+    return model
+
+
+def _from_pretrained(
+    model_class: Any, folder: Path | None, **options: Any
+) -> tuple[Any, dict[str, Any]]:
+    """Returns the model, and transformers' report of the tensors that did not fit it."""
+    disable_progress_bar()
+    model, report = model_class.from_pretrained(
+        folder,
+        trust_remote_code=False,
+        output_loading_info=True,
+        # Wrong shapes are refused later, by name. The error from transformers names no tensor.
+        ignore_mismatched_sizes=True,
+        **options,
+    )
+    return model.eval().requires_grad_(requires_grad=False), report
+
+
+def refuse_quantized(folder: Path, tensors: list[StoredTensor]) -> None:
     """Refuses a checkpoint that is visibly quantized, before any memory is spent on loading it."""
     signs = []
-    quantization = _quantization_config(model_config)
+    quantization = quantization_settings(folder)
     if quantization is not None:
-        method = quantization.get("quant_method")
+        method = quantization["quant_method"]
         signs.append(f"a quantization_config with the quant_method {method!r}")
     quantized = [tensor for tensor in tensors if tensor.is_quantized_float]
     if quantized:
@@ -83,18 +102,10 @@ def refuse_quantized(model_config: Any, tensors: list[StoredTensor]) -> None:
     if scales:
         signs.append(f"the scales {name_some(scales)}")
     raise LoadError(
-        "quantized checkpoints are not supported, so use one in bfloat16, float16 or float32. "
+        "quantized weights are read only by the fused runner, and only if the checkpoint's "
+        "settings name their quant_method. "
         f"This checkpoint has {'; '.join(signs)}"
     )
-
-
-def _quantization_config(model_config: Any) -> Any:
-    """Returns the quantization_config of the whole model or of its text part, or else None."""
-    for section in (model_config, model_config.get_text_config()):
-        quantization = getattr(section, "quantization_config", None)
-        if quantization is not None:
-            return quantization
-    return None
 
 
 def _refuse_mismatch(

@@ -10,7 +10,7 @@ from deployments.engine.models.layers import output_matrix
 from deployments.engine.models.rope import head_dim_of, rope
 from deployments.engine.models.tensors import Tensors
 from deployments.kernels.operations import Activation, Embed, Logits, Routing
-from deployments.kernels.weights import Linear
+from deployments.kernels.weights import Linear, QuantizedWeight, ShapeError, merge
 
 
 def describe(config: Any, tensors: Tensors) -> Logits:
@@ -33,15 +33,30 @@ def describe(config: Any, tensors: Tensors) -> Logits:
 
 
 def _experts(tensors: Tensors, config: Any) -> Experts:
-    def each_expert(name: str) -> list[Linear]:
-        """The checkpoint holds the matrices as [expert, inputs, outputs]."""
-        stacked = tensors.weight(name)
-        biases = tensors.vector(f"{name}_bias")
-        return [Linear(stacked.item(index).transposed(), bias) for index, bias in enumerate(biases)]
+    alpha = getattr(config, "swiglu_alpha", 1.702)
+    activation = Activation("clamped_silu", alpha, getattr(config, "swiglu_limit", 7.0))
+    if tensors.has("0.gate_proj.weight"):
+        # Tools that quantize only linear layers take the experts apart first.
+        experts = [tensors / index for index in range(config.num_local_experts)]
+        ups = tuple(merge(each.linear("gate_proj"), each.linear("up_proj")) for each in experts)
+        return Experts(ups, tuple(each.linear("down_proj") for each in experts), activation)
 
     # The checkpoint's outputs alternate between gate and up.
     gates_first = torch.arange(2 * config.intermediate_size).view(-1, 2).T.flatten()
-    ups = tuple(linear.rows(gates_first) for linear in each_expert("gate_up_proj"))
-    alpha = getattr(config, "swiglu_alpha", 1.702)
-    activation = Activation("clamped_silu", alpha, getattr(config, "swiglu_limit", 7.0))
-    return Experts(ups, tuple(each_expert("down_proj")), activation)
+    ups = tuple(linear.rows(gates_first) for linear in _stacked(tensors, "gate_up_proj"))
+    return Experts(ups, _stacked(tensors, "down_proj"), activation)
+
+
+def _stacked(tensors: Tensors, name: str) -> tuple[Linear, ...]:
+    """One matrix of every expert. Unless it is quantized, it is held as [inputs, outputs]."""
+    stacked = tensors.weight(name)
+    biases = tensors.vector(f"{name}_bias")
+    if len(biases) != stacked.shape[0]:
+        raise ShapeError(f"{stacked.shape[0]} experts have {len(biases)} biases")
+    experts = []
+    for index, bias in enumerate(biases):
+        weight = stacked.item(index)
+        if not isinstance(weight, QuantizedWeight):
+            weight = weight.transposed()
+        experts.append(Linear(weight, bias))
+    return tuple(experts)

@@ -1,0 +1,101 @@
+"""What the readers of all layouts share: taking words apart, and putting a weight together."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+
+from deployments.kernels.quantized import Encoding, Quantized, whole_row
+from deployments.kernels.weights import QuantizedWeight
+from deployments.model.checkpoint.quantized.schemes import Scheme
+from deployments.model.checkpoint.quantized.stored import StoredMatrix
+
+ByRows = Callable[[torch.Tensor], torch.Tensor]
+"""Reads a row of values for each of the outputs that have these indices."""
+
+WORD_BITS = 32
+_EXPONENT_BIAS = 127
+
+
+def words_for(codes: int, bits: int) -> int:
+    """How many 32-bit words hold this many codes."""
+    return math.ceil(codes * bits / WORD_BITS)
+
+
+def unpack_inputs(words: torch.Tensor, bits: int) -> torch.Tensor:
+    """From rows of words or bytes, each filled from its lowest bits, to rows of codes."""
+    packed = words.flatten().view(torch.uint8).view(len(words), -1)
+    if bits == 8:
+        return packed
+    return torch.stack([packed & 0xF, packed >> 4], dim=-1).flatten(1)
+
+
+def unpack_outputs(
+    words: torch.Tensor, rows: torch.Tensor, bits: int, places: Sequence[int] | None = None
+) -> torch.Tensor:
+    """The codes of some outputs, as rows, from words that each hold those of neighbouring outputs.
+
+    `words` has a column for each run of outputs. `places` says where in a word each of them is.
+    """
+    per_word = WORD_BITS // bits
+    place = rows % per_word
+    if places is not None:
+        place = torch.tensor(places)[place]
+    shifted = words.index_select(1, rows // per_word) >> (place * bits).int()
+    return (shifted.to(torch.uint8) & (2**bits - 1)).T
+
+
+def scale_values(stored: torch.Tensor) -> torch.Tensor:
+    """Scales as float32. A plain byte is an E8M0 float, which is only an exponent."""
+    if stored.dtype == torch.uint8:
+        return torch.exp2(stored.float() - _EXPONENT_BIAS)
+    return stored.float()
+
+
+def input_order(
+    matrix: StoredMatrix, role: str, scheme: Scheme, inputs: int
+) -> torch.Tensor | None:
+    """The inputs sorted by their groups, if the checkpoint gave them to groups out of order."""
+    if role not in matrix.tensors:
+        return None
+    tensor = matrix.tensor(role, dtypes=(torch.int32, torch.int64))
+    matrix.require_shape(tensor, (inputs,))
+    groups = tensor.read().flatten().long()
+    in_order = torch.arange(inputs) // (scheme.group or inputs)
+    # compressed-tensors leaves -1 in a matrix that it did not reorder.
+    if torch.equal(groups, in_order) or bool((groups == -1).all()):
+        return None
+    sorted_groups, order = groups.sort(stable=True)
+    if not torch.equal(sorted_groups, in_order):
+        raise matrix.error(f"{tensor.name} does not make groups of {scheme.group or inputs} inputs")
+    return order
+
+
+def lazy_weight(
+    shape: tuple[int, int],
+    scheme: Scheme,
+    read_codes: ByRows,
+    read_scales: ByRows,
+    read_zero_points: ByRows | None = None,
+    order: torch.Tensor | None = None,
+) -> QuantizedWeight:
+    """A zero point is the unsigned code that stands for zero in its group."""
+    outputs, inputs = shape
+    middle = 2 ** (scheme.bits - 1)
+    # Symmetric checkpoints often store zero points all the same. Those would only cost memory.
+    if read_zero_points and bool((read_zero_points(torch.arange(outputs)) == middle).all()):
+        read_zero_points = None
+    group = min(scheme.group or whole_row(inputs), whole_row(inputs))
+    encoding = Encoding(scheme.kind, scheme.bits, group, has_offsets=read_zero_points is not None)
+
+    def read_rows(rows: torch.Tensor) -> Quantized:
+        codes = read_codes(rows)[:, :inputs]
+        if order is not None:
+            codes = codes.index_select(1, order)
+        scales = scale_values(read_scales(rows)).contiguous()
+        offsets = None
+        if read_zero_points:
+            offsets = scales * (middle - read_zero_points(rows).float().contiguous())
+        return Quantized(encoding, codes.contiguous(), scales, offsets)
+
+    return QuantizedWeight(shape, encoding=encoding, read_rows=read_rows, input_order=order)
