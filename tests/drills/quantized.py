@@ -83,7 +83,7 @@ def dequantized_by_auto_round(folder):
 
 
 def reordered_gptq(model, folder):
-    """auto-round reads desc_act but does not write it, so its export's inputs are regrouped here."""
+    """auto-round reads desc_act but does not write it, so the inputs are regrouped here."""
     down = model.model.layers[0].mlp.down_proj
     orders = {
         inputs: torch.randperm(inputs, generator=torch.Generator().manual_seed(0))
@@ -94,17 +94,15 @@ def reordered_gptq(model, folder):
             layer.weight.data = layer.weight.data[:, orders[layer.in_features]]
     auto_round(model, folder, "auto_gptq", group_size=32, sym=False)
 
-    tensors = {name: each.clone() for name, each in load_file(folder / "model.safetensors").items()}
     shifts = torch.arange(0, 32, 4)[:, None]
-    for module in modules_with(tensors, ".qweight"):
-        groups = tensors[f"{module}.g_idx"]
-        back = orders[len(groups)].argsort()
-        codes = (tensors[f"{module}.qweight"][:, None] >> shifts & 0xF).flatten(0, 1)[back]
-        tensors[f"{module}.qweight"] = (codes.unflatten(0, (-1, 8)) << shifts).sum(dim=1).int()
-        tensors[f"{module}.g_idx"] = groups[back]
-    save_file(tensors, folder / "model.safetensors")
-    settings = json.loads((folder / "config.json").read_text())["quantization_config"]
-    quantized.update_json(folder / "config.json", quantization_config=settings | {"desc_act": True})
+    with quantized.edited_tensors(folder) as tensors:
+        for module in modules_with(tensors, ".qweight"):
+            groups = tensors[f"{module}.g_idx"]
+            back = orders[len(groups)].argsort()
+            codes = (tensors[f"{module}.qweight"][:, None] >> shifts & 0xF).flatten(0, 1)[back]
+            tensors[f"{module}.qweight"] = (codes.unflatten(0, (-1, 8)) << shifts).sum(dim=1).int()
+            tensors[f"{module}.g_idx"] = groups[back]
+    quantized.update_settings(folder, desc_act=True)
     return dequantized_by_auto_round(folder)
 
 
@@ -226,10 +224,12 @@ def write(name):
     if family == "gpt_oss":
         tensors = with_stacked_experts(tensors)
     twin = quantized.float_twin(original.config, tensors).state_dict()
-    errors = [(twin[key] - each).norm() / each.norm() for key, each in original.state_dict().items()]
+    errors = [
+        (twin[key] - each).norm() / each.norm() for key, each in original.state_dict().items()
+    ]
     assert 0 < max(errors) < LARGEST_ERROR, f"{name} is not the model that was quantized"
     logits = quantized.plain_logits(original.config, tensors)
-    save_file({"logits": logits}, WRITTEN / name / "expected.safetensors")
+    save_file({"logits": logits}, WRITTEN / name / quantized.EXPECTED_FILE)
     print(f"{name}: written, and its weights moved by up to {max(errors):.1%}", flush=True)
 
 

@@ -1,4 +1,4 @@
-"""Tiny quantized checkpoints. A format's own library writes each, and dequantizes it for the oracle.
+"""Tiny checkpoints that a format's own library quantizes, and dequantizes for the oracle.
 
 The libraries that are slow to install or to import have written theirs once, into `WRITTEN`:
 `scripts/drill quantized` does that again.
@@ -6,6 +6,7 @@ The libraries that are slow to install or to import have written theirs once, in
 
 import json
 import re
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from deployments.model.checkpoint.described import describe_checkpoint
 from deployments.model.checkpoint.inspection import read_model_config
 
 WRITTEN = Path(__file__).parent / "data" / "quantized"
+EXPECTED_FILE = "expected.safetensors"
 # Groups of 64 leave the MLP's second matrix a short last group.
 SIZES = {"vocab_size": 32, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 1}
 TOKENS = [3, 17, 29, 8, 21]
@@ -39,14 +41,13 @@ class Quantization(NamedTuple):
 def save_quantized(model, folder, quantize, **options):
     """Saves the model with the names that it is published with. Returns the dequantized tensors."""
     model.save_pretrained(folder, **options)
-    path = folder / "model.safetensors"
-    tensors = {name: tensor.clone() for name, tensor in load_file(path).items()}
-    matrices = {name: tensor for name, tensor in tensors.items() if is_quantizable(name, tensor)}
-    others = {name: tensor for name, tensor in tensors.items() if name not in matrices}
-    result = quantize(matrices)
-    save_file(others | {name: each.contiguous() for name, each in result.stored.items()}, path)
+    with edited_tensors(folder) as tensors:
+        names = [name for name, tensor in tensors.items() if is_quantizable(name, tensor)]
+        result = quantize({name: tensors.pop(name) for name in names})
+        dequantized = tensors | result.dequantized
+        tensors |= result.stored
     update_json(folder / "config.json", quantization_config=result.settings)
-    return others | result.dequantized
+    return dequantized
 
 
 def is_quantizable(name, tensor):
@@ -56,6 +57,22 @@ def is_quantizable(name, tensor):
 
 def update_json(path, **settings):
     path.write_text(json.dumps(json.loads(path.read_text()) | settings))
+
+
+def update_settings(folder, **settings):
+    """Changes some keys of the checkpoint's quantization_config."""
+    path = folder / "config.json"
+    stated = json.loads(path.read_text())["quantization_config"]
+    update_json(path, quantization_config=stated | settings)
+
+
+@contextmanager
+def edited_tensors(folder):
+    """Gives the checkpoint's tensors by name, and saves them again afterwards."""
+    path = folder / "model.safetensors"
+    tensors = {name: tensor.clone() for name, tensor in load_file(path).items()}
+    yield tensors
+    save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, path)
 
 
 def float_twin(config, tensors, mapping=MODEL_FOR_CAUSAL_LM_MAPPING):
@@ -112,6 +129,11 @@ def fp8(matrices, block=(32, 32), scale_fmt="float"):
         stored |= tensors | {name: codes[..., :outputs, :inputs]}
         dequantized[name] = weights[..., :outputs, :inputs].contiguous()
     return Quantization(stored, dequantized, json.loads(config.to_json_string(use_diff=False)))
+
+
+def exact_fp8(matrices):
+    """Its scales are powers of two, which backends keep in float16 without rounding them."""
+    return fp8(matrices, scale_fmt="ue8m0")
 
 
 def compressed(matrices, groups, ignore=()):

@@ -6,8 +6,8 @@ import torch
 
 from deployments.engine.models.errors import UnsupportedModelError
 from deployments.engine.models.tensors import Tensors
-from deployments.kernels.operations import Activation, Project, Value
-from deployments.kernels.weights import Linear, merge, stored_alike
+from deployments.kernels.operations import Activate, Activation, Project, Value
+from deployments.kernels.weights import Linear, QuantizedWeight, merge, stored_alike
 
 # transformers has several names for some functions.
 _ACTIVATIONS = {
@@ -66,5 +66,9 @@ def mlp(source: Value, up: Linear, down: Linear, activation: Activation, gated: 
 
 def gated_mlp(source: Value, tensors: Tensors, activation: Activation) -> Value:
     """down(activation(gate(x)) * up(x)), under Llama's names."""
-    gate_up = merge(tensors.linear("gate_proj"), tensors.linear("up_proj"))
-    return mlp(source, gate_up, tensors.linear("down_proj"), activation, gated=True)
+    gate, up, down = map(tensors.linear, ("gate_proj", "up_proj", "down_proj"))
+    gate_up = merge(gate, up)
+    if isinstance(gate_up.weight, QuantizedWeight) or stored_alike(gate.weight, up.weight):
+        return mlp(source, gate_up, down, activation, gated=True)
+    # The two are quantized so differently that only floats could hold both.
+    return project(Activate(activation, project(source, gate), project(source, up)).output, down)

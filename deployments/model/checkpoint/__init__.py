@@ -6,7 +6,8 @@
 3. `described` reads the weights as a program of our own description, and `vision` loads the part
    that encodes images. `weights` loads a transformers model instead. Each refuses a checkpoint that
    does not match its model, and `unused` lists the tensors that a model can safely do without.
-   `processors` loads what prepares images for the model.
+   `quantized/` reads the matrices of quantized checkpoints, and `processors` loads what prepares
+   images for the model.
 
 `stored` offers a model in a folder and one in a GGUF file (`gguf/`) through one interface.
 """

@@ -16,10 +16,13 @@ from deployments.engine.models.errors import UnsupportedModelError
 from deployments.engine.models.families import FAMILIES, describe
 from deployments.engine.models.tensors import Tensors, plain_name
 from deployments.kernels.program import Program
-from deployments.model.checkpoint.errors import LoadError
+from deployments.model.checkpoint.quantized.fitting import (
+    ignore_filler_biases,
+    require_model_shapes,
+)
 from deployments.model.checkpoint.quantized.reading import holds_codes, read_weights
 from deployments.model.checkpoint.quantized.variants import read_format
-from deployments.model.checkpoint.tensors import StoredTensor, name_some, stored_tensors
+from deployments.model.checkpoint.tensors import name_some, stored_tensors
 from deployments.model.checkpoint.unused import UnusedTensors
 from deployments.model.checkpoint.weights import refuse_quantized
 
@@ -47,25 +50,17 @@ def decoder_config(model_config: Any) -> Any:
 
 
 def describe_checkpoint(folder: Path, model_config: Any) -> Program:
-    """Raises UnsupportedModelError unless the description accounts for every tensor.
-
-    No other runner can serve a quantized checkpoint, so for one of those the error is a LoadError.
-    """
+    """Raises UnsupportedModelError unless the description accounts for every tensor."""
     stored_format = read_format(folder)
     stored = stored_tensors(folder)
     if stored_format is None:
         refuse_quantized(folder, stored)
         tensors = Tensors.of({each.name: each.as_weight() for each in stored})
-        return _describe_stored(tensors, stored, model_config)
-    try:
+    else:
         tensors = Tensors.of(read_weights(stored, stored_format, model_config.model_type))
-        _ignore_filler_biases(tensors, model_config)
-        return _describe_stored(tensors, stored, model_config)
-    except UnsupportedModelError as reason:
-        raise LoadError(f"this quantized checkpoint cannot be served: {reason}") from reason
-
-
-def _describe_stored(tensors: Tensors, stored: list[StoredTensor], model_config: Any) -> Program:
+        expected = _shapes_of(_skeleton(decoder_config(model_config)))
+        require_model_shapes(tensors, expected)
+        ignore_filler_biases(tensors, expected)
     program = describe_tensors(tensors, model_config)
     taken_as_floats = {name for name in tensors.used if not holds_codes(tensors.by_name[name])}
     needs_scale = [
@@ -76,24 +71,6 @@ def _describe_stored(tensors: Tensors, stored: list[StoredTensor], model_config:
     if needs_scale:
         raise UnsupportedModelError(f"the dtype is not supported for {name_some(needs_scale)}")
     return program
-
-
-def _ignore_filler_biases(tensors: Tensors, model_config: Any) -> None:
-    """AutoGPTQ gives every matrix a bias, which is all zeros where the model has none."""
-    biases = [
-        name.removesuffix("weight") + "bias"
-        for name, weight in tensors.by_name.items()
-        if holds_codes(weight)
-    ]
-    zeros = [
-        name for name in biases if tensors.has(name) and not tensors.by_name[name].read().any()
-    ]
-    if not zeros:
-        return
-    expected = set(map(plain_name, _skeleton(decoder_config(model_config)).state_dict()))
-    for name in zeros:
-        if name not in expected:
-            tensors.ignore(name)
 
 
 def describe_tensors(tensors: Tensors, model_config: Any) -> Program:
@@ -116,9 +93,13 @@ def _skeleton(config: Any) -> Any:
         return AutoModelForCausalLM.from_config(config)
 
 
+def _shapes_of(skeleton: Any) -> dict[str, tuple[int, ...]]:
+    return {plain_name(name): each.shape for name, each in skeleton.state_dict().items()}
+
+
 def _require_expected_shapes(tensors: Tensors, skeleton: Any) -> None:
     """A description takes sizes and biases from the tensors, so they are checked here."""
-    expected = {plain_name(name): each.shape for name, each in skeleton.state_dict().items()}
+    expected = _shapes_of(skeleton)
     found = {name: tensors.by_name[name].shape for name in tensors.used}
     if _OUTPUT_MATRIX not in found:  # It is tied to the embedding.
         del expected[_OUTPUT_MATRIX]

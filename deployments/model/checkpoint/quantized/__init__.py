@@ -5,4 +5,5 @@
    not served.
 2. `reading` gathers the tensors of each matrix into a `stored.StoredMatrix`, and gives that to the
    reader of its layout: `scaled`, `awq_gptq` or `mxfp4`. They share `unpacking`.
+3. `fitting` compares the matrices with the model.
 """

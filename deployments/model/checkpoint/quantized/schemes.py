@@ -36,6 +36,8 @@ class Scheme:
     group: int | None = None
     """How many inputs share a scale, or None if all do."""
     needs_zero_points: bool = False
+    needs_order: bool = False
+    """Whether a group's inputs are not neighbours, so that a tensor must say which they are."""
 
     def __post_init__(self) -> None:
         if self.kind == "int" and self.bits not in _INTEGER_BITS:
@@ -120,7 +122,8 @@ def _compressed_scheme(weights: Settings) -> Scheme:
     is_symmetric = weights.get("symmetric", True)
     _require("weights of the type", weights.get("type"), "int", "float")
     if weights.get("type") != "float":
-        return Scheme("int", bits, rows, group, needs_zero_points=not is_symmetric)
+        needs_order = weights.get("actorder") in (True, "group", "dynamic")
+        return Scheme("int", bits, rows, group, not is_symmetric, needs_order)
     if not is_symmetric:
         raise UnservedVariantError("floats with zero points")
     if bits not in (4, 8):
@@ -180,7 +183,12 @@ def _integer_schemes(settings: Settings) -> tuple[Scheme, ...]:
     overrides = (settings.get("dynamic") or {}) | (settings.get("extra_config") or {})
     sections = [settings, *(settings | override for override in overrides.values() if override)]
     schemes = [
-        Scheme("int", section["bits"], group=_group(section.get("group_size")))
+        Scheme(
+            "int",
+            section["bits"],
+            group=_group(section.get("group_size")),
+            needs_order=bool(section.get("desc_act")),
+        )
         for section in sections
         if section["bits"] < _UNQUANTIZED_BITS
     ]

@@ -63,8 +63,14 @@ class StoredMatrix:
         """Schemes that fit the same tensors nearly always read them alike. That is checked here."""
         if len({block_size(scheme, outputs, inputs) for scheme in fitting}) > 1:
             raise self.error("its shapes fit several of the checkpoint's group sizes")
-        # More bits can hold the codes of fewer, and zero points are read wherever they are stored.
-        return max(fitting, key=lambda scheme: (scheme.bits, not scheme.needs_zero_points))
+        # More bits can hold the codes of fewer. A tensor that only some of the schemes need is
+        # still read if it is there.
+        return replace(
+            fitting[0],
+            bits=max(scheme.bits for scheme in fitting),
+            needs_zero_points=all(scheme.needs_zero_points for scheme in fitting),
+            needs_order=all(scheme.needs_order for scheme in fitting),
+        )
 
     def experts(self, count: int) -> list["StoredMatrix"]:
         """Splits tensors that are stacked along their first dimension."""

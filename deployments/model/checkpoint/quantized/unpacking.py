@@ -56,7 +56,8 @@ def input_order(
     matrix: StoredMatrix, role: str, scheme: Scheme, inputs: int
 ) -> torch.Tensor | None:
     """The inputs sorted by their groups, if the checkpoint gave them to groups out of order."""
-    if role not in matrix.tensors:
+    is_needed = scheme.needs_order and scheme.group is not None
+    if not is_needed and role not in matrix.tensors:
         return None
     tensor = matrix.tensor(role, dtypes=(torch.int32, torch.int64))
     matrix.require_shape(tensor, (inputs,))
