@@ -99,7 +99,7 @@ def _read_codes(
     stored = codes.read().index_select(0, rows)
     if stored.dtype != torch.int8:
         return unpack_inputs(stored, bits)
-    unsigned = stored.view(torch.uint8) + 2 ** (bits - 1)
+    unsigned = stored.view(torch.uint8) + (1 << (bits - 1))
     if int(unsigned.max()) >= 2**bits:
         raise matrix.error(f"{codes.name} holds integers of more than {bits} bits")
     return unsigned

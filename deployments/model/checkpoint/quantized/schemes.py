@@ -16,10 +16,20 @@ GROUP_MULTIPLE = 16
 """The kernels need a group's size to be a multiple of this."""
 _INTEGER_BITS = (4, 8)
 _UNQUANTIZED_BITS = 16
+_COMPRESSED_FORMATS = (
+    "float-quantized",
+    "int-quantized",
+    "naive-quantized",
+    "pack-quantized",
+    "nvfp4-pack-quantized",
+    "mxfp4-pack-quantized",
+    "mxfp8-quantized",
+    "mixed-precision",
+)
 
 
 class UnservedVariantError(LoadError):
-    """The checkpoint is quantized in a way that the kernels do not serve."""
+    """The checkpoint is quantized in a way that is not served. The argument names that way."""
 
     def __str__(self) -> str:
         return f"this quantized checkpoint is not supported: it uses {self.args[0]}"
@@ -95,18 +105,6 @@ def _compressed_tensors(settings: Settings) -> Format:
     return Format("scaled", tuple(schemes))
 
 
-_COMPRESSED_FORMATS = (
-    "float-quantized",
-    "int-quantized",
-    "naive-quantized",
-    "pack-quantized",
-    "nvfp4-pack-quantized",
-    "mxfp4-pack-quantized",
-    "mxfp8-quantized",
-    "mixed-precision",
-)
-
-
 def _compressed_scheme(weights: Settings) -> Scheme:
     strategy = weights.get("strategy")
     _require("the strategy", strategy, "tensor", "channel", "group", "tensor_group", "block")
@@ -162,7 +160,8 @@ def _gptq(settings: Settings) -> Format:
 
 
 def _auto_round(settings: Settings) -> Format:
-    _require("auto-round with the data_type", settings.get("data_type"), "int")
+    for section in _quantized_sections(settings):
+        _require("auto-round with the data_type", section.get("data_type"), "int")
     if settings.get("rotation_config") or settings.get("hadamard_config"):
         raise UnservedVariantError("auto-round with rotations")
     # Early releases named the packing under "backend".
@@ -179,20 +178,19 @@ def _auto_round(settings: Settings) -> Format:
 
 
 def _integer_schemes(settings: Settings) -> tuple[Scheme, ...]:
-    """The main scheme, and those that GPTQModel and auto-round give to single modules."""
+    schemes = []
+    for section in _quantized_sections(settings):
+        group = _group(section.get("group_size"))
+        needs_order = bool(section.get("desc_act"))
+        schemes.append(Scheme("int", section["bits"], group=group, needs_order=needs_order))
+    return tuple(dict.fromkeys(schemes))
+
+
+def _quantized_sections(settings: Settings) -> list[Settings]:
+    """The main settings, and those that GPTQModel and auto-round give to single modules."""
     overrides = (settings.get("dynamic") or {}) | (settings.get("extra_config") or {})
     sections = [settings, *(settings | override for override in overrides.values() if override)]
-    schemes = [
-        Scheme(
-            "int",
-            section["bits"],
-            group=_group(section.get("group_size")),
-            needs_order=bool(section.get("desc_act")),
-        )
-        for section in sections
-        if section["bits"] < _UNQUANTIZED_BITS
-    ]
-    return tuple(dict.fromkeys(schemes))
+    return [section for section in sections if section["bits"] < _UNQUANTIZED_BITS]
 
 
 def _modelopt(settings: Settings) -> Format:

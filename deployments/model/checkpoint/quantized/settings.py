@@ -6,12 +6,13 @@ from typing import Any
 from deployments.model.checkpoint.errors import LoadError
 from deployments.model.checkpoint.files import read_json
 
-# Some tools write their settings to a file of their own, which seldom names the method.
-_METHOD_BY_FILE = {
-    "hf_quant_config.json": "modelopt",
-    "quantize_config.json": "gptq",
-    "quant_config.json": "awq",
-}
+# Some tools write their settings to a file of their own, which seldom names the method. Files of
+# these names also describe a model's ONNX copies, so each is recognized by one of its keys.
+_OWN_FILES = (
+    ("modelopt", "hf_quant_config.json", "quantization"),
+    ("gptq", "quantize_config.json", "bits"),
+    ("awq", "quant_config.json", "w_bit"),
+)
 # Early releases of compressed-tensors used the second key.
 _CONFIG_KEYS = ("quantization_config", "compression_config")
 
@@ -35,8 +36,8 @@ def quantization_settings(folder: Path) -> dict[str, Any] | None:
     config = read_settings(folder / "config.json")
     stated = _in_config(config)
     method = stated.get("quant_method") or _implied_method(config, stated)
-    for name, method_of_file in _METHOD_BY_FILE.items():
-        if method in (None, method_of_file) and (in_file := read_settings(folder / name)):
+    for method_of_file, name, key in _OWN_FILES:
+        if method in (None, method_of_file) and key in (in_file := read_settings(folder / name)):
             stated = in_file | stated
             method = method or in_file.get("quant_method") or method_of_file
     if not stated and method is None:

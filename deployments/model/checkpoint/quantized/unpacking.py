@@ -42,7 +42,7 @@ def unpack_outputs(
     if places is not None:
         place = torch.tensor(places)[place]
     shifted = words.index_select(1, rows // per_word) >> (place * bits).int()
-    return (shifted.to(torch.uint8) & (2**bits - 1)).T
+    return shifted.to(torch.uint8).bitwise_and((1 << bits) - 1).T
 
 
 def scale_values(stored: torch.Tensor) -> torch.Tensor:

@@ -18,7 +18,8 @@ from tests.model.checkpoint.quantized.checkpoints import (
     scheme,
 )
 from tests.support import described, models, quantized
-from tests.support.quantized import SIZES, compressed, exact_fp8, fp8
+from tests.support.architectures import load_saved
+from tests.support.quantized import SIZES, WRITTEN, compressed, exact_fp8, fp8
 
 # With `exact_fp8`, only float32's rounding remains.
 EXACT = 2e-4
@@ -61,6 +62,12 @@ def test_triton_gives_its_logits(folder_of, device, name):
     with without_trials():
         runner = fused_on_gpu(program, device, torch.float32)
     assert_gives(runner, logits)
+
+
+def test_a_replica_loads_it_with_no_flag():
+    runner, _ = load_saved(WRITTEN / "mxfp4")
+    assert runner.name == "fused"
+    assert_gives(runner, expected_in(WRITTEN / "mxfp4"))
 
 
 @pytest.mark.parametrize("name", described.FAMILIES)

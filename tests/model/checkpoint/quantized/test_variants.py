@@ -58,6 +58,7 @@ def refusal(folder):
         (GPTQ | {"rotation": "hadamard"}, "'rotation'"),
         ({"quant_method": "gptq"}, "gptq settings lack 'bits'"),
         (AUTO_ROUND | {"data_type": "mx_fp"}, "the data_type 'mx_fp'"),
+        (AUTO_ROUND | {"extra_config": {"lm_head": {"data_type": "nv_fp"}}}, "'nv_fp'"),
         (AUTO_ROUND | {"packing_format": "auto_round:fake"}, "'auto_round:fake'"),
         (compressed({"num_bits": 3}), "3-bit integers"),
         (compressed({"num_bits": 6, "type": "float"}), "6-bit floats"),
@@ -93,7 +94,7 @@ def test_a_model_that_the_fused_runner_does_not_serve_is_refused(tmp_path, confi
     ("file", "contents", "words"),
     [
         ("modules.json", "[]", "embedding model or reranker"),
-        ("quantize_config.json", '{"checkpoint_format": "marlin"}', "'marlin'"),
+        ("quantize_config.json", '{"bits": 4, "checkpoint_format": "marlin"}', "'marlin'"),
         ("quantize_config.json", '{"bits": 4', "quantize_config.json cannot be read"),
         ("config.json", '{"quantization": {"bits": 4, "group_size": 64}}', "'mlx'"),
     ],
@@ -123,6 +124,13 @@ def test_settings_that_change_no_weight_are_accepted(tmp_path, settings, kinds):
     text_config = {"quantization_config": settings}
     write_config(tmp_path, None, model_type="gemma3", text_config=text_config)
     assert [scheme.kind for scheme in variants.read_format(tmp_path).schemes] == kinds
+
+
+def test_the_settings_of_an_onnx_copy_do_not_make_a_model_quantized(tmp_path):
+    write_config(tmp_path, None, model_type="bert")
+    for name in ("quantize_config.json", "quant_config.json"):
+        (tmp_path / name).write_text('{"per_channel": true, "reduce_range": true}')
+    assert variants.read_format(tmp_path) is None
 
 
 def test_what_is_copied_to_do_without_torch_is_up_to_date():
