@@ -9,6 +9,10 @@ from safetensors.torch import load_file
 from deployments.engine.runners.fused import fused_on_cpu, fused_on_gpu
 from deployments.kernels.operations import MixExperts, Project
 from deployments.kernels.weights import QuantizedWeight
+from deployments.model.checkpoint.inspection import read_model_config
+from deployments.model.checkpoint.quantized.reading import holds_codes, read_weights
+from deployments.model.checkpoint.quantized.variants import read_format
+from deployments.model.checkpoint.tensors import stored_tensors
 from tests.kernels.cuda.decoders import without_trials
 from tests.model.checkpoint.quantized.checkpoints import (
     NAMES,
@@ -53,6 +57,19 @@ def test_the_reference_and_the_cpp_kernels_give_its_logits(folder_of, name):
     assert_gives(fused_on_cpu(program, library=None), logits)
     assert_gives(on_cpp(program), logits)
     assert all(isinstance(each.weight, QuantizedWeight) for each in experts_of(program))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_any_rows_can_be_read_alone(folder_of, name):
+    # Backends read a large matrix in pieces, which may start inside a word or a block.
+    folder = folder_of(name)
+    family = read_model_config(folder).model_type
+    weights = read_weights(stored_tensors(folder), read_format(folder), family).values()
+    matrices = [each.item(1) if each.items else each for each in weights if holds_codes(each)]
+    assert matrices
+    rows = torch.tensor([29, 3, 4, 17])
+    for matrix in matrices:
+        assert torch.equal(matrix.rows(rows).read(), matrix.read()[rows])
 
 
 @pytest.mark.parametrize("name", ON_TRITON)
