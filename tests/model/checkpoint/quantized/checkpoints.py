@@ -29,14 +29,16 @@ MADE_HERE = {
         compressed,
         groups={
             "FP8": ["re:.*[qk]_proj"],
-            "FP8_DYNAMIC": ["re:.*[vo]_proj"],
+            "FP8_DYNAMIC": ["re:.*v_proj"],
+            "MXFP8": ["re:.*o_proj"],
             "blocks": scheme("re:.*mlp", **FP8_BLOCKS),
         },
     ),
     "compressed-int8": partial(
         compressed,
         groups={
-            "W8A8": ["re:.*self_attn"],
+            "W8A8": ["re:.*[qkv]_proj"],
+            "four": scheme("re:.*o_proj", num_bits=4, group_size=32) | INT8_ACTIVATIONS,
             "static": scheme("re:.*mlp", strategy="channel", symmetric=False) | INT8_ACTIVATIONS,
         },
     ),

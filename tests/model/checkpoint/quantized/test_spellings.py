@@ -90,6 +90,14 @@ def test_fp8_as_red_hat_and_mistral_saved_it(copy_of):
     assert_unchanged(folder)
 
 
+def test_fp8_by_channel_as_fbgemm_saves_it(copy_of):
+    folder = copy_of("fp8-by-tensor")
+    with edited_tensors(folder) as tensors:
+        tensors[f"{DOWN}.weight_scale"] = tensors.pop(f"{DOWN}.weight_scale_inv").expand(64, 1)
+    update_json(folder / "config.json", quantization_config={"quant_method": "fbgemm_fp8"})
+    assert_unchanged(folder)
+
+
 def test_exponents_as_plain_bytes(copy_of):
     folder = copy_of("fp8-oblong-blocks-ue8m0")
     with edited_tensors(folder) as tensors:
