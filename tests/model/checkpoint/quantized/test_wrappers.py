@@ -2,7 +2,11 @@
 
 import pytest
 import torch
-from transformers import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+from transformers import (
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    AutoConfig,
+    AutoModelForImageTextToText,
+)
 
 from deployments.engine.images.encoder import ImageEncoder
 from deployments.engine.images.tower import TOWERS
@@ -11,7 +15,8 @@ from deployments.engine.sequence import SamplingParams, Sequence
 from deployments.model.checkpoint.errors import LoadError
 from deployments.model.checkpoint.inspection import read_model_config
 from deployments.model.checkpoint.vision import load_tower
-from tests.support import quantized
+from tests.model.checkpoint.quantized.checkpoints import assert_gives, on_cpp
+from tests.support import described, models, quantized
 from tests.support.engines import drain, engine_for
 from tests.support.vision_models import prompt_with_images, tiny_vision_model
 
@@ -43,6 +48,17 @@ def test_images_give_the_logprobs_of_the_dequantized_model(tmp_path, family):
     ((output,),) = drain(engine, [Sequence(prompt.tokens, params, images=images)]).values()
     assert output.token == logits.argmax()
     assert output.score.logprob == pytest.approx(float(logits.log_softmax(0).max()), abs=1e-4)
+
+
+def test_the_text_model_of_a_whole_gemma_4_checkpoint(tmp_path):
+    text_config = described.oracle("gemma4_text, with experts").config.to_dict()
+    config = AutoConfig.for_model("gemma4", text_config=text_config)
+    model = models.randomised(AutoModelForImageTextToText.from_config(config))
+    dequantized = quantized.save_quantized(model, tmp_path, quantized.exact_fp8)
+    twin = quantized.float_twin(config, dequantized, MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING)
+    with torch.no_grad():
+        logits = twin(torch.tensor([quantized.TOKENS])).logits[0]
+    assert_gives(on_cpp(quantized.program_in(tmp_path)), logits)
 
 
 def test_a_tower_that_lacks_a_weight_fails_the_load(tmp_path):
