@@ -6,7 +6,7 @@
 import json
 from pathlib import Path
 
-from tests.support import models
+from tests.support import described, models
 
 FOLDER = Path(__file__).parent / "data" / "gguf"
 VOCABULARY = 352
@@ -31,19 +31,13 @@ _LLAMA3_ROPE = _YARN | {
     "high_freq_factor": 4.0,
 }
 _EXPERTS = {"num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
-_QWEN3_5 = {
+_QWEN3_5 = described.QWEN3_5 | {
     "num_hidden_layers": 2,
-    "layer_types": ["linear_attention", "full_attention"],
-    "linear_num_key_heads": 2,
+    "head_dim": 16,
+    # With three value heads for each of two key heads, the file's order is not its own inverse.
     "linear_num_value_heads": 6,
-    "linear_key_head_dim": 16,
     "linear_value_head_dim": 16,
-    "rope_parameters": {
-        "rope_type": "default",
-        "rope_theta": 100.0,
-        "partial_rotary_factor": 0.5,
-        "mrope_section": [2, 1, 1],
-    },
+    "rope_parameters": described.QWEN3_5["rope_parameters"] | {"mrope_section": [2, 1, 1]},
 }
 _GEMMA3 = {
     "num_hidden_layers": 6,

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from deployments.config import ModelConfig
 from deployments.model.checkpoint import hub
 from deployments.model.checkpoint.errors import LoadError
-from deployments.model.checkpoint.files import files_in, gguf_names_in, has_weights
+from deployments.model.checkpoint.files import files_in, gguf_names_in, weight_files
 from deployments.model.checkpoint.gguf.naming import shard_names, split_source
 from deployments.model.checkpoint.progress import DownloadMeter
 from deployments.model.checkpoint.selection import AdapterFiles, GgufFiles, ModelFiles, Selection
@@ -161,9 +161,9 @@ def _local_checkpoint(source: str, path: Path) -> Checkpoint:
 
 def _refuse_folder_of_variants(source: str, folder: Path) -> None:
     """Asks for a variant, with a list of them, if the folder's only models are in GGUF."""
-    names = [path.name for path in folder.iterdir()]
-    if not has_weights(names) and (gguf_names := gguf_names_in(folder)):
-        ModelFiles(source).choose(gguf_names)
+    names = gguf_names_in(folder, depth=2)
+    if names and not weight_files(folder):
+        ModelFiles(source).choose(names)
 
 
 def _download(

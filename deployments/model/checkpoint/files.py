@@ -69,9 +69,10 @@ def files_in(folder: Path) -> list[Path]:
     return sorted({path for pattern in patterns for path in folder.glob(pattern)})
 
 
-def gguf_names_in(folder: Path) -> list[str]:
-    """Returns the GGUF files in a folder and in its subfolders."""
-    paths = folder.rglob("*.[gG][gG][uU][fF]")
+def gguf_names_in(folder: Path, depth: int = 8) -> list[str]:
+    """Returns the GGUF files in a folder and its subfolders, down to `depth` levels in all."""
+    patterns = ["*/" * level + "*.[gG][gG][uU][fF]" for level in range(depth)]
+    paths = [path for pattern in patterns for path in folder.glob(pattern)]
     return [path.relative_to(folder).as_posix() for path in paths if path.is_file()]
 
 

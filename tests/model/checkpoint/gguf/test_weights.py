@@ -9,9 +9,12 @@ from gguf import GGMLQuantizationType as Type
 
 from deployments.engine.runners.check import PlainForward
 from deployments.engine.runners.fused import FusedRunner, fused_on_cpu
+from deployments.engine.sequence import LoadedAdapter, SamplingParams, Sequence
 from deployments.kernels.cpu.library import CpuKernels
 from deployments.kernels.cuda.decoder import CudaDecoder
 from deployments.kernels.weights import QuantizedWeight
+from deployments.model.adapters.base import ServedBase
+from deployments.model.adapters.reading import read_adapter
 from deployments.model.checkpoint.gguf import served
 from deployments.model.checkpoint.gguf.config import read_config
 from deployments.model.checkpoint.gguf.header import FileTensor, read_header
@@ -20,6 +23,8 @@ from deployments.model.checkpoint.gguf.weights import read_weights
 from deployments.model.checkpoint.stored import open_model
 from tests.kernels.cuda.interpreter import speed_up_interpreter
 from tests.support import gguf_files, needs
+from tests.support.adapters import with_adapter
+from tests.support.engines import assert_matches, drain, engine_for, random_prompts
 from tests.support.gguf_files import MODELS, contents, original, path_of, write
 
 EXACT = 1e-3
@@ -89,14 +94,18 @@ def test_every_type_gives_the_logits_of_its_dequantized_weights(tmp_path, monkey
     assert runner.weight_bytes < 1.3 * path.stat().st_size
 
 
-@pytest.mark.parametrize("name", ["llama", "qwen3_5_moe_text"])
-def test_reordered_and_stacked_matrices_can_be_quantized(tmp_path, name):
+def quantized_copy(name, folder):
     metadata, tensors = contents(path_of(name))
     for key, (data, tensor_type) in tensors.items():
         if tensor_type == Type.F16:
             new_type = Type.Q5_0 if "ffn_gate" in key else Type.Q4_1
             tensors[key] = (gguf.quantize(data.astype(np.float32), new_type), new_type)
-    path = write(tmp_path / "quantized.gguf", metadata, tensors)
+    return write(folder / "quantized.gguf", metadata, tensors)
+
+
+@pytest.mark.parametrize("name", ["llama", "qwen3_5_moe_text"])
+def test_reordered_and_stacked_matrices_can_be_quantized(tmp_path, name):
+    path = quantized_copy(name, tmp_path)
     oracle = dequantized_model(path, tmp_path, original(name))
     assert error_of(path, oracle, CpuKernels(needs.cpu_builds()[0], 1)) < ROUNDED
 
@@ -112,6 +121,21 @@ def test_joined_experts_and_prediction_layers_change_nothing(tmp_path):
     del metadata["qwen35moe.attention.recurrent_layers"]
     metadata["qwen35moe.full_attention_interval"] = 2
     assert error_of(write(tmp_path / "m.gguf", metadata, tensors), original(name)) < EXACT
+
+
+@pytest.mark.parametrize("name", ["llama", "qwen3_5_text"])
+def test_an_adapter_for_the_original_works_on_the_file(tmp_path, name):
+    path = quantized_copy(name, tmp_path)
+    base = dequantized_model(path, tmp_path, original(name))
+    oracle = with_adapter(base, tmp_path / "adapter", 0, target_modules="all-linear")
+    runner = fused_on_cpu(open_model(path).describe(), library=None)
+    slots = runner.adapter_slots
+    slots.reserve_adapter_slots(1)
+    slots.load_adapter(0, read_adapter(tmp_path / "adapter", ServedBase(slots.program, str(path))))
+    params = SamplingParams(max_tokens=1, temperature=0, logprobs=3, score_prompt=True)
+    sequence = Sequence(*random_prompts([12]), params, adapter=LoadedAdapter("adapter", 0))
+    outputs = drain(engine_for(runner), [sequence])[sequence]
+    assert_matches(oracle, [(sequence, [output.score for output in outputs])])
 
 
 def test_a_split_set_gives_the_same_logits(tmp_path):
