@@ -94,7 +94,7 @@ def download_commit(
     with _explain_errors(repository, commit):
         cache = CachedRepository(selection)
         cache.remove_abandoned_downloads()
-        missing = _missing_files(repository, revision, commit, cache)
+        missing = _missing_files(selection, revision, commit, cache)
         settings = [name for name in missing if is_settings_file(name)]
         weights = [name for name in missing if not is_settings_file(name)]
         _download_files(repository, commit, settings, cache, meter)
@@ -148,14 +148,15 @@ def _start_of_file(repository: str, commit: str, name: str) -> bytes:
 
 
 def _missing_files(
-    repository: str, revision: str, commit: str, cache: CachedRepository
+    selection: Selection, revision: str, commit: str, cache: CachedRepository
 ) -> list[str]:
     """Returns the files of a commit that must be downloaded before the model can be loaded."""
+    repository = selection.source
     # A cache that another program filled, such as transformers, has files but no listing.
     if cache.listing(commit) is None:
         is_usable = cache.is_complete(commit)
         try:
-            _ask_hub(lambda: _download_listing(repository, commit), has_fallback=is_usable)
+            _ask_hub(lambda: _download_listing(selection, commit), has_fallback=is_usable)
         except Exception as error:
             if not is_usable:
                 raise
@@ -171,12 +172,17 @@ def _missing_files(
     return cache.missing_files(commit, listing)
 
 
-def _download_listing(repository: str, commit: str) -> None:
+def _download_listing(selection: Selection, commit: str) -> None:
     """Puts the names of a commit's files into the cache, if the Hub lists them."""
-    # huggingface_hub caches a listing only as part of a download, so this one asks for no file.
+    # huggingface_hub caches a listing only as part of a download, so one small file is fetched.
     hidden_bar = DownloadMeter().bar_class
     with suppress(LocalEntryNotFoundError):
-        snapshot_download(repository, revision=commit, allow_patterns=[], tqdm_class=hidden_bar)
+        snapshot_download(
+            selection.source,
+            revision=commit,
+            allow_patterns=selection.small_file,
+            tqdm_class=hidden_bar,
+        )
 
 
 def _ask_hub(question: Callable[[], _Answer], has_fallback: bool) -> _Answer:

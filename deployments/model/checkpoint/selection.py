@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 from urllib.parse import quote
 
 from deployments.model.checkpoint.errors import LoadError
@@ -27,6 +28,8 @@ class Selection(ABC):
 
     source: str
     """The name of the repository or the folder."""
+    small_file: ClassVar[str]
+    """A file that such a repository has, and that costs nothing to download."""
 
     @abstractmethod
     def choose(self, names: Collection[str]) -> list[str]:
@@ -55,6 +58,8 @@ class Selection(ABC):
 class ModelFiles(Selection):
     """A model as transformers saves it."""
 
+    small_file = "config.json"
+
     def choose(self, names: Collection[str]) -> list[str]:
         if has_weights(names):
             return needed_files(names)
@@ -77,6 +82,7 @@ class GgufFiles(Selection):
     """One variant of a model in GGUF, such as Q4_K_M."""
 
     variant: str
+    small_file = ".gitattributes"
 
     def choose(self, names: Collection[str]) -> list[str]:
         return choose_variant(self.source, self.variant, names)
@@ -104,6 +110,8 @@ class GgufFiles(Selection):
 
 class AdapterFiles(Selection):
     """An adapter as PEFT saves it."""
+
+    small_file = _ADAPTER_CONFIG
 
     def choose(self, names: Collection[str]) -> list[str]:
         if _ADAPTER_CONFIG not in names:
