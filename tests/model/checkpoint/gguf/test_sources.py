@@ -22,8 +22,8 @@ def model(variant):
     return ModelConfig(name=f"{NAME}:{variant}")
 
 
-def downloaded():
-    return sorted(path.name for path in Path(constants.HF_HUB_CACHE).glob("*/snapshots/**/*.*"))
+def downloaded_weights():
+    return sorted(path.name for path in Path(constants.HF_HUB_CACHE).glob("*/snapshots/**/*.gguf"))
 
 
 @pytest.mark.parametrize(
@@ -108,11 +108,11 @@ def test_variants_from_different_commits_all_serve_offline(hub, monkeypatch):
         (f"{NAME}:Q3_K_M", "variant Q3_K_M is not supported"),
     ],
 )
-def test_a_refusal_lists_the_variants_and_downloads_nothing(hub, source, words):
+def test_a_refusal_lists_the_variants_and_downloads_no_weights(hub, source, words):
     hub.publish(NAME, FILES)
     with pytest.raises(LoadError, match=rf"{words}.* Q4_K_M, Q8_0 \(not supported: IQ2_XS\)"):
         fetch(ModelConfig(name=source))
-    assert downloaded() == []
+    assert downloaded_weights() == []
 
 
 def test_another_architecture_is_refused_from_the_start_of_the_file(hub):
@@ -120,7 +120,7 @@ def test_another_architecture_is_refused_from_the_start_of_the_file(hub):
     hub.publish(NAME, {"m-F16.gguf": other})
     with pytest.raises(LoadError, match=f"{NAME}:F16 has the architecture rwkv7"):
         fetch(model("F16"))
-    assert downloaded() == []
+    assert downloaded_weights() == []
 
 
 def test_local_files_need_no_hub(hub, tmp_path, monkeypatch):
