@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import torch
 
-from deployments.contracts.adapters import Adapter
+from deployments.contracts.adapters import ADAPTER_LOAD_FAILED, Adapter
 from deployments.contracts.failures import Failure, RequestError, overloaded
 from deployments.engine.runners.base import AdapterSlots, Runner
 from deployments.kernels.adapters import AdapterWeights
@@ -82,4 +82,4 @@ class AdapterLoader:
 
 
 def _refusal(cause: str) -> RequestError:
-    return RequestError(Failure(422, f"{cause.rstrip('.')}.", "adapter_load_failed"))
+    return RequestError(Failure(422, f"{cause.rstrip('.')}.", ADAPTER_LOAD_FAILED))
