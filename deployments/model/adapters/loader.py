@@ -60,8 +60,8 @@ class AdapterLoader:
         files = fetch_adapter(adapter.source, adapter.revision, adapter.version)
         if adapter.version not in (None, files.revision):
             raise LoadError(
-                f"the files in {adapter.source} have changed since it was added. "
-                "Remove the adapter, and add it again"
+                f"the files in {adapter.source} have changed since it was first loaded. "
+                "Add the adapter again, or unload and load its model"
             )
         return files.revision, read_adapter(files.folder, base)
 

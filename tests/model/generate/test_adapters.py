@@ -98,7 +98,7 @@ def test_changed_files_are_a_new_version_and_never_stand_in_for_the_old(
     assert load(adapter) == load(adapters["b"]) != pinned.version
     (failure,) = events_of(service, request_for(pinned))
     assert (failure.status, failure.code) == (422, "adapter_load_failed")
-    assert "have changed since it was added" in failure.message
+    assert "have changed since it was first loaded" in failure.message
 
     shutil.rmtree(adapter.source)
     assert adapter.source in load(pinned).message
