@@ -28,7 +28,7 @@ applications:
       models:  # the first is the default
         - name: $first  # the id that clients send
           $sampling  # request defaults
-          # source: /models/mine  # a Hugging Face repository or a folder, if it is not the name
+          # source: /models/mine  # a repository, a folder or a GGUF file, if it is not the name
           # load: startup  # or on_demand, when the first request comes, or manual
           # min_replicas: 1  # with 0, the model sleeps when idle
           # max_replicas: 1

@@ -29,7 +29,7 @@ app = typer.Typer(
 Name = Annotated[str, typer.Argument(help="The id that clients send.")]
 Source = Annotated[
     str | None,
-    typer.Option(help="A Hugging Face repository or a folder on the server. Default: NAME."),
+    typer.Option(help="A Hugging Face repository, or a path on the server. Default: NAME."),
 ]
 _POLL_INTERVAL_S = 1
 

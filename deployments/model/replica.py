@@ -114,9 +114,11 @@ class ModelReplica(ReplicaCalls):
         Serve passes them to every ingress. An ingress can then send a conversation to the replica
         that has it cached, even if the earlier turns went through another ingress.
         """
+        held = self._service.held_adapters
         return {
             "prefixes": frozenset(self._prefixes),
-            "adapters": frozenset(self._service.held_adapters),
+            "adapters": frozenset(held),
+            "refused_adapters": frozenset(self._adapter_checks.errors(held)),
         }
 
     async def _load_adapter(self, adapter: Adapter) -> str | Failure:

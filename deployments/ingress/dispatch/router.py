@@ -107,14 +107,23 @@ class PrefixRouter(RequestRouter):
         loads = {replica: queue_lengths.get(replica.replica_id) or 0 for replica in replicas}
         least_load = min(loads.values())
 
-        def sort_key(replica: RunningReplica) -> tuple[bool, bool, int, int, float]:
+        def sort_key(replica: RunningReplica) -> tuple[bool, bool, bool, int, int, float]:
             match = self._cache_match(replica, routing.prefixes)
             # A prefix that many requests share is worth caching on a second replica. The history
             # of one conversation is not, so its next turn puts up with a busier replica.
             slack = 2 * self._slack if match.continues_conversation else self._slack
             too_busy = loads[replica] > _BUSIER_FACTOR * least_load + slack
             must_load = self._lacks_adapter(replica, routing.adapter)
-            return too_busy, must_load, -match.prefixes, loads[replica], random.random()
+            # A replica that cannot load the adapter looks idle, as it refuses each call at once.
+            cannot_load = routing.adapter in replica.routing_stats.get("refused_adapters", ())
+            return (
+                cannot_load,
+                too_busy,
+                must_load,
+                -match.prefixes,
+                loads[replica],
+                random.random(),
+            )
 
         return sorted(replicas, key=sort_key)
 

@@ -52,6 +52,12 @@ async def test_a_holder_is_preferred_until_it_is_too_busy(adapter, holders_load,
     assert await routes.route(adapter, loads=[holders_load, 0]) == expected
 
 
+async def test_a_replica_that_could_not_load_the_adapter_comes_last_for_it():
+    routes = Router(Replica("holder", adapters={"v1"}), Replica("idle", refused_adapters={"v1"}))
+    assert await routes.route("v1", loads=[50, 0]) == "holder"
+    assert await routes.route("v2", loads=[50, 0]) == "idle"
+
+
 async def test_among_holders_the_cached_prefix_decides():
     routes = Router(
         Replica("cold", adapters={"v1"}), Replica("warm", adapters={"v1"}, prefixes={b"start"})
