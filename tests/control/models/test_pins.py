@@ -83,7 +83,7 @@ class Replicas:
 
     @staticmethod
     def _start_service(settings, checkpoint, has_gpu, metrics):
-        return SimpleNamespace(checkpoint=checkpoint, problem=None, report=dict)
+        return SimpleNamespace(checkpoint=checkpoint, problem=None, report=dict, held_adapters=())
 
 
 @pytest.fixture
