@@ -71,9 +71,7 @@ def quantized_model(family, encodings, reordered=False):
         encoding = encodings[turn % len(encodings)]
         items = []
         for matrix in parameter.view(-1, *parameter.shape[-2:]):
-            # No format reorders the columns of an embedding.
-            has_order = reordered and "embed" not in name
-            item, floats = random_matrix(tuple(matrix.shape), encoding, generator, has_order)
+            item, floats = random_matrix(tuple(matrix.shape), encoding, generator, reordered)
             matrix.copy_(floats)
             items.append(item)
         weights[name] = stack(items) if parameter.ndim == 3 else items[0]

@@ -54,8 +54,9 @@ def test_matrices_that_share_an_input_may_differ_in_encoding(family):
     assert_right_and_invariant(*quantized_model(family, list(ENCODINGS.values())))
 
 
-def test_each_matrix_and_expert_may_have_its_own_order_of_inputs():
-    assert_right_and_invariant(*quantized_model("qwen3_moe", [ENCODINGS["int4"]], reordered=True))
+@pytest.mark.parametrize("name", ["int4", "fp8"])
+def test_each_matrix_and_expert_may_have_its_own_order_of_inputs(name):
+    assert_right_and_invariant(*quantized_model("qwen3_moe", [ENCODINGS[name]], reordered=True))
 
 
 def product(table, head):

@@ -153,9 +153,7 @@ def test_a_prompt_with_images(family, tmp_path):
 
 @pytest.mark.parametrize("reordered", [False, True])
 def test_a_base_whose_matrices_are_quantized_in_several_ways(tmp_path, reordered):
-    # The C++ kernels do not reorder the inputs of an FP8 matrix.
-    encodings = [each for each in ENCODINGS.values() if not (reordered and each.kind == "fp8")]
-    model, program = quantized_model("llama", encodings, reordered)
+    model, program = quantized_model("llama", list(ENCODINGS.values()), reordered)
     oracles = saved(model, tmp_path, [EIGHT[0], EIGHT[-1]])
     for library in (CpuKernels(needs.cpu_builds()[0], 1), None):
         assert_one_batch_equals_peft(fused_on_cpu(program, library), model, oracles)

@@ -36,6 +36,19 @@ inline void pack_fp8_stripe(const uint8_t* codes, size_t stride, char* stripe) {
   }
 }
 
+// A copy of the activations, in the order of a matrix's columns.
+struct OrderedRows {
+  Activations values;
+
+  void resize(int rows, const Matrix& shape) { values.resize(rows, shape.inputs); }
+
+  void fill(const Activations& x, int row, int first_column, const Matrix& matrix) {
+    for (int i = 0; i < matrix.inputs; i += kLanes) {
+      store(values.at(row, i), load_in_order(x, row, first_column, matrix, i));
+    }
+  }
+};
+
 // Like multiply_tile().
 template <int Rows, int Panels>
 __attribute__((noinline)) void multiply_fp8_tile(const char* packed, const Matrix& matrix,

@@ -34,6 +34,17 @@ ALWAYS_INLINE Floats load_factors(const char* header, int scale_size, int vector
   return load(header + vector * sizeof(Floats));
 }
 
+// A vector of a row's activations: those that the matrix's columns from `column` on multiply.
+ALWAYS_INLINE Floats load_in_order(const Activations& x, int row, int first_column,
+                                   const Matrix& matrix, int column) {
+  if (!matrix.input_order) return load(x.at(row, first_column + column));
+  float values[kLanes];
+  for (int i = 0; i < kLanes; i++) {
+    values[i] = *x.at(row, first_column + matrix.input_order[column + i]);
+  }
+  return load(values);
+}
+
 // Where one input's weights lie in a panel.
 struct StripePlace {
   const char *header, *codes;

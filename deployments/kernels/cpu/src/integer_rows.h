@@ -38,7 +38,7 @@ class IntegerRows {
       const int end = std::min(start + matrix.group, matrix.inputs);
       Ints sums = {};
       for (int i = start; i < end; i += kLanes) {
-        const Floats values = read(x, row, first_column, i, matrix.input_order);
+        const Floats values = load_in_order(x, row, first_column, matrix, i);
         const Ints shifted = (Ints)fma(values, factor, splat(kRounder));
         const Shorts rounded = __builtin_convertvector(shifted, Shorts);
         int16_t* target = data_ + i / kStripe * stride_ + row * kStripe + i % kStripe;
@@ -70,14 +70,6 @@ class IntegerRows {
     float top = 0, zero = 0;
     UNROLL for (int i = 0; i < kLanes; i++) top = std::max(top, largest[i]), zero += poison[i];
     return top + zero;
-  }
-
-  static ALWAYS_INLINE Floats read(const Activations& x, int row, int first_column, int input,
-                                   const int32_t* order) {
-    if (!order) return load(x.at(row, first_column + input));
-    float values[kLanes];
-    for (int i = 0; i < kLanes; i++) values[i] = *x.at(row, first_column + order[input + i]);
-    return load(values);
   }
 
   Scratch memory_;

@@ -41,6 +41,7 @@ class Matmul {
   void operator()(const Activations& x, const Product* products, int count, const Finish& finish) {
     const Matrix& shape = *products->matrix;
     if (has_integer_codes(shape.type)) convert(x, products, count, integers_);
+    if (shape.type == kFp8) convert(x, products, count, ordered_);
     if (shape.type == kBFloat16Pairs) convert(x, products, count, rounded_);
     cut_into_blocks(products, count);
     const int tasks = tasks_a_block(shape.panels);
@@ -159,13 +160,14 @@ class Matmul {
                                          rounded_.stride(), ahead, sums);
     }
     if (matrix.type == kFp8) {
-      multiply_fp8_tile<Rows, Panels>(weights, matrix, x.at(start, block.input_column), x.stride(),
-                                      ahead, sums);
+      multiply_fp8_tile<Rows, Panels>(weights, matrix, ordered_.values.at(start, 0),
+                                      ordered_.values.stride(), ahead, sums);
     }
   }
 
   ThreadPool& pool_;
   IntegerRows integers_;
+  OrderedRows ordered_;
   RoundedRows rounded_;
   std::vector<const Product*> product_of_row_;
   std::vector<Product> blocks_;

@@ -27,7 +27,8 @@ inline void run_row(const Embed& op, Step& step, int row) {
   }
   const int token = step.batch.tokens[step.rows[row].index];
   for (int column = 0; column < width; column++) {
-    *step.at(row, op.output, column) = weight_at(op.table, token, column) * op.scale;
+    const int input = op.table.input_order ? op.table.input_order[column] : column;
+    *step.at(row, op.output, input) = weight_at(op.table, token, column) * op.scale;
   }
   if (const Update* update = update_at(step.rows[row].adapter, op.site)) {
     change_embedding(*update, token, [&](int, int column, Floats change) {
