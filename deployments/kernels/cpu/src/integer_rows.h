@@ -13,6 +13,14 @@ namespace rayloom {
 typedef int32_t Ints __attribute__((vector_size(kLanes * 4)));
 typedef int16_t Shorts __attribute__((vector_size(kLanes * 2)));
 
+ALWAYS_INLINE int32_t add_lanes(Ints values) {
+  typedef int32_t Four __attribute__((vector_size(16)));
+  Four fours[kLanes / 4];
+  std::memcpy(fours, &values, sizeof values);
+  UNROLL for (int i = 1; i < kLanes / 4; i++) fours[0] += fours[i];
+  return fours[0][0] + fours[0][1] + fours[0][2] + fours[0][3];
+}
+
 // What a tile needs to know of one row's activations in one group.
 struct GroupTotal {
   float sum;           // The offsets multiply this.
@@ -45,8 +53,7 @@ class IntegerRows {
         std::memcpy(target, &rounded, sizeof rounded);
         sums += __builtin_convertvector(rounded, Ints);
       }
-      int32_t sum = 0;
-      for (int lane = 0; lane < kLanes; lane++) sum += sums[lane];
+      const int32_t sum = add_lanes(sums);
       totals_[size_t(group) * rows_ + row] = {float(sum), -excess(matrix.type) * uint32_t(sum)};
     }
   }

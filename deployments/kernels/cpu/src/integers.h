@@ -9,6 +9,7 @@
 namespace rayloom {
 
 constexpr int kLongestGroup = 256;  // A longer group's sum could overflow.
+constexpr int kFewRows = 4;
 constexpr int kInputsPerFetch = 4;
 constexpr int kBytesPerFetch = kInputsPerFetch * (kPanel + 8);  // 8-bit codes, and some scales.
 
@@ -39,6 +40,24 @@ ALWAYS_INLINE void add_dot_vnni(Ints& sum, Field weights, int32_t pair) {
 #endif
 
 typedef void DotAdder(Ints&, Field, int32_t);
+
+template <int Rows>
+ALWAYS_INLINE void start_sums(const GroupTotal* totals, Ints (*sums)[2]) {
+  UNROLL for (int row = 0; row < Rows; row++) {
+    sums[row][0] = sums[row][1] = (Ints)(Words{} + totals[row].first_sum);
+  }
+}
+
+// Adds the products of one pair of inputs, whose fields are `first` and `second`.
+template <int Rows, DotAdder AddDot>
+ALWAYS_INLINE void add_pair_of_inputs(Field first, Field second, const int16_t* x,
+                                      Ints (*sums)[2]) {
+  UNROLL for (int row = 0; row < Rows; row++) {
+    const int32_t pair = load<int32_t>(x + row * kStripe);
+    AddDot(sums[row][0], first, pair);
+    AddDot(sums[row][1], second, pair);
+  }
+}
 
 // Some neighbouring panels of a matrix, times some rows.
 struct IntegerProduct {
@@ -118,30 +137,37 @@ inline int fetch_stride(const Matrix& matrix, int tiles) {
   return divide_up(int(quantized_panel_bytes(matrix)), fetches);
 }
 
-// A single row uses each field once, straight from the register in which it is unpacked.
-template <WeightType Type, DotAdder AddDot>
-__attribute__((noinline)) void multiply_one_row(const IntegerProduct& product) {
+// A few rows wait for memory, which keeps busy only if codes are read at an even pace. So each
+// field is used straight from the register in which it is unpacked.
+template <WeightType Type, int Rows, DotAdder AddDot>
+__attribute__((noinline)) void multiply_few_rows(const IntegerProduct& product) {
+  // A single row alternates between two sets of sums, to keep more multiplications in flight.
+  constexpr int kSets = Rows == 1 ? 2 : 1;
   const Matrix matrix = product.matrix;
   const size_t stride = product.x.stride();
   const int step = fetch_stride(matrix, 1);
   for_each_group(product, matrix, [&](const Group& group) {
-    // Two sums for each vector keep more multiplications in flight than one would.
-    const Ints first_sum = (Ints)(Words{} + group.totals->first_sum);
-    Ints sums[4] = {first_sum, first_sum, Ints{}, Ints{}};
+    Ints sums[kSets * Rows][2] = {};
+    start_sums<Rows>(group.totals, sums);
     Lookahead ahead{group.header + product.fetch_distance, step};
     const char* codes = group.codes;
     const int16_t* x = group.x;
-    for (int stripe = 0; stripe < group.stripes; stripe++) {
-      UNROLL for (int field = 0; field < kStripe; field++) {
-        if (field % kInputsPerFetch == 0) ahead.fetch<kBytesPerFetch, 1>(0);
-        AddDot(sums[field % 4], unpack_field<Type>(codes, field), load<int32_t>(x + field / 2 * 2));
+    int stripes = group.stripes;
+    do {
+      UNROLL for (int input = 0; input < kStripe; input += 2) {
+        if (input % kInputsPerFetch == 0) ahead.fetch<kBytesPerFetch, 1>(0);
+        add_pair_of_inputs<Rows, AddDot>(unpack_field<Type>(codes, input),
+                                         unpack_field<Type>(codes, input + 1), x + input,
+                                         sums + input / 2 % kSets);
       }
       codes += stripe_bytes(Type);
       x += stride;
+    } while (--stripes);
+    if constexpr (kSets == 2) {
+      UNROLL for (int v = 0; v < 2; v++) sums[0][v] = (Ints)((Words)sums[0][v] + (Words)sums[1][v]);
     }
-    const Ints whole[1][2] = {
-        {(Ints)((Words)sums[0] + (Words)sums[2]), (Ints)((Words)sums[1] + (Words)sums[3])}};
-    Factors(matrix, group.header).add<1>(whole, group.totals, product.result + group.panel);
+    Factors(matrix, group.header)
+        .add<Rows>(sums, group.totals, product.result + group.panel * Rows);
   });
 }
 
@@ -152,20 +178,14 @@ __attribute__((noinline)) void add_group_to_tile(const Field* fields, int stripe
                                                  size_t stride, const GroupTotal* totals,
                                                  Lookahead ahead, Floats (*result)[2]) {
   Ints sums[Rows][2];
-  UNROLL for (int row = 0; row < Rows; row++) {
-    sums[row][0] = sums[row][1] = (Ints)(Words{} + totals[row].first_sum);
-  }
+  start_sums<Rows>(totals, sums);
   do {
     // This fetches a later stripe's activations. One line holds two rows.
     UNROLL for (int row = 0; row < Rows; row += 2)
         __builtin_prefetch(x + 2 * stride + row * kStripe);
     UNROLL for (int input = 0; input < kStripe; input += 2) {
       if (input % kInputsPerFetch == 0) ahead.fetch<kBytesPerFetch, 1>(0);
-      UNROLL for (int row = 0; row < Rows; row++) {
-        const int32_t pair = load<int32_t>(x + row * kStripe + input);
-        AddDot(sums[row][0], fields[input], pair);
-        AddDot(sums[row][1], fields[input + 1], pair);
-      }
+      add_pair_of_inputs<Rows, AddDot>(fields[input], fields[input + 1], x + input, sums);
     }
     fields += kStripe;
     x += stride;
@@ -173,9 +193,9 @@ __attribute__((noinline)) void add_group_to_tile(const Field* fields, int stripe
   factors.add<Rows>(sums, totals, result);
 }
 
-// Several rows share the work of unpacking, a group at a time.
+// More rows share the work of unpacking, a group at a time.
 template <DotAdder AddDot>
-__attribute__((noinline)) void multiply_rows(const IntegerProduct& product) {
+__attribute__((noinline)) void multiply_many_rows(const IntegerProduct& product) {
   const Matrix matrix = product.matrix;
   const int tiles = divide_up(product.rows, kTileRows);
   const int tile_rows = divide_up(product.rows, tiles);
@@ -199,11 +219,14 @@ __attribute__((noinline)) void multiply_rows(const IntegerProduct& product) {
 template <DotAdder AddDot>
 void multiply_integers_with(const IntegerProduct& product) {
   std::memset(product.result, 0, product.panels * product.rows * sizeof *product.result);
-  if (product.rows == 1) {
-    with_integer_type(product.matrix.type,
-                      [&](auto type) { multiply_one_row<decltype(type)::value, AddDot>(product); });
+  if (product.rows <= kFewRows) {
+    with_integer_type(product.matrix.type, [&](auto type) {
+      with_constant<kFewRows>(product.rows, [&](auto rows) {
+        multiply_few_rows<decltype(type)::value, decltype(rows)::value, AddDot>(product);
+      });
+    });
   } else {
-    multiply_rows<AddDot>(product);
+    multiply_many_rows<AddDot>(product);
   }
   Floats(*next)[2] = product.result;
   for (int panel = 0; panel < product.panels; panel++) {

@@ -114,13 +114,14 @@ class Matmul {
   // `sums` is [panel][row].
   void multiply_block(const Activations& x, const Product& block, int first_panel, int panels,
                       Floats (*sums)[2]) const {
-    constexpr int kStreamingDistance = 4096;
     const Matrix& matrix = *block.matrix;
+    // Integer codes are read a whole group at a time, so their prefetches must run further ahead.
+    const int streaming_distance = has_integer_codes(matrix.type) ? 8192 : 4096;
     const int bytes = int(panel_bytes(matrix));
     const int tiles = divide_up(block.rows, kTileRows);
     const char* weights = matrix.weights + size_t(first_panel) * bytes;
     // One tile streams its own panels. Several share the work of fetching the next panel.
-    const int distance = tiles == 1 ? kStreamingDistance / panels : bytes;
+    const int distance = tiles == 1 ? streaming_distance / panels : bytes;
     if (has_integer_codes(matrix.type)) {
       multiply_integers(
           {matrix, weights, distance, panels, integers_, block.first_row, block.rows, sums});
