@@ -1,5 +1,6 @@
 """Builds the CPU kernels for each instruction set. The rest of the build is in pyproject.toml."""
 
+import copy
 import platform
 from pathlib import Path
 
@@ -31,16 +32,15 @@ class BuildApart(build_ext):
     """The targets share a source file, so each needs its own folder for the object file."""
 
     def build_extension(self, ext: Extension) -> None:
-        shared = self.build_temp
-        self.build_temp = str(Path(shared, ext.name))
-        try:
-            super().build_extension(ext)
-        finally:
-            self.build_temp = shared
+        # The targets are built side by side, so each changes its own copy of the command.
+        command = copy.copy(self)
+        command.build_temp = str(Path(self.build_temp, ext.name))
+        build_ext.build_extension(command, ext)
 
 
 setup(
     cmdclass={"build_ext": BuildApart},
+    options={"build_ext": {"parallel": 2}},
     ext_modules=[
         Extension(
             f"deployments.kernels.cpu._{name}",
