@@ -17,6 +17,7 @@ _SETTINGS_PATTERNS = [
     ),
     "additional_chat_templates/*.jinja",
 ]
+_SAFETENSORS_INDEX = "model.safetensors.index.json"
 _SAFETENSORS_PATTERNS = ["model*.safetensors", _MODULE_FOLDER + "model.safetensors"]
 _PYTORCH_PATTERNS = ["pytorch_model*.bin", _MODULE_FOLDER + "pytorch_model.bin"]
 _WEIGHT_PATTERNS = _SAFETENSORS_PATTERNS + _PYTORCH_PATTERNS
@@ -24,7 +25,7 @@ _WEIGHT_PATTERNS = _SAFETENSORS_PATTERNS + _PYTORCH_PATTERNS
 # transformers loads the first of these files that exists. An index lists a checkpoint's shards.
 _WEIGHT_ENTRY_POINTS = (
     "model.safetensors",
-    "model.safetensors.index.json",
+    _SAFETENSORS_INDEX,
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
@@ -44,7 +45,8 @@ def needed_files(names: Collection[str]) -> list[str]:
     A folder often holds its weights in two formats, and then only the safetensors are chosen.
     """
     safetensors = _matching(names, _SAFETENSORS_PATTERNS)
-    folders_with_safetensors = {Path(name).parent for name in safetensors}
+    index = _matching(names, [_SAFETENSORS_INDEX])
+    folders_with_safetensors = {Path(name).parent for name in safetensors + index}
     pytorch = [
         name
         for name in _matching(names, _PYTORCH_PATTERNS)
@@ -55,7 +57,19 @@ def needed_files(names: Collection[str]) -> list[str]:
 
 def has_weights(names: Collection[str]) -> bool:
     """Tells whether the files include weights of the model itself, and not only of its modules."""
-    return any("/" not in name for name in _matching(names, _WEIGHT_PATTERNS))
+    has_usual_names = any("/" not in name for name in _matching(names, _WEIGHT_PATTERNS))
+    return has_usual_names or _SAFETENSORS_INDEX in names
+
+
+def indexed_shards(folder: Path) -> list[str]:
+    """Returns the shards in a folder's index, which may have any name, as layers-0.safetensors.
+
+    The list is empty if there is no index, or a damaged one. The load then reports that.
+    """
+    try:
+        return sorted(set(map(str, read_json(folder / _SAFETENSORS_INDEX)["weight_map"].values())))
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return []
 
 
 def is_settings_file(name: str) -> bool:
@@ -66,7 +80,9 @@ def is_settings_file(name: str) -> bool:
 def files_in(folder: Path) -> list[Path]:
     """Returns the files in a local folder that can affect the model, in a fixed order."""
     patterns = _SETTINGS_PATTERNS + _WEIGHT_PATTERNS
-    return sorted({path for pattern in patterns for path in folder.glob(pattern)})
+    paths = {path for pattern in patterns for path in folder.glob(pattern)}
+    shards = {folder / name for name in indexed_shards(folder) if (folder / name).is_file()}
+    return sorted(paths | shards)
 
 
 def gguf_names_in(folder: Path, depth: int = 8) -> list[str]:

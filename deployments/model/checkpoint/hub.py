@@ -95,10 +95,11 @@ def download_commit(
         cache = CachedRepository(selection)
         cache.remove_abandoned_downloads()
         missing = _missing_files(selection, revision, commit, cache)
-        settings = [name for name in missing if is_settings_file(name)]
-        weights = [name for name in missing if not is_settings_file(name)]
-        _download_files(repository, commit, settings, cache, meter)
-        if weights:
+        if settings := [name for name in missing if is_settings_file(name)]:
+            _download_files(repository, commit, settings, cache, meter)
+            # An index among them may name more shards.
+            missing = _missing_files(selection, revision, commit, cache)
+        if weights := [name for name in missing if not is_settings_file(name)]:
             peek = partial(_start_of_file, repository, commit, weights[0])
             selection.check_settings(cache.snapshot(commit), peek)
             _download_files(repository, commit, weights, cache, meter)
@@ -118,7 +119,7 @@ def _download_files(
         # snapshot_download is quicker, as it fetches files side by side, but needs a listing.
         for name in names:
             hf_hub_download(repository, name, revision=commit, tqdm_class=bar_class)
-    elif names:
+    else:
         patterns = [glob.escape(name) for name in names]
         snapshot_download(
             repository, revision=commit, allow_patterns=patterns, tqdm_class=bar_class

@@ -51,6 +51,8 @@ class CachedRepository:
         """Returns the files of the listing that are wanted and that the snapshot lacks."""
         snapshot = self.snapshot(commit)
         wanted = self._selection.choose(listing)
+        named = set(self._selection.named_by_settings(snapshot)).intersection(listing)
+        wanted += sorted(named.difference(wanted))
         return [name for name in wanted if not (snapshot / name).is_file()]
 
     def is_complete(self, commit: str) -> bool:

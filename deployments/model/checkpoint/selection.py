@@ -11,6 +11,7 @@ from deployments.model.checkpoint.errors import LoadError
 from deployments.model.checkpoint.files import (
     gguf_names_in,
     has_weights,
+    indexed_shards,
     looks_complete,
     needed_files,
 )
@@ -46,6 +47,10 @@ class Selection(ABC):
         The small files are in `snapshot` by now. `peek` fetches the start of a weight file.
         """
 
+    def named_by_settings(self, snapshot: Path) -> list[str]:
+        """Returns further files to download, which only the small files in `snapshot` name."""
+        return []
+
     def entry_point(self, folder: Path) -> Path:
         """Returns the path to load from, once the chosen files are in `folder`."""
         return folder
@@ -75,6 +80,9 @@ class ModelFiles(Selection):
 
     def check_settings(self, snapshot: Path, peek: Callable[[], bytes]) -> None:
         refuse_unserved_variant(snapshot)
+
+    def named_by_settings(self, snapshot: Path) -> list[str]:
+        return indexed_shards(snapshot)
 
 
 @dataclass(frozen=True)

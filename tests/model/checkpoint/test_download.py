@@ -227,6 +227,24 @@ def test_each_folders_weights_are_fetched_in_one_format(hub):
     assert files_in(fetch(MODEL).folder) == needed
 
 
+@pytest.mark.parametrize("lists_commits", [True, False])
+@pytest.mark.parametrize("first", [SHARDS[0], "layers-0.safetensors"])
+def test_the_shards_that_the_index_names_are_fetched(hub, lists_commits, first):
+    hub.lists_commits = lists_commits
+    index = {"weight_map": {"a": first, "b": "outside.safetensors"}}
+    needed = {name: content for name, content in FILES.items() if name not in SHARDS}
+    needed["model.safetensors.index.json"] = json.dumps(index).encode()
+    needed |= dict.fromkeys(index["weight_map"].values(), b"a shard")
+    others = ["consolidated.safetensors", "original/model.safetensors", "pytorch_model.bin"]
+    hub.publish(NAME, needed | dict.fromkeys(others, b"not needed"))
+    folder = fetch(MODEL).folder
+    assert files_in(folder) == needed
+
+    before = fetch(ModelConfig(name=str(folder))).revision
+    (folder / "outside.safetensors").write_text("changed")
+    assert fetch(ModelConfig(name=str(folder))).revision != before
+
+
 def test_a_dense_module_in_pytorch_format_is_fetched_and_applied(hub):
     weights = io.BytesIO()
     torch.save({"linear.weight": torch.tensor([[3.0, 0], [4, 1]])}, weights)
