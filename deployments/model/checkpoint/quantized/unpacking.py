@@ -41,8 +41,11 @@ def unpack_outputs(
     place = rows % per_word
     if places is not None:
         place = torch.tensor(places)[place]
-    shifted = words.index_select(1, rows // per_word) >> (place * bits).int()
-    return shifted.to(torch.uint8).bitwise_and((1 << bits) - 1).T
+    # Gathering and transposing are slow, so they are done on whole words, once for each.
+    columns, column_of_row = (rows // per_word).unique_consecutive(return_inverse=True)
+    by_column = words.index_select(1, columns).T.contiguous()
+    shifted = by_column.index_select(0, column_of_row) >> (place * bits).int()[:, None]
+    return shifted.to(torch.uint8).bitwise_and((1 << bits) - 1)
 
 
 def scale_values(stored: torch.Tensor) -> torch.Tensor:
@@ -92,7 +95,8 @@ def lazy_weight(
     def read_rows(rows: torch.Tensor) -> Quantized:
         codes = read_codes(rows)[:, :inputs]
         if order is not None:
-            codes = codes.index_select(1, order)
+            # With single bytes, this is several times faster than index_select.
+            codes = codes.gather(1, order.expand_as(codes))
         scales = scale_values(read_scales(rows)).contiguous()
         offsets = None
         if read_zero_points:
