@@ -41,6 +41,8 @@ _STACKED_ROLES = {None: "weight", "scale": "weight_scale", "scale_inv": "weight_
 _FOR_ACTIVATIONS = re.compile(
     r"(input|output|activation|q|k|v|kv|prob)_(global_scale|scale|scale_ub|zero_point)|[kv]_bias"
 )
+# Some exports from ModelOpt keep its quantizers' own state, beside the scales that came from it.
+_QUANTIZER_STATE = ("_amax", "_double_scale")
 
 
 def read_weights(
@@ -56,7 +58,7 @@ def read_weights(
             if twin := by_module[module].get(role):
                 raise StoredMatrix(module, {}).error(f"it has both {twin.name} and {tensor.name}")
             by_module[module][role] = tensor
-        elif not _FOR_ACTIVATIONS.fullmatch(role):
+        elif not _FOR_ACTIVATIONS.fullmatch(role) and role not in _QUANTIZER_STATE:
             weights[tensor.name] = tensor.as_weight()
 
     for module, tensors in by_module.items():

@@ -15,7 +15,7 @@ Settings = dict[str, Any]
 GROUP_MULTIPLE = 16
 """The kernels need a group's size to be a multiple of this."""
 _INTEGER_BITS = (4, 8)
-_UNQUANTIZED_BITS = 16
+_UNQUANTIZED_BITS = (16, 32)
 _COMPRESSED_FORMATS = (
     "float-quantized",
     "int-quantized",
@@ -50,11 +50,11 @@ class Scheme:
     """Whether a group's inputs are not neighbours, so that a tensor must say which they are."""
 
     def __post_init__(self) -> None:
-        if self.kind == "int" and self.bits not in _INTEGER_BITS:
-            raise UnservedVariantError(f"{self.bits}-bit integers, and only 4 and 8 bits are read")
         for size in (self.bits, self.rows, self.group):
             if size is not None and (not isinstance(size, int) or size <= 0):
                 raise ValueError(f"{size!r} is not a size")
+        if self.kind == "int" and self.bits not in _INTEGER_BITS:
+            raise UnservedVariantError(f"{self.bits}-bit integers, and only 4 and 8 bits are read")
         if self.group is not None and self.group % GROUP_MULTIPLE:
             raise UnservedVariantError(
                 f"groups of {self.group} weights, which is no multiple of {GROUP_MULTIPLE}"
@@ -190,7 +190,7 @@ def _quantized_sections(settings: Settings) -> list[Settings]:
     """The main settings, and those that GPTQModel and auto-round give to single modules."""
     overrides = (settings.get("dynamic") or {}) | (settings.get("extra_config") or {})
     sections = [settings, *(settings | override for override in overrides.values() if override)]
-    return [section for section in sections if section["bits"] < _UNQUANTIZED_BITS]
+    return [section for section in sections if section["bits"] not in _UNQUANTIZED_BITS]
 
 
 def _modelopt(settings: Settings) -> Format:
@@ -213,6 +213,8 @@ def _modelopt_scheme(section: Settings) -> Scheme:
             return _FP8_BY_CHANNEL
         case "FP8_PB_WO":
             return Scheme("fp8", 8, rows=group or 128, group=group or 128)
+        case "MXFP8":
+            return Scheme("fp8", 8, group=32)
         case "NVFP4" | "W4A16_NVFP4":
             return Scheme("fp4", 4, group=group or 16)
     raise UnservedVariantError(f"the ModelOpt algorithm {section['quant_algo']!r}")
@@ -231,6 +233,9 @@ def _require(what: str, value: Any, *served: str) -> None:
 FORMATS: dict[str, Callable[[Settings], Format]] = {
     "auto-round": _auto_round,
     "awq": _awq,
+    # Some who publish a checkpoint name vLLM's kernel for it. Other settings give the layout.
+    "awq_marlin": _awq,
+    "gptq_marlin": _gptq,
     "compressed-tensors": _compressed_tensors,
     "fbgemm_fp8": _fp8,
     "fp8": _fp8,
@@ -238,6 +243,8 @@ FORMATS: dict[str, Callable[[Settings], Format]] = {
     "intel/auto-round": _auto_round,
     "modelopt": _modelopt,
     "modelopt_fp4": _modelopt,
+    "modelopt_fp8": _modelopt,
+    "modelopt_mixed": _modelopt,
     "mxfp4": _mxfp4,
 }
 """By `quant_method`."""

@@ -37,7 +37,9 @@ def quantization_settings(folder: Path) -> dict[str, Any] | None:
     stated = _in_config(config)
     method = stated.get("quant_method") or _implied_method(config, stated)
     for method_of_file, name, key in _OWN_FILES:
-        if method in (None, method_of_file) and key in (in_file := read_settings(folder / name)):
+        # A method's name may have a suffix, as in modelopt_fp4.
+        may_be_its_file = method is None or str(method).lower().startswith(method_of_file)
+        if may_be_its_file and key in (in_file := read_settings(folder / name)):
             stated = in_file | stated
             method = method or in_file.get("quant_method") or method_of_file
     if not stated and method is None:

@@ -38,6 +38,13 @@ def test_settings_in_a_file_of_their_own(copy_of, name, file, settings):
     assert_unchanged(folder)
 
 
+@pytest.mark.parametrize("name", ["awq", "gptq"])
+def test_a_method_that_is_named_after_a_kernel(copy_of, name):
+    folder = copy_of(name)
+    update_settings(folder, quant_method=f"{name}_marlin")
+    assert_unchanged(folder)
+
+
 def test_the_first_key_of_compressed_tensors(copy_of):
     folder = copy_of("compressed-int8")
     path = folder / "config.json"
@@ -95,6 +102,27 @@ def test_fp8_by_channel_as_fbgemm_saves_it(copy_of):
     with edited_tensors(folder) as tensors:
         tensors[f"{DOWN}.weight_scale"] = tensors.pop(f"{DOWN}.weight_scale_inv").expand(64, 1)
     update_json(folder / "config.json", quantization_config={"quant_method": "fbgemm_fp8"})
+    assert_unchanged(folder)
+
+
+def test_mixed_precision_as_modelopt_states_it(copy_of):
+    folder = copy_of("compressed-fp8")
+    algorithms = ("FP8", "FP8_PER_CHANNEL_PER_TOKEN", "MXFP8", "FP8_PB_WO")
+    layers = {name: {"quant_algo": name} for name in algorithms}
+    layers["FP8_PB_WO"]["group_size"] = 64
+    settings = {"quantization": {"quant_algo": "MIXED_PRECISION", "quantized_layers": layers}}
+    (folder / "hf_quant_config.json").write_text(json.dumps(settings))
+    update_json(folder / "config.json", quantization_config={"quant_method": "modelopt_mixed"})
+    assert_unchanged(folder)
+
+
+def test_the_state_that_modelopt_leaves_behind(copy_of):
+    folder = copy_of("modelopt-nvfp4")
+    with edited_tensors(folder) as tensors:
+        module = f"{LAYER}.mlp.experts.0.down_proj"
+        scale = tensors[f"{module}.weight_scale_2"]
+        tensors[f"{module}.weight_quantizer._double_scale"] = scale.clone()
+        tensors[f"{module}.input_quantizer._amax"] = torch.tensor(3.0)
     assert_unchanged(folder)
 
 
