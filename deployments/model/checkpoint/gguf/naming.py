@@ -72,10 +72,16 @@ def _models_among(names: Collection[str]) -> list[str]:
     """Returns the first file of each model. Of one that is both whole and split, the whole one."""
     first_files = set()
     for name in names:
-        if name.lower().endswith(".gguf") and not _COMPANION.search(PurePosixPath(name).name):
+        if name.lower().endswith(".gguf") and not _is_companion(PurePosixPath(name).name):
             whole = _SHARD.sub("", name)
             first_files.add(whole if whole in names else shard_names(name)[0])
     return sorted(first_files)
+
+
+def _is_companion(file_name: str) -> bool:
+    # Beside a variant, the word says only how the model was quantized.
+    is_importance_matrix = "imatrix" in file_name.lower() and _variant_of(file_name) is None
+    return is_importance_matrix or _COMPANION.search(file_name) is not None
 
 
 def _matching(wanted: str, models: list[str]) -> list[str]:

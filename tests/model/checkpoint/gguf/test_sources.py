@@ -50,6 +50,7 @@ def test_a_variant_is_found_under_the_names_that_people_use(wanted, chosen, othe
         (["a-Q8_0.gguf", "b-Q8_0.gguf"], "several models as Q8_0: a-Q8_0.gguf, b-Q8_0.gguf"),
         (SHARDS[1:], f"lacks the shard {SHARDS[0]}"),
         (["model.safetensors"], "has no GGUF files"),
+        (["m-Q4_0.gguf", "m-imatrix.gguf"], "It has Q4_0$"),
     ],
 )
 def test_a_variant_that_is_not_one_whole_model_is_refused(names, words):
