@@ -67,6 +67,8 @@ class AdapterPool:
         self._slots = [_Slot(number) for number in range(slots)]
         self._waiting: list[_Claim] = []
         self._checks: dict[Adapter, Future[str]] = {}
+        self._known_good: set[str | None] = set()
+        """The versions whose last load worked. To check one again would read its files twice."""
         self._clock = itertools.count(1)
         self._lock = threading.RLock()
         self._checkers = ThreadPoolExecutor(_CHECKS_AT_ONCE, "adapter-check")
@@ -90,7 +92,7 @@ class AdapterPool:
         Raises what the loader raises. A call that fails or is cancelled needs no release.
         """
         version = adapter.version
-        if version is None or self._slot_of(version) is None:
+        if version is None or not (version in self._known_good or self._slot_of(version)):
             # This comes first, so that a bad adapter or a slow download takes nobody's slot.
             version = await _wait_for(self._check(adapter))
         claim = self._claim(replace(adapter, version=version), tenant)
@@ -182,8 +184,10 @@ class AdapterPool:
     def _load(self, adapter: Adapter, slot: _Slot) -> None:
         try:
             slot.size = self._load_making_room(adapter, slot)
+            self._known_good.add(adapter.version)
         except BaseException:
             with self._lock:
+                self._known_good.discard(adapter.version)
                 slot.version = None
             raise
         finally:

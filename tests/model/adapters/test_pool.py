@@ -79,7 +79,7 @@ async def queued(pool, name, tenant="one"):
 async def test_the_least_recently_used_adapter_is_evicted(loader):
     pool = AdapterPool(loader, slots=2)
     await use(pool, "abacab")
-    assert loader.loaded == loader.checked == list("abcb")
+    assert (loader.loaded, loader.checked) == (list("abcb"), list("abc"))
     assert (sorted(pool.versions), pool.bytes_used) == (["a", "b"], 200)
 
 
@@ -160,6 +160,17 @@ async def test_idle_adapters_make_way_when_memory_runs_out_before_the_slots(load
     with pytest.raises(NoRoomError):
         await ask(pool, "d")
     assert sorted(pool.versions) == ["a", "c"]
+
+
+async def test_an_adapter_is_checked_again_after_a_failed_load(loader):
+    pool = AdapterPool(loader, slots=1)
+    await use(pool, "ab")
+    loader.room = 0
+    with pytest.raises(NoRoomError):
+        await ask(pool, "a")
+    loader.room = 1
+    await use(pool, "a")
+    assert loader.checked == list("aba")
 
 
 async def test_a_bad_adapter_evicts_nothing_and_a_failed_load_frees_its_slot(loader):
