@@ -49,9 +49,12 @@ class ServedBase:
                     self.tables[origin.module] = linear.weight
 
     def has_table(self, module: str, copy: torch.Tensor) -> bool:
-        """Whether `copy` is one of `tables`, in every row."""
+        """Whether `copy` is one of `tables`, in every row that it has.
+
+        Trainers often cut off the last rows, which only pad the vocabulary to a round size.
+        """
         weight = self.tables[module]
-        if copy.shape != weight.shape:
+        if copy.shape[1:] != weight.shape[1:] or not 0 < len(copy) <= weight.shape[0]:
             return False
         parts = torch.arange(len(copy)).split(_ROWS_AT_ONCE)
         return all(_has_rows(weight, rows, copy[rows]) for rows in parts)

@@ -142,7 +142,7 @@ def _refuse_trained_weights(tensors: dict[str, torch.Tensor], base: ServedBase) 
         elif not base.has_table(module, tensor):
             raise LoadError(
                 f"its {name} differs from the model's: it is for a different base, "
-                "or its embeddings were resized or trained, which is not supported"
+                "or its embeddings were extended or trained, which is not supported"
             )
     if unused:
         raise LoadError(f"it has tensors that would not be applied: {name_some(unused)}")

@@ -74,6 +74,13 @@ def with_untrained_tower(folder):
     change_tensors(folder, {f"{TOWER}.lora_{name}.weight": each for name, each in factors.items()})
 
 
+def with_shortened_embeddings(folder):
+    """PEFT saves both tables if the trainer has resized them to the tokenizer's length."""
+    state = described.oracle("llama").state_dict()
+    tables = ("model.embed_tokens.weight", "lm_head.weight")
+    change_tensors(folder, {f"base_model.model.{name}": state[name][:-5] for name in tables})
+
+
 def renamed(old, new):
     return lambda folder: change_tensors(folder, rename=lambda name: name.replace(old, new))
 
@@ -84,6 +91,7 @@ def renamed(old, new):
         as_pytorch,
         as_saved_on_windows,
         with_untrained_tower,
+        with_shortened_embeddings,
         renamed("model.layers", "model.language_model.layers"),
         renamed("model.layers", "language_model.model.layers"),
         renamed("base_model.model.", ""),
@@ -159,7 +167,7 @@ def test_a_wrong_config_is_refused(folder, base, changes, cause):
         ({f"{QUERIES}.lora_B.weight": torch.ones(64, 4).char()}, "int8"),
         ({"base_model.model.model.norm.weight": torch.ones(48)}, "not be applied: model.norm"),
         ({"base_model.model.lm_head.weight": torch.ones(211, 48)}, "lm_head.weight differs"),
-        ({"base_model.model.lm_head.weight": torch.ones(215, 48)}, "resized"),
+        ({"base_model.model.lm_head.weight": torch.ones(215, 48)}, "extended"),
     ],
 )
 def test_wrong_tensors_are_refused(folder, base, changes, cause):
