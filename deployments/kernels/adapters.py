@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import torch
+from torch.nn.functional import pad
 
 from deployments.kernels.operations import Embed, Logits, Project
 from deployments.kernels.program import Program
@@ -41,6 +42,11 @@ class LowRank:
     @property
     def stop(self) -> int:
         return self.start + self.up.shape[0]
+
+    def as_product(self, vocabulary: int) -> "LowRank":
+        """An embedding's pair, as that of a product whose source is 1 at the token and else 0."""
+        down = pad(self.up.T, (self.start, vocabulary - self.stop))
+        return LowRank(down, self.down.T, self.scale)
 
 
 AdapterWeights = Mapping[Adaptable, tuple[LowRank, ...]]

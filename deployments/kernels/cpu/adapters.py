@@ -43,7 +43,7 @@ class PackedAdapter:
             if not fits or not 0 <= pair.start < pair.stop <= outputs:
                 raise ShapeError(f"an adapter does not fit a matrix of {[outputs, inputs]}")
         if isinstance(operation, Embed):
-            pairs = [_as_look_up(pair, tokens=outputs) for pair in pairs]
+            pairs = [pair.as_product(vocabulary=outputs) for pair in pairs]
             outputs, inputs = inputs, outputs
 
         # The kernels take inputs two at a time, so each pair starts at an even output of `down`.
@@ -81,13 +81,6 @@ class PackedAdapter:
             outputs=len(outputs),
             type=abi.WEIGHT_TYPES.index(str(matrix.dtype).removeprefix("torch.")),
         )
-
-
-def _as_look_up(pair: LowRank, tokens: int) -> LowRank:
-    """An embedding is a product with a vector that is 1 at the token, so the factors swap."""
-    by_token = pair.up.new_zeros(tokens, pair.rank)
-    by_token[pair.start : pair.stop] = pair.up
-    return LowRank(by_token.T, pair.down.T, pair.scale)
 
 
 def _blocks_of(

@@ -122,19 +122,13 @@ def _change_of(operation: Adaptable, pairs: tuple[LowRank, ...], dtype: torch.dt
     first_rank = 0
     for pair in pairs:
         if isinstance(operation, Embed):
-            pair = _as_product(pair, vocabulary=operation.table.outputs)
+            pair = pair.as_product(vocabulary=operation.table.outputs)
         padding = -pair.rank % RANK_MULTIPLE
         downs.append(functional.pad(pair.down.to(dtype), (0, 0, 0, padding)))
         matrix = functional.pad(pair.up.to(dtype), (0, padding))
         ups.append(Up(matrix, first_rank, pair.start, pair.scale))
         first_rank += pair.rank + padding
     return Change(torch.cat(downs), tuple(ups))
-
-
-def _as_product(pair: LowRank, vocabulary: int) -> LowRank:
-    """Looking a token up is multiplying a one-hot row by the transposed table."""
-    down = functional.pad(pair.up.T, (pair.start, vocabulary - pair.stop))
-    return LowRank(down, pair.down.T, pair.scale)
 
 
 def _matrices_of(changes: dict[Adaptable, Change]) -> list[torch.Tensor]:

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 from pydantic import BaseModel, FiniteFloat, PositiveInt, ValidationError
 
 from deployments.model.checkpoint.errors import LoadError
-from deployments.model.checkpoint.files import read_json
+from deployments.model.checkpoint.files import read_json_object
 
 CONFIG_FILE = "adapter_config.json"
 
@@ -87,12 +87,7 @@ class LoraSettings(BaseModel):
 
 def read_settings(folder: Path) -> LoraSettings:
     """Raises a LoadError that names the setting, unless the adapter is plain LoRA."""
-    try:
-        config = read_json(folder / CONFIG_FILE)
-    except (OSError, ValueError) as error:
-        raise LoadError(f"{CONFIG_FILE} cannot be read: {error}") from error
-    if not isinstance(config, dict):
-        raise LoadError(f"{CONFIG_FILE} does not hold a JSON object")
+    config = read_json_object(folder / CONFIG_FILE, shown_as=CONFIG_FILE)
     _refuse_variants(config)
     try:
         return LoraSettings.model_validate(config)

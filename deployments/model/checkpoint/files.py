@@ -6,6 +6,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from deployments.model.checkpoint.errors import LoadError
+
 # sentence-transformers keeps each module in a numbered folder, such as 2_Dense. A repository's
 # other folders, such as onnx, mostly hold the whole model again in another format.
 _MODULE_FOLDER = "[0-9]*/"
@@ -37,6 +39,21 @@ def read_json(path: Path) -> Any:
     if not path.is_file():
         return {}
     return json.loads(path.read_text(encoding="utf-8-sig"))
+
+
+def read_json_object(path: Path, shown_as: str | None = None) -> dict[str, Any]:
+    """Like `read_json`, but raises LoadError unless the file holds an object.
+
+    The error calls the file `shown_as`, or else by its path.
+    """
+    name = shown_as or path
+    try:
+        contents = read_json(path)
+    except (OSError, ValueError) as error:
+        raise LoadError(f"{name} cannot be read: {error}") from error
+    if not isinstance(contents, dict):
+        raise LoadError(f"{name} does not hold a JSON object")
+    return contents
 
 
 def needed_files(names: Collection[str]) -> list[str]:

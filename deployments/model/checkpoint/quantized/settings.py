@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from deployments.model.checkpoint.errors import LoadError
-from deployments.model.checkpoint.files import read_json
+from deployments.model.checkpoint.files import read_json_object
 
 # Some tools write their settings to a file of their own, which seldom names the method. Files of
 # these names also describe a model's ONNX copies, so each is recognized by one of its keys.
@@ -17,29 +17,18 @@ _OWN_FILES = (
 _CONFIG_KEYS = ("quantization_config", "compression_config")
 
 
-def read_settings(path: Path) -> dict[str, Any]:
-    """Returns the object in a JSON file, which is empty if the file is absent."""
-    try:
-        settings = read_json(path)
-    except (OSError, ValueError) as error:
-        raise LoadError(f"{path} cannot be read: {error}") from error
-    if not isinstance(settings, dict):
-        raise LoadError(f"{path} does not hold a JSON object")
-    return settings
-
-
 def quantization_settings(folder: Path) -> dict[str, Any] | None:
     """Returns the settings with their `quant_method`, or None if the files state no quantization.
 
     The method is None if the settings give no hint of it.
     """
-    config = read_settings(folder / "config.json")
+    config = read_json_object(folder / "config.json")
     stated = _in_config(config)
     method = stated.get("quant_method") or _implied_method(config, stated)
     for method_of_file, name, key in _OWN_FILES:
         # A method's name may have a suffix, as in modelopt_fp4.
         may_be_its_file = method is None or str(method).lower().startswith(method_of_file)
-        if may_be_its_file and key in (in_file := read_settings(folder / name)):
+        if may_be_its_file and key in (in_file := read_json_object(folder / name)):
             stated = in_file | stated
             method = method or in_file.get("quant_method") or method_of_file
     if not stated and method is None:

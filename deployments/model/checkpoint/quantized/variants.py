@@ -6,8 +6,9 @@ This module imports no torch, so that a download can stop before it reaches the 
 from pathlib import Path
 
 from deployments.model.checkpoint.errors import LoadError
+from deployments.model.checkpoint.files import read_json_object
 from deployments.model.checkpoint.quantized.schemes import FORMATS, Format, UnservedVariantError
-from deployments.model.checkpoint.quantized.settings import quantization_settings, read_settings
+from deployments.model.checkpoint.quantized.settings import quantization_settings
 
 # Only the fused runner reads quantized weights. Its own lists cannot be imported without torch, so
 # a test keeps these two equal to them.
@@ -64,7 +65,7 @@ def read_format(folder: Path) -> Format | None:
 
 
 def _require_fused_decoder(folder: Path, method: str) -> None:
-    config = read_settings(folder / "config.json")
+    config = read_json_object(folder / "config.json")
     class_names = config.get("architectures") or []
     reranks = any(str(name).endswith("ForSequenceClassification") for name in class_names)
     if reranks or (folder / "modules.json").is_file():
