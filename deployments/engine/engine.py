@@ -11,7 +11,7 @@ from deployments.contracts.events import FinishReason
 from deployments.engine.cache.manager import CacheManager
 from deployments.engine.images.encoder import ImageEncoder, Job
 from deployments.engine.runners.base import Runner
-from deployments.engine.sampler import Samples
+from deployments.engine.sampler import Sampler
 from deployments.engine.scheduling.chunking import IMAGE_TOKEN_COST, Chunking
 from deployments.engine.scheduling.scheduler import Chunk, Scheduler
 from deployments.engine.sequence import Score, Sequence
@@ -53,6 +53,7 @@ class Engine:
         runner.allocate_cache(cache_sizes)
         runner.warm_up(max_sequences)
         self.runner = runner
+        self.sampler = Sampler(runner)
         self.drafter = drafter
         self.image_encoder = image_encoder
         abilities = runner.abilities
@@ -210,8 +211,9 @@ class Engine:
         """Queues the sampling of a launched step, without waiting for the tokens."""
         # A sequence that has ended or been cancelled since the step was planned holds no blocks.
         step.next_rows = {each: row for each, row in step.next_rows.items() if each.blocks}
-        draw_tokens = self.runner.draw_tokens
-        step.samples = Samples(step.logits, step.next_rows, step.prompt_rows, draw_tokens)
+        sequences = list(step.next_rows)
+        rows = list(step.next_rows.values())
+        step.samples = self.sampler.sample(step.logits, sequences, rows, step.prompt_rows)
         for sequence in step.next_rows:
             sequence.expect_token()
         # A sequence that reaches max_tokens frees its blocks before its last token is read.
@@ -222,21 +224,23 @@ class Engine:
 
     def _collect(self, step: Step) -> list[Output]:
         """Waits for the launched step's tokens, and adds them to their sequences."""
-        drawn, prompt_scores = step.samples.result()
+        tokens = step.samples.tokens()
+        token_scores, prompt_scores = step.samples.scores()
         self._launched = None
         for (sequence, position, _), score in zip(step.prompt_rows, prompt_scores, strict=True):
             # A preempted sequence can compute a position twice. Only the first score is kept.
             if position == len(sequence.prompt_scores):
                 sequence.prompt_scores.append(score)
         outputs = [Output(sequence, finish_reason="length") for sequence in step.prompt_only]
-        for sequence, (token, token_score) in zip(step.next_rows, drawn, strict=True):
+        for index, (sequence, token) in enumerate(zip(step.next_rows, tokens, strict=True)):
             if token == NO_TOKEN:
                 output = Output(sequence, error="the model's logits are not finite")
             else:
                 finish_reason = sequence.append(token)
-                output = Output(sequence, token, token_score, finish_reason)
+                output = Output(sequence, token, token_scores.get(index), finish_reason)
             if output.finish_reason or output.error:
                 self.scheduler.remove(sequence)
+                self.sampler.forget(sequence)
             outputs.append(output)
         self._accept_right_guesses(step)
         return outputs

@@ -1,6 +1,8 @@
 """Changes logits before a token is drawn: penalties, logit bias, `min_tokens` and grammar masks."""
 
 import functools
+from array import array
+from collections import Counter
 
 import torch
 
@@ -28,10 +30,10 @@ def _penalise_repetition(logits: torch.Tensor, rows: dict[Sequence, int]) -> Non
     if not penalised:
         return
     device = logits.device
-    seen = bytearray().join(sequence.seen for sequence in penalised)
-    tokens = _upload_buffer(seen, torch.long, device)
+    seen = [array("q", set(sequence.tokens)) for sequence in penalised]
+    tokens = _upload_buffer(bytearray().join(seen), torch.long, device)
     row_list = [rows[sequence] for sequence in penalised]
-    count_list = [len(sequence.seen) for sequence in penalised]
+    count_list = [len(distinct) for distinct in seen]
     sequence_rows, counts = upload([row_list, count_list], torch.long, device)
     penalties = [sequence.params.repetition_penalty for sequence in penalised]
 
@@ -65,7 +67,7 @@ def _biases_of(sequence: Sequence) -> dict[int, float]:
     params = sequence.params
     biases = dict(params.logit_bias)
     if params.frequency_penalty or params.presence_penalty:
-        for token, count in sequence.output_counts.items():
+        for token, count in Counter(sequence.tokens[sequence.prompt_length :]).items():
             bias = biases.get(token, 0) - count * params.frequency_penalty
             biases[token] = bias - params.presence_penalty
     if sequence.output_length < params.min_tokens:

@@ -5,7 +5,8 @@ arithmetic involves another row, so batching never changes a result.
 """
 
 import hashlib
-from typing import NamedTuple
+from collections import abc
+from typing import NamedTuple, Protocol
 
 import torch
 
@@ -57,7 +58,7 @@ def draw_for(sequence: Sequence, row: int, vocabulary: int, ahead: int = 0) -> D
 class Samples:
     """The tokens and logprobs of one step.
 
-    The constructor only queues the work on the device. `result` waits for that work.
+    The constructor only queues the work on the device. `tokens` waits for that work.
     """
 
     def __init__(
@@ -95,15 +96,18 @@ class Samples:
             # Float32 holds any token id exactly, so tokens and scores travel as one tensor.
             self._download = Download(torch.cat([tokens.float(), table.flatten()]))
 
-    def result(self) -> tuple[list[tuple[int, Score | None]], list[Score]]:
-        """Returns each sequence's token with its score, and the score of each prompt row."""
-        values = self._download.result()
-        tokens = values[: self._token_count]
-        scores = _read_score_table(values[self._token_count :], self._score_owners)
+    def tokens(self) -> list[int]:
+        """Waits for each sequence's token, which is NO_TOKEN if its draw failed."""
+        return list(map(int, self._download.result()[: self._token_count]))
+
+    def scores(self) -> tuple[dict[int, Score], list[Score]]:
+        """The drawn tokens' scores by their sequences' indexes, and each prompt row's score."""
+        if not self._score_owners:
+            return {}, []
+        table = self._download.result()[self._token_count :]
+        scores = _read_score_table(table, self._score_owners)
         score_of_draw = dict(zip(self._scored_draws, scores, strict=False))
-        drawn = [(int(token), score_of_draw.get(index)) for index, token in enumerate(tokens)]
-        prompt_scores = scores[len(self._scored_draws) :]
-        return drawn, prompt_scores
+        return score_of_draw, scores[len(self._scored_draws) :]
 
     def _tokens_to_score(self, drawn: torch.Tensor, prompt_rows: list[PromptRow]) -> torch.Tensor:
         """The token that each scored row is about: the drawn tokens, then the prompts' tokens."""
@@ -112,6 +116,33 @@ class Samples:
         drawn = drawn.clamp(min=0)
         known = [entry.sequence.tokens[entry.position + 1] for entry in prompt_rows]
         return torch.cat([drawn, upload(known, torch.long, drawn.device)])
+
+
+class SampledModel(Protocol):
+    """What the sampler needs of a runner."""
+
+    def draw_tokens(self, logits: torch.Tensor, draws: abc.Sequence[Draw]) -> torch.Tensor: ...
+
+
+class Sampler:
+    """Samples every step of one engine."""
+
+    def __init__(self, runner: SampledModel) -> None:
+        self._runner = runner
+
+    def sample(
+        self,
+        logits: torch.Tensor,
+        sequences: list[Sequence],
+        rows: list[int],
+        prompt_rows: list[PromptRow],
+    ) -> Samples:
+        """Queues a draw for each sequence from its row of `logits`, which it may change."""
+        row_of = dict(zip(sequences, rows, strict=True))
+        return Samples(logits, row_of, prompt_rows, self._runner.draw_tokens)
+
+    def forget(self, sequence: Sequence) -> None:
+        """Is told that a sequence has ended. Nothing is kept from one step to the next."""
 
 
 def _score_table(logprobs: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:

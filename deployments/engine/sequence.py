@@ -1,10 +1,7 @@
 """One stream of tokens being generated, and what that stream asks of the sampler."""
 
-from array import array
-from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -107,7 +104,6 @@ class Sequence:
         """Whether `tokens` ends in a placeholder for the token that a running step is sampling."""
         self.image_features: dict[ImagePiece, torch.Tensor] = {}
         """The encoded pieces of images that its next chunk may reach."""
-        self.output_counts: Counter[int] = Counter()
         self.prompt_scores: list[Score] = []
         """Entry i scores prompt token i + 1. The list grows as steps compute the prompt."""
 
@@ -162,18 +158,6 @@ class Sequence:
             return self.unscored.start
         return len(self.tokens) - 1
 
-    @cached_property
-    def seen(self) -> "array[int]":
-        """Each distinct token of the prompt and the output, for the repetition penalty.
-
-        `append` keeps the array up to date, because rebuilding it would slow every step.
-        """
-        return array("q", self._distinct_prompt_tokens | self.output_counts.keys())
-
-    @cached_property
-    def _distinct_prompt_tokens(self) -> set[int]:
-        return set(self.tokens[: self.prompt_length])
-
     def expect_token(self) -> None:
         """Adds a placeholder, so that the next step can be planned before the token is known."""
         self.tokens.append(_PLACEHOLDER_TOKEN)
@@ -185,11 +169,6 @@ class Sequence:
             self.tokens.pop()
             self.awaits_token = False
         self.tokens.append(token)
-        if self.params.repetition_penalty != 1:
-            is_repeat = token in self._distinct_prompt_tokens or token in self.output_counts
-            if not is_repeat:
-                self.seen.append(token)
-        self.output_counts[token] += 1
         if token in self.params.stop_token_ids:
             return "stop"
         if self.output_length >= self.params.max_tokens:

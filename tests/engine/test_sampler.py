@@ -103,8 +103,8 @@ def adjusted(prompt, output, **params):
     for token in output:
         sequence.append(token)
     logits = random_logits(10)
-    ((token, score),), _ = Samples(logits, {sequence: 0}, [], sampling.draw_tokens).result()
-    return logits, token, score
+    samples = Samples(logits, {sequence: 0}, [], sampling.draw_tokens)
+    return logits, samples.tokens()[0], samples.scores()[0].get(0)
 
 
 def test_frequency_and_presence_count_the_output_only():
