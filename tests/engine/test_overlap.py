@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from deployments.engine import engine as engine_module
+from deployments.engine.sampler import Samples
 from deployments.engine.sequence import SamplingParams, Sequence
 from deployments.engine.thread import EngineThread
 from tests.support import described
@@ -79,11 +80,9 @@ def test_a_mask_set_after_an_output_holds_for_the_very_next_token(runner, overla
 
 def test_a_step_is_planned_before_the_last_ones_tokens_are_read(runner, monkeypatch):
     engine, order = engine_for(runner, 8, 2, 64, plans_ahead=True), []
-    prepare, result = runner.prepare, engine_module.Samples.result
+    prepare, result = runner.prepare, Samples.tokens
     monkeypatch.setattr(runner, "prepare", lambda batch: (order.append("plan"), prepare(batch))[1])
-    monkeypatch.setattr(
-        engine_module.Samples, "result", lambda self: (order.append("read"), result(self))[1]
-    )
+    monkeypatch.setattr(Samples, "tokens", lambda self: (order.append("read"), result(self))[1])
     run(engine, [[5, 6]], max_tokens=3)
     assert order == ["plan", "plan", "read", "plan", "read", "read"]
 
@@ -100,11 +99,11 @@ def finish(thread, max_tokens=4):
 
 @pytest.mark.parametrize("overlap", [False, True])
 @pytest.mark.parametrize("failing_call", [1, 2, 4])
-@pytest.mark.parametrize("where", ["_run", "result"])
+@pytest.mark.parametrize("where", ["_run", "tokens"])
 def test_running_out_of_memory_fails_the_request_and_not_the_engine(
     runner, monkeypatch, overlap, failing_call, where
 ):
-    owner = runner.decoder if where == "_run" else engine_module.Samples
+    owner = runner.decoder if where == "_run" else Samples
     thread, calls, real = (
         EngineThread(engine_for(runner, 8, 2, 64, overlap)),
         iter(range(1, 99)),
