@@ -54,10 +54,13 @@ def bind_model(
     """Returns one model's deployment. Control calls this too, for models added at run time."""
     cluster_resources = ray.cluster_resources() if ray.is_initialized() else {}
     num_gpus = gpus_for(model, cluster_resources)
+    actor_options: dict[str, Any] = {"num_cpus": model.num_cpus, "num_gpus": num_gpus}
+    if model.accelerator_type:
+        actor_options["accelerator_type"] = model.accelerator_type
     deployment = _deployment(
         ModelReplica,
         model.deployment_name,
-        actor_options={"num_cpus": model.num_cpus, "num_gpus": num_gpus},
+        actor_options=actor_options,
         max_ongoing_requests=OVERFLOW * model.max_in_flight + _SPARE_REQUESTS,
         graceful_shutdown_timeout_s=_model_shutdown_timeout_s(config),
         health_check_period_s=3,

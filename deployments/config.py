@@ -6,6 +6,7 @@ docs/reference/configuration.md says what each setting does.
 import difflib
 import hashlib
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
@@ -27,6 +28,7 @@ from pydantic import (
 
 MAX_REPLICAS = 1000
 MAX_ADAPTERS = 1000
+MAX_RANKS = 64
 _MAX_UNKNOWN_KEYS_REPORTED = 5
 _MAX_KEY_LENGTH_REPORTED = 80
 
@@ -174,6 +176,13 @@ class AdapterConfig(Section):
     revision: Name | None = None
 
 
+def _check_accelerator_type(name: str) -> str:
+    """Ray turns the type into a node's label, so it must be a valid value for one."""
+    if not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?", name):
+        raise ValueError("should be Ray's name for a kind of GPU, such as H100, A100 or L4")
+    return name
+
+
 class ModelConfig(Section):
     """One model: an entry of `models` in the config file, or a model added at run time."""
 
@@ -187,6 +196,8 @@ class ModelConfig(Section):
     scale_down_after_s: Amount = 300
     num_gpus: Resource | None = None
     """None stands for `auto`, which decides from the GPUs that the cluster has."""
+    tensor_parallel: Annotated[PositiveCount, Field(le=MAX_RANKS)] | None = None
+    accelerator_type: Annotated[str, AfterValidator(_check_accelerator_type)] | None = None
     num_cpus: Resource = 0
     num_threads: Annotated[PositiveCount, Field(le=1024)] | None = None
     max_context: Annotated[PositiveCount, Field(ge=2)] | None = None
@@ -196,6 +207,7 @@ class ModelConfig(Section):
     max_step_tokens: PositiveCount | None = None
     max_queued_requests: Annotated[Count, Field(le=2**20)] = 256
     kv_cache_gb: PositiveAmount | None = None
+    kv_cache_dtype: Annotated[Literal["auto", "fp8"], AnyCase] = "auto"
     quantization: Annotated[Literal["none", "int8", "bfloat16"], AnyCase] = "none"
     speculation: Annotated[Literal["auto", "always", "none"], AnyCase] = "auto"
     draft_model: Name | None = None
@@ -212,8 +224,10 @@ class ModelConfig(Section):
         if _fold_case(value) == "auto":
             return None
         count = validate(value)
-        if count and count > 1:
-            raise ValueError("a replica uses one GPU at most: give auto, 0, 1 or a fraction")
+        if count and count > MAX_RANKS:
+            raise ValueError(f"a replica uses {MAX_RANKS} GPUs at most")
+        if count and count > 1 and count != int(count):
+            raise ValueError("should be auto, 0, a fraction of one GPU, or a whole number of GPUs")
         return count
 
     @field_validator("chat_template", mode="wrap")
@@ -247,6 +261,24 @@ class ModelConfig(Section):
         if self.draft_model and self.speculation == "none":
             raise ValueError("draft_model is given, but speculation is none")
         return self
+
+    @model_validator(mode="after")
+    def _check_gpus(self) -> Self:
+        if self.num_gpus == 0 and self.accelerator_type:
+            raise ValueError("accelerator_type names a kind of GPU, but num_gpus is 0")
+        if self.num_gpus and math.ceil(self.num_gpus) != self.ranks:
+            raise ValueError(
+                f"tensor_parallel is {self.ranks} and each rank takes one GPU, but num_gpus is "
+                f"{self.num_gpus:g}: remove one of the two, or set num_gpus: 0 to use CPUs"
+            )
+        return self
+
+    @property
+    def ranks(self) -> int:
+        """How many processes divide the model in each replica. On GPUs, each has one."""
+        if self.tensor_parallel is not None:
+            return self.tensor_parallel
+        return max(1, int(self.num_gpus or 0))
 
     @property
     def fewest_replicas(self) -> int:

@@ -1,4 +1,4 @@
-"""A model's adapters, as the config file and --set give them."""
+"""A model's adapters and hardware, as the config file and --set give them."""
 
 import pytest
 
@@ -39,3 +39,40 @@ def test_a_mistake_in_adapters_is_named(adapters, words):
     other = {"name": "other", "adapters": [LEGAL | {"name": "others"}]}
     with pytest.raises(ConfigError, match=words):
         parse_config({"models": [{"name": "m", "adapters": adapters}, other]})
+
+
+@pytest.mark.parametrize(
+    ("settings", "ranks"),
+    [
+        ([], 1),
+        (["num_gpus=0.5", "tensor_parallel=1"], 1),
+        (["num_gpus=4"], 4),
+        (["num_gpus=2.0", "tensor_parallel= 2 "], 2),
+        (["num_gpus=Auto", "tensor_parallel=8"], 8),
+        (["num_gpus=0", "tensor_parallel=2"], 2),
+    ],
+)
+def test_ranks_follow_from_either_setting(settings, ranks):
+    assert ModelConfig(name="m", **parse_settings(settings)).ranks == ranks
+
+
+@pytest.mark.parametrize(
+    ("entry", "words"),
+    [
+        ({"num_gpus": 1.5}, "num_gpus: should be auto, 0, a fraction of one GPU, or a whole"),
+        ({"num_gpus": 1e9}, "64 GPUs at most"),
+        ({"tensor_parallel": 2, "num_gpus": 1}, "tensor_parallel is 2 .* num_gpus is 1"),
+        ({"tensor_parallel": 2, "num_gpus": 0.5}, "tensor_parallel is 2 .* num_gpus is 0.5"),
+        ({"tensor_parallel": 1, "num_gpus": 4}, "tensor_parallel is 1 .* num_gpus is 4"),
+        ({"tensor_parallel": 0}, "tensor_parallel: .* greater than or equal to 1"),
+        ({"tensor_parallel": 1.5}, "tensor_parallel: .* valid integer"),
+        ({"tensor_parallel": True}, "not true or false"),
+        ({"tensor_parallel_size": 2}, "nearest valid key is 'tensor_parallel'"),
+        ({"accelerator_type": "H100", "num_gpus": 0}, "a kind of GPU, but num_gpus is 0"),
+        ({"accelerator_type": "NVIDIA H100"}, "Ray's name for a kind of GPU, such as H100"),
+        ({"kv_cache_dtype": "int4"}, "kv_cache_dtype: .* 'auto' or 'fp8'"),
+    ],
+)
+def test_a_mistake_about_hardware_is_named(entry, words):
+    with pytest.raises(ConfigError, match=words):
+        parse_config({"models": [{"name": "m"} | entry]})

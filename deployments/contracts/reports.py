@@ -80,7 +80,10 @@ class ReplicaReport:
     node: str
     pid: int
     device: str
+    """The first rank's device: "cpu", or "cuda:" and the GPU's number on its node."""
     state: ReplicaState
+    other_devices: tuple[str, ...] = ()
+    """The device of each further rank."""
     error: str | None = None
     pin_key: PinKey | None = None
     commits: Commits = field(default_factory=dict)
@@ -104,6 +107,14 @@ class ReplicaReport:
     """The result of each of `ReportAnswer.adapters_to_check`: a version, or a refusal."""
     adapter_errors: dict[str, str] = field(default_factory=dict)
     """Why requests could not load a pinned adapter, by its version."""
+
+    @property
+    def devices(self) -> tuple[str, ...]:
+        return (self.device, *self.other_devices)
+
+    @property
+    def ranks(self) -> int:
+        return len(self.devices)
 
     @property
     def on_gpu(self) -> bool:

@@ -194,14 +194,16 @@ class ModelReplica(ReplicaCalls):
 def _first_report(config: ModelConfig) -> ReplicaReport:
     """Says which replica this is and where it runs."""
     context = serve.get_replica_context()
-    gpus = ray.get_gpu_ids()
+    gpus = tuple(f"cuda:{number}" for number in ray.get_gpu_ids())
+    devices = gpus or ("cpu",) * config.ranks
     return ReplicaReport(
         app=context.app_name,
         model=config.name,
         id=context.replica_id.unique_id,
         node=ray.get_runtime_context().get_node_id(),
         pid=os.getpid(),
-        device=f"cuda:{gpus[0]}" if gpus else "cpu",
+        device=devices[0],
+        other_devices=devices[1:],
         state="loading",
         pin_key=PinKey.of(config),
     )

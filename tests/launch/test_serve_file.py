@@ -89,7 +89,7 @@ def test_a_mistake_in_sampling_is_named(tmp_path, line, words):
             "max_replicas: 2\n          max_replicas: 3",
             "'max_replicas' is given twice",
         ),
-        ("max_replicas: 2", "num_gpus: 2", "one GPU at most"),
+        ("max_replicas: 2", "num_gpus: 1.5", "a whole number of GPUs"),
         (
             "  max_replicas: 2",
             "- name: HuggingFaceTB/SmolLM2-360M-Instruct",

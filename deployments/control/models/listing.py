@@ -12,6 +12,8 @@ _SHOWN_REPLICA_FIELDS = (
     "node",
     "pid",
     "device",
+    "devices",
+    "ranks",
     "commit",
     "runner",
     "kernels",

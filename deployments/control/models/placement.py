@@ -28,10 +28,12 @@ class Resources:
 
 
 def gpus_for(config: ModelConfig, total: dict[str, float]) -> float:
-    """The GPUs that one replica takes. `num_gpus: auto` is one, if the cluster has any."""
+    """The GPUs that one replica takes. `num_gpus: auto` is one a rank, if the cluster has any."""
     if config.num_gpus is not None:
         return config.num_gpus
-    return 1.0 if total.get("GPU", 0) > 0 else 0.0
+    if config.accelerator_type or total.get("GPU", 0) > 0:
+        return float(config.ranks)
+    return 0.0
 
 
 def lacks_gpu(model: Lifecycle, models: Collection[Lifecycle], resources: Resources) -> bool:
