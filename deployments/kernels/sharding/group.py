@@ -1,0 +1,89 @@
+"""The ranks that run one model together, and the collectives between them."""
+
+import os
+from datetime import timedelta
+from typing import Any, Protocol
+
+import torch
+from torch import distributed
+
+_LOOPBACK_ADDRESS = "127.0.0.1"
+_LOOPBACK_INTERFACE = "lo"
+
+
+class RankGroup(Protocol):
+    """Every rank makes the same calls in the same order, with contiguous tensors of one shape.
+
+    On a GPU a call only queues its work on the current stream, so a CUDA graph can capture it.
+    """
+
+    rank: int
+    size: int
+
+    def all_reduce(self, tensor: torch.Tensor) -> None:
+        """Replaces the tensor with the sum of every rank's."""
+
+    def all_gather(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Every rank's matrix, as [ranks, rows, columns]."""
+
+
+class TorchRankGroup:
+    """A `RankGroup` over torch.distributed: NCCL between GPUs, and gloo between CPUs."""
+
+    def __init__(
+        self,
+        store: distributed.Store,
+        rank: int,
+        size: int,
+        device: torch.device,
+        timeout: timedelta,
+    ) -> None:
+        """Waits for all the ranks, which meet through `store`. They are on one node.
+
+        A collective fails if a rank keeps it waiting for longer than `timeout`.
+        """
+        self.rank = rank
+        self.size = size
+        if device.type == "cuda":
+            self._group = _nccl_group(store, rank, size, device, timeout)
+        else:
+            self._group = _gloo_group(store, rank, size, timeout)
+
+    def all_reduce(self, tensor: torch.Tensor) -> None:
+        distributed.all_reduce(tensor, group=self._group)
+
+    def all_gather(self, tensor: torch.Tensor) -> torch.Tensor:
+        gathered = tensor.new_empty(self.size, *tensor.shape)
+        # Newer versions of torch have renamed it.
+        gather = getattr(distributed, "all_gather_single", distributed.all_gather_into_tensor)
+        gather(gathered.flatten(0, 1), tensor, group=self._group)
+        return gathered
+
+
+def _gloo_group(store: distributed.Store, rank: int, size: int, timeout: timedelta) -> Any:
+    """Gloo checks no one's identity, and by default it listens on the host's outside address."""
+    gloo: Any = distributed.ProcessGroupGloo
+    options = gloo._Options()
+    options._devices = [gloo.create_device(hostname=_LOOPBACK_ADDRESS)]
+    options._timeout = timeout
+    options._threads = 1
+    return gloo(store, rank, size, options)
+
+
+def _nccl_group(
+    store: distributed.Store, rank: int, size: int, device: torch.device, timeout: timedelta
+) -> Any:
+    """It becomes torch's default group, so a process can have only one."""
+    os.environ.setdefault("NCCL_SOCKET_IFNAME", _LOOPBACK_INTERFACE)
+    device = torch.device("cuda", device.index or 0)
+    torch.cuda.set_device(device)
+    distributed.init_process_group(
+        "nccl", store=store, rank=rank, world_size=size, timeout=timeout, device_id=device
+    )
+    # NCCL takes memory and connects the devices at the first use of each collective. That must
+    # come before the free memory is measured, and it cannot happen inside a CUDA graph.
+    ones = torch.ones(1, device=device)
+    distributed.all_reduce(ones)
+    distributed.all_gather([torch.empty_like(ones) for _ in range(size)], ones)
+    torch.cuda.synchronize(device)
+    return distributed.group.WORLD
