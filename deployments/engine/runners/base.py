@@ -63,6 +63,10 @@ class Runner(Protocol):
     cache_needs: CacheNeeds
     adapter_slots: AdapterSlots | None = None
     """None for a runner that cannot apply adapters."""
+    rank_pids: tuple[int, ...] = ()
+    """The processes of ranks 1 and up, if the model is divided between several."""
+    other_ranks_bytes: int = 0
+    """The weights, caches and adapters in those processes. Other sizes here are rank 0's alone."""
 
     def allocate_cache(self, sizes: CacheSizes) -> None:
         """Replaces the cache with an empty one."""
