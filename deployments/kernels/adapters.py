@@ -10,8 +10,9 @@ import torch
 from torch.nn.functional import pad
 
 from deployments.kernels.operations import Embed, Logits, Project
+from deployments.kernels.origins import Origin
 from deployments.kernels.program import Program
-from deployments.kernels.weights import Linear, Origin
+from deployments.kernels.weights import Linear
 
 Adaptable = Embed | Project | Logits
 """The operations that an adapter can change."""
@@ -75,13 +76,14 @@ def adaptable_operations(program: Program) -> list[Adaptable]:
 
 
 def place(pairs: Mapping[str, LowRank], program: Program) -> AdapterWeights:
-    """Moves each module's pair to where the program has merged or reordered that module's rows."""
+    """Moves each module's pair to where the program has merged, reordered or cut that module."""
     weights = {}
     for operation in adaptable_operations(program):
         placed = []
         for origin in origins_of(operation):
             if pair := pairs.get(origin.module):
-                placed.append(replace(pair, up=pair.up[origin.rows], start=origin.start))
+                down = pair.down if origin.columns is None else pair.down[:, origin.columns]
+                placed.append(LowRank(down, pair.up[origin.rows], pair.scale, origin.start))
         if placed:
             weights[operation] = tuple(placed)
     return weights

@@ -12,6 +12,7 @@ from typing import Literal
 import torch
 
 from deployments.kernels.cache import KeyValueCache, State
+from deployments.kernels.sharding.group import RankGroup
 from deployments.kernels.weights import Linear, ShapeError
 
 _numbers = itertools.count()
@@ -93,6 +94,12 @@ class Embed(Operation):
     table: Linear
     scale: float = 1
     takes_images: bool = True
+    first_token: int = 0
+    vocabulary: int | None = None
+    """Is set if the table is one rank's share, from `first_token` on. Other tokens give zeros.
+
+    So do the rows of an image, in every share but the first. The ranks' sum is the whole result.
+    """
 
     @property
     def width(self) -> int:
@@ -412,6 +419,30 @@ class Scan(Operation):
 
 
 @dataclass(frozen=True, eq=False)
+class SumRanks(Operation):
+    """The sum of every rank's source. It may overwrite the source, which nothing else reads."""
+
+    source: Value
+    group: RankGroup
+
+    @property
+    def width(self) -> int:
+        return self.source.width
+
+
+@dataclass(frozen=True, eq=False)
+class JoinRanks(Operation):
+    """Every rank's source, side by side in the order of the ranks."""
+
+    source: Value
+    group: RankGroup
+
+    @property
+    def width(self) -> int:
+        return self.source.width * self.group.size
+
+
+@dataclass(frozen=True, eq=False)
 class Logits(Operation):
     """The output layer, for the rows that the batch asks for. It is a model's last operation."""
 
@@ -419,13 +450,16 @@ class Logits(Operation):
     head: Linear
     softcap: float | None = None
     """With a softcap, the logits become softcap * tanh(logits / softcap)."""
+    group: RankGroup | None = None
+    vocabulary: int | None = None
+    """With a group, the head is one rank's share. The ranks' logits are joined, and cut to this."""
 
     def __post_init__(self) -> None:
         self._require(self.source.width == self.head.inputs, "the input and the matrix")
 
     @property
     def width(self) -> int:
-        return self.head.outputs
+        return self.vocabulary or self.head.outputs
 
 
 def _alike(linears: tuple[Linear, ...]) -> bool:

@@ -26,8 +26,12 @@ Parameter = torch.Tensor | Linear | tuple[Linear, ...]
 class Program:
     """All the operations that lead to a model's logits, in order."""
 
-    def __init__(self, logits: Logits) -> None:
+    def __init__(self, logits: Logits, whole: "Program | None" = None) -> None:
+        """`whole` is the program of which this one is a rank's part, if it is."""
         self.logits = logits
+        self.group = logits.group
+        """The ranks that run the model together, if there are several."""
+        self._whole = whole
         self.operations = _leading_to(logits)
         self.last_reader: dict[Operation, Operation] = {}
         """For each operation, the last one that reads its result."""
@@ -42,10 +46,15 @@ class Program:
                 self.states.append(operation.state)
 
     @property
+    def whole(self) -> "Program":
+        """The model as a single rank would run it."""
+        return self._whole or self
+
+    @property
     def vocab_size(self) -> int:
         """How many token ids the model can both read and write."""
-        tables = [each.table for each in self.operations if isinstance(each, Embed)]
-        return min(linear.outputs for linear in (self.logits.head, *tables))
+        tables = [each.table for each in self.whole.operations if isinstance(each, Embed)]
+        return min(linear.outputs for linear in (self.whole.logits.head, *tables))
 
     def cache_needs(self, token_bytes: Callable[[KeyValueCache], int]) -> CacheNeeds:
         """`token_bytes` tells how much a backend stores for one token in one layer."""

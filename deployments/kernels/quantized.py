@@ -8,11 +8,13 @@ some rows are held at a time. A backend packs the codes down to their real numbe
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
 from torch.nn.functional import pad
+
+from deployments.kernels.indices import select
 
 GROUP_MULTIPLE = 16
 """A group's size is always a multiple of this."""
@@ -37,6 +39,8 @@ class Encoding:
     """How many inputs share a scale. A row's last group may be shorter."""
     has_offsets: bool = False
     """Only "int" codes may have offsets."""
+    cut_from_long_groups: bool = False
+    """Whether the groups are pieces of long ones, whose scales they keep to the last digit."""
 
     def __post_init__(self) -> None:
         is_known = self.bits in _BITS[self.kind] and (self.kind == "int" or not self.has_offsets)
@@ -55,9 +59,23 @@ class Encoding:
         With small groups, float32 would add up to two bits to every weight. float16 rounds a
         weight about as much as unpacking it to float16 would.
         """
-        if self.group <= _LARGEST_GROUP_WITH_HALF_SCALES:
+        if self.group <= _LARGEST_GROUP_WITH_HALF_SCALES and not self.cut_from_long_groups:
             return torch.float16
         return torch.float32
+
+    def cut_to(self, group: int) -> "Encoding":
+        """The encoding of the same weights in groups that each lie within one of the old ones."""
+        is_short = group <= _LARGEST_GROUP_WITH_HALF_SCALES
+        was_long = self.scale_dtype == torch.float32
+        return replace(self, group=group, cut_from_long_groups=was_long and is_short)
+
+    def group_for(self, columns: torch.Tensor) -> int | None:
+        """The longest group that some columns, in rising order, can form, if they can form one."""
+        _, runs = (columns // self.group).unique_consecutive(return_counts=True)
+        if len(runs) == 1:
+            return whole_row(len(columns))
+        group = math.gcd(*runs[:-1].tolist())
+        return None if group % GROUP_MULTIPLE else group
 
     def groups_in(self, inputs: int) -> int:
         return math.ceil(inputs / self.group)
@@ -102,6 +120,13 @@ class Quantized:
     def __getitem__(self, rows: torch.Tensor) -> "Quantized":
         offsets = None if self.offsets is None else self.offsets[rows]
         return Quantized(self.encoding, self.codes[rows], self.scales[rows], offsets)
+
+    def columns(self, columns: torch.Tensor, group: int) -> "Quantized":
+        """Only these columns, in groups of the size that `Encoding.group_for` gives them."""
+        old_groups = columns[::group] // self.encoding.group
+        codes = select(self.codes, None, columns).contiguous()
+        offsets = None if self.offsets is None else self.offsets[:, old_groups]
+        return Quantized(self.encoding.cut_to(group), codes, self.scales[:, old_groups], offsets)
 
     def dequantized(self) -> torch.Tensor:
         """The weights, in float32."""

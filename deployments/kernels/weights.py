@@ -6,6 +6,8 @@ from functools import cache, partial
 
 import torch
 
+from deployments.kernels.indices import among, by_part, select
+from deployments.kernels.origins import Origin
 from deployments.kernels.quantized import (
     INT8,
     Encoding,
@@ -17,6 +19,10 @@ from deployments.kernels.quantized import (
 
 RowReader = Callable[[torch.Tensor], Quantized]
 """Reads the rows that have these indices, in that order, at a cost in proportion to them."""
+BlockReader = Callable[[torch.Tensor, torch.Tensor, int], Quantized]
+"""From rows, columns and a group, gives what `Quantized.columns` does, but unpacks no others."""
+Selector = Callable[[torch.Tensor | None, torch.Tensor | None], torch.Tensor]
+"""Reads only some rows and columns of a tensor. None stands for all."""
 
 
 class ShapeError(ValueError):
@@ -34,6 +40,8 @@ class Weight:
     """The tensors that `read` joins end to end, if any. Reading them apart saves that copy."""
     items: tuple["Weight", ...] = ()
     """The tensors that `read` stacks, if any."""
+    selector: Selector | None = None
+    """Is there if `read` copies, in which case reading a part should not go through it."""
 
     def item(self, index: int) -> "Weight":
         """One entry along the first dimension, such as one expert's matrix."""
@@ -45,7 +53,24 @@ class Weight:
         return Weight(self.shape[::-1], lambda: self.read().T)
 
     def rows(self, indices: torch.Tensor) -> "Weight":
-        return Weight((len(indices), *self.shape[1:]), lambda: self.read()[indices])
+        return self._selection((len(indices), *self.shape[1:]), indices, None)
+
+    def columns(self, indices: torch.Tensor) -> "Weight":
+        return self._selection((self.shape[0], len(indices)), None, indices)
+
+    def select(self, rows: torch.Tensor | None, columns: torch.Tensor | None) -> torch.Tensor:
+        """Reads only these rows and columns. None stands for all."""
+        if self.selector:
+            return self.selector(rows, columns)
+        return select(self.read(), rows, columns)
+
+    def _selection(
+        self, shape: tuple[int, ...], rows: torch.Tensor | None, columns: torch.Tensor | None
+    ) -> "Weight":
+        def selector(some: torch.Tensor | None, inputs: torch.Tensor | None) -> torch.Tensor:
+            return self.select(among(rows, some), among(columns, inputs))
+
+        return Weight(shape, partial(self.select, rows, columns), selector=selector)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -59,51 +84,65 @@ class QuantizedWeight(Weight):
 
     GPTQ can form its groups from inputs of similar importance, which lie all over a row.
     """
+    read_block: BlockReader | None = None
+    """Without it, some columns are read by unpacking whole rows."""
     read: Callable[[], torch.Tensor] = field(init=False)
+    selector: Selector = field(init=False)
 
     def __post_init__(self) -> None:
         # A bound method would make a cycle, and keep what `read_rows` holds until a collection.
-        read = partial(_dequantize, self.read_rows, self.shape[0], self.input_order)
-        object.__setattr__(self, "read", read)
+        selector = partial(_dequantize, self.read_rows, self.shape[0], self.input_order)
+        object.__setattr__(self, "selector", selector)
+        object.__setattr__(self, "read", partial(selector, None, None))
 
     def rows(self, indices: torch.Tensor) -> "QuantizedWeight":
-        shape = (len(indices), self.shape[1])
-        return replace(self, shape=shape, read_rows=lambda rows: self.read_rows(indices[rows]))
+        return replace(
+            self,
+            shape=(len(indices), self.shape[1]),
+            read_rows=lambda rows: self.read_rows(indices[rows]),
+            read_block=lambda rows, columns, group: self._block(indices[rows], columns, group),
+        )
+
+    def columns(self, indices: torch.Tensor) -> Weight:
+        """Only these inputs. They become floats unless they are `whole_groups`."""
+        columns, order = self._columns_of(indices).sort()
+        group = self.encoding.group_for(columns)
+        if group is None:
+            return super().columns(indices)
+        is_in_order = torch.equal(order, torch.arange(len(order)))
+        return QuantizedWeight(
+            (self.shape[0], len(indices)),
+            encoding=self.encoding.cut_to(group),
+            read_rows=lambda rows: self._block(rows, columns, group),
+            input_order=None if is_in_order else order,
+        )
+
+    def whole_groups(self, inputs: torch.Tensor) -> bool:
+        """Whether these inputs by themselves form groups that the kernels can read."""
+        return self.encoding.group_for(self._columns_of(inputs).sort().values) is not None
 
     def recoded(self, encoding: Encoding) -> "QuantizedWeight":
         """`Quantized.recoded` says which encodings can hold the same weights."""
         if encoding == self.encoding:
             return self
+
+        def read_block(rows: torch.Tensor, columns: torch.Tensor, group: int) -> Quantized:
+            return self._block(rows, columns, group).recoded(encoding.cut_to(group))
+
         return replace(
-            self, encoding=encoding, read_rows=lambda rows: self.read_rows(rows).recoded(encoding)
+            self,
+            encoding=encoding,
+            read_rows=lambda rows: self.read_rows(rows).recoded(encoding),
+            read_block=read_block,
         )
 
+    def _columns_of(self, inputs: torch.Tensor) -> torch.Tensor:
+        return inputs if self.input_order is None else self.input_order.argsort()[inputs]
 
-@dataclass(frozen=True, eq=False)
-class Origin:
-    """The module of the checkpoint that some neighbouring outputs of a `Linear` come from.
-
-    An adapter names modules, and this is how it finds them after merging and reordering.
-    """
-
-    module: str
-    module_outputs: int
-    rows: torch.Tensor
-    """For each of these outputs, its row in the module's matrix."""
-    start: int = 0
-    """The first of these outputs."""
-
-    def among(self, indices: torch.Tensor) -> list["Origin"]:
-        """Where these outputs lie once `Linear.rows` has picked those with the given indices."""
-        is_inside = (indices >= self.start) & (indices < self.start + len(self.rows))
-        _, run_lengths = is_inside.unique_consecutive(return_counts=True)
-        origins = []
-        start = 0
-        for run in indices.split(run_lengths.tolist()):
-            if is_inside[start]:
-                origins.append(replace(self, rows=self.rows[run - self.start], start=start))
-            start += len(run)
-        return origins
+    def _block(self, rows: torch.Tensor, columns: torch.Tensor, group: int) -> Quantized:
+        if self.read_block:
+            return self.read_block(rows, columns, group)
+        return self.read_rows(rows).columns(columns, group)
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,6 +178,11 @@ class Linear:
         origins = [each for origin in self.origins for each in origin.among(indices)]
         origins.sort(key=lambda origin: origin.start)
         return replace(self, weight=self.weight.rows(indices), bias=bias, origins=tuple(origins))
+
+    def columns(self, indices: torch.Tensor) -> "Linear":
+        """The layer that takes only these inputs, as if the others were zero."""
+        origins = [replace(each, columns=among(each.columns, indices)) for each in self.origins]
+        return replace(self, weight=self.weight.columns(indices), origins=tuple(origins))
 
     def named(self, module: str) -> "Linear":
         """The same layer, marked as the whole of this module of the checkpoint."""
@@ -204,38 +248,52 @@ def in_one_encoding(weights: Sequence[Weight]) -> Sequence[Weight]:
     encoding = common_encoding([each.encoding for each in quantized])
     if encoding and len(quantized) == len(weights):
         return [each.recoded(encoding) for each in quantized]
-    return [Weight(each.shape, each.read) for each in weights]
+    return [Weight(each.shape, each.read, selector=each.selector) for each in weights]
 
 
 def _join(weights: Sequence[Weight]) -> Weight:
     first = weights[0]
     shape = (sum(each.shape[0] for each in weights), first.shape[1])
     if isinstance(first, QuantizedWeight) and all(stored_alike(first, each) for each in weights):
-        return replace(first, shape=shape, read_rows=partial(_read_joined_rows, weights))
-    return Weight(shape, lambda: torch.cat([each.read() for each in weights]), tuple(weights))
+        read_rows = partial(_read_joined_rows, weights)
+        return replace(first, shape=shape, read_rows=read_rows, read_block=None)
+    selector = partial(_select_joined, weights)
+    return Weight(shape, partial(selector, None, None), tuple(weights), selector=selector)
+
+
+def _select_joined(
+    parts: Sequence[Weight], rows: torch.Tensor | None, columns: torch.Tensor | None
+) -> torch.Tensor:
+    if rows is None:
+        return torch.cat([part.select(None, columns) for part in parts])
+    own_rows, order = by_part([part.shape[0] for part in parts], rows)
+    pieces = [parts[index].select(some, columns) for index, some in own_rows.items()]
+    return select(torch.cat(pieces), order, None)
 
 
 def _read_joined_rows(parts: Sequence[Weight], rows: torch.Tensor) -> Quantized:
+    own_rows, order = by_part([part.shape[0] for part in parts], rows)
     pieces = []
-    places = []
-    start = 0
-    for part in parts:
+    for index, some in own_rows.items():
+        part = parts[index]
         assert isinstance(part, QuantizedWeight)
-        is_inside = (rows >= start) & (rows < start + part.shape[0])
-        if is_inside.any():
-            pieces.append(part.read_rows(rows[is_inside] - start))
-            places.append(is_inside.nonzero().flatten())
-        start += part.shape[0]
+        pieces.append(part.read_rows(some))
     if len(pieces) == 1:
         return pieces[0]
-    return concatenate(pieces)[torch.cat(places).argsort()]
+    return concatenate(pieces)[order]
 
 
-def _dequantize(read_rows: RowReader, rows: int, input_order: torch.Tensor | None) -> torch.Tensor:
-    weights = read_rows(torch.arange(rows)).dequantized()
-    if input_order is None:
-        return weights
-    return weights[:, input_order.argsort()]
+def _dequantize(
+    read_rows: RowReader,
+    outputs: int,
+    input_order: torch.Tensor | None,
+    rows: torch.Tensor | None,
+    columns: torch.Tensor | None,
+) -> torch.Tensor:
+    weights = read_rows(torch.arange(outputs) if rows is None else rows).dequantized()
+    if input_order is not None:
+        columns = among(input_order.argsort(), columns)
+    return select(weights, None, columns)
 
 
 def _order_of(weight: QuantizedWeight) -> list[int] | None:

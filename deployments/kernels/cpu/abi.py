@@ -1,6 +1,6 @@
 """The structs of the headers in src/, field for field."""
 
-from ctypes import Structure, c_double, c_float, c_int32, c_int64, c_void_p
+from ctypes import CFUNCTYPE, Structure, c_bool, c_double, c_float, c_int32, c_int64, c_void_p
 
 
 def _fields(**names_by_type: str) -> list[tuple[str, type]]:
@@ -65,7 +65,7 @@ class Embed(Structure):
     _fields_ = (
         _structs(Matrix, "table")
         + _structs(Columns, "output")
-        + _fields(floats="scale", ints="takes_images site")
+        + _fields(floats="scale", ints="takes_images site first_token")
     )
 
 
@@ -153,6 +153,13 @@ class Scan(Structure):
     )
 
 
+ExchangeCall = CFUNCTYPE(c_bool, c_void_p, c_int32)
+
+
+class Exchange(Structure):
+    _fields_ = _structs(ExchangeCall, "call") + _structs(Columns, "source output")
+
+
 class KeepLogitRows(Structure):
     _fields_ = _fields(pointers="live", ints="count")
 
@@ -167,7 +174,7 @@ class Logits(Structure):
 
 OPERATION_KINDS: tuple[type[Structure], ...] = (
     *(Embed, Normalise, Add, Activate, Join, Rotations, PrepareHeads),
-    *(Project, ProjectHeads, Attend, MixExperts, Convolve, Scan, KeepLogitRows, Logits),
+    *(Project, ProjectHeads, Attend, MixExperts, Convolve, Scan, Exchange, KeepLogitRows, Logits),
 )
 
 

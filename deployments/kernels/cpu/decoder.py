@@ -14,6 +14,7 @@ from deployments.kernels.cpu.library import CpuKernels
 from deployments.kernels.cpu.lowering import LoweredProgram
 from deployments.kernels.cpu.packing import Packer, Quantization, untouched_memory
 from deployments.kernels.program import Program
+from deployments.kernels.sharding.group import side_by_side
 
 _FLOAT_BYTES = 4
 
@@ -39,7 +40,7 @@ class CpuDecoder:
         self._adapters: dict[int, PackedAdapter] = {}
         self._vocab_size = program.vocab_size
         # The kernels write whole panels of logits.
-        width = program.logits.width
+        width = program.logits.head.outputs
         self._logits = torch.empty(0, width + -width % (2 * kernels.lanes), dtype=torch.float32)
 
     def allocate_cache(self, sizes: CacheSizes) -> None:
@@ -102,11 +103,19 @@ class CpuDecoder:
         if adapters:
             addresses = array("Q", (_address_of(adapters.get(slot)) for slot in batch.adapters))
             lowered_batch.adapters = addresses.buffer_info()[0]
-        self._kernels.forward(self._lowered.root, lowered_batch)
-        return self._logits[:logit_count, : self.program.logits.width]
+        try:
+            self._kernels.forward(self._lowered.root, lowered_batch)
+        except MemoryError:
+            # The kernels report a failed collective in the same way.
+            self._lowered.exchanges.raise_failure()
+            raise
+        last = self.program.logits
+        logits = self._logits[:logit_count, : last.head.outputs]
+        return side_by_side(logits, last.group, last.width) if last.group else logits
 
     def _image_features(self, batch: Batch) -> torch.Tensor:
-        if not batch.image_rows:
+        group = self.program.group
+        if not batch.image_rows or (group and group.rank > 0):
             return self._logits[:0]
         features = torch.cat(batch.image_features).float()
         if features.shape != (len(batch.image_rows), self.program.logits.source.width):

@@ -11,7 +11,13 @@ _MOST_TAPS = 4
 
 
 def why_unsupported(program: Program) -> str | None:
-    """Says what in the program the C++ kernels cannot run, or returns None."""
+    """Says what in the program the C++ kernels cannot run, or returns None.
+
+    All the ranks of a model get the same answer, as they must run on the same backend. Their parts
+    differ only by whole stripes, except in a last piece that the whole program has too.
+    """
+    if program.whole is not program and (obstacle := why_unsupported(program.whole)):
+        return obstacle
     for operation in program.operations:
         name = type(operation).__name__
         sizes = _vector_sizes(operation)
@@ -45,6 +51,9 @@ def _vector_sizes(operation: Operation) -> set[int]:
         case operations.MixExperts():
             sizes.add(operation.downs[0].inputs)
             read_singly = [operation.router_logits]
+        case operations.JoinRanks():
+            sizes.add(operation.source.start)
+            read_singly = [operation.source]
         case operations.Scan():
             sizes |= {operation.key_dim, operation.width // operation.heads}
             read_singly = [operation.steps, operation.strengths]

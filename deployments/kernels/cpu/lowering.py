@@ -11,6 +11,7 @@ from deployments.kernels import operations
 from deployments.kernels.adapters import adaptable_operations
 from deployments.kernels.cpu import abi
 from deployments.kernels.cpu.columns import ColumnAllocator
+from deployments.kernels.cpu.exchanges import Collective, Exchanges
 from deployments.kernels.cpu.packing import Packer
 from deployments.kernels.operations import Activation, Norm, Operation
 from deployments.kernels.program import Program
@@ -34,6 +35,7 @@ class LoweredProgram:
         """The caller points each at its memory."""
         self.sites = {each: site for site, each in enumerate(adaptable_operations(program))}
         """Where among an adapter's updates each operation finds its own."""
+        self.exchanges = Exchanges()
         self._packer = packer
         self._columns = ColumnAllocator()
         self._kept: list[Any] = []
@@ -72,6 +74,7 @@ class LoweredProgram:
             scale=operation.scale,
             takes_images=operation.takes_images,
             site=self.sites[operation],
+            first_token=operation.first_token,
             **self._values(operation),
         )
 
@@ -188,6 +191,11 @@ class LoweredProgram:
             longest_step=operation.step_limits[1],
             **self._values(operation, "queries", "keys", "values", "steps", "strengths"),
         )
+
+    @_lower.register
+    def _(self, operation: Collective) -> ctypes.Structure:
+        call = self.exchanges.call_for(operation)
+        return abi.Exchange(call=call, **self._values(operation, "source"))
 
     @_lower.register
     def _(self, operation: operations.Logits) -> ctypes.Structure:

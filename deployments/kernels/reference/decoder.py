@@ -10,7 +10,7 @@ from deployments.kernels.batch import Batch
 from deployments.kernels.cache import CacheSizes, KeyValueCache
 from deployments.kernels.device_batch import DeviceBatch, PackedIndices
 from deployments.kernels.program import Program
-from deployments.kernels.reference import attention, experts, layers, recurrent
+from deployments.kernels.reference import attention, collectives, experts, layers, recurrent
 from deployments.kernels.reference.adapters import AdapterSlots
 from deployments.kernels.reference.forward import DeviceCache, Forward, Kernels, PackedMatmul
 from deployments.kernels.reference.packed import multiply_packed
@@ -30,6 +30,8 @@ REFERENCE_KERNELS: Kernels = {
     operations.MixExperts: experts.mix_experts,
     operations.Convolve: recurrent.convolve,
     operations.Scan: recurrent.scan,
+    operations.SumRanks: collectives.sum_ranks,
+    operations.JoinRanks: collectives.join_ranks,
     operations.Logits: layers.logits,
 }
 

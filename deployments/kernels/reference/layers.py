@@ -9,23 +9,39 @@ from deployments.kernels.operations import Activation
 from deployments.kernels.reference.forward import Forward
 from deployments.kernels.reference.packed import PackedMatrix, look_up
 from deployments.kernels.reference.weights import Matrix
+from deployments.kernels.sharding.group import side_by_side
 from deployments.kernels.transfer import upload
 
 
 def embed(operation: operations.Embed, forward: Forward) -> torch.Tensor:
-    table = forward.weights.matrix(operation.table).weight
-    if isinstance(table, PackedMatrix):
-        embeddings = look_up(table, forward.batch.tokens).to(forward.weights.dtype)
+    tokens = forward.batch.tokens
+    if operation.vocabulary is None:
+        embeddings = _look_up(operation, tokens, forward)
     else:
-        embeddings = functional.embedding(forward.batch.tokens, table)
-    if forward.add_adapters:
-        forward.add_adapters(operation, forward.batch.tokens, embeddings)
-    if operation.scale != 1:
-        embeddings = embeddings * operation.scale
+        tokens = tokens - operation.first_token
+        own_tokens = tokens.clamp(0, operation.table.outputs - 1)
+        embeddings = _look_up(operation, own_tokens, forward)
+        embeddings = embeddings.masked_fill((tokens != own_tokens)[:, None], 0)
     host = forward.batch.host
     if operation.takes_images and host.image_rows:
         rows = upload(host.image_rows, torch.long, embeddings.device)
-        embeddings[rows] = torch.cat(host.image_features).to(embeddings)
+        if operation.first_token:
+            embeddings.index_fill_(0, rows, 0)
+        else:
+            embeddings[rows] = torch.cat(host.image_features).to(embeddings)
+    return embeddings
+
+
+def _look_up(operation: operations.Embed, tokens: torch.Tensor, forward: Forward) -> torch.Tensor:
+    table = forward.weights.matrix(operation.table).weight
+    if isinstance(table, PackedMatrix):
+        embeddings = look_up(table, tokens).to(forward.weights.dtype)
+    else:
+        embeddings = functional.embedding(tokens, table)
+    if forward.add_adapters:
+        forward.add_adapters(operation, tokens, embeddings)
+    if operation.scale != 1:
+        embeddings = embeddings * operation.scale
     return embeddings
 
 
@@ -134,7 +150,10 @@ def rotations(operation: operations.Rotations, forward: Forward) -> torch.Tensor
 
 def logits(operation: operations.Logits, forward: Forward) -> torch.Tensor:
     wanted_rows = forward[operation.source].index_select(0, forward.batch.logit_rows)
-    scores = _adapted_product(operation, wanted_rows, forward).float()
+    scores = _adapted_product(operation, wanted_rows, forward)
+    if operation.group:
+        scores = side_by_side(scores, operation.group, operation.width)
+    scores = scores.float()
     if operation.softcap:
         return scores.div_(operation.softcap).tanh_().mul_(operation.softcap)
     return scores

@@ -32,13 +32,13 @@ class TorchRankGroup:
 
     def __init__(
         self,
-        store: distributed.Store,
+        store: Any,
         rank: int,
         size: int,
         device: torch.device,
         timeout: timedelta,
     ) -> None:
-        """Waits for all the ranks, which meet through `store`. They are on one node.
+        """Waits for all the ranks, which are on one node and meet through torch's `store`.
 
         A collective fails if a rank keeps it waiting for longer than `timeout`.
         """
@@ -60,19 +60,38 @@ class TorchRankGroup:
         return gathered
 
 
-def _gloo_group(store: distributed.Store, rank: int, size: int, timeout: timedelta) -> Any:
+def side_by_side(matrix: torch.Tensor, group: RankGroup, width: int) -> torch.Tensor:
+    """The first `width` columns of all the ranks' matrices, joined in the order of the ranks."""
+    if not len(matrix):
+        return matrix.new_empty(0, width)
+    joined = group.all_gather(matrix.contiguous()).transpose(0, 1).flatten(1)
+    return joined[:, :width].contiguous()
+
+
+def all_agree(group: RankGroup | None, holds: bool, device: torch.device) -> bool:
+    """Whether something holds on every rank. It is a collective, and it waits for the device."""
+    if group is None:
+        return holds
+    objections = torch.tensor([float(not holds)], device=device)
+    group.all_reduce(objections)
+    return not objections.item()
+
+
+def _gloo_group(store: Any, rank: int, size: int, timeout: timedelta) -> Any:
     """Gloo checks no one's identity, and by default it listens on the host's outside address."""
     gloo: Any = distributed.ProcessGroupGloo
     options = gloo._Options()
     options._devices = [gloo.create_device(hostname=_LOOPBACK_ADDRESS)]
     options._timeout = timeout
     options._threads = 1
-    return gloo(store, rank, size, options)
+    group: Any = distributed.ProcessGroup(store, rank, size)
+    kind = distributed.ProcessGroup.BackendType.GLOO
+    group._set_default_backend(kind)
+    group._register_backend(torch.device("cpu"), kind, gloo(store, rank, size, options))
+    return group
 
 
-def _nccl_group(
-    store: distributed.Store, rank: int, size: int, device: torch.device, timeout: timedelta
-) -> Any:
+def _nccl_group(store: Any, rank: int, size: int, device: torch.device, timeout: timedelta) -> Any:
     """It becomes torch's default group, so a process can have only one."""
     os.environ.setdefault("NCCL_SOCKET_IFNAME", _LOOPBACK_INTERFACE)
     device = torch.device("cuda", device.index or 0)

@@ -14,8 +14,9 @@ from huggingface_hub import try_to_load_from_cache
 from deployments.engine.models.tensors import plain_name
 from deployments.kernels.adapters import adaptable_operations, matrix_of, origins_of
 from deployments.kernels.operations import Project
+from deployments.kernels.origins import Origin
 from deployments.kernels.program import Program
-from deployments.kernels.weights import Origin, QuantizedWeight, Weight
+from deployments.kernels.weights import QuantizedWeight, Weight
 from deployments.model.adapters.names import name_different_models
 from deployments.model.adapters.settings import CONFIG_FILE, LoraSettings
 from deployments.model.checkpoint.errors import LoadError
@@ -33,6 +34,7 @@ class ServedBase:
     """The served model, as far as an adapter must agree with it."""
 
     def __init__(self, program: Program, source: str) -> None:
+        """`program` may be one rank's part. Adapters are still checked against the whole."""
         self.program = program
         self.shapes: dict[str, tuple[int, int]] = {}
         """The outputs and inputs of each module that an adapter can change."""
@@ -40,7 +42,7 @@ class ServedBase:
         """The embeddings and the output matrix, by module."""
         self._source = source
         self._is_quantized = False
-        for operation in adaptable_operations(program):
+        for operation in adaptable_operations(program.whole):
             linear = matrix_of(operation)
             self._is_quantized |= isinstance(linear.weight, QuantizedWeight)
             for origin in origins_of(operation):
@@ -83,7 +85,7 @@ class ServedBase:
         if not self._is_quantized:
             sampled.update(sorted(modules)[:: max(1, len(modules) // _SAMPLED_MATRICES)])
         compared = set()
-        for operation in adaptable_operations(self.program):
+        for operation in adaptable_operations(self.program.whole):
             for origin in origins_of(operation):
                 theirs = stored.get(origin.module)
                 if origin.module not in sampled or theirs is None:

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attend.h"
+#include "exchange.h"
 #include "experts.h"
 #include "projections.h"
 #include "recurrent.h"
@@ -69,6 +70,8 @@ class Decoder {
         return run(operation.as<Convolve>(), step_);
       case kScan:
         return run(operation.as<Scan>(), step_);
+      case kExchange:
+        return run(operation.as<Exchange>(), step_, exchanged_);
       case kKeepLogitRows:
         step_.keep_logit_rows(operation.as<KeepLogitRows>());
         return attention_.forget_plans();
@@ -82,6 +85,7 @@ class Decoder {
   Step step_;
   Attention attention_;
   Experts experts_;
+  Scratch exchanged_;
 };
 
 }  // namespace rayloom

@@ -19,7 +19,7 @@ struct Context {
   std::vector<Scratch> weights;
 };
 
-// Exceptions must not cross into Python. Only allocations throw here.
+// Exceptions must not cross into Python. Only allocations and failed collectives throw here.
 template <class Body>
 bool succeeds(Body body) {
   try {

@@ -45,6 +45,7 @@ struct Embed {
   float scale;
   int32_t takes_images;
   int32_t site = 0;  // Its place among an adapter's updates.
+  int32_t first_token = 0;  // Tokens outside the table give zeros.
 };
 
 struct Normalise {
@@ -133,6 +134,13 @@ struct Scan {
   float shortest_step, longest_step;
 };
 
+// A collective, which Python runs. The call finds the rows of the source end to end in `floats`,
+// and leaves the rows of the output there. It returns false if it has failed.
+struct Exchange {
+  bool (*call)(float* floats, int32_t rows);
+  Columns source, output;
+};
+
 // Drops the rows that need no logits, once nothing more of them goes into a cache.
 struct KeepLogitRows {
   const Columns* live;  // The values that later operations read.
@@ -162,6 +170,7 @@ enum OperationKind : int32_t {
   kMixExperts,
   kConvolve,
   kScan,
+  kExchange,
   kKeepLogitRows,
   kLogits,
 };

@@ -21,11 +21,17 @@ ALWAYS_INLINE float inverse_rms(int count, float epsilon, At at) {
 inline void run_row(const Embed& op, Step& step, int row) {
   const int width = op.output.width;
   const int feature = step.rows[row].image_feature;
-  if (op.takes_images && feature >= 0) {
+  const bool is_image = op.takes_images && feature >= 0;
+  if (is_image && op.first_token == 0) {
     step.write(step.batch.image_features + size_t(feature) * width, row, op.output, 0, width);
     return;
   }
-  const int token = step.batch.tokens[step.rows[row].index];
+  const int token = step.batch.tokens[step.rows[row].index] - op.first_token;
+  if (is_image || token < 0 || token >= op.table.outputs) {
+    // Another rank has this row.
+    for (int i = 0; i < width; i += kLanes) store(step.at(row, op.output, i), splat(0));
+    return;
+  }
   for (int column = 0; column < width; column++) {
     const int input = op.table.input_order ? op.table.input_order[column] : column;
     *step.at(row, op.output, input) = weight_at(op.table, token, column) * op.scale;

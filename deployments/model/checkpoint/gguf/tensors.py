@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
+from gguf import GGML_QUANT_SIZES
 
 from deployments.kernels.quantized import Quantized
 from deployments.kernels.weights import QuantizedWeight, Weight
@@ -21,12 +23,22 @@ def as_weight(tensor: FileTensor) -> Weight:
     def read_rows(rows: torch.Tensor) -> Quantized:
         return unpack_rows(tensor.type, tensor.map().reshape(tensor.shape[0], -1)[rows.numpy()])
 
+    def read_block(rows: torch.Tensor, columns: torch.Tensor, group: int) -> Quantized:
+        block_values, block_bytes = GGML_QUANT_SIZES[tensor.type]
+        blocks, block_of_column = (columns // block_values).unique(return_inverse=True)
+        by_block = tensor.map().reshape(tensor.shape[0], -1, block_bytes)
+        stored = by_block[np.ix_(rows.numpy(), blocks.numpy())].reshape(len(rows), -1)
+        places = block_of_column * block_values + columns % block_values
+        return unpack_rows(tensor.type, stored).columns(places, group)
+
     if tensor.type in FLOAT_TYPES:
         return Weight(tensor.shape, read_floats)
     if len(tensor.shape) == 1:
         return as_weight(replace(tensor, shape=(1, *tensor.shape))).item(0)
     encoding = BLOCK_TYPES[tensor.type].encoding
-    return QuantizedWeight(tensor.shape, encoding=encoding, read_rows=read_rows)
+    return QuantizedWeight(
+        tensor.shape, encoding=encoding, read_rows=read_rows, read_block=read_block
+    )
 
 
 class FileTensors:

@@ -131,7 +131,7 @@ def _columns(matrix: Weight, order: torch.Tensor) -> Weight:
         return matrix
     if isinstance(matrix, QuantizedWeight):
         return replace(matrix, input_order=order.argsort())
-    return Weight(matrix.shape, lambda: matrix.read()[:, order])
+    return matrix.columns(order)
 
 
 def _mlp(tensors: FileTensors, width: int, config: Any, suffix: str = "") -> _Weights:

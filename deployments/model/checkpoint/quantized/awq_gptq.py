@@ -17,6 +17,7 @@ from deployments.model.checkpoint.quantized.schemes import Scheme
 from deployments.model.checkpoint.quantized.stored import FLOATS, StoredMatrix, block_counts
 from deployments.model.checkpoint.quantized.unpacking import (
     WORD_BITS,
+    holding,
     input_order,
     lazy_weight,
     unpack_inputs,
@@ -41,9 +42,9 @@ def read_awq(matrix: StoredMatrix, schemes: Sequence[Scheme]) -> QuantizedWeight
     return lazy_weight(
         (outputs, inputs),
         scheme,
-        lambda rows: unpack_outputs(codes.read(), rows, scheme.bits, _AWQ_PLACES),
-        lambda rows: scales.read().index_select(1, rows).T,
-        lambda rows: unpack_outputs(zero_points.read(), rows, scheme.bits, _AWQ_PLACES),
+        lambda rows, run: unpack_outputs(codes.read()[run], rows, scheme.bits, _AWQ_PLACES),
+        lambda rows, run: scales.read()[run].index_select(1, rows).T,
+        lambda rows, run: unpack_outputs(zero_points.read()[run], rows, scheme.bits, _AWQ_PLACES),
         input_order(matrix, "g_idx", scheme, inputs),
     )
 
@@ -65,12 +66,17 @@ def read_gptq(
     scheme = _scheme(matrix, schemes, outputs, inputs)
     # The one was taken from whole words, so a zero point of 0 has borrowed from its neighbour.
     correction = _ONE_IN_EACH_PLACE[bits] if zero_points_less_one else 0
+
+    def read_codes(rows: torch.Tensor, run: slice) -> torch.Tensor:
+        stored = codes.read()[holding(run, WORD_BITS // bits)]
+        return unpack_inputs(stored.index_select(1, rows).T, bits)
+
     return lazy_weight(
         (outputs, inputs),
         scheme,
-        lambda rows: unpack_inputs(codes.read().index_select(1, rows).T, bits),
-        lambda rows: scales.read().index_select(1, rows).T,
-        lambda rows: unpack_outputs(zero_points.read() + correction, rows, bits),
+        read_codes,
+        lambda rows, run: scales.read()[run].index_select(1, rows).T,
+        lambda rows, run: unpack_outputs(zero_points.read()[run] + correction, rows, bits),
         input_order(matrix, "g_idx", scheme, inputs),
     )
 

@@ -7,7 +7,7 @@ import torch
 from deployments.kernels.weights import QuantizedWeight
 from deployments.model.checkpoint.quantized.schemes import Scheme
 from deployments.model.checkpoint.quantized.stored import StoredMatrix
-from deployments.model.checkpoint.quantized.unpacking import lazy_weight, unpack_inputs
+from deployments.model.checkpoint.quantized.unpacking import holding, lazy_weight, unpack_inputs
 
 CODES = ("blocks",)
 ROLES = (*CODES, "scales")
@@ -21,9 +21,14 @@ def read(matrix: StoredMatrix, schemes: Sequence[Scheme]) -> QuantizedWeight:
     outputs, groups, _ = matrix.dimensions(blocks, 3)
     matrix.require_shape(blocks, (outputs, groups, _BLOCK_CODES // 2))
     matrix.require_shape(scales, (outputs, groups))
+
+    def read_codes(rows: torch.Tensor, run: slice) -> torch.Tensor:
+        stored = blocks.read().flatten(1)[:, holding(run, 2)]
+        return unpack_inputs(stored.index_select(0, rows), bits=4)
+
     return lazy_weight(
         (outputs, groups * _BLOCK_CODES),
         schemes[0],
-        lambda rows: unpack_inputs(blocks.read().index_select(0, rows), bits=4),
-        lambda rows: scales.read().reshape(outputs, groups)[rows],
+        read_codes,
+        lambda rows, run: scales.read().reshape(outputs, groups)[rows, run],
     )

@@ -28,6 +28,7 @@ from deployments.model.checkpoint.quantized.stored import (
 )
 from deployments.model.checkpoint.quantized.unpacking import (
     ByRows,
+    holding,
     input_order,
     lazy_weight,
     scale_values,
@@ -73,7 +74,7 @@ def read(matrix: StoredMatrix, schemes: Sequence[Scheme]) -> QuantizedWeight:
         (outputs, inputs),
         scheme,
         partial(_read_codes, matrix, codes, scheme.bits),
-        lambda rows: scale_values(read_scales(rows)) * factor,
+        lambda rows, run: scale_values(read_scales(rows, run)) * factor,
         _zero_points(matrix, scheme, outputs, inputs),
         input_order(matrix, "weight_g_idx", scheme, inputs),
     )
@@ -94,9 +95,11 @@ def _shape(matrix: StoredMatrix, codes: StoredTensor) -> tuple[int, int]:
 
 
 def _read_codes(
-    matrix: StoredMatrix, codes: StoredTensor, bits: int, rows: torch.Tensor
+    matrix: StoredMatrix, codes: StoredTensor, bits: int, rows: torch.Tensor, run: slice
 ) -> torch.Tensor:
-    stored = codes.read().index_select(0, rows)
+    stored = codes.read()
+    codes_in_each = 1 if stored.dtype == torch.int8 else 8 * stored.itemsize // bits
+    stored = stored[:, holding(run, codes_in_each)].index_select(0, rows)
     if stored.dtype != torch.int8:
         return unpack_inputs(stored, bits)
     unsigned = stored.view(torch.uint8) + (1 << (bits - 1))
@@ -109,7 +112,7 @@ def _by_block(tensor: StoredTensor, scheme: Scheme, outputs: int, inputs: int) -
     """Gives each output the values of the blocks that it lies in."""
     counts = block_counts(scheme, outputs, inputs)
     block_rows, _ = block_size(scheme, outputs, inputs)
-    return lambda rows: tensor.read().reshape(counts)[rows // block_rows]
+    return lambda rows, run: tensor.read().reshape(counts)[rows // block_rows, run]
 
 
 def _matrix_scale(matrix: StoredMatrix, scheme: Scheme, scales: StoredTensor) -> float:
@@ -137,6 +140,10 @@ def _zero_points(matrix: StoredMatrix, scheme: Scheme, outputs: int, inputs: int
     if tensor.torch_dtype == torch.int8:
         matrix.require_shape(tensor, (row_blocks, groups))
         read_signed = _by_block(tensor, scheme, outputs, inputs)
-        return lambda rows: read_signed(rows).int() + 2 ** (scheme.bits - 1)
+        return lambda rows, run: read_signed(rows, run).int() + 2 ** (scheme.bits - 1)
     matrix.require_shape(tensor, (words_for(outputs, scheme.bits), groups))
-    return lambda rows: unpack_outputs(tensor.read().reshape(-1, groups).T, rows, scheme.bits)
+
+    def read_packed(rows: torch.Tensor, run: slice) -> torch.Tensor:
+        return unpack_outputs(tensor.read().reshape(-1, groups).T[run], rows, scheme.bits)
+
+    return read_packed

@@ -5,13 +5,17 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from deployments.kernels.quantized import Encoding, Quantized, whole_row
+from deployments.kernels.indices import as_slice
+from deployments.kernels.quantized import GROUP_MULTIPLE, Encoding, Quantized, whole_row
 from deployments.kernels.weights import QuantizedWeight
 from deployments.model.checkpoint.quantized.schemes import Scheme
 from deployments.model.checkpoint.quantized.stored import StoredMatrix
 
-ByRows = Callable[[torch.Tensor], torch.Tensor]
-"""Reads a row of values for each of the outputs that have these indices."""
+ByRows = Callable[[torch.Tensor, slice], torch.Tensor]
+"""Reads a run of inputs, or of groups, for each of the outputs that have these indices.
+
+A run of inputs starts at the start of a word. The rest of its last word may be read too.
+"""
 
 WORD_BITS = 32
 _EXPONENT_BIAS = 127
@@ -20,6 +24,11 @@ _EXPONENT_BIAS = 127
 def words_for(codes: int, bits: int) -> int:
     """How many 32-bit words hold this many codes."""
     return math.ceil(codes * bits / WORD_BITS)
+
+
+def holding(inputs: slice, codes_in_each: int) -> slice:
+    """The words or bytes that hold the codes of a run of inputs."""
+    return slice(inputs.start // codes_in_each, math.ceil(inputs.stop / codes_in_each))
 
 
 def unpack_inputs(words: torch.Tensor, bits: int) -> torch.Tensor:
@@ -87,20 +96,36 @@ def lazy_weight(
     outputs, inputs = shape
     middle = 2 ** (scheme.bits - 1)
     # Symmetric checkpoints often store zero points all the same. Those would only cost memory.
-    if read_zero_points and bool((read_zero_points(torch.arange(outputs)) == middle).all()):
+    if read_zero_points and (read_zero_points(torch.arange(outputs), slice(None)) == middle).all():
         read_zero_points = None
     group = min(scheme.group or whole_row(inputs), whole_row(inputs))
     encoding = Encoding(scheme.kind, scheme.bits, group, has_offsets=read_zero_points is not None)
 
-    def read_rows(rows: torch.Tensor) -> Quantized:
-        codes = read_codes(rows)[:, :inputs]
-        if order is not None:
-            # With single bytes, this is several times faster than index_select.
-            codes = codes.gather(1, order.expand_as(codes))
-        scales = scale_values(read_scales(rows)).contiguous()
+    def codes_of(rows: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
+        wanted = columns if order is None else order[columns]
+        first = int(wanted.min()) // GROUP_MULTIPLE * GROUP_MULTIPLE
+        codes = read_codes(rows, slice(first, int(wanted.max()) + 1))
+        places = as_slice(wanted - first)
+        if isinstance(places, slice):
+            return codes[:, places].contiguous()
+        # With single bytes, this is several times faster than index_select.
+        return codes.gather(1, places.expand(len(codes), -1))
+
+    def read_block(rows: torch.Tensor, columns: torch.Tensor, new_group: int) -> Quantized:
+        groups = columns[::new_group] // group
+        run = slice(int(groups[0]), int(groups[-1]) + 1)
+        places = as_slice(groups - run.start)
+        scales = scale_values(read_scales(rows, run))[:, places].contiguous()
         offsets = None
         if read_zero_points:
-            offsets = scales * (middle - read_zero_points(rows).float().contiguous())
-        return Quantized(encoding, codes.contiguous(), scales, offsets)
+            zero_points = read_zero_points(rows, run)[:, places].float().contiguous()
+            offsets = scales * (middle - zero_points)
+        return Quantized(encoding.cut_to(new_group), codes_of(rows, columns), scales, offsets)
 
-    return QuantizedWeight(shape, encoding=encoding, read_rows=read_rows, input_order=order)
+    return QuantizedWeight(
+        shape,
+        encoding=encoding,
+        read_rows=lambda rows: read_block(rows, torch.arange(inputs), group),
+        read_block=read_block,
+        input_order=order,
+    )
