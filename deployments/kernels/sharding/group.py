@@ -94,15 +94,15 @@ def _gloo_group(store: Any, rank: int, size: int, timeout: timedelta) -> Any:
 def _nccl_group(store: Any, rank: int, size: int, device: torch.device, timeout: timedelta) -> Any:
     """It becomes torch's default group, so a process can have only one."""
     os.environ.setdefault("NCCL_SOCKET_IFNAME", _LOOPBACK_INTERFACE)
+    # By default NCCL sets each of its algorithms up at its first use. That takes memory, so it must
+    # come before the free memory is measured.
+    os.environ.setdefault("NCCL_RUNTIME_CONNECT", "0")
     device = torch.device("cuda", device.index or 0)
     torch.cuda.set_device(device)
     distributed.init_process_group(
         "nccl", store=store, rank=rank, world_size=size, timeout=timeout, device_id=device
     )
-    # NCCL takes memory and connects the devices at the first use of each collective. That must
-    # come before the free memory is measured, and it cannot happen inside a CUDA graph.
-    ones = torch.ones(1, device=device)
-    distributed.all_reduce(ones)
-    distributed.all_gather([torch.empty_like(ones) for _ in range(size)], ones)
+    # Devices that cannot reach each other should fail here, and not in the first step.
+    distributed.all_reduce(torch.ones(1, device=device))
     torch.cuda.synchronize(device)
     return distributed.group.WORLD

@@ -10,6 +10,8 @@ from deployments.kernels.weights import QuantizedWeight, Weight
 
 _MOST_IMBALANCE = 1.1
 """A step waits for the rank with the largest share, which may be this many times the average."""
+_TOKEN_MULTIPLE = 8
+"""cuBLAS is fastest when each row of its result is a multiple of 16 bytes."""
 
 
 class Share(NamedTuple):
@@ -27,7 +29,7 @@ def even_share(count: int, rank: int, size: int) -> torch.Tensor:
 
 def vocabulary_share(vocabulary: int, rank: int, size: int) -> tuple[int, torch.Tensor]:
     """A rank's first token, and its rows of the table. The last row is repeated as padding."""
-    each = GROUP_MULTIPLE * math.ceil(vocabulary / size / GROUP_MULTIPLE)
+    each = _TOKEN_MULTIPLE * math.ceil(vocabulary / size / _TOKEN_MULTIPLE)
     return rank * each, even_share(each * size, rank, size).clamp(max=vocabulary - 1)
 
 

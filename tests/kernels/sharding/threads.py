@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from types import SimpleNamespace
 
 import torch
@@ -72,7 +73,10 @@ class Ranks(FusedRunner):
         self.on_each(lambda runner: runner.warm_up(*limits))
 
     def prepare(self, batch):
-        steps = {runner: runner.prepare(batch) for runner in self.ranks}
+        first, *others = self.ranks
+        without_features = replace(batch, image_features=[])
+        steps = {runner: runner.prepare(without_features) for runner in others}
+        steps[first] = first.prepare(batch)
         return lambda: self.on_each(lambda runner: steps[runner]())[0]
 
     def on_each(self, call):

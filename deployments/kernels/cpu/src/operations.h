@@ -44,7 +44,7 @@ struct Embed {
   Columns output;
   float scale;
   int32_t takes_images;
-  int32_t site = 0;  // Its place among an adapter's updates.
+  int32_t site = 0;         // Its place among an adapter's updates.
   int32_t first_token = 0;  // Tokens outside the table give zeros.
 };
 
