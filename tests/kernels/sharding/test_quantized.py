@@ -1,7 +1,10 @@
 """Quantized matrices on several ranks, and how much of its files each rank reads."""
 
 from functools import partial
+from unittest import mock
 
+import gguf
+import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -13,6 +16,7 @@ from deployments.kernels.adapters import adaptable_operations, matrix_of
 from deployments.kernels.reference.weights import DeviceWeights
 from deployments.kernels.weights import QuantizedWeight
 from deployments.model.checkpoint.gguf import tensors as gguf_tensors
+from deployments.model.checkpoint.gguf.header import FileTensor
 from deployments.model.checkpoint.stored import open_model
 from tests.kernels.cuda.conftest import device  # noqa: F401
 from tests.kernels.cuda.decoders import without_trials
@@ -135,17 +139,18 @@ def test_a_rank_reads_only_its_share_of_the_codes(name):
     assert_each_rank_reads_a_quarter(quantized.program_in(quantized.WRITTEN / name))
 
 
-def test_a_rank_unpacks_only_its_own_blocks_of_a_gguf_matrix(monkeypatch):
-    unpacked = []
-    unpack_rows = gguf_tensors.unpack_rows
-    monkeypatch.setattr(
-        gguf_tensors,
-        "unpack_rows",
-        lambda kind, rows: unpacked.append(rows.nbytes) or unpack_rows(kind, rows),
-    )
-    program = open_model(path_of("every_type")).describe()
-    DeviceWeights(program, CPU, torch.float32)
-    whole = sum(unpacked)
-    unpacked.clear()
-    DeviceWeights(parts_of(program, 2)[1], CPU, torch.float32)
-    assert 0.4 * whole < sum(unpacked) < 0.6 * whole
+@pytest.mark.parametrize("type_name", ["Q4_K", "Q6_K", "Q8_0"])
+def test_only_the_blocks_that_hold_a_ranks_columns_are_unpacked(tmp_path, monkeypatch, type_name):
+    tensor = FileTensor(tmp_path / "blocks", 0, gguf.GGMLQuantizationType[type_name], (3, 1024))
+    # Bytes below 64 make only finite scales.
+    data = np.random.default_rng(0).integers(64, size=tensor.byte_count, dtype=np.uint8)
+    tensor.path.write_bytes(data.tobytes())
+    unpack_rows = mock.Mock(wraps=gguf_tensors.unpack_rows)
+    monkeypatch.setattr(gguf_tensors, "unpack_rows", unpack_rows)
+
+    # These columns begin and end inside the K types' second block.
+    share = gguf_tensors.as_weight(tensor).columns(torch.arange(288, 480))
+    expected = gguf.dequantize(data.reshape(3, -1), tensor.type)[:, 288:480]
+    assert isinstance(share, QuantizedWeight)
+    torch.testing.assert_close(share.read(), torch.tensor(expected), atol=1e-3, rtol=1e-5)
+    assert sum(call.args[1].nbytes for call in unpack_rows.call_args_list) <= data.nbytes / 4
