@@ -5,9 +5,12 @@ its length tell all that happened to it, and the cost does not depend on how lon
 """
 
 from collections.abc import Sequence
-from itertools import compress
-from operator import ne
+from itertools import compress, filterfalse
+from operator import is_, ne
 from typing import NamedTuple
+
+_NEW = -1
+"""No table has this length, so even an empty one is reported once."""
 
 
 class Growth(NamedTuple):
@@ -33,39 +36,43 @@ class TableTracker:
     def __init__(self) -> None:
         # Holding the tables keeps Python from giving their ids to other objects.
         self._tables: Sequence[Sequence[int]] = ()
-        self._ids: list[int] = []
         self._numbers: list[int] = []
+        """The number of each of `_tables`."""
         self._lengths: list[int] = []
+        """The length that has been reported for each of `_tables`."""
+        self._numbers_by_id: dict[int, int] = {}
+        self._lengths_by_number: list[int] = []
         self._free_numbers: list[int] = []
 
     def update(self, tables: Sequence[Sequence[int]]) -> TableChanges:
         """Tells what changed since the last call. `tables` is kept, so do not reuse it."""
-        ids = list(map(id, tables))
-        gone = [] if ids == self._ids else self._follow(ids)
+        are_same = len(tables) == len(self._tables) and all(map(is_, tables, self._tables))
+        gone = [] if are_same else self._follow(tables)
         lengths = list(map(len, tables))
-        # A table that is shown twice is reported once.
-        grown = {}
+        grown = []
         for index in compress(range(len(tables)), map(ne, lengths, self._lengths)):
             number = self._numbers[index]
-            start = max(0, self._lengths[index])
-            grown[number] = Growth(number, start, tables[index][start:])
+            start = self._lengths_by_number[number]
+            if start != lengths[index]:  # A table that is shown twice is reported once.
+                self._lengths_by_number[number] = lengths[index]
+                start = 0 if start == _NEW else start
+                grown.append(Growth(number, start, tables[index][start:]))
         self._tables = tables
         self._lengths = lengths
-        return TableChanges(self._numbers, gone, list(grown.values()))
+        return TableChanges(self._numbers, gone, grown)
 
-    def _follow(self, ids: list[int]) -> list[int]:
-        """Puts the numbers and lengths in the order of `ids`. Returns the numbers that are gone."""
-        numbers = dict(zip(self._ids, self._numbers, strict=True))
-        lengths = dict(zip(self._ids, self._lengths, strict=True))
-        shown = dict.fromkeys(ids)
-        gone = [numbers.pop(each) for each in numbers.keys() - shown.keys()]
+    def _follow(self, tables: Sequence[Sequence[int]]) -> list[int]:
+        """Puts the numbers and lengths in the order of `tables`. Returns the numbers that left."""
+        ids = list(map(id, tables))
+        by_id = self._numbers_by_id
+        gone = [by_id.pop(each) for each in set(by_id).difference(ids)]
         self._free_numbers += gone
-        if len(shown) > len(numbers):
-            for each in shown:
-                if each not in numbers:
-                    numbers[each] = self._free_numbers.pop() if self._free_numbers else len(numbers)
-                    lengths[each] = -1  # Even an empty table is then reported as new.
-        self._ids = ids
-        self._numbers = list(map(numbers.__getitem__, ids))
-        self._lengths = list(map(lengths.__getitem__, ids))
+        for each in filterfalse(by_id.__contains__, ids):
+            if not self._free_numbers:
+                self._free_numbers.append(len(self._lengths_by_number))
+                self._lengths_by_number.append(_NEW)
+            by_id[each] = self._free_numbers.pop()
+            self._lengths_by_number[by_id[each]] = _NEW
+        self._numbers = [by_id[each] for each in ids]
+        self._lengths = [self._lengths_by_number[number] for number in self._numbers]
         return gone

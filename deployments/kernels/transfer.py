@@ -1,13 +1,26 @@
 """Copies between host and device that do not wait for the device's queued work."""
 
+import struct
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+
+Integers = NDArray[np.int32]
+
+
+def integers(values: Sequence[int]) -> Integers:
+    """A read-only array. `struct` reads a list twice as fast as NumPy does."""
+    return np.frombuffer(struct.pack(f"{len(values)}i", *values), np.int32)
 
 
 def staged(values: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """Pins values that are bound for a GPU, as a copy from unpinned memory waits for the device."""
+    """Pins values that are bound for a GPU, as a copy from unpinned memory waits for the device.
+
+    torch does not hand pinned memory out again until the copies that read it have run.
+    """
     return values.pin_memory() if device.type == "cuda" else values
 
 

@@ -1,7 +1,7 @@
 """The GPU path: the reference's decoder, with Triton kernels and CUDA graphs.
 
     decoder.py          chooses the kernels, and runs each step eagerly or from a graph
-    graphs.py           captures and replays decode steps
+    graphs.py           captures and replays decode steps and mixed steps
     selection.py        takes each Triton kernel that passes its trials, or else the reference
     trials.py           runs an operation on random inputs of the model's own shapes
     attention_check.py  the trials of attention, which the packed runner uses too

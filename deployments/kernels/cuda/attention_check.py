@@ -12,6 +12,7 @@ from deployments.kernels.cuda import trials
 from deployments.kernels.cuda.trials import Chunk
 from deployments.kernels.device_batch import DeviceBatch
 from deployments.kernels.reference.attention import AttentionOptions, paged_attention
+from deployments.kernels.reference.fp8_cache import FP8
 
 Attention = Callable[..., torch.Tensor]
 """A function that does what the reference's `paged_attention` does."""
@@ -29,6 +30,7 @@ class AttentionKind(NamedTuple):
     value_dim: int
     options: AttentionOptions
     latent: bool = False
+    fp8_cache: bool = False
 
 
 class AttentionInputs(NamedTuple):
@@ -101,11 +103,11 @@ def random_inputs(
         shape = (sizes.blocks * BLOCK_TOKENS, kind.kv_heads, dim)
         cache = torch.full(shape, torch.nan, dtype=dtype, device=device)
         cache[slots] = noise((len(slots), kind.kv_heads, dim), dtype)
-        return cache
+        return cache.to(FP8) if kind.fp8_cache else cache
 
     keys = new_cache(kind.key_dim)
     values = keys[:, :, -kind.value_dim :] if kind.latent else new_cache(kind.value_dim)
     queries = noise((len(batch.tokens), kind.heads, kind.key_dim), dtype)
     # The reference rounds its scores to `dtype`, which is harmless only while they are near one.
-    queries /= kind.options.scale * kind.key_dim**0.5
+    queries /= kind.options.scale * kind.options.cache_scales.keys * kind.key_dim**0.5
     return AttentionInputs(trials.on_device(batch, device), queries, keys, values, kind.options)

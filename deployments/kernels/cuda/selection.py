@@ -17,6 +17,7 @@ from deployments.kernels.operations import Operation, Value
 from deployments.kernels.program import Program
 from deployments.kernels.reference.attention import attend_with, options_of
 from deployments.kernels.reference.forward import Kernel, Kernels
+from deployments.kernels.reference.fp8_cache import UNSCALED
 from deployments.kernels.reference.packed import PackedMatrix
 from deployments.kernels.reference.weights import DeviceWeights, Matrix
 from deployments.kernels.weights import Linear
@@ -58,13 +59,15 @@ def triton_kernels(program: Program) -> Kernels:
     }
 
 
-def checked_kernels(program: Program, weights: DeviceWeights) -> tuple[Kernels, list[str]]:
+def checked_kernels(
+    program: Program, weights: DeviceWeights, fp8_cache: bool = False
+) -> tuple[Kernels, list[str]]:
     """The Triton kernels that pass their trials, and for each of the others, why it failed."""
     passed: dict[type[Operation], Kernel] = {}
     fallbacks = []
     for kind, examples in _examples(program, weights).items():
-        reason = trials.reason_for_failure(kind.__name__, partial(_try, program, examples, weights))
-        if reason:
+        trial = partial(_try, program, examples, weights, fp8_cache)
+        if reason := trials.reason_for_failure(kind.__name__, trial):
             fallbacks.append(reason)
         else:
             passed[kind] = triton_kernels(program)[kind]
@@ -78,21 +81,23 @@ def product_examples(program: Program, weights: DeviceWeights) -> list[Product]:
 
 
 @torch.inference_mode()
-def _try(program: Program, examples: list[Operation], weights: DeviceWeights) -> None:
+def _try(
+    program: Program, examples: list[Operation], weights: DeviceWeights, fp8_cache: bool
+) -> None:
     kernels = triton_kernels(program)
     for operation in examples:
         if isinstance(operation, operations.Attend):
-            _try_attend(operation, weights)
+            _try_attend(operation, weights, fp8_cache)
             continue
         for chunks in trials.steps_for(operation):
-            trials.try_operation(kernels[type(operation)], operation, weights, chunks)
+            trials.try_operation(kernels[type(operation)], operation, weights, chunks, fp8_cache)
 
 
-def _try_attend(operation: operations.Attend, weights: DeviceWeights) -> None:
+def _try_attend(operation: operations.Attend, weights: DeviceWeights, fp8_cache: bool) -> None:
     cache = operation.cache
-    options = options_of(operation, weights)
+    options = options_of(operation, weights, trials.FP8_SCALES if fp8_cache else UNSCALED)
     shape = (operation.heads, cache.heads, cache.key_dim, cache.value_dim)
-    kind = attention_check.AttentionKind(*shape, options, cache.latent)
+    kind = attention_check.AttentionKind(*shape, options, cache.latent, fp8_cache)
     attention = attention_check.triton_attention()
     attention_check.try_attention(attention, [kind], weights.device, weights.dtype)
 

@@ -13,6 +13,7 @@ from deployments.kernels.device_batch import DeviceBatch, PackedIndices
 from deployments.kernels.operations import Operation
 from deployments.kernels.reference.decoder import REFERENCE_KERNELS
 from deployments.kernels.reference.forward import DeviceCache, Forward, Kernel
+from deployments.kernels.reference.fp8_cache import FP8, CacheScales
 from deployments.kernels.reference.packed import PackedMatrix
 from deployments.kernels.reference.weights import DeviceWeights
 from deployments.kernels.weights import Linear
@@ -27,6 +28,7 @@ _TOLERANCES = {
 }
 _EVERY_KIND_OF_CACHE = CacheNeeds(block_bytes=1, window_block_bytes=1, state_bytes=1)
 _SLOTS_A_CHUNK = 3
+FP8_SCALES = CacheScales(keys=0.125, values=0.5)
 
 
 class Chunk(NamedTuple):
@@ -129,11 +131,15 @@ def steps_for(operation: Operation) -> list[Sequence[Chunk]]:
 
 
 def try_operation(
-    kernel: Kernel, operation: Operation, weights: DeviceWeights, chunks: Sequence[Chunk]
+    kernel: Kernel,
+    operation: Operation,
+    weights: DeviceWeights,
+    chunks: Sequence[Chunk],
+    fp8_cache: bool = False,
 ) -> None:
     """Raises unless the kernel leaves the same results, cache and state as the reference."""
-    actual = random_forward(operation, weights, chunks)
-    expected = random_forward(operation, weights, chunks)
+    actual = random_forward(operation, weights, chunks, fp8_cache)
+    expected = random_forward(operation, weights, chunks, fp8_cache)
     actual.results[operation] = kernel(operation, actual)
     precision = weights.dtype
     if isinstance(operation, operations.MixExperts):
@@ -144,11 +150,11 @@ def try_operation(
             expected.results[each] = REFERENCE_KERNELS[type(each)](each, expected)
         require_close(actual.results[each], expected.results[each], precision)
     for ours, theirs in zip(_tensors_of(actual.cache), _tensors_of(expected.cache), strict=True):
-        require_close(ours, theirs, weights.dtype)
+        require_close(ours, theirs, FP8 if ours.dtype == FP8 else weights.dtype)
 
 
 def random_forward(
-    operation: Operation, weights: DeviceWeights, chunks: Sequence[Chunk]
+    operation: Operation, weights: DeviceWeights, chunks: Sequence[Chunk], fp8_cache: bool = False
 ) -> Forward:
     """A pass that is about to run the operation. Its inputs have their real types and strides."""
     batch, sizes = scattered_batch(chunks)
@@ -157,7 +163,8 @@ def random_forward(
     states = []
     if isinstance(operation, operations.Convolve | operations.Scan):
         states.append(operation.state)
-    cache = DeviceCache(caches, states, sizes, weights.device, weights.dtype)
+    scales = dict.fromkeys(caches, FP8_SCALES) if fp8_cache else None
+    cache = DeviceCache(caches, states, sizes, weights.device, weights.dtype, scales)
     for tensor in _tensors_of(cache):
         tensor.copy_(noise(tensor.shape, tensor.dtype))
 

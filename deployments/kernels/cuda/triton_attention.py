@@ -2,7 +2,8 @@
 
 A program takes one tile of a sequence's queries for one KV head. The query heads that share that
 KV head are packed into the tile, so the head's keys and values are read once for all of them. In a
-decode step the keys are also split between programs, and a second kernel merges the parts.
+decode step, or any step of few rows, the keys are also split between programs, and a second kernel
+merges the parts.
 """
 
 import math
@@ -13,11 +14,17 @@ import triton
 import triton.language as tl
 
 from deployments.kernels.cache import BLOCK_TOKENS
+from deployments.kernels.cuda import triton_packed
+from deployments.kernels.cuda.triton_packed import code_values
 from deployments.kernels.device_batch import DeviceBatch
 from deployments.kernels.reference.attention import AttentionOptions
+from deployments.kernels.reference.fp8_cache import FP8
 
 _PROGRAMS_TO_FILL_A_GPU = 512
 _MOST_SPLITS = 32
+_FEW_ROWS = 32
+"""Up to this many, as with a few sequences' speculated tokens, are tiled as in a decode step."""
+_CHUNK_TILE = tl.constexpr(256)
 _MERGED_COLUMNS = 128
 _NO_WINDOW = 1 << 30
 _LOG2_E = tl.constexpr(math.log2(math.e))
@@ -32,8 +39,49 @@ def _load_columns(
     return tl.load(starts[:, None] + columns, wanted[:, None] & (columns < DIM), 0.0)
 
 
+@triton.jit
+def _widened(cached: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
+    """Keys or values in the queries' type. A GPU without an FP8 type reads FP8 as bytes."""
+    if cached.dtype == tl.uint8:
+        cached = code_values(cached.to(tl.int32), "fp8", 8).to(dtype)
+    elif cached.dtype != dtype:
+        cached = cached.to(tl.float32).to(dtype)
+    return cached
+
+
+@triton.jit
+def _find_tile(
+    row_starts: tl.tensor,
+    chunks: tl.tensor,
+    tiles_a_row: tl.tensor,
+    GROUP: tl.constexpr,
+    QUERY_TILE: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
+    """This program's chunk and its first query. Only a decode step has `tiles_a_row`.
+
+    In other steps a chunk's tiles begin at its first query // QUERY_TILE, plus one for each chunk
+    before it. So the count of tiles follows from the shape alone, and some of them are empty.
+    """
+    tile = tl.program_id(0)
+    if tiles_a_row > 0:
+        chunk = tile // tiles_a_row
+        first = chunk * GROUP + tile % tiles_a_row * QUERY_TILE
+    else:
+        chunk = tl.full([], -1, tl.int32)
+        for start in range(0, chunks, _CHUNK_TILE):
+            each = start + tl.arange(0, _CHUNK_TILE)
+            first_tiles = tl.load(row_starts + each, each < chunks, 0) * GROUP // QUERY_TILE + each
+            chunk += tl.sum(((each < chunks) & (first_tiles <= tile)).to(tl.int32), 0)
+        first = tl.load(row_starts + chunk) * GROUP
+        first += (tile - first // QUERY_TILE - chunk) * QUERY_TILE
+    return chunk, first
+
+
 @triton.jit(
-    do_not_specialize=["window", "positions", "last_visible", "row_starts", "tables", "blocks"]
+    do_not_specialize=[
+        *("window", "chunks", "tiles_a_row"),
+        *("positions", "last_visible", "row_starts", "tables", "blocks"),
+    ]
 )
 def attention_kernel(
     queries: tl.tensor,
@@ -44,9 +92,11 @@ def attention_kernel(
     log_totals: tl.tensor,
     sinks: tl.tensor,
     scale: tl.tensor,
+    value_scale: tl.tensor,
     softcap: tl.tensor,
     window: tl.tensor,
-    tiles: tl.tensor,
+    chunks: tl.tensor,
+    tiles_a_row: tl.tensor,
     positions: tl.tensor,
     last_visible: tl.tensor,
     row_starts: tl.tensor,
@@ -71,9 +121,11 @@ def attention_kernel(
     kv_head = tl.program_id(1)
     split = tl.program_id(2)
     splits = tl.num_programs(2)
-    sequence = tl.load(tiles + 2 * tl.program_id(0))
-    index = tl.load(tiles + 2 * tl.program_id(0) + 1) + tl.arange(0, QUERY_TILE)
+    sequence, first = _find_tile(row_starts, chunks, tiles_a_row, GROUP, QUERY_TILE)
     end = tl.load(row_starts + sequence + 1) * GROUP
+    if first >= end:
+        return
+    index = first + tl.arange(0, QUERY_TILE)
     is_real = index < end
     # Spare lanes take the last query's row, so that they do not widen the range of keys.
     index = tl.minimum(index, end - 1)
@@ -108,9 +160,11 @@ def attention_kernel(
         entry = (block * BLOCK_TOKENS + at % BLOCK_TOKENS) * KV_HEADS + kv_head
         key_starts = keys + entry * (LEAD_DIM + MAIN_DIM)
         key = _load_columns(key_starts + LEAD_DIM, inside, MAIN_DIM, MAIN_WIDTH)
+        key = _widened(key, query.dtype)
         scores = tl.dot(query, tl.trans(key), input_precision="ieee")
         if LEAD_DIM > 0:
             lead_key = _load_columns(key_starts, inside, LEAD_DIM, LEAD_WIDTH)
+            lead_key = _widened(lead_key, query.dtype)
             scores = tl.dot(lead_query, tl.trans(lead_key), scores, input_precision="ieee")
         if softcap is None:
             scores *= scale * _LOG2_E
@@ -127,6 +181,7 @@ def attention_kernel(
             value = key
         else:
             value = _load_columns(values + entry * VALUE_DIM, inside, VALUE_DIM, VALUE_WIDTH)
+            value = _widened(value, query.dtype)
         mixed *= fade[:, None]
         mixed = tl.dot(weights.to(value.dtype), value, mixed, input_precision="ieee")
         total = total * fade + tl.sum(weights, 1)
@@ -136,7 +191,8 @@ def attention_kernel(
     part = (row * (KV_HEADS * GROUP) + head) * splits + split
     columns = tl.arange(0, VALUE_WIDTH)[None, :]
     is_stored = is_real[:, None] & (columns < VALUE_DIM)
-    tl.store(output + part[:, None] * VALUE_DIM + columns, mixed / total[:, None], is_stored)
+    mixed *= (value_scale / total)[:, None]
+    tl.store(output + part[:, None] * VALUE_DIM + columns, mixed, is_stored)
     if log_totals is not None:
         tl.store(log_totals + part, top + tl.log2(total), is_real)
 
@@ -171,13 +227,13 @@ class _Tiling(NamedTuple):
     stages: int
 
 
-def _tiling(head_bytes: int, decode_only: bool) -> _Tiling:
+def _tiling(head_bytes: int, short_chunks: bool) -> _Tiling:
     """Wider heads get smaller tiles, to fit the 99 KiB of shared memory that any recent GPU has."""
     if head_bytes <= 256:
-        return _Tiling(16, 64, 4, 3) if decode_only else _Tiling(128, 64, 8, 3)
+        return _Tiling(16, 64, 4, 3) if short_chunks else _Tiling(128, 64, 8, 3)
     if head_bytes <= 512:
-        return _Tiling(16, 32, 4, 3) if decode_only else _Tiling(64, 32, 8, 3)
-    return _Tiling(16, 32, 8, 2) if decode_only else _Tiling(32, 16, 8, 2)
+        return _Tiling(16, 32, 4, 3) if short_chunks else _Tiling(64, 32, 8, 3)
+    return _Tiling(16, 32, 8, 2) if short_chunks else _Tiling(32, 16, 8, 2)
 
 
 def dot_width(dim: int) -> int:
@@ -200,11 +256,23 @@ def paged_attention(
     # A latent cache's values are a view of the ends of its keys, and so lie a whole key apart.
     is_latent = values.stride(1) > value_dim
     main_dim = value_dim if is_latent else key_dim
-    tiling = _tiling(dot_width(max(main_dim, value_dim)) * keys.itemsize, batch.decode_only)
-    tiles = batch.tiles(heads // kv_heads, tiling.queries)
-    splits = 1
+    if keys.dtype == FP8 and not triton_packed.has_fp8_units(keys.device):
+        keys = keys.view(torch.uint8)
+        values = values.view(torch.uint8)
+    group = heads // kv_heads
+    chunks = len(batch.row_starts) - 1
+    short_chunks = batch.decode_only or rows <= _FEW_ROWS
+    tiling = _tiling(dot_width(max(main_dim, value_dim)) * queries.itemsize, short_chunks)
     if batch.decode_only:
-        splits = min(_MOST_SPLITS, triton.cdiv(_PROGRAMS_TO_FILL_A_GPU, len(tiles) * kv_heads))
+        tiles_a_row = triton.cdiv(group, tiling.queries)
+        tiles = fewest_tiles = rows * tiles_a_row
+    else:
+        tiles_a_row = 0
+        tiles = rows * group // tiling.queries + chunks
+        fewest_tiles = triton.cdiv(rows * group, tiling.queries)
+    splits = 1
+    if short_chunks:
+        splits = min(_MOST_SPLITS, triton.cdiv(_PROGRAMS_TO_FILL_A_GPU, fewest_tiles * kv_heads))
 
     output = queries.new_empty(rows, heads, value_dim)
     parts = output
@@ -213,7 +281,7 @@ def paged_attention(
         parts = queries.new_empty(rows, heads, splits, value_dim, dtype=torch.float32)
         log_totals = parts.new_empty(rows, heads, splits)
     tables = batch.block_tables(options.window_tables)
-    attention_kernel[len(tiles), kv_heads, splits](
+    attention_kernel[tiles, kv_heads, splits](
         queries=queries,
         query_stride=queries.stride(0),
         keys=keys,
@@ -221,17 +289,19 @@ def paged_attention(
         output=parts,
         log_totals=log_totals,
         sinks=options.sinks,
-        scale=float(options.scale),
+        scale=float(options.scale * options.cache_scales.keys),
+        value_scale=float(options.cache_scales.values),
         softcap=float(options.softcap) if options.softcap else None,
         window=options.window or _NO_WINDOW,
-        tiles=tiles,
+        chunks=chunks,
+        tiles_a_row=tiles_a_row,
         positions=batch.positions,
         last_visible=batch.last_visible,
         row_starts=batch.row_starts,
         tables=tables.starts,
         blocks=tables.blocks,
         KV_HEADS=kv_heads,
-        GROUP=heads // kv_heads,
+        GROUP=group,
         LEAD_DIM=key_dim - main_dim,
         LEAD_WIDTH=dot_width(key_dim - main_dim),
         MAIN_DIM=main_dim,

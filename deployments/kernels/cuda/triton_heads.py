@@ -9,8 +9,27 @@ import triton.language as tl
 from deployments.kernels import operations
 from deployments.kernels.operations import Norm
 from deployments.kernels.reference.forward import Forward
+from deployments.kernels.reference.fp8_cache import FP8, LARGEST_FP8
 
 _TILE_NUMBERS = 1024
+_LARGEST_FP8 = tl.constexpr(LARGEST_FP8)
+
+
+@triton.jit
+def fp8_codes(numbers: tl.tensor) -> tl.tensor:
+    """The bytes of the nearest FP8 numbers, with ties to even. Too large a number saturates.
+
+    It works on the bits of the float32 numbers, because older GPUs have no FP8 type.
+    """
+    size = tl.abs(numbers)
+    size = tl.where(size > _LARGEST_FP8, _LARGEST_FP8, size)
+    # FP8's exponent has a bias of 7 in place of 127, and its mantissa has 20 bits fewer.
+    bits = size.to(tl.int32, bitcast=True) - (120 << 23)
+    normal = (bits + ((1 << 19) - 1) + (bits >> 20 & 1)) >> 20
+    # Below 2**-6 the steps are 2**-9, which is what the last bit of 2**14 is worth.
+    subnormal = (size + 16384.0).to(tl.int32, bitcast=True) & 15
+    code = tl.where(size < 0.015625, subnormal, tl.minimum(normal, 127))  # 127 is NaN.
+    return tl.where(numbers < 0, code | 128, code).to(tl.uint8)
 
 
 @triton.jit
@@ -35,6 +54,7 @@ def _prepare_tile(
     growth: tl.tensor,
     growth_period: tl.tensor,
     target: tl.tensor,
+    fp8_scale: tl.tensor,
     slots: tl.tensor,
     rows: tl.tensor,
     HEADS: tl.constexpr,
@@ -73,6 +93,8 @@ def _prepare_tile(
 
     if slots is not None:
         row = tl.load(slots + row, is_real, 0).to(tl.int64)
+    if fp8_scale is not None:
+        states = fp8_codes(states / fp8_scale)
     tl.store(target + (row * HEADS + head) * DIM + dims, states, inside)
 
 
@@ -97,7 +119,9 @@ def heads_kernel(
     growth_period: tl.tensor,
     output: tl.tensor,
     key_cache: tl.tensor,
+    key_scale: tl.tensor,
     value_cache: tl.tensor,
+    value_scale: tl.tensor,
     slots: tl.tensor,
     rows: tl.tensor,
     HEADS: tl.constexpr,
@@ -116,21 +140,21 @@ def heads_kernel(
         _prepare_tile(
             queries, query_stride, query_weight, query_epsilon,
             rotations, rotation_stride, positions, growth, growth_period,
-            output, None, rows, HEADS, KEY_DIM, HALF, WIDTH, TILE,
+            output, None, None, rows, HEADS, KEY_DIM, HALF, WIDTH, TILE,
         )
     if keys is not None:  # noqa: SIM102 (the outer test is settled at compile time)
         if (part == 1) & has_kv_heads:
             _prepare_tile(
                 keys, key_stride, key_weight, key_epsilon,
                 rotations, rotation_stride, None, None, None,
-                key_cache, slots, rows, KV_HEADS, KEY_DIM, HALF, WIDTH, TILE,
+                key_cache, key_scale, slots, rows, KV_HEADS, KEY_DIM, HALF, WIDTH, TILE,
             )
     if values is not None:  # noqa: SIM102
         if (part == 2) & has_kv_heads:
             _prepare_tile(
                 values, value_stride, value_weight, value_epsilon,
                 None, None, None, None, None,
-                value_cache, slots, rows, KV_HEADS, VALUE_DIM, HALF, WIDTH, TILE,
+                value_cache, value_scale, slots, rows, KV_HEADS, VALUE_DIM, HALF, WIDTH, TILE,
             )
     # fmt: on
 
@@ -141,6 +165,12 @@ def prepare_heads(operation: operations.PrepareHeads, forward: Forward) -> torch
     def parameters(norm: Norm | None) -> tuple[torch.Tensor | None, float | None]:
         return (forward.weights.vector(norm.weight), float(norm.epsilon)) if norm else (None, None)
 
+    def target(tensor: torch.Tensor, scale: float) -> tuple[torch.Tensor, float | None]:
+        return (tensor.view(torch.uint8), scale) if tensor.dtype == FP8 else (tensor, None)
+
+    scales = forward.cache.scales[cache]
+    key_cache, key_scale = target(forward.cache.keys[cache], scales.keys)
+    value_cache, value_scale = target(forward.cache.values[cache], scales.values)
     queries = forward[operation.queries]
     output = queries.new_empty(queries.shape, dtype=forward.weights.dtype)
     rows = len(queries)
@@ -160,8 +190,10 @@ def prepare_heads(operation: operations.PrepareHeads, forward: Forward) -> torch
         growth=float(operation.query_growth) or None,
         growth_period=operation.growth_period,
         output=output,
-        key_cache=forward.cache.keys[cache],
-        value_cache=forward.cache.values[cache],
+        key_cache=key_cache,
+        key_scale=key_scale,
+        value_cache=value_cache,
+        value_scale=value_scale,
         slots=forward.batch.block_tables(windowed=bool(cache.window)).token_slots,
         rows=rows,
         HEADS=heads,

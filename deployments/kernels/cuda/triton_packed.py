@@ -52,7 +52,7 @@ def _read_plane(
 
 
 @triton.jit
-def _values(codes: tl.tensor, CODE: tl.constexpr, BITS: tl.constexpr) -> tl.tensor:
+def code_values(codes: tl.tensor, CODE: tl.constexpr, BITS: tl.constexpr) -> tl.tensor:
     """Each code's float32 value, by moving its bits into a float's.
 
     A GPU converts integers several times more slowly, and older ones have no FP8 type.
@@ -129,7 +129,7 @@ def multiply_tile(
                     high_at = rows_at + PADDED_INPUTS // 2
                     high = _read_plane(high_at, has_row, start, BITS - 4, PADDED_INPUTS, INPUT_TILE)
                     fields |= high << 4
-            widened = tl.reshape(_values(fields, CODE, BITS), [ROW_TILE, RUNS, RUN])
+            widened = tl.reshape(code_values(fields, CODE, BITS), [ROW_TILE, RUNS, RUN])
             widened *= scale[:, :, None]
             if offsets is not None:
                 widened += tl.load(offsets + groups, has_group, 0.0).to(tl.float32)[:, :, None]

@@ -11,7 +11,9 @@ from deployments.kernels.batch import Batch
 from deployments.kernels.cache import BLOCK_TOKENS
 from deployments.kernels.device_batch import DeviceBatch
 from deployments.kernels.operations import Norm, Value
+from deployments.kernels.reference import fp8_cache
 from deployments.kernels.reference.forward import Forward
+from deployments.kernels.reference.fp8_cache import UNSCALED, CacheScales
 from deployments.kernels.reference.layers import rms_normalised
 from deployments.kernels.reference.weights import DeviceWeights
 
@@ -28,12 +30,17 @@ class AttentionOptions:
     sinks: torch.Tensor | None = None
     window_tables: bool = False
     """Whether the cache is addressed by the sliding layers' block tables."""
+    cache_scales: CacheScales = UNSCALED
 
 
-def options_of(operation: operations.Attend, weights: DeviceWeights) -> AttentionOptions:
+def options_of(
+    operation: operations.Attend, weights: DeviceWeights, cache_scales: CacheScales
+) -> AttentionOptions:
     window = operation.cache.window
     sinks = weights.optional_vector(operation.sinks)
-    return AttentionOptions(operation.scale, window, sinks=sinks, window_tables=bool(window))
+    return AttentionOptions(
+        operation.scale, window, sinks=sinks, window_tables=bool(window), cache_scales=cache_scales
+    )
 
 
 def prepare_heads(operation: operations.PrepareHeads, forward: Forward) -> torch.Tensor:
@@ -56,12 +63,13 @@ def prepare_heads(operation: operations.PrepareHeads, forward: Forward) -> torch
         return torch.cat([*turned, unturned], dim=2)
 
     slots = forward.batch.block_tables(windowed=bool(cache.window)).token_slots
+    scales = forward.cache.scales[cache]
     if operation.keys:
         keys = rotated(heads_of(operation.keys, cache.key_dim, operation.key_norm))
-        forward.cache.keys[cache][slots] = keys.to(dtype)
+        fp8_cache.store(forward.cache.keys[cache], slots, keys, scales.keys)
     if operation.values:
         values = heads_of(operation.values, cache.value_dim, operation.value_norm)
-        forward.cache.values[cache][slots] = values.to(dtype)
+        fp8_cache.store(forward.cache.values[cache], slots, values, scales.values)
     queries = rotated(heads_of(operation.queries, cache.key_dim, operation.query_norm)).flatten(1)
     if operation.query_growth:
         periods = (forward.batch.positions // operation.growth_period).float()
@@ -81,7 +89,7 @@ def attend_with(
     queries = forward[operation.queries].unflatten(1, (-1, cache.key_dim))
     keys = forward.cache.keys[cache]
     values = forward.cache.values[cache]
-    options = options_of(operation, forward.weights)
+    options = options_of(operation, forward.weights, forward.cache.scales[cache])
     return attention(forward.batch, queries, keys, values, options).flatten(1)
 
 
@@ -97,7 +105,8 @@ def paged_attention(
     output = queries.new_empty(*queries.shape[:2], values.shape[-1])
     for group in _groups_of(batch, options):
         grouped = queries[group.rows].unflatten(2, (kv_heads, -1))
-        scores = torch.einsum("cqhgd,ckhd->chgqk", grouped, keys[group.slots]).float()
+        seen = fp8_cache.load(keys, group.slots, options.cache_scales.keys, queries.dtype)
+        scores = torch.einsum("cqhgd,ckhd->chgqk", grouped, seen).float()
         scores *= options.scale
         if options.softcap:
             scores = torch.tanh(scores / options.softcap) * options.softcap
@@ -107,7 +116,8 @@ def paged_attention(
         else:
             sinks = options.sinks.float().view(1, kv_heads, -1, 1, 1).expand(*scores.shape[:-1], 1)
             weights = torch.cat([scores, sinks], dim=-1).softmax(dim=-1)[..., :-1]
-        mixed = torch.einsum("chgqk,ckhd->cqhgd", weights.to(values.dtype), values[group.slots])
+        seen = fp8_cache.load(values, group.slots, options.cache_scales.values, queries.dtype)
+        mixed = torch.einsum("chgqk,ckhd->cqhgd", weights.to(seen.dtype), seen)
         output[group.rows] = mixed.flatten(2, 3)
     return output
 

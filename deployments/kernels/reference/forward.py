@@ -10,6 +10,7 @@ from deployments.kernels.cache import BLOCK_TOKENS, CacheSizes, KeyValueCache, S
 from deployments.kernels.device_batch import DeviceBatch
 from deployments.kernels.operations import Operation, Value
 from deployments.kernels.reference.adapters import AddAdapters
+from deployments.kernels.reference.fp8_cache import FP8, UNSCALED, CacheScales
 from deployments.kernels.reference.packed import PackedMatrix, multiply_packed
 from deployments.kernels.reference.weights import DeviceWeights
 
@@ -27,7 +28,12 @@ class DeviceCache:
         sizes: CacheSizes,
         device: torch.device,
         dtype: torch.dtype,
+        fp8_scales: Mapping[KeyValueCache, CacheScales] | None = None,
     ) -> None:
+        """With `fp8_scales`, the keys and values are FP8 in place of `dtype`."""
+        self.scales = fp8_scales or dict.fromkeys(caches, UNSCALED)
+        if fp8_scales:
+            dtype = FP8
         self.keys: dict[KeyValueCache, torch.Tensor] = {}
         """Each is [token slots, heads, key_dim]."""
         self.values: dict[KeyValueCache, torch.Tensor] = {}

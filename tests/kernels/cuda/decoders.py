@@ -35,9 +35,9 @@ class Recorder:
         return counted_replay
 
 
-def checked_runner(name, device, capture=None, dtype=torch.float32):
+def checked_runner(name, device, capture=None, dtype=torch.float32, **options):
     program = described.program_of(described.oracle(name))
-    return FusedRunner(decoder.CudaDecoder(program, device, dtype, capture))
+    return FusedRunner(decoder.CudaDecoder(program, device, dtype, capture, **options))
 
 
 @contextmanager
@@ -45,13 +45,13 @@ def without_trials():
     """Takes every Triton kernel without its trials, so that a wrong one cannot fall back."""
     with mock.patch.multiple(
         decoder,
-        checked_kernels=lambda program, weights: (selection.triton_kernels(program), []),
+        checked_kernels=lambda program, *_: (selection.triton_kernels(program), []),
         checked_matmul=lambda examples, weights: (matmul_check.triton_matmul(), []),
         checked_adapter_slots=lambda *arguments: (adapter_check.triton_slots(*arguments), []),
     ):
         yield
 
 
-def unchecked_runner(name, device, capture=None):
+def unchecked_runner(name, device, capture=None, **options):
     with without_trials():
-        return checked_runner(name, device, capture)
+        return checked_runner(name, device, capture, **options)
