@@ -34,6 +34,11 @@ def usable_cores(cgroup: Path = _CGROUP) -> int:
     return min(limits)
 
 
+def threads_for_each(threads: int, ranks: int) -> int:
+    """Each rank waits for the slowest, so cores that do not divide evenly are of no use."""
+    return max(1, threads // ranks)
+
+
 def core_share(config: ModelConfig, device_type: str) -> CoreShare | None:
     """Returns the replica's share of the node's cores, or None if the model runs on a GPU."""
     if device_type != "cpu":

@@ -65,8 +65,10 @@ class Runner(Protocol):
     """None for a runner that cannot apply adapters."""
     rank_pids: tuple[int, ...] = ()
     """The processes of ranks 1 and up, if the model is divided between several."""
+    rank_weight_bytes: tuple[int, ...] = ()
+    """The size of the weights in each of those. `weight_bytes` and `cache_needs` are rank 0's."""
     other_ranks_bytes: int = 0
-    """The weights, caches and adapters in those processes. Other sizes here are rank 0's alone."""
+    """The weights and caches in all of those together."""
 
     def allocate_cache(self, sizes: CacheSizes) -> None:
         """Replaces the cache with an empty one."""

@@ -17,45 +17,52 @@ from deployments.engine.runners.configs import longest_context
 from deployments.engine.speculation.draft_model import DraftModel
 from deployments.engine.speculation.drafter import Drafter
 from deployments.kernels.cache import BLOCK_TOKENS
-from deployments.kernels.cpu.library import best_cpu_kernels
+from deployments.model.checkpoint.download import Checkpoint
 from deployments.model.checkpoint.errors import LoadError
 from deployments.model.checkpoint.stored import StoredModel, open_model
-from deployments.model.generate.runners import Target, load_fused, load_runner
+from deployments.model.generate.parts import load_on_ranks
+from deployments.model.generate.runners import load_fused, load_runner, tower_for
+from deployments.model.generate.target import Target, target_for
+from deployments.model.ranks.memory import LeastGpuMemory
+from deployments.model.ranks.processes import RankProcesses
 from deployments.model.resources import GIB, default_cache_bytes
 
 logger = logging.getLogger(__name__)
 
 _CONTEXT_IF_UNSTATED = 2048
-# On a CPU, a step of more tokens gains no speed, and makes the replies being streamed stutter.
-_DEFAULT_STEP_TOKENS = {"cpu": 256, "cuda": 2048}
 
 
 def build_engine(
     config: ModelConfig,
+    checkpoint: Checkpoint,
     stored: StoredModel,
-    draft_path: Path | None,
     device: torch.device,
     cache_sharers: int,
     with_images: bool,
+    ranks: RankProcesses | None,
 ) -> tuple[Engine, int]:
     """Loads the weights, and returns the engine and the context length that it can serve."""
     context = _wanted_context(config, stored.config.get_text_config())
-    target = _target_for(config, device)
-    runner, tower = load_runner(stored, target, with_images)
+    target = target_for(config, stored, device)
+    gpu = target.gpu
+    runner: Runner
+    if ranks is None:
+        runner, tower = load_runner(stored, target, with_images)
+    else:
+        runner = load_on_ranks(config, checkpoint.folder, stored, target, with_images, ranks)
+        tower = tower_for(stored, target, with_images)
+        gpu = gpu and LeastGpuMemory(device, ranks, runner.weight_bytes)
     if runner.adapter_slots:
         runner.adapter_slots.reserve_adapter_slots(config.max_loaded_adapters)
     image_encoder = ImageEncoder(tower) if tower else None
     draft_runner = None
-    if draft_path:
-        draft_runner = _load_draft_runner(config, draft_path, stored, target, runner)
+    if checkpoint.draft_folder:
+        # It is small, so rank 0 runs the whole of it.
+        draft_runner = _load_draft_runner(config, checkpoint.draft_folder, stored, target, runner)
 
-    step_tokens = config.max_step_tokens or _DEFAULT_STEP_TOKENS[device.type]
+    step_tokens = target.step_tokens
     limits = StepLimits(config.max_batch_size, longest_chunk(step_tokens, image_encoder), context)
-    cache_bytes = int(config.kv_cache_gb * GIB) if config.kv_cache_gb else None
-    if target.gpu:
-        cache_bytes = target.gpu.cache_bytes(runner, limits, cache_bytes, image_encoder)
-    elif cache_bytes is None:
-        cache_bytes = default_cache_bytes(cache_sharers)
+    cache_bytes = _cache_bytes(config, runner, gpu, limits, image_encoder, cache_sharers)
     needs = runner.cache_needs
     if draft_runner:
         # A draft model keeps a cache of its own, with as many blocks as the served model's.
@@ -82,21 +89,21 @@ def build_engine(
     return Engine(runner, sizes, max_sequences, step_tokens, drafter, image_encoder), context
 
 
-def _target_for(config: ModelConfig, device: torch.device) -> Target:
-    if device.type == "cuda":
-        _refuse_cpu_only_settings(config)
-        gpu = GpuMemory(device, config.num_gpus or 1)
-        return Target(device, gpu, quantization=config.quantization)
-    library = best_cpu_kernels(torch.get_num_threads())
-    if config.quantization == "bfloat16" and library is None:
-        raise LoadError(
-            "quantization: bfloat16 needs the C++ CPU kernels, which are not built for this CPU"
-        )
-    if config.quantization == "bfloat16" and not torch.cpu.get_capabilities().get("avx512_bf16"):
-        logger.warning(
-            "This CPU lacks AVX-512 BF16, so quantization: bfloat16 slows the model down"
-        )
-    return Target(device, library=library, quantization=config.quantization)
+def _cache_bytes(
+    config: ModelConfig,
+    runner: Runner,
+    gpu: GpuMemory | None,
+    limits: StepLimits,
+    image_encoder: ImageEncoder | None,
+    cache_sharers: int,
+) -> int:
+    """The memory for one rank's cache."""
+    wanted = int(config.kv_cache_gb * GIB) if config.kv_cache_gb else None
+    if gpu:
+        return gpu.cache_bytes(runner, limits, wanted, image_encoder)
+    if wanted is None:
+        return default_cache_bytes(cache_sharers) // config.ranks
+    return wanted
 
 
 def _wanted_context(config: ModelConfig, text_config: Any) -> int:
@@ -108,14 +115,6 @@ def _wanted_context(config: ModelConfig, text_config: Any) -> int:
             f"but the model can be served up to {longest} tokens"
         )
     return config.max_context or longest or _CONTEXT_IF_UNSTATED
-
-
-def _refuse_cpu_only_settings(config: ModelConfig) -> None:
-    advice = "works only on a CPU: remove it, or set num_gpus: 0"
-    if config.draft_model:
-        raise LoadError(f"draft_model {advice}")
-    if config.quantization == "bfloat16":
-        raise LoadError(f"quantization: bfloat16 {advice}")
 
 
 def _load_draft_runner(

@@ -18,16 +18,21 @@ from deployments.engine.gpu_memory import DoesNotFitError
 from deployments.engine.models.errors import UnsupportedModelError
 from deployments.engine.runners.base import Runner
 from deployments.kernels.cache import BLOCK_TOKENS
+from deployments.model.adapters.loader import AdapterLoader
+from deployments.model.adapters.pool import Loader
 from deployments.model.checkpoint.described import has_description
 from deployments.model.checkpoint.download import Checkpoint
 from deployments.model.checkpoint.errors import LoadError
 from deployments.model.checkpoint.processors import load_processor
 from deployments.model.checkpoint.stored import StoredModel, open_model
 from deployments.model.generate.building import build_engine
+from deployments.model.generate.target import rest_torch_threads
 from deployments.model.output.planning import ReplyPlanner
 from deployments.model.prompt.admission import DEFAULTED_SAMPLING, Admission, Defaults, Limits
 from deployments.model.prompt.encoder import PromptEncoder
-from deployments.model.resources import core_share, usable_cores
+from deployments.model.ranks.adapters import RankedAdapterLoader
+from deployments.model.ranks.processes import RankProcesses
+from deployments.model.resources import core_share
 from deployments.model.tokens.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -41,6 +46,7 @@ class LoadedModel:
     engine: Engine
     vocabulary: Vocabulary
     admission: Admission
+    adapter_loader: Loader
     revision: str
     """The checkpoint's commit, or a digest of its files if they are in a local folder."""
     fingerprint: str
@@ -50,12 +56,19 @@ class LoadedModel:
 
 
 def load_model(
-    config: ModelConfig, checkpoint: Checkpoint, device_name: str = "cpu", cache_sharers: int = 1
+    config: ModelConfig,
+    checkpoint: Checkpoint,
+    device_name: str = "cpu",
+    cache_sharers: int = 1,
+    ranks: RankProcesses | None = None,
 ) -> LoadedModel:
     """Loads a checkpoint, or raises a LoadError that says why the checkpoint cannot be served.
 
     `cache_sharers` is the number of replicas whose KV caches might share this node's memory.
+    A model with several ranks needs `ranks`, which the caller has started and must close.
     """
+    if config.ranks != (ranks.size if ranks else 1):
+        raise ValueError(f"this model needs the processes of {config.ranks} ranks")
     device = torch.device(device_name)
     stored = open_model(checkpoint.folder)
     tokenizer = stored.load_tokenizer()
@@ -63,20 +76,17 @@ def load_model(
     processor = _load_image_processor(config, stored)
     encoder = PromptEncoder(tokenizer, vocabulary, config.chat_template, processor)
 
-    torch.set_num_threads(config.num_threads or usable_cores())
-    with _explain_engine_errors(stored.config, device):
-        engine, context = build_engine(
-            config,
-            stored,
-            checkpoint.draft_folder,
-            device,
-            cache_sharers,
-            with_images=processor is not None,
-        )
+    with_images = processor is not None
+
+    def build() -> tuple[Engine, int]:
+        with _explain_engine_errors(stored.config, device):
+            return build_engine(
+                config, checkpoint, stored, device, cache_sharers, with_images, ranks
+            )
+
+    engine, context = ranks.load(build) if ranks else build()
     runner = engine.runner
-    if runner.abilities.own_threads:
-        # Idle torch threads would busy-wait on the cores that the runner's threads need.
-        torch.set_num_threads(1)
+    rest_torch_threads(runner)
     logger.info(
         "Loaded %s on %s: %s runner, %s kernels, a context of %d tokens, a KV cache of %d",
         config.name,
@@ -96,8 +106,9 @@ def load_model(
         engine=engine,
         vocabulary=vocabulary,
         admission=Admission(encoder, replies, limits, defaults),
+        adapter_loader=_adapter_loader(config, runner, ranks),
         revision=checkpoint.revision,
-        fingerprint=_fingerprint(checkpoint.revision, runner, device),
+        fingerprint=_fingerprint(checkpoint.revision, runner, config),
         cores=core_share(config, device.type),
     )
 
@@ -121,11 +132,12 @@ def _load_image_processor(config: ModelConfig, stored: StoredModel) -> Any:
     reads_images = type(stored.config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
     if not reads_images or not config.images or stored.folder is None:
         return None
-    if stored.needs_fused_runner and not has_description(stored.config, with_images=True):
+    needs_fused_runner = stored.needs_fused_runner or config.ranks > 1
+    if needs_fused_runner and not has_description(stored.config, with_images=True):
         logger.warning(
-            "%s is served without images, as they need the plain runner, which cannot read "
-            "quantized weights",
+            "%s is served without images, as they need the plain runner, which cannot %s",
             config.name,
+            "read quantized weights" if stored.needs_fused_runner else "use several ranks",
         )
         return None
     try:
@@ -140,9 +152,17 @@ def _load_image_processor(config: ModelConfig, stored: StoredModel) -> Any:
     return processor
 
 
-def _fingerprint(revision: str, runner: Runner, device: torch.device) -> str:
+def _adapter_loader(config: ModelConfig, runner: Runner, ranks: RankProcesses | None) -> Loader:
+    base_source = config.source or config.name
+    loader = AdapterLoader(runner, base_source)
+    return RankedAdapterLoader(loader, ranks, base_source) if ranks else loader
+
+
+def _fingerprint(revision: str, runner: Runner, config: ModelConfig) -> str:
     """Returns a digest of the release, the weights and the code path that compute a reply."""
-    build = f"{version('rayloom')} {revision} {runner.name} {runner.kernels} {device.type}"
+    build = f"{version('rayloom')} {revision} {runner.name} {runner.kernels} {runner.device.type}"
+    if config.ranks > 1:
+        build += f" {config.ranks} ranks"
     return "fp_" + hashlib.sha256(build.encode()).hexdigest()[:10]
 
 

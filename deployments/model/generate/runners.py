@@ -1,11 +1,11 @@
 """Loads a model's weights into the fastest runner that serves the model correctly."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import torch
 from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
     MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
@@ -13,15 +13,13 @@ from transformers import (
     AutoModelForImageTextToText,
 )
 
-from deployments.engine.gpu_memory import GpuMemory
 from deployments.engine.images.tower import VisionTower
 from deployments.engine.models.errors import UnsupportedModelError
 from deployments.engine.runners.base import Runner
 from deployments.engine.runners.fused import FusedRunner, fused_on_cpu, fused_on_gpu
 from deployments.engine.runners.miniature import verify_description
 from deployments.engine.runners.select import transformers_runner
-from deployments.kernels.cpu.library import CpuKernels
-from deployments.kernels.cpu.packing import Quantization
+from deployments.kernels.program import Program
 from deployments.kernels.reference.weights import program_bytes
 from deployments.model.checkpoint.described import (
     decoder_config,
@@ -30,24 +28,10 @@ from deployments.model.checkpoint.described import (
 from deployments.model.checkpoint.errors import LoadError
 from deployments.model.checkpoint.stored import StoredModel
 from deployments.model.checkpoint.vision import load_tower
-from deployments.model.checkpoint.weights import gpu_dtype, load_weights, weight_bytes
+from deployments.model.checkpoint.weights import load_weights, weight_bytes
+from deployments.model.generate.target import Target
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Target:
-    """Where a model is to run."""
-
-    device: torch.device
-    gpu: GpuMemory | None = None
-    library: CpuKernels | None = None
-    """The C++ kernels, on a CPU for which they are built."""
-    quantization: Quantization = "none"
-
-    def dtype_for(self, model_config: Any) -> torch.dtype:
-        """The type in which torch computes. Its 16-bit matrix products are slow on most CPUs."""
-        return gpu_dtype(model_config.get_text_config()) if self.gpu else torch.float32
 
 
 def load_runner(
@@ -61,10 +45,7 @@ def load_runner(
     except UnsupportedModelError as reason:
         obstacle = str(reason)
     else:
-        if not with_images or folder is None:
-            return fused, None
-        dtype = target.dtype_for(model_config)
-        return fused, load_tower(folder, model_config, target.device, dtype)
+        return fused, tower_for(stored, target, with_images)
 
     if stored.needs_fused_runner or folder is None:
         raise LoadError(
@@ -84,29 +65,54 @@ def load_runner(
     return runner, None
 
 
+def tower_for(stored: StoredModel, target: Target, with_images: bool) -> VisionTower | None:
+    if not with_images or stored.folder is None:
+        return None
+    return load_tower(stored.folder, stored.config, target.device, target.dtype)
+
+
 def load_fused(stored: StoredModel, target: Target, with_images: bool = False) -> FusedRunner:
     """Raises UnsupportedModelError, before any weight is read, if no description fits."""
-    model_config = stored.config
-    if not has_description(model_config, with_images):
+    program = describe_model(stored, with_images)
+    verify_model(stored, target)
+    return place_program(program, target)
+
+
+def describe_model(stored: StoredModel, with_images: bool) -> Program:
+    if not has_description(stored.config, with_images):
         manner = " with images" if with_images else ""
         raise UnsupportedModelError(
-            f"the {model_config.model_type} family has no description{manner}"
+            f"the {stored.config.model_type} family has no description{manner}"
         )
+    with _blame_the_config():
+        return stored.describe()
+
+
+def verify_model(stored: StoredModel, target: Target) -> None:
+    """Raises UnsupportedModelError unless the model's description agrees with transformers."""
+    with _blame_the_config():
+        verify_description(decoder_config(stored.config), target.library)
+
+
+def place_program(program: Program, target: Target) -> FusedRunner:
+    """Reads the weights of a whole program, or of one rank's part, into the target's memory."""
+    if target.gpu is None:
+        return fused_on_cpu(program, target.library, target.quantization)
+    floats_to_int8 = target.quantization == "int8"
+    target.gpu.require(program_bytes(program, target.dtype, floats_to_int8), "the weights")
+    return fused_on_gpu(program, target.device, target.dtype, target.quantization)
+
+
+@contextmanager
+def _blame_the_config() -> Iterator[None]:
     try:
-        program = stored.describe()
-        verify_description(decoder_config(model_config), target.library)
+        yield
     except (UnsupportedModelError, LoadError, MemoryError):
         raise
     except Exception as error:  # A config may lack a setting, or give it a form that is new to us.
         raise UnsupportedModelError(
             f"the description does not understand its config ({type(error).__name__}: {error})"
         ) from error
-    if target.gpu is None:
-        return fused_on_cpu(program, target.library, target.quantization)
-    dtype = target.dtype_for(model_config)
-    floats_to_int8 = target.quantization == "int8"
-    target.gpu.require(program_bytes(program, dtype, floats_to_int8), "the weights")
-    return fused_on_gpu(program, target.device, dtype, target.quantization)
 
 
 def _load_in_transformers(
@@ -116,7 +122,7 @@ def _load_in_transformers(
     if target.gpu is None:
         model = load_weights(auto_class, folder, dtype="auto")
         return transformers_runner(model, target.library, paged=not with_images)
-    model = load_weights(auto_class, folder, target.dtype_for(model_config))
+    model = load_weights(auto_class, folder, target.dtype)
     target.gpu.require(weight_bytes(model), "the weights")
     return transformers_runner(model.to(target.device), use_triton=True, paged=not with_images)
 
