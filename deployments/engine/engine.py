@@ -53,7 +53,7 @@ class Engine:
         runner.allocate_cache(cache_sizes)
         runner.warm_up(max_sequences)
         self.runner = runner
-        self.sampler = Sampler(runner)
+        self.sampler = Sampler(runner, max_sequences)
         self.drafter = drafter
         self.image_encoder = image_encoder
         abilities = runner.abilities

@@ -10,7 +10,7 @@ from deployments.engine.sequence import Sequence, nothing_indivisible
 from deployments.kernels.adapters import AdapterWeights
 from deployments.kernels.batch import Batch
 from deployments.kernels.cache import CacheNeeds, CacheSizes
-from deployments.kernels.draws import Draw
+from deployments.kernels.draws import Draw, SampleTokens, draw_tokens
 from deployments.kernels.program import Program
 
 
@@ -61,6 +61,8 @@ class Runner(Protocol):
     vocab_size: int
     weight_bytes: int
     cache_needs: CacheNeeds
+    sample_tokens: SampleTokens
+    """The kernel that does all of the sampler's arithmetic on this runner's device."""
     adapter_slots: AdapterSlots | None = None
     """None for a runner that cannot apply adapters."""
     rank_pids: tuple[int, ...] = ()
@@ -84,7 +86,9 @@ class Runner(Protocol):
         until the next run.
         """
 
-    def draw_tokens(self, logits: torch.Tensor, draws: abc.Sequence[Draw]) -> torch.Tensor: ...
+    def draw_tokens(self, logits: torch.Tensor, draws: abc.Sequence[Draw]) -> torch.Tensor:
+        """Makes draws that the sampler does not know of, such as a draft model's guesses."""
+        return draw_tokens(self.sample_tokens, logits, draws)
 
     def use_threads(self, count: int) -> None:
         """Computes on this many cores from now on."""

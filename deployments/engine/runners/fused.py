@@ -1,6 +1,6 @@
 """The fused runner: our own description of a model, as one C++ call or one CUDA graph a step."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import torch
 
@@ -13,7 +13,8 @@ from deployments.kernels.cpu.library import CpuKernels
 from deployments.kernels.cpu.limits import why_unsupported
 from deployments.kernels.cpu.packing import Quantization
 from deployments.kernels.cuda.decoder import CudaDecoder
-from deployments.kernels.draws import Draw
+from deployments.kernels.cuda.sampling_check import checked_sampling
+from deployments.kernels.draws import SampleTokens
 from deployments.kernels.program import Program
 from deployments.kernels.reference import sampling
 from deployments.kernels.reference.decoder import TorchDecoder
@@ -37,6 +38,9 @@ class FusedRunner(Runner):
         self.weight_bytes = decoder.weight_bytes
         self.cache_needs = decoder.cache_needs
         self.adapter_slots = decoder
+        self.sample_tokens: SampleTokens = sampling.sample_tokens
+        if library:
+            self.sample_tokens = library.sample_tokens
         self.abilities = Abilities(
             asynchronous=self.device.type == "cuda",
             # A recurrent state keeps every token that it has seen.
@@ -53,11 +57,6 @@ class FusedRunner(Runner):
 
     def prepare(self, batch: Batch) -> Callable[[], torch.Tensor]:
         return self.decoder.prepare(batch)
-
-    def draw_tokens(self, logits: torch.Tensor, draws: Sequence[Draw]) -> torch.Tensor:
-        if self.library:
-            return self.library.draw_tokens(logits, draws)
-        return sampling.draw_tokens(logits, draws)
 
     def use_threads(self, count: int) -> None:
         if self.library:
@@ -87,4 +86,7 @@ def fused_on_gpu(
     program: Program, device: torch.device, dtype: torch.dtype, quantization: Quantization = "none"
 ) -> FusedRunner:
     """With Triton's interpreter switched on, the device may be the CPU."""
-    return FusedRunner(CudaDecoder(program, device, dtype, floats_to_int8=quantization == "int8"))
+    runner = FusedRunner(CudaDecoder(program, device, dtype, floats_to_int8=quantization == "int8"))
+    runner.sample_tokens, reasons = checked_sampling(runner.vocab_size, device)
+    runner.fallbacks += reasons
+    return runner

@@ -1,6 +1,6 @@
 """The packed runner: transformers' forward over sequences laid end to end, with paged attention."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,7 @@ from deployments.kernels.batch import Batch, Placement
 from deployments.kernels.cache import BLOCK_TOKENS, CacheNeeds, CacheSizes
 from deployments.kernels.cuda.attention_check import AttentionKind, checked_attention
 from deployments.kernels.device_batch import DeviceBatch, PackedIndices
-from deployments.kernels.draws import Draw, DrawTokens
+from deployments.kernels.draws import SampleTokens
 from deployments.kernels.reference import sampling
 from deployments.kernels.reference.attention import AttentionOptions, paged_attention
 
@@ -87,13 +87,16 @@ class PackedRunner(Runner):
     name = "packed"
 
     def __init__(
-        self, model: Any, draw_tokens: DrawTokens = sampling.draw_tokens, use_triton: bool = False
+        self,
+        model: Any,
+        sample_tokens: SampleTokens = sampling.sample_tokens,
+        use_triton: bool = False,
     ) -> None:
         if not model.is_backend_compatible():
             raise UnsupportedModelError("it does not use transformers' attention interface")
         model.set_attn_implementation(_ATTENTION_NAME)
         self._model = model
-        self._draw_tokens = draw_tokens
+        self.sample_tokens = sample_tokens
         self.device = model.device
         self.abilities = Abilities(asynchronous=self.device.type == "cuda")
         self.weight_bytes = sum(parameter.nbytes for parameter in model.parameters())
@@ -130,9 +133,6 @@ class PackedRunner(Runner):
     def prepare(self, batch: Batch) -> Callable[[], torch.Tensor]:
         indices = PackedIndices(batch, self.cache_needs)
         return lambda: self._run(_Step(indices.to(self.device), self._attend, iter(self._caches)))
-
-    def draw_tokens(self, logits: torch.Tensor, draws: Sequence[Draw]) -> torch.Tensor:
-        return self._draw_tokens(logits, draws)
 
     def use_threads(self, count: int) -> None:
         torch.set_num_threads(count)

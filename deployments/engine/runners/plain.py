@@ -22,7 +22,7 @@ from deployments.engine.runners.plain_images import (
 from deployments.engine.sequence import Sequence
 from deployments.kernels.batch import Batch, OwnState
 from deployments.kernels.cache import BLOCK_TOKENS, CacheNeeds, CacheSizes
-from deployments.kernels.draws import Draw, DrawTokens
+from deployments.kernels.draws import SampleTokens
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +44,9 @@ class PlainRunner(Runner):
     name = "plain"
     kernels = "transformers"
 
-    def __init__(self, model: Any, draw_tokens: DrawTokens, chunks: bool, positions: bool) -> None:
+    def __init__(
+        self, model: Any, sample_tokens: SampleTokens, chunks: bool, positions: bool
+    ) -> None:
         """Without `chunks`, the model can add only one token at a time to a cache.
 
         With `positions` it is told where its tokens stand, which most work out from the cache.
@@ -52,7 +54,7 @@ class PlainRunner(Runner):
         self._positions = positions
         self._chunks = chunks
         self._model = model
-        self._draw_tokens = draw_tokens
+        self.sample_tokens = sample_tokens
         self._parameters = inspect.signature(model.forward).parameters
         self._cache_name = cache_argument(model)
         self._divides_images = chunks and can_divide_image_prompts(model)
@@ -86,9 +88,6 @@ class PlainRunner(Runner):
     def prepare(self, batch: Batch) -> abc.Callable[[], torch.Tensor]:
         """A chunk that fails is noted in `batch.errors` and gets logits of zero. The rest go on."""
         return lambda: self._run(batch)
-
-    def draw_tokens(self, logits: torch.Tensor, draws: abc.Sequence[Draw]) -> torch.Tensor:
-        return self._draw_tokens(logits, draws)
 
     def use_threads(self, count: int) -> None:
         torch.set_num_threads(count)

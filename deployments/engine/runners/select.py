@@ -16,7 +16,8 @@ from deployments.engine.runners.packed import PackedRunner
 from deployments.engine.runners.plain import PlainRunner
 from deployments.engine.runners.window_check import WindowCheck
 from deployments.kernels.cpu.library import CpuKernels
-from deployments.kernels.draws import DrawTokens
+from deployments.kernels.cuda.sampling_check import checked_sampling
+from deployments.kernels.draws import SampleTokens
 from deployments.kernels.mapped import MappedFiles
 from deployments.kernels.reference import sampling
 
@@ -31,7 +32,17 @@ def transformers_runner(
     The C++ `library` is used only to draw tokens. With `paged` false, as for a model that takes
     images, only the plain runner is tried.
     """
-    draw_tokens = library.draw_tokens if library else sampling.draw_tokens
+    sample_tokens = library.sample_tokens if library else sampling.sample_tokens
+    runner = _fastest_runner(model, sample_tokens, use_triton, paged)
+    if use_triton:
+        runner.sample_tokens, reasons = checked_sampling(runner.vocab_size, runner.device)
+        runner.fallbacks += reasons
+    return runner
+
+
+def _fastest_runner(
+    model: Any, sample_tokens: SampleTokens, use_triton: bool, paged: bool
+) -> Runner:
     if model.device.type == "cpu" and not use_triton:
         _widen(model)
     oracle = PlainForward(model)
@@ -40,11 +51,11 @@ def transformers_runner(
         with _trying_packed(fallbacks):
             require_attention_only(model.config.get_text_config())
             window_check = WindowCheck(model)
-            packed = PackedRunner(model, draw_tokens, use_triton)
+            packed = PackedRunner(model, sample_tokens, use_triton)
             oracle.verify(packed)
             window_check.verify(packed)
             return packed
-    plain = _plain_runner(model, draw_tokens, oracle)
+    plain = _plain_runner(model, sample_tokens, oracle)
     plain.fallbacks += fallbacks
     return plain
 
@@ -59,7 +70,7 @@ def _widen(model: Any) -> None:
     model.float()
 
 
-def _plain_runner(model: Any, draw_tokens: DrawTokens, oracle: PlainForward) -> Runner:
+def _plain_runner(model: Any, sample_tokens: SampleTokens, oracle: PlainForward) -> Runner:
     """Tries each way of calling the model, fastest first, until one gives the right logits."""
     # torch's fused attention never holds a whole score matrix, but it cannot cap scores.
     caps_scores = getattr(model.config.get_text_config(), "attn_logit_softcapping", None)
@@ -70,7 +81,7 @@ def _plain_runner(model: Any, draw_tokens: DrawTokens, oracle: PlainForward) -> 
         try:
             if model.config._attn_implementation != attention:
                 model.set_attn_implementation(attention)
-            runner = PlainRunner(model, draw_tokens, chunks, positions)
+            runner = PlainRunner(model, sample_tokens, chunks, positions)
             oracle.verify(runner)
             return runner
         except torch.OutOfMemoryError:

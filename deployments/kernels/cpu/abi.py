@@ -202,5 +202,9 @@ class Batch(Structure):
     ) + _fields(pointers="adapters")
 
 
-class Draw(Structure):
-    _fields_ = _fields(doubles="uniform", floats="temperature top_p min_p", ints="top_k row")
+class Sampling(Structure):
+    _fields_ = _fields(
+        pointers="logits draws masks settings entries sizes tokens",
+        longs="stride",
+        ints="vocabulary count",
+    )

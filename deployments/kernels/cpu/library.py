@@ -7,15 +7,14 @@ import ctypes
 import logging
 import platform
 import weakref
-from collections.abc import Sequence
-from ctypes import POINTER, c_bool, c_int32, c_int64, c_void_p
+from ctypes import POINTER, c_bool, c_int32, c_void_p
 from importlib.util import find_spec
-from itertools import starmap
 
 import torch
 
 from deployments.kernels.cpu import abi
-from deployments.kernels.draws import Draw
+from deployments.kernels.draws import Draws
+from deployments.kernels.sampler_tables import SamplerTables
 
 logger = logging.getLogger(__name__)
 
@@ -51,16 +50,8 @@ class CpuKernels:
         ]
         library.rayloom_pack.restype = library.rayloom_pack_quantized.restype = None
         library.rayloom_forward.argtypes = [c_void_p, POINTER(abi.Program), POINTER(abi.Batch)]
-        library.rayloom_draw.argtypes = [
-            c_void_p,
-            c_void_p,
-            c_int64,
-            c_int32,
-            c_void_p,
-            c_int32,
-            c_void_p,
-        ]
-        library.rayloom_forward.restype = library.rayloom_draw.restype = c_bool
+        library.rayloom_sample.argtypes = [c_void_p, POINTER(abi.Sampling)]
+        library.rayloom_forward.restype = library.rayloom_sample.restype = c_bool
         self.lanes: int = library.rayloom_lanes()
         self._context = library.rayloom_open(threads)
         _require(self._context is not None)
@@ -83,16 +74,25 @@ class CpuKernels:
     def forward(self, program: abi.Program, batch: abi.Batch) -> None:
         _require(self._library.rayloom_forward(self._context, program, batch))
 
-    def draw_tokens(self, logits: torch.Tensor, draws: Sequence[Draw]) -> torch.Tensor:
-        if logits.dtype != torch.float32 or logits.stride(1) != 1:
-            logits = logits.float().contiguous()
-        count = len(draws)
-        packed = (abi.Draw * count)(*starmap(abi.Draw, draws))
-        tokens = torch.empty(count, dtype=torch.int32)
-        matrix = (logits.data_ptr(), logits.stride(0), logits.shape[1])
-        _require(
-            self._library.rayloom_draw(self._context, *matrix, packed, count, tokens.data_ptr())
+    def sample_tokens(
+        self, logits: torch.Tensor, draws: Draws, tables: SamplerTables
+    ) -> torch.Tensor:
+        """See `SampleTokens`."""
+        tables.require_fit(logits)
+        tokens = torch.empty(len(draws.host), dtype=torch.int32)
+        step = abi.Sampling(
+            logits=logits.data_ptr(),
+            draws=draws.words.data_ptr(),
+            masks=None if draws.masks is None else draws.masks.data_ptr(),
+            settings=tables.settings.data_ptr(),
+            entries=tables.entries.data_ptr(),
+            sizes=tables.sizes.data_ptr(),
+            tokens=tokens.data_ptr(),
+            stride=logits.stride(0),
+            vocabulary=logits.shape[1],
+            count=len(draws.host),
         )
+        _require(self._library.rayloom_sample(self._context, step))
         return tokens
 
 

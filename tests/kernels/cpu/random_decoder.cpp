@@ -223,10 +223,18 @@ int main() {
 
   void* context = rayloom_open(3);
   if (!rayloom_forward(context, &program, &batch)) return 1;
+  const Settings settings{0.9, 0.8, 0.01, 20, 1.2, 0.3, 0.1, 0};
+  // It allows the first and the last token, whose logits are printed.
+  std::vector<uint8_t> mask(divide_up(kVocabulary, 8), 0xb5);
+  mask.back() = 0xff;
+  std::vector<Entry> entries(kVocabulary, Entry{0, kInPrompt, 0.5f});
+  int32_t size = 1;
   for (int row = 0; row < kRows; row++) {
-    const Draw draw{row / double(kRows), 0.9f, 0.8f, 0.01f, 20, row};
+    const Draw draw{row / double(kRows), row, 0, row, row % 2 - 1};
     int32_t token;
-    if (!rayloom_draw(context, logits, kVocabulary, kVocabulary, &draw, 1, &token)) return 1;
+    const Sampling step{logits, &draw,  mask.data(), &settings,   entries.data(),
+                        &size,  &token, kVocabulary, kVocabulary, 1};
+    if (!rayloom_sample(context, &step)) return 1;
     std::printf("%d %a %a\n", token, logits[row * kVocabulary],
                 logits[(row + 1) * kVocabulary - 1]);
   }

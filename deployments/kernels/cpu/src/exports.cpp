@@ -67,15 +67,13 @@ EXPORT bool rayloom_forward(void* context, const Program* program, const Batch* 
   return succeeds([&] { static_cast<Context*>(context)->decoder.forward(*program, *batch); });
 }
 
-EXPORT bool rayloom_draw(void* opaque, const float* logits, int64_t stride, int32_t vocabulary,
-                         const Draw* draws, int32_t count, int32_t* tokens) {
+EXPORT bool rayloom_sample(void* opaque, const Sampling* step) {
   Context& context = *static_cast<Context*>(opaque);
+  const int count = round_up(step->vocabulary, kDrawChunk);
   return succeeds([&] {
-    for (Scratch& scratch : context.weights) scratch.reserve(round_up(vocabulary, kDrawChunk));
-    context.pool.run(count, [&](int task, int thread) {
-      const Draw& draw = draws[task];
-      tokens[task] =
-          draw_token(logits + draw.row * stride, vocabulary, draw, context.weights[thread].data());
+    for (Scratch& scratch : context.weights) scratch.reserve(count);
+    context.pool.run(step->count, [&](int task, int thread) {
+      step->tokens[task] = sample_token(*step, step->draws[task], context.weights[thread].data());
     });
   });
 }
