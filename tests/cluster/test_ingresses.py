@@ -208,13 +208,26 @@ def test_one_keys_assistants_and_threads_are_not_found_by_another(server):
     ):
         error_of(server.http.request(method, path, json=run, headers=theirs), 404)
     assert server.http.get("/v1/assistants", headers=theirs).json()["data"] == []
+    own_run = f"{thread}/runs/{made['id']}"
+    eventually(lambda: server.http.get(own_run, headers=mine).json()["status"] == "incomplete")
+
+
+def await_metrics_of_both_ingresses(server):
+    """A scrape may hold counts of the other ingress that are a second old."""
+    key_id, headers = server.new_key()
+    sent = 0
+    while len(ingresses_that_served(server, key_id)) < 2:
+        assert sent < 1000
+        replies = at_once(8, lambda: server.http.post("/tokenize", json=SHORT, headers=headers))
+        sent += len(replies)
+    eventually(lambda: server.metric("rayloom_requests_total", route="/tokenize") == sent)
 
 
 def test_control_killed_under_load_loses_no_request_usage_or_count(server, recovery):
     key_id, headers = server.new_key(requests_per_minute=100_000)
     replicas = [model["replicas"][0]["pid"] for model in server.models().values()]
     counter = {"name": "rayloom_completion_tokens_total", "model": "scripted"}
-    eventually(lambda: server.metric("rayloom_active_requests") == 1)
+    await_metrics_of_both_ingresses(server)
     before = server.metric(**counter)
     with traffic(server, 3, headers, **SHORT, max_tokens=10) as usages:
         eventually(lambda: len(usages) > 10)
