@@ -10,6 +10,7 @@ class StopMatcher:
 
     def __init__(self, stops: tuple[str, ...]) -> None:
         self._stops = stops
+        self._first_characters = {stop[:1] for stop in stops}
         self._held = ""
         self._begun = [0] * len(stops)
         """For each stop string, how many of its first characters the held text ends in."""
@@ -19,6 +20,8 @@ class StopMatcher:
 
     def add(self, text: str) -> str:
         """Returns the text that cannot be part of a stop string any more."""
+        if not self._held and self._first_characters.isdisjoint(text):
+            return text
         text = self._held + text
         matches = []
         for stop in self._stops:

@@ -60,6 +60,10 @@ class Detokenizer:
     """The latest tokens whose text has been returned, or was part of the prompt."""
     _held: list[int]
     """The tokens after the context, whose text has not been returned yet."""
+    _follows_text: bool
+    """Whether the context is known to have text, and no token is held."""
+    _stream: DecodeStream | None
+    """None until a token needs it."""
 
     def __init__(
         self, vocabulary: "Vocabulary", after: list[int], skip_special: bool = True
@@ -75,21 +79,12 @@ class Detokenizer:
 
     def add(self, token_id: int) -> str:
         """Takes the next token, and returns the characters that the token completes."""
-        self._held.append(token_id)
-        try:
-            text: str | None = self._stream.step(self._vocabulary.backend, token_id)
-        except Exception:
-            # A byte that is not valid UTF-8 can change how earlier bytes decode. DecodeStream
-            # raises a bare Exception when text that it has already returned changes.
-            text = self._decode(self._held)
-            self._restart([])
-        if text is not None:
-            self._context = self._held
-            self._held = []
-            return text
-        if len(self._held) >= _MOST_HELD_TOKENS:
-            return self._release_long_run()
-        return ""
+        # Looking a token up takes a tenth of the time of decoding it, and works for nearly all.
+        if self._follows_text and (own_text := self._vocabulary.own_text(token_id)):
+            self._context = [token_id]
+            self._stream = None
+            return own_text
+        return self._decode_in_context(token_id)
 
     def finish(self) -> str:
         """Returns the text that is still held back, without a last character that was cut short."""
@@ -101,6 +96,28 @@ class Detokenizer:
             return whole_characters
         already_returned = self._decode(self._context)
         return text[len(already_returned) :]
+
+    def _decode_in_context(self, token_id: int) -> str:
+        if self._stream is None:
+            self._stream = DecodeStream(self._context, skip_special_tokens=self._skip_special)
+        self._follows_text = False
+        self._held.append(token_id)
+        try:
+            text: str | None = self._stream.step(self._vocabulary.backend, token_id)
+        except Exception:
+            # A byte that is not valid UTF-8 can change how earlier bytes decode. DecodeStream
+            # raises a bare Exception when text that it has already returned changes.
+            text = self._decode(self._held)
+            self._restart([])
+        else:
+            self._follows_text = bool(text)
+        if text is not None:
+            self._context = self._held
+            self._held = []
+            return text
+        if len(self._held) >= _MOST_HELD_TOKENS:
+            return self._release_long_run()
+        return ""
 
     def _release_long_run(self) -> str:
         """Returns the text of the held tokens, once there are too many to go on holding.
@@ -133,6 +150,7 @@ class Detokenizer:
 
     def _restart(self, context: list[int]) -> None:
         """Drops the held tokens, and decodes the next token as if it followed `context`."""
-        self._stream = DecodeStream(context, skip_special_tokens=self._skip_special)
+        self._stream = None
+        self._follows_text = False
         self._context = context
         self._held = []

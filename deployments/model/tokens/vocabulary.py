@@ -1,5 +1,6 @@
 """A tokenizer's vocabulary: the bytes of each token, and the tokens of an exact text."""
 
+import functools
 import json
 import re
 from typing import Any
@@ -17,6 +18,9 @@ _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 # text, the space joins the control character, and the few tokens of the two can be dropped.
 _THROWAWAY_PREFIX = "\x02"
 _MOST_THROWAWAY_TOKENS = 3
+
+# The decoders of byte-level BPE and SentencePiece, whose text is the tokens' pieces end to end.
+_STEPS_THAT_JOIN_PIECES = {"ByteLevel", "Metaspace", "Replace", "ByteFallback", "Fuse", "Strip"}
 
 
 def _byte_level_alphabet() -> dict[str, int]:
@@ -43,6 +47,8 @@ class Vocabulary:
         longest_token: The number of characters in the longest token's spelling.
         special: The text of each special token, by its id.
         byte_level: Whether tokens are spelled as in byte-level BPE, and not as in SentencePiece.
+        own_text: Gives the text that a token adds to any earlier text. It gives "" for a token
+            whose text can depend on its neighbours, such as a part of a character.
     """
 
     def __init__(self, tokenizer: Any) -> None:
@@ -50,7 +56,10 @@ class Vocabulary:
             raise LoadError("the model's tokenizer cannot be loaded by the tokenizers library")
         self.backend = tokenizer.backend_tokenizer
         self.longest_token = max(map(len, self.backend.get_vocab()), default=1)
-        self.byte_level = _is_byte_level(self.backend)
+        steps = _decoder_steps(self.backend)
+        self.byte_level = "ByteLevel" in steps
+        self._joins_pieces = bool(steps) and steps <= _STEPS_THAT_JOIN_PIECES
+        self.own_text = functools.cache(self._own_text)
         added = self.backend.get_added_tokens_decoder()
         self._added: dict[int, str] = {token_id: token.content for token_id, token in added.items()}
         self.special: dict[int, str] = {
@@ -89,6 +98,15 @@ class Vocabulary:
         """Returns the text of the tokens, as the tokenizer's own decoder writes it."""
         return str(self.backend.decode(token_ids, skip_special_tokens=skip_special))
 
+    def _own_text(self, token_id: int) -> str:
+        if not self._joins_pieces or token_id in self._added:
+            return ""
+        # A decoder may drop the first token's leading space, so the second copy is the one read.
+        first = self.decode([token_id])
+        text = self.decode([token_id, token_id])[len(first) :]
+        is_whole = "\ufffd" not in first + text and text.encode() == self.piece(token_id)
+        return text if is_whole else ""
+
     def _added_piece(self, token_id: int) -> bytes:
         """Returns the bytes of an added token, which the tokenizer stores as plain text."""
         text = self._added[token_id]
@@ -105,14 +123,14 @@ class Vocabulary:
         return b"".join(map(self.piece, token_ids)) == text.encode()
 
 
-def _is_byte_level(backend: Any) -> bool:
-    """Tells whether any step of the tokenizer's decoder is the one for byte-level BPE."""
+def _decoder_steps(backend: Any) -> set[str]:
+    """The types of the steps of the tokenizer's decoder."""
     if not backend.decoder:
-        return False
+        return set()
     # A decoder's pickled state is its description in JSON, which lists the steps of a sequence.
     description = json.loads(backend.decoder.__getstate__())
     steps = description.get("decoders", [description])
-    return any(step.get("type") == "ByteLevel" for step in steps)
+    return {step.get("type") for step in steps}
 
 
 def _bytes_of_letter(letter: str) -> bytes:

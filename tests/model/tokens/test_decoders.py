@@ -3,8 +3,12 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tokenizers import Tokenizer, decoders
+from tokenizers.models import BPE
+from transformers import PreTrainedTokenizerFast
 
 from deployments.model.tokens.decoders import Detokenizer
+from deployments.model.tokens.vocabulary import Vocabulary
 from tests.model.tokens.vocabularies import EACH_KIND, encode, vocabulary_of
 from tests.support import models
 
@@ -37,6 +41,25 @@ def test_any_tokens_decode_without_an_error(kind, token_ids, split):
     reply = token_ids[split:] + encode(vocabulary, "a")
     steps = decode_in_steps(vocabulary, reply, after=token_ids[:split])
     assert "".join(steps).endswith("a")
+
+
+@EACH_KIND
+@given(data=st.data())
+def test_whole_tokens_in_any_order_give_the_tokenizers_own_text(kind, data):
+    vocabulary = vocabulary_of(kind)
+    pieces = [encode(vocabulary, text) for text in ("a", " a", "b", " ", "\n", "龘", " the end.")]
+    pieces += [[token_id] for token_id in list(vocabulary.special)[:2]]
+    drawn = data.draw(st.lists(st.sampled_from(pieces), max_size=12))
+    token_ids = [token_id for piece in drawn for token_id in piece]
+    expected = vocabulary.backend.decode(token_ids, skip_special_tokens=True)
+    assert "".join(decode_in_steps(vocabulary, token_ids)) == expected
+
+
+def test_a_decoder_that_looks_at_a_tokens_neighbours_is_asked_every_time():
+    tokenizer = Tokenizer(BPE({"a": 0, "b</w>": 1}, []))
+    tokenizer.decoder = decoders.BPEDecoder()
+    vocabulary = Vocabulary(PreTrainedTokenizerFast(tokenizer_object=tokenizer))
+    assert "".join(decode_in_steps(vocabulary, [0, 1, 0, 0, 1, 1])) == "ab aab b"
 
 
 def test_a_continuation_keeps_its_leading_space():
