@@ -73,6 +73,8 @@ class Sequence:
     ) -> None:
         self.tokens = list(prompt)
         self.prompt_length = len(prompt)
+        self.longest = len(prompt) + params.max_tokens
+        """The length at which the sequence ends, unless a stop token comes first."""
         self.params = params
         self.choice = choice
         """Which of a prompt's `n` choices this sequence is. Each draws its own random numbers."""
@@ -91,6 +93,8 @@ class Sequence:
         """How many leading tokens the tenant has been charged for, which happens only once."""
         self.blocks: list[int] = []
         """The KV cache blocks that this sequence holds. The list is empty unless it is running."""
+        self.steady_until = 0
+        """A token before this position can be decoded with no change to the cache's accounts."""
         self.block_hashes: list[bytes] = []
         self.published_blocks = 0
         """How many leading blocks have been offered to the prefix cache."""
@@ -111,6 +115,10 @@ class Sequence:
         self.score_prompt = params.score_prompt
         self.allowed: bytes | None = None
         """A bit mask of the tokens that may come next, lowest first. None allows every token."""
+        self.follows_grammar = False
+        """Whether `allowed` is set anew after each of the sequence's outputs."""
+        self.awaits_mask = False
+        """While another thread works out `allowed`, no token is drawn for the sequence."""
 
     @property
     def output_length(self) -> int:
@@ -166,12 +174,13 @@ class Sequence:
     def append(self, token: int) -> FinishReason | None:
         """Adds a generated token. Returns the reason if that token ends the sequence."""
         if self.awaits_token:
-            self.tokens.pop()
+            self.tokens[-1] = token
             self.awaits_token = False
-        self.tokens.append(token)
+        else:
+            self.tokens.append(token)
         if token in self.params.stop_token_ids:
             return "stop"
-        if self.output_length >= self.params.max_tokens:
+        if len(self.tokens) >= self.longest:
             return "length"
         return None
 

@@ -1,7 +1,6 @@
 """One step of the engine: the batch that it runs, and what each row of its logits is for."""
 
 from collections.abc import Callable
-from dataclasses import InitVar, dataclass, field
 
 import torch
 
@@ -10,35 +9,109 @@ from deployments.engine.scheduling.scheduler import Chunk
 from deployments.engine.sequence import Sequence
 from deployments.kernels.batch import NO_ADAPTER, Batch, Placement
 
+PlacementOf = Callable[[Sequence], Placement]
 
-@dataclass
+
 class Step:
-    """A step is planned, launched, sampled and collected, in that order."""
+    """A step is planned, completed, launched, sampled and collected, in that order.
 
-    chunks: list[Chunk]
-    drafts: dict[Sequence, list[int]]
-    """Tokens that speculation guessed. Their logits follow the sequence's row in `next_rows`."""
-    placement_of: InitVar[Callable[[Sequence], Placement]]
-    batch: Batch = field(default_factory=Batch)
-    next_rows: dict[Sequence, int] = field(default_factory=dict)
-    """For each sequence that gets a token in this step, the row of logits to draw it from."""
-    prompt_rows: list[PromptRow] = field(default_factory=list)
-    """The rows of logits that score tokens of a prompt."""
-    prompt_only: list[Sequence] = field(default_factory=list)
-    """The sequences that ask for no tokens, and so end when this step finishes their prompts."""
-    run: Callable[[], torch.Tensor] = field(init=False)
-    logits: torch.Tensor = field(init=False)
-    samples: Samples = field(init=False)
+    Planning puts the prompts' chunks in the batch. The decoding sequences follow when the step is
+    completed, since speculation can still move them on, and give them guesses.
+    """
 
-    def __post_init__(self, placement_of: Callable[[Sequence], Placement]) -> None:
+    logits: torch.Tensor
+    samples: Samples
+
+    def __init__(self, chunks: list[Chunk], placement_of: PlacementOf) -> None:
+        self.batch = Batch()
+        self.sequences: list[Sequence] = []
+        """The sequence of each chunk of the batch."""
+        self.decodes: dict[Sequence, tuple[int, Placement]] = {}
+        """The position and the placement of each sequence that computes only its newest token."""
+        self.overtaken: list[Sequence] = []
+        """The sequences whose planned token the previous step has computed, as a right guess."""
+        self.drafts: dict[Sequence, list[int]] = {}
+        """Guessed tokens. Their logits follow the sequence's row in `next_rows`."""
+        self.next_rows: dict[Sequence, int] = {}
+        """For each sequence that gets a token in this step, the row of logits to draw it from."""
+        self.prompt_rows: list[PromptRow] = []
+        """The rows of logits that score tokens of a prompt."""
+        self.prompt_only: list[Sequence] = []
+        """The sequences that ask for no tokens, and end when this step finishes their prompts."""
+        self.run: Callable[[], torch.Tensor] | None = None
+        """Launches the batch. None until the step is complete."""
         self._placeholder_rows: list[tuple[int, Sequence, int]] = []
-        for chunk in self.chunks:
-            self._add(chunk, placement_of(chunk.sequence))
+        self._simple_decodes: list[tuple[Sequence, int]] = []
+        self.add_chunks(chunks, placement_of)
 
-    def fill_placeholders(self) -> None:
-        """Puts real tokens where the batch has placeholders for the previous step's tokens."""
+    @property
+    def rows(self) -> int:
+        """How many tokens are planned, before the step is completed."""
+        return len(self.batch.tokens) + len(self.decodes)
+
+    def add_chunks(self, chunks: list[Chunk], placement_of: PlacementOf) -> None:
+        for sequence, start, end in chunks:
+            if sequence.prompt_length <= start == len(sequence.tokens) - 1:
+                self.decodes[sequence] = (start, placement_of(sequence))
+            else:
+                self._add_to_batch(Chunk(sequence, start, end), placement_of(sequence))
+
+    def complete(self, drafts: dict[Sequence, list[int]]) -> None:
+        """Adds the decoding sequences to the batch, each with its guesses if it has any."""
+        self.drafts = drafts
+        simple = []
+        positions = []
+        placements = []
+        for sequence, (position, placement) in self.decodes.items():
+            if sequence in drafts or sequence.images or sequence.own_state.media:
+                self._add_to_batch(Chunk(sequence, position, position + 1), placement)
+            else:
+                simple.append(sequence)
+                positions.append(position)
+                placements.append(placement)
+        # These are nearly all of a large batch, so they are added together.
+        first_row = len(self.batch.logit_rows)
+        adapters = [each.adapter.slot if each.adapter else NO_ADAPTER for each in simple]
+        self.batch.add_decodes(positions, placements, adapters)
+        self.sequences += simple
+        self.next_rows.update(zip(simple, range(first_row, first_row + len(simple)), strict=True))
+        self._simple_decodes = list(zip(simple, positions, strict=True))
+
+    def fill_in_tokens(self) -> None:
+        """Gives the batch the tokens that the previous step was still drawing when it was built."""
+        tokens = self.batch.tokens
         for row, sequence, position in self._placeholder_rows:
-            self.batch.tokens[row] = sequence.tokens[position]
+            tokens[row] = sequence.tokens[position]
+        newest = [sequence.tokens[position] for sequence, position in self._simple_decodes]
+        tokens[len(tokens) - len(newest) :] = newest
+
+    def drop_overtaken(self, sequence: Sequence) -> None:
+        """Drops the sequence's planned token, if it has one, as that is computed already."""
+        if self.decodes.pop(sequence, None):
+            self.overtaken.append(sequence)
+
+    def right_guesses(self) -> dict[Sequence, int]:
+        """The sequences whose next guess is the token just drawn, with that guess's row of logits.
+
+        This uses up one guess of each sequence.
+        """
+        rows = {}
+        for sequence, draft in self.drafts.items():
+            _, placement = self.decodes[sequence]
+            # A sequence that has ended or been preempted no longer has the blocks with the guesses.
+            kept_its_blocks = sequence.blocks is placement.blocks
+            if draft and kept_its_blocks and sequence in self.next_rows:
+                guess = draft.pop(0)
+                if guess == sequence.tokens[-1]:
+                    rows[sequence] = self.next_rows[sequence] + 1
+        return rows
+
+    def sample_next(self, rows: dict[Sequence, int]) -> None:
+        """Makes these rows the only ones that the step has left to sample."""
+        self.next_rows = rows
+        self.prompt_rows = []
+        self.prompt_only = []
+        self.drafts = {sequence: self.drafts[sequence] for sequence in rows}
 
     def ignore_logits_of(self, sequence: Sequence) -> None:
         """Makes sure that no token or score is read from a failed sequence's rows."""
@@ -46,7 +119,7 @@ class Step:
         self.prompt_rows = [row for row in self.prompt_rows if row.sequence is not sequence]
         self.prompt_only = [other for other in self.prompt_only if other is not sequence]
 
-    def _add(self, chunk: Chunk, placement: Placement) -> None:
+    def _add_to_batch(self, chunk: Chunk, placement: Placement) -> None:
         """Appends a chunk and its draft to the batch, asking only for the logits that are used."""
         sequence, start, end = chunk
         draft = self.drafts.get(sequence, [])
@@ -67,6 +140,7 @@ class Step:
         tokens = sequence.tokens[start:end] + draft
         adapter_slot = sequence.adapter.slot if sequence.adapter else NO_ADAPTER
         self.batch.add(tokens, start, placement, logits_at, adapter_slot)
+        self.sequences.append(sequence)
         if sequence.images:
             sequence.images.add_to(self.batch, sequence.image_features)
 

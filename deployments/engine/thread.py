@@ -1,31 +1,24 @@
 """Runs the engine in a thread of its own, so that a step never blocks the replica's event loop."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from deployments.contracts.requests import Tenant
 from deployments.engine.cores import CoreShare
-from deployments.engine.engine import Engine, Output
+from deployments.engine.delivery import BackgroundDelivery, Delivery, Listener
+from deployments.engine.engine import Engine
 from deployments.engine.fair_queue import FairQueue
+from deployments.engine.output import Output
 from deployments.engine.progress import Progress
 from deployments.engine.sequence import Sequence
 
-logger = logging.getLogger(__name__)
 _LONGEST_STEP_S = {"cpu": 900, "cuda": 60}
 # Once this many sequences have been added or removed, the remaining commands wait for a step.
 _SEQUENCES_BETWEEN_STEPS = 512
-
-
-class Listener(Protocol):
-    """Receives one sequence's outputs, on the engine's thread."""
-
-    def __call__(self, output: Output, /) -> bool:
-        """Returns True to end the sequence."""
 
 
 class _Command(NamedTuple):
@@ -49,7 +42,8 @@ class EngineThread:
         self._commands: FairQueue[_Command] = FairQueue()
         self._flushes: list[Future[bool]] = []
         """The calls of `forget_prefixes` that wait for their answer."""
-        self._listeners: dict[Sequence, Listener] = {}
+        delivery = BackgroundDelivery if engine.runner.abilities.asynchronous else Delivery
+        self._delivery = delivery(end=lambda sequence: self.cancel([sequence]))
         self._stopping = False
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self._thread.start()
@@ -102,6 +96,7 @@ class EngineThread:
             self._stopping = True
             self._changed.notify()
         self._thread.join()
+        self._delivery.close()
         if self._cores:
             self._cores.release()
 
@@ -142,8 +137,7 @@ class EngineThread:
 
     def _step(self) -> None:
         self._progress.step_began = time.monotonic()
-        for output in self.engine.step():
-            self._deliver(output)
+        self._delivery.deliver(self.engine.step())
         self._progress.step_began = None
         self.steps += 1
 
@@ -159,32 +153,18 @@ class EngineThread:
             self._kernel_threads = threads
             self.engine.use_threads(threads)
 
-    def _deliver(self, output: Output) -> None:
-        """Passes an output to its listener. A listener that raises fails only its own sequence."""
-        listener = self._listeners.get(output.sequence)
-        if listener is None:  # The sequence was ended while its step was running.
-            return
-        try:
-            ended = listener(output)
-        except Exception as error:
-            logger.exception("A request's output could not be processed")
-            ended = True
-            listener(Output(output.sequence, error=f"{type(error).__name__}: {error}"))
-        if ended or output.finish_reason or output.error:
-            self._remove([output.sequence])
-
     def _add(self, sequences: list[Sequence], listeners: dict[Sequence, Listener]) -> None:
         for sequence in sequences:
-            self._listeners[sequence] = listeners[sequence]
+            self._delivery.listeners[sequence] = listeners[sequence]
             try:
                 self.engine.scheduler.add(sequence)
             except ValueError as error:
-                self._deliver(Output(sequence, error=str(error)))
+                self._delivery.deliver([Output(sequence, error=str(error))])
 
     def _remove(self, sequences: Iterable[Sequence]) -> None:
         for sequence in sequences:
-            if self._listeners.pop(sequence, None) is not None:
-                self.engine.scheduler.remove(sequence)
+            self._delivery.listeners.pop(sequence, None)
+            self.engine.remove(sequence)
 
     def _forget_prefixes(self, done: "Future[bool]") -> None:
         idle = self.engine.idle

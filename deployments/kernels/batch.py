@@ -26,7 +26,11 @@ class OwnState:
 
 
 class Placement(NamedTuple):
-    """Where one sequence's cache is during a step."""
+    """Where one sequence's cache is during a step.
+
+    A block table is the same list from step to step, and only grows. kernels/tables.py relies
+    on that to send a device only the new entries.
+    """
 
     blocks: Sequence[int]
     """The block table of the layers that see the whole context."""
@@ -87,13 +91,29 @@ class Batch:
         self.placements.append(placement)
         self.adapters.append(adapter)
 
+    def add_decodes(
+        self, positions: list[int], placements: list[Placement], adapters: list[int]
+    ) -> None:
+        """Appends a chunk of one row for each position, and asks for its logits.
+
+        The rows' tokens are zero, for the caller to fill in.
+        """
+        first = len(self.tokens)
+        end = first + len(positions)
+        self.logit_rows += range(first, end)
+        self.tokens += [0] * len(positions)
+        self.positions += positions
+        self.row_starts += range(first + 1, end + 1)
+        self.placements += placements
+        self.adapters += adapters
+
     @property
     def decode_only(self) -> bool:
         return len(self.tokens) == len(self.placements)
 
     @property
     def has_adapters(self) -> bool:
-        return any(slot != NO_ADAPTER for slot in self.adapters)
+        return self.adapters.count(NO_ADAPTER) < len(self.adapters)
 
     def row_adapters(self) -> list[int]:
         """The slot of each row's adapter, or NO_ADAPTER."""

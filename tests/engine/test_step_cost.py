@@ -100,6 +100,21 @@ def planning_work(places, sequences):
     return lines_run_by(scheduler.schedule)
 
 
+def decoding_work(runner, context):
+    """The lines of Python that 32 steps of four sequences run."""
+    engine = engine_for(runner, 512, 4, 8192, plans_ahead=True)
+    params = SamplingParams(100, presence_penalty=0.5, repetition_penalty=1.1)
+    for prompt in random_prompts([context] * 4):
+        engine.scheduler.add(Sequence(prompt, params))
+    for _ in range(4):
+        engine.step()
+    return lines_run_by(lambda: [engine.step() for _ in range(32)])
+
+
+def test_a_decode_step_runs_no_more_python_in_a_long_context(runner):
+    assert decoding_work(runner, context=400) <= decoding_work(runner, context=32)
+
+
 def test_planning_grows_with_the_batch_alone_and_no_faster():
     small_batch = planning_work(places=64, sequences=128)
     assert planning_work(places=64, sequences=2048) == small_batch

@@ -7,7 +7,7 @@ from transformers import AutoTokenizer
 
 from deployments.contracts.events import Delta
 from deployments.contracts.requests import GenerationRequest, Sampling
-from deployments.engine.engine import Output
+from deployments.engine.output import Output
 from deployments.model.generate.choice import Choice
 from deployments.model.output.detect import Markup
 from deployments.model.output.formats import GENERIC

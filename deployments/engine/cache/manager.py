@@ -42,7 +42,8 @@ class CacheManager:
         self._kv_pools = [self._blocks.pool] if needs.block_bytes or not self._windows else []
         if self._windows:
             self._kv_pools.append(self._windows.pool)
-        self._running: dict[Sequence, None] = {}
+        self._running: dict[Sequence, Placement] = {}
+        """Where each running sequence's cache is during the step that was planned last."""
         # A step can admit a whole batch, so no admission may loop over the running sequences.
         self._promised: list[int] | None = None
         """For each part, what the running sequences are promised. None if it must be added up."""
@@ -81,7 +82,9 @@ class CacheManager:
         """Admits a sequence. Its cached prefix counts as computed."""
         for part in self._parts:
             part.start(sequence, hit)
-        self._running[sequence] = None
+        window_blocks = self._windows.table_of(sequence) if self._windows else ()
+        placement = Placement(sequence.blocks, window_blocks, own_state=sequence.own_state)
+        self._running[sequence] = placement
         sequence.published_blocks = hit.blocks
         sequence.computed = hit.blocks * self._prefixes.block_tokens
         if sequence.cached_tokens is None:
@@ -93,13 +96,17 @@ class CacheManager:
 
         The sequence takes no block unless `leave_free` more of that kind remain.
         """
-        missing = [(part, part.missing(sequence, end)) for part in self._parts]
-        growing = [(part, count) for part, count in missing if count > 0]
-        if any(count + leave_free > part.pool.available for part, count in growing):
-            return False
+        growing = []
+        for part in self._parts:
+            missing = part.missing(sequence, end)
+            if missing <= 0:
+                continue
+            if missing + leave_free > part.pool.available:
+                return False
+            growing.append(part)
         if growing:
             self._add_to_promised(sequence, -1)
-            for part, _ in growing:
+            for part in growing:
                 part.grow(sequence, end)
             self._add_to_promised(sequence, +1)
         return True
@@ -108,14 +115,14 @@ class CacheManager:
         """Frees what the steps so far have left behind."""
         self._promised = None
         if self._windows:
-            for sequence in self._running:
-                self._windows.free_passed(sequence)
+            self._windows.free_passed()
 
     def advance(self, sequence: Sequence, end: int) -> None:
         """Counts the tokens before `end` as computed, and publishes the blocks that they fill."""
         if self._states:
-            self._states.plan_chunk(sequence, end)
+            self._running[sequence] = self._states.place(sequence, end, self._running[sequence])
         sequence.computed = end
+        sequence.steady_until = self._steady_until(sequence)
         # A block that ends in a placeholder cannot be hashed until the real token is known.
         known_tokens = min(end, len(sequence.tokens) - sequence.awaits_token)
         full_blocks = known_tokens // self._prefixes.block_tokens
@@ -131,12 +138,7 @@ class CacheManager:
 
     def placement_of(self, sequence: Sequence) -> Placement:
         """Where the sequence's cache is during the step that was planned last."""
-        slots = self._states.slots_of(sequence) if self._states else Placement(())
-        return slots._replace(
-            blocks=sequence.blocks,
-            window_blocks=self._windows.table_of(sequence) if self._windows else (),
-            own_state=sequence.own_state,
-        )
+        return self._running[sequence]
 
     def release(self, sequence: Sequence) -> None:
         """Frees all that the sequence has cached, here or in the plain runner's own cache."""
@@ -148,11 +150,24 @@ class CacheManager:
         sequence.own_state = replace(sequence.own_state, cache=None)
         sequence.image_features = {}
         sequence.computed = 0
+        sequence.steady_until = 0
 
     def forget_prefixes(self) -> None:
         """Empties the prefix cache. Sequences keep what they hold."""
         for part in self._parts:
             part.pool.forget_prefixes()
+
+    def _steady_until(self, sequence: Sequence) -> int:
+        """How far the sequence can decode from here without `grow` and `advance`.
+
+        A block's first token needs a new block. Its last token fills the block, which is then
+        published, and may be where a snapshot is taken. The tokens between change nothing.
+        """
+        placement = self._running[sequence]
+        if placement.snapshots or placement.read_slot != placement.write_slot:
+            return 0
+        block_tokens = self._prefixes.block_tokens
+        return self._prefixes.blocks_for(sequence.computed) * block_tokens - 1
 
     def _longest_hit(self, sequence: Sequence) -> Hit:
         if not self._shares_prefixes:

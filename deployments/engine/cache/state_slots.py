@@ -41,8 +41,6 @@ class _Holding:
     resume_from: int
     """The slot that its next chunk reads. At first that is a snapshot, or NO_SLOT."""
     lasting_edges: set[int]
-    planned: Placement = field(default_factory=lambda: Placement(()))
-    """The slots of its latest chunk."""
     unpublished: list[_Snapshot] = field(default_factory=list)
     """Snapshots that have no name yet, as the last of their tokens was still being sampled."""
     latest: dict[_Purpose, bytes] = field(default_factory=dict)
@@ -62,16 +60,12 @@ class StateSlots(CachePart):
         """The snapshots that the step being planned reads or writes. It must not reuse them."""
         self._written_by_step: set[bytes] = set()
 
-    def slots_of(self, sequence: Sequence) -> Placement:
-        """The slots that the sequence's chunk in the latest step uses."""
-        return self._holdings[sequence].planned
-
     def is_ready(self, sequence: Sequence, hit: Hit) -> bool:
         """False if the hit's snapshot is written by the step being planned, and so comes later."""
         return not hit.blocks or self._name(sequence, hit.blocks) not in self._written_by_step
 
-    def plan_chunk(self, sequence: Sequence, end: int) -> None:
-        """Chooses the slots of the chunk from `sequence.computed` up to `end`."""
+    def place(self, sequence: Sequence, end: int, placement: Placement) -> Placement:
+        """The placement, with the slots for the chunk from `sequence.computed` up to `end`."""
         holding = self._holdings[sequence]
         snapshots = []
         for blocks, purpose in self._wanted_snapshots(sequence, end).items():
@@ -79,10 +73,13 @@ class StateSlots(CachePart):
                 holding.unpublished.append(_Snapshot(blocks, self.pool.allocate(), purpose))
                 length = blocks * self._prefixes.block_tokens
                 snapshots.append((length, holding.unpublished[-1].slot))
-        holding.planned = Placement((), (), holding.resume_from, holding.slot, tuple(snapshots))
-        if holding.resume_from not in (NO_SLOT, holding.slot):
-            self._used_by_step.append(holding.resume_from)
+        read_slot = holding.resume_from
+        if read_slot not in (NO_SLOT, holding.slot):
+            self._used_by_step.append(read_slot)
         holding.resume_from = holding.slot
+        return placement._replace(
+            read_slot=read_slot, write_slot=holding.slot, snapshots=tuple(snapshots)
+        )
 
     def finish_step(self) -> None:
         """Lets later steps evict this one's snapshots. A device runs its steps in order."""

@@ -43,18 +43,16 @@ class WindowTables(CachePart):
     def table_of(self, sequence: Sequence) -> list[int]:
         return self._tables[sequence].blocks
 
-    def free_passed(self, sequence: Sequence) -> None:
-        """Frees the blocks that the sequence's next token no longer sees.
+    def free_passed(self) -> None:
+        """Frees the blocks that each sequence's next token no longer sees.
 
-        Call this before planning a chunk. Straight after, the chunk's own step still reads them.
+        Call this before planning a step. Straight after, the step's own chunks still read them.
         """
-        table = self._tables[sequence]
-        for index in range(table.passed, self._first_visible_block(sequence.computed)):
-            self.pool.release([table.blocks[index]])
-            if not any(index in blocks for blocks in table.lasting):
-                self.pool.evict_first(table.blocks[index])
-            table.blocks[index] = _FREED
-            table.passed = index + 1
+        block_tokens = self._prefixes.block_tokens
+        for sequence, table in self._tables.items():
+            first_visible = sequence.computed - self._window + 1
+            while (table.passed + 1) * block_tokens <= first_visible:
+                self._free_oldest(table)
 
     def longest_hit(self, sequence: Sequence, most_blocks: int) -> int:
         """A prefix can be resumed if the blocks of its last window are cached."""
@@ -104,6 +102,14 @@ class WindowTables(CachePart):
     def release(self, sequence: Sequence) -> None:
         table = self._tables.pop(sequence)
         self.pool.release(table.blocks[table.passed :])
+
+    def _free_oldest(self, table: _Table) -> None:
+        index = table.passed
+        self.pool.release([table.blocks[index]])
+        if not any(index in blocks for blocks in table.lasting):
+            self.pool.evict_first(table.blocks[index])
+        table.blocks[index] = _FREED
+        table.passed += 1
 
     def _first_visible_block(self, position: int) -> int:
         return max(0, position - self._window + 1) // self._prefixes.block_tokens

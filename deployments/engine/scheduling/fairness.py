@@ -47,6 +47,11 @@ class VirtualTokenCounters:
             cost = _GENERATED_TOKEN_COST
         self.served[sequence.tenant] += cost / sequence.tenant.weight
 
+    def charge_decodes(self, sequences: list[Sequence]) -> None:
+        """Charges for one generated token of each sequence."""
+        for tenant, count in Counter([each.tenant for each in sequences]).items():
+            self.served[tenant] += count * _GENERATED_TOKEN_COST / tenant.weight
+
     def _start_counter(self, tenant: Tenant) -> None:
         """Starts an arriving tenant level with the least served tenant that is present.
 

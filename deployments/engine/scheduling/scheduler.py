@@ -61,9 +61,8 @@ class Scheduler:
 
     def add(self, sequence: Sequence) -> None:
         """Queues a sequence. Raises ValueError for a sequence that could never run."""
-        longest = sequence.prompt_length + sequence.params.max_tokens
-        if not self.cache.could_ever_hold(longest):
-            raise ValueError(f"a sequence of {longest} tokens can never fit the KV cache")
+        if not self.cache.could_ever_hold(sequence.longest):
+            raise ValueError(f"a sequence of {sequence.longest} tokens can never fit the KV cache")
         self._require_known_tokens(sequence)
         self.waiting.add(sequence)
         self._counters.join(sequence.tenant)
@@ -94,6 +93,8 @@ class Scheduler:
 
     def least_served_first(self) -> list[Sequence]:
         """The running sequences, in the order in which they deserve the replica's time."""
+        if not self._counters.contended:
+            return list(self.running)
         return sorted(self.running, key=self._served)
 
     def charge(self, sequence: Sequence, cost: int) -> None:
@@ -110,7 +111,19 @@ class Scheduler:
 
     def confirm(self, sequence: Sequence) -> None:
         """Counts the sequence's newest token as computed, because the step ran it as a guess."""
-        self._advance(sequence, sequence.computed + 1)
+        # A step that was planned ahead has counted the token already.
+        if sequence.behind:
+            self._advance(sequence, len(sequence.tokens))
+
+    def schedule_late(self, sequences: list[Sequence]) -> list[Chunk]:
+        """Adds these sequences' newest tokens to the planned step, as far as blocks are free."""
+        chunks = []
+        for sequence in sequences:
+            end = len(sequence.tokens)
+            if sequence.blocks and sequence.behind == 1 and self.cache.grow(sequence, end):
+                chunks.append(Chunk(sequence, end - 1, end))
+                self._advance(sequence, end)
+        return chunks
 
     def abandon_step(self) -> list[Sequence]:
         """Removes and returns the running sequences after a failed step.
@@ -137,11 +150,17 @@ class Scheduler:
             )
 
     def _plan_chunks(self) -> list[Chunk]:
+        """Decoding sequences come first, so that no prompt makes a running stream wait."""
+        running = self.least_served_first()
+        unplanned = deque([each for each in running if len(each.tokens) - each.computed <= 1])
+        if len(unplanned) < len(running):
+            unplanned += [each for each in running if each.behind > 1]
         chunks: list[Chunk] = []
-        budget = self.step_tokens
+        if not self._plan_decodes(chunks, unplanned):
+            return chunks
+        budget = self.step_tokens - len(chunks)
         has_prefill = False
         awaiting_images: set[Hashable] = set()
-        unplanned = deque(sorted(self.running, key=self._planning_order))
         while budget > 0:
             sequence = self._next_to_plan(unplanned, awaiting_images)
             if sequence is None:
@@ -166,17 +185,41 @@ class Scheduler:
                 break
         return chunks
 
+    def _plan_decodes(self, chunks: list[Chunk], unplanned: deque[Sequence]) -> bool:
+        """Adds a chunk for each of the leading sequences that only lacks its newest output token.
+
+        This loop is most of the planning of a large batch, so it does the least that it can.
+        Returns False if the cache has run out of room.
+        """
+        steady = []
+        has_room = True
+        while unplanned and len(chunks) < self.step_tokens:
+            sequence = unplanned[0]
+            start = sequence.computed
+            end = start + 1
+            if end < len(sequence.tokens) or start < sequence.prompt_length:
+                break
+            unplanned.popleft()
+            if end > len(sequence.tokens):  # Its next token has not been drawn yet.
+                continue
+            if sequence.charged == start < sequence.steady_until:
+                sequence.computed = sequence.charged = end
+                steady.append(sequence)
+            elif self._allocate(sequence, end, unplanned):
+                self._advance(sequence, end)
+            else:
+                has_room = False
+                break
+            chunks.append(Chunk(sequence, start, end))
+        self._counters.charge_decodes(steady)
+        return has_room
+
     @property
     def _batch_is_full(self) -> bool:
         return len(self.running) >= self._max_sequences
 
     def _served(self, sequence: Sequence) -> float:
         return self._counters.served[sequence.tenant]
-
-    def _planning_order(self, sequence: Sequence) -> tuple[bool, float]:
-        """Decoding sequences sort first, so that no prompt makes a running stream wait."""
-        is_prefilling = sequence.behind > 1
-        return is_prefilling, self._served(sequence)
 
     def _next_to_plan(
         self, unplanned: deque[Sequence], awaiting_images: set[Hashable]

@@ -19,6 +19,8 @@ LONGEST_DRAFT = 11
 _CHEAP_ROWS = {"cpu": 4, "cuda": 64}
 _CHEAP_ROW_TIME = 0.25
 _TIME_BETWEEN_STEPS = 1.0
+# Beside this many sequences, a guess pays only if it is surer than the record of any guesser.
+_TOO_MANY_SEQUENCES = 128
 
 
 class Drafter:
@@ -28,6 +30,14 @@ class Drafter:
         self.model = model
         self._cheap_rows = _CHEAP_ROWS[device_type]
         self._lookups: WeakKeyDictionary[Sequence, Lookup] = WeakKeyDictionary()
+
+    def may_guess(self, sequences: int) -> bool:
+        """Whether `draft` is worth calling for a step in which this many sequences decode."""
+        if sequences < _TOO_MANY_SEQUENCES:
+            return sequences > 0
+        # Starting a lookup afresh costs less than catching up with all that it has missed.
+        self._lookups.clear()
+        return False
 
     def draft(
         self,

@@ -4,8 +4,8 @@ import time
 
 from deployments.contracts.events import Delta
 from deployments.contracts.requests import GenerationRequest
-from deployments.engine.engine import Output
 from deployments.engine.images.prompt import PromptImages
+from deployments.engine.output import Output
 from deployments.engine.sequence import LoadedAdapter, Sequence
 from deployments.kernels.batch import OwnState
 from deployments.model.generate.echo import NO_ECHO, Echo
@@ -62,9 +62,12 @@ class Choice:
         """Separates reasoning, text and tool calls. A reply that is only free text needs none."""
         if plan.structure:
             self._parser = ReplyParser(replies, plan.structure, plan.continues_prompt)
-        self._stops = StopMatcher(plan.stops)
+            self.sequence.follows_grammar = plan.structure.grammar is not None
+        self._stops = StopMatcher(plan.stops) if plan.stops else None
         self._keep_stop = request.sampling.keep_stop
         self._text_length = len(echo.text)
+        self._token_count = 0
+        """The tokens that have become text. The engine may be some steps further."""
         self._has_called_tool = False
         self._last_output_at = time.monotonic()
 
@@ -85,9 +88,10 @@ class Choice:
         """Takes the engine's next output, and returns what the client should receive for it."""
         delta = self._delta_for(output)
         now = time.monotonic()
-        delta.waits_s = [now - self._last_output_at for _ in delta.token_ids]
+        if delta.token_ids:
+            delta.waits_s.append(now - self._last_output_at)
         self._last_output_at = now
-        if not delta.finish_reason:
+        if self._parser and not delta.finish_reason:
             self._constrain_next_token()
         return delta
 
@@ -96,67 +100,65 @@ class Choice:
             self.sequence.allowed = self._parser.mask()
 
     def _delta_for(self, output: Output) -> Delta:
-        delta = Delta(self._index)
-        if not self.started:
-            self.started = True
-            delta.text = self.echo.text
-            delta.cached_tokens = self.sequence.cached_tokens or 0
+        delta = Delta(self._index, finish_reason=output.finish_reason)
         if output.token is not None:
+            self._token_count += 1
             delta.token_ids.append(output.token)
             if output.score:
                 piece_of = self._vocabulary.piece
                 entry = token_logprobs(output.token, output.score, self._text_length, piece_of)
                 delta.logprobs.append(entry)
 
-        written = self._decode(output)
-        self._text_length += len(written.text)
-        self._apply_stop_strings(written)
-        if written.calls:
+        self._decode(output.token, delta)
+        self._text_length += len(delta.text)
+        if self._stops:
+            self._apply_stop_strings(self._stops, delta)
+        if delta.calls:
             self._has_called_tool = True
-        if self._has_called_tool and written.finish_reason == "stop":
-            written.finish_reason = "tool_calls"
-        delta.extend(written)
+        if self._has_called_tool and delta.finish_reason == "stop":
+            delta.finish_reason = "tool_calls"
+        if not self.started:
+            self.started = True
+            delta.text = self.echo.text + delta.text
+            delta.cached_tokens = self.sequence.cached_tokens or 0
         return delta
 
-    def _decode(self, output: Output) -> Delta:
-        """The reasoning, text and tool calls that an output adds, before stop strings apply."""
-        written = Delta(self._index, finish_reason=output.finish_reason)
-        token = output.token
-        if output.finish_reason == "stop":
-            written.stopped_by = token
+    def _decode(self, token: int | None, delta: Delta) -> None:
+        """Adds the token's reasoning, text and tool calls, before stop strings apply."""
+        if delta.finish_reason == "stop":
+            delta.stopped_by = token
             if not self._keep_stop:
                 token = None  # The stop token is left out of the text.
         if self._parser:
-            _parse(self._parser, token, written)
-            return written
+            _parse(self._parser, token, delta)
+            return
         if token is not None:
-            written.text = self._detokenizer.add(token)
-        if written.finish_reason:
-            written.text += self._detokenizer.finish()
-        return written
+            delta.text = self._detokenizer.add(token)
+        if delta.finish_reason:
+            delta.text += self._detokenizer.finish()
 
-    def _apply_stop_strings(self, written: Delta) -> None:
+    def _apply_stop_strings(self, stops: StopMatcher, delta: Delta) -> None:
         """Ends the choice at a stop string, and holds back text that could be the start of one.
 
         Stop strings apply only to the text, never to reasoning or to a tool call.
         """
-        if self.sequence.output_length >= self.sequence.params.min_tokens:
-            written.text = self._stops.add(written.text)
-        if self._stops.matched:
-            written.finish_reason = "stop"
-            written.stopped_by = self._stops.matched
-            written.calls = []
+        if self._token_count >= self.sequence.params.min_tokens:
+            delta.text = stops.add(delta.text)
+        if stops.matched:
+            delta.finish_reason = "stop"
+            delta.stopped_by = stops.matched
+            delta.calls = []
             if self._keep_stop:
-                written.text += self._stops.matched
-        elif written.finish_reason or written.calls:
-            written.text += self._stops.finish()
+                delta.text += stops.matched
+        elif delta.finish_reason or delta.calls:
+            delta.text += stops.finish()
 
 
-def _parse(parser: ReplyParser, token: int | None, written: Delta) -> None:
-    """Feeds a token to a structured reply's parser, which writes what it finds into `written`."""
+def _parse(parser: ReplyParser, token: int | None, delta: Delta) -> None:
+    """Feeds a token to a structured reply's parser, which writes what it finds into `delta`."""
     if token is not None:
-        parser.add(token, written)
+        parser.add(token, delta)
     if parser.ended:
-        written.finish_reason = "stop"
-    if written.finish_reason:
-        parser.finish(written, cut_short=written.finish_reason == "length")
+        delta.finish_reason = "stop"
+    if delta.finish_reason:
+        parser.finish(delta, cut_short=delta.finish_reason == "length")

@@ -1,4 +1,4 @@
-"""Carries one request's output from the engine's thread to the event loop."""
+"""Carries one request's output from the thread that makes it to the event loop."""
 
 import asyncio
 import contextlib
@@ -34,6 +34,8 @@ class Mailbox:
         self._bundles: deque[_Bundle] = deque()
         self._unfinished = choices
         self._reader_waits = False
+        self._is_urgent = self._ended
+        """Whether waiting longer could add nothing to the next event."""
 
     @property
     def drained(self) -> bool:
@@ -42,13 +44,14 @@ class Mailbox:
             return self._ended and not self._bundles
 
     def put(self, item: Delta | Failure) -> None:
-        """Adds a delta, or ends the request with a failure. The engine's thread calls this."""
+        """Adds a delta, or ends the request with a failure. Any thread may call this."""
         with self._lock:
             was_urgent = self._is_urgent
             if isinstance(item, Failure):
                 self.failure = item
             else:
                 self._merge(item)
+            self._is_urgent = self._ended or len(self._bundles) > 1
             if self._reader_waits or (self._is_urgent and not was_urgent):
                 self._reader_waits = False
                 self._loop.call_soon_threadsafe(self._changed.set)
@@ -66,7 +69,9 @@ class Mailbox:
         while True:
             with self._lock:
                 if self._bundles:
-                    return list(self._bundles.popleft().deltas.values())
+                    bundle = self._bundles.popleft()
+                    self._is_urgent = self._ended or len(self._bundles) > 1
+                    return list(bundle.deltas.values())
                 if self._ended:
                     return []
                 self._reader_waits = True
@@ -76,16 +81,13 @@ class Mailbox:
     def _ended(self) -> bool:
         return self._unfinished == 0 or self.failure is not None
 
-    @property
-    def _is_urgent(self) -> bool:
-        """Whether waiting longer could add nothing to the next event."""
-        return self._ended or len(self._bundles) > 1
-
     def _merge(self, delta: Delta) -> None:
         if not self._bundles or self._bundles[-1].outputs == MOST_TOKENS_PER_EVENT:
             self._bundles.append(_Bundle())
         bundle = self._bundles[-1]
-        bundle.deltas.setdefault(delta.index, Delta(delta.index)).extend(delta)
+        if delta.index not in bundle.deltas:
+            bundle.deltas[delta.index] = Delta(delta.index)
+        bundle.deltas[delta.index].extend(delta)
         bundle.outputs += 1
         if delta.finish_reason:
             self._unfinished -= 1

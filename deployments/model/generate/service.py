@@ -19,7 +19,7 @@ from deployments.contracts.requests import (
     Text,
     wrong_task,
 )
-from deployments.engine.engine import Output
+from deployments.engine.output import Output
 from deployments.engine.sequence import LoadedAdapter, SamplingParams, Sequence
 from deployments.engine.thread import EngineThread
 from deployments.model.adapters.loader import AdapterLoader
@@ -126,6 +126,7 @@ class ModelService(ServiceCalls):
             except RequestError as error:
                 yield error.failure
                 return
+            sequences = [choice.sequence for choice in unfinished.values()]
             mailbox = self._submit(unfinished)
             try:
                 yield accepted
@@ -133,7 +134,8 @@ class ModelService(ServiceCalls):
                     async for event in events:
                         yield event
             finally:
-                self.thread.cancel([choice.sequence for choice in unfinished.values()])
+                # Even a choice that has met a stop string may still be running on a GPU.
+                self.thread.cancel(sequences)
 
     async def load_adapter(self, adapter: Adapter) -> str | Failure:
         """Brings an adapter into memory ahead of its requests, and returns its version."""
@@ -198,7 +200,7 @@ class ModelService(ServiceCalls):
         engine = self.model.engine
         runner = engine.runner
         total = runner.weight_bytes + engine.scheduler.cache.sizes.bytes_for(runner.cache_needs)
-        total += self._adapters.bytes_used
+        total += self._adapters.bytes_used + runner.other_ranks_bytes
         if engine.drafter and (draft := engine.drafter.model):
             total += draft.runner.weight_bytes
             total += draft.cache_sizes.bytes_for(draft.runner.cache_needs)
@@ -241,12 +243,11 @@ class ModelService(ServiceCalls):
     def _on_output(
         self, mailbox: Mailbox, submitted_at: float, choice: Choice, output: Output
     ) -> bool:
-        """Posts an output's delta, on the engine's thread. Returns whether the choice has ended."""
+        """Posts an output's delta, off the event loop. Returns whether the choice has ended."""
         if output.error:
             mailbox.put(Failure(500, f"Generation failed: {output.error}", "generation_failed"))
             return True
-        scheduled_at = choice.sequence.scheduled_at
-        if scheduled_at and not choice.started:
+        if not choice.started and (scheduled_at := choice.sequence.scheduled_at):
             queued_s = scheduled_at - submitted_at
             prefill_s = time.monotonic() - scheduled_at
             self._metrics.first_output(queued_s, prefill_s)

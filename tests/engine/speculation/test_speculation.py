@@ -1,12 +1,15 @@
 """Guessing changes how many steps a reply takes, and nothing else."""
 
 import functools
+import itertools
+from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from deployments.engine.runners.select import transformers_runner
+from deployments.engine.sampler import Samples
 from deployments.engine.sequence import SamplingParams, Sequence
 from deployments.engine.speculation.draft_model import DraftModel
 from deployments.engine.speculation.drafter import LONGEST_DRAFT, Drafter
@@ -29,14 +32,14 @@ def runners():
     return on_cpp(model), on_cpp(model, quantization="int8")
 
 
-def engine_for(runners, way, blocks=64, sequences=8, step_tokens=512):
+def engine_for(runners, way, blocks=64, sequences=8, step_tokens=512, plans_ahead=False):
     served, draft = runners
     model = None
     if way == "model":
         model = DraftModel(draft, served, blocks, step_tokens)
         model.relative_cost = 0.1
     drafter = Drafter("cpu", model) if way else None
-    return engines.engine_for(served, blocks, sequences, step_tokens, drafter=drafter)
+    return engines.engine_for(served, blocks, sequences, step_tokens, plans_ahead, drafter=drafter)
 
 
 @settings(max_examples=80)
@@ -48,9 +51,10 @@ def engine_for(runners, way, blocks=64, sequences=8, step_tokens=512):
     max_tokens=st.integers(0, 60),
     temperature=st.sampled_from([0, 0.3, 1]),
     penalised=st.booleans(),
+    plans_ahead=st.booleans(),
 )
 def test_the_output_is_the_same_to_the_bit(
-    family, way, lengths, sizes, max_tokens, temperature, penalised
+    family, way, lengths, sizes, max_tokens, temperature, penalised, plans_ahead
 ):
     runners = runners_of(family)
     params = {
@@ -74,7 +78,8 @@ def test_the_output_is_the_same_to_the_bit(
             (sequence.tokens, sequence.prompt_scores, scores) for sequence, scores in first + again
         ]
 
-    assert outcome(engine_for(runners, way, *sizes)) == outcome(engine_for(runners, None))
+    guessing = outcome(engine_for(runners, way, *sizes, plans_ahead))
+    assert guessing == outcome(engine_for(runners, None))
 
 
 def steps_for(engine, prompts, **params):
@@ -111,11 +116,52 @@ def test_masks_hold_for_guessed_tokens_and_a_loop_takes_few_steps(runners):
     assert len(steps) == 120 - engine.confirmed < 35
 
 
-def test_a_sequence_may_end_between_its_guesses(runners):
-    engine, sequence = (
-        engine_for(runners, "lookup"),
-        Sequence([7] * 30, SamplingParams(50, logit_bias={7: 99})),
-    )
+def test_steps_with_guesses_are_planned_ahead_and_take_no_more_steps(runners, monkeypatch):
+    looping = {"max_tokens": 100, "logit_bias": {7: 99}}
+    in_turn = steps_for(engine_for(runners, "lookup"), [[7] * 9, [7] * 20], **looping)
+    engine = engine_for(runners, "lookup", plans_ahead=True)
+    order = []
+    schedule = engine.scheduler.schedule
+    read = Samples.tokens
+    prepare = engine.runner.prepare
+    monkeypatch.setattr(engine.scheduler, "schedule", lambda: order.append("plan") or schedule())
+    monkeypatch.setattr(Samples, "tokens", lambda samples: order.append("read") or read(samples))
+    monkeypatch.setattr(engine.runner, "prepare", lambda each: order.append("run") or prepare(each))
+    run(engine, [[7] * 9, [7] * 20], **looping)
+    assert {after for before, after in pairwise(order) if before == "run"} == {"plan"}
+    assert order.count("run") <= in_turn < 40
+
+
+@settings(max_examples=40)
+@given(ending=st.lists(st.integers(0, 40), min_size=3, max_size=3), blocks=st.integers(6, 16))
+def test_ending_sequences_at_any_call_harms_no_other(ending, blocks):
+    runners = runners_of("llama")
+    params = SamplingParams(60, temperature=0, logit_bias={7: 9.0, 8: 9.0}, logprobs=1)
+    prompts = random_prompts([3, 14, 15, 16, 30], shared=2)
+
+    def outputs_of_the_last_two(engine, ending):
+        sequences = [Sequence(prompt, params) for prompt in prompts]
+        outputs = []
+        for sequence in sequences:
+            engine.scheduler.add(sequence)
+        for call in itertools.count():
+            for sequence, last_call in zip(sequences, ending, strict=False):
+                if call == last_call:
+                    engine.remove(sequence)
+            if engine.idle:
+                break
+            outputs += engine.step()
+        assert holds_nothing(engine.scheduler)
+        return [[each[1:] for each in outputs if each.sequence is kept] for kept in sequences[3:]]
+
+    disturbed = outputs_of_the_last_two(engine_for(runners, "lookup", blocks, 5, 40, True), ending)
+    assert disturbed == outputs_of_the_last_two(engine_for(runners, None), [0, 0, 0])
+
+
+@pytest.mark.parametrize("plans_ahead", [False, True])
+def test_a_sequence_may_end_between_its_guesses(runners, plans_ahead):
+    engine = engine_for(runners, "lookup", plans_ahead=plans_ahead)
+    sequence = Sequence([7] * 30, SamplingParams(50, logit_bias={7: 99}))
     engine.scheduler.add(sequence)
     while not engine.confirmed:
         engine.step()
