@@ -23,6 +23,10 @@ USER 1000
 WORKDIR /home/rayloom
 # With this file present, Ray's head does not ask cloud metadata addresses which cloud it is on.
 RUN echo '{}' >ray_bootstrap_config.yaml
+# GKE mounts the driver's libraries here, and does not add them to the linker's cache. Ray, torch and
+# Triton all search this path. torch is built with CUDA 13.0, which needs driver 580 or newer.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
 # These are the variables that `rayloom serve` sets. deployments/serve_variables.py explains them.
 ENV HF_HOME=/models \
     RAY_USAGE_STATS_ENABLED=0 \

@@ -14,7 +14,7 @@ from ray.serve.config import AutoscalingConfig, AutoscalingPolicy, RequestRouter
 
 from deployments.config import MAX_REPLICAS, AppConfig, ModelConfig, parse_config
 from deployments.control.deployment import Control
-from deployments.control.models.placement import gpus_for
+from deployments.control.models.hardware import accelerator_for, gpus_for
 from deployments.control.policy import IntentPolicy
 from deployments.control.shared_state import ON_HEAD_NODE
 from deployments.ingress.deployment import Ingress
@@ -55,8 +55,8 @@ def bind_model(
     cluster_resources = ray.cluster_resources() if ray.is_initialized() else {}
     num_gpus = gpus_for(model, cluster_resources)
     actor_options: dict[str, Any] = {"num_cpus": model.num_cpus, "num_gpus": num_gpus}
-    if model.accelerator_type:
-        actor_options["accelerator_type"] = model.accelerator_type
+    if accelerator := accelerator_for(model, cluster_resources):
+        actor_options["accelerator_type"] = accelerator
     deployment = _deployment(
         ModelReplica,
         model.deployment_name,
@@ -70,7 +70,10 @@ def bind_model(
     )
     # A replica learns of adapters from Control and from requests, as they change while it runs.
     placed_model = model.model_copy(update={"num_gpus": num_gpus, "adapters": ()})
-    settings = ReplicaSettings(placed_model, _count_cache_sharers(model, config), config.log_level)
+    cache_sharers = _count_cache_sharers(model, config)
+    settings = ReplicaSettings(
+        placed_model, cache_sharers, config.log_level, config.stall_timeout_s
+    )
     return deployment.bind(settings, control)
 
 

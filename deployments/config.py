@@ -281,6 +281,11 @@ class ModelConfig(Section):
         return max(1, int(self.num_gpus or 0))
 
     @property
+    def share_of_gpu(self) -> float:
+        """How much of its GPU each rank may use, if the replica has GPUs."""
+        return min(1.0, self.num_gpus or 1.0)
+
+    @property
     def fewest_replicas(self) -> int:
         """`min_replicas`, whose default is 0 for a model that loads on demand and otherwise 1."""
         if self.min_replicas is not None:

@@ -16,6 +16,12 @@ def test_adapters_change_neither_the_digest_nor_the_pin():
     assert ModelConfig(name="m", max_loaded_adapters=2).digest != plain.digest
 
 
+def test_an_entry_keeps_the_digest_that_earlier_releases_gave_it():
+    assert ModelConfig(name="m", num_gpus=1, kv_cache_gb=2).digest == "b5d1f5bee04f005f"
+    spelled_out = ModelConfig(name="m", kv_cache_dtype="auto", tensor_parallel=None)
+    assert spelled_out.as_written == {"name": "m"}
+
+
 def test_set_takes_adapters_as_json():
     settings = parse_settings(['adapters=[{"name": " legal", "source": "/adapters/legal"}]'])
     assert ModelConfig(name="m", **settings).adapters == (AdapterConfig(**LEGAL),)

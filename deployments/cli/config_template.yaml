@@ -34,7 +34,7 @@ applications:
           # max_replicas: 1
           # target_ongoing_requests: 16  # for each replica; more load adds replicas
           # scale_down_after_s: 300
-          # num_gpus: auto  # or 0, 1 or a fraction
+          # num_gpus: auto  # or 0, a fraction, or a whole number of GPUs that divide the model
           # quantization: none  # int8 is faster on a CPU, and takes half the memory
           # max_context: 4096  # by default, the model's
           # kv_cache_gb: 4  # by default, a share of the machine's memory

@@ -43,7 +43,7 @@ def list_models(context: typer.Context, as_json: AsJson = False) -> None:
         "TASK": lambda model: model["task"],
         "RUNNER": lambda model: model["runner"],
         "REPLICAS": lambda model: len(model["replicas"]),
-        "DEVICES": lambda model: ",".join(replica["device"] for replica in model["replicas"]),
+        "DEVICES": lambda model: ",".join(map(_devices_of, model["replicas"])),
         "IN FLIGHT": lambda model: model["in_flight"],
         "ERROR": lambda model: model["error"],
     }
@@ -114,6 +114,11 @@ def pull(
     if last_status != "success":
         raise CommandError("The download ended before it was complete.")
     print_result({"status": "pulled", "model": name}, as_json, f"Pulled {name}.")
+
+
+def _devices_of(replica: dict[str, Any]) -> str:
+    """A server of an earlier release names only one device."""
+    return "+".join(replica.get("devices", [replica["device"]]))
 
 
 def _drain_note(result: dict[str, Any]) -> str:

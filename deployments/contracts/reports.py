@@ -84,6 +84,8 @@ class ReplicaReport:
     state: ReplicaState
     other_devices: tuple[str, ...] = ()
     """The device of each further rank."""
+    rank_pids: tuple[int, ...] = ()
+    """The process of each further rank, once the replica serves."""
     error: str | None = None
     pin_key: PinKey | None = None
     commits: Commits = field(default_factory=dict)
@@ -98,6 +100,8 @@ class ReplicaReport:
     tool_format: str | None = None
     max_context: int = 0
     memory_bytes: int = 0
+    weight_bytes: tuple[int, ...] = ()
+    """The size of each rank's weights."""
     in_flight: int = 0
     kv_blocks: int = 0
     kv_blocks_used: int = 0
@@ -113,12 +117,21 @@ class ReplicaReport:
         return (self.device, *self.other_devices)
 
     @property
+    def pids(self) -> tuple[int, ...]:
+        return (self.pid, *self.rank_pids)
+
+    @property
     def ranks(self) -> int:
         return len(self.devices)
 
     @property
     def on_gpu(self) -> bool:
         return self.device != "cpu"
+
+    @property
+    def gpus(self) -> int:
+        """How many GPUs the replica holds, wholly or in part."""
+        return self.ranks if self.on_gpu else 0
 
     @property
     def commit(self) -> str | None:

@@ -22,6 +22,7 @@ EncoderInput = tuple[list[int], list[int]]
 # To fill a batch, this many waiting inputs are considered from the request whose turn it is, and as
 # many again from all other requests.
 _LOOKAHEAD = 1024
+MOST_BATCH_INPUTS = 2 * _LOOKAHEAD
 # A batch's shortest input must be at least this fraction of its longest. With shorter inputs the
 # padding would cost more than batching gains.
 _LEAST_FILL = 0.8

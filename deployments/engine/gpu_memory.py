@@ -1,20 +1,20 @@
-"""Sizes a GPU replica's cache from the memory that a worst-case step leaves free."""
+"""Keeps a replica within its share of a GPU, and gives its cache what the worst case leaves."""
 
 import gc
-import math
+from collections.abc import Callable
 
 import torch
 
+from deployments.engine import worst_case
 from deployments.engine.cache.sizing import StepLimits, divide_memory
 from deployments.engine.engine import Engine
+from deployments.engine.growing_cache import room_to_grow
 from deployments.engine.images.encoder import FEATURE_CACHE_BYTES, ImageEncoder
 from deployments.engine.images.tower import VisionTower
 from deployments.engine.runners.base import Runner
 from deployments.engine.runners.fused import FusedRunner
-from deployments.engine.scheduling.chunking import SCORED_TOKEN_COST
-from deployments.engine.sequence import SamplingParams, Sequence
-from deployments.kernels.batch import Batch, OwnState, Placement
-from deployments.kernels.cache import CacheSizes, blocks_for
+from deployments.kernels.batch import OwnState
+from deployments.kernels.cache import CacheSizes
 from deployments.kernels.operations import Project
 from deployments.kernels.reference.decoder import TorchDecoder
 
@@ -22,7 +22,7 @@ from deployments.kernels.reference.decoder import TorchDecoder
 # torch's allocator counts.
 _OVERHEAD_BYTES = 768 << 20
 _SAFE_SHARE = 0.95
-_PROFILED_REPLY_TOKENS = 2
+_NEGLIGIBLE_BYTES = 5 << 20
 # Adapters can be added at any time, so their room is kept from the cache even if there are none.
 _LARGEST_SHARE_FOR_ADAPTERS = 0.1
 _PLANNED_RANK = 64
@@ -40,30 +40,52 @@ class GpuMemory:
     """
 
     def __init__(self, device: torch.device, fraction: float) -> None:
-        self._device = device
+        self.device = device
         self._fraction = fraction
         _, self._total = torch.cuda.mem_get_info(device)
-        torch.cuda.set_per_process_memory_fraction(float(fraction), device)
+        self._share = max(0.0, self._total * fraction - _OVERHEAD_BYTES)
+        # Past this limit, torch raises OutOfMemoryError and leaves the neighbours' memory alone.
+        torch.cuda.set_per_process_memory_fraction(self._share / self._total, device)
 
     def budget(self) -> int:
         """How many bytes torch may hold in all.
 
         The budget is below the replica's share if other processes have taken more than theirs.
         """
-        free, _ = torch.cuda.mem_get_info(self._device)
-        reachable = free + torch.cuda.memory_reserved(self._device)
-        share = self._total * self._fraction - _OVERHEAD_BYTES
-        return int(min(share, reachable) * _SAFE_SHARE)
+        free, _ = torch.cuda.mem_get_info(self.device)
+        reachable = free + torch.cuda.memory_reserved(self.device)
+        return int(min(self._share, reachable) * _SAFE_SHARE)
+
+    def describe_budget(self) -> str:
+        """A clause for an error message."""
+        return (
+            f"this replica can use {_gib(self.budget())} "
+            f"of the GPU's {_gib(self._total)} (num_gpus: {self._fraction:g})"
+        )
 
     def require(self, size: int, what: str) -> None:
         """Raises DoesNotFitError, naming `what`, if `size` bytes are more than the budget."""
-        budget = self.budget()
-        if size > budget:
+        if size > self.budget():
             raise DoesNotFitError(
-                f"out of memory: {what} need {_gib(size)}, "
-                f"but this replica can use {_gib(max(0, budget))} "
-                f"of the GPU's {_gib(self._total)} (num_gpus: {self._fraction:g})"
+                f"out of memory: {what} need {_gib(size)}, but {self.describe_budget()}"
             )
+
+    def require_more(self, size: int, what: str) -> None:
+        """Like `require`, for bytes that are to join those on the device already."""
+        loaded = torch.cuda.memory_allocated(self.device)
+        if loaded > _NEGLIGIBLE_BYTES:
+            what = f"{what} ({_gib(size)}) and those loaded before them"
+        self.require(loaded + size, what)
+
+    def has_room_for(self, work: Callable[[], None]) -> bool:
+        """Does the work, and tells whether all that the device then held was within the budget."""
+        _release_unused_memory()
+        torch.cuda.reset_peak_memory_stats(self.device)
+        try:
+            work()
+        except torch.OutOfMemoryError:
+            return False
+        return torch.cuda.max_memory_reserved(self.device) <= self.budget()
 
     def cache_bytes(
         self,
@@ -82,6 +104,9 @@ class GpuMemory:
         room = wanted_bytes or self.budget() - weight_bytes
         try:
             peak = self._peak_without_cache(runner, limits, room, tower)
+            if not runner.abilities.shares_prefixes:
+                peak += room_to_grow(runner, limits, self.budget() - peak, wanted_bytes)
+                _release_unused_memory()
         except torch.OutOfMemoryError as error:
             image = " and the largest image" if tower else ""
             raise DoesNotFitError(
@@ -108,34 +133,53 @@ class GpuMemory:
     def _peak_without_cache(
         self, runner: Runner, limits: StepLimits, room: int, tower: VisionTower | None
     ) -> int:
-        """Measures the bytes that the weights, a worst-case step and an image take together."""
+        """Measures what the weights, the graphs, the sampler and a step of each kind take."""
+        needs = runner.cache_needs
+        shares_prefixes = runner.abilities.shares_prefixes
         # A batch is no larger than the number of recurrent states that `room` can hold.
-        slots = divide_memory(max(0, room), runner.cache_needs, limits).state_slots
-        if runner.cache_needs.state_bytes:
+        slots = divide_memory(max(0, room), needs, limits, shares_prefixes).state_slots
+        if needs.state_bytes:
             slots = max(1, slots)
             limits = limits._replace(sequences=min(limits.sequences, slots))
-        lengths = _costliest_prompt_lengths(limits)
-        blocks = limits.sequences * (blocks_for(max(lengths) + _PROFILED_REPLY_TOKENS) + 1)
+        blocks = worst_case.blocks_for_sampling(limits)
         scratch = CacheSizes(blocks, blocks, slots)
-        scratch_bytes = self._allocated_for(runner, scratch)
+
+        if shares_prefixes:
+            scratch_bytes = self._allocated_for(runner, scratch)
+            eager_bytes = self._eager_step_bytes(runner, limits, scratch)
+        else:
+            # The plain runner's sequences bring their own states. `room_to_grow` has its chunks.
+            scratch_bytes = limits.sequences * needs.state_bytes
+            eager_bytes = 0
 
         _release_unused_memory()
-        torch.cuda.reset_peak_memory_stats(self._device)
-        _run_costliest_sampling(Engine(runner, scratch, limits.sequences, limits.tokens), lengths)
-        _run_end_of_context(runner, limits)
+        torch.cuda.reset_peak_memory_stats(self.device)
+        # An engine captures the graphs and makes the sampler's tables, so it is kept to the end.
+        engine = Engine(runner, scratch, limits.sequences, limits.tokens)
+        worst_case.run_costliest_sampling(engine, limits)
         if tower:
-            _encode_largest_images(tower, limits.context)
-        peak = torch.cuda.max_memory_reserved(self._device)
+            worst_case.encode_largest_images(tower, limits.context)
+        peak = torch.cuda.max_memory_reserved(self.device)
+        del engine
         runner.allocate_cache(CacheSizes(0))
         _release_unused_memory()
-        return peak - scratch_bytes
+        return peak + eager_bytes - scratch_bytes
+
+    def _eager_step_bytes(self, runner: Runner, limits: StepLimits, scratch: CacheSizes) -> int:
+        """The working memory of the largest chunk at the end of the context, without a graph.
+
+        Some steps have no graph, such as those with an image, and cannot use the graphs' memory.
+        """
+        runner.allocate_cache(scratch)
+        positions = range(max(0, limits.context - limits.tokens), limits.context)
+        return worst_case.working_bytes(runner, positions, OwnState())
 
     def _allocated_for(self, runner: Runner, sizes: CacheSizes) -> int:
-        """What a cache takes when it is made. The plain runner's takes nothing until it is used."""
+        """What a cache takes when it is made."""
         runner.allocate_cache(sizes)
-        with_cache = torch.cuda.memory_allocated(self._device)
+        with_cache = torch.cuda.memory_allocated(self.device)
         runner.allocate_cache(CacheSizes(0))
-        return with_cache - torch.cuda.memory_allocated(self._device)
+        return with_cache - torch.cuda.memory_allocated(self.device)
 
 
 def _room_for_adapters(decoder: TorchDecoder, left: int) -> int:
@@ -144,61 +188,6 @@ def _room_for_adapters(decoder: TorchDecoder, left: int) -> int:
     numbers = sum(len(each.origins) * each.inputs + each.outputs for each in linears)
     adapter_bytes = _PLANNED_RANK * numbers * decoder.weights.dtype.itemsize
     return min(decoder.adapter_slots.count * adapter_bytes, int(left * _LARGEST_SHARE_FOR_ADAPTERS))
-
-
-def _costliest_prompt_lengths(limits: StepLimits) -> list[int]:
-    """Every sequence samples a token in the same step, and scoring takes the rest of the budget."""
-    scored_tokens = max(0, limits.tokens - limits.sequences) // SCORED_TOKEN_COST
-    scored_each, left_over = divmod(scored_tokens, limits.sequences)
-    lengths = [scored_each + 2] * left_over + [scored_each + 1] * (limits.sequences - left_over)
-    longest_prompt = max(1, limits.context - _PROFILED_REPLY_TOKENS)
-    return [min(length, longest_prompt) for length in lengths]
-
-
-def _run_costliest_sampling(engine: Engine, prompt_lengths: list[int]) -> None:
-    """Runs a full batch with every costly sampling option."""
-    params = SamplingParams(
-        max_tokens=_PROFILED_REPLY_TOKENS,
-        top_p=0.9,
-        top_k=50,
-        repetition_penalty=1.1,
-        logprobs=20,
-        score_prompt=True,
-    )
-    for length in prompt_lengths:
-        sequence = Sequence([1] * length, params)
-        sequence.allowed = b"\xff" * math.ceil(engine.runner.vocab_size / 8)
-        engine.scheduler.add(sequence)
-    while not engine.idle:
-        for output in engine.step():
-            if output.error is None:
-                continue
-            if output.error.startswith("OutOfMemoryError"):
-                raise torch.OutOfMemoryError(output.error)
-            raise RuntimeError(output.error)
-
-
-def _run_end_of_context(runner: Runner, limits: StepLimits) -> None:
-    """Runs the largest chunk at the end of the context, where attention takes the most memory."""
-    rows = min(limits.tokens, limits.context)
-    # Only a runner that shares prefixes can begin in the middle of a sequence.
-    start = limits.context - rows if runner.abilities.shares_prefixes else 0
-    table = [0] * blocks_for(limits.context)
-    placement = Placement(table, table, write_slot=0, own_state=OwnState())
-    batch = Batch()
-    batch.add([1] * rows, start, placement, logits_at=range(0))
-    runner.prepare(batch)()
-    for reason in batch.errors.values():
-        if reason.startswith("OutOfMemoryError"):
-            raise torch.OutOfMemoryError(reason)
-
-
-def _encode_largest_images(tower: VisionTower, context: int) -> None:
-    """Encodes two, as a sequence holds one image's features while the next is being encoded."""
-    inputs = tower.largest_piece(context)
-    held = tower.encode(inputs)
-    tower.encode(inputs)
-    del held
 
 
 def _release_unused_memory() -> None:

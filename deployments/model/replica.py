@@ -54,6 +54,7 @@ class ReplicaSettings:
     cache_sharers: int
     """How many replicas, of any model, might share this node's memory."""
     log_level: str
+    stall_timeout_s: float
 
 
 @final
@@ -126,12 +127,13 @@ class ModelReplica(ReplicaCalls):
 
     async def _load(self, settings: ReplicaSettings) -> "ModelService | EncoderService":
         """Downloads and loads the model in a thread, so that reports keep going out meanwhile."""
+        # The GPUs come first, so that a node that cannot serve does not download the model.
+        device = await asyncio.to_thread(_choose_device, self._base_report.gpus)
         commits = await agree_on_commits(settings.model, self._control)
         self._base_report = replace(self._base_report, commits=commits)
-        # The download comes first, so that a wrong name fails before the slow import of torch.
+        # The download comes next, so that a wrong name fails before the slowest imports.
         checkpoint = await asyncio.to_thread(fetch, settings.model, self._download, commits)
-        has_gpu = self._base_report.on_gpu
-        return await asyncio.to_thread(_start_service, settings, checkpoint, has_gpu, self._metrics)
+        return await asyncio.to_thread(_start_service, settings, checkpoint, device, self._metrics)
 
     async def _wait_to_be_stopped(self, error: Exception) -> None:
         """Reports a failed load, and never returns.
@@ -210,7 +212,7 @@ def _first_report(config: ModelConfig) -> ReplicaReport:
 
 
 def _start_service(
-    settings: ReplicaSettings, checkpoint: Checkpoint, has_gpu: bool, metrics: ReplicaMetrics
+    settings: ReplicaSettings, checkpoint: Checkpoint, device: str, metrics: ReplicaMetrics
 ) -> "ModelService | EncoderService":
     """Imports torch, loads the checkpoint, and starts the service for the checkpoint's task."""
     # The imports make millions of objects and no garbage, so collecting would only slow them.
@@ -225,7 +227,6 @@ def _start_service(
     gc.enable()
 
     config = settings.model
-    device = _choose_device(config, has_gpu)
     task = task_of(checkpoint.folder)
     service: ModelService | EncoderService
     if task == "generate":
@@ -241,16 +242,10 @@ def _start_service(
     return service
 
 
-def _choose_device(config: ModelConfig, has_gpu: bool) -> str:
-    """The torch device to load the model on."""
-    import torch
+def _choose_device(gpus: int) -> str:
+    """The torch device to load the model on. A replica without GPUs need not import torch yet."""
+    if not gpus:
+        return "cpu"
+    from deployments.model.devices import usable_device
 
-    if not has_gpu:
-        return "cpu"
-    if not torch.cuda.is_available():
-        logger.warning(
-            "Ray gave %s a GPU, but torch cannot use CUDA here; running on the CPU", config.name
-        )
-        return "cpu"
-    # Ray sets CUDA_VISIBLE_DEVICES, so this replica's GPU is always the first.
-    return "cuda:0"
+    return usable_device(gpus)

@@ -1,16 +1,18 @@
 """Two nodes with three logical GPUs.
 
-Without CUDA the replicas compute on the CPU, but Ray pins them all the same.
+Ray pins the replicas to them, and a hook of the tests makes the replicas compute on the CPU.
 """
 
 import contextlib
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
 from tests.support import models, two_nodes
+from tests.support.logical_gpus import UNAIDED, with_logical_gpus
 from tests.support.server import eventually, serve, serve_config
 from tests.support.wire import COMPLETIONS, error_of, fold, frames, unary
 
@@ -22,13 +24,16 @@ def server(tmp_path_factory, scripted_folder):
         {"name": "halves", "num_gpus": 0.5, "min_replicas": 2, "load": "manual"},
         {"name": "first", "load": "on_demand"},
         {"name": "second", "load": "on_demand"},
+        {"name": UNAIDED, "load": "manual"},
     ]
     entries = [{"source": str(scripted_folder)} | entry for entry in entries]
     command = sys.executable, two_nodes.__file__
     # The nodes' proxies would share one port, and a client's connection could die with the worker.
     document = serve_config(0, models=entries, placement_timeout_s=8)
     document["proxy_location"] = "HeadOnly"
-    with serve(tmp_path_factory.mktemp("gpus"), command, document=document) as started:
+    with serve(
+        tmp_path_factory.mktemp("gpus"), command, document=with_logical_gpus(document)
+    ) as started:
         yield started
 
 
@@ -52,7 +57,7 @@ def one_free_gpu(server):
         server.process.send_signal(signal.SIGUSR1)
         eventually(lambda: len(raylets(server)) == 2)
     eventually(lambda: len(devices(server, "whole")) == 2, seconds=200)
-    for name in ("halves", "first", "second"):
+    for name in ("halves", "first", "second", UNAIDED):
         if server.models()[name]["state"] not in ("sleeping", "unloaded"):
             server.admin("POST", f"models/{name}/unload")
 
@@ -82,6 +87,18 @@ def test_an_idle_model_sleeps_early_when_another_needs_its_gpu(server):
     assert text_of(server, "second") == " red green blue"
     assert (server.models()["first"]["state"], devices(server, "second")) == ("sleeping", device)
     assert len(devices(server, "whole")) == 2
+
+
+def test_a_replica_that_cannot_use_its_gpu_fails_with_the_cause(server):
+    with ThreadPoolExecutor() as pool:
+        entry = {"name": "picky", "source": "/unused", "accelerator_type": "a100"}
+        adding = pool.submit(server.http.post, "/admin/models", json=entry)
+        refused = error_of(server.http.post(f"/admin/models/{UNAIDED}/load"), 422)
+        unplaced = error_of(adding.result(), 422)
+    server.admin("DELETE", "models/picky")
+    assert "Ray gave this replica a GPU, but " in refused["message"]
+    assert server.models()[UNAIDED]["replicas"] == []
+    assert "accelerator_type A100; the cluster's types are: H100, L4" in unplaced["message"]
 
 
 def test_streams_outlive_the_node_of_their_replica(server):

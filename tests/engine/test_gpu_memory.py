@@ -1,5 +1,7 @@
 """Sizes a GPU replica's cache. The steps run on a CPU, and the device's figures are made up."""
 
+import gc
+
 import pytest
 import torch
 from transformers import AutoConfig, AutoModel
@@ -66,10 +68,12 @@ def gpu(monkeypatch):
             "empty_cache",
             "memory_reserved",
             "memory_allocated",
+            "max_memory_allocated",
         ):
             monkeypatch.setattr(torch.cuda, name, lambda *_: 0)
         monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free * GIB, 80 * GIB))
         monkeypatch.setattr(torch.cuda, "max_memory_reserved", lambda _: 20 * GIB)
+        monkeypatch.setattr(gc, "collect", lambda: 0)
         return GpuMemory(torch.device("cpu"), fraction)
 
     return make
@@ -115,7 +119,8 @@ def test_the_cache_that_the_measurement_used_is_not_counted(gpu, monkeypatch):
     allocated = []
     allocate = runner.allocate_cache
     runner.allocate_cache = lambda sizes: allocated.append(sizes) or allocate(sizes)
-    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _: GIB * bool(allocated[-1].blocks))
+    for name in ("memory_allocated", "max_memory_allocated"):
+        monkeypatch.setattr(torch.cuda, name, lambda _: GIB * bool(allocated[-1].blocks))
     assert memory.cache_bytes(runner, LIMITS) / GIB == pytest.approx(56.29, abs=0.01)
     assert allocated[-1].blocks == 0
 
@@ -125,8 +130,29 @@ def test_the_worst_case_is_a_full_batch_and_the_end_of_the_context(gpu, name):
     runner = tiny_runner(name)
     batches = record_batches(runner)
     gpu().cache_bytes(runner, LIMITS)
-    assert len(batches[0].placements) == LIMITS.sequences
-    assert batches[-1].positions == list(range(192, 256))
+    assert batches[0].positions == list(range(192, 256))
+    assert len(batches[1].placements) == LIMITS.sequences
+
+
+def test_a_step_without_a_graph_is_counted_beside_the_graphs(gpu, monkeypatch):
+    memory = gpu()
+    runner = tiny_runner()
+    warm_ups = []
+    runner.warm_up = warm_ups.append
+    monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda _: 0 if warm_ups else 2 * GIB)
+    assert memory.cache_bytes(runner, LIMITS) / GIB == pytest.approx(53.29, abs=0.01)
+    assert warm_ups == [LIMITS.sequences]
+
+
+@pytest.mark.parametrize(("fraction", "limit"), [(1, 79.25), (0.25, 19.25), (0.001, 0)])
+def test_torch_is_held_to_the_share_less_cudas_own_memory(gpu, monkeypatch, fraction, limit):
+    gpu()
+    limits = []
+    monkeypatch.setattr(
+        torch.cuda, "set_per_process_memory_fraction", lambda part, _: limits.append(80 * part)
+    )
+    GpuMemory(torch.device("cpu"), fraction)
+    assert limits == [pytest.approx(limit)]
 
 
 def test_the_worst_case_has_no_more_sequences_than_there_is_room_for_states(gpu):
@@ -140,7 +166,8 @@ def test_the_plain_runner_is_measured_from_the_start_of_a_sequence(gpu):
     runner = transformers_runner(described.tiny_model("lfm2"))
     batches = record_batches(runner)
     gpu().cache_bytes(runner, LIMITS)
-    assert (runner.name, batches[-1].positions, batches[-1].errors) == ("plain", [*range(64)], {})
+    positions = [position for batch in batches[-5:] for position in batch.positions]
+    assert (runner.name, positions) == ("plain", [*range(256)])
 
 
 @pytest.mark.parametrize("model_type", TOWERS)

@@ -11,6 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from deployments.launch.ray_settings import SERVING
 from deployments.launch.serve_file import check_serve_config
 from tests.support import needs
+from tests.support.logical_gpus import with_logical_gpus
 from tests.support.manifests import pod_templates, queries, render
 from tests.support.server import ROOT, eventually, serve
 from tests.support.wire import COMPLETIONS, streamed
@@ -63,7 +64,7 @@ def test_selectors_and_ports(overlay):
 
 
 def test_secrets_and_volumes(overlay):
-    head, worker = pod_templates(overlay)
+    head, worker, *_ = pod_templates(overlay)
     (scrape,) = render("monitoring")["PodMonitor"]["spec"]["podMetricsEndpoints"]
     metrics_key = environment(head)["RAYLOOM_API_KEYS"]["secretKeyRef"]
     assert scrape["authorization"]["credentials"].items() <= metrics_key.items()
@@ -96,25 +97,43 @@ def test_drain_times_versions_and_sizes(overlay):
         assert container(template)["image"] == "rayloom:0.1.0"
     assert app.request_timeout_s < spec["rayClusterDeletionDelaySeconds"]
     assert spec["rayClusterConfig"]["rayVersion"] == version("ray")
-    (model,) = app.models
-    (workers,) = spec["rayClusterConfig"]["workerGroupSpecs"]
-    limits = container(workers["template"])["resources"]["limits"]
-    assert model.num_gpus == float(limits.get("nvidia.com/gpu", 0))
-    assert model.num_gpus or model.num_cpus == float(limits["cpu"])
-    assert model.most_replicas <= workers["maxReplicas"]
+    groups = spec["rayClusterConfig"]["workerGroupSpecs"]
+    assert len({workers["groupName"] for workers in groups}) == len(groups)
+    for model, workers in zip(app.models, groups, strict=True):
+        limits = container(workers["template"])["resources"]["limits"]
+        assert model.num_gpus == float(limits.get("nvidia.com/gpu", 0))
+        assert model.num_gpus or model.num_cpus == float(limits["cpu"])
+        assert model.most_replicas <= workers["maxReplicas"]
+
+
+def test_a_pod_of_several_gpus_has_shared_memory_for_nccl_beside_the_object_store():
+    cluster = render("overlays/gpu")["RayService"]["spec"]["rayClusterConfig"]
+    _, workers = cluster["workerGroupSpecs"]
+    template = workers["template"]
+    mounts = {mount["mountPath"]: mount["name"] for mount in container(template)["volumeMounts"]}
+    volumes = {volume["name"]: volume for volume in template["spec"]["volumes"]}
+    shared = volumes[mounts["/dev/shm"]]["emptyDir"]
+    store_gib = int(workers["rayStartParams"]["object-store-memory"]) / 2**30
+    gpus = int(container(template)["resources"]["limits"]["nvidia.com/gpu"])
+    assert (shared["medium"], workers["minReplicas"]) == ("Memory", 0)
+    assert int(shared["sizeLimit"].removesuffix("Gi")) - store_gib >= gpus > 1
 
 
 def test_the_model_has_the_sampling_defaults_of_the_shipped_config(overlay):
-    (model,) = check_serve_config(embedded(overlay)).app.models
+    model = check_serve_config(embedded(overlay)).app.models[0]
     (shipped,) = check_serve_config(SHIPPED).app.models
     assert model.sampling.temperature is not None
     assert model.name != shipped.name or model.sampling == shipped.sampling
 
 
-def test_the_image_sets_what_the_launcher_does():
-    (assignments,) = re.findall(r"(?m)^ENV (.*)", DOCKERFILE)
+def test_the_image_sets_what_the_launcher_does_and_where_the_driver_is():
+    assignments = " ".join(re.findall(r"(?m)^ENV (.*)", DOCKERFILE))
     image = dict(assignment.split("=", 1) for assignment in shlex.split(assignments))
-    assert image == SERVING | {"HF_HOME": "/models"}
+    for_the_driver = {
+        "LD_LIBRARY_PATH": "/usr/local/nvidia/lib64",
+        "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
+    }
+    assert image == SERVING | for_the_driver | {"HF_HOME": "/models"}
 
 
 def test_the_images_config_leaves_the_variables_to_the_image(tmp_path):
@@ -159,7 +178,7 @@ def metrics_missing_from(server):
 def test_the_embedded_config_boots_and_has_every_metric_in_use(
     overlay, scripted_folder, postgres, tmp_path
 ):
-    document = embedded(overlay)
+    document = with_logical_gpus(embedded(overlay))
     document["applications"][0]["args"]["models"][0]["source"] = str(scripted_folder)
     (tmp_path / "admin-keys").write_text("boss\n")
     env = {

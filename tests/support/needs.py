@@ -43,6 +43,6 @@ def triton_device(gpu_will_do=True):
         lacking("Triton is not installed")
     if gpu_will_do and torch.cuda.is_available():
         return torch.device("cuda")
-    if tuple(map(int, version("triton").split(".")[:2])) < (3, 8):
-        lacking("Triton's interpreter needs version 3.8 or newer")
+    if tuple(map(int, version("triton").split(".")[:2])) < (3, 7):
+        lacking("Triton's interpreter needs version 3.7 or newer")
     return torch.device("cpu")

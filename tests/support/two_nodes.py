@@ -1,4 +1,4 @@
-"""Runs `serve run FILE` on a Ray of two nodes: a head with one logical GPU, a worker with two.
+"""Runs `serve run FILE` on a Ray of two nodes: a head with one logical L4, a worker with two H100s.
 
 After a test has killed the worker, SIGUSR1 brings a new one.
 """
@@ -12,7 +12,7 @@ from pathlib import Path
 import ray
 from ray.cluster_utils import Cluster
 
-WORKER = {"num_cpus": 1, "num_gpus": 2}
+WORKER = {"num_cpus": 1, "num_gpus": 2, "resources": {"accelerator_type:H100": 1}}
 
 
 def replace_worker(cluster):
@@ -25,6 +25,7 @@ def replace_worker(cluster):
 
 if __name__ == "__main__":
     head = {"num_cpus": 1, "num_gpus": 1, "include_dashboard": False}
+    head["resources"] = {"accelerator_type:L4": 1}
     cluster = Cluster(initialize_head=True, head_node_args=head)
     cluster.add_node(**WORKER)
     signal.signal(signal.SIGUSR1, lambda *_: replace_worker(cluster))

@@ -143,6 +143,7 @@ class Lifecycle:
     def status(self) -> ModelStatus:
         """What the ingresses are told about the model."""
         has_gpu_replica = any(replica.on_gpu for replica in self.replicas())
+        asks_for_gpu = bool(self.config.num_gpus or self.config.accelerator_type)
         options = self.override.options if self.override else {}
         return ModelStatus(
             app=self.app,
@@ -155,7 +156,7 @@ class Lifecycle:
             source=self.config.source or self.config.name,
             revision=self.config.revision,
             draft_model=self.config.draft_model,
-            on_gpu=bool(self.config.num_gpus) or has_gpu_replica,
+            on_gpu=asks_for_gpu or has_gpu_replica,
             task=self.task,
             load_options=LoadOptions(**options),
             error=self.error,

@@ -14,9 +14,9 @@ from deployments.contracts.failures import Failure, RequestError
 from deployments.contracts.reports import Commits, ModelStatus, PinKey, ReplicaReport
 from deployments.control.ingresses import Ingresses
 from deployments.control.models.applications import AddedApplications, BindModel
+from deployments.control.models.hardware import Resources
 from deployments.control.models.lifecycle import Lifecycle
 from deployments.control.models.pins import Pins
-from deployments.control.models.placement import Resources
 from deployments.control.models.slow_loads import SlowLoadChecker
 from deployments.control.shared_state import BoundsByDeployment
 from deployments.control.store.rows import Override, StoredState

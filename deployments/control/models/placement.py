@@ -1,12 +1,16 @@
-"""Whether Ray has room for a model's next replica, and which model should make room."""
+"""Whether Ray has room for a model's next replica, and which models should make room."""
 
 from collections import defaultdict
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
 
-import ray
-
-from deployments.config import ModelConfig
+from deployments.control.models.hardware import (
+    GpuNode,
+    Resources,
+    accelerator_for,
+    gpus_for,
+    missing_hardware,
+    nodes_for,
+)
 from deployments.control.models.lifecycle import Lifecycle
 
 # A tolerance for floating-point error when fractions of CPUs and GPUs are added up.
@@ -15,51 +19,39 @@ _ROUNDING = 1e-6
 _PROCESS_START_S = 60
 
 
-@dataclass(frozen=True)
-class Resources:
-    """The cluster's resources as Ray counts them, by names such as "CPU" and "GPU"."""
-
-    total: dict[str, float]
-    free: dict[str, float]
-
-    @staticmethod
-    def read() -> "Resources":
-        return Resources(ray.cluster_resources(), ray.available_resources())
-
-
-def gpus_for(config: ModelConfig, total: dict[str, float]) -> float:
-    """The GPUs that one replica takes. `num_gpus: auto` is one a rank, if the cluster has any."""
-    if config.num_gpus is not None:
-        return config.num_gpus
-    if config.accelerator_type or total.get("GPU", 0) > 0:
-        return float(config.ranks)
-    return 0.0
-
-
 def lacks_gpu(model: Lifecycle, models: Collection[Lifecycle], resources: Resources) -> bool:
-    """Whether no GPU has room for another replica of the model.
+    """Whether the replicas of `models` leave no node with the GPUs for another of `model`.
 
     The answer comes from the replicas' reports. Ray's count of free GPUs would mislead, because
-    it already leaves out the GPU of the awaited replica while that replica is starting.
+    it already leaves out the GPUs of the awaited replica while that replica is starting.
     """
     needed = gpus_for(model.config, resources.total)
-    used_by_gpu: dict[tuple[str, str], float] = defaultdict(float)
-    for other in models:
-        for replica in other.replicas():
-            if replica.on_gpu:
-                used_by_gpu[replica.node, replica.device] += gpus_for(other.config, resources.total)
-    has_unused_gpu = len(used_by_gpu) < resources.total.get("GPU", 0)
-    fits_on_used_gpu = any(used + needed <= 1 + _ROUNDING for used in used_by_gpu.values())
-    return needed > 0 and not has_unused_gpu and not fits_on_used_gpu
+    nodes = nodes_for(model.config, resources)
+    return needed > 0 and all(_room_on(node, models) + _ROUNDING < needed for node in nodes)
 
 
-def model_to_evict(models: Collection[Lifecycle], now: float) -> Lifecycle | None:
-    """The idle GPU model that was used longest ago. None if a GPU is about to come free anyway."""
-    on_gpus = [model for model in models if any(replica.on_gpu for replica in model.replicas())]
-    if any(model.bounds == (0, 0) for model in on_gpus):
-        return None
-    idle = [model for model in on_gpus if model.may_sleep(after_idle_s=0, now=now)]
-    return min(idle, key=lambda model: model.last_used, default=None)
+def models_to_evict(
+    model: Lifecycle, models: Collection[Lifecycle], resources: Resources, now: float
+) -> list[Lifecycle]:
+    """The idle models that must sleep to make room for `model`, the longest idle by preference.
+
+    There are none if the room is about to come free anyway, or if even all of them are too few.
+    """
+    staying = [other for other in models if other.bounds != (0, 0)]
+    idle = [other for other in staying if other.may_sleep(after_idle_s=0, now=now)]
+
+    def makes_room(evicted: Collection[Lifecycle]) -> bool:
+        remaining = [other for other in staying if other not in evicted]
+        return not lacks_gpu(model, remaining, resources)
+
+    if not makes_room(idle):
+        return []
+    evicted = idle
+    for spared in sorted(idle, key=lambda other: other.last_used, reverse=True):
+        others = [other for other in evicted if other is not spared]
+        if makes_room(others):
+            evicted = others
+    return evicted
 
 
 def shortage(
@@ -70,20 +62,32 @@ def shortage(
     A shortage that Rayloom's own replicas cause is certain at once. Ray's count also covers other
     applications, but it is trusted only after a placed replica would have had time to start.
     """
+    if missing := missing_hardware(model.config, resources):
+        return f"{missing}. If the cluster is adding such a node, raise placement_timeout_s"
     trusts_ray = overdue_s > _PROCESS_START_S
-    needs = [
-        ("GPU", gpus_for(model.config, resources.total), lacks_gpu(model, models, resources)),
-        ("CPU", model.config.num_cpus, _lacks_cpu(model, models, resources)),
-    ]
-    for name, needed, lacking_by_own_count in needs:
-        free = resources.free.get(name, 0)
-        total = resources.total.get(name, 0)
-        if lacking_by_own_count or (trusts_ray and needed > free + _ROUNDING):
-            return (
-                f"no free {name}: a replica needs {needed:g}, "
-                f"and the cluster has {free:g} free of {total:g}"
-            )
+    gpus = gpus_for(model.config, resources.total)
+    is_taken = trusts_ray and gpus > resources.free.get("GPU", 0) + _ROUNDING
+    if lacks_gpu(model, models, resources) or is_taken:
+        return _describe_shortage("GPU", gpus, resources) + _where_needed(model, resources)
+    cpus = model.config.num_cpus
+    is_taken = trusts_ray and cpus > resources.free.get("CPU", 0) + _ROUNDING
+    if _lacks_cpu(model, models, resources) or is_taken:
+        return _describe_shortage("CPU", cpus, resources)
     return None
+
+
+def _room_on(node: GpuNode, models: Iterable[Lifecycle]) -> float:
+    """The most that one more replica could get: all the unused GPUs, or else a part of one."""
+    used_by_gpu: dict[str, float] = defaultdict(float)
+    for model in models:
+        for replica in model.replicas():
+            if replica.on_gpu and replica.node == node.id:
+                for device in replica.devices:
+                    used_by_gpu[device] += model.config.share_of_gpu
+    unused = node.gpus - len(used_by_gpu)
+    if unused > 0:
+        return unused
+    return max((1 - used for used in used_by_gpu.values()), default=0)
 
 
 def _lacks_cpu(model: Lifecycle, models: Collection[Lifecycle], resources: Resources) -> bool:
@@ -91,3 +95,24 @@ def _lacks_cpu(model: Lifecycle, models: Collection[Lifecycle], resources: Resou
     used = sum(other.config.num_cpus * len(other.replicas()) for other in models)
     left = max(0, resources.total.get("CPU", 0) - used)
     return model.config.num_cpus > left + _ROUNDING
+
+
+def _describe_shortage(name: str, needed: float, resources: Resources) -> str:
+    free = resources.free.get(name, 0)
+    total = resources.total.get(name, 0)
+    return (
+        f"no free {name}: a replica needs {needed:g}, "
+        f"and the cluster has {free:g} free of {total:g}"
+    )
+
+
+def _where_needed(model: Lifecycle, resources: Resources) -> str:
+    """Explains why the cluster's free GPUs may be of no use to the model."""
+    conditions = []
+    if model.config.ranks > 1:
+        conditions.append("on one node")
+    if accelerator := accelerator_for(model.config, resources.total):
+        conditions.append(f"of the type {accelerator}")
+    if not conditions:
+        return ""
+    return f"; this model's GPUs must be {' and '.join(conditions)}"

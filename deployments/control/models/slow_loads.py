@@ -1,4 +1,4 @@
-"""Deals with a model whose replicas are slow to come up: frees a GPU, or fails it with a cause."""
+"""Deals with a model whose replicas are slow to come up: frees GPUs, or fails it with a cause."""
 
 import logging
 import time
@@ -7,8 +7,9 @@ from collections.abc import Collection
 from ray.serve.schema import ServeStatus
 
 from deployments.config import AppConfig
+from deployments.control.models.hardware import Resources
 from deployments.control.models.lifecycle import Lifecycle
-from deployments.control.models.placement import Resources, lacks_gpu, model_to_evict, shortage
+from deployments.control.models.placement import models_to_evict, shortage
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ class SlowLoadChecker:
         if self._has_new_crash(model, status):
             cause = _CRASHED
         elif is_unplaced:
-            made_room = lacks_gpu(model, models, resources) and _free_a_gpu(model, models, now)
+            made_room = _free_gpus(model, models, resources, now)
             if not made_room and overdue_s > 0:
                 cause = shortage(model, models, resources, overdue_s)
         load_timeout_s = self._config.load_timeout_s
@@ -67,13 +68,16 @@ class SlowLoadChecker:
         return True
 
 
-def _free_a_gpu(model: Lifecycle, models: Collection[Lifecycle], now: float) -> bool:
-    """Puts an idle model to sleep so that `model` can have its GPU. False if none can sleep."""
-    idle = model_to_evict(models, now)
-    if idle is None:
+def _free_gpus(
+    model: Lifecycle, models: Collection[Lifecycle], resources: Resources, now: float
+) -> bool:
+    """Puts idle models to sleep so that `model` can have their GPUs. False if that is no help."""
+    evicted = models_to_evict(model, models, resources, now)
+    if not evicted:
         return False
-    logger.info("%s goes to sleep, as %s needs its GPU", idle.config.name, model.config.name)
-    idle.wants_replicas = False
-    # The placement timeout starts again, as the GPU takes a while to come free.
+    for idle in evicted:
+        logger.info("%s goes to sleep, as %s needs its GPU", idle.config.name, model.config.name)
+        idle.wants_replicas = False
+    # The placement timeout starts again, as the GPUs take a while to come free.
     model.below_minimum_since = now
     return True

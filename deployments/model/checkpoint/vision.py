@@ -7,9 +7,12 @@ from typing import Any
 import torch
 from transformers import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING, AutoModelForImageTextToText
 
+from deployments.engine.gpu_memory import GpuMemory
 from deployments.engine.images.tower import TOWERS, VisionTower
 from deployments.engine.models.quiet import transformers_silenced
 from deployments.engine.models.tensors import plain_name
+from deployments.kernels.mapped import MappedFiles
+from deployments.kernels.weights import QuantizedWeight
 from deployments.model.checkpoint.errors import LoadError
 from deployments.model.checkpoint.quantized.reading import read_weights
 from deployments.model.checkpoint.quantized.schemes import Format
@@ -20,7 +23,11 @@ from deployments.model.checkpoint.weights import load_state, load_weights
 
 
 def load_tower(
-    folder: Path, model_config: Any, device: torch.device, dtype: torch.dtype
+    folder: Path,
+    model_config: Any,
+    device: torch.device,
+    dtype: torch.dtype,
+    gpu: GpuMemory | None = None,
 ) -> VisionTower:
     """Raises LoadError if the vision part's tensors do not match the model."""
     config = copy.deepcopy(model_config)
@@ -50,9 +57,14 @@ def load_tower(
     for name, child in list(model.named_children()):
         if child is decoder:
             delattr(model, name)
+    if gpu:
+        size = sum(parameter.numel() for parameter in model.parameters()) * dtype.itemsize
+        gpu.require_more(size, "the vision tower's weights")
+    sources = MappedFiles(model.parameters())
     # Buffers keep their type, because 16 bits are too few for RoPE's frequencies.
     for parameter in model.parameters():
         parameter.data = parameter.data.to(device, dtype)
+        sources.forget()
     return TOWERS[config.model_type](model.to(device))
 
 
@@ -67,7 +79,9 @@ def _load_dequantized(folder: Path, stored_format: Format, config: Any, dtype: t
                 tensor.itemsize == 1 or not tensor.is_floating_point()
             ):
                 raise LoadError(f"the dtype is not supported for {name} ({tensor.dtype})")
-            state[name] = tensor
+            # A dequantized matrix is in float32, which is twice what the host needs to hold.
+            is_dequantized = isinstance(weight, QuantizedWeight)
+            state[name] = tensor.to(dtype) if is_dequantized else tensor
         elif not _is_in_decoder_layer(name):
             # The rest of the decoder is dropped after the load, so one number can stand in for it.
             state[name] = torch.zeros((), dtype=dtype).expand(weight.shape)

@@ -11,7 +11,9 @@ from typing import Any
 import torch
 from transformers.utils.logging import disable_progress_bar
 
+from deployments.engine.gpu_memory import GpuMemory
 from deployments.model.checkpoint.errors import LoadError
+from deployments.model.checkpoint.inspection import read_model_config
 from deployments.model.checkpoint.quantized.settings import quantization_settings
 from deployments.model.checkpoint.tensors import (
     StoredTensor,
@@ -57,6 +59,43 @@ def load_weights(
     report["unexpected_keys"] = [name for name in report["unexpected_keys"] if not left_out(name)]
     _refuse_mismatch(model, report, tensors, optional)
     return model
+
+
+def stream_weights(
+    auto_class: Any,
+    folder: Path,
+    dtype: torch.dtype,
+    gpu: GpuMemory,
+    attention: str | None = "eager",
+    optional: tuple[str, ...] = (),
+) -> Any:
+    """Like `load_weights`, onto a GPU. Raises DoesNotFitError before it reads any weight.
+
+    Given the folder, transformers would keep every file mapped to the end, and the host would
+    hold the whole checkpoint. Here a tensor's pages leave the process once it is on the device.
+    """
+    tensors = stored_tensors(folder)
+    refuse_quantized(folder, tensors)
+    options = {"dtype": dtype, "attn_implementation": attention}
+    with torch.device("meta"):
+        empty = auto_class.from_config(read_model_config(folder), **options)
+    gpu.require_more(weight_bytes(empty), "the weights")
+    state = {tensor.name: _UnreadTensor(tensor) for tensor in tensors}
+    model, report = _from_pretrained(
+        type(empty), None, config=empty.config, state_dict=state, device_map=gpu.device, **options
+    )
+    _refuse_mismatch(model, report, tensors, optional)
+    return model
+
+
+class _UnreadTensor:
+    """Stands in for a slice of a safetensors file, which transformers reads by indexing it."""
+
+    def __init__(self, stored: StoredTensor) -> None:
+        self._stored = stored
+
+    def __getitem__(self, index: Any) -> torch.Tensor:
+        return self._stored.read()[index]
 
 
 def load_state(

@@ -1,7 +1,6 @@
 """Loads an embedding model or a reranker into an encoder engine."""
 
 import inspect
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,21 +11,25 @@ from transformers import AutoModel, AutoModelForSequenceClassification, AutoToke
 
 from deployments.config import ModelConfig
 from deployments.contracts.requests import Task, Tenant
-from deployments.engine.encoder import EncoderEngine
+from deployments.engine.encoder import EncoderEngine, Forward
+from deployments.engine.gpu_memory import DoesNotFitError, GpuMemory
 from deployments.model.checkpoint.errors import LoadError
 from deployments.model.checkpoint.files import read_json
 from deployments.model.checkpoint.inspection import read_model_config
-from deployments.model.checkpoint.weights import gpu_dtype, load_weights, weight_bytes
+from deployments.model.checkpoint.weights import (
+    gpu_dtype,
+    load_weights,
+    stream_weights,
+    weight_bytes,
+)
+from deployments.model.embed.fitting import EncoderLimits, fit_limits
 from deployments.model.embed.heads import EmbeddingHead, Stage, activation
 from deployments.model.resources import core_share, usable_cores
 from deployments.model.tokens.vocabulary import Vocabulary
 
 _DEFAULT_BATCH_TOKENS = {"cpu": 1024, "cuda": 16384}
 _MOST_CPU_WORKERS = 2
-_GENERATION_SETTINGS = ("quantization", "draft_model", "sampling")
-
-_Forward = Callable[[dict[str, Tensor]], Tensor]
-"""Maps a padded batch of inputs to one row for each input: an embedding, or a score."""
+_GENERATION_SETTINGS = ("quantization", "draft_model", "sampling", "kv_cache_dtype")
 
 
 @dataclass(frozen=True)
@@ -66,10 +69,13 @@ def load_encoder(
     tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     # Encoding a text also clears any truncation and padding that were saved with the tokenizer.
     sample_ids = tokenizer.encode("a")
-    model = _load_transformer(folder, model_config, task, device)
+    gpu = _share_of_gpu(config, device)
+    model = _load_transformer(folder, model_config, task, gpu)
     pad_id = _pad_id(model_config, tokenizer)
     # A reranker that is built on a decoder finds each input's last token by looking for padding.
     model.config.get_text_config().pad_token_id = pad_id
+    # A decoder would otherwise keep every layer's keys and values until the batch ends.
+    model.config.get_text_config().use_cache = False
 
     if task == "embed":
         head = EmbeddingHead(folder, device)
@@ -79,15 +85,21 @@ def load_encoder(
         score = _score_activation(model_config, library_settings)
         forward = _reranking_forward(model, tokenizer, score)
     prefix = _default_prompt(library_settings, head)
-    context = _context_length(config, model_config, tokenizer, input_settings)
+    limits = EncoderLimits(
+        context=_context_length(config, model, tokenizer, input_settings),
+        batch_tokens=config.max_step_tokens or _DEFAULT_BATCH_TOKENS[device.type],
+    )
+    if gpu:
+        # Some models give no position to padding, so the sample must be another token.
+        limits = fit_limits(config, gpu, forward, limits, token_id=int(pad_id == 0))
 
-    engine = _start_engine(config, forward, pad_id, device)
+    engine = _start_engine(config, forward, pad_id, limits.batch_tokens, device)
     return LoadedEncoder(
         task=task,
         engine=engine,
         vocabulary=Vocabulary(tokenizer),
         vocab_size=model.get_input_embeddings().num_embeddings,
-        context=context,
+        context=limits.context,
         width=_measure_width(engine, sample_ids),
         normalizes=head is not None and head.normalizes,
         prefix=prefix,
@@ -101,17 +113,31 @@ def _refuse_generation_settings(config: ModelConfig) -> None:
     for key in _GENERATION_SETTINGS:
         if key in config.as_written:
             raise LoadError(f"{key} is only for models that generate text")
+    if config.ranks > 1:
+        raise LoadError(
+            "tensor_parallel, or num_gpus above 1, is only for models that generate text; "
+            "to use more GPUs for this one, raise max_replicas"
+        )
 
 
-def _load_transformer(folder: Path, model_config: Any, task: Task, device: torch.device) -> Any:
+def _share_of_gpu(config: ModelConfig, device: torch.device) -> GpuMemory | None:
+    if device.type != "cuda":
+        return None
+    return GpuMemory(device, config.share_of_gpu)
+
+
+def _load_transformer(folder: Path, model_config: Any, task: Task, gpu: GpuMemory | None) -> Any:
     """Loads the bare transformer for embedding, or the one with a scoring layer for reranking."""
-    dtype = torch.float32 if device.type == "cpu" else gpu_dtype(model_config)
-    if task == "embed":
-        # Embeddings are pooled from the token states, so BERT's own pooler layer is never used.
-        model = load_weights(AutoModel, folder, dtype, attention=None, optional=("pooler.",))
-    else:
-        model = load_weights(AutoModelForSequenceClassification, folder, dtype, attention=None)
-    return model.to(device)
+    auto_class = AutoModel if task == "embed" else AutoModelForSequenceClassification
+    # Embeddings are pooled from the token states, so BERT's own pooler layer is never used.
+    optional = ("pooler.",) if task == "embed" else ()
+    if gpu is None:
+        return load_weights(auto_class, folder, torch.float32, attention=None, optional=optional)
+    dtype = gpu_dtype(model_config)
+    try:
+        return stream_weights(auto_class, folder, dtype, gpu, attention=None, optional=optional)
+    except DoesNotFitError as error:
+        raise LoadError(str(error)) from error
 
 
 def _pad_id(model_config: Any, tokenizer: Any) -> int:
@@ -122,7 +148,7 @@ def _pad_id(model_config: Any, tokenizer: Any) -> int:
     return 0
 
 
-def _embedding_forward(model: Any, tokenizer: Any, head: EmbeddingHead) -> _Forward:
+def _embedding_forward(model: Any, tokenizer: Any, head: EmbeddingHead) -> Forward:
     """Returns the function that the engine calls to embed a batch."""
     input_names = _input_names(model, tokenizer)
 
@@ -134,7 +160,7 @@ def _embedding_forward(model: Any, tokenizer: Any, head: EmbeddingHead) -> _Forw
     return forward
 
 
-def _reranking_forward(model: Any, tokenizer: Any, score: Stage) -> _Forward:
+def _reranking_forward(model: Any, tokenizer: Any, score: Stage) -> Forward:
     """Returns the function that the engine calls to score a batch of query and document pairs."""
     input_names = _input_names(model, tokenizer)
 
@@ -182,10 +208,10 @@ def _default_prompt(library_settings: dict[str, Any], head: EmbeddingHead | None
 
 
 def _context_length(
-    config: ModelConfig, model_config: Any, tokenizer: Any, input_settings: dict[str, Any]
+    config: ModelConfig, model: Any, tokenizer: Any, input_settings: dict[str, Any]
 ) -> int:
     """Returns the most tokens in an input: the checkpoint's limit, or the operator's lower one."""
-    stated = [getattr(model_config, "max_position_embeddings", None), tokenizer.model_max_length]
+    stated = [_usable_positions(model), tokenizer.model_max_length]
     limits = [limit for limit in stated if limit and limit > 0]
     longest: int = input_settings.get("max_seq_length") or min(limits)
     if config.max_context and config.max_context > longest:
@@ -196,12 +222,23 @@ def _context_length(
     return min(config.max_context or longest, config.max_prompt_tokens or longest)
 
 
+def _usable_positions(model: Any) -> int | None:
+    """RoBERTa and its kin count positions from just after the padding's place in their table.
+
+    On a GPU, a position beyond the table is an error from which the process cannot recover.
+    """
+    embeddings = getattr(model.base_model, "embeddings", None)
+    table = getattr(embeddings, "position_embeddings", None)
+    if isinstance(table, torch.nn.Embedding) and table.padding_idx is not None:
+        return table.num_embeddings - table.padding_idx - 1
+    return getattr(model.config, "max_position_embeddings", None)
+
+
 def _start_engine(
-    config: ModelConfig, forward: _Forward, pad_id: int, device: torch.device
+    config: ModelConfig, forward: Forward, pad_id: int, batch_tokens: int, device: torch.device
 ) -> EncoderEngine:
     threads = config.num_threads or usable_cores()
     workers = 1 if device.type == "cuda" else min(_MOST_CPU_WORKERS, threads)
-    batch_tokens = config.max_step_tokens or _DEFAULT_BATCH_TOKENS[device.type]
     return EncoderEngine(forward, pad_id, batch_tokens, workers, core_share(config, device.type))
 
 

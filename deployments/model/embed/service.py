@@ -62,6 +62,7 @@ class EncoderService(ServiceCalls):
             "runner": "encoder",
             "kernels": "transformers",
             "memory_bytes": self._model.weight_bytes,
+            "weight_bytes": (self._model.weight_bytes,),
             "max_context": self._model.context,
             "in_flight": self._shares.total,
         }

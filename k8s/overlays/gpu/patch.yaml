@@ -17,6 +17,12 @@
               num_gpus: 1
               max_replicas: 4
               target_ongoing_requests: 48
+            # Its 61 GiB of weights need two GPUs of 48 GB or more. `rayloom models load` starts it.
+            - name: Qwen/Qwen3-32B
+              load: manual
+              num_gpus: 2
+              max_replicas: 2
+              target_ongoing_requests: 48
 - op: add
   path: /spec/rayClusterConfig/workerGroupSpecs/0/template/spec/containers/0/resources
   value:
@@ -26,3 +32,28 @@
   path: /spec/rayClusterConfig/workerGroupSpecs/0/template/spec/tolerations
   value:
     - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+
+# All the GPUs of a replica must be in one pod. This second group is a copy of the first with two
+# GPUs in each pod, and it has no pods until a replica needs one.
+- op: copy
+  from: /spec/rayClusterConfig/workerGroupSpecs/0
+  path: /spec/rayClusterConfig/workerGroupSpecs/-
+- {op: replace, path: /spec/rayClusterConfig/workerGroupSpecs/1/groupName, value: large-models}
+- {op: replace, path: /spec/rayClusterConfig/workerGroupSpecs/1/minReplicas, value: 0}
+- {op: replace, path: /spec/rayClusterConfig/workerGroupSpecs/1/maxReplicas, value: 2}
+- op: replace
+  path: /spec/rayClusterConfig/workerGroupSpecs/1/template/spec/containers/0/resources
+  value:
+    requests: {cpu: "12", memory: 48Gi, nvidia.com/gpu: "2"}
+    limits: {cpu: "12", memory: 48Gi, nvidia.com/gpu: "2"}
+# NCCL passes data between ranks through /dev/shm, which also holds Ray's object store. The store
+# would take 30% of the pod's memory by default, and Rayloom hardly uses it.
+- op: replace
+  path: /spec/rayClusterConfig/workerGroupSpecs/1/rayStartParams
+  value: {object-store-memory: "2147483648"}
+- op: add
+  path: /spec/rayClusterConfig/workerGroupSpecs/1/template/spec/volumes/-
+  value: {name: shared-mem, emptyDir: {medium: Memory, sizeLimit: 8Gi}}
+- op: add
+  path: /spec/rayClusterConfig/workerGroupSpecs/1/template/spec/containers/0/volumeMounts/-
+  value: {name: shared-mem, mountPath: /dev/shm}

@@ -9,8 +9,9 @@ from ray.serve.schema import ServeStatus
 from deployments.config import ModelConfig, parse_config
 from deployments.contracts.reports import Demand, IngressReport, ReplicaReport
 from deployments.control.ingresses import Ingresses
+from deployments.control.models.hardware import GpuNode, Resources
 from deployments.control.models.manager import ModelManager
-from deployments.control.models.placement import Resources, shortage
+from deployments.control.models.placement import shortage
 from deployments.control.store.rows import Override, StoredState
 
 CONFIG = parse_config({"models": [{"name": "m"}]})
@@ -47,6 +48,6 @@ def test_a_placed_replica_that_is_slow_to_start_is_not_taken_for_a_lack_of_gpus(
     models = ModelManager(CONFIG, "app", bind_model=None)
     models.adopt(StoredState())
     model = models.get("m")
-    all_taken = Resources(total={"GPU": 1}, free={})
+    all_taken = Resources(total={"GPU": 1}, free={}, gpu_nodes=(GpuNode("node", 1),))
     assert shortage(model, [model], all_taken, overdue_s=5) is None
     assert "no free GPU" in shortage(model, [model], all_taken, overdue_s=61)

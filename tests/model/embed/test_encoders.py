@@ -14,12 +14,23 @@ from deployments.model.embed.loading import load_encoder
 @pytest.mark.parametrize("task", ["embed", "rerank"])
 @pytest.mark.parametrize(
     ("key", "value"),
-    [("quantization", "int8"), ("draft_model", "org/draft"), ("sampling", {"temperature": 0})],
+    [
+        ("quantization", "int8"),
+        ("draft_model", "org/draft"),
+        ("sampling", {"temperature": 0}),
+        ("kv_cache_dtype", "fp8"),
+    ],
 )
 def test_a_setting_for_generation_is_refused_by_name(tmp_path, task, key, value):
     config = ModelConfig(name="m", **{key: value})
     with pytest.raises(LoadError, match=f"^{key} is only for models that generate text"):
         load_encoder(config, tmp_path, task)
+
+
+@pytest.mark.parametrize("key", ["tensor_parallel", "num_gpus"])
+def test_an_encoder_is_not_divided_between_ranks(tmp_path, key):
+    with pytest.raises(LoadError, match=r"only for models that generate text; .* max_replicas"):
+        load_encoder(ModelConfig(name="m", **{key: 2}), tmp_path, "embed")
 
 
 def test_inputs_of_several_requests_are_batched_by_length():

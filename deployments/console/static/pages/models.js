@@ -71,7 +71,7 @@ function replicaTable(replicas) {
   const rows = replicas.map((replica) => [
     replica.id,
     replica.node.slice(0, 8),
-    replica.device,
+    replica.devices.join(" + "),
     replica.kernels ?? replica.runner,
     count(replica.in_flight),
     replica.kv_blocks ? `${Math.round((100 * replica.kv_blocks_used) / replica.kv_blocks)}%` : "–",
@@ -86,6 +86,7 @@ function card(model) {
     model.takes_images && "Takes images",
     model.runner && `Runner: ${model.runner}`,
     `Replicas: ${replicas.length} (${fewest === most ? "fixed at " : `${fewest} to `}${most})`,
+    model.gpus && `GPUs: ${Number(model.gpus.toFixed(3))}`,
     model.memory_bytes && `Memory: up to ${size(model.memory_bytes)}`,
   ];
   const fallbacks = [...new Set(replicas.flatMap((replica) => replica.fallbacks))];
