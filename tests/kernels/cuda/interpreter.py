@@ -10,9 +10,11 @@ from dataclasses import replace
 
 import pytest
 
+from tests.kernels.cuda.memoised_types import remember_types
+
 
 def speed_up_interpreter(monkeypatch):
-    """Removes two kinds of wasted work, neither of which changes a result."""
+    """Removes three kinds of wasted work, none of which changes a result."""
     from triton.runtime import interpreter
 
     # The interpreter tests every integer operation for overflow, and outside its debug mode it
@@ -21,24 +23,34 @@ def speed_up_interpreter(monkeypatch):
     assert not builder.options.debug
     monkeypatch.setattr(builder, "options", replace(builder.options, sanitize_overflow=False))
 
-    # The interpreter patches `triton.language` again at every call such as `tl.sum`. Once for
-    # each kernel launch is enough.
+    _patch_language_once(monkeypatch, interpreter)
+    remember_types(monkeypatch)
+
+
+def _patch_language_once(monkeypatch, interpreter):
+    """The interpreter patches `triton.language` at every launch, and every call such as `tl.sum`.
+
+    Here its patches stay until the test ends.
+    """
+
+    class LastingPatches:
+        def set_attr(self, target, name, value):
+            monkeypatch.setattr(target, name, value, raising=False)
+
+        def restore(self):
+            """Leaves that to `monkeypatch`."""
+
     patch = interpreter._patch_lang
-    launch = interpreter.GridExecutor.__call__
     patched_modules = set()
 
     def patch_if_new(function):
-        if function.__module__ in patched_modules:
-            return None
-        patched_modules.add(function.__module__)
-        return patch(function)
+        if function.__module__ not in patched_modules:
+            patched_modules.add(function.__module__)
+            patch(function)
+        return LastingPatches()
 
-    def launch_afresh(*arguments, **options):
-        patched_modules.clear()
-        return launch(*arguments, **options)
-
+    monkeypatch.setattr(interpreter, "_LangPatchScope", LastingPatches)
     monkeypatch.setattr(interpreter, "_patch_lang", patch_if_new)
-    monkeypatch.setattr(interpreter.GridExecutor, "__call__", launch_afresh)
 
 
 def split_decode_steps_in_two(monkeypatch):
