@@ -12,7 +12,7 @@ from openai.types.chat import ChatCompletion
 from deployments.engine.models.families import FAMILIES
 from tests.model.generate.services import serving
 from tests.support import described, models
-from tests.support.architectures import greedy_tokens
+from tests.support.architectures import greedy_tokens_of_each
 from tests.support.engines import random_prompts
 from tests.support.ingress import USER, running_ingress
 from tests.support.wire import CHAT, COMPLETIONS, user
@@ -51,9 +51,8 @@ async def assert_replies_are_right(http, oracle):
 
     replies = await asyncio.gather(*map(complete, PROMPTS))
     tokenizer = models.small_tokenizer()
-    for prompt, reply in zip(PROMPTS, replies, strict=True):
-        expected = greedy_tokens(oracle, prompt, 16)[len(prompt) :]
-        assert reply.choices[0].text == tokenizer.decode(expected, skip_special_tokens=True)
+    for tokens, reply in zip(greedy_tokens_of_each(oracle, PROMPTS, 16), replies, strict=True):
+        assert reply.choices[0].text == tokenizer.decode(tokens[-16:], skip_special_tokens=True)
 
     again = await complete(PROMPTS[-1])
     assert again.choices == replies[-1].choices

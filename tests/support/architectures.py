@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
 from deployments.kernels.cpu.library import best_cpu_kernels
 from deployments.model.checkpoint.stored import open_model
@@ -46,9 +47,20 @@ def load_saved(folder, with_images=False):
 
 def greedy_tokens(model, prompt, count):
     """The prompt and its continuation, from transformers' `generate`."""
-    ids = torch.tensor([prompt])
+    return greedy_tokens_of_each(model, [prompt], count)[0]
+
+
+def greedy_tokens_of_each(model, prompts, count):
+    """Each prompt and its continuation, from one call of `generate` with padding on the left."""
+    if model.config.model_type == "rwkv" and len(prompts) > 1:
+        # RWKV ignores the attention mask, and so would read the padding.
+        return [greedy_tokens(model, prompt, count) for prompt in prompts]
+    rows = [torch.tensor(prompt) for prompt in prompts]
+    ids = pad_sequence(rows, batch_first=True, padding_side="left")
+    mask = pad_sequence(list(map(torch.ones_like, rows)), batch_first=True, padding_side="left")
     options = {"max_new_tokens": count, "do_sample": False, "eos_token_id": None}
-    return model.generate(ids, attention_mask=torch.ones_like(ids), **options)[0].tolist()
+    written = model.generate(ids, attention_mask=mask, **options)[:, ids.shape[1] :].tolist()
+    return [[*prompt, *tokens] for prompt, tokens in zip(prompts, written, strict=True)]
 
 
 def serve_and_compare(name, blocks=64, plans_ahead=False):
@@ -60,6 +72,6 @@ def serve_and_compare(name, blocks=64, plans_ahead=False):
         runner, _ = load_saved(folder)
         engine = engine_for(runner, blocks, sequences=4, step_tokens=16, plans_ahead=plans_ahead)
         results = run(engine, prompts, max_tokens=20, temperature=0)
-    for prompt, (sequence, _) in zip(prompts, results, strict=True):
-        assert sequence.tokens == greedy_tokens(oracle, prompt, 20), f"{name} wrote other tokens"
+    written = [sequence.tokens for sequence, _ in results]
+    assert written == greedy_tokens_of_each(oracle, prompts, 20), f"{name} wrote other tokens"
     return engine

@@ -4,7 +4,7 @@ import functools
 import random
 from dataclasses import replace
 
-import pytest
+import torch
 
 from deployments.engine.engine import Engine
 from deployments.engine.sequence import SamplingParams, Sequence
@@ -55,19 +55,16 @@ def assert_matches(oracle, results):
         assert sequence.tokens[start + 1 :] == expected[start:].argmax(dim=-1).tolist()
         if sequence.params.score_prompt:
             scores, start = sequence.prompt_scores + scores, 0
-        for position, score in zip(range(start, len(expected)), scores, strict=True):
-            wanted = [
-                expected[position, sequence.tokens[position + 1]].item(),
-                *expected[position].topk(3)[0].tolist(),
-            ]
-            assert [score.logprob, *(value for _, value in score.top)] == pytest.approx(
-                wanted, abs=TOLERANCE
-            )
+        rows = expected[start:]
+        chosen = rows[range(len(rows)), sequence.tokens[start + 1 :]]
+        wanted = torch.column_stack([chosen, rows.topk(3).values])
+        actual = [[score.logprob, *(value for _, value in score.top)] for score in scores]
+        torch.testing.assert_close(torch.tensor(actual), wanted, atol=TOLERANCE, rtol=0)
 
 
 def assert_exact_under_stress(runner, oracle, prompts):
     """Whole, chunked from a prefix hit, and preempted. The prompts must share 36 tokens."""
-    greedy = {"max_tokens": 24, "temperature": 0, "logprobs": 3}
+    greedy = {"max_tokens": 26, "temperature": 0, "logprobs": 3}
     whole = run(engine_for(runner), prompts, **greedy, score_prompt=True)
 
     chunked = run(engine_for(runner, step_tokens=7), prompts, **greedy)
@@ -76,10 +73,10 @@ def assert_exact_under_stress(runner, oracle, prompts):
 
     preempted = []
     for score_prompt in (False, True):
-        tight = engine_for(runner, blocks=9, sequences=8, step_tokens=50, plans_ahead=score_prompt)
-        longer = greedy | {"max_tokens": 39, "score_prompt": score_prompt}
-        preempted += run(tight, prompts, **longer)
-        assert tight.scheduler.preemptions > 0
+        # The longest prompt goes first, so that others start beside it and must give way.
+        tight = engine_for(runner, blocks=11, sequences=8, step_tokens=50, plans_ahead=score_prompt)
+        preempted += run(tight, prompts[::-1], **greedy, score_prompt=score_prompt)
+        assert tight.scheduler.preemptions > 1
 
     assert_matches(oracle, whole + chunked + preempted)
 

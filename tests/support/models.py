@@ -7,7 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import torch
-from huggingface_hub import hf_hub_download, list_repo_files
+from huggingface_hub import hf_hub_download, list_repo_files, try_to_load_from_cache
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GPT2Tokenizer
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -36,7 +36,7 @@ def folder(name):
     # snapshot_download would need the listing of a commit, which some mirrors do not give.
     for file in list_repo_files(name):
         if "/" not in file and file.endswith((".json", ".txt", "model.safetensors")):
-            path = hf_hub_download(name, file)
+            path = try_to_load_from_cache(name, file) or hf_hub_download(name, file)
     return str(Path(path).parent)
 
 

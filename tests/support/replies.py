@@ -1,5 +1,6 @@
 """Drives a replica's prompts, grammars and parsers with chosen tokens, and no model."""
 
+import copy
 import functools
 
 import numpy as np
@@ -38,15 +39,22 @@ def plain_replies(name):
     return ReplyPlanner(Vocabulary(tokenizer), Markup(GENERIC), len(tokenizer), end_ids)
 
 
+@functools.cache
+def _tokenizer_with(special_tokens):
+    """SmolLM2's tokenizer with these tokens added, and its vocabulary."""
+    tokenizer = AutoTokenizer.from_pretrained(models.folder(models.SMOL))
+    tokenizer.add_tokens(list(special_tokens), special_tokens=True)
+    return tokenizer, Vocabulary(tokenizer)
+
+
 class FakeModel:
     """All of a loaded model but its engine: SmolLM2's tokenizer, with any templates."""
 
     def __init__(self, template=None, special_tokens=(), response_template=None, context=8192):
         self.template = template
-        self.tokenizer = AutoTokenizer.from_pretrained(models.folder(models.SMOL))
-        self.tokenizer.add_tokens(list(special_tokens), special_tokens=True)
+        tokenizer, self.vocabulary = _tokenizer_with(tuple(special_tokens))
+        self.tokenizer = copy.copy(tokenizer)
         self.tokenizer.response_template = response_template
-        self.vocabulary = Vocabulary(self.tokenizer)
         # Real models pad their vocabulary with ids that the tokenizer does not have.
         vocab_size = len(self.tokenizer) + 3
         end_ids = frozenset([END])

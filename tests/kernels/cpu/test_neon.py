@@ -18,6 +18,8 @@ def output(folder, compiler, flags, emulator=()):
     common = [
         "-std=c++17",
         "-O0",
+        # Forced inlining only multiplies the code that is to be compiled.
+        "-Dalways_inline=",
         "-ffp-contract=off",
         "-fno-strict-aliasing",
         "-pthread",
@@ -39,6 +41,7 @@ def test_neon_gives_the_same_bits_as_avx2(tmp_path):
     # Inlining AddressSanitizer's checks into these kernels would take longer than all the rest.
     sanitizers = [
         "-fsanitize=address,undefined",
+        "-fno-sanitize-recover=all",
         "--param=asan-instrumentation-with-call-threshold=0",
     ]
     assert neon == output(tmp_path, "c++", ["-mavx2", "-mfma", "-mf16c", *sanitizers])
