@@ -10,13 +10,14 @@ from deployments.engine.images.tower import TOWERS
 from deployments.engine.models.families import describe
 from deployments.engine.models.tensors import Tensors
 from deployments.engine.runners.check import PlainForward
-from deployments.engine.runners.fused import fused_on_gpu
+from deployments.engine.runners.fused import FusedRunner
 from deployments.engine.sequence import SamplingParams, Sequence
+from deployments.kernels.cuda.decoder import CudaDecoder
 from deployments.kernels.operations import JoinRanks, SumRanks
-from tests.kernels.cuda.conftest import device  # noqa: F401
-from tests.kernels.cuda.decoders import without_trials
+from tests.kernels.cuda.conftest import device, few_splits  # noqa: F401
+from tests.kernels.cuda.decoders import Recorder, without_trials
 from tests.kernels.sharding.threads import Ranks, on_cpp, on_reference, parts_of
-from tests.support import described, models, quantized, vision_models
+from tests.support import described, vision_models
 from tests.support.engines import assert_matches, drain, engine_for, random_prompts, run
 
 EXACT = 1e-3
@@ -48,15 +49,24 @@ def test_replies_on_the_cpp_kernels_do_not_change_by_a_bit_with_the_batch(name):
     assert [scores for _, scores in chunked] == [scores for _, scores in whole]
 
 
-def test_ranks_on_tritons_kernels(device):  # noqa: F811
+@pytest.mark.usefixtures("few_splits")
+def test_ranks_on_tritons_kernels_capture_their_collectives(device):  # noqa: F811
+    if device.type == "cuda":
+        pytest.skip("a real graph cannot capture the collectives of threads")
     model = described.oracle("nemotron_h, with experts")
+    recorder = Recorder(device)
+
+    def on_triton(part):
+        return FusedRunner(CudaDecoder(part, device, torch.float32, recorder))
+
     with without_trials():
-        program = described.program_of(model)
-        ranks = Ranks(program, 2, lambda part: fused_on_gpu(part, device, torch.float32))
-    expected = models.plain_logprobs(model, quantized.TOKENS)
-    actual = quantized.logits_of(ranks).log_softmax(dim=1)
-    torch.testing.assert_close(actual, expected, atol=EXACT, rtol=0)
-    assert ranks.kernels == "triton"
+        ranks = Ranks(described.program_of(model), 2, on_triton)
+    engine = engine_for(ranks, sequences=1)
+    ranks.warm_up(1)
+    recorder.replayed.clear()
+    assert_matches(model, run(engine, random_prompts([3]), max_tokens=2, temperature=0, logprobs=3))
+    assert (ranks.kernels, ranks.fallbacks) == ("triton", [])
+    assert len(recorder.replayed) == 2
 
 
 @pytest.mark.parametrize(("family", "backend"), [("gemma3", on_cpp), ("qwen3_5", on_reference)])

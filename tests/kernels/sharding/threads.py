@@ -3,7 +3,6 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from types import SimpleNamespace
 
 import torch
 
@@ -44,7 +43,8 @@ class ThreadGroup:
 
 def parts_of(program, size):
     """Every rank's part, to be looked at and not run."""
-    return [shard_program(program, SimpleNamespace(rank=rank, size=size)) for rank in range(size)]
+    groups = [ThreadGroup(rank, [None] * size, barrier=None) for rank in range(size)]
+    return [shard_program(program, group) for group in groups]
 
 
 def on_cpp(program, quantization="none"):
