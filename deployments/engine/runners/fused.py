@@ -66,16 +66,21 @@ class FusedRunner(Runner):
 
 
 def fused_on_cpu(
-    program: Program, library: CpuKernels | None, quantization: Quantization = "none"
+    program: Program,
+    library: CpuKernels | None,
+    quantization: Quantization = "none",
+    fp8_cache: bool = False,
 ) -> FusedRunner:
     """Uses the C++ kernels if they are built and can run the program, and else the reference."""
     obstacle = why_unsupported(program) if library else None
+    if library and fp8_cache:
+        raise ValueError("the C++ kernels have no FP8 cache")
     if library and not obstacle:
         return FusedRunner(CpuDecoder(program, library, quantization), library)
     if quantization == "bfloat16":
         raise UnsupportedModelError(obstacle or "the C++ CPU kernels are not built for this CPU")
     # torch's 16-bit matrix products are slow on most CPUs.
-    decoder = TorchDecoder(program, _CPU, torch.float32, floats_to_int8=quantization == "int8")
+    decoder = TorchDecoder(program, _CPU, torch.float32, quantization == "int8", fp8_cache)
     runner = FusedRunner(decoder)
     if obstacle:
         runner.fallbacks.append(f"C++ kernels: {obstacle}")
@@ -83,10 +88,26 @@ def fused_on_cpu(
 
 
 def fused_on_gpu(
-    program: Program, device: torch.device, dtype: torch.dtype, quantization: Quantization = "none"
+    program: Program,
+    device: torch.device,
+    dtype: torch.dtype,
+    quantization: Quantization = "none",
+    fp8_cache: bool = False,
+    step_tokens: int = 0,
 ) -> FusedRunner:
-    """With Triton's interpreter switched on, the device may be the CPU."""
-    runner = FusedRunner(CudaDecoder(program, device, dtype, floats_to_int8=quantization == "int8"))
+    """Steps that mix prefill and decode get CUDA graphs if they have up to `step_tokens` rows.
+
+    With Triton's interpreter switched on, the device may be the CPU.
+    """
+    decoder = CudaDecoder(
+        program,
+        device,
+        dtype,
+        floats_to_int8=quantization == "int8",
+        fp8_cache=fp8_cache,
+        step_tokens=step_tokens,
+    )
+    runner = FusedRunner(decoder)
     runner.sample_tokens, reasons = checked_sampling(runner.vocab_size, device)
     runner.fallbacks += reasons
     return runner

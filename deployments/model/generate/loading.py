@@ -132,12 +132,12 @@ def _load_image_processor(config: ModelConfig, stored: StoredModel) -> Any:
     reads_images = type(stored.config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
     if not reads_images or not config.images or stored.folder is None:
         return None
-    needs_fused_runner = stored.needs_fused_runner or config.ranks > 1
-    if needs_fused_runner and not has_description(stored.config, with_images=True):
+    obstacle = _obstacle_to_plain_runner(config, stored)
+    if obstacle and not has_description(stored.config, with_images=True):
         logger.warning(
             "%s is served without images, as they need the plain runner, which cannot %s",
             config.name,
-            "read quantized weights" if stored.needs_fused_runner else "use several ranks",
+            obstacle,
         )
         return None
     try:
@@ -152,6 +152,14 @@ def _load_image_processor(config: ModelConfig, stored: StoredModel) -> Any:
     return processor
 
 
+def _obstacle_to_plain_runner(config: ModelConfig, stored: StoredModel) -> str | None:
+    if stored.needs_fused_runner:
+        return "read quantized weights"
+    if config.ranks > 1:
+        return "use several ranks"
+    return None
+
+
 def _adapter_loader(config: ModelConfig, runner: Runner, ranks: RankProcesses | None) -> Loader:
     base_source = config.source or config.name
     loader = AdapterLoader(runner, base_source)
@@ -161,6 +169,8 @@ def _adapter_loader(config: ModelConfig, runner: Runner, ranks: RankProcesses | 
 def _fingerprint(revision: str, runner: Runner, config: ModelConfig) -> str:
     """Returns a digest of the release, the weights and the code path that compute a reply."""
     build = f"{version('rayloom')} {revision} {runner.name} {runner.kernels} {runner.device.type}"
+    if config.kv_cache_dtype != "auto":
+        build += f" {config.kv_cache_dtype} cache"
     if config.ranks > 1:
         build += f" {config.ranks} ranks"
     return "fp_" + hashlib.sha256(build.encode()).hexdigest()[:10]

@@ -56,6 +56,11 @@ def load_runner(
         raise LoadError(
             f"this model cannot be served with quantization: {target.quantization}, as {obstacle}"
         )
+    if target.fp8_cache:
+        raise LoadError(
+            "kv_cache_dtype: fp8 needs the fused runner, which cannot serve this model, "
+            f"as {obstacle}"
+        )
     runner = _load_in_transformers(folder, model_config, target, with_images)
     if has_description(model_config, with_images):
         logger.warning("Not using the fused runner: %s", obstacle)
@@ -97,10 +102,17 @@ def verify_model(stored: StoredModel, target: Target) -> None:
 def place_program(program: Program, target: Target) -> FusedRunner:
     """Reads the weights of a whole program, or of one rank's part, into the target's memory."""
     if target.gpu is None:
-        return fused_on_cpu(program, target.library, target.quantization)
+        return fused_on_cpu(program, target.library, target.quantization, target.fp8_cache)
     floats_to_int8 = target.quantization == "int8"
     target.gpu.require(program_bytes(program, target.dtype, floats_to_int8), "the weights")
-    return fused_on_gpu(program, target.device, target.dtype, target.quantization)
+    return fused_on_gpu(
+        program,
+        target.device,
+        target.dtype,
+        target.quantization,
+        target.fp8_cache,
+        target.step_tokens,
+    )
 
 
 @contextmanager

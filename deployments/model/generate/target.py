@@ -34,12 +34,14 @@ class Target:
     dtype: torch.dtype = torch.float32
     """The type in which torch computes. Its 16-bit matrix products are slow on most CPUs."""
     step_tokens: int = _CPU_STEP_TOKENS
+    fp8_cache: bool = False
 
 
 def target_for(config: ModelConfig, stored: StoredModel, device: torch.device) -> Target:
     """Also gives torch this process's share of the cores, to load the model with."""
     threads = threads_for_each(config.num_threads or usable_cores(), config.ranks)
     torch.set_num_threads(threads)
+    fp8_cache = config.kv_cache_dtype == "fp8"
     if device.type == "cuda":
         _refuse_cpu_only_settings(config)
         return Target(
@@ -48,8 +50,11 @@ def target_for(config: ModelConfig, stored: StoredModel, device: torch.device) -
             quantization=config.quantization,
             dtype=gpu_dtype(stored.config.get_text_config()),
             step_tokens=config.max_step_tokens or _GPU_STEP_TOKENS,
+            fp8_cache=fp8_cache,
         )
     library = best_cpu_kernels(threads)
+    if library and fp8_cache:
+        raise LoadError("kv_cache_dtype: fp8 needs a GPU, as the C++ CPU kernels have no FP8 cache")
     if config.quantization == "bfloat16":
         _check_bfloat16(library)
     return Target(
@@ -57,6 +62,7 @@ def target_for(config: ModelConfig, stored: StoredModel, device: torch.device) -
         library=library,
         quantization=config.quantization,
         step_tokens=config.max_step_tokens or _CPU_STEP_TOKENS,
+        fp8_cache=fp8_cache,
     )
 
 

@@ -80,7 +80,7 @@ def answer_until_killed(
 
     def answer(pipe: Connection) -> None:
         try:
-            _answer_calls(pipe, callees[pipe])
+            answer_calls(pipe, callees[pipe])
         except BaseException as error:
             time.sleep(_FAULT_DELAY_S)
             logger.exception("Rank %d failed", rank)
@@ -94,7 +94,7 @@ def answer_until_killed(
             time.sleep(_HEARTBEAT_INTERVAL_S)
 
 
-def _answer_calls(pipe: Connection, callee: object) -> None:
+def answer_calls(pipe: Connection, callee: object) -> None:
     """Returns once rank 0 has closed the pipe."""
     while True:
         try:

@@ -23,6 +23,7 @@ class RankedRunner(FusedRunner):
 
     def __init__(self, own: FusedRunner, ranks: RankProcesses, others: list[LoadedRank]) -> None:
         super().__init__(own.decoder, own.library)
+        self.sample_tokens = own.sample_tokens
         self.rank_pids = tuple(each.pid for each in others)
         self.rank_weight_bytes = tuple(each.weight_bytes for each in others)
         self._ranks = ranks

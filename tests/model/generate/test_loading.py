@@ -11,6 +11,7 @@ from deployments.config import ModelConfig
 from deployments.contracts.requests import GenerationRequest, Sampling
 from deployments.model.checkpoint.download import fetch
 from deployments.model.checkpoint.errors import LoadError
+from deployments.model.generate import target
 from deployments.model.generate.loading import load_model
 from tests.support import models, needs
 from tests.support.replies import finish
@@ -121,3 +122,23 @@ def test_a_gpu_refuses_bfloat16(scripted_folder):
     config = ModelConfig(name=str(scripted_folder), quantization="bfloat16")
     with pytest.raises(LoadError, match="quantization: bfloat16 works only on a CPU"):
         load_model(config, fetch(config), "cuda:0")
+
+
+def test_an_fp8_cache_is_honoured_or_refused(scripted_folder, tmp_path, monkeypatch):
+    needs.cpu_builds()
+    with pytest.raises(LoadError, match="fp8 needs a GPU"):
+        load(scripted_folder, kv_cache_dtype="fp8")
+
+    monkeypatch.setattr(target, "best_cpu_kernels", lambda threads: None)
+    for family in ("llama", "olmo2"):
+        models.tiny(family, vocab_size=1024).save_pretrained(tmp_path / family)
+        models.small_tokenizer().save_pretrained(tmp_path / family)
+    with pytest.raises(LoadError, match=r"fp8 needs the fused runner.*olmo2 family"):
+        load(tmp_path / "olmo2", kv_cache_dtype="fp8")
+    fp8, floats = (
+        load(tmp_path / "llama", kv_cache_dtype=dtype, kv_cache_gb=0.01)
+        for dtype in ("fp8", "auto")
+    )
+    float_bytes = floats.engine.runner.cache_needs.block_bytes
+    assert fp8.engine.runner.cache_needs.block_bytes == float_bytes / 4
+    assert fp8.fingerprint != floats.fingerprint
