@@ -32,6 +32,8 @@ from deployments.model.generate.adapter_checks import AdapterChecks
 from deployments.model.heartbeats import Heartbeats
 from deployments.model.metrics import ReplicaMetrics
 from deployments.model.pinning import agree_on_commits, describe_conflict
+from deployments.model.ranks.lifetime import starting_ranks
+from deployments.model.ranks.processes import RankProcesses
 
 if TYPE_CHECKING:
     from deployments.model.embed.service import EncoderService
@@ -70,6 +72,7 @@ class ModelReplica(ReplicaCalls):
         self._metrics = ReplicaMetrics(settings.model.name)
         self._download = DownloadMeter()
         self._pinned: Commits = {}
+        self._ranks: RankProcesses | None = None
         self._base_report = _first_report(settings.model)
         self._report_wanted = asyncio.Event()
         self._adapter_checks = AdapterChecks(self._load_adapter, self._report_wanted.set)
@@ -83,6 +86,8 @@ class ModelReplica(ReplicaCalls):
 
     async def __del__(self) -> None:
         self._reporter.cancel()
+        if self._ranks:
+            await asyncio.to_thread(self._ranks.close)
         self._base_report = replace(self._base_report, state="stopped")
         await self._send_report()
 
@@ -133,7 +138,11 @@ class ModelReplica(ReplicaCalls):
         self._base_report = replace(self._base_report, commits=commits)
         # The download comes next, so that a wrong name fails before the slowest imports.
         checkpoint = await asyncio.to_thread(fetch, settings.model, self._download, commits)
-        return await asyncio.to_thread(_start_service, settings, checkpoint, device, self._metrics)
+        on_gpus = self._base_report.on_gpu
+        with starting_ranks(settings.model, on_gpus, settings.stall_timeout_s) as self._ranks:
+            return await asyncio.to_thread(
+                _start_service, settings, checkpoint, device, self._metrics, self._ranks
+            )
 
     async def _wait_to_be_stopped(self, error: Exception) -> None:
         """Reports a failed load, and never returns.
@@ -212,7 +221,11 @@ def _first_report(config: ModelConfig) -> ReplicaReport:
 
 
 def _start_service(
-    settings: ReplicaSettings, checkpoint: Checkpoint, device: str, metrics: ReplicaMetrics
+    settings: ReplicaSettings,
+    checkpoint: Checkpoint,
+    device: str,
+    metrics: ReplicaMetrics,
+    ranks: RankProcesses | None,
 ) -> "ModelService | EncoderService":
     """Imports torch, loads the checkpoint, and starts the service for the checkpoint's task."""
     # The imports make millions of objects and no garbage, so collecting would only slow them.
@@ -230,7 +243,7 @@ def _start_service(
     task = task_of(checkpoint.folder)
     service: ModelService | EncoderService
     if task == "generate":
-        model = load_model(config, checkpoint, device, settings.cache_sharers)
+        model = load_model(config, checkpoint, device, settings.cache_sharers, ranks)
         service = ModelService(model, config.max_in_flight, metrics)
     else:
         encoder = load_encoder(config, checkpoint.folder, task, device)

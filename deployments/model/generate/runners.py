@@ -28,7 +28,7 @@ from deployments.model.checkpoint.described import (
 from deployments.model.checkpoint.errors import LoadError
 from deployments.model.checkpoint.stored import StoredModel
 from deployments.model.checkpoint.vision import load_tower
-from deployments.model.checkpoint.weights import load_weights, weight_bytes
+from deployments.model.checkpoint.weights import load_weights, stream_weights
 from deployments.model.generate.target import Target
 
 logger = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ def load_runner(
 def tower_for(stored: StoredModel, target: Target, with_images: bool) -> VisionTower | None:
     if not with_images or stored.folder is None:
         return None
-    return load_tower(stored.folder, stored.config, target.device, target.dtype)
+    return load_tower(stored.folder, stored.config, target.device, target.dtype, target.gpu)
 
 
 def load_fused(stored: StoredModel, target: Target, with_images: bool = False) -> FusedRunner:
@@ -134,9 +134,8 @@ def _load_in_transformers(
     if target.gpu is None:
         model = load_weights(auto_class, folder, dtype="auto")
         return transformers_runner(model, target.library, paged=not with_images)
-    model = load_weights(auto_class, folder, target.dtype)
-    target.gpu.require(weight_bytes(model), "the weights")
-    return transformers_runner(model.to(target.device), use_triton=True, paged=not with_images)
+    model = stream_weights(auto_class, folder, target.dtype, target.gpu)
+    return transformers_runner(model, use_triton=True, paged=not with_images)
 
 
 def _auto_class(model_config: Any, with_images: bool) -> Any:

@@ -10,7 +10,7 @@ import pytest
 
 from deployments.contracts.adapters import Adapter
 from deployments.contracts.requests import GenerationRequest, Resume, Sampling, Text
-from deployments.model.generate import building
+from deployments.model.generate import target
 from tests.model.checkpoint.conftest import hub  # noqa: F401
 from tests.model.generate.services import collect, events_of, serving
 from tests.support import described, models
@@ -122,7 +122,7 @@ def test_an_adapter_on_the_hub_stays_at_its_commit(files, service, adapters, hub
 
 
 def test_the_reference_serves_adapters_too(files, service, adapters, monkeypatch):
-    monkeypatch.setattr(building, "best_cpu_kernels", lambda threads: None)
+    monkeypatch.setattr(target, "best_cpu_kernels", lambda threads: None)
     request = request_for(adapters["a"])
     with contextlib.contextmanager(serving)(files[0] / "base", num_threads=1) as reference:
         assert reference.report()["kernels"] == "reference"
