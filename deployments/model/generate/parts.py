@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from torch import distributed
+from torch.distributed import FileStore  # type: ignore[attr-defined]
 
 from deployments.config import ModelConfig
 from deployments.engine.models.errors import UnsupportedModelError
@@ -72,7 +72,7 @@ def _load_part(
     config: ModelConfig, program: Program, target: Target, store_path: str, rank: int
 ) -> FusedRunner:
     """Waits for the other ranks to come this far, and then reads this rank's weights."""
-    store = distributed.FileStore(store_path, config.ranks)
+    store = FileStore(store_path, config.ranks)
     store.set_timeout(_COLLECTIVE_TIMEOUT)
     group = TorchRankGroup(store, rank, config.ranks, target.device, _COLLECTIVE_TIMEOUT)
     return place_program(shard_program(program, group), target)
