@@ -22,7 +22,6 @@ from deployments.contracts.requests import (
 from deployments.engine.output import Output
 from deployments.engine.sequence import LoadedAdapter, SamplingParams, Sequence
 from deployments.engine.thread import EngineThread
-from deployments.model.adapters.loader import AdapterLoader
 from deployments.model.adapters.pool import AdapterPool
 from deployments.model.generate.choice import Choice
 from deployments.model.generate.loading import LoadedModel
@@ -54,9 +53,7 @@ class ModelService(ServiceCalls):
         self._max_in_flight = max_in_flight
         self._shares = Shares()
         self._workers = FairWorkers()
-        config = model.config
-        loader = AdapterLoader(model.engine.runner, config.source or config.name)
-        self._adapters = AdapterPool(loader, config.max_loaded_adapters)
+        self._adapters = AdapterPool(model.adapter_loader, model.config.max_loaded_adapters)
         self._piece_of = cache(model.vocabulary.piece)
         self._tokenizing = Tokenizing(
             self._workers,
@@ -104,6 +101,8 @@ class ModelService(ServiceCalls):
             "tool_format": admission.replies.markup.tool_format,
             "max_context": admission.limits.context,
             "memory_bytes": self._memory_bytes(),
+            "weight_bytes": (engine.runner.weight_bytes, *engine.runner.rank_weight_bytes),
+            "rank_pids": engine.runner.rank_pids,
             "in_flight": self.in_flight,
             "kv_blocks": blocks,
             "kv_blocks_used": blocks_used,
