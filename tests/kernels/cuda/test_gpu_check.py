@@ -1,10 +1,15 @@
 """Runs scripts/gpu-check as far as a host without a GPU allows."""
 
+import multiprocessing
 import os
 import shutil
+import signal
 import subprocess
 import sys
+import time
+from functools import partial
 
+from scripts.gpu_check.schedule import Check, Outcome, Schedule
 from tests.support import needs
 
 
@@ -36,13 +41,20 @@ def test_gpu_check_at_toy_size_without_the_servers_libraries(tmp_path):
     for name in ("ray", "pydantic", "fastapi"):
         (tmp_path / f"{name}.py").write_text("raise ImportError('not on a bare host')")
     command = [sys.executable, "-m", "tests.kernels.cuda.interpreter", "scripts/gpu-check", "--cpu"]
-    command += ["--only", "toy", "lfm2"]
+    command += ["--only", "toy", "lfm2", "sampler", "mixed", "tiny FP8"]
     env = os.environ | {"PYTHONPATH": str(tmp_path)}
     result = subprocess.run(command, cwd=needs.ROOT, env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "failed" not in result.stdout
+    assert "Skipped" not in result.stdout
     for line in (
         "Tiny lfm2\n  matches transformers",
+        "Tiny FP8 KV cache\n  matches the reference",
+        "of them mixed",
+        "the tokens of a naive sampler",
+        "on each rank\n  logits: match",
+        "The target of 80% of memory bandwidth at batch 1",
+        "The target of twice transformers' continuous batching",
         "kernels: match",
         "logits: match",
         "decoding: matches",
@@ -54,3 +66,60 @@ def test_gpu_check_at_toy_size_without_the_servers_libraries(tmp_path):
         "continuous batching",
     ):
         assert line in result.stdout
+
+
+def reports(*lines):
+    yield from lines
+
+
+def raises():
+    yield "so far so good"
+    raise ValueError("it differs")
+
+
+def crashes():
+    yield "about to crash"
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def hangs():
+    signal.pause()
+    yield "never"
+
+
+def run_checks(checks, seconds=600, spent=0):
+    return Schedule(time.monotonic() - spent, seconds, 2, "fork").run(checks)
+
+
+def test_the_checks_go_on_after_an_error_a_crash_and_a_rank_that_fails(capsys):
+    children = multiprocessing.active_children()
+    outcome = run_checks(
+        [
+            Check("Wrong", (raises,), shares_device=True),
+            Check("Right", (partial(reports, "fine", "target: met"),), shares_device=True),
+            Check("Crash", (crashes,)),
+            Check("Broken ranks", (hangs, raises)),
+            Check("Ranks", (partial(reports, "from rank 0"), partial(reports, "from rank 1"))),
+        ]
+    )
+    failed = ["Wrong", "Crash", "Broken ranks"]
+    assert outcome == Outcome(["Right", "Ranks"], failed, [], ["target: met"])
+    printed = capsys.readouterr().out
+    assert "Wrong\n  so far so good\n  FAILED: ValueError: it differs\n" in printed
+    assert "Crash\n  about to crash\n  FAILED: its process died" in printed
+    assert "Ranks\n  from rank 0\n  passed" in printed
+    assert multiprocessing.active_children() == children
+
+
+def test_a_check_that_hangs_fails_once_it_has_had_its_share_of_the_time(monkeypatch, capsys):
+    monkeypatch.setattr("scripts.gpu_check.schedule._LARGEST_SHARE", 0.0001)
+    outcome = run_checks([Check("First", (hangs,)), Check("Second", (hangs,))])
+    assert outcome == Outcome(failed=["First", "Second"])
+    assert "FAILED: it did not end in" in capsys.readouterr().out
+
+
+def test_the_checks_that_there_was_no_time_for_are_listed():
+    children = multiprocessing.active_children()
+    checks = [Check("Slow", (hangs,)), Check("Later", (reports,))]
+    assert run_checks(checks, seconds=100, spent=97.7) == Outcome(out_of_time=["Slow", "Later"])
+    assert multiprocessing.active_children() == children
