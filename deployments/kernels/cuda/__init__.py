@@ -7,6 +7,7 @@
     attention_check.py  the trials of attention, which the packed runner uses too
     matmul_check.py     the trials of the quantized matmul
     adapter_check.py    the trials of the adapters' kernels
+    sampling_check.py   the trial of the sampling kernels, which every runner on a GPU uses
     triton_*.py         the kernels. reference/ defines what each one computes
 
 Only triton_*.py need Triton, and only graph capture needs a GPU. The other code runs anywhere.

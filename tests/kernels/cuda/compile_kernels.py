@@ -1,28 +1,40 @@
-"""Runs real models' steps without a GPU, compiling each kernel in place of launching it.
+"""Compiles the kernels that real models' steps launch, without a GPU.
 
 Takes GPU generations such as 90. Prints each compiled kernel's generation, its name and its bytes
-of shared memory. The tensors are on torch's meta device, where they have no contents, so a step
-that waited for a value from the device would raise.
+of shared memory. The steps run on torch's meta device, where tensors have no contents.
 """
 
 import functools
+import itertools
+import multiprocessing
+import os
 import sys
 
+import numpy as np
 import torch
 import triton
 from transformers import AutoModelForCausalLM
 from triton.backends.compiler import GPUTarget
-from triton.runtime.jit import JITFunction
 
 from deployments.engine.models.families import describe
 from deployments.engine.models.tensors import Tensors
 from deployments.kernels import operations
-from deployments.kernels.cuda import decoder, trials, triton_experts, triton_matmul, triton_packed
+from deployments.kernels.cuda import (
+    decoder,
+    trials,
+    triton_experts,
+    triton_matmul,
+    triton_packed,
+    triton_sampling,
+)
 from deployments.kernels.cuda.trials import Chunk, scattered_batch
+from deployments.kernels.draws import DRAW, upload_draws
 from deployments.kernels.reference.packed import PackedMatrix
 from deployments.kernels.reference.weights import DeviceWeights
+from deployments.kernels.sampler_tables import ENTRY, SamplerTables, Settings
 from deployments.kernels.weights import Linear, QuantizedWeight, Weight
 from tests.kernels.cuda.decoders import without_trials
+from tests.kernels.cuda.launches import recorded_launches
 from tests.kernels.cuda.parts import inputs, program_ending_in
 from tests.kernels.cuda.real_shapes import REAL_ENCODINGS, REAL_SHAPES, real_config
 
@@ -30,7 +42,17 @@ META = torch.device("meta")
 LONG_PREFILL = [Chunk(0, 2048)]
 ONE_DECODE = [Chunk(9, 1)]
 FULL_DECODE = [Chunk(9, 1)] * 256
-WIDEST_NORMS = {}
+FIRST_WITH_FP8_UNITS = 89
+MOST_LAYERS = {
+    "Llama 8B": 2,
+    "Gemma 4, 12 layers": 6,
+    "gpt-oss 20B, 6 layers": 2,
+    "Qwen3.5 9B, 16 layers": 4,
+}
+"""Later layers only repeat the launches of these."""
+MOST_PROCESSES = 4
+LAUNCHES = {}
+"""By generation. The processes that compile them inherit it."""
 
 
 class NoGpu:
@@ -50,27 +72,8 @@ class NoGpu:
 
 
 @functools.cache
-def report(compiled):
-    assert compiled.asm["cubin"]
-    print(compiled.metadata.target.arch, compiled.name, compiled.metadata.shared, flush=True)
-
-
-def compile_only(kernel, grid):
-    def launch(*arguments, **options):
-        if kernel.__name__ == "norm_kernel":
-            # Models have dozens of norms, and the widest of each sort asks the most of a GPU.
-            sort = tuple(options[name] is None for name in ("second", "total", "normed"))
-            key = (triton.runtime.driver.active.capability, sort)
-            if options["WIDTH"] <= WIDEST_NORMS.get(key, 0):
-                return
-            WIDEST_NORMS[key] = options["WIDTH"]
-        report(kernel.run(*arguments, grid=grid, warmup=True, **options))
-
-    return launch
-
-
-def weightless_decoder(name):
-    config = real_config(name)
+def weightless_program(name):
+    config = real_config(name, MOST_LAYERS.get(name))
     with META:
         model = AutoModelForCausalLM.from_config(config)
 
@@ -79,10 +82,7 @@ def weightless_decoder(name):
         for key, tensor in model.state_dict().items()
     }
     config.tie_word_embeddings = False
-    with without_trials():
-        built = decoder.CudaDecoder(describe(config, Tensors.of(weights)), META, torch.bfloat16)
-        built.reserve_adapter_slots(16)
-    return built
+    return describe(config, Tensors.of(weights))
 
 
 def read(key, tensor):
@@ -119,24 +119,82 @@ def multiply_by_experts(name, width, hidden, chunks):
     triton_experts.mix_experts(operation, trials.random_forward(operation, weights, chunks))
 
 
-if __name__ == "__main__":
-    JITFunction.__getitem__ = compile_only
-    PackedMatrix.fill = lambda matrix, weight: None
-    triton_packed.has_fp8_units = lambda device: triton.runtime.driver.active.capability >= 89
-    for capability in sys.argv[1:]:
-        triton.runtime.driver.set_active(NoGpu(int(capability)))
+def run_steps(name, steps, fp8_cache=False):
+    with without_trials():
+        model = decoder.CudaDecoder(
+            weightless_program(name), META, torch.bfloat16, fp8_cache=fp8_cache
+        )
+        model.reserve_adapter_slots(16)
+    for chunks in steps:
+        batch, sizes = scattered_batch(chunks)
+        if name == "Llama 8B":
+            batch.adapters[0] = 0
+            batch.logit_rows = [0]
+        model.allocate_cache(sizes)
+        model.prepare(batch)()
+
+
+def sample(vocabulary):
+    tables = SamplerTables(1, vocabulary, META)
+    tables.load(0, Settings(1, 1, 0, 0), np.zeros(1, ENTRY))
+    for masks in ([], [b"1"]):
+        draws = upload_draws(np.zeros(1, DRAW), masks, vocabulary, META)
+        triton_sampling.sample_tokens(torch.empty(1, vocabulary, device=META), draws, tables)
+
+
+def launches_on_any_gpu():
+    with recorded_launches(run=False) as launches:
+        sample(vocabulary=151936)
+        for name in sorted(REAL_SHAPES.keys() - {"Llama 1B"}):
+            run_steps(name, [LONG_PREFILL, ONE_DECODE] + [FULL_DECODE] * (name == "Llama 8B"))
+    return launches
+
+
+@functools.cache
+def launches_that_depend_on(has_fp8_units):
+    triton_packed.has_fp8_units = lambda device: has_fp8_units
+    with recorded_launches(run=False) as launches:
         multiply_by_dense_matrices()
         multiply_by_experts("MXFP4", 2880, 2880, ONE_DECODE)
         multiply_by_experts("FP8", 7168, 2048, FULL_DECODE)
-    for name in sorted(REAL_SHAPES.keys() - {"Llama 1B"}):
-        model = weightless_decoder(name)
-        steps = [LONG_PREFILL, ONE_DECODE] + [FULL_DECODE] * (name == "Llama 8B")
-        for capability in sys.argv[1:]:
-            triton.runtime.driver.set_active(NoGpu(int(capability)))
-            for chunks in steps:
-                batch, sizes = scattered_batch(chunks)
-                if name == "Llama 8B":
-                    batch.adapters[0] = 0
-                    batch.logit_rows = [0]
-                model.allocate_cache(sizes)
-                model.prepare(batch)()
+        run_steps("Llama 8B", [LONG_PREFILL, ONE_DECODE], fp8_cache=True)
+        run_steps("DeepSeek V3, 2 layers of 64 experts", [ONE_DECODE], fp8_cache=True)
+    return launches
+
+
+def widest_norms(launches):
+    """Models have dozens of norms, and the widest of each sort asks the most of a GPU."""
+    by_sort = {}
+    for launch in sorted(launches, key=lambda launch: launch.options["WIDTH"]):
+        by_sort[tuple(launch.options[name] is None for name in ("second", "total", "normed"))] = (
+            launch
+        )
+    return list(by_sort.values())
+
+
+def compile_variants(capability, name):
+    """Returns a line for each variant of one kernel."""
+    triton.runtime.driver.set_active(NoGpu(capability))
+    launches = [launch for launch in LAUNCHES[capability] if launch.name == name]
+    if name == "norm_kernel":
+        launches = widest_norms(launches)
+    variants = dict.fromkeys(
+        kernel.run(*arguments, grid=grid, warmup=True, **options)
+        for kernel, grid, arguments, options in launches
+    )
+    assert all(each.asm["cubin"] for each in variants)
+    return [f"{each.metadata.target.arch} {each.name} {each.metadata.shared}" for each in variants]
+
+
+if __name__ == "__main__":
+    PackedMatrix.fill = lambda matrix, weight: None
+    common = launches_on_any_gpu()
+    tasks = set()
+    for capability in map(int, sys.argv[1:]):
+        LAUNCHES[capability] = common + launches_that_depend_on(capability >= FIRST_WITH_FP8_UNITS)
+        tasks |= {(capability, launch.name) for launch in LAUNCHES[capability]}
+        # Triton's first compilation hashes the compiler, which each process would do again.
+        compile_variants(capability, "sum_kernel")
+    with multiprocessing.get_context("fork").Pool(min(os.cpu_count(), MOST_PROCESSES)) as pool:
+        lines = pool.starmap(compile_variants, sorted(tasks), chunksize=1)
+    print(*itertools.chain.from_iterable(lines), sep="\n")

@@ -18,3 +18,14 @@ def few_splits(device, monkeypatch):
         split_decode_steps_in_two(monkeypatch)
         # Short prompts would be split as well.
         monkeypatch.setattr("deployments.kernels.cuda.triton_attention._FEW_ROWS", 0)
+
+
+@pytest.fixture
+def fp8_units(device, monkeypatch):
+    """The interpreter has them too."""
+    from deployments.kernels.cuda import triton_packed
+
+    if device.type == "cpu":
+        monkeypatch.setattr(triton_packed, "has_fp8_units", lambda device: True)
+    elif not triton_packed.has_fp8_units(device):
+        pytest.skip("this GPU has no FP8 units")

@@ -61,5 +61,6 @@ REAL_ENCODINGS = {
 """What common formats are read into."""
 
 
-def real_config(name):
-    return AutoConfig.for_model(**REAL_SHAPES[name], eos_token_id=None, pad_token_id=0)
+def real_config(name, layers=None):
+    sizes = REAL_SHAPES[name] | ({"num_hidden_layers": layers} if layers else {})
+    return AutoConfig.for_model(**sizes, eos_token_id=None, pad_token_id=0)

@@ -5,6 +5,7 @@ Without a GPU the kernels run in Triton's interpreter, which is wrong for bfloat
 
 import subprocess
 import sys
+from itertools import product
 
 import pytest
 import torch
@@ -17,6 +18,7 @@ from deployments.kernels.cuda.trials import DECODE_STEP, MIXED_STEP, Chunk
 from deployments.kernels.operations import Activation, Norm, Routing
 from deployments.kernels.reference.attention import AttentionOptions, paged_attention
 from deployments.kernels.reference.decoder import REFERENCE_KERNELS
+from tests.kernels.cuda.launches import every_kernel, recorded_launches
 from tests.kernels.cuda.parts import inputs, kernel_and_weights, linear
 from tests.support import needs
 
@@ -67,6 +69,18 @@ def test_attention_with_windows_caps_and_sinks(device, batch, window, softcap, h
     sinks = torch.randn(2).to(device) if has_sinks else None
     options = AttentionOptions(0.3, window, softcap, sinks, window_tables=True)
     assert_attends(AttentionKind(2, 1, 16, 16, options), BATCHES[batch], device)
+
+
+@pytest.mark.parametrize("chunk_tile", [2, 256])
+def test_a_few_speculated_tokens_are_split_like_a_decode(device, monkeypatch, chunk_tile):
+    from deployments.kernels.cuda import triton_attention
+
+    monkeypatch.setattr(triton_attention, "_MOST_SPLITS", 2)
+    monkeypatch.setattr(triton_attention, "_CHUNK_TILE", triton_attention.tl.constexpr(chunk_tile))
+    kind = AttentionKind(3, 1, 16, 16, AttentionOptions(0.25))
+    with recorded_launches(run=True) as launches:
+        assert_attends(kind, [(150, 7), (9, 1), (62, 3)], device)
+    assert [launch.name for launch in launches] == ["attention_kernel", "merge_kernel"]
 
 
 @pytest.mark.parametrize("programs", [2, 6, 512], ids=["unsplit", "in three", "in most parts"])
@@ -216,12 +230,11 @@ def test_the_delta_rule_stays_exact_when_a_prompt_repeats_one_token(device):
 def test_every_kernel_compiles_for_gpus_at_real_shapes(device, monkeypatch):
     """Triton caches by a hash of source, options and compiler, so a second run is quick."""
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
-    command = [sys.executable, "-m", "tests.kernels.cuda.compile_kernels", "80", "90"]
+    monkeypatch.setenv("TRITON_DISABLE_LINE_INFO", "1")  # It changes no instruction.
+    gpus = ["80", "90", "100"]
+    command = [sys.executable, "-m", "tests.kernels.cuda.compile_kernels", *gpus]
     output = subprocess.check_output(command, cwd=needs.ROOT, text=True)
     compiled = [line.split() for line in output.splitlines()]
-    names = "attention merge heads norm activation route members experts convolution scan"
-    names += " matmul sum inputs down up"
-    expected = {(gpu, f"{name}_kernel") for gpu in ("80", "90") for name in names.split()}
-    assert {(gpu, name) for gpu, name, _ in compiled} == expected
+    assert {(gpu, name) for gpu, name, _ in compiled} == set(product(gpus, every_kernel()))
     # The least shared memory that a block gets on any Ampere or later GPU.
     assert max(int(shared) for *_, shared in compiled) <= 99 * 1024

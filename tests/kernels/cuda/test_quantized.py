@@ -30,17 +30,6 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.fixture
-def fp8_units(device, monkeypatch):
-    """The interpreter has them too."""
-    from deployments.kernels.cuda import triton_packed
-
-    if device.type == "cpu":
-        monkeypatch.setattr(triton_packed, "has_fp8_units", lambda device: True)
-    elif not triton_packed.has_fp8_units(device):
-        pytest.skip("this GPU has no FP8 units")
-
-
 def random_matrix(shape, encoding, reordered=False):
     return encodings.random_matrix(shape, encoding, torch.default_generator, reordered)
 

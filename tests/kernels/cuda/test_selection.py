@@ -5,10 +5,15 @@ import torch
 
 from deployments.kernels import operations
 from deployments.kernels.cuda import attention_check, selection, trials
+from deployments.kernels.cuda.decoder import CudaDecoder
+from deployments.kernels.cuda.sampling_check import checked_sampling
 from deployments.kernels.reference.attention import AttentionOptions, paged_attention
 from deployments.kernels.reference.decoder import REFERENCE_KERNELS
+from deployments.kernels.weights import Linear
 from tests.kernels.cuda.decoders import Recorder, checked_runner
-from tests.support import described
+from tests.kernels.cuda.launches import every_kernel, recorded_launches
+from tests.kernels.cuda.parts import inputs, program_ending_in
+from tests.support import described, encodings
 from tests.support.engines import assert_matches, engine_for, run
 
 pytestmark = pytest.mark.usefixtures("few_splits")
@@ -18,8 +23,21 @@ NEEDED_FOR_GRAPHS = ["Attend", "MixExperts", "Convolve", "Scan"]
 OTHERS = ["Normalise", "Add", "Activate", "Project", "PrepareHeads"]
 
 
+def test_every_kernel_in_the_source_has_a_trial_and_passes_it(device):
+    encoding = encodings.ENCODINGS["int4"]
+    weight, _ = encodings.random_matrix((8, 600), encoding, torch.Generator(), reordered=True)
+    quantized = program_ending_in(operations.Project(*inputs(600), Linear(weight)))
+    with recorded_launches(run=True) as launches:
+        runner = checked_runner(EVERY_OPERATION, device, dtype=torch.float16)
+        decoder = CudaDecoder(quantized, device, torch.float16)
+        decoder.reserve_adapter_slots(1)
+        _, reasons = checked_sampling(100, device)
+    assert (runner.kernels, runner.fallbacks + decoder.fallbacks + reasons) == ("triton", [])
+    assert {launch.name for launch in launches} == every_kernel()
+
+
 @pytest.mark.parametrize(
-    "name", [EVERY_OPERATION, "gemma4_text", "gpt_oss", "deepseek_v3", "nemotron_h, with experts"]
+    "name", ["gemma4_text", "gpt_oss", "deepseek_v3", "nemotron_h, with experts"]
 )
 def test_the_kernels_pass_their_trials_in_float16(device, name):
     runner = checked_runner(name, device, dtype=torch.float16)
