@@ -4,6 +4,7 @@ import atexit
 import gc
 import os
 import shutil
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -65,6 +66,9 @@ def pytest_runtest_setup(item):
         os.environ.pop(selection.FORBIDS_RAY, None)
     else:
         os.environ[selection.FORBIDS_RAY] = "1"
+    # Loading a model gives torch every core, which would slow the tiny models of later tests.
+    if os.environ.get("OMP_NUM_THREADS") == "1" and "torch" in sys.modules:
+        sys.modules["torch"].set_num_threads(1)
 
 
 def pytest_collection_finish():

@@ -1,5 +1,6 @@
 """Every tool format: what is read from a reply, and what its grammar lets a model write."""
 
+import functools
 import json
 import random
 from dataclasses import replace
@@ -15,7 +16,7 @@ from deployments.contracts.failures import RequestError
 from deployments.contracts.requests import Chat, Constraint, Tool, ToolChoice
 from deployments.model.output.reply import ReplyParser
 from tests.support.families import CALLS, CONSTRAINED, FAMILIES, SEARCH, TOOLS, fake_model
-from tests.support.replies import END, allowed, step
+from tests.support.replies import END, allowed, allows, step
 
 CHAT = Chat([{"role": "user", "content": "Hi"}], tools=TOOLS)
 PERSON = Constraint(
@@ -42,10 +43,14 @@ def test_the_format_is_detected_and_a_reply_is_read(name):
     assert (reply.reasoning_tokens > 0) == bool(family.reasoning)
 
 
-def read_in_chunks(name, chunks, cut_short):
+@functools.cache
+def plan_for(name):
     model = fake_model(name)
-    plan = model.planner.plan(CHAT, model.encode(CHAT), constraint=None)
-    parser = ReplyParser(model.planner, plan, continues_prompt=False)
+    return model.planner.plan(CHAT, model.encode(CHAT), constraint=None)
+
+
+def read_in_chunks(name, chunks, cut_short):
+    parser = ReplyParser(fake_model(name).planner, plan_for(name), continues_prompt=False)
     whole = Delta(0)
     for chunk in chunks:
         delta = Delta(0)
@@ -115,13 +120,12 @@ def random_reply(model, chat, generator):
     reply = Delta(0)
     preferred = []
     while not reply.finish_reason:
-        options = allowed(choice)
-        in_free_text = len(options) > 1000
+        in_free_text = int.from_bytes(choice.sequence.allowed).bit_count() > 1000
         if not preferred and in_free_text:
             preferred = model.tokenizer.encode(generator.choice(closers))
         token = preferred.pop(0) if preferred else END
-        if token not in options:
-            token = generator.choice(options)
+        if not allows(choice, token):
+            token = generator.choice(allowed(choice))
             preferred = []
         reply.extend(step(choice, token))
     return reply
