@@ -22,8 +22,8 @@ from deployments.model.ranks.follower import Follower, Part
 from deployments.model.ranks.processes import RankProcesses
 from deployments.model.ranks.runner import RankedRunner
 
-# Rank 0 notices a dead or hung rank by itself, and much sooner.
-_COLLECTIVE_TIMEOUT = timedelta(hours=1)
+# This only ends a load that hangs. Once the replica serves, rank 0 notices a hang much sooner.
+_COLLECTIVE_TIMEOUT = timedelta(minutes=15)
 
 
 def load_on_ranks(

@@ -7,6 +7,7 @@ same only while a step is waiting, and is None between steps.
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 
 import torch
@@ -34,16 +35,17 @@ class GpuStepWatch:
     """A step that waits for another rank has been launched, and does not finish."""
 
     def __init__(self) -> None:
-        self._latest: torch.cuda.Event | None = None
-        self._watched: torch.cuda.Event | None = None
+        self._unfinished: deque[torch.cuda.Event] = deque()
+        """The end of each launched step. During a long prefill, the host is many steps ahead."""
 
     def run(self, step: Callable[[], torch.Tensor]) -> torch.Tensor:
         logits = step()
-        self._latest = torch.cuda.current_stream(logits.device).record_event()
+        self._unfinished.append(torch.cuda.current_stream(logits.device).record_event())
         return logits
 
     def mark(self) -> object:
-        if self._watched is not None and not self._watched.query():
-            return self._watched
-        self._watched = self._latest
+        while self._unfinished:
+            if not self._unfinished[0].query():
+                return self._unfinished[0]
+            self._unfinished.popleft()
         return None

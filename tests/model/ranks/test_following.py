@@ -106,6 +106,17 @@ def test_a_batch_that_is_prepared_and_never_run_leaves_the_ranks_in_step(saved, 
     loaded[0].engine.forget_prefixes()
 
 
+def test_features_that_only_rank_0_has_take_the_place_of_embeddings(saved, loaded):
+    batch = Batch()
+    batch.add([5, 0, 0, 8], 0, Placement([0], [0]), range(4))
+    batch.image_rows = [1, 2]
+    batch.image_features = [saved[1].get_input_embeddings().weight[[600, 7]]]
+    logprobs = loaded[0].engine.runner.prepare(batch)().log_softmax(dim=-1)
+    expected = models.plain_logprobs(saved[1], [5, 600, 7, 8])
+    torch.testing.assert_close(logprobs, expected, atol=1e-3, rtol=0)
+    loaded[0].engine.forget_prefixes()
+
+
 def test_an_adapter_that_one_rank_cannot_load_is_refused_and_held_by_none(
     saved, loaded, tmp_path, monkeypatch
 ):
@@ -181,6 +192,11 @@ def test_the_cache_is_sized_for_the_gpu_with_the_least_room(loaded, monkeypatch,
     monkeypatch.setattr(ranks.follower, "part", part)
     memory = LeastGpuMemory(torch.device("cuda:0"), ranks, model.engine.runner.weight_bytes)
     assert 0.9 * least * GIB < memory.budget() < least * GIB
+
+
+def test_the_fingerprint_follows_the_number_of_ranks(saved, loaded):
+    config = ModelConfig(name="m", source=str(saved[0]), kv_cache_gb=0.01)
+    assert load_model(config, fetch(config)).fingerprint != loaded[0].fingerprint
 
 
 def test_a_family_without_a_description_is_refused(tmp_path):
