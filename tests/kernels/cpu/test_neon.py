@@ -11,7 +11,6 @@ import pytest
 from tests.support import needs
 from tests.support.needs import ROOT
 
-
 SOURCE = Path(__file__).with_name("random_decoder.cpp")
 KERNELS = ROOT / "deployments/kernels/cpu/src"
 BUILT = ROOT / "build/random_decoder"
