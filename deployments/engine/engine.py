@@ -7,6 +7,7 @@ from collections.abc import Callable
 import torch
 
 from deployments.engine.cache.manager import CacheManager
+from deployments.engine.gathering import Gathering
 from deployments.engine.held_logits import HeldLogits
 from deployments.engine.images.encoder import ImageEncoder
 from deployments.engine.images.jobs import advance_image_jobs
@@ -15,7 +16,7 @@ from deployments.engine.runners.base import Runner
 from deployments.engine.sampler import Sampler
 from deployments.engine.scheduling.chunking import Chunking
 from deployments.engine.scheduling.scheduler import Scheduler
-from deployments.engine.sequence import Sequence
+from deployments.engine.sequence import Score, Sequence, expect_tokens, settle_tokens
 from deployments.engine.speculation.drafter import Drafter
 from deployments.engine.step import Step
 from deployments.kernels.cache import CacheSizes
@@ -66,6 +67,7 @@ class Engine:
         """Why the device is beyond use, if it is. Only a new process can recover the device."""
         self._threads = torch.get_num_threads()
         self._held_logits = HeldLogits()
+        self._gathering = Gathering()
         self._launched: Step | None = None
         """The step whose logits have not all been sampled and collected yet."""
         self._following: Step | None = None
@@ -88,7 +90,7 @@ class Engine:
             if self._launched is None:
                 self._launch(self._plan(outputs), outputs)
             if self._launched is None and self._held_logits:
-                self._launched = Step([], self.scheduler.cache.placement_of)
+                self._launched = Step()
             if step := self._launched:
                 # A step that the previous call launched is sampled only now, because the caller
                 # sets each sequence's grammar mask from the outputs which that call returned.
@@ -142,20 +144,21 @@ class Engine:
             self._check_device()
         preemptions_before = scheduler.preemptions
         fairness_preemptions_before = scheduler.fairness_preemptions
-        chunks = scheduler.schedule()
-        if not chunks:
+        plan = scheduler.schedule()
+        if not plan.decodes and not plan.chunks:
             if encoder and self._launched is None:
                 encoder.wait(_IMAGE_WAIT_S)
             return None
         self.on_step(
-            len(chunks),
+            len(plan.decodes) + len(plan.chunks),
             scheduler.preemptions - preemptions_before,
             scheduler.fairness_preemptions - fairness_preemptions_before,
         )
-        for sequence, _, _ in chunks:
+        for sequence, _, _ in plan.chunks:
             if sequence.scheduled_at is None:
                 sequence.scheduled_at = time.monotonic()
-        step = Step(chunks, scheduler.cache.placement_of)
+        step = Step()
+        step.add(plan, scheduler.cache.placements)
         # Guesses follow from the newest tokens, so a step with any is completed at its launch.
         may_guess = self.drafter and self.drafter.may_guess(len(step.decodes))
         may_be_overtaken = self._launched and self._launched.drafts
@@ -172,7 +175,7 @@ class Engine:
         if self.drafter is None or has_ended:
             return {}
         scheduler = self.scheduler
-        step.add_chunks(scheduler.schedule_late(step.overtaken), scheduler.cache.placement_of)
+        step.add(scheduler.schedule_late(step.overtaken), scheduler.cache.placements)
         if not self.drafter.may_guess(len(step.decodes)):
             return {}
         decoding = list(step.decodes)
@@ -212,15 +215,15 @@ class Engine:
     def _sample(self, step: Step) -> bool:
         """Queues the sampling of a launched step. Returns False if it has no logits to sample."""
         # A sequence that has ended or been cancelled since the step was planned holds no blocks.
-        step.next_rows = {each: row for each, row in step.next_rows.items() if each.blocks}
+        for sequence in [each for each in step.next_rows if not each.blocks]:
+            del step.next_rows[sequence]
         self._held_logits.exchange(step)
         if not step.sequences and not step.next_rows:
             return False
         sequences = list(step.next_rows)
         rows = list(step.next_rows.values())
         step.samples = self.sampler.sample(step.logits, sequences, rows, step.prompt_rows)
-        for sequence in sequences:
-            sequence.expect_token()
+        expect_tokens(sequences)
         # A sequence that reaches max_tokens frees its blocks before its last token is read.
         # The next step can safely reuse those blocks, because the device runs steps in order.
         for sequence in step.prompt_only + sequences:
@@ -236,17 +239,31 @@ class Engine:
             # A preempted sequence can compute a position twice. Only the first score is kept.
             if position == len(sequence.prompt_scores):
                 sequence.prompt_scores.append(score)
+        sequences = list(step.next_rows)
+        settle_tokens(sequences, tokens)
+        all_are_due = not self.runner.abilities.asynchronous or self._gathering.outputs_are_due(
+            len(self.scheduler.running)
+        )
         outputs = [Output(sequence, finish_reason="length") for sequence in step.prompt_only]
-        for index, (sequence, token) in enumerate(zip(step.next_rows, tokens, strict=True)):
+        for index, (sequence, token) in enumerate(zip(sequences, tokens, strict=True)):
             if token == NO_TOKEN:
                 self.remove(sequence)
                 outputs.append(Output(sequence, error="the model's logits are not finite"))
                 continue
-            finish_reason = sequence.append(token)
-            if finish_reason:
-                self.remove(sequence)
-            outputs.append(Output(sequence, token, token_scores.get(index), finish_reason))
+            # A sequence that has reached max_tokens, or has just been preempted, has no blocks.
+            goes_on = sequence.blocks and token not in sequence.params.stop_token_ids
+            if all_are_due or not (goes_on and sequence.may_gather):
+                outputs.append(self._output_of(sequence, token_scores.get(index)))
         return outputs
+
+    def _output_of(self, sequence: Sequence, score: Score | None) -> Output:
+        """Reports the newest token and any gathered ones, and removes a sequence that has ended."""
+        *gathered, token = sequence.tokens[sequence.reported :]
+        sequence.reported = len(sequence.tokens)
+        finish_reason = sequence.finish_reason()
+        if finish_reason:
+            self.remove(sequence)
+        return Output(sequence, token, score, finish_reason, gathered=tuple(gathered))
 
     def _accept_right_guesses(self, step: Step) -> bool:
         """Returns whether any guess matched its sampled token, which keeps the step launched.

@@ -1,5 +1,6 @@
 """What the engine gives back for a sequence."""
 
+from collections import abc
 from typing import NamedTuple
 
 from deployments.contracts.events import FinishReason
@@ -14,6 +15,8 @@ class Output(NamedTuple):
     score: Score | None = None
     finish_reason: FinishReason | None = None
     error: str | None = None
+    gathered: abc.Sequence[int] = ()
+    """The tokens before `token` that had no outputs, as `Sequence.may_gather` allowed."""
 
 
 def describe_error(error: Exception) -> str:

@@ -10,6 +10,7 @@ from deployments.contracts.events import FinishReason
 from deployments.contracts.requests import Tenant
 from deployments.engine.images.prompt import ImagePiece, PromptImages
 from deployments.kernels.batch import OwnState
+from deployments.kernels.draws import NO_TOKEN
 
 _DEFAULT_TENANT = Tenant()
 _PLACEHOLDER_TOKEN = 0
@@ -106,6 +107,8 @@ class Sequence:
         self.scheduled_at: float | None = None
         self.awaits_token = False
         """Whether `tokens` ends in a placeholder for the token that a running step is sampling."""
+        self.reported = len(prompt)
+        """How many leading tokens the submitter has, from the prompt or from outputs."""
         self.image_features: dict[ImagePiece, torch.Tensor] = {}
         """The encoded pieces of images that its next chunk may reach."""
         self.prompt_scores: list[Score] = []
@@ -115,6 +118,8 @@ class Sequence:
         self.score_prompt = params.score_prompt
         self.allowed: bytes | None = None
         """A bit mask of the tokens that may come next, lowest first. None allows every token."""
+        self.may_gather = False
+        """Whether several tokens may come in one output, which then has no scores."""
         self.follows_grammar = False
         """Whether `allowed` is set anew after each of the sequence's outputs."""
         self.awaits_mask = False
@@ -166,23 +171,34 @@ class Sequence:
             return self.unscored.start
         return len(self.tokens) - 1
 
-    def expect_token(self) -> None:
-        """Adds a placeholder, so that the next step can be planned before the token is known."""
-        self.tokens.append(_PLACEHOLDER_TOKEN)
-        self.awaits_token = True
-
     def append(self, token: int) -> FinishReason | None:
-        """Adds a generated token. Returns the reason if that token ends the sequence."""
-        if self.awaits_token:
-            self.tokens[-1] = token
-            self.awaits_token = False
-        else:
-            self.tokens.append(token)
-        if token in self.params.stop_token_ids:
+        """Adds a token that the submitter has. Returns the reason if it ends the sequence."""
+        self.tokens.append(token)
+        self.reported = len(self.tokens)
+        return self.finish_reason()
+
+    def finish_reason(self) -> FinishReason | None:
+        """Why the newest token ends the sequence, if it does."""
+        if self.tokens[-1] in self.params.stop_token_ids:
             return "stop"
         if len(self.tokens) >= self.longest:
             return "length"
         return None
+
+
+def expect_tokens(sequences: list[Sequence]) -> None:
+    """Adds a placeholder to each, so that the next step can be planned before a token is known."""
+    for sequence in sequences:
+        sequence.tokens.append(_PLACEHOLDER_TOKEN)
+        sequence.awaits_token = True
+
+
+def settle_tokens(sequences: list[Sequence], tokens: list[int]) -> None:
+    """Replaces each placeholder with its token. It stays where a draw failed."""
+    for sequence, token in zip(sequences, tokens, strict=True):
+        if token != NO_TOKEN:
+            sequence.tokens[-1] = token
+        sequence.awaits_token = False
 
 
 def nothing_indivisible(sequence: Sequence, cut: int) -> range:

@@ -1,15 +1,13 @@
 """One step of the engine: the batch that it runs, and what each row of its logits is for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import torch
 
 from deployments.engine.sampler import PromptRow, Samples
-from deployments.engine.scheduling.scheduler import Chunk
+from deployments.engine.scheduling.scheduler import Chunk, Plan
 from deployments.engine.sequence import Sequence
 from deployments.kernels.batch import NO_ADAPTER, Batch, Placement
-
-PlacementOf = Callable[[Sequence], Placement]
 
 
 class Step:
@@ -22,12 +20,12 @@ class Step:
     logits: torch.Tensor
     samples: Samples
 
-    def __init__(self, chunks: list[Chunk], placement_of: PlacementOf) -> None:
+    def __init__(self) -> None:
         self.batch = Batch()
         self.sequences: list[Sequence] = []
         """The sequence of each chunk of the batch."""
-        self.decodes: dict[Sequence, tuple[int, Placement]] = {}
-        """The position and the placement of each sequence that computes only its newest token."""
+        self.decodes: dict[Sequence, int] = {}
+        """For each sequence that computes only its newest token, that token's position."""
         self.overtaken: list[Sequence] = []
         """The sequences whose planned token the previous step has computed, as a right guess."""
         self.drafts: dict[Sequence, list[int]] = {}
@@ -41,53 +39,54 @@ class Step:
         self.run: Callable[[], torch.Tensor] | None = None
         """Launches the batch. None until the step is complete."""
         self._placeholder_rows: list[tuple[int, Sequence, int]] = []
-        self._simple_decodes: list[tuple[Sequence, int]] = []
-        self.add_chunks(chunks, placement_of)
+        self._placements: dict[Sequence, Placement] = {}
+        self._simple_decodes: dict[Sequence, int] = {}
 
     @property
     def rows(self) -> int:
         """How many tokens are planned, before the step is completed."""
         return len(self.batch.tokens) + len(self.decodes)
 
-    def add_chunks(self, chunks: list[Chunk], placement_of: PlacementOf) -> None:
-        for sequence, start, end in chunks:
-            if sequence.prompt_length <= start == len(sequence.tokens) - 1:
-                self.decodes[sequence] = (start, placement_of(sequence))
+    def add(self, plan: Plan, placements: Mapping[Sequence, Placement]) -> None:
+        """`placements` are copied, since the planning of the next step changes them."""
+        self.decodes |= plan.decodes
+        self._placements |= placements
+        for chunk in plan.chunks:
+            sequence = chunk.sequence
+            if sequence.prompt_length <= chunk.start == len(sequence.tokens) - 1:
+                self.decodes[sequence] = chunk.start
             else:
-                self._add_to_batch(Chunk(sequence, start, end), placement_of(sequence))
+                self._add_to_batch(chunk, self._placements[sequence])
 
     def complete(self, drafts: dict[Sequence, list[int]]) -> None:
         """Adds the decoding sequences to the batch, each with its guesses if it has any."""
         self.drafts = drafts
-        simple = []
-        positions = []
-        placements = []
-        for sequence, (position, placement) in self.decodes.items():
-            if sequence in drafts or sequence.images or sequence.own_state.media:
-                self._add_to_batch(Chunk(sequence, position, position + 1), placement)
-            else:
-                simple.append(sequence)
-                positions.append(position)
-                placements.append(placement)
-        # These are nearly all of a large batch, so they are added together.
+        simple = self.decodes.copy()
+        with_images = [each for each in simple if each.images or each.own_state.media]
+        for sequence in dict.fromkeys([*drafts, *with_images]):
+            position = simple.pop(sequence)
+            chunk = Chunk(sequence, position, position + 1)
+            self._add_to_batch(chunk, self._placements[sequence])
+        # The others are nearly all of a large batch, so they are added together.
         first_row = len(self.batch.logit_rows)
+        placements = list(map(self._placements.__getitem__, simple))
         adapters = [each.adapter.slot if each.adapter else NO_ADAPTER for each in simple]
-        self.batch.add_decodes(positions, placements, adapters)
+        self.batch.add_decodes(list(simple.values()), placements, adapters)
         self.sequences += simple
         self.next_rows.update(zip(simple, range(first_row, first_row + len(simple)), strict=True))
-        self._simple_decodes = list(zip(simple, positions, strict=True))
+        self._simple_decodes = simple
 
     def fill_in_tokens(self) -> None:
         """Gives the batch the tokens that the previous step was still drawing when it was built."""
         tokens = self.batch.tokens
         for row, sequence, position in self._placeholder_rows:
             tokens[row] = sequence.tokens[position]
-        newest = [sequence.tokens[position] for sequence, position in self._simple_decodes]
+        newest = [sequence.tokens[position] for sequence, position in self._simple_decodes.items()]
         tokens[len(tokens) - len(newest) :] = newest
 
     def drop_overtaken(self, sequence: Sequence) -> None:
         """Drops the sequence's planned token, if it has one, as that is computed already."""
-        if self.decodes.pop(sequence, None):
+        if self.decodes.pop(sequence, None) is not None:
             self.overtaken.append(sequence)
 
     def right_guesses(self) -> dict[Sequence, int]:
@@ -97,7 +96,7 @@ class Step:
         """
         rows = {}
         for sequence, draft in self.drafts.items():
-            _, placement = self.decodes[sequence]
+            placement = self._placements[sequence]
             # A sequence that has ended or been preempted no longer has the blocks with the guesses.
             kept_its_blocks = sequence.blocks is placement.blocks
             if draft and kept_its_blocks and sequence in self.next_rows:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import torch
 
 from deployments.engine.engine import Engine
+from deployments.engine.scheduling.scheduler import Chunk
 from deployments.engine.sequence import SamplingParams, Sequence
 from deployments.kernels.cache import CacheSizes
 from tests.support import models
@@ -107,14 +108,21 @@ def run_with_preemptions(engine, sequence, at):
     return outputs
 
 
+def chunks_in(plan):
+    """All of a plan as chunks, in the order of their planning."""
+    decodes = [Chunk(each, position, position + 1) for each, position in plan.decodes.items()]
+    return decodes + plan.chunks
+
+
 def record_steps(engine):
     """Returns a list that gains the chunks of each step that the engine plans."""
     steps = []
     schedule = engine.scheduler.schedule
 
     def schedule_and_record():
-        steps.append(schedule())
-        return steps[-1]
+        plan = schedule()
+        steps.append(chunks_in(plan))
+        return plan
 
     engine.scheduler.schedule = schedule_and_record
     return steps

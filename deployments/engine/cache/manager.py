@@ -42,7 +42,7 @@ class CacheManager:
         self._kv_pools = [self._blocks.pool] if needs.block_bytes or not self._windows else []
         if self._windows:
             self._kv_pools.append(self._windows.pool)
-        self._running: dict[Sequence, Placement] = {}
+        self.placements: dict[Sequence, Placement] = {}
         """Where each running sequence's cache is during the step that was planned last."""
         # A step can admit a whole batch, so no admission may loop over the running sequences.
         self._promised: list[int] | None = None
@@ -72,7 +72,7 @@ class CacheManager:
         if self._states and not self._states.is_ready(sequence, hit):
             return None
         if self._promised is None:
-            self._promised = [sum(map(part.promised_to, self._running)) for part in self._parts]
+            self._promised = [sum(map(part.promised_to, self.placements)) for part in self._parts]
         for part, promised in zip(self._parts, self._promised, strict=True):
             if part.needed_to_start(sequence, hit) + promised > part.pool.available:
                 return None
@@ -84,7 +84,7 @@ class CacheManager:
             part.start(sequence, hit)
         window_blocks = self._windows.table_of(sequence) if self._windows else ()
         placement = Placement(sequence.blocks, window_blocks, own_state=sequence.own_state)
-        self._running[sequence] = placement
+        self.placements[sequence] = placement
         sequence.published_blocks = hit.blocks
         sequence.computed = hit.blocks * self._prefixes.block_tokens
         if sequence.cached_tokens is None:
@@ -111,6 +111,12 @@ class CacheManager:
             self._add_to_promised(sequence, +1)
         return True
 
+    def has_free_blocks(self, count: int) -> bool:
+        """Whether this many sequences could each take one more block of every kind."""
+        if self._windows and self._windows.pool.available < count:
+            return False
+        return self._blocks.pool.available >= count
+
     def begin_step(self) -> None:
         """Frees what the steps so far have left behind."""
         self._promised = None
@@ -120,7 +126,7 @@ class CacheManager:
     def advance(self, sequence: Sequence, end: int) -> None:
         """Counts the tokens before `end` as computed, and publishes the blocks that they fill."""
         if self._states:
-            self._running[sequence] = self._states.place(sequence, end, self._running[sequence])
+            self.placements[sequence] = self._states.place(sequence, end, self.placements[sequence])
         sequence.computed = end
         sequence.steady_until = self._steady_until(sequence)
         # A block that ends in a placeholder cannot be hashed until the real token is known.
@@ -136,15 +142,11 @@ class CacheManager:
         if self._states:
             self._states.finish_step()
 
-    def placement_of(self, sequence: Sequence) -> Placement:
-        """Where the sequence's cache is during the step that was planned last."""
-        return self._running[sequence]
-
     def release(self, sequence: Sequence) -> None:
         """Frees all that the sequence has cached, here or in the plain runner's own cache."""
         for part in self._parts:
             part.release(sequence)
-        del self._running[sequence]
+        del self.placements[sequence]
         self._promised = None
         # A step that is already planned still uses the old state, so it is replaced, not emptied.
         sequence.own_state = replace(sequence.own_state, cache=None)
@@ -163,11 +165,13 @@ class CacheManager:
         A block's first token needs a new block. Its last token fills the block, which is then
         published, and may be where a snapshot is taken. The tokens between change nothing.
         """
-        placement = self._running[sequence]
+        placement = self.placements[sequence]
         if placement.snapshots or placement.read_slot != placement.write_slot:
             return 0
-        block_tokens = self._prefixes.block_tokens
-        return self._prefixes.blocks_for(sequence.computed) * block_tokens - 1
+        block_end = self._prefixes.blocks_for(sequence.computed) * self._prefixes.block_tokens
+        # When steps are planned ahead, a block is published with the next one's first token.
+        publishes_late = sequence.awaits_token and not self._states
+        return block_end if publishes_late else block_end - 1
 
     def _longest_hit(self, sequence: Sequence) -> Hit:
         if not self._shares_prefixes:

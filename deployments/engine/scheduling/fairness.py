@@ -49,8 +49,13 @@ class VirtualTokenCounters:
 
     def charge_decodes(self, sequences: list[Sequence]) -> None:
         """Charges for one generated token of each sequence."""
-        for tenant, count in Counter([each.tenant for each in sequences]).items():
+        for tenant, count in self._count_by_tenant(sequences).items():
             self.served[tenant] += count * _GENERATED_TOKEN_COST / tenant.weight
+
+    def _count_by_tenant(self, sequences: list[Sequence]) -> dict[Tenant, int]:
+        if self.contended or not sequences:
+            return Counter([each.tenant for each in sequences])
+        return {sequences[0].tenant: len(sequences)}
 
     def _start_counter(self, tenant: Tenant) -> None:
         """Starts an arriving tenant level with the least served tenant that is present.

@@ -21,6 +21,15 @@ class Chunk(NamedTuple):
     end: int
 
 
+class Plan(NamedTuple):
+    """The tokens that one step computes."""
+
+    decodes: dict[Sequence, int]
+    """The position of the one token that each of most decoding sequences computes."""
+    chunks: list[Chunk]
+    """All the rest."""
+
+
 class Scheduler:
     """Moves sequences between the waiting queue and the running batch, and plans each step.
 
@@ -79,7 +88,7 @@ class Scheduler:
         self._counters.leave(sequence.tenant)
         self._shared_scores.leave(sequence)
 
-    def schedule(self) -> list[Chunk]:
+    def schedule(self) -> Plan:
         """Plans a step, and counts its tokens as computed.
 
         If the step then fails, the caller must call `abandon_step`. Blocks enter the prefix cache
@@ -87,9 +96,16 @@ class Scheduler:
         """
         self.cache.begin_step()
         self._preempt_for_fairness()
-        chunks = self._plan_chunks()
+        # Decoding sequences come first, so that no prompt makes a running stream wait.
+        running = self.least_served_first()
+        decodes = self._plan_decodes_together(running)
+        unplanned = []
+        if len(decodes) < len(running):
+            unplanned = [each for each in running if each not in decodes]
+            unplanned.sort(key=lambda each: each.behind > 1)
+        chunks = self._plan_chunks(deque(unplanned), self.step_tokens - len(decodes))
         self.cache.finish_step()
-        return chunks
+        return Plan(decodes, chunks)
 
     def least_served_first(self) -> list[Sequence]:
         """The running sequences, in the order in which they deserve the replica's time."""
@@ -115,15 +131,15 @@ class Scheduler:
         if sequence.behind:
             self._advance(sequence, len(sequence.tokens))
 
-    def schedule_late(self, sequences: list[Sequence]) -> list[Chunk]:
+    def schedule_late(self, sequences: list[Sequence]) -> Plan:
         """Adds these sequences' newest tokens to the planned step, as far as blocks are free."""
-        chunks = []
+        decodes = {}
         for sequence in sequences:
             end = len(sequence.tokens)
             if sequence.blocks and sequence.behind == 1 and self.cache.grow(sequence, end):
-                chunks.append(Chunk(sequence, end - 1, end))
+                decodes[sequence] = end - 1
                 self._advance(sequence, end)
-        return chunks
+        return Plan(decodes, chunks=[])
 
     def abandon_step(self) -> list[Sequence]:
         """Removes and returns the running sequences after a failed step.
@@ -149,16 +165,31 @@ class Scheduler:
                 f"but the model has only {self._vocab_size} tokens"
             )
 
-    def _plan_chunks(self) -> list[Chunk]:
-        """Decoding sequences come first, so that no prompt makes a running stream wait."""
-        running = self.least_served_first()
-        unplanned = deque([each for each in running if len(each.tokens) - each.computed <= 1])
-        if len(unplanned) < len(running):
-            unplanned += [each for each in running if each.behind > 1]
+    def _plan_decodes_together(self, running: list[Sequence]) -> dict[Sequence, int]:
+        """Plans the sequences that lack only their newest output token, if there is room for all.
+
+        They are nearly all of a large batch, so this does the least that it can for each.
+        """
+        decodes = {
+            each: each.computed
+            for each in running
+            if each.prompt_length <= each.computed == each.charged == len(each.tokens) - 1
+        }
+        at_block_edge = [each for each in decodes if each.computed >= each.steady_until]
+        if len(decodes) > self.step_tokens or not self.cache.has_free_blocks(len(at_block_edge)):
+            return {}
+        for sequence in at_block_edge:
+            end = len(sequence.tokens)
+            self.cache.grow(sequence, end)
+            self.cache.advance(sequence, end)
+        for sequence, position in decodes.items():
+            sequence.computed = sequence.charged = position + 1
+        self._counters.charge_decodes(list(decodes))
+        return decodes
+
+    def _plan_chunks(self, unplanned: deque[Sequence], budget: int) -> list[Chunk]:
+        """Plans one sequence after another, admitting and preempting, until the budget is spent."""
         chunks: list[Chunk] = []
-        if not self._plan_decodes(chunks, unplanned):
-            return chunks
-        budget = self.step_tokens - len(chunks)
         has_prefill = False
         awaiting_images: set[Hashable] = set()
         while budget > 0:
@@ -184,35 +215,6 @@ class Scheduler:
                 # same request would compute the prompt again now, but will find it cached later.
                 break
         return chunks
-
-    def _plan_decodes(self, chunks: list[Chunk], unplanned: deque[Sequence]) -> bool:
-        """Adds a chunk for each of the leading sequences that only lacks its newest output token.
-
-        This loop is most of the planning of a large batch, so it does the least that it can.
-        Returns False if the cache has run out of room.
-        """
-        steady = []
-        has_room = True
-        while unplanned and len(chunks) < self.step_tokens:
-            sequence = unplanned[0]
-            start = sequence.computed
-            end = start + 1
-            if end < len(sequence.tokens) or start < sequence.prompt_length:
-                break
-            unplanned.popleft()
-            if end > len(sequence.tokens):  # Its next token has not been drawn yet.
-                continue
-            if sequence.charged == start < sequence.steady_until:
-                sequence.computed = sequence.charged = end
-                steady.append(sequence)
-            elif self._allocate(sequence, end, unplanned):
-                self._advance(sequence, end)
-            else:
-                has_room = False
-                break
-            chunks.append(Chunk(sequence, start, end))
-        self._counters.charge_decodes(steady)
-        return has_room
 
     @property
     def _batch_is_full(self) -> bool:

@@ -1,6 +1,7 @@
 """Turns one sequence's tokens into deltas: text, reasoning, tool calls and logprobs."""
 
 import time
+from collections import abc
 
 from deployments.contracts.events import Delta
 from deployments.contracts.requests import GenerationRequest
@@ -63,6 +64,9 @@ class Choice:
         if plan.structure:
             self._parser = ReplyParser(replies, plan.structure, plan.continues_prompt)
             self.sequence.follows_grammar = plan.structure.grammar is not None
+        self._needs_no_single_tokens = (
+            plan.params.logprobs is None and not self.sequence.follows_grammar
+        )
         self._stops = StopMatcher(plan.stops) if plan.stops else None
         self._keep_stop = request.sampling.keep_stop
         self._text_length = len(echo.text)
@@ -86,18 +90,49 @@ class Choice:
 
     def advance(self, output: Output) -> Delta:
         """Takes the engine's next output, and returns what the client should receive for it."""
-        delta = self._delta_for(output)
+        if output.gathered:
+            delta = self._delta_for_run(output.gathered)
+            if not delta.finish_reason:
+                delta.extend(self._delta_for(output))
+        else:
+            delta = self._delta_for(output)
         now = time.monotonic()
-        if delta.token_ids:
-            delta.waits_s.append(now - self._last_output_at)
+        if count := len(delta.token_ids):
+            delta.waits_s = [(now - self._last_output_at) / count] * count
         self._last_output_at = now
         if self._parser and not delta.finish_reason:
             self._constrain_next_token()
+        # Gathering begins after the first text, so that it adds nothing to the time to that.
+        if self._needs_no_single_tokens and delta.shows_something:
+            self.sequence.may_gather = True
         return delta
 
     def _constrain_next_token(self) -> None:
         if self._parser:
             self.sequence.allowed = self._parser.mask()
+
+    def _delta_for_run(self, token_ids: abc.Sequence[int]) -> Delta:
+        """Takes tokens of which none is the engine's last, up to any that ends the choice."""
+        text = None if self._parser else self._detokenizer.peek_whole(token_ids)
+        if text is None or not self._passes_stop_strings(text):
+            delta = Delta(self._index)
+            for token in token_ids:
+                delta.extend(self._delta_for(Output(self.sequence, token)))
+                if delta.finish_reason:
+                    break
+            return delta
+        # After whole tokens, the detokenizer's state depends on the last one alone.
+        self._detokenizer.add(token_ids[-1])
+        self._token_count += len(token_ids)
+        self._text_length += len(text)
+        return Delta(self._index, list(token_ids), self._stops.add(text) if self._stops else text)
+
+    def _passes_stop_strings(self, text: str) -> bool:
+        """Whether it makes no difference to the stop strings if the text comes in one piece."""
+        if self._stops is None:
+            return True
+        applies_throughout = self._token_count >= self.sequence.params.min_tokens
+        return applies_throughout and not self._stops.would_match(text)
 
     def _delta_for(self, output: Output) -> Delta:
         delta = Delta(self._index, finish_reason=output.finish_reason)

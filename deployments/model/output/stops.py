@@ -43,6 +43,11 @@ class StopMatcher:
         self._held = text[hold_from:]
         return text[:hold_from]
 
+    def would_match(self, text: str) -> bool:
+        """Whether `add` would find a stop string in this text."""
+        text = self._held + text
+        return any(stop in text for stop in self._stops)
+
     def finish(self) -> str:
         """Returns the text that is held back, once no more text will come."""
         held = self._held

@@ -1,7 +1,7 @@
 """Incremental decoders, which turn generated tokens into text one token at a time."""
 
 import codecs
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING
 
 from tokenizers.decoders import DecodeStream
@@ -85,6 +85,11 @@ class Detokenizer:
             self._stream = None
             return own_text
         return self._decode_in_context(token_id)
+
+    def peek_whole(self, token_ids: Sequence[int]) -> str | None:
+        """The text that `add` would give for these tokens, or None unless all can be looked up."""
+        texts = list(map(self._vocabulary.own_text, token_ids))
+        return "".join(texts) if self._follows_text and all(texts) else None
 
     def finish(self) -> str:
         """Returns the text that is still held back, without a last character that was cut short."""

@@ -15,7 +15,7 @@ from tests.engine.scheduling.schedulers import (
     new_scheduler,
     sequence_of,
 )
-from tests.support.engines import holds_nothing
+from tests.support.engines import chunks_in, holds_nothing
 
 BLOCKS_OF_LONGEST_SEQUENCE = 8
 
@@ -87,10 +87,10 @@ class CacheMachine(RuleBasedStateMachine):
             self.step(token)
 
     def step(self, token):
-        chunks = self.scheduler.schedule()
+        chunks = chunks_in(self.scheduler.schedule())
         assert bool(chunks) == bool(self.live), "work is waiting, but the step is empty"
         assert sum(end - start for _, start, end in chunks) <= self.budget
-        placements = [self.scheduler.cache.placement_of(chunk.sequence) for chunk in chunks]
+        placements = [self.scheduler.cache.placements[chunk.sequence] for chunk in chunks]
         self.attend(self.keys, chunks, [each.blocks for each in placements], window=0)
         if self.window:
             tables = [each.window_blocks for each in placements]

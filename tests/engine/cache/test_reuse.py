@@ -5,13 +5,14 @@ import pytest
 from deployments.engine.cache.sizing import most_sequences
 from deployments.kernels.cache import CacheSizes
 from tests.engine.scheduling.schedulers import BLOCK, new_scheduler, sequence_of
+from tests.support.engines import chunks_in
 
 ROOMY = CacheSizes(blocks=500, window_blocks=500, state_slots=8)
 
 
 def finish(scheduler, sequence, after_each_step=lambda: None):
     scheduler.add(sequence)
-    while chunks := scheduler.schedule():
+    while chunks := chunks_in(scheduler.schedule()):
         after_each_step()
         if chunks[0].end == len(sequence.tokens) and sequence.append(len(sequence.tokens)):
             scheduler.remove(sequence)
@@ -74,7 +75,7 @@ def test_a_shared_prompt_keeps_its_snapshot_when_there_are_more_requests_than_sl
     sequences = [sequence_of([*range(100), *[tail] * 30], 40 + tail) for tail in range(40)]
     for sequence in sequences:
         scheduler.add(sequence)
-    while chunks := scheduler.schedule():
+    while chunks := chunks_in(scheduler.schedule()):
         for chunk in chunks:
             if chunk.end == len(chunk.sequence.tokens) and chunk.sequence.append(1):
                 scheduler.remove(chunk.sequence)

@@ -9,6 +9,7 @@ from deployments.contracts.requests import Tenant
 from deployments.kernels.cache import CacheSizes
 from deployments.shares import Shares
 from tests.engine.scheduling.schedulers import HEAVY, LIGHT, new_scheduler, sequence_of
+from tests.support.engines import chunks_in
 
 
 class Simulation:
@@ -26,7 +27,7 @@ class Simulation:
         return sequence
 
     def step(self):
-        chunks = self.scheduler.schedule()
+        chunks = chunks_in(self.scheduler.schedule())
         for sequence, _, end in chunks:
             if end == len(sequence.tokens):
                 self.generated[sequence.tenant] += 1

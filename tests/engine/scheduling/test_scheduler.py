@@ -5,6 +5,7 @@ import pytest
 from deployments.engine.cache.block_pool import BlockPool
 from deployments.kernels.cache import CacheSizes
 from tests.engine.scheduling.schedulers import new_scheduler, sequence_of
+from tests.support.engines import chunks_in
 
 
 def scheduler_with(*sequences, blocks=32, budget=100):
@@ -15,7 +16,7 @@ def scheduler_with(*sequences, blocks=32, budget=100):
 
 
 def spans(scheduler):
-    return [(start, end) for _, start, end in scheduler.schedule()]
+    return [(start, end) for _, start, end in chunks_in(scheduler.schedule())]
 
 
 def test_requests_that_arrive_together_share_their_prefix_in_one_step():
@@ -47,16 +48,18 @@ def test_a_long_prompt_is_chunked_behind_running_decodes():
 
 def test_a_request_with_many_choices_makes_way_for_a_newcomer():
     scheduler = scheduler_with(*(sequence_of([choice], request="many") for choice in range(20)))
-    for sequence, _, _ in scheduler.schedule():
+    for sequence, _, _ in chunks_in(scheduler.schedule()):
         sequence.append(1)
     scheduler.add(sequence_of([99], request="one"))
-    assert [chunk.sequence.request for chunk in scheduler.schedule()] == ["many"] * 7 + ["one"]
+    assert [chunk.sequence.request for chunk in chunks_in(scheduler.schedule())] == ["many"] * 7 + [
+        "one"
+    ]
 
 
 def test_requests_take_turns_at_prefill():
     many = [sequence_of([choice] * 6, request="many") for choice in range(3)]
     scheduler, order = scheduler_with(*many, sequence_of([9] * 6, request="one"), budget=6), []
-    while chunks := scheduler.schedule():
+    while chunks := chunks_in(scheduler.schedule()):
         order.append(chunks[0].sequence.request)
         scheduler.remove(chunks[0].sequence)
     assert order == ["many", "one", "many", "many"]

@@ -1,0 +1,95 @@
+"""Tokens that a large batch gathers into one output give the reply that single tokens give."""
+
+import asyncio
+import functools
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from deployments.contracts.events import Delta
+from deployments.contracts.requests import Chat, GenerationRequest, Sampling, Text
+from deployments.engine import gathering
+from deployments.engine.output import Output
+from deployments.model.generate.choice import Choice
+from deployments.model.generate.service import ModelService
+from deployments.model.metrics import ReplicaMetrics
+from tests.model.generate.services import collect, serving
+from tests.support import models
+from tests.support.replies import FakeModel, step
+
+THINKING = "{% for m in messages %}{{ m.content }}{% endfor %}{# </think> #}<think>"
+PIECES = [" the", " end", ".", "END", "EN", "D", "\n", "🦩", "龘", "</think>", "<|im_start|>"]
+
+
+@functools.cache
+def thinking_model():
+    return FakeModel(THINKING)
+
+
+@given(
+    pieces=st.lists(st.sampled_from(PIECES), min_size=2, max_size=25),
+    run_lengths=st.lists(st.integers(1, 9), min_size=1, max_size=4),
+    stop=st.sampled_from([(), ("END",), ("d.", "🦩\n")]),
+    min_tokens=st.integers(0, 12),
+    reasons=st.booleans(),
+)
+def test_a_run_of_tokens_adds_what_they_add_one_by_one(
+    pieces, run_lengths, stop, min_tokens, reasons
+):
+    model = thinking_model()
+    tokens = [token for piece in pieces for token in model.tokenizer.encode(piece)]
+    prompt = Chat([{"role": "user", "content": "Hi"}]) if reasons else Text("Hi")
+    sampling = {"stop": stop, "min_tokens": min_tokens, "max_tokens": 200}
+    singly = model.choice(prompt, **sampling)
+    in_runs = model.choice(prompt, **sampling)
+    while tokens:
+        length = run_lengths[len(tokens) % len(run_lengths)] if in_runs.started else 1
+        *gathered, last = tokens[:length]
+        expected = Delta(0)
+        for token in tokens[:length]:
+            if not expected.finish_reason:
+                expected.extend(step(singly, token))
+        # Failover needs the text to be the same after every run, and not only at the end.
+        assert in_runs.advance(Output(in_runs.sequence, last, gathered=gathered)) == expected
+        tokens = [] if expected.finish_reason else tokens[length:]
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tiny")
+    tokenizer = models.small_tokenizer()
+    models.tiny("llama", vocab_size=len(tokenizer)).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    yield from serving(folder, speculation="none")
+
+
+def replies_of(service, request):
+    replies = [Delta(index) for index in range(request.n)]
+    for event in asyncio.run(collect(service, request))[1:]:
+        for delta in event:
+            replies[delta.index].extend(replace(delta, cached_tokens=0))
+    return replies
+
+
+def test_a_large_batch_on_a_gpu_gives_the_same_replies_in_fewer_outputs(service, monkeypatch):
+    sampling = Sampling(max_tokens=60, seed=1, stop=("ing",), stop_token_ids=tuple(range(300, 305)))
+    request = GenerationRequest([Text("Once")], sampling, n=64)
+    expected = replies_of(service, request)
+    endings = {type(reply.stopped_by) for reply in expected}
+    assert endings == {str, int, type(None)}
+
+    outputs = []
+    advance = Choice.advance
+    monkeypatch.setattr(Choice, "advance", lambda *both: outputs.append(1) or advance(*both))
+    monkeypatch.setattr(gathering, "_LONGEST_WAIT_S", 3600)
+    runner = service.model.engine.runner
+    runner.abilities = replace(runner.abilities, asynchronous=True)
+    service.thread.stop()
+    on_gpu = ModelService(service.model, 8, ReplicaMetrics("tiny"))
+    try:
+        assert replies_of(on_gpu, request) == expected
+    finally:
+        on_gpu.thread.stop()
+    assert len(outputs) < 0.75 * sum(len(reply.token_ids) for reply in expected)
