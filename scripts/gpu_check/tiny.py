@@ -56,7 +56,7 @@ def check_program(model: Any, program: Program) -> str:
 def check_mixed_steps() -> Iterator[str]:
     """A hybrid's long prompt goes in chunks beside a reply, and every step must be a graph's."""
     step_tokens = 16
-    model = described.tiny_model("qwen3_5_moe_text").to(own_device())
+    model = described.tiny_model("lfm2").to(own_device())
     recorder = import_module("tests.kernels.cuda.decoders").Recorder(own_device())
     program = described.program_of(model)
     runner = runner_for(program, torch.float32, capture=recorder, step_tokens=step_tokens)

@@ -8,14 +8,7 @@ import torch
 from deployments.kernels.cuda import trials
 from deployments.kernels.draws import DRAW, NO_MASK, SampleTokens, upload_draws
 from deployments.kernels.reference import sampling
-from deployments.kernels.sampler_tables import (
-    ENTRY,
-    IN_PROMPT,
-    IS_STOP_TOKEN,
-    ONE_OUTPUT,
-    SamplerTables,
-    Settings,
-)
+from deployments.kernels.sampler_tables import ENTRY, ONE_OUTPUT, SamplerTables, Settings
 
 _SETTINGS = (
     Settings(0, 1, 0, 0, repetition_penalty=1.5, min_tokens=1),
@@ -78,7 +71,7 @@ def _tables(
     for slot, settings in enumerate(_SETTINGS):
         entries = np.zeros(len(tokens), dtype=ENTRY)
         entries["token"] = tokens
-        entries["uses"] = random.choice([0, IN_PROMPT, IS_STOP_TOKEN, 3 * ONE_OUTPUT], len(tokens))
+        entries["uses"] = random.integers(3 * ONE_OUTPUT, size=len(tokens))
         entries["bias"] = random.standard_normal(len(tokens))
         has_penalty = settings.repetition_penalty != 1 or settings.frequency_penalty
         tables.load(slot, settings, entries if has_penalty else entries[:0])

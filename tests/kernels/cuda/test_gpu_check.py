@@ -41,15 +41,15 @@ def test_gpu_check_at_toy_size_without_the_servers_libraries(tmp_path):
     for name in ("ray", "pydantic", "fastapi"):
         (tmp_path / f"{name}.py").write_text("raise ImportError('not on a bare host')")
     command = [sys.executable, "-m", "tests.kernels.cuda.interpreter", "scripts/gpu-check", "--cpu"]
-    command += ["--only", "toy", "lfm2", "sampler", "mixed", "tiny FP8"]
+    command += ["--only", "toy", "sampler", "mixed"]
     env = os.environ | {"PYTHONPATH": str(tmp_path)}
     result = subprocess.run(command, cwd=needs.ROOT, env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "failed" not in result.stdout
     assert "Skipped" not in result.stdout
     for line in (
-        "Tiny lfm2\n  matches transformers",
-        "Tiny FP8 KV cache\n  matches the reference",
+        "Tiny mixed steps under graphs\n  matches transformers",
+        "with an FP8 KV cache\n  kernels: match",
         "of them mixed",
         "the tokens of a naive sampler",
         "on each rank\n  logits: match",
