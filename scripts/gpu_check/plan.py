@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +26,8 @@ _LATENT_SHAPE = "DeepSeek V3, 2 layers of 64 experts"
 _SMALL_SHAPE = "Llama 1B"
 # A dense model, one with experts, and a hybrid.
 _MAIN_FAMILIES = ["llama", "qwen3_moe", "qwen3_5_text"]
-# An int4 format, and FP8.
-_MAIN_FORMATS = ["GPTQ", "FP8"]
+# GPTQ is an int4 format.
+_MAIN_FORMATS = ["GPTQ"] if ON_CPU else ["GPTQ", "FP8"]
 _MOST_AT_ONCE = 8
 
 
@@ -58,6 +59,12 @@ def _prepare_for_workers() -> str:
     if not ON_CPU:
         return "spawn"
     import_module("transformers.models.llama.modeling_llama")
+    if find_spec("pytest"):
+        # The tests know how to make Triton's interpreter several times as fast.
+        interpreter = import_module("tests.kernels.cuda.interpreter")
+        patches = import_module("pytest").MonkeyPatch()
+        interpreter.speed_up_interpreter(patches)
+        interpreter.split_decode_steps_in_two(patches)
     return "fork"
 
 

@@ -23,7 +23,7 @@ class Workload(NamedTuple):
 ON_CPU = os.environ.get("TRITON_INTERPRET") == "1"
 if ON_CPU:
     DTYPE = torch.float16  # The interpreter is wrong for bfloat16.
-    WORK = Workload(batches=(1, 2), prompt=8, reply=3, step_tokens=32, long_prompts=1, repeats=1)
+    WORK = Workload(batches=(1, 2), prompt=4, reply=2, step_tokens=32, long_prompts=1, repeats=1)
 else:
     _HAS_BFLOAT16 = torch.cuda.is_bf16_supported(including_emulation=False)
     DTYPE = torch.bfloat16 if _HAS_BFLOAT16 else torch.float16

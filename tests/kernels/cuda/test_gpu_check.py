@@ -40,7 +40,7 @@ def test_gpu_check_at_toy_size_without_the_servers_libraries(tmp_path):
     needs.triton_device(gpu_will_do=False)
     for name in ("ray", "pydantic", "fastapi"):
         (tmp_path / f"{name}.py").write_text("raise ImportError('not on a bare host')")
-    command = [sys.executable, "-m", "tests.kernels.cuda.interpreter", "scripts/gpu-check", "--cpu"]
+    command = [sys.executable, "scripts/gpu-check", "--cpu"]
     command += ["--only", "toy", "sampler", "mixed"]
     env = os.environ | {"PYTHONPATH": str(tmp_path)}
     result = subprocess.run(command, cwd=needs.ROOT, env=env, capture_output=True, text=True)
