@@ -7,24 +7,19 @@ merges the parts.
 """
 
 import math
-from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 
 from deployments.kernels.cache import BLOCK_TOKENS
-from deployments.kernels.cuda import triton_packed
-from deployments.kernels.cuda.triton_packed import code_values
+from deployments.kernels.cuda import triton_attention_tiles, triton_packed
+from deployments.kernels.cuda.triton_attention_tiles import find_queries, plan_for
+from deployments.kernels.cuda.triton_fp8 import from_cache
 from deployments.kernels.device_batch import DeviceBatch
 from deployments.kernels.reference.attention import AttentionOptions
 from deployments.kernels.reference.fp8_cache import FP8
 
-_PROGRAMS_TO_FILL_A_GPU = 512
-_MOST_SPLITS = 32
-_FEW_ROWS = 32
-"""Up to this many, as with a few sequences' speculated tokens, are tiled as in a decode step."""
-_CHUNK_TILE = tl.constexpr(256)
 _MERGED_COLUMNS = 128
 _NO_WINDOW = 1 << 30
 _LOG2_E = tl.constexpr(math.log2(math.e))
@@ -37,44 +32,6 @@ def _load_columns(
     """DIM numbers from each wanted start, padded with zeros to WIDTH."""
     columns = tl.arange(0, WIDTH)[None, :]
     return tl.load(starts[:, None] + columns, wanted[:, None] & (columns < DIM), 0.0)
-
-
-@triton.jit
-def _widened(cached: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
-    """Keys or values in the queries' type. A GPU without an FP8 type reads FP8 as bytes."""
-    if cached.dtype == tl.uint8:
-        cached = code_values(cached.to(tl.int32), "fp8", 8).to(dtype)
-    elif cached.dtype != dtype:
-        cached = cached.to(tl.float32).to(dtype)
-    return cached
-
-
-@triton.jit
-def _find_tile(
-    row_starts: tl.tensor,
-    chunks: tl.tensor,
-    tiles_a_row: tl.tensor,
-    GROUP: tl.constexpr,
-    QUERY_TILE: tl.constexpr,
-) -> tuple[tl.tensor, tl.tensor]:
-    """This program's chunk and its first query. Only a decode step has `tiles_a_row`.
-
-    In other steps a chunk's tiles begin at its first query // QUERY_TILE, plus one for each chunk
-    before it. So the count of tiles follows from the shape alone, and some of them are empty.
-    """
-    tile = tl.program_id(0)
-    if tiles_a_row > 0:
-        chunk = tile // tiles_a_row
-        first = chunk * GROUP + tile % tiles_a_row * QUERY_TILE
-    else:
-        chunk = tl.full([], -1, tl.int32)
-        for start in range(0, chunks, _CHUNK_TILE):
-            each = start + tl.arange(0, _CHUNK_TILE)
-            first_tiles = tl.load(row_starts + each, each < chunks, 0) * GROUP // QUERY_TILE + each
-            chunk += tl.sum(((each < chunks) & (first_tiles <= tile)).to(tl.int32), 0)
-        first = tl.load(row_starts + chunk) * GROUP
-        first += (tile - first // QUERY_TILE - chunk) * QUERY_TILE
-    return chunk, first
 
 
 @triton.jit(
@@ -121,7 +78,7 @@ def attention_kernel(
     kv_head = tl.program_id(1)
     split = tl.program_id(2)
     splits = tl.num_programs(2)
-    sequence, first = _find_tile(row_starts, chunks, tiles_a_row, GROUP, QUERY_TILE)
+    sequence, first = find_queries(row_starts, chunks, tiles_a_row, GROUP, QUERY_TILE)
     end = tl.load(row_starts + sequence + 1) * GROUP
     if first >= end:
         return
@@ -160,11 +117,11 @@ def attention_kernel(
         entry = (block * BLOCK_TOKENS + at % BLOCK_TOKENS) * KV_HEADS + kv_head
         key_starts = keys + entry * (LEAD_DIM + MAIN_DIM)
         key = _load_columns(key_starts + LEAD_DIM, inside, MAIN_DIM, MAIN_WIDTH)
-        key = _widened(key, query.dtype)
+        key = from_cache(key, query.dtype)
         scores = tl.dot(query, tl.trans(key), input_precision="ieee")
         if LEAD_DIM > 0:
             lead_key = _load_columns(key_starts, inside, LEAD_DIM, LEAD_WIDTH)
-            lead_key = _widened(lead_key, query.dtype)
+            lead_key = from_cache(lead_key, query.dtype)
             scores = tl.dot(lead_query, tl.trans(lead_key), scores, input_precision="ieee")
         if softcap is None:
             scores *= scale * _LOG2_E
@@ -181,7 +138,7 @@ def attention_kernel(
             value = key
         else:
             value = _load_columns(values + entry * VALUE_DIM, inside, VALUE_DIM, VALUE_WIDTH)
-            value = _widened(value, query.dtype)
+            value = from_cache(value, query.dtype)
         mixed *= fade[:, None]
         mixed = tl.dot(weights.to(value.dtype), value, mixed, input_precision="ieee")
         total = total * fade + tl.sum(weights, 1)
@@ -220,22 +177,6 @@ def merge_kernel(
     tl.store(output + query * DIM + columns, merged, columns < DIM)
 
 
-class _Tiling(NamedTuple):
-    queries: int
-    keys: int
-    warps: int
-    stages: int
-
-
-def _tiling(head_bytes: int, short_chunks: bool) -> _Tiling:
-    """Wider heads get smaller tiles, to fit the 99 KiB of shared memory that any recent GPU has."""
-    if head_bytes <= 256:
-        return _Tiling(16, 64, 4, 3) if short_chunks else _Tiling(128, 64, 8, 3)
-    if head_bytes <= 512:
-        return _Tiling(16, 32, 4, 3) if short_chunks else _Tiling(64, 32, 8, 3)
-    return _Tiling(16, 32, 8, 2) if short_chunks else _Tiling(32, 16, 8, 2)
-
-
 def dot_width(dim: int) -> int:
     """The side of a tile that holds `dim` numbers. `tl.dot` takes powers of two from 16 up."""
     return max(16, int(triton.next_power_of_2(dim)))
@@ -260,19 +201,8 @@ def paged_attention(
         keys = keys.view(torch.uint8)
         values = values.view(torch.uint8)
     group = heads // kv_heads
-    chunks = len(batch.row_starts) - 1
-    short_chunks = batch.decode_only or rows <= _FEW_ROWS
-    tiling = _tiling(dot_width(max(main_dim, value_dim)) * queries.itemsize, short_chunks)
-    if batch.decode_only:
-        tiles_a_row = triton.cdiv(group, tiling.queries)
-        tiles = fewest_tiles = rows * tiles_a_row
-    else:
-        tiles_a_row = 0
-        tiles = rows * group // tiling.queries + chunks
-        fewest_tiles = triton.cdiv(rows * group, tiling.queries)
-    splits = 1
-    if short_chunks:
-        splits = min(_MOST_SPLITS, triton.cdiv(_PROGRAMS_TO_FILL_A_GPU, fewest_tiles * kv_heads))
+    head_bytes = dot_width(max(main_dim, value_dim)) * queries.itemsize
+    tiling, tiles, tiles_a_row, splits = plan_for(batch, kv_heads, group, head_bytes)
 
     output = queries.new_empty(rows, heads, value_dim)
     parts = output
@@ -293,7 +223,7 @@ def paged_attention(
         value_scale=float(options.cache_scales.values),
         softcap=float(options.softcap) if options.softcap else None,
         window=options.window or _NO_WINDOW,
-        chunks=chunks,
+        chunks=len(batch.row_starts) - 1,
         tiles_a_row=tiles_a_row,
         positions=batch.positions,
         last_visible=batch.last_visible,
@@ -315,7 +245,8 @@ def paged_attention(
         num_stages=tiling.stages,
     )
     if splits > 1:
+        most_splits = triton_attention_tiles.MOST_SPLITS
         merge_kernel[rows * heads, triton.cdiv(value_dim, _MERGED_COLUMNS)](
-            parts, log_totals, output, splits, _MOST_SPLITS, value_dim, _MERGED_COLUMNS
+            parts, log_totals, output, splits, most_splits, value_dim, _MERGED_COLUMNS
         )
     return output

@@ -16,8 +16,6 @@ def device(monkeypatch):
 def few_splits(device, monkeypatch):
     if device.type == "cpu":
         split_decode_steps_in_two(monkeypatch)
-        # Short prompts would be split as well.
-        monkeypatch.setattr("deployments.kernels.cuda.triton_attention._FEW_ROWS", 0)
 
 
 @pytest.fixture

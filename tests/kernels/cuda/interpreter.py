@@ -14,7 +14,7 @@ from tests.kernels.cuda.memoised_types import remember_types
 
 
 def speed_up_interpreter(monkeypatch):
-    """Removes three kinds of wasted work, none of which changes a result."""
+    """Removes wasted work, which changes no result beyond its rounding."""
     from triton.runtime import interpreter
 
     # The interpreter tests every integer operation for overflow, and outside its debug mode it
@@ -25,6 +25,9 @@ def speed_up_interpreter(monkeypatch):
 
     _patch_language_once(monkeypatch, interpreter)
     remember_types(monkeypatch)
+
+    # A short prompt's attention is split among dozens of programs only to fill a GPU.
+    monkeypatch.setattr("deployments.kernels.cuda.triton_attention_tiles._FEW_ROWS", 0)
 
 
 def _patch_language_once(monkeypatch, interpreter):
@@ -58,9 +61,9 @@ def split_decode_steps_in_two(monkeypatch):
 
     This is for the tests of whole models. test_kernels.py covers attention's real splits.
     """
-    from deployments.kernels.cuda import triton_adapters, triton_attention
+    from deployments.kernels.cuda import triton_adapters, triton_attention_tiles
 
-    monkeypatch.setattr(triton_attention, "_MOST_SPLITS", 2)
+    monkeypatch.setattr(triton_attention_tiles, "MOST_SPLITS", 2)
     monkeypatch.setattr(triton_adapters, "_SPLITS", 2)
     monkeypatch.setattr(triton_adapters, "_RANK_PROGRAMS", 2)
     monkeypatch.setattr(triton_adapters, "MOST_ROWS_TO_SPLIT", 20)

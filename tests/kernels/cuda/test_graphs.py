@@ -5,13 +5,16 @@ import itertools
 import pytest
 import torch
 
+from deployments.engine.runners.fused import FusedRunner
 from deployments.kernels import device_tables
 from deployments.kernels.batch import Batch, Placement
 from deployments.kernels.cache import BLOCK_TOKENS, CacheSizes
 from deployments.kernels.cuda import graphs
+from deployments.kernels.cuda.decoder import CudaDecoder
 from deployments.kernels.reference.decoder import TorchDecoder
-from tests.kernels.cuda.decoders import Recorder, unchecked_runner
+from tests.kernels.cuda.decoders import Recorder, unchecked_runner, without_trials
 from tests.kernels.cuda.idle import idle_decoder
+from tests.kernels.sharding.threads import Ranks
 from tests.support import described
 from tests.support.engines import assert_matches, engine_for, random_prompts, run
 
@@ -105,6 +108,8 @@ def test_one_graph_serves_mixed_steps_of_any_make_up(device, monkeypatch, name):
 
 def test_an_engine_prefills_beside_decoding_under_graphs(device, monkeypatch):
     monkeypatch.setattr(graphs, "bucket_sizes", lambda max_sequences: [2])
+    # The smaller mixed graph splits its attention, and the larger does not.
+    monkeypatch.setattr("deployments.kernels.cuda.triton_attention_tiles._FEW_ROWS", 8)
     recorder = Recorder(device)
     runner = unchecked_runner("lfm2", device, recorder, step_tokens=12)
     engine = engine_for(runner, blocks=16, sequences=2, step_tokens=12, plans_ahead=True)
@@ -195,3 +200,28 @@ def test_graphs_that_another_rank_lacks_are_dropped(objection, fallbacks, replay
     assert bool(recorder.replayed) == (objection not in (0, 2))
     assert [reason.partition(":")[0] for reason in decoder.fallbacks] == fallbacks
     assert replays_of_each_kind(decoder, recorder) == replays
+
+
+def test_two_ranks_measure_scales_and_capture_mixed_steps_in_step(device, monkeypatch):
+    if device.type == "cuda":
+        pytest.skip("a real graph cannot capture the collectives of threads")
+    monkeypatch.setattr("deployments.kernels.reference.fp8_cache._SAMPLE_TOKENS", BLOCK_TOKENS)
+    program = described.program_of(described.oracle("lfm2"))
+    recorder = Recorder(device)
+
+    def on_triton(part):
+        options = {"fp8_cache": True, "step_tokens": 4}
+        return FusedRunner(CudaDecoder(part, device, torch.float32, recorder, **options))
+
+    with without_trials():
+        ranks = Ranks(program, 2, on_triton)
+    whole = TorchDecoder(program, device, torch.float32, fp8_cache=True)
+    logits = []
+    for runner in (ranks, whole):
+        runner.allocate_cache(SIZES)
+        runner.warm_up(1)
+        batch = batch_of(([5, 6, 7], 0, Placement([1], write_slot=1), range(3)))
+        logits.append(runner.prepare(batch)())
+    # Each rank checked two graphs, and then replayed one.
+    assert len(recorder.replayed) == 2 * 3
+    torch.testing.assert_close(*logits, atol=1e-2, rtol=1e-2)

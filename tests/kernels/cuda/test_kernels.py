@@ -73,10 +73,11 @@ def test_attention_with_windows_caps_and_sinks(device, batch, window, softcap, h
 
 @pytest.mark.parametrize("chunk_tile", [2, 256])
 def test_a_few_speculated_tokens_are_split_like_a_decode(device, monkeypatch, chunk_tile):
-    from deployments.kernels.cuda import triton_attention
+    from deployments.kernels.cuda import triton_attention_tiles as tiles
 
-    monkeypatch.setattr(triton_attention, "_MOST_SPLITS", 2)
-    monkeypatch.setattr(triton_attention, "_CHUNK_TILE", triton_attention.tl.constexpr(chunk_tile))
+    monkeypatch.setattr(tiles, "_FEW_ROWS", 11)
+    monkeypatch.setattr(tiles, "MOST_SPLITS", 2)
+    monkeypatch.setattr(tiles, "_CHUNK_TILE", tiles.tl.constexpr(chunk_tile))
     kind = AttentionKind(3, 1, 16, 16, AttentionOptions(0.25))
     with recorded_launches(run=True) as launches:
         assert_attends(kind, [(150, 7), (9, 1), (62, 3)], device)
@@ -86,7 +87,7 @@ def test_a_few_speculated_tokens_are_split_like_a_decode(device, monkeypatch, ch
 @pytest.mark.parametrize("programs", [2, 6, 512], ids=["unsplit", "in three", "in most parts"])
 def test_a_long_decode_is_split_to_fill_the_gpu(device, monkeypatch, programs):
     monkeypatch.setattr(
-        "deployments.kernels.cuda.triton_attention._PROGRAMS_TO_FILL_A_GPU", programs
+        "deployments.kernels.cuda.triton_attention_tiles._PROGRAMS_TO_FILL_A_GPU", programs
     )
     options = AttentionOptions(0.25, sinks=torch.randn(2).to(device))
     assert_attends(AttentionKind(2, 1, 16, 16, options), [(2200, 1), (3, 1)], device)
