@@ -1,14 +1,6 @@
-"""Makes the tests that run in Triton's interpreter faster.
+"""Makes the tests that run in Triton's interpreter faster."""
 
-Run as a module, this file runs the script that is named after it in the faster interpreter.
-"""
-
-import os
-import runpy
-import sys
 from dataclasses import replace
-
-import pytest
 
 from tests.kernels.cuda.memoised_types import remember_types
 
@@ -67,11 +59,3 @@ def split_decode_steps_in_two(monkeypatch):
     monkeypatch.setattr(triton_adapters, "_SPLITS", 2)
     monkeypatch.setattr(triton_adapters, "_RANK_PROGRAMS", 2)
     monkeypatch.setattr(triton_adapters, "MOST_ROWS_TO_SPLIT", 20)
-
-
-if __name__ == "__main__":
-    os.environ["TRITON_INTERPRET"] = "1"
-    speed_up_interpreter(pytest.MonkeyPatch())
-    split_decode_steps_in_two(pytest.MonkeyPatch())
-    sys.argv = sys.argv[1:]
-    runpy.run_path(sys.argv[0], run_name="__main__")
