@@ -1,6 +1,7 @@
 """Passes the engine's outputs to their listeners, which turn them into text."""
 
 import logging
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -10,8 +11,11 @@ from deployments.engine.output import Output, describe_error
 from deployments.engine.sequence import Sequence
 
 logger = logging.getLogger(__name__)
-# The engine waits this long for a step's masks. A slower one costs its own sequence a step.
-_MASK_PATIENCE_S = 0.002
+# Waiting for masks is free while the device runs the forward pass. So the engine waits for most of
+# the time that the last step took, within these bounds. A later mask costs its own sequence a step.
+_SHARE_OF_STEP_FOR_MASKS = 0.7
+_SHORTEST_MASK_WAIT_S = 0.002
+_LONGEST_MASK_WAIT_S = 0.03
 # A reply can run this many steps past a stop string before the engine waits for the listeners.
 _MOST_UNDELIVERED_STEPS = 16
 
@@ -75,8 +79,12 @@ class BackgroundDelivery(Delivery):
         self._grammar_thread = ThreadPoolExecutor(1, "grammar")
         self._undelivered: deque[Future[None]] = deque()
         self._masks: deque[Future[None]] = deque()
+        self._last_step_at = time.monotonic()
 
     def deliver(self, outputs: list[Output]) -> None:
+        now = time.monotonic()
+        free_s = _SHARE_OF_STEP_FOR_MASKS * (now - self._last_step_at)
+        self._last_step_at = now
         _drop_finished(self._masks)
         _drop_finished(self._undelivered)
         masks_are_behind = bool(self._masks)
@@ -88,7 +96,7 @@ class BackgroundDelivery(Delivery):
             self._masks.append(self._grammar_thread.submit(self._call_listeners, with_grammar))
         # Waiting for masks that are behind already would only slow the other sequences down.
         if self._masks and not (masks_are_behind and outputs):
-            wait([self._masks[-1]], _MASK_PATIENCE_S)
+            wait([self._masks[-1]], min(max(free_s, _SHORTEST_MASK_WAIT_S), _LONGEST_MASK_WAIT_S))
 
         if outputs:
             self._undelivered.append(self._text_thread.submit(self._call_listeners, outputs))

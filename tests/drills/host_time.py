@@ -19,7 +19,14 @@ from pydoc_data.topics import topics
 from deployments.config import ModelConfig
 from deployments.contracts.events import Accepted, AcceptedPrompt
 from deployments.contracts.failures import Failure
-from deployments.contracts.requests import GenerationRequest, Resume, Sampling
+from deployments.contracts.requests import (
+    Chat,
+    GenerationRequest,
+    LoadOptions,
+    Resume,
+    Sampling,
+    Tool,
+)
 from deployments.engine.engine import Engine
 from deployments.kernels.cache import CacheSizes, blocks_for
 from deployments.model.checkpoint.download import fetch
@@ -39,12 +46,17 @@ ROUNDS = 5
 # The first sequences decode while the others are still being admitted.
 MOST_NEW_TOKENS = 4096
 USUAL = Sampling(temperature=0.8, top_p=0.9, ignore_eos=True)
+PENALISED = replace(USUAL, presence_penalty=0.5, frequency_penalty=0.5, repetition_penalty=1.1)
+MESSAGES = [{"role": "user", "content": "Explain."}]
+SEARCH = Tool("search", "", {"type": "object", "properties": {"query": {"type": "string"}}})
 CASES = {
-    "plain": USUAL,
-    "penalties": replace(
-        USUAL, presence_penalty=0.5, frequency_penalty=0.5, repetition_penalty=1.1
+    "plain": GenerationRequest([Chat(MESSAGES)], USUAL),
+    "penalties": GenerationRequest([Chat(MESSAGES)], PENALISED),
+    "stops": GenerationRequest([Chat(MESSAGES)], replace(USUAL, stop=("\nUser:", "</answer>"))),
+    "reasoning": GenerationRequest(
+        [Chat(MESSAGES)], USUAL, load_options=LoadOptions(opens_thinking=True)
     ),
-    "stops": replace(USUAL, stop=("\nUser:", "</answer>")),
+    "tools": GenerationRequest([Chat(MESSAGES, tools=(SEARCH,))], USUAL),
 }
 
 
@@ -59,13 +71,13 @@ def load_tiny_model():
         return load_model(config, fetch(config))
 
 
-def half_written_request(model, prose, index, context, sampling):
+def half_written_request(model, prose, index, context, request):
     """Half of the context is the prompt, and half is output, as after a failover."""
     tokens = prose[index * 101 :][:context]
     prompt, output = tokens[: context // 2], tokens[context // 2 :]
     accepted = Accepted(f"request {index}", [AcceptedPrompt(prompt, index)], model.revision, "")
-    sampling = replace(sampling, max_tokens=len(output) + MOST_NEW_TOKENS)
-    return GenerationRequest([prompt], sampling, resume=Resume(accepted, {0: output}))
+    sampling = replace(request.sampling, max_tokens=len(output) + MOST_NEW_TOKENS)
+    return replace(request, sampling=sampling, resume=Resume(accepted, {0: output}))
 
 
 async def read(service, request, accepted):
@@ -82,17 +94,18 @@ async def time_steps(service, runner, requests):
     marks = []
     done = asyncio.Event()
     loop = asyncio.get_running_loop()
-    full_steps = -WARM_UP_STEPS
+    # Counting tokens and not steps is fair to a step that leaves some sequences for the next.
+    tokens = 0
+    next_mark = WARM_UP_STEPS * SEQUENCES
 
     def on_run(batch):
-        nonlocal full_steps
+        nonlocal tokens, next_mark
         # Until every request is there, the engine waits, so that all have one length.
         while len(accepted) < SEQUENCES:
             time.sleep(0.05)
-        if len(batch.tokens) != SEQUENCES or not batch.decode_only:
-            return
-        full_steps += 1
-        if full_steps >= 0 and full_steps % STEPS_A_ROUND == 0 and len(marks) <= ROUNDS:
+        tokens = tokens + len(batch.tokens) if batch.decode_only else 0
+        if tokens >= next_mark and len(marks) <= ROUNDS:
+            next_mark += STEPS_A_ROUND * SEQUENCES
             marks.append((time.process_time(), time.perf_counter()))
             if len(marks) > ROUNDS:
                 loop.call_soon_threadsafe(done.set)
@@ -112,14 +125,14 @@ async def time_steps(service, runner, requests):
     ]
 
 
-def measure(model, prose, context, sampling, device_s):
+def measure(model, prose, context, request, device_s):
     runner = FreeRunner(model.engine.runner, prose, device_s)
     sizes = CacheSizes(SEQUENCES * blocks_for(context + MOST_NEW_TOKENS))
     engine = Engine(runner, sizes, SEQUENCES, step_tokens=1 << 16)
     metrics = ReplicaMetrics("drill")
     service = ModelService(replace(model, engine=engine, cores=None), 2 * SEQUENCES, metrics)
     requests = [
-        half_written_request(model, prose, index, context, sampling) for index in range(SEQUENCES)
+        half_written_request(model, prose, index, context, request) for index in range(SEQUENCES)
     ]
     # A replica does the same once it has loaded.
     gc.collect()

@@ -140,7 +140,7 @@ class Choice:
             self._token_count += 1
             delta.token_ids.append(output.token)
             if output.score:
-                piece_of = self._vocabulary.piece
+                piece_of = self._vocabulary.cached_piece
                 entry = token_logprobs(output.token, output.score, self._text_length, piece_of)
                 delta.logprobs.append(entry)
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
-from functools import cache, partial
+from functools import partial
 from typing import Any, final
 
 from deployments.contracts.actors import ServiceCalls
@@ -54,7 +54,6 @@ class ModelService(ServiceCalls):
         self._shares = Shares()
         self._workers = FairWorkers()
         self._adapters = AdapterPool(model.adapter_loader, model.config.max_loaded_adapters)
-        self._piece_of = cache(model.vocabulary.piece)
         self._tokenizing = Tokenizing(
             self._workers,
             model.vocabulary,
@@ -219,7 +218,7 @@ class ModelService(ServiceCalls):
     ) -> AsyncGenerator[Event]:
         """Yields the request's events after `Accepted`, and removes choices as they finish."""
         loop = asyncio.get_running_loop()
-        prompt_logprobs = UnsentPromptLogprobs(self._piece_of)
+        prompt_logprobs = UnsentPromptLogprobs(self.model.vocabulary.cached_piece)
         text_sent = False
         while not mailbox.drained:
             not_before = next_send_time(loop.time(), request.stream, text_sent, self.in_flight)

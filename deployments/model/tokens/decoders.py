@@ -39,7 +39,7 @@ class ByteDecoder:
         """Takes the next token, and returns the characters that the token completes."""
         if token_id in self._vocabulary.special and token_id not in self._shown_special:
             return ""
-        text = self._utf8.decode(self._vocabulary.piece(token_id))
+        text = self._utf8.decode(self._vocabulary.cached_piece(token_id))
         if self._strip_next_space:
             self._strip_next_space = False
             return text.removeprefix(" ")

@@ -47,6 +47,7 @@ class Vocabulary:
         longest_token: The number of characters in the longest token's spelling.
         special: The text of each special token, by its id.
         byte_level: Whether tokens are spelled as in byte-level BPE, and not as in SentencePiece.
+        cached_piece: `piece`, for code that asks for the same tokens again and again.
         own_text: Gives the text that a token adds to any earlier text. It gives "" for a token
             whose text can depend on its neighbours, such as a part of a character.
     """
@@ -59,6 +60,7 @@ class Vocabulary:
         steps = _decoder_steps(self.backend)
         self.byte_level = "ByteLevel" in steps
         self._joins_pieces = bool(steps) and steps <= _STEPS_THAT_JOIN_PIECES
+        self.cached_piece = functools.cache(self.piece)
         self.own_text = functools.cache(self._own_text)
         added = self.backend.get_added_tokens_decoder()
         self._added: dict[int, str] = {token_id: token.content for token_id, token in added.items()}
