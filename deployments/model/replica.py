@@ -138,7 +138,7 @@ class ModelReplica(ReplicaCalls):
         self._base_report = replace(self._base_report, commits=commits)
         # The download comes next, so that a wrong name fails before the slowest imports.
         checkpoint = await asyncio.to_thread(fetch, settings.model, self._download, commits)
-        on_gpus = self._base_report.on_gpu
+        on_gpus = device != "cpu"
         with starting_ranks(settings.model, on_gpus, settings.stall_timeout_s) as self._ranks:
             return await asyncio.to_thread(
                 _start_service, settings, checkpoint, device, self._metrics, self._ranks

@@ -24,6 +24,7 @@ def server(tmp_path_factory, scripted_folder):
         {"name": "halves", "num_gpus": 0.5, "min_replicas": 2, "load": "manual"},
         {"name": "first", "load": "on_demand"},
         {"name": "second", "load": "on_demand"},
+        {"name": "pair", "tensor_parallel": 2, "accelerator_type": "H100", "load": "on_demand"},
         {"name": UNAIDED, "load": "manual"},
     ]
     entries = [{"source": str(scripted_folder)} | entry for entry in entries]
@@ -56,10 +57,12 @@ def one_free_gpu(server):
     if len(raylets(server)) == 1:
         server.process.send_signal(signal.SIGUSR1)
         eventually(lambda: len(raylets(server)) == 2)
-    eventually(lambda: len(devices(server, "whole")) == 2, seconds=200)
-    for name in ("halves", "first", "second", UNAIDED):
+    for name in ("halves", "first", "second", "pair", UNAIDED):
         if server.models()[name]["state"] not in ("sleeping", "unloaded"):
             server.admin("POST", f"models/{name}/unload")
+    if server.models()["whole"]["state"] == "unloaded":
+        server.admin("POST", "models/whole/load")
+    eventually(lambda: len(devices(server, "whole")) == 2, seconds=200)
 
 
 def text_of(server, model):
@@ -87,6 +90,15 @@ def test_an_idle_model_sleeps_early_when_another_needs_its_gpu(server):
     assert text_of(server, "second") == " red green blue"
     assert (server.models()["first"]["state"], devices(server, "second")) == ("sleeping", device)
     assert len(devices(server, "whole")) == 2
+
+
+def test_a_replica_of_two_ranks_takes_both_gpus_of_one_node(server):
+    server.admin("POST", "models/whole/unload")
+    assert text_of(server, "pair") == " red green blue"
+    pair = server.models()["pair"]
+    (replica,) = pair["replicas"]
+    assert sorted(replica["devices"]) == ["cuda:0", "cuda:1"]
+    assert (pair["gpus"], replica["ranks"], len(set(replica["pids"]))) == (2, 2, 2)
 
 
 def test_a_replica_that_cannot_use_its_gpu_fails_with_the_cause(server):

@@ -14,6 +14,7 @@ from deployments.kernels.batch import Batch, Placement
 from deployments.kernels.cache import BLOCK_TOKENS, CacheNeeds, CacheSizes
 from deployments.kernels.cuda.attention_check import AttentionKind, checked_attention
 from deployments.kernels.device_batch import DeviceBatch, PackedIndices
+from deployments.kernels.device_tables import DeviceTables
 from deployments.kernels.draws import SampleTokens
 from deployments.kernels.reference import sampling
 from deployments.kernels.reference.attention import AttentionOptions, paged_attention
@@ -98,6 +99,7 @@ class PackedRunner(Runner):
         self._model = model
         self.sample_tokens = sample_tokens
         self.device = model.device
+        self._tables = DeviceTables(self.device)
         self.abilities = Abilities(asynchronous=self.device.type == "cuda")
         self.weight_bytes = sum(parameter.nbytes for parameter in model.parameters())
 
@@ -131,7 +133,7 @@ class PackedRunner(Runner):
         """transformers' forward cannot be captured in general, so there are no graphs."""
 
     def prepare(self, batch: Batch) -> Callable[[], torch.Tensor]:
-        indices = PackedIndices(batch, self.cache_needs)
+        indices = PackedIndices(batch, self.cache_needs, self._tables)
         return lambda: self._run(_Step(indices.to(self.device), self._attend, iter(self._caches)))
 
     def use_threads(self, count: int) -> None:
