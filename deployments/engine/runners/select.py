@@ -62,9 +62,11 @@ def _fastest_runner(
 
 def _widen(model: Any) -> None:
     """torch's 16-bit matrix products are slow on most CPUs."""
-    sources = MappedFiles(model.parameters())
-    for parameter in model.parameters():
-        if parameter.is_floating_point() and parameter.dtype != torch.float32:
+    floats = [each for each in model.parameters() if each.is_floating_point()]
+    narrow = [each for each in floats if each.dtype != torch.float32]
+    if narrow:
+        sources = MappedFiles(narrow)
+        for parameter in narrow:
             parameter.data = parameter.data.float()
             sources.forget()
     model.float()
