@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 _SHARE_OF_STEP_FOR_MASKS = 0.7
 _SHORTEST_MASK_WAIT_S = 0.002
 _LONGEST_MASK_WAIT_S = 0.03
-# A reply can run this many steps past a stop string before the engine waits for the listeners.
+# The engine waits for the listeners once they are this many steps' outputs behind.
 _MOST_UNDELIVERED_STEPS = 16
 
 

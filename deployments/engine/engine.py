@@ -79,9 +79,20 @@ class Engine:
             return False
         return self.scheduler.idle and self._launched is None
 
+    @property
+    def has_planned_step(self) -> bool:
+        """Whether a step waits for its launch, as it does while guesses are being checked.
+
+        That step runs all of its sequences, even those that are removed meanwhile.
+        """
+        return self._following is not None
+
     @torch.inference_mode()
     def step(self) -> list[Output]:
         """Advances the sequences, and removes those that end.
+
+        A call draws at most one token for each sequence. So a step with right guesses takes several
+        calls, and only the last of them launches the following step.
 
         If the step as a whole fails, every running sequence ends with the error.
         """
@@ -90,6 +101,7 @@ class Engine:
             if self._launched is None:
                 self._launch(self._plan(outputs), outputs)
             if self._launched is None and self._held_logits:
+                # There is nothing to compute, so an empty step takes the logits that were held.
                 self._launched = Step()
             if step := self._launched:
                 # A step that the previous call launched is sampled only now, because the caller
@@ -159,7 +171,8 @@ class Engine:
                 sequence.scheduled_at = time.monotonic()
         step = Step()
         step.add(plan, scheduler.cache.placements)
-        # Guesses follow from the newest tokens, so a step with any is completed at its launch.
+        # New guesses follow from the newest tokens, and the running step's right guesses move their
+        # sequences on. A step that either may change is completed only at its launch.
         may_guess = self.drafter and self.drafter.may_guess(len(step.decodes))
         may_be_overtaken = self._launched and self._launched.drafts
         if not may_guess and not may_be_overtaken:
@@ -254,7 +267,18 @@ class Engine:
             goes_on = sequence.blocks and token not in sequence.params.stop_token_ids
             if all_are_due or not (goes_on and sequence.may_gather):
                 outputs.append(self._output_of(sequence, token_scores.get(index)))
+        if all_are_due:
+            outputs += self._outputs_of_unsampled()
         return outputs
+
+    def _outputs_of_unsampled(self) -> list[Output]:
+        """Reports the gathered tokens of the running sequences that drew no token just now.
+
+        With speculation, most calls draw only for the few sequences whose guesses were right.
+        """
+        gathering = [each for each in self.scheduler.running if each.may_gather]
+        unreported = [each for each in gathering if each.reported < len(each.tokens)]
+        return [self._output_of(sequence, score=None) for sequence in unreported]
 
     def _output_of(self, sequence: Sequence, score: Score | None) -> Output:
         """Reports the newest token and any gathered ones, and removes a sequence that has ended."""

@@ -21,7 +21,7 @@ class Gathering:
         self._last_outputs_at = 0.0
 
     def outputs_are_due(self, sequences: int) -> bool:
-        """Call this once for each step, with the number of running sequences."""
+        """Call this whenever tokens have been drawn, with the number of running sequences."""
         self._steps += 1
         now = time.monotonic()
         wanted_steps = min(sequences / _SEQUENCES_FOR_EACH_STEP, _MOST_STEPS)

@@ -39,8 +39,10 @@ class Step:
         self.run: Callable[[], torch.Tensor] | None = None
         """Launches the batch. None until the step is complete."""
         self._placeholder_rows: list[tuple[int, Sequence, int]] = []
+        """The row, sequence and position of each placeholder that a chunk put in the batch."""
         self._placements: dict[Sequence, Placement] = {}
         self._simple_decodes: dict[Sequence, int] = {}
+        """The part of `decodes` with neither guesses nor images. These are the last rows."""
 
     @property
     def rows(self) -> int:

@@ -107,7 +107,9 @@ class EngineThread:
 
     def _run(self) -> None:
         while not self._stopping:
-            self._run_commands()
+            # A command may give away the slot of an adapter that the planned step is to use.
+            if not self.engine.has_planned_step:
+                self._run_commands()
             self._share_cores()
             if self.engine.idle:
                 with self._changed:

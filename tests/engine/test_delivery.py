@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from deployments.engine import delivery
+from deployments.engine import delivery, gathering
 from deployments.engine.sequence import SamplingParams, Sequence
+from deployments.engine.speculation.draft_model import DraftModel
 from deployments.engine.speculation.drafter import Drafter
 from deployments.engine.thread import EngineThread
 from tests.support import described
@@ -30,7 +31,11 @@ def mask_after(token):
     return (0b1011 << token % 7 + 5).to_bytes(28, "little")
 
 
-def outputs_with_late_masks(engine, prompts, delays):
+def allow_all(_):
+    return b"\xff" * 28
+
+
+def outputs_with_late_masks(engine, prompts, delays, mask_after=mask_after):
     """Each mask is set only after as many further calls as its turn in `delays` says."""
     params = SamplingParams(30, logprobs=1, frequency_penalty=0.1)
     outputs = {Sequence(prompt, params): [] for prompt in prompts}
@@ -39,6 +44,7 @@ def outputs_with_late_masks(engine, prompts, delays):
     calls_left = {}
     while not engine.idle:
         for output in engine.step():
+            assert output.error is None
             history = outputs[output.sequence]
             history.append(output[1:])
             output.sequence.awaits_mask = True
@@ -68,6 +74,69 @@ def test_late_masks_change_no_token(family, lengths, sizes, delays, guesses):
     drafter = Drafter("cuda") if guesses and runner.abilities.takes_back_tokens else None
     engine = engine_for(runner, *sizes, plans_ahead=True, drafter=drafter)
     assert outputs_with_late_masks(engine, prompts, delays) == expected
+
+
+@pytest.mark.parametrize("delays", [[2], [0, 0, 3]])
+def test_a_draft_model_goes_on_after_a_late_mask_has_cut_its_guesses_short(delays):
+    runner = runner_of("llama")
+    prompts = random_prompts([3, 20])
+    expected = outputs_with_late_masks(engine_for(runner), prompts, [0], allow_all)
+    twin = DraftModel(on_cpp(described.tiny_model("llama")), runner, 256, 512)
+    twin.relative_cost = 0.01
+    engine = engine_for(runner, plans_ahead=True, drafter=Drafter("cuda", twin))
+    assert outputs_with_late_masks(engine, prompts, delays, allow_all) == expected
+    assert engine.guessed > 30
+
+
+def looping_sequence():
+    """Every guess for it is right."""
+    return Sequence([7] * 30, SamplingParams(300, logit_bias={7: 99}))
+
+
+def test_gathered_tokens_are_passed_on_while_only_another_sequence_has_right_guesses(monkeypatch):
+    monkeypatch.setattr(gathering, "_LONGEST_WAIT_S", 3600)
+    engine = engine_for(runner_of("llama"), plans_ahead=True, drafter=Drafter("cuda"))
+    others = [Sequence([at], SamplingParams(25, presence_penalty=99)) for at in range(31)]
+    for sequence in [looping_sequence(), *others]:
+        sequence.may_gather = True
+        engine.scheduler.add(sequence)
+    received = {sequence: [] for sequence in others}
+    while others[0] in engine.scheduler:
+        for output in engine.step():
+            received.get(output.sequence, []).append([*output.gathered, output.token])
+    assert engine.confirmed > 100
+    for sequence, runs in received.items():
+        assert [token for run in runs for token in run] == sequence.tokens[1:]
+        assert max(map(len, runs)) <= 2
+
+
+def test_no_step_runs_a_cancelled_sequence_once_its_adapter_may_be_replaced(monkeypatch):
+    engine = engine_for(runner_of("llama"), plans_ahead=True, drafter=Drafter("cuda"))
+    cancelled = Sequence([5], SamplingParams(300, presence_penalty=99))
+    released = threading.Event()
+    positions_after_release = queue.Queue()
+    prepare = engine.runner.prepare
+    confirm = engine.scheduler.confirm
+
+    def note_and_prepare(batch):
+        if released.is_set():
+            positions_after_release.put(batch.positions)
+        return prepare(batch)
+
+    def cancel_and_confirm(sequence):
+        thread.cancel([cancelled])
+        thread.call_after(cancelled.tenant, released.set)
+        confirm(sequence)
+
+    monkeypatch.setattr(engine.runner, "prepare", note_and_prepare)
+    monkeypatch.setattr(engine.scheduler, "confirm", cancel_and_confirm)
+    thread = EngineThread(engine)
+    thread.submit(dict.fromkeys([cancelled, looping_sequence()], lambda _: False))
+    try:
+        # The cancelled sequence is far shorter than the other's prompt.
+        assert min(positions_after_release.get(timeout=PATIENCE_S)) >= 30
+    finally:
+        thread.stop()
 
 
 @pytest.fixture

@@ -25,9 +25,9 @@ class Plan(NamedTuple):
     """The tokens that one step computes."""
 
     decodes: dict[Sequence, int]
-    """The position of the one token that each of most decoding sequences computes."""
+    """The decoding sequences that were planned together, each with its token's position."""
     chunks: list[Chunk]
-    """All the rest."""
+    """Prompts, and any decoding sequence that had to be planned by itself."""
 
 
 class Scheduler:

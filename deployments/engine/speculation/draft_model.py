@@ -65,13 +65,17 @@ class DraftModel:
             self._states[sequence] = state
         state.hits *= _DECAY
         state.tries *= _DECAY
-        for position, guess in enumerate(state.guesses, start=state.guessed_at):
+        # A late grammar mask ends the checking of guesses, so some may have no token to match.
+        checked = state.guesses[: len(sequence.tokens) - state.guessed_at]
+        for position, guess in enumerate(checked, start=state.guessed_at):
             state.tries += 1
             if sequence.tokens[position] != guess:
                 state.computed = min(state.computed, position)
                 break
             state.hits += 1
         state.guesses = []
+        # The newest token is computed even if it was a guess, as its logits give the next guess.
+        state.computed = min(state.computed, len(sequence.tokens) - 1)
         return (state.hits + _PRIOR_WEIGHT * _PRIOR) / (state.tries + _PRIOR_WEIGHT)
 
     def guess(self, counts: dict[Sequence, int]) -> dict[Sequence, list[int]]:

@@ -15,8 +15,8 @@ class _Bundle:
     """The deltas that will make up one event, merged by choice."""
 
     deltas: dict[int, Delta] = field(default_factory=dict)
-    outputs: int = 0
-    """How many of the engine's outputs went into the deltas. An output has at most one token."""
+    tokens: int = 0
+    """How many tokens the deltas have. A delta that came without any counts as one."""
 
 
 class Mailbox:
@@ -82,13 +82,14 @@ class Mailbox:
         return self._unfinished == 0 or self.failure is not None
 
     def _merge(self, delta: Delta) -> None:
-        if not self._bundles or self._bundles[-1].outputs == MOST_TOKENS_PER_EVENT:
+        tokens = len(delta.token_ids) or 1
+        if not self._bundles or self._bundles[-1].tokens + tokens > MOST_TOKENS_PER_EVENT:
             self._bundles.append(_Bundle())
         bundle = self._bundles[-1]
         if delta.index not in bundle.deltas:
             bundle.deltas[delta.index] = Delta(delta.index)
         bundle.deltas[delta.index].extend(delta)
-        bundle.outputs += 1
+        bundle.tokens += tokens
         if delta.finish_reason:
             self._unfinished -= 1
 

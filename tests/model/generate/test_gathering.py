@@ -8,11 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deployments.contracts.events import Delta
+from deployments.contracts.events import MOST_TOKENS_PER_EVENT, Delta
 from deployments.contracts.requests import Chat, GenerationRequest, Sampling, Text
 from deployments.engine import gathering
 from deployments.engine.output import Output
 from deployments.model.generate.choice import Choice
+from deployments.model.generate.mailbox import Mailbox
 from deployments.model.generate.service import ModelService
 from deployments.model.metrics import ReplicaMetrics
 from tests.model.generate.services import collect, serving
@@ -54,6 +55,22 @@ def test_a_run_of_tokens_adds_what_they_add_one_by_one(
         # Failover needs the text to be the same after every run, and not only at the end.
         assert in_runs.advance(Output(in_runs.sequence, last, gathered=gathered)) == expected
         tokens = [] if expected.finish_reason else tokens[length:]
+
+
+def test_runs_of_tokens_make_no_event_larger_than_the_limit():
+    async def events():
+        mailbox = Mailbox(1, asyncio.get_running_loop())
+        for start in range(0, 1500, 15):
+            mailbox.put(Delta(0, list(range(start, start + 15))))
+        mailbox.put(Delta(0, finish_reason="length"))
+        taken = []
+        while not mailbox.drained:
+            taken += await mailbox.take(not_before=0)
+        return [delta.token_ids for delta in taken]
+
+    runs = asyncio.run(events())
+    assert [token for run in runs for token in run] == list(range(1500))
+    assert MOST_TOKENS_PER_EVENT - 15 < max(map(len, runs)) <= MOST_TOKENS_PER_EVENT
 
 
 @pytest.fixture(scope="module")
