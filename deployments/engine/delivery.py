@@ -73,8 +73,10 @@ class BackgroundDelivery(Delivery):
     one mask can take as long as many steps.
     """
 
-    def __init__(self, end: Callable[[Sequence], None]) -> None:
+    def __init__(self, end: Callable[[Sequence], None], running: list[Sequence]) -> None:
+        """`running` is the scheduler's own list."""
         super().__init__(end)
+        self._running = running
         self._text_thread = ThreadPoolExecutor(1, "text")
         self._grammar_thread = ThreadPoolExecutor(1, "grammar")
         self._undelivered: deque[Future[None]] = deque()
@@ -95,7 +97,8 @@ class BackgroundDelivery(Delivery):
                 output.sequence.awaits_mask = True
             self._masks.append(self._grammar_thread.submit(self._call_listeners, with_grammar))
         # Waiting for masks that are behind already would only slow the other sequences down.
-        if self._masks and not (masks_are_behind and outputs):
+        slows_others = masks_are_behind and not all(each.follows_grammar for each in self._running)
+        if self._masks and not slows_others:
             wait([self._masks[-1]], min(max(free_s, _SHORTEST_MASK_WAIT_S), _LONGEST_MASK_WAIT_S))
 
         if outputs:

@@ -42,8 +42,9 @@ class EngineThread:
         self._commands: FairQueue[_Command] = FairQueue()
         self._flushes: list[Future[bool]] = []
         """The calls of `forget_prefixes` that wait for their answer."""
-        delivery = BackgroundDelivery if engine.runner.abilities.asynchronous else Delivery
-        self._delivery = delivery(end=lambda sequence: self.cancel([sequence]))
+        self._delivery = Delivery(self._cancel_one)
+        if engine.runner.abilities.asynchronous:
+            self._delivery = BackgroundDelivery(self._cancel_one, engine.scheduler.running)
         self._stopping = False
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self._thread.start()
@@ -99,6 +100,9 @@ class EngineThread:
         self._delivery.close()
         if self._cores:
             self._cores.release()
+
+    def _cancel_one(self, sequence: Sequence) -> None:
+        self.cancel([sequence])
 
     def _push(self, command: _Command) -> None:
         with self._changed:

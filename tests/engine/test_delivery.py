@@ -183,6 +183,25 @@ def test_others_decode_to_their_ends_while_one_mask_is_worked_out(thread):
     assert slow.tokens(6) == [9, 10, 11, 12, 13, 14]
 
 
+def test_steps_that_only_gather_tokens_do_not_wait_for_a_mask_that_is_behind(thread, monkeypatch):
+    constrained = Sequence([5], SamplingParams(2))
+    constrained.follows_grammar = True
+    slow = Reader(thread, constrained)
+    assert slow.began.wait(PATIENCE_S)
+    waited_at = set()
+    gathers = Sequence([6], SamplingParams(50))
+    gathers.may_gather = True
+    wait = delivery.wait
+    monkeypatch.setattr(gathering.Gathering, "outputs_are_due", lambda *_: False)
+    monkeypatch.setattr(
+        delivery, "wait", lambda *both: waited_at.add(gathers.output_length) or wait(*both)
+    )
+    Reader(thread, gathers, is_held=False).tokens(1)
+    slow.release.set()
+    slow.tokens(2)
+    assert waited_at <= {0, 50}
+
+
 def test_steps_go_on_beside_slow_text_and_what_follows_a_stop_string_is_dropped(thread):
     sequence = Sequence([5], SamplingParams(400))
     ahead = threading.Event()
