@@ -53,7 +53,7 @@ def test_alone_equals_batched_chunked_cached_and_preempted(name, quantization):
     assert [(sequence.tokens, scores) for sequence, scores in chunked] == alone[::-1]
     assert max(sequence.cached_tokens for sequence, _ in chunked) == 128
 
-    tight = engine_for(runner, blocks=22, sequences=8, step_tokens=100)
+    tight = engine_for(runner, blocks=19, sequences=8, step_tokens=100)
     assert outcome(tight, PROMPTS) == alone
     assert tight.scheduler.preemptions > 0
 
