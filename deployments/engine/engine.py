@@ -7,20 +7,17 @@ from collections.abc import Callable
 import torch
 
 from deployments.engine.cache.manager import CacheManager
-from deployments.engine.gathering import Gathering
-from deployments.engine.held_logits import HeldLogits
+from deployments.engine.drawing import Drawing
 from deployments.engine.images.encoder import ImageEncoder
 from deployments.engine.images.jobs import advance_image_jobs
 from deployments.engine.output import Output, describe_error
 from deployments.engine.runners.base import Runner
-from deployments.engine.sampler import Sampler
 from deployments.engine.scheduling.chunking import Chunking
 from deployments.engine.scheduling.scheduler import Scheduler
-from deployments.engine.sequence import Score, Sequence, expect_tokens, settle_tokens
+from deployments.engine.sequence import Sequence
 from deployments.engine.speculation.drafter import Drafter
 from deployments.engine.step import Step
 from deployments.kernels.cache import CacheSizes
-from deployments.kernels.draws import NO_TOKEN
 
 logger = logging.getLogger(__name__)
 # With nothing to compute but an image, a step waits this long for it. New requests wait as long.
@@ -45,7 +42,6 @@ class Engine:
         runner.allocate_cache(cache_sizes)
         runner.warm_up(max_sequences)
         self.runner = runner
-        self.sampler = Sampler(runner, max_sequences)
         self.drafter = drafter
         self.image_encoder = image_encoder
         abilities = runner.abilities
@@ -66,8 +62,7 @@ class Engine:
         self.fatal_error: str | None = None
         """Why the device is beyond use, if it is. Only a new process can recover the device."""
         self._threads = torch.get_num_threads()
-        self._held_logits = HeldLogits()
-        self._gathering = Gathering()
+        self._drawing = Drawing(runner, self.scheduler, max_sequences)
         self._launched: Step | None = None
         """The step whose logits have not all been sampled and collected yet."""
         self._following: Step | None = None
@@ -100,7 +95,7 @@ class Engine:
         try:
             if self._launched is None:
                 self._launch(self._plan(outputs), outputs)
-            if self._launched is None and self._held_logits:
+            if self._launched is None and self._drawing.holds_logits:
                 # There is nothing to compute, so an empty step takes the logits that were held.
                 self._launched = Step()
             if step := self._launched:
@@ -114,9 +109,7 @@ class Engine:
 
     def remove(self, sequence: Sequence) -> None:
         """Ends a sequence at any stage. Removing the sequence again does nothing."""
-        self.scheduler.remove(sequence)
-        self.sampler.forget(sequence)
-        self._held_logits.forget(sequence)
+        self._drawing.remove(sequence)
 
     def use_threads(self, count: int) -> None:
         """Computes on this many cores from now on."""
@@ -131,12 +124,12 @@ class Engine:
 
     def _finish(self, step: Step, outputs: list[Output]) -> None:
         """Samples the launched step, and launches the following one if that is planned."""
-        has_draws = self._sample(step)
+        has_draws = self._drawing.sample(step)
         # While the device works, the host has time to plan the step that follows.
         if self.runner.abilities.asynchronous and self._following is None:
             self._following = self._plan(outputs)
         if has_draws:
-            outputs += self._collect(step)
+            outputs += self._drawing.collect(step)
         if self._accept_right_guesses(step):
             return
         following = self._following
@@ -224,70 +217,6 @@ class Engine:
         if step.batch.errors:
             self._check_device()
         return outputs
-
-    def _sample(self, step: Step) -> bool:
-        """Queues the sampling of a launched step. Returns False if it has no logits to sample."""
-        # A sequence that has ended or been cancelled since the step was planned holds no blocks.
-        for sequence in [each for each in step.next_rows if not each.blocks]:
-            del step.next_rows[sequence]
-        self._held_logits.exchange(step)
-        if not step.sequences and not step.next_rows:
-            return False
-        sequences = list(step.next_rows)
-        rows = list(step.next_rows.values())
-        step.samples = self.sampler.sample(step.logits, sequences, rows, step.prompt_rows)
-        expect_tokens(sequences)
-        # A sequence that reaches max_tokens frees its blocks before its last token is read.
-        # The next step can safely reuse those blocks, because the device runs steps in order.
-        for sequence in step.prompt_only + sequences:
-            if len(sequence.tokens) >= sequence.longest:
-                self.scheduler.remove(sequence)
-        return True
-
-    def _collect(self, step: Step) -> list[Output]:
-        """Waits for the launched step's tokens, and adds them to their sequences."""
-        tokens = step.samples.tokens()
-        token_scores, prompt_scores = step.samples.scores()
-        for (sequence, position, _), score in zip(step.prompt_rows, prompt_scores, strict=True):
-            # A preempted sequence can compute a position twice. Only the first score is kept.
-            if position == len(sequence.prompt_scores):
-                sequence.prompt_scores.append(score)
-        sequences = list(step.next_rows)
-        settle_tokens(sequences, tokens)
-        all_are_due = not self.runner.abilities.asynchronous or self._gathering.outputs_are_due(
-            len(self.scheduler.running)
-        )
-        outputs = [Output(sequence, finish_reason="length") for sequence in step.prompt_only]
-        for index, (sequence, token) in enumerate(zip(sequences, tokens, strict=True)):
-            if token == NO_TOKEN:
-                self.remove(sequence)
-                outputs.append(Output(sequence, error="the model's logits are not finite"))
-                continue
-            # A sequence that has reached max_tokens, or has just been preempted, has no blocks.
-            goes_on = sequence.blocks and token not in sequence.params.stop_token_ids
-            if all_are_due or not (goes_on and sequence.may_gather):
-                outputs.append(self._output_of(sequence, token_scores.get(index)))
-        if all_are_due:
-            outputs += self._outputs_of_unsampled()
-        return outputs
-
-    def _outputs_of_unsampled(self) -> list[Output]:
-        """Reports the gathered tokens of the running sequences that drew no token just now.
-
-        With speculation, most calls draw only for the few sequences whose guesses were right.
-        """
-        gathering = [each for each in self.scheduler.running if each.may_gather]
-        unreported = [each for each in gathering if each.reported < len(each.tokens)]
-        return [self._output_of(sequence, score=None) for sequence in unreported]
-
-    def _output_of(self, sequence: Sequence, score: Score | None) -> Output:
-        """Reports the newest token and any gathered ones, and removes a sequence that has ended."""
-        *gathered, token = sequence.tokens[sequence.reported :]
-        sequence.reported = len(sequence.tokens)
-        finish_reason = sequence.finish_reason()
-        if finish_reason:
-            self.remove(sequence)
-        return Output(sequence, token, score, finish_reason, gathered=tuple(gathered))
 
     def _accept_right_guesses(self, step: Step) -> bool:
         """Returns whether any guess matched its sampled token, which keeps the step launched.

@@ -18,6 +18,7 @@ from deployments.model.generate.service import ModelService
 from deployments.model.metrics import ReplicaMetrics
 from tests.model.generate.services import collect, serving
 from tests.support import models
+from tests.support.engines import engine_for
 from tests.support.replies import FakeModel, step
 
 THINKING = "{% for m in messages %}{{ m.content }}{% endfor %}{# </think> #}<think>"
@@ -101,10 +102,8 @@ def test_a_large_batch_on_a_gpu_gives_the_same_replies_in_fewer_outputs(service,
     advance = Choice.advance
     monkeypatch.setattr(Choice, "advance", lambda *both: outputs.append(1) or advance(*both))
     monkeypatch.setattr(gathering, "_LONGEST_WAIT_S", 3600)
-    runner = service.model.engine.runner
-    runner.abilities = replace(runner.abilities, asynchronous=True)
-    service.thread.stop()
-    on_gpu = ModelService(service.model, 8, ReplicaMetrics("tiny"))
+    engine = engine_for(service.model.engine.runner, 512, 64, plans_ahead=True)
+    on_gpu = ModelService(replace(service.model, engine=engine), 8, ReplicaMetrics("tiny"))
     try:
         assert replies_of(on_gpu, request) == expected
     finally:
