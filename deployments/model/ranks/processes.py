@@ -133,6 +133,8 @@ class RankProcesses:
         try:
             self._fail(self._await_fault())
         except EOFError:
+            # When Ray stops a replica by force, it kills the children first. That is no fault.
+            wait([self._ended], _LOOK_INTERVAL_S)
             self._fail(f"the ranks' supervisor {supervisor.describe_exit(self._supervisor.wait())}")
         except Exception as error:  # Asking a lost GPU about a step raises.
             self._fail(f"rank 0 failed: {type(error).__name__}: {error}")

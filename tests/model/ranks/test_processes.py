@@ -9,7 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from deployments.config import ModelConfig
 from deployments.model.checkpoint.errors import LoadError
+from deployments.model.ranks import lifetime
 from deployments.model.ranks.processes import RankProcesses
 from tests.model.ranks import light_ranks
 from tests.model.ranks.light_ranks import LightRank
@@ -122,6 +124,14 @@ def test_a_load_that_fails_on_rank_0_keeps_its_own_error(replica):
 
     with pytest.raises(LoadError, match=r"^no such model$"):
         replica.ranks.load(refuse)
+
+
+def test_a_failed_load_leaves_no_rank(replica, monkeypatch):
+    monkeypatch.setattr(lifetime, "RankProcesses", lambda *_: replica.ranks)
+    config = ModelConfig(name="m", tensor_parallel=3)
+    with pytest.raises(LoadError), lifetime.starting_ranks(config, False, NEVER_S):
+        raise LoadError("no such model")
+    assert replica.is_gone()
 
 
 def test_a_load_fails_if_the_ranks_cannot_start():
