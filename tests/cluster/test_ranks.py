@@ -156,8 +156,12 @@ def assert_streams_survive(server, name, fault):
 
     processes = processes_of(replica_of(server, name))
     streams = start_streams()
-    # The streams are short, as gloo is slow on a busy machine. So this looks often.
+    # The streams are short, as gloo is slow on a busy machine. Pausing a rank for most of the time
+    # keeps them from ending before the fault on an idle one.
     while not all('"logprob"' in stream.text or not stream.is_alive() for stream in streams):
+        processes[1].suspend()
+        time.sleep(0.05)
+        processes[1].resume()
         time.sleep(0.002)
     fault(processes)
     eventually(lambda: all(map(is_gone, processes)))
