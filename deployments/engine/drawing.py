@@ -70,7 +70,7 @@ class Drawing:
                 outputs.append(Output(sequence, error="the model's logits are not finite"))
                 continue
             # A sequence that has reached max_tokens, or has just been preempted, has no blocks.
-            goes_on = sequence.blocks and token not in sequence.params.stop_token_ids
+            goes_on = sequence.blocks and token not in sequence.stop_token_ids
             if all_are_due or not (goes_on and sequence.may_gather):
                 outputs.append(self._output_of(sequence, token_scores.get(index)))
         if all_are_due:

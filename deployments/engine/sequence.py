@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -77,6 +78,7 @@ class Sequence:
         self.longest = len(prompt) + params.max_tokens
         """The length at which the sequence ends, unless a stop token comes first."""
         self.params = params
+        self.stop_token_ids = _shared(frozenset(params.stop_token_ids))
         self.choice = choice
         """Which of a prompt's `n` choices this sequence is. Each draws its own random numbers."""
         self.cache_scope = cache_scope
@@ -179,11 +181,17 @@ class Sequence:
 
     def finish_reason(self) -> FinishReason | None:
         """Why the newest token ends the sequence, if it does."""
-        if self.tokens[-1] in self.params.stop_token_ids:
+        if self.tokens[-1] in self.stop_token_ids:
             return "stop"
         if len(self.tokens) >= self.longest:
             return "length"
         return None
+
+
+@lru_cache(maxsize=8)
+def _shared(token_ids: frozenset[int]) -> frozenset[int]:
+    """Gives equal sets one object, which stays in the CPU's cache while a batch is checked."""
+    return token_ids
 
 
 def expect_tokens(sequences: list[Sequence]) -> None:

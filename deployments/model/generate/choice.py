@@ -1,7 +1,6 @@
 """Turns one sequence's tokens into deltas: text, reasoning, tool calls and logprobs."""
 
 import time
-from collections import abc
 
 from deployments.contracts.events import Delta
 from deployments.contracts.requests import GenerationRequest
@@ -90,12 +89,7 @@ class Choice:
 
     def advance(self, output: Output) -> Delta:
         """Takes the engine's next output, and returns what the client should receive for it."""
-        if output.gathered:
-            delta = self._delta_for_run(output.gathered)
-            if not delta.finish_reason:
-                delta.extend(self._delta_for(output))
-        else:
-            delta = self._delta_for(output)
+        delta = self._delta_for_run(output) if output.gathered else self._delta_for(output)
         now = time.monotonic()
         if count := len(delta.token_ids):
             delta.waits_s = [(now - self._last_output_at) / count] * count
@@ -111,21 +105,28 @@ class Choice:
         if self._parser:
             self.sequence.allowed = self._parser.mask()
 
-    def _delta_for_run(self, token_ids: abc.Sequence[int]) -> Delta:
-        """Takes tokens of which none is the engine's last, up to any that ends the choice."""
-        text = None if self._parser else self._detokenizer.peek_whole(token_ids)
+    def _delta_for_run(self, output: Output) -> Delta:
+        """Takes the gathered tokens and the newest. Plain text needs no work for each token."""
+        assert output.token is not None
+        token_ids = [*output.gathered, output.token]
+        is_plain = self._parser is None and output.finish_reason is None
+        text = self._detokenizer.peek_whole(token_ids) if is_plain else None
         if text is None or not self._passes_stop_strings(text):
-            delta = Delta(self._index)
-            for token in token_ids:
-                delta.extend(self._delta_for(Output(self.sequence, token)))
-                if delta.finish_reason:
-                    break
-            return delta
+            return self._delta_token_by_token(output)
         # After whole tokens, the detokenizer's state depends on the last one alone.
-        self._detokenizer.add(token_ids[-1])
+        self._detokenizer.add(output.token)
         self._token_count += len(token_ids)
         self._text_length += len(text)
-        return Delta(self._index, list(token_ids), self._stops.add(text) if self._stops else text)
+        return Delta(self._index, token_ids, self._stops.add(text) if self._stops else text)
+
+    def _delta_token_by_token(self, output: Output) -> Delta:
+        """Drops the tokens that follow one that ends the choice."""
+        delta = Delta(self._index)
+        for each in (*(Output(self.sequence, token) for token in output.gathered), output):
+            delta.extend(self._delta_for(each))
+            if delta.finish_reason:
+                break
+        return delta
 
     def _passes_stop_strings(self, text: str) -> bool:
         """Whether it makes no difference to the stop strings if the text comes in one piece."""

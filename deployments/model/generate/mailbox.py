@@ -1,7 +1,6 @@
 """Carries one request's output from the thread that makes it to the event loop."""
 
 import asyncio
-import contextlib
 import threading
 from collections import deque
 from dataclasses import dataclass, field
@@ -34,6 +33,7 @@ class Mailbox:
         self._bundles: deque[_Bundle] = deque()
         self._unfinished = choices
         self._reader_waits = False
+        self._is_paused = False
         self._is_urgent = self._ended
         """Whether waiting longer could add nothing to the next event."""
 
@@ -62,10 +62,14 @@ class Mailbox:
         Returns one event's worth of deltas. The wait is cut short when an event is full or the
         request ends, and in the second case the result can be empty.
         """
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout_at(not_before):
-                while not self._is_urgent:
-                    await self._wait()
+        # A plain timer costs a fraction of `asyncio.timeout`, which cancels the task to wake it.
+        self._is_paused = True
+        timer = self._loop.call_at(not_before, self._end_pause)
+        try:
+            while self._is_paused and not self._is_urgent:
+                await self._wait()
+        finally:
+            timer.cancel()
         while True:
             with self._lock:
                 if self._bundles:
@@ -80,6 +84,10 @@ class Mailbox:
     @property
     def _ended(self) -> bool:
         return self._unfinished == 0 or self.failure is not None
+
+    def _end_pause(self) -> None:
+        self._is_paused = False
+        self._changed.set()
 
     def _merge(self, delta: Delta) -> None:
         tokens = len(delta.token_ids) or 1
