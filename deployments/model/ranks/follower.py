@@ -47,6 +47,7 @@ class Follower:
     def __init__(self, rank: int) -> None:
         self._rank = rank
         self._batches = BatchReader()
+        self._run: Callable[[], torch.Tensor] | None = None
 
     def load(self, load_part: Callable[[int], Part]) -> LoadedRank:
         self.part = load_part(self._rank)
@@ -61,6 +62,7 @@ class Follower:
         return gpu.budget() - runner.weight_bytes
 
     def allocate_cache(self, sizes: CacheSizes) -> None:
+        self._run = None  # The last step holds a CUDA graph, and with it all the graphs' memory.
         self.part.runner.allocate_cache(sizes)
         if self.part.gpu:
             # The old cache and its CUDA graphs are garbage now, and the next cache needs the room.
@@ -82,6 +84,7 @@ class Follower:
 
     @torch.inference_mode()
     def run(self, tokens: list[int]) -> None:
+        assert self._run is not None
         self._batch.tokens[:] = tokens
         self._run()
 

@@ -5,8 +5,10 @@ tests/cluster/test_ranks.py has them as processes.
 
 import asyncio
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing import Pipe
+from unittest import mock
 
 import pytest
 import torch
@@ -17,11 +19,13 @@ from deployments.contracts.failures import RequestError
 from deployments.contracts.requests import Tenant
 from deployments.engine.gpu_memory import GpuMemory
 from deployments.kernels.batch import Batch, Placement
+from deployments.kernels.cache import CacheSizes
 from deployments.model.adapters.pool import AdapterPool
 from deployments.model.checkpoint.download import fetch
 from deployments.model.checkpoint.errors import LoadError
 from deployments.model.generate.loading import load_model
-from deployments.model.ranks.follower import Follower, FollowerAdapters
+from deployments.model.ranks.batches import BatchWriter
+from deployments.model.ranks.follower import Follower, FollowerAdapters, Part
 from deployments.model.ranks.memory import LeastGpuMemory
 from deployments.model.ranks.pipes import Calls, answer_calls
 from tests.support import described, engines, models, needs
@@ -104,6 +108,21 @@ def test_a_batch_that_is_prepared_and_never_run_leaves_the_ranks_in_step(saved, 
     expected = models.plain_logprobs(saved[1], batch.tokens)
     torch.testing.assert_close(run().log_softmax(dim=-1), expected, atol=1e-3, rtol=0)
     loaded[0].engine.forget_prefixes()
+
+
+def test_a_new_cache_lets_go_of_the_last_step_and_so_of_its_graph():
+    steps = weakref.WeakSet()
+
+    def prepare(batch):
+        steps.add(step := lambda: None)
+        return step
+
+    follower = Follower(1)
+    follower.part = Part(mock.Mock(prepare=prepare), gpu=None)
+    follower.prepare(BatchWriter().write(Batch()))
+    follower.run([])
+    follower.allocate_cache(CacheSizes(0))
+    assert not steps
 
 
 def test_features_that_only_rank_0_has_take_the_place_of_embeddings(saved, loaded):
