@@ -11,6 +11,7 @@ Steps with adapters have graphs of their own, so that the others launch nothing 
 """
 
 import copy
+import gc
 from bisect import bisect_left
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
@@ -41,6 +42,9 @@ class CaptureError(Exception):
 
 class CudaCapture:
     def __init__(self) -> None:
+        # Graphs that are garbage must go now. Destroying one spoils a capture that is under way,
+        # and frees cuBLAS's workspace, which the graphs captured since then use too.
+        gc.collect()
         self._pool = torch.cuda.graph_pool_handle()
 
     def __call__(self, step: Step) -> Step:

@@ -1,6 +1,7 @@
 """Pads steps to a captured size, and falls back to eager steps if capture fails."""
 
 import itertools
+import weakref
 
 import pytest
 import torch
@@ -155,6 +156,17 @@ def test_a_bad_capture_falls_back_to_eager_steps(device, caplog, capture):
     runner.warm_up(1)
     assert [reason.partition(":")[0] for reason in runner.fallbacks] == ["CUDA graphs"]
     assert "eager steps" in caplog.text
+
+
+def test_a_dropped_decoders_graphs_are_gone_before_others_are_captured(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "graph_pool_handle", lambda: (0, 0))
+    decoder = idle_decoder(8, capture=Recorder(torch.device("cpu")))
+    decoder.allocate_cache(SIZES)
+    decoder.warm_up(1)
+    old_graphs = weakref.ref(decoder._decode_graphs)
+    del decoder
+    graphs.CudaCapture()
+    assert old_graphs() is None
 
 
 def replays_of_each_kind(decoder, recorder):
