@@ -77,15 +77,12 @@ def _essential_checks(folder: Path) -> list[Check]:
         _tiny("FP8 KV cache", tiny.check_fp8_cache),
         _tiny("mixed steps under graphs", tiny.check_mixed_steps),
         Check("Sampler", (partial(_run, sampling.check),), shares_device=True),
+        _on_ranks("Two ranks, tiny", ranks.check_families, _MAIN_FAMILIES, folder / "tiny"),
         _timing(main, timing.check_and_measure, main, beside_transformers=True, has_targets=True),
     ]
     if not ON_CPU:
         checks += map(_timing_of_shape, [_EXPERTS_SHAPE, _HYBRID_SHAPE])
-    return [
-        *checks,
-        *(_timing_of_format(main, name) for name in _MAIN_FORMATS),
-        _on_ranks("Two ranks, tiny", ranks.check_families, _MAIN_FAMILIES, folder / "tiny"),
-    ]
+    return [*checks, *(_timing_of_format(main, name) for name in _MAIN_FORMATS)]
 
 
 def _further_checks(folder: Path) -> list[Check]:

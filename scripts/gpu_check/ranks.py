@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 import torch
-from torch.distributed import FileStore
+from torch.distributed import FileStore  # type: ignore[attr-defined]
 
 from deployments.kernels.sharding.group import TorchRankGroup
 from deployments.kernels.sharding.part import shard_program
