@@ -138,4 +138,6 @@ def test_streams_outlive_the_node_of_their_replica(server):
                 process.kill()
         for beginning, stream in zip(beginnings, streams, strict=True):
             assert fold(frames(beginning + "".join(stream))) == expected
+    # Control, which adds the metrics up, can miss some reports while Ray gives the node up.
+    eventually(lambda: server.http.get("/metrics").status_code == 200)
     assert server.metric("rayloom_failovers_total") >= 1

@@ -51,6 +51,7 @@ class Cluster:
         monkeypatch.setattr(serve, "delete", self.apps.remove)
         monkeypatch.setattr(ray, "cluster_resources", dict)
         monkeypatch.setattr(ray, "available_resources", dict)
+        monkeypatch.setattr(ray, "nodes", list)
         monkeypatch.setattr(shared_state, "_get_or_start_actor", lambda: self.shared_state)
         monkeypatch.setattr(deployment, "configure_logging", lambda level: None)
         monkeypatch.setattr(deployment, "_FIRST_REPORTS_WAIT_S", 0)

@@ -18,7 +18,7 @@ sqlite_only = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 
 CONFIGURED = ModelConfig(name="m")
 ADDED = ModelConfig(name="added", load="manual")
-NEWER_ENTRY = json.dumps(ADDED.as_written | {"tensor_parallel": 2})
+NEWER_ENTRY = json.dumps(ADDED.as_written | {"from_a_later_release": 2})
 
 
 @pytest.fixture

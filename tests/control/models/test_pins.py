@@ -62,7 +62,7 @@ class Replicas:
     async def start(self, entry=ENTRY):
         """Returns a replica once it serves or has failed."""
         replica = object.__new__(_Replica)
-        settings = ReplicaSettings(ModelConfig(**entry), 1, "INFO")
+        settings = ReplicaSettings(ModelConfig(**entry), 1, "INFO", stall_timeout_s=9)
         replica.starting = asyncio.create_task(replica.__init__(settings, self))
         await asyncio.sleep(0)
 
@@ -82,7 +82,7 @@ class Replicas:
         return context
 
     @staticmethod
-    def _start_service(settings, checkpoint, has_gpu, metrics):
+    def _start_service(settings, checkpoint, device, metrics, ranks):
         return SimpleNamespace(checkpoint=checkpoint, problem=None, report=dict, held_adapters=())
 
 
