@@ -8,7 +8,7 @@ import numpy.typing as npt
 import torch
 
 from deployments.kernels.sampler_tables import SamplerTables, Settings
-from deployments.kernels.transfer import staged
+from deployments.kernels.transfer import to_device
 
 NO_TOKEN = -1
 """Drawn from logits that are no distribution: one is NaN, or all are banned."""
@@ -55,13 +55,13 @@ def upload_draws(
     host: npt.NDArray[np.void], masks: Sequence[bytes], vocabulary: int, device: torch.device
 ) -> Draws:
     """A mask that is too short for the vocabulary rules out the tokens past its end."""
-    words = _upload(torch.from_numpy(host.view(np.int32).reshape(len(host), -1)), device)
+    words = to_device(torch.from_numpy(host.view(np.int32).reshape(len(host), -1)), device)
     if not masks:
         return Draws(host, words, None)
     width = (vocabulary + 7) // 8
     joined = bytearray().join([mask[:width].ljust(width, b"\0") for mask in masks])
     rows = torch.frombuffer(joined, dtype=torch.uint8).view(len(masks), width)
-    return Draws(host, words, _upload(rows, device))
+    return Draws(host, words, to_device(rows, device))
 
 
 class Draw(NamedTuple):
@@ -84,7 +84,3 @@ def draw_tokens(sample: SampleTokens, logits: torch.Tensor, draws: Sequence[Draw
     records = [(each.uniform, each.row, slot, 0, NO_MASK) for slot, each in enumerate(draws)]
     uploaded = upload_draws(np.array(records, dtype=DRAW), [], logits.shape[1], logits.device)
     return sample(logits, uploaded, tables)
-
-
-def _upload(values: torch.Tensor, device: torch.device) -> torch.Tensor:
-    return staged(values, device).to(device, non_blocking=True)

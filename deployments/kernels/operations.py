@@ -55,8 +55,12 @@ class Operation:
 
     @property
     def inputs(self) -> list[Value]:
-        members = (getattr(self, each.name) for each in fields(self))
-        return [member for member in members if isinstance(member, Value)]
+        return list(self.inputs_by_field.values())
+
+    @property
+    def inputs_by_field(self) -> dict[str, Value]:
+        members = {each.name: getattr(self, each.name) for each in fields(self)}
+        return {name: member for name, member in members.items() if isinstance(member, Value)}
 
     def _require(self, holds: bool, what: str) -> None:
         if not holds:

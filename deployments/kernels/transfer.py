@@ -24,8 +24,12 @@ def staged(values: torch.Tensor, device: torch.device) -> torch.Tensor:
     return values.pin_memory() if device.type == "cuda" else values
 
 
+def to_device(values: torch.Tensor, device: torch.device) -> torch.Tensor:
+    return staged(values, device).to(device, non_blocking=True)
+
+
 def upload(values: Sequence[Any], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    return staged(torch.tensor(values, dtype=dtype), device).to(device, non_blocking=True)
+    return to_device(torch.tensor(values, dtype=dtype), device)
 
 
 class Download:

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from deployments.engine.models.errors import UnsupportedModelError
+from deployments.engine.output import describe_error
 from deployments.engine.runners.base import Abilities, Runner
 from deployments.engine.runners.configs import CACHE_NAMES, cache_argument
 from deployments.engine.runners.plain_images import (
@@ -121,7 +122,7 @@ class PlainRunner(Runner):
                 logits.append(self._advance(state, tokens, batch.positions[first], keep)[wanted])
             except Exception as error:
                 logger.debug("A sequence's forward failed", exc_info=True)
-                batch.errors[index] = f"{type(error).__name__}: {error}"
+                batch.errors[index] = describe_error(error)
                 logits.append(torch.zeros(len(wanted), self.vocab_size, device=self.device))
         return torch.cat(logits)
 

@@ -6,7 +6,7 @@ second pass goes forwards, and adds a collective wherever a whole value is neede
 """
 
 from collections import Counter
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import torch
 
@@ -44,15 +44,10 @@ def _cuts_of(program: Program, cutter: Cutter) -> dict[Operation, Cut]:
     cuts = {}
     for operation in reversed(program.operations):
         cut = cuts[operation] = cutter.cut(operation, is_wanted.pop(operation).nonzero().flatten())
-        for name, value in _inputs_of(operation).items():
+        for name, value in operation.inputs_by_field.items():
             columns = cut.inputs.get(name, slice(None))
             is_wanted[value.producer][value.start : value.start + value.width][columns] = True
     return cuts
-
-
-def _inputs_of(operation: Operation) -> dict[str, Value]:
-    members = {each.name: getattr(operation, each.name) for each in fields(operation)}
-    return {name: member for name, member in members.items() if isinstance(member, Value)}
 
 
 class _PartBuilder:
@@ -75,7 +70,7 @@ class _PartBuilder:
         terms = self._terms_that_pass(operation)
         if terms and isinstance(operation, Project):
             changes["linear"] = self._cutter.bias_once(changes.get("linear", operation.linear))
-        for name, value in _inputs_of(operation).items():
+        for name, value in operation.inputs_by_field.items():
             if value not in terms:
                 self._sum(value.producer)
             changes[name] = self._own_value(value, cut.inputs.get(name))

@@ -46,7 +46,7 @@ def target_for(config: ModelConfig, stored: StoredModel, device: torch.device) -
         _refuse_cpu_only_settings(config)
         return Target(
             device,
-            gpu=GpuMemory(device, min(1, config.num_gpus or 1)),
+            gpu=GpuMemory(device, config.share_of_gpu),
             quantization=config.quantization,
             dtype=gpu_dtype(stored.config.get_text_config()),
             step_tokens=config.max_step_tokens or _GPU_STEP_TOKENS,

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from functools import cache
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
@@ -77,7 +76,7 @@ class Tokenizing:
         pieces: list[bytes] = []
         if with_pieces:
             # Equal tokens share one bytes object, which pickle then writes only once.
-            piece_of = cache(self._vocabulary.piece)
+            piece_of = self._vocabulary.cached_piece
             for start in range(0, len(token_ids), _TOKENS_PER_PIECE):
                 yield
                 pieces += map(piece_of, token_ids[start : start + _TOKENS_PER_PIECE])
