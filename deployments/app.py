@@ -18,22 +18,24 @@ from deployments.control.models.hardware import accelerator_for, gpus_for
 from deployments.control.policy import IntentPolicy
 from deployments.control.shared_state import ON_HEAD_NODE
 from deployments.ingress.deployment import Ingress
-from deployments.ingress.dispatch.router import PrefixRouter
+from deployments.ingress.dispatch.router import DestinationRouter
 from deployments.logs import configure_logging
 from deployments.model.checkpoint.pull import pull
 from deployments.model.replica import ModelReplica, ReplicaSettings
-from deployments.serve_variables import describe_proxy_gaps, with_grpc_transport
-from deployments.shares import OVERFLOW
+from deployments.serve_variables import (
+    GRPC_TRANSPORT,
+    ONE_EVENT_LOOP,
+    describe_proxy_gaps,
+    with_variables,
+)
 
 logger = logging.getLogger(__name__)
 
 # Serve's own access log is off because it costs CPU in every deployment that a request passes.
 _SERVE_LOGGING = {"enable_access_log": False, "log_level": "WARNING"}
-# The calls that Serve lets an ingress or Control handle at once. Serve queues any more.
+# The calls that Serve lets a replica of any deployment handle at once. Serve queues any more.
 _MAX_ONGOING_CALLS = 4096
-# Serve must admit more requests than a model replica does: Serve's own queue is first come, first
-# served, and would undo the fair shares that the replica gives to API keys.
-_SPARE_REQUESTS = 64
+_REQUEST_PATH_VARIABLES = GRPC_TRANSPORT | ONE_EVENT_LOOP
 
 
 def build(args: dict[str, Any]) -> serve.Application:
@@ -61,11 +63,11 @@ def bind_model(
         ModelReplica,
         model.deployment_name,
         actor_options=actor_options,
-        max_ongoing_requests=OVERFLOW * model.max_in_flight + _SPARE_REQUESTS,
+        max_ongoing_requests=_MAX_ONGOING_CALLS,
         graceful_shutdown_timeout_s=_model_shutdown_timeout_s(config),
         health_check_period_s=3,
         health_check_timeout_s=config.stall_timeout_s,
-        request_router_config=_routing(model),
+        request_router_config=_routing(),
         autoscaling_config=_model_autoscaling(model, initial_replicas),
     )
     # A replica learns of adapters from Control and from requests, as they change while it runs.
@@ -94,6 +96,7 @@ def _bind_control(config: AppConfig) -> serve.Application:
         Control,
         "control",
         actor_options={"resources": ON_HEAD_NODE},
+        variables=GRPC_TRANSPORT,
         max_ongoing_requests=_MAX_ONGOING_CALLS,
     )
     return deployment.bind(config, bind_model)
@@ -121,11 +124,15 @@ def _ingress_deployment(config: AppConfig) -> serve.Deployment:
 
 
 def _deployment(
-    target: type, name: str, actor_options: dict[str, Any], **options: Any
+    target: type,
+    name: str,
+    actor_options: dict[str, Any],
+    variables: dict[str, str] = _REQUEST_PATH_VARIABLES,
+    **options: Any,
 ) -> serve.Deployment:
     """Makes a class into a deployment, with the options that all of Rayloom's share."""
     actor_options = {"num_cpus": 0} | actor_options
-    runtime_env = _runtime_env()
+    runtime_env = _runtime_env(variables)
     if runtime_env:
         actor_options["runtime_env"] = runtime_env
     deployment: serve.Deployment = serve.deployment(target).options(
@@ -134,14 +141,14 @@ def _deployment(
     return deployment
 
 
-def _runtime_env() -> dict[str, Any]:
-    """Returns a deployment's runtime environment: that of this process, with gRPC switched on.
+def _runtime_env(variables: dict[str, str]) -> dict[str, Any]:
+    """Returns a deployment's runtime environment: that of this process, with more variables.
 
     Serve passes on this process's runtime environment only to a deployment that has none, so the
     operator's packages and variables are copied here.
     """
     inherited = ray.get_runtime_context().runtime_env if ray.is_initialized() else {}
-    return with_grpc_transport(inherited, os.environ)
+    return with_variables(inherited, variables, os.environ)
 
 
 def _initial_replicas(model: ModelConfig) -> int:
@@ -169,12 +176,10 @@ def _count_cache_sharers(model: ModelConfig, config: AppConfig) -> int:
     return sum(most_replicas.values())
 
 
-def _routing(model: ModelConfig) -> RequestRouterConfig:
-    """Routes a request to the replica that has its adapter and prefix, unless that is too busy."""
-    comfortable_load = min(model.target_ongoing_requests, model.max_batch_size)
+def _routing() -> RequestRouterConfig:
+    """Leaves the choice of a replica to the ingress (ingress/dispatch/ranking.py)."""
     options: dict[str, Any] = {
-        "request_router_class": PrefixRouter,
-        "request_router_kwargs": {"slack": max(1, comfortable_load / 2)},
+        "request_router_class": DestinationRouter,
         "request_routing_stats_period_s": 2,
     }
     return RequestRouterConfig(**options)

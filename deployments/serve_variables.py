@@ -34,6 +34,12 @@ GRPC_TRANSPORT = {
 }
 """Makes Serve's processes call each other by gRPC, which halves a streamed chunk's CPU cost."""
 
+ONE_EVENT_LOOP = {
+    "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
+    "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
+}
+"""Spares each call and each yield its hops between threads. It suits code that never blocks."""
+
 # Two filters, of which the later wins. `module:` shows Ray's deprecation notices, which Ray stops
 # showing once PYTHONWARNINGS is set. `ignore:` hides the one from ray.runtime_context, which
 # Serve's own controller causes as it starts.
@@ -54,11 +60,11 @@ IN_CONFIG_FILE = {
 """The variables under `controller_options` in serve_config.yaml and in `rayloom init`'s file."""
 
 
-def with_grpc_transport(
-    runtime_env: Mapping[str, Any], environ: Mapping[str, str]
+def with_variables(
+    runtime_env: Mapping[str, Any], variables: Mapping[str, str], environ: Mapping[str, str]
 ) -> dict[str, Any]:
-    """Returns a Ray runtime environment with each gRPC variable that `environ` lacks added."""
-    unset = _unset(GRPC_TRANSPORT, environ)
+    """Returns a Ray runtime environment with each of the variables that `environ` lacks added."""
+    unset = _unset(variables, environ)
     if not unset:
         return dict(runtime_env)
     return {**runtime_env, "env_vars": unset | runtime_env.get("env_vars", {})}

@@ -7,6 +7,7 @@ from prometheus_client import Metric
 
 from deployments.config import AdapterConfig, KeyLimits, ModelConfig
 from deployments.contracts.calls import Call
+from deployments.contracts.channels import Destination
 from deployments.contracts.events import Encodings, Event, Tokenized
 from deployments.contracts.failures import Failure
 from deployments.contracts.keys import Key
@@ -20,7 +21,6 @@ from deployments.contracts.reports import (
     ReportAnswer,
 )
 from deployments.contracts.requests import Chat, EncodeRequest, GenerationRequest, Tenant, Text
-from deployments.contracts.routing import RoutingInfo
 from deployments.contracts.usage import Timing
 
 
@@ -96,7 +96,7 @@ class ControlCalls(Protocol):
 
 
 class ServiceCalls(Protocol):
-    """The work that a model does for clients. Each call goes inside `ReplicaCalls.serve`.
+    """The work that a model does for clients. Each call travels on a channel.
 
     A model answers a call for another task, such as `encode` on a chat model, with a `Failure`.
     """
@@ -120,8 +120,13 @@ class ServiceCalls(Protocol):
 class ReplicaCalls(Protocol):
     """What an ingress asks of a model replica."""
 
-    def serve(self, routing: RoutingInfo, call: Call[ServiceCalls, Any]) -> AsyncIterator[Any]:
-        """Streams the call's events or its one result, with heartbeats while there is neither."""
+    def open_channel(
+        self, destination: Destination, ingress: str, channel_id: str
+    ) -> AsyncIterator[bytes]:
+        """Yields the events of the channel's calls, in pickled `EventBatch`es."""
+
+    async def submit(self, destination: Destination, channel_id: str, batch: bytes) -> None:
+        """Starts and cancels the calls of a pickled `CallBatch`."""
 
     async def flush_cache(self) -> bool:
         """Empties the prefix cache. Returns False, and keeps the cache, if requests are running."""

@@ -160,7 +160,3 @@ class Tokenized:
     pieces: list[bytes]
     """Each token's bytes. The list is empty unless the client asked for them."""
     max_context: int
-
-
-HEARTBEAT = ("heartbeat",)
-"""What a replica sends an ingress to show that it is working, when it has no output to send."""

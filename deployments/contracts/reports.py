@@ -19,6 +19,8 @@ from deployments.contracts.usage import KeyLoad, Usage, UsageScope
 ModelState = Literal["unloaded", "sleeping", "loading", "serving", "draining", "failed"]
 ReplicaState = Literal["loading", "serving", "failed", "stopped"]
 
+REQUESTS_METRIC = "requests"
+"""The name under which a replica tells its autoscaling policy how many requests it has."""
 REPORT_INTERVAL_S = 1.0
 
 # The bucket limits of every histogram that measures a duration.
@@ -150,7 +152,7 @@ class ReportAnswer(NamedTuple):
     lost_ingresses: dict[str, float]
     """The seconds since each lost ingress last reported.
 
-    Ray lets a dead caller's streams run on, so the replica has to end those streams itself.
+    Ray may let a dead caller's generator run on, so the replica has to close its channel itself.
     """
     pinned: Commits
     """The commits that all of the model's replicas must serve."""
@@ -218,6 +220,8 @@ class ModelStatus:
     """The commits that the model is pinned to. Empty if it has no pin."""
     adapters: dict[str, AdapterStatus] = field(default_factory=dict)
     """The model's LoRA adapters, by name."""
+    routing_slack: float = 1
+    """How many more requests than the others a replica may have, and keep its claim on a prefix."""
 
     @property
     def accepting(self) -> bool:

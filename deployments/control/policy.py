@@ -15,6 +15,8 @@ from ray.serve.config import AutoscalingContext
 
 SHARED_STATE_NAME = "shared_state"
 SHARED_STATE_NAMESPACE = "rayloom"
+# The same as in contracts/reports.py, which this module may not import.
+REQUESTS_METRIC = "requests"
 _POLL_INTERVAL_S = 0.5
 _POLL_TIMEOUT_S = 5
 
@@ -40,7 +42,9 @@ class IntentPolicy:
             deployment = (context.app_name, context.deployment_name)
             threading.Thread(target=self._poll_bounds, args=deployment, daemon=True).start()
         requests_per_replica = context.config.target_ongoing_requests if context.config else 1
-        needed = context.total_num_requests / requests_per_replica
+        # Serve's own count is of channels. Each replica reports the requests that they carry.
+        requests = (context.aggregated_metrics or {}).get(REQUESTS_METRIC, {})
+        needed = sum(requests.values()) / requests_per_replica
         return self.decide(context.target_num_replicas, needed, now), {}
 
     def decide(self, current: int, needed: float, now: float) -> int:

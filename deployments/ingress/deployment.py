@@ -21,7 +21,7 @@ from deployments.ingress.dispatch.catalog import Catalog
 from deployments.ingress.dispatch.dispatcher import Dispatcher
 from deployments.ingress.dispatch.gates import Gates, Handle
 from deployments.ingress.dispatch.probe import Prober
-from deployments.ingress.dispatch.stalls import StallDetector
+from deployments.ingress.dispatch.replicas import Replicas
 from deployments.ingress.jobs.background import Background
 from deployments.ingress.metrics import IngressMetrics
 from deployments.logs import configure_logging
@@ -40,26 +40,24 @@ class Ingress(IngressCalls):
         """
         configure_logging(config.log_level)
         self._metrics = IngressMetrics()
-        gates = Gates()
+        gates = Gates(connect=lambda handle: Replicas(handle, control.id, config.stall_timeout_s))
         ledger = Ledger()
         control = ControlClient(control_handle, gates, ledger, self._metrics)
-        stalls = StallDetector(control.id, config.stall_timeout_s)
         catalog = Catalog(gates, control)
         limiter = Limiter(ledger, control, config.max_concurrent_requests)
         records = Records(control)
         activity = Activity()
         self._services = Services(
             config=config,
-            dispatcher=Dispatcher(catalog, limiter, ledger, self._metrics, stalls, activity),
+            dispatcher=Dispatcher(catalog, limiter, ledger, self._metrics, activity),
             catalog=catalog,
             records=records,
             background=Background(records),
             activity=activity,
-            prober=Prober(catalog, stalls, config),
+            prober=Prober(catalog, config),
             control=control,
             pull=pull,
         )
-        self._stall_checks = asyncio.create_task(stalls.run())
         await control.sync()
         self._syncing = asyncio.create_task(control.run())
         if ledger.ingresses > 1:

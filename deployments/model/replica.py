@@ -11,7 +11,7 @@ import logging
 import os
 import sys
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, final
 
@@ -23,13 +23,19 @@ from deployments.config import ModelConfig
 from deployments.contracts.actors import ControlCalls, ReplicaCalls, ServiceCalls
 from deployments.contracts.adapters import Adapter
 from deployments.contracts.calls import Call, ask
+from deployments.contracts.channels import CallOptions, Destination
 from deployments.contracts.failures import REPLICA_UNFIT, Failure
-from deployments.contracts.reports import REPORT_INTERVAL_S, Commits, PinKey, ReplicaReport
-from deployments.contracts.routing import RoutingInfo
+from deployments.contracts.reports import (
+    REPORT_INTERVAL_S,
+    REQUESTS_METRIC,
+    Commits,
+    PinKey,
+    ReplicaReport,
+)
 from deployments.logs import configure_logging
+from deployments.model.channels import Channels
 from deployments.model.checkpoint.download import Checkpoint, DownloadMeter, LoadError, fetch
 from deployments.model.generate.adapter_checks import AdapterChecks
-from deployments.model.heartbeats import Heartbeats
 from deployments.model.metrics import ReplicaMetrics
 from deployments.model.pinning import agree_on_commits, describe_conflict
 from deployments.model.ranks.lifetime import starting_ranks
@@ -67,7 +73,7 @@ class ModelReplica(ReplicaCalls):
         configure_logging(settings.log_level)
         sys.setswitchinterval(_GIL_SWITCH_INTERVAL_S)
         self._control = control
-        self._heartbeats = Heartbeats(self._is_working)
+        self._channels = Channels(self._serve, self._is_working)
         self._prefixes: deque[bytes] = deque(maxlen=_REPORTED_PREFIXES)
         self._metrics = ReplicaMetrics(settings.model.name)
         self._download = DownloadMeter()
@@ -91,20 +97,15 @@ class ModelReplica(ReplicaCalls):
         self._base_report = replace(self._base_report, state="stopped")
         await self._send_report()
 
-    async def serve(
-        self, routing: RoutingInfo, call: Call[ServiceCalls, Any]
-    ) -> AsyncIterator[Any]:
-        if not self._is_working():
-            yield REPLICA_UNFIT
-            return
-        await asyncio.sleep(routing.delay_s)
-        self._prefixes.extend(routing.prefixes)
-        work = call.run_on(self._service)
-        async with contextlib.aclosing(self._heartbeats.around(routing.ingress, work)) as events:
-            async for event in events:
-                if routing.adapter:
-                    self._adapter_checks.note_event(routing.adapter, event)
-                yield event
+    async def open_channel(
+        self, destination: Destination, ingress: str, channel_id: str
+    ) -> AsyncIterator[bytes]:
+        async with contextlib.aclosing(self._channels.open(ingress, channel_id)) as batches:
+            async for batch in batches:
+                yield batch
+
+    async def submit(self, destination: Destination, channel_id: str, batch: bytes) -> None:
+        self._channels.submit(channel_id, batch)
 
     async def flush_cache(self) -> bool:
         return await self._service.flush_cache()
@@ -126,6 +127,31 @@ class ModelReplica(ReplicaCalls):
             "adapters": frozenset(held),
             "refused_adapters": frozenset(self._adapter_checks.errors(held)),
         }
+
+    async def record_autoscaling_stats(self) -> dict[str, int]:
+        """Gives the autoscaling policy (control/policy.py) this replica's load."""
+        return {REQUESTS_METRIC: self._channels.running_calls}
+
+    async def _serve(
+        self, options: CallOptions, call: Call[ServiceCalls, Any]
+    ) -> AsyncGenerator[Any]:
+        """Yields the events of one call from a channel, or its one result."""
+        if not self._is_working():
+            yield REPLICA_UNFIT
+            return
+        if options.delay_s:
+            await asyncio.sleep(options.delay_s)
+        if options.prompt_hash:
+            self._prefixes.append(options.prompt_hash)
+        work = call.run_on(self._service)
+        if not isinstance(work, AsyncGenerator):
+            yield await work
+            return
+        async with contextlib.aclosing(work):
+            async for event in work:
+                if options.adapter:
+                    self._adapter_checks.note_event(options.adapter, event)
+                yield event
 
     async def _load_adapter(self, adapter: Adapter) -> str | Failure:
         return await self._service.load_adapter(adapter)
@@ -181,7 +207,7 @@ class ModelReplica(ReplicaCalls):
         except Exception as error:
             logger.debug("Control did not take a report: %r", error)
         else:
-            self._heartbeats.note_lost(answer.lost_ingresses)
+            self._channels.note_lost(answer.lost_ingresses)
             self._pinned = answer.pinned
             self._adapter_checks.follow(answer.adapters_to_check)
 

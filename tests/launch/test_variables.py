@@ -10,10 +10,11 @@ from ray.serve.config import ControllerOptions
 from deployments.launch.serve_file import read_serve_file
 from deployments.launch.start import own_controller_options
 from deployments.serve_variables import (
+    GRPC_TRANSPORT,
     HIDE_CONTROLLER_NOTICE,
     IN_CONFIG_FILE,
     describe_proxy_gaps,
-    with_grpc_transport,
+    with_variables,
 )
 from tests.support.needs import ROOT
 
@@ -52,7 +53,7 @@ def test_the_line_names_only_what_is_missing_and_following_it_is_enough(environ,
 
 def test_a_deployment_keeps_the_operators_variables_and_packages():
     inherited = {"pip": ["extra"], "env_vars": {"HF_TOKEN": "t", LIMIT: "9"}}
-    runtime_env = with_grpc_transport(inherited, {USE_GRPC: "0"})
+    runtime_env = with_variables(inherited, GRPC_TRANSPORT, {USE_GRPC: "0"})
     assert runtime_env == {
         "pip": ["extra"],
         "env_vars": {"HF_TOKEN": "t", LIMIT: "9", "no_grpc_proxy": "0.0.0.0/0,::/0"},
@@ -60,7 +61,7 @@ def test_a_deployment_keeps_the_operators_variables_and_packages():
 
 
 def test_a_deployment_needs_no_runtime_environment_when_all_is_exported():
-    assert with_grpc_transport({}, advised_exports({})) == {}
+    assert with_variables({}, GRPC_TRANSPORT, advised_exports({})) == {}
 
 
 def test_the_shipped_file_has_the_variables_that_the_launcher_knows():

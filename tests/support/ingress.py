@@ -16,6 +16,7 @@ from deployments.contracts.reports import ClusterView, ModelStatus
 from deployments.contracts.requests import LoadOptions
 from deployments.contracts.usage import Usage, today
 from deployments.ingress.deployment import Ingress
+from tests.support.channels import FakeHandle, until_sent
 
 ADMIN = {"x-api-key": "admin"}
 USER = {"x-api-key": "user"}
@@ -95,70 +96,47 @@ class FakeControl:
         return asyncio.ensure_future(self.answer(call))
 
 
-class FakeModel:
-    """Plays one script a call: events to send, exceptions to raise, and functions to await."""
+class FakeModel(FakeHandle):
+    """Plays one script a call: events to send, functions to await, and exceptions.
+
+    An exception stands for the replica's death, and breaks its channel.
+    """
 
     def __init__(self, scripts):
+        super().__init__()
         self.scripts = list(scripts)
         self.calls = []
         self.requests = []
-        self.routings = []
-        self.cancelled = 0
-        self.serve = SimpleNamespace(remote=self._start_call)
+        self.call_options = []
+        self.was_cancelled = asyncio.Event()
+        self.add_replica("replica", self._play)
 
-    def options(self, stream):
-        return self
-
-    def _start_call(self, routing, call):
+    async def _play(self, options, call):
         self.calls.append(call)
         self.requests.append(call.arguments[0])
-        self.routings.append(routing)
-        routing.replica = f"replica-{len(self.requests)}"
-        return _Stream(self, self.scripts.pop(0))
+        self.call_options.append(options)
+        try:
+            for step in self.scripts.pop(0):
+                if isinstance(step, Exception):
+                    await until_sent()
+                    self.replicas["replica"].break_channels(step)
+                    return
+                if callable(step):
+                    await until_sent()
+                    await step()
+                else:
+                    yield step
+        except asyncio.CancelledError:
+            self.was_cancelled.set()
+            raise
 
 
-class _Stream:
-    def __init__(self, model, script):
-        self._model = model
-        self._steps = iter(script)
-
-    async def __anext__(self):
-        for step in self._steps:
-            if isinstance(step, Exception):
-                raise step
-            if not callable(step):
-                return step
-            await step()
-        raise StopAsyncIteration
-
-    def cancel(self):
-        self._model.cancelled += 1
-
-
-class LocalModel:
+class LocalModel(FakeHandle):
     """Passes each call to a replica's real service, in this process."""
 
     def __init__(self, service):
-        self._service = service
-        self.serve = SimpleNamespace(remote=self._start_call)
-
-    def options(self, stream):
-        return self
-
-    def _start_call(self, routing, call):
-        return _LocalStream(call.run_on(self._service))
-
-
-class _LocalStream:
-    def __init__(self, events):
-        self._events = events
-
-    async def __anext__(self):
-        return await anext(self._events)
-
-    def cancel(self):
-        """asyncio closes the service's generator once nothing refers to it."""
-        self._events = None
+        super().__init__()
+        self.add_replica("replica", lambda options, call: call.run_on(service))
 
 
 @contextlib.asynccontextmanager
@@ -176,6 +154,7 @@ async def running_ingress(
     with (
         mock.patch.object(serve, "get_deployment_handle", return_value=model),
         mock.patch("deployments.ingress.deployment.configure_logging"),
+        mock.patch("deployments.ingress.dispatch.replicas._REOPEN_PAUSE_S", 0),
         mock.patch.multiple(
             "deployments.ingress.cluster.client",
             REPORT_INTERVAL_S=0.005,

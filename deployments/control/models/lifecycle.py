@@ -145,6 +145,7 @@ class Lifecycle:
         has_gpu_replica = any(replica.on_gpu for replica in self.replicas())
         asks_for_gpu = bool(self.config.num_gpus or self.config.accelerator_type)
         options = self.override.options if self.override else {}
+        comfortable_load = min(self.config.target_ongoing_requests, self.config.max_batch_size)
         return ModelStatus(
             app=self.app,
             deployment=self.config.deployment_name,
@@ -160,6 +161,7 @@ class Lifecycle:
             task=self.task,
             load_options=LoadOptions(**options),
             error=self.error,
+            routing_slack=max(1, comfortable_load / 2),
         )
 
     def replicas(self, state: ReplicaState | None = None) -> list[ReplicaReport]:

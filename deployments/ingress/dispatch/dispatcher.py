@@ -24,7 +24,6 @@ from deployments.ingress.dispatch.catalog import Catalog, NamedModel
 from deployments.ingress.dispatch.failover import FailoverStream, OpenStream
 from deployments.ingress.dispatch.gates import Gate
 from deployments.ingress.dispatch.generation import Generation
-from deployments.ingress.dispatch.stalls import StallDetector
 from deployments.ingress.http.images import with_pictures
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.metrics import IngressMetrics
@@ -54,14 +53,12 @@ class Dispatcher:
         limiter: Limiter,
         ledger: Ledger,
         metrics: IngressMetrics,
-        stalls: StallDetector,
         activity: Activity,
     ) -> None:
         self._catalog = catalog
         self._limiter = limiter
         self._ledger = ledger
         self._metrics = metrics
-        self._stalls = stalls
         self.activity = activity
 
     async def generate(
@@ -137,14 +134,14 @@ class Dispatcher:
         named = await self._find_model(context, model)
         gate = named.gate
         await self._apply_key_limits(context, gate, request)
-        handle = await gate.enter(context)
+        replicas = await gate.enter(context)
         adapter = await gate.pinned_adapter(named.name) if named.adapter else None
         # The server's cap comes after the gate, so that requests that wait for one model to load
         # take no room from requests for other models.
         if not context.is_part:
             await self._limiter.admit_to_server(context.caller, context.cleanup)
         count_failover = self._metrics.failovers.labels(named.name).inc
-        open_stream = partial(FailoverStream, context, handle, self._stalls, count_failover)
+        open_stream = partial(FailoverStream, context, replicas, count_failover)
         return _Admitted(named, adapter, open_stream)
 
     async def _find_model(self, context: RequestContext, model: str | None) -> NamedModel:

@@ -1,31 +1,19 @@
 """One call to a model, carried on by another replica whenever the replica that has it is lost."""
 
 import asyncio
-import contextvars
 from collections.abc import Callable
 from typing import Any
 
-from grpc import RpcError
-from ray.exceptions import ObjectLostError, RayActorError, TaskCancelledError
-from ray.serve.exceptions import (
-    BackPressureError,
-    DeploymentUnavailableError,
-    RequestCancelledError,
-)
-
-from deployments.contracts.actors import ReplicaCalls, ServiceCalls
+from deployments.contracts.actors import ServiceCalls
 from deployments.contracts.adapters import ADAPTER_LOAD_FAILED
 from deployments.contracts.calls import Call
-from deployments.contracts.events import HEARTBEAT, Accepted
-from deployments.contracts.failures import (
-    REPLICA_LOST,
-    REPLICA_UNFIT,
-    Failure,
-    RequestError,
-    overloaded,
-)
-from deployments.ingress.dispatch.gates import Handle, load_failed
-from deployments.ingress.dispatch.stalls import StallDetector
+from deployments.contracts.channels import CallOptions
+from deployments.contracts.events import Accepted
+from deployments.contracts.failures import REPLICA_LOST, REPLICA_UNFIT, Failure, RequestError
+from deployments.ingress.dispatch.channel import CallStream
+from deployments.ingress.dispatch.gates import load_failed
+from deployments.ingress.dispatch.ranking import Affinity
+from deployments.ingress.dispatch.replicas import Replicas
 from deployments.ingress.http.request_context import RequestContext
 
 NextCall = Callable[[], Call[ServiceCalls, Any]]
@@ -38,16 +26,6 @@ _SUSPECT_REQUEST_DELAY_S = 1.0
 _NO_REPLICA = Failure(
     503, "The model has no working replica.", "model_unavailable", retry_after_s=5
 )
-# The ways in which a dead or stalled replica shows. A stream that ends early is one of them.
-_REPLICA_LOST_ERRORS = (
-    RayActorError,
-    RpcError,
-    ObjectLostError,
-    TaskCancelledError,
-    RequestCancelledError,
-    TimeoutError,
-    StopAsyncIteration,
-)
 
 
 class FailoverStream:
@@ -56,21 +34,18 @@ class FailoverStream:
     def __init__(
         self,
         context: RequestContext,
-        handle: Handle,
-        stalls: StallDetector,
+        replicas: Replicas,
         on_failover: Callable[[], None],
         prefixes: list[bytes],
         next_call: NextCall,
         adapter: str | None = None,
     ) -> None:
         self._context = context
-        self._handle = handle.options(stream=True)
-        self._stalls = stalls
+        self._replicas = replicas
         self._on_failover = on_failover
-        self._prefixes = prefixes
+        self._affinity = Affinity(tuple(prefixes), adapter)
         self._next_call = next_call
-        self._adapter = adapter
-        self._events: Any = None
+        self._events: CallStream | None = None
         self._replicas_lost = 0
         self._lost_without_output = 0
         self._has_output = False
@@ -78,51 +53,38 @@ class FailoverStream:
         """Once the client has been told that its request runs, a full queue means waiting."""
 
     async def next(self) -> Any:
-        """The next event other than a heartbeat. After a failover, `Accepted` comes again."""
-        async with self._context.within_deadline():
-            while True:
+        """The next event. After a failover, `Accepted` comes again."""
+        while True:
+            async with self._context.within_deadline():
                 event = await self._receive()
-                if isinstance(event, Failure):
-                    self.cancel()
-                    await self._recover_or_raise(event)
-                elif event != HEARTBEAT:
-                    self._note_progress(event)
-                    return event
+            if not isinstance(event, Failure):
+                self._note_progress(event)
+                return event
+            self.cancel()
+            await self._recover_or_raise(event)
 
     def cancel(self) -> None:
         if self._events is not None:
             self._events.cancel()
             self._events = None
 
-    def _start_call(self) -> None:
-        self._routing = self._stalls.routing_for(self._prefixes)
-        self._routing.adapter = self._adapter
+    async def _receive(self) -> Any:
+        while self._events is None:
+            if channel := self._replicas.choose(self._affinity):
+                self._events = channel.start_call(self._options(), self._next_call())
+            elif not await self._replicas.wait_for_replica():
+                return _NO_REPLICA
+        return await self._events.next()
+
+    def _options(self) -> CallOptions:
+        prefixes = self._affinity.prefixes
+        prompt_hash = prefixes[-1] if prefixes else None
+        delay_s = 0.0
         if self._replicas_lost and not self._has_output:
             # This request may be what killed the replica. It starts a little later than the
             # streams that were already running, so that they produce output and are not blamed.
-            self._routing.delay_s = _SUSPECT_REQUEST_DELAY_S
-        call = Call(ReplicaCalls.serve, self._routing, self._next_call())
-        # Serve takes a call's id from context variables, and its router spins for ever on two
-        # calls that share an id. Empty variables give every call an id of its own.
-        self._events = contextvars.Context().run(call.send_to, self._handle)
-
-    async def _receive(self) -> Any:
-        """The replica's next event, with Ray's exceptions turned into failures."""
-        if self._events is None:
-            self._start_call()
-        try:
-            async with self._stalls.listening(self._routing):
-                return await anext(self._events)
-        except BackPressureError:
-            return overloaded("The model's queue is full. Try again shortly.").failure
-        except DeploymentUnavailableError:
-            return _NO_REPLICA
-        except _REPLICA_LOST_ERRORS:
-            # Serve raises the same errors when this task is cancelled, as when the client leaves.
-            task = asyncio.current_task()
-            if task and task.cancelling():
-                raise asyncio.CancelledError from None
-            return REPLICA_LOST
+            delay_s = _SUSPECT_REQUEST_DELAY_S
+        return CallOptions(prompt_hash, self._affinity.adapter, delay_s)
 
     def _note_progress(self, event: Any) -> None:
         self._too_late_to_refuse = True
@@ -132,13 +94,12 @@ class FailoverStream:
 
     async def _recover_or_raise(self, failure: Failure) -> None:
         if failure == REPLICA_LOST:
-            self._stalls.suspect(self._routing.replica)
             self._count_lost_replica()
         elif failure == REPLICA_UNFIT:
-            self._stalls.suspect(self._routing.replica)
-            await asyncio.sleep(_RETRY_PAUSE_S)
+            pass  # That replica's channel takes no more calls, so the next try goes elsewhere.
         elif self._too_late_to_refuse and failure.code in ("overloaded", _NO_REPLICA.code):
-            await asyncio.sleep(_RETRY_PAUSE_S)
+            async with self._context.within_deadline():
+                await asyncio.sleep(_RETRY_PAUSE_S)
         elif failure.code == ADAPTER_LOAD_FAILED:
             raise RequestError(load_failed(self._context.model or "", failure.message))
         else:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from ray.serve.handle import DeploymentHandle
 from deployments.contracts.adapters import Adapter
 from deployments.contracts.failures import Failure, RequestError, overloaded
 from deployments.contracts.reports import Demand, ModelStatus
+from deployments.ingress.dispatch.replicas import Replicas
 from deployments.ingress.http.errors import quote
 from deployments.ingress.http.request_context import RequestContext
 from deployments.shares import Shares
@@ -31,6 +33,7 @@ class Gate:
 
     name: str
     status: ModelStatus
+    connect: Callable[[Handle], Replicas]
     created: int = field(default_factory=lambda: int(time.time()))
     serving_since: float = 0.0
     waiting: int = 0
@@ -42,7 +45,8 @@ class Gate:
     changed: asyncio.Event = field(default_factory=asyncio.Event)
     """Set when a new status arrives, and then replaced by a fresh event."""
     _queue_shares: Shares = field(default_factory=Shares)
-    _handle: Handle | None = None
+    _replicas: Replicas | None = None
+    _connecting: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @property
     def refusal(self) -> Failure | None:
@@ -53,7 +57,7 @@ class Gate:
             return load_failed(self.name, self.status.error)
         return self._not_loaded
 
-    async def enter(self, context: RequestContext) -> Handle:
+    async def enter(self, context: RequestContext) -> Replicas:
         """Takes a place in the model's queue, and waits until the model serves."""
         await self._take_place(context)
         if self.status.state != "serving":
@@ -61,7 +65,7 @@ class Gate:
         self.used_since_report = True
         self.running.add(context)
         context.cleanup.callback(self.running.discard, context)
-        return await self.handle()
+        return await self.replicas()
 
     async def pinned_adapter(self, name: str) -> Adapter:
         """Waits until one of the model's adapters has a version. Call it after `enter`."""
@@ -79,13 +83,17 @@ class Gate:
             finally:
                 self.awaited_adapters -= Counter([name])
 
-    async def handle(self) -> Handle:
-        """Without `enter`, call the handle only while the model serves, or it starts a replica."""
-        if self._handle is None:
-            self._handle = await asyncio.to_thread(
-                serve.get_deployment_handle, self.status.deployment, self.status.app
-            )
-        return self._handle
+    async def replicas(self) -> Replicas:
+        """Without `enter`, call them only while the model serves, or Serve starts a replica."""
+        if self._replicas is None:
+            async with self._connecting:
+                if self._replicas is None:
+                    handle = await asyncio.to_thread(
+                        serve.get_deployment_handle, self.status.deployment, self.status.app
+                    )
+                    self._replicas = self.connect(handle)
+        self._replicas.slack = self.status.routing_slack
+        return self._replicas
 
     def adopt(self, status: ModelStatus) -> None:
         """Takes a new status from Control, and ends the requests that can no longer be served."""
@@ -99,7 +107,7 @@ class Gate:
                 context.abort(self._not_loaded)
         elif status.state == "failed" and self.refusal:
             for context in self.running:
-                # A request with no usage yet is still queued in Serve, for a replica that will
+                # A request with no usage yet is still waiting, for a replica that will
                 # not come. One that has begun keeps waiting, as the load will be tried again.
                 if context.usage is None:
                     context.abort(self.refusal)
@@ -135,8 +143,9 @@ class Gate:
 class Gates:
     """The gates of all models, kept in step with Control by each sync."""
 
-    def __init__(self) -> None:
+    def __init__(self, connect: Callable[[Handle], Replicas]) -> None:
         self.by_name: dict[str, Gate] = {}
+        self._connect = connect
 
     @property
     def anyone_waits(self) -> bool:
@@ -170,7 +179,8 @@ class Gates:
             else:
                 gate.adopt(replace(gate.status, state="unloaded"))
         self.by_name = {
-            name: kept.get(name) or Gate(name, status) for name, status in statuses.items()
+            name: kept.get(name) or Gate(name, status, self._connect)
+            for name, status in statuses.items()
         }
 
 

@@ -10,7 +10,6 @@ from deployments.contracts.failures import RequestError
 from deployments.ingress.dispatch.catalog import Catalog
 from deployments.ingress.dispatch.failover import FailoverStream
 from deployments.ingress.dispatch.gates import Gate
-from deployments.ingress.dispatch.stalls import StallDetector
 from deployments.ingress.http.request_context import RequestContext
 
 _PAUSE_BETWEEN_PROBES_S = 0.25
@@ -19,9 +18,8 @@ _PAUSE_BETWEEN_PROBES_S = 0.25
 class Prober:
     """Health checks need no key. So that they cannot load the models, callers share one probe."""
 
-    def __init__(self, catalog: Catalog, stalls: StallDetector, config: AppConfig) -> None:
+    def __init__(self, catalog: Catalog, config: AppConfig) -> None:
         self._catalog = catalog
-        self._stalls = stalls
         self._config = config.model_copy(
             update={"request_timeout_s": config.health_generate_timeout_s}
         )
@@ -45,8 +43,7 @@ class Prober:
         """Skips `gate.enter`, so that a probe neither queues nor keeps an idle model loaded."""
         stream = FailoverStream(
             RequestContext(self._config),
-            await gate.handle(),
-            self._stalls,
+            await gate.replicas(),
             on_failover=lambda: None,
             prefixes=[],
             next_call=lambda: Call(ServiceCalls.probe),
@@ -64,7 +61,6 @@ class Prober:
         except RequestError:
             return False
         finally:
-            # A call that was left waiting in Serve would start a replica of a sleeping model.
             was_unanswered = answer.cancel()
             if was_unanswered or answer.exception():
                 stream.cancel()

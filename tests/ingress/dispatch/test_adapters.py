@@ -71,7 +71,7 @@ async def test_every_protocol_sends_the_pinned_version_and_names_the_adapter():
             if path not in ("/generate", "/tokenize"):  # Their replies name no model.
                 assert reply.json()["model"] == LEGAL.name
     assert [request.adapter for request in ingress.model.requests[:6]] == [LEGAL] * 6
-    assert [routing.adapter for routing in ingress.model.routings] == ["v1"] * 6 + [None]
+    assert [each.adapter for each in ingress.model.call_options] == ["v1"] * 6 + [None]
 
 
 @pytest.mark.parametrize(("allowed", "other"), [("m", LEGAL.name), (LEGAL.name, "m")])

@@ -1,15 +1,11 @@
 """A generation whose replicas die, stall or turn it away."""
 
-import asyncio
-
 import pytest
 from ray.exceptions import RayActorError
 
-from deployments.contracts.events import HEARTBEAT
 from deployments.contracts.failures import REPLICA_UNFIT, Failure
 from deployments.contracts.usage import Usage
 from deployments.ingress.dispatch import failover
-from deployments.ingress.dispatch.stalls import StallDetector
 from tests.support.ingress import ACCEPTED, COMPLETION, USER, running_ingress, token
 
 pytestmark = pytest.mark.anyio
@@ -33,7 +29,7 @@ async def test_the_next_replica_goes_on_from_the_tokens_received_and_all_is_bill
     async def note_resume():
         resumed_from.extend(ingress.model.requests[-1].resume.token_ids[0])
 
-    first = [ACCEPTED, token(1), HEARTBEAT, token(2), DEATH]
+    first = [ACCEPTED, token(1), token(2), DEATH]
     second = [note_resume, ACCEPTED, token(3, "stop")]
     async with running_ingress(first, [QUEUE_FULL], [REPLICA_UNFIT], second) as ingress:
         assert (await complete(ingress))["choices"][0]["text"] == "123"
@@ -51,28 +47,3 @@ async def test_a_request_that_kills_two_replicas_in_a_row_gets_no_third():
     async with running_ingress([ACCEPTED, DEATH], [ACCEPTED, DEATH], [ACCEPTED]) as ingress:
         assert (await complete(ingress))["error"]["code"] == "replicas_lost"
     assert len(ingress.model.requests) == 2
-
-
-async def test_a_replica_is_stalled_only_when_none_of_its_calls_hears_from_it():
-    stalls = StallDetector("ingress", stall_timeout_s=3)
-    routing = stalls.routing_for([])
-    routing.replica = "replica"
-
-    async def listen(event):
-        async with stalls.listening(routing):
-            await event.wait()
-
-    heartbeat = asyncio.Event()
-    answered = asyncio.create_task(listen(heartbeat))
-    queued = asyncio.create_task(listen(asyncio.Event()))
-    await asyncio.sleep(0)
-    for second in range(4):
-        if second == 2:
-            heartbeat.set()
-            await answered
-        stalls.tick()
-    assert not routing.suspects
-    stalls.tick()
-    with pytest.raises(TimeoutError):
-        await queued
-    assert list(routing.suspects) == ["replica"]

@@ -44,7 +44,7 @@ async def test_a_drain_that_runs_out_of_time_ends_and_cancels_the_running_reques
 
     async with running_ingress([ACCEPTED, token(1), run_for_ever]) as ingress:
         assert (await complete(ingress))["error"]["code"] == "model_not_loaded"
-    assert ingress.model.cancelled == 1
+        await ingress.model.was_cancelled.wait()
 
 
 async def test_a_key_uses_only_its_own_models():

@@ -42,12 +42,13 @@ async def test_a_response_that_the_store_refuses_is_cancelled_and_not_billed():
     async def refuse(call):
         return STORE_AWAY
 
-    async with running_ingress(SCRIPT) as ingress:
+    never_ends = [ACCEPTED, token(1), asyncio.Event().wait]
+    async with running_ingress(never_ends) as ingress:
         ingress.control.answer = refuse
         reply = await ingress.http.post("/v1/responses", json=BACKGROUND, headers=USER)
         assert reply.json()["error"]["code"] == "store_unavailable"
         assert await ingress.control.billed() == Usage()
-        assert ingress.model.cancelled == 1
+        await ingress.model.was_cancelled.wait()
 
 
 async def test_a_run_that_loses_the_race_for_its_thread_is_not_billed():

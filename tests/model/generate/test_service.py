@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from deployments.contracts.events import HEARTBEAT, Accepted, Delta
+from deployments.contracts.events import Accepted, Delta
 from deployments.contracts.failures import Failure
 from deployments.contracts.requests import (
     Chat,
@@ -19,7 +19,6 @@ from deployments.contracts.requests import (
     Tool,
 )
 from deployments.engine import progress
-from deployments.model import heartbeats
 from deployments.model.generate import preparing
 from deployments.model.generate.mailbox import Mailbox
 from tests.model.generate.services import events_of, serving
@@ -147,9 +146,7 @@ def test_a_schema_survives_a_resume(smol, monkeypatch):
 
 
 @pytest.mark.parametrize("busy", [True, False])
-def test_a_long_step_has_heartbeats_and_a_stuck_one_has_none(scripted, monkeypatch, busy):
-    for name in ("_CHECK_INTERVAL_S", "_INGRESS_SILENCE_S", "_STREAM_GAP_S"):
-        monkeypatch.setattr(heartbeats, name, 0.01)
+def test_a_long_step_counts_as_working_and_a_stuck_one_does_not(scripted, monkeypatch, busy):
     monkeypatch.setattr(progress, "_IDLE_LIMIT_S", 0.3)
     runner = scripted.model.engine.runner
     release = threading.Event()
@@ -161,28 +158,26 @@ def test_a_long_step_has_heartbeats_and_a_stuck_one_has_none(scripted, monkeypat
         return prepare(batch)
 
     async def scenario():
-        beats = heartbeats.Heartbeats(lambda: not scripted.thread.stuck)
         request = GenerationRequest([[5]], Sampling(max_tokens=1))
         events = []
 
         async def read():
-            async for event in beats.around("ingress", scripted.generate(request)):
+            async for event in scripted.generate(request):
                 events.append(event)
 
         reading = asyncio.create_task(read())
         await asyncio.sleep(1)
         while not busy and not scripted.thread.stuck:  # noqa: ASYNC110
             await asyncio.sleep(0.1)
-        events.clear()
-        await asyncio.sleep(0.5)
-        heard = list(events)
+        problem = scripted.problem
         release.set()
         await reading
-        return heard, events[-1]
+        return problem, events[-1]
 
     monkeypatch.setattr(runner, "prepare", held_prepare)
-    heard, (last,) = asyncio.run(scenario())
-    assert (set(heard), last.finish_reason) == ({HEARTBEAT} if busy else set(), "length")
+    problem, (last,) = asyncio.run(scenario())
+    assert problem == (None if busy else "the engine is stuck in a step")
+    assert last.finish_reason == "length"
 
 
 def test_other_weights_refuse_to_resume(smol, scripted):

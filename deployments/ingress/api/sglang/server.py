@@ -82,7 +82,8 @@ async def _flush_caches(gates: list[Gate]) -> bool:
         return False
     flushed: list[bool] = []
     for gate in gates:
-        flushed += await ask_every_replica(await gate.handle(), Call(ReplicaCalls.flush_cache))
+        replicas = await gate.replicas()
+        flushed += await ask_every_replica(replicas.handle, Call(ReplicaCalls.flush_cache))
     return all(flushed)
 
 

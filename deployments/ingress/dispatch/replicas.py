@@ -1,0 +1,116 @@
+"""One model's replicas as an ingress sees them: it keeps a channel open to each."""
+
+import asyncio
+import contextvars
+import logging
+from collections.abc import Coroutine
+from typing import Any
+
+from ray.serve.exceptions import DeploymentUnavailableError
+from ray.serve.handle import DeploymentHandle
+
+from deployments.contracts.actors import ReplicaCalls
+from deployments.contracts.calls import Call
+from deployments.contracts.channels import Destination, RoutingStats
+from deployments.ingress.dispatch.channel import Channel
+from deployments.ingress.dispatch.ranking import Affinity, Ranking
+
+logger = logging.getLogger(__name__)
+
+_REOPEN_PAUSE_S = 0.5
+
+
+class Replicas:
+    """Follows the replicas that Serve routes to, so scaling and draining stay Serve's decisions."""
+
+    def __init__(self, handle: DeploymentHandle[Any], ingress: str, stall_timeout_s: float) -> None:
+        self.handle = handle
+        self.slack = 1.0
+        """How many more calls than the others a replica may have, and keep its claim on a call."""
+        self._ingress = ingress
+        self._stall_timeout_s = stall_timeout_s
+        self._loop = asyncio.get_running_loop()
+        self._ranking = Ranking()
+        self._channels: dict[str, Channel] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._waiting: dict[asyncio.Future[bool], None] = {}
+        """The keys keep their order, so requests go on in the order in which they came."""
+        self._lookup: asyncio.Task[None] | None = None
+
+    def choose(self, affinity: Affinity) -> Channel | None:
+        """The channel for a call, or None if no replica is ready for one."""
+        ready = [channel for channel in self._channels.values() if channel.is_ready]
+        if not ready:
+            return None
+        trusted = [channel for channel in ready if not channel.is_suspect]
+        loads = {channel.replica: channel.load for channel in trusted or ready}
+        return self._channels[self._ranking.choose(loads, affinity, self.slack)]
+
+    async def wait_for_replica(self) -> bool:
+        """Waits until a replica becomes ready. Returns False if Serve has given the model up."""
+        is_ready: asyncio.Future[bool] = self._loop.create_future()
+        self._waiting[is_ready] = None
+        if self._lookup is None or self._lookup.done():
+            self._lookup = self._start(self._look_up())
+        try:
+            return await is_ready
+        finally:
+            del self._waiting[is_ready]
+            if not self._waiting:
+                # A call that was left waiting in Serve would start a replica of a sleeping model.
+                self._lookup.cancel()
+                self._lookup = None
+
+    async def _look_up(self) -> None:
+        """Makes a call that goes nowhere, as only a call can reach the router (see router.py)."""
+        destination = Destination(replica=None, watcher=self._adopt_soon)
+        while True:
+            response = Call(ReplicaCalls.submit, destination, "", b"").send_to(self.handle)
+            try:
+                await response
+            except DeploymentUnavailableError:
+                self._end_waits(is_ready=False)
+                return
+            except Exception as error:
+                # Serve also raises its own error when the task that awaits a call is cancelled.
+                task = asyncio.current_task()
+                if task and task.cancelling():
+                    return
+                logger.warning("Serve could not list a model's replicas: %r", error)
+            finally:
+                response.cancel()
+            await asyncio.sleep(_REOPEN_PAUSE_S)
+
+    def _adopt_soon(self, running: dict[str, RoutingStats]) -> None:
+        self._loop.call_soon_threadsafe(self._adopt, running)
+
+    def _adopt(self, running: dict[str, RoutingStats]) -> None:
+        self._ranking.adopt(running)
+        for gone in self._channels.keys() - running.keys():
+            self._channels.pop(gone).retire()
+        for new in running.keys() - self._channels.keys():
+            self._open_channel(new)
+
+    def _open_channel(self, replica: str) -> None:
+        channel = Channel(self.handle, replica, self._stall_timeout_s, on_ready=self._end_waits)
+        self._channels[replica] = channel
+        self._start(self._run_channel(channel))
+
+    async def _run_channel(self, channel: Channel) -> None:
+        await channel.run(self._ingress)
+        await asyncio.sleep(_REOPEN_PAUSE_S)
+        if self._channels.get(channel.replica) is channel:
+            self._open_channel(channel.replica)
+
+    def _end_waits(self, is_ready: bool = True) -> None:
+        for waiter in self._waiting:
+            if not waiter.done():
+                waiter.set_result(is_ready)
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        # Serve ties a call to the request in whose context variables it is made. It would cancel
+        # the call with that request, and its router spins for ever on two calls of one request.
+        task = asyncio.create_task(work, context=contextvars.Context())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
