@@ -3,6 +3,7 @@
 import contextlib
 from collections import Counter
 from collections.abc import Iterator
+from fractions import Fraction
 
 from deployments.contracts.requests import Tenant
 
@@ -16,11 +17,14 @@ class Shares:
     def __init__(self) -> None:
         self.total = 0
         self._held: Counter[Tenant] = Counter()
+        self._total_weight = Fraction()
+        """Of the tenants with a place. As a float, it would drift as they come and go."""
 
     def is_under_share(self, tenant: Tenant, capacity: int) -> bool:
         """A share is the capacity divided, by weight, among this tenant and those with a place."""
-        competitors = {tenant, *self._held}
-        total_weight = sum(competitor.weight for competitor in competitors)
+        total_weight = float(self._total_weight)
+        if tenant not in self._held:
+            total_weight += tenant.weight
         share = capacity * tenant.weight / total_weight
         return self._held[tenant] < share
 
@@ -33,6 +37,8 @@ class Shares:
     @contextlib.contextmanager
     def place(self, tenant: Tenant) -> Iterator[None]:
         """Holds a place for the tenant until the block ends. The caller checks for room first."""
+        if tenant not in self._held:
+            self._total_weight += Fraction(tenant.weight)
         self._held[tenant] += 1
         self.total += 1
         try:
@@ -42,3 +48,4 @@ class Shares:
             self._held[tenant] -= 1
             if not self._held[tenant]:
                 del self._held[tenant]
+                self._total_weight -= Fraction(tenant.weight)

@@ -14,6 +14,7 @@ from deployments.ingress.metrics import IngressMetrics
 from deployments.ingress.middleware.access_check import AccessCheckMiddleware
 from deployments.ingress.middleware.context import ContextMiddleware
 from deployments.ingress.middleware.observe import ObserveMiddleware
+from deployments.ingress.middleware.shortcut import ShortcutMiddleware
 
 # A browser hides a reply's headers from another origin's scripts unless they are listed.
 _EXPOSED_HEADERS = [
@@ -54,5 +55,6 @@ def build_asgi_app(
             expose_headers=_EXPOSED_HEADERS,
         ),
         Middleware(AccessCheckMiddleware, authenticator=Authenticator(config, services.control)),
+        Middleware(ShortcutMiddleware),
     ]
     return app

@@ -4,9 +4,14 @@ Labels are route patterns, model names and error codes. A client's own text is n
 each new value would add a time series.
 """
 
+import functools
+from typing import TypeVar
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from deployments.contracts.reports import SECONDS_BUCKETS
+
+_Metric = TypeVar("_Metric", Counter, Histogram)
 
 
 class IngressMetrics:
@@ -17,12 +22,13 @@ class IngressMetrics:
         self.registry = registry
 
         def counter(name: str, text: str, *labels: str) -> Counter:
-            return Counter(name, text, labels, "rayloom", registry=registry)
+            return _with_cached_labels(Counter(name, text, labels, "rayloom", registry=registry))
 
         def histogram(
             name: str, text: str, *labels: str, buckets: tuple[float, ...] = SECONDS_BUCKETS
         ) -> Histogram:
-            return Histogram(name, text, labels, "rayloom", registry=registry, buckets=buckets)
+            metric = Histogram(name, text, labels, "rayloom", registry=registry, buckets=buckets)
+            return _with_cached_labels(metric)
 
         self.requests = counter("requests", "HTTP requests that have ended.", "route", "status")
         self.duration = histogram(
@@ -59,3 +65,9 @@ class IngressMetrics:
         self.per_token = histogram(
             "time_per_token_seconds", "A stream's mean time between tokens.", "model"
         )
+
+
+def _with_cached_labels(metric: _Metric) -> _Metric:
+    """`labels` checks its arguments and takes a lock, and each request calls it about ten times."""
+    metric.labels = functools.cache(metric.labels)  # type: ignore[method-assign]
+    return metric

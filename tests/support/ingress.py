@@ -169,6 +169,7 @@ async def running_ingress(
         async with httpx.AsyncClient(transport=transport, base_url="http://ingress") as http:
             yield SimpleNamespace(http=http, app=app, control=control, model=model)
         await Ingress.__del__(ingress)
+        await asyncio.sleep(0)  # The real Control's last answer would take a round of the loop.
 
 
 class _Replica(Ingress):

@@ -37,6 +37,9 @@ class Authenticator:
         self._control = control
         self._is_loopback_only: dict[int, bool] = {}
         """By port. The answer is kept because listing the system's sockets is slow."""
+        self._completed: dict[str, Key] = {}
+        """By id, the keys of `_completed_from` with the default limits filled in."""
+        self._completed_from: KeySet | None = None
 
     async def authorize(self, request: Request, access: Access) -> Key | None:
         """The caller's key, with the default limits filled in. None only on a public route."""
@@ -49,8 +52,17 @@ class Authenticator:
             raise
         if access == Access.ADMIN and not key.admin:
             raise RequestError(Failure(403, "This route needs an admin key.", "admin_key_required"))
-        own_limits = key.limits.model_dump(exclude_none=True)
-        return replace(key, limits=self._config.key_defaults.model_copy(update=own_limits))
+        return self._with_default_limits(key)
+
+    def _with_default_limits(self, key: Key) -> Key:
+        if self._completed_from is not self._control.keys:
+            self._completed_from = self._control.keys
+            self._completed = {}
+        if key.id not in self._completed:
+            own_limits = key.limits.model_dump(exclude_none=True)
+            limits = self._config.key_defaults.model_copy(update=own_limits)
+            self._completed[key.id] = replace(key, limits=limits)
+        return self._completed[key.id]
 
     async def _identify(self, request: Request, may_ask_control: bool) -> Key:
         if self._control.keys is None and may_ask_control:

@@ -6,6 +6,8 @@ from collections import Counter, defaultdict
 from deployments.contracts.reports import ClusterView
 from deployments.contracts.usage import RATE_WINDOW_S, KeyLoad, Usage, UsageScope, today
 
+_NOTHING = Usage()
+
 
 class Ledger:
     """Requests are billed here, and limits are checked against it. Each sync reports it."""
@@ -29,13 +31,13 @@ class Ledger:
         self._tokens_by_day_and_key: Counter[tuple[str, str]] = Counter()
 
     def own_load(self, key_id: str) -> KeyLoad:
-        return _within_rate_window(self.loads.get(key_id, KeyLoad()))
+        return _within_rate_window(self.loads.get(key_id) or KeyLoad())
 
     def total_load(self, key_id: str) -> KeyLoad:
-        """The key's load on all ingresses."""
-        elsewhere = KeyLoad()
-        if self._view:
-            elsewhere = self._view.loads_elsewhere.get(key_id, elsewhere)
+        """The key's load on all ingresses. It is only for reading."""
+        elsewhere = self._view.loads_elsewhere.get(key_id) if self._view else None
+        if elsewhere is None:
+            return self.own_load(key_id)
         return self.own_load(key_id) + _within_rate_window(elsewhere)
 
     def tokens_today(self, key_id: str) -> int:
@@ -48,7 +50,7 @@ class Ledger:
 
     def bill(self, key_id: str, model: str, used: Usage) -> None:
         scope = UsageScope(today(), key_id, model)
-        self._usage[scope] = self._usage.get(scope, Usage()).plus(used)
+        self._usage[scope] = self._usage.get(scope, _NOTHING).plus(used)
         self._unstored[scope] = self._report_number + 1
         self._tokens_by_day_and_key[scope.day, key_id] += used.tokens
 
@@ -89,5 +91,7 @@ class Ledger:
 
 
 def _within_rate_window(load: KeyLoad) -> KeyLoad:
-    load.forget_before(int(time.time()) - RATE_WINDOW_S)
+    window_start = int(time.time()) - RATE_WINDOW_S
+    if load.started and min(load.started) < window_start:
+        load.forget_before(window_start)
     return load

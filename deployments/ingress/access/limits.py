@@ -209,7 +209,7 @@ def reserves_tokens(limits: KeyLimits) -> bool:
 
 def _has_limits(limits: KeyLimits) -> bool:
     # The list of models is not an amount, and is applied where a model's name is resolved.
-    return any(limit for name, limit in limits if name != "models")
+    return any(limit for name, limit in vars(limits).items() if name != "models")
 
 
 def _load_refusal(claim: _Claim, load: KeyLoad, sharers: int) -> Failure | None:

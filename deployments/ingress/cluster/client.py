@@ -173,7 +173,9 @@ class ControlClient:
 
     async def _pause_between_syncs(self) -> None:
         await asyncio.sleep(_SHORTEST_SYNC_INTERVAL_S if self.reachable else _FAST_SYNC_INTERVAL_S)
-        interval_s = _FAST_SYNC_INTERVAL_S if self._gates.anyone_waits else REPORT_INTERVAL_S
+        # After a missed sync, a whole interval more could make Control take this ingress for lost.
+        is_urgent = self._gates.anyone_waits or self._missed_syncs == 1
+        interval_s = _FAST_SYNC_INTERVAL_S if is_urgent else REPORT_INTERVAL_S
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(interval_s):
                 await self._sync_wanted.wait()

@@ -1,5 +1,6 @@
 """Where a request came from, and where the server listens."""
 
+import functools
 from collections.abc import Sequence
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
 from urllib.parse import urlsplit
@@ -8,6 +9,8 @@ import psutil
 from starlette.requests import HTTPConnection
 
 _Address = IPv4Address | IPv6Address
+
+_LONGEST_ADDRESS = 100
 
 
 def is_loopback(host: str | None) -> bool:
@@ -37,7 +40,11 @@ def client_address(
     request: HTTPConnection, trusted_proxies: Sequence[IPv4Network | IPv6Network]
 ) -> str | None:
     """The nearest sender that is not a trusted proxy. Only those can vouch for X-Forwarded-For."""
-    client = _peer_address(request)
+    local_host, _ = request.scope.get("server") or (None, None)
+    # On a loopback connection, Serve's uvicorn replaces the peer with X-Forwarded-For, unchecked.
+    # The real peer of such a connection is this machine.
+    peer_host, _ = request.scope.get("client") or (None, None)
+    client = _parse_address(local_host if is_loopback(local_host) else peer_host)
     headers = request.headers.getlist("x-forwarded-for")
     hops = [hop.strip() for header in headers for hop in header.split(",")]
     while client and hops and any(client in network for network in trusted_proxies):
@@ -49,18 +56,17 @@ def client_address(
     return str(client) if client else None
 
 
-def _peer_address(request: HTTPConnection) -> _Address | None:
-    local_host, _ = request.scope.get("server") or (None, None)
-    # On a loopback connection, Serve's uvicorn replaces the peer with X-Forwarded-For, unchecked.
-    # The real peer of such a connection is this machine.
-    if is_loopback(local_host):
-        return _parse_address(local_host)
-    return _parse_address(request.client.host if request.client else None)
-
-
 def _parse_address(text: str | None) -> _Address | None:
+    if text is None or len(text) > _LONGEST_ADDRESS:
+        return None
+    return _parse_short_address(text)
+
+
+@functools.lru_cache(maxsize=4096)
+def _parse_short_address(text: str) -> _Address | None:
+    """Parsing is slow, and most requests come from an address that has been seen before."""
     try:
-        address = ip_address(text or "")
+        address = ip_address(text)
     except ValueError:
         return None
     if isinstance(address, IPv6Address) and address.ipv4_mapped:

@@ -11,6 +11,7 @@ from deployments.ingress.http.errors import to_json
 
 SCALARS_PER_PIECE = 2048
 """About how many numbers or short strings are written in one go."""
+_SCALARS = (str, int, float, type(None))
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,9 @@ def json_pieces(value: Any) -> Iterator[str]:
     Besides JSON data with string keys, `value` may hold a `LazyArray` or an iterator wherever it
     could hold a list. A long list should be a `LazyArray`, which is much faster to write.
     """
-    if isinstance(value, dict):
+    if _holds_no_array(value):
+        yield to_json(value)
+    elif isinstance(value, dict):
         yield from _object_pieces(value)
     elif isinstance(value, LazyArray):
         yield from _lazy_array_pieces(value)
@@ -38,6 +41,15 @@ def json_pieces(value: Any) -> Iterator[str]:
         yield from _array_pieces(iter(value))
     else:
         yield to_json(value)
+
+
+def _holds_no_array(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return isinstance(value, _SCALARS)
+    for member in value.values():
+        if not isinstance(member, _SCALARS) and not _holds_no_array(member):
+            return False
+    return True
 
 
 def _object_pieces(members: dict[str, Any]) -> Iterator[str]:

@@ -1,10 +1,8 @@
 """The state of one request while it lives: its key, its deadline and what to clean up after it."""
 
-import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
 from starlette.requests import HTTPConnection
@@ -13,6 +11,7 @@ from deployments.config import AppConfig
 from deployments.contracts.failures import Failure, RequestError
 from deployments.contracts.keys import Key
 from deployments.contracts.usage import Usage
+from deployments.ingress.http.deadline import BoundedWait, Deadline
 from deployments.ingress.http.errors import INTERNAL_ERROR
 from deployments.ingress.http.route_table import RouteMatch
 
@@ -44,8 +43,8 @@ class RequestContext:
     first_token_s: float | None = None
     failure: Failure | None = None
 
-    _aborted_with: Failure | None = None
-    _current_wait: asyncio.Timeout | None = None
+    def __post_init__(self) -> None:
+        self._deadline = Deadline(self.started, self.config.request_timeout_s)
 
     @staticmethod
     def of(request: HTTPConnection) -> "RequestContext":
@@ -62,27 +61,13 @@ class RequestContext:
     def elapsed_s(self) -> float:
         return time.monotonic() - self.started
 
-    @contextlib.asynccontextmanager
-    async def within_deadline(self) -> AsyncIterator[None]:
+    def within_deadline(self) -> BoundedWait:
         """Every wait of a request runs inside this, so that the deadline or `abort` can end it."""
-        if self._aborted_with:
-            raise RequestError(self._aborted_with)
-        limit = self.config.request_timeout_s
-        try:
-            async with asyncio.timeout(limit - self.elapsed_s) as self._current_wait:
-                yield
-        except TimeoutError:
-            message = f"The request did not finish within the server's limit of {limit:g} seconds."
-            failure = self._aborted_with or Failure(504, message, "deadline_exceeded")
-            raise RequestError(failure) from None
-        finally:
-            self._current_wait = None
+        return BoundedWait(self._deadline)
 
     def abort(self, failure: Failure) -> None:
         """Ends the request from outside. Its current wait, or else its next, raises the failure."""
-        self._aborted_with = failure
-        if self._current_wait and not self._current_wait.expired():
-            self._current_wait.reschedule(0)
+        self._deadline.abort(failure)
 
     def fail(self, error: Exception) -> Failure:
         """Records what went wrong, and returns what the client may be told."""

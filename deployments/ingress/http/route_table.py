@@ -5,16 +5,17 @@ metrics' label. It asks the same route objects in the same order as FastAPI does
 is checked is always the route that runs.
 """
 
+import inspect
 from dataclasses import dataclass, field
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request
 from starlette.routing import BaseRoute, Match, compile_path
 from starlette.types import Scope
 
 from deployments.contracts.failures import Failure, RequestError
 from deployments.ingress.http.errors import ErrorForm, envelope, quote
 from deployments.ingress.http.openapi import describe_inputs
-from deployments.ingress.http.routes import Access, Route
+from deployments.ingress.http.routes import Access, Handler, Route
 
 METHODS = ("GET", "HEAD", "POST", "DELETE")
 
@@ -28,10 +29,17 @@ class RouteMatch:
     access: Access = Access.KEY
     error_form: ErrorForm = envelope
     polled: bool = False
+    plain_handler: Handler | None = None
+    """The route's handler, if it takes the request and nothing else."""
     refusal: Failure | None = None
     """A 404 or a 405, if no route takes this path with this method."""
     allowed_methods: list[str] = field(default_factory=list)
     """With a 405, the methods that the path does take."""
+
+    @property
+    def goes_first(self) -> bool:
+        """Probes, scrapes and admins' calls never wait behind other requests."""
+        return self.polled or self.access != Access.KEY
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,8 @@ class RouteTable:
     def __init__(self, app: FastAPI) -> None:
         self._app = app
         self._entries: list[_Entry] = []
+        self._known: dict[tuple[str, str, str], RouteMatch] = {}
+        """Earlier matches of routes without parameters, by method, route prefix and path."""
 
     def add(self, route: Route, protocol_name: str, error_form: ErrorForm) -> None:
         self._app.add_api_route(
@@ -58,15 +68,20 @@ class RouteTable:
             openapi_extra=describe_inputs(route),
         )
         _, pattern, _ = compile_path(route.path)
-        match = RouteMatch(pattern, route.access, error_form, route.polled)
+        match = RouteMatch(pattern, route.access, error_form, route.polled, _plain_handler(route))
         self._entries.append(_Entry(route, self._app.routes[-1], match))
 
     def match(self, scope: Scope) -> RouteMatch:
         """Takes time linear in the length of the path, as it runs before the key check."""
+        target = (scope["method"], scope.get("root_path", ""), scope["path"])
+        if target in self._known:
+            return self._known[target]
         with_other_methods = []
         for entry in self._entries:
             outcome, _ = entry.matcher.matches(scope)
             if outcome == Match.FULL:
+                if "{" not in entry.route.path:
+                    self._known[target] = entry.match
                 return entry.match
             if outcome == Match.PARTIAL:
                 with_other_methods.append(entry)
@@ -94,6 +109,12 @@ class RouteTable:
 
 def no_route(scope: Scope) -> RequestError:
     return RequestError(Failure(404, f"There is no route {quote(scope['path'])}.", "unknown_url"))
+
+
+def _plain_handler(route: Route) -> Handler | None:
+    parameters = inspect.signature(route.handler).parameters.values()
+    takes_only_request = [each.annotation for each in parameters] == [Request]
+    return route.handler if takes_only_request and "{" not in route.path else None
 
 
 def _first_segment(path: str) -> str:

@@ -1,11 +1,12 @@
 """Server-sent events, with comments that keep an idle connection alive."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from typing import Any
 
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from deployments.contracts.failures import Failure
 from deployments.ingress.http.errors import to_json
@@ -63,36 +64,59 @@ class EventStream(Response):
         self._keep_alive_s = keep_alive_s
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        loop = asyncio.get_running_loop()
-        last_write = loop.time()
-        is_inside_frame = False
-
-        async def write(text: str, more: bool = True) -> None:
-            nonlocal last_write, is_inside_frame
-            last_write = loop.time()
-            is_inside_frame = not text.endswith("\n\n")
-            await send({"type": "http.response.body", "body": text.encode(), "more_body": more})
-
-        async def keep_alive() -> None:
-            while self._keep_alive_s:
-                due_in_s = last_write + self._keep_alive_s - loop.time()
-                if due_in_s > 0:
-                    await asyncio.sleep(due_in_s)
-                elif is_inside_frame:  # A large frame takes many writes. A comment would break it.
-                    await asyncio.sleep(self._keep_alive_s)
-                else:
-                    await write(": keep-alive\n\n")
-
         await send(
             {"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers}
         )
-        comments = asyncio.create_task(keep_alive())
+        keep_alive = _KeepAlive(send, self._keep_alive_s)
         ending = ""
         try:
             async for text in self._frames:
-                await write(text)
+                keep_alive.note_write(text)
+                await send(_body_message(text))
         except Exception as error:
             ending = self._on_failure(scope[SCOPE_KEY].fail(error))
         finally:
-            comments.cancel()
-        await write(ending, more=False)
+            keep_alive.stop()
+        await send(_body_message(ending, more=False))
+
+
+class _KeepAlive:
+    """Sends a comment whenever a stream has been silent for `interval_s`, unless that is None.
+
+    Most streams never need one, so this holds only a timer until a comment is due.
+    """
+
+    def __init__(self, send: Send, interval_s: float | None) -> None:
+        self._send = send
+        self._last_write = time.monotonic()
+        self._is_inside_frame = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._comment: asyncio.Future[None] | None = None
+        if interval_s:
+            self._timer = asyncio.get_running_loop().call_later(interval_s, self._check, interval_s)
+
+    def note_write(self, text: str) -> None:
+        self._last_write = time.monotonic()
+        self._is_inside_frame = not text.endswith("\n\n")
+
+    def stop(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if self._comment:
+            self._comment.cancel()
+
+    def _check(self, interval_s: float) -> None:
+        due_in_s = self._last_write + interval_s - time.monotonic()
+        if due_in_s <= 0:
+            due_in_s = interval_s
+            if self._comment is None or self._comment.done():
+                self._comment = asyncio.create_task(self._send_comment())
+        self._timer = asyncio.get_running_loop().call_later(due_in_s, self._check, interval_s)
+
+    async def _send_comment(self) -> None:
+        if not self._is_inside_frame:  # A large frame takes many writes. A comment would break it.
+            await self._send(_body_message(": keep-alive\n\n"))
+
+
+def _body_message(text: str, more: bool = True) -> Message:
+    return {"type": "http.response.body", "body": text.encode(), "more_body": more}

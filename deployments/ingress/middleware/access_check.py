@@ -1,4 +1,6 @@
-"""The last middleware. It checks the key, runs the route, and turns any failure into a reply."""
+"""Checks the key, lets the request begin in its turn, and makes a reply of any failure."""
+
+from collections.abc import Awaitable
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -7,6 +9,7 @@ from deployments.contracts.failures import RequestError
 from deployments.ingress.access.auth import Authenticator
 from deployments.ingress.http.errors import error_response
 from deployments.ingress.http.request_context import RequestContext
+from deployments.ingress.middleware.backlog import Backlog
 
 
 class AccessCheckMiddleware:
@@ -15,6 +18,7 @@ class AccessCheckMiddleware:
     def __init__(self, app: ASGIApp, authenticator: Authenticator) -> None:
         self._app = app
         self._authenticator = authenticator
+        self._backlog = Backlog()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -24,15 +28,17 @@ class AccessCheckMiddleware:
         context = RequestContext.of(request)
         reply_started = False
 
-        async def send_reply(message: Message) -> None:
+        def send_reply(message: Message) -> Awaitable[None]:
             nonlocal reply_started
             reply_started = True
-            await send(message)
+            return send(message)
 
         try:
             async with context.cleanup:
                 context.key = await self._authenticator.authorize(request, context.route.access)
                 _require_route(context)
+                if not context.route.goes_first:
+                    await self._backlog.wait_for_turn(context.caller.id)
                 await self._app(scope, receive, send_reply)
         except ClientDisconnect:
             pass

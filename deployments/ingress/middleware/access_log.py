@@ -1,5 +1,6 @@
 """The access log: a line of JSON for each request."""
 
+import asyncio
 import logging
 import logging.handlers
 import sys
@@ -24,6 +25,7 @@ class AccessLog:
     def __init__(self, config: AppConfig) -> None:
         self._trusted_proxies = config.trusted_proxies
         self._handler = _open(config.access_log_file)
+        self._unwritten: list[str] = []
 
     def write(self, request: Request, status: int) -> None:
         context = RequestContext.of(request)
@@ -46,7 +48,15 @@ class AccessLog:
             "first_token_ms": context.first_token_s and _milliseconds(context.first_token_s),
             "duration_ms": _milliseconds(context.elapsed_s),
         }
-        self._handler.handle(logging.makeLogRecord({"msg": to_json(entry)}))
+        # The requests that end in one round of the event loop share one write.
+        if not self._unwritten:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._unwritten.append(to_json(entry))
+
+    def _flush(self) -> None:
+        lines = "\n".join(self._unwritten)
+        self._unwritten.clear()
+        self._handler.handle(logging.makeLogRecord({"msg": lines}))
 
 
 def _milliseconds(seconds: float) -> float:

@@ -60,10 +60,11 @@ class ObserveMiddleware:
         request = Request(scope)
         context = RequestContext.of(request)
         reply = _ObservedReply(send, context)
+        self._metrics.active.inc()
         try:
-            with self._metrics.active.track_inprogress():
-                await self._app(scope, receive, reply.send)
+            await self._app(scope, receive, reply.send)
         finally:
+            self._metrics.active.dec()
             self._record_metrics(context, reply)
             if self._access_log:
                 self._access_log.write(request, reply.status)

@@ -101,6 +101,8 @@ class ConstraintFields(Body):
     guided_grammar: str | None = None
 
     def constraint(self) -> Constraint | None:
+        if self.model_fields_set.isdisjoint(ConstraintFields.model_fields):
+            return None
         nested = self.structured_outputs
         any_object = {"type": "object"} if nested.json_object else None
         candidates = [

@@ -1,9 +1,18 @@
 """The request fields that protocols share, and the limits on them."""
 
+import functools
 import json
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, StrictInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictInt,
+    model_validator,
+)
 from pydantic_core import PydanticUndefined, from_json
 
 from deployments.config import AnyCase, NotBoolean
@@ -121,13 +130,23 @@ class Body(BaseModel):
     extensions of other servers.
     """
 
+    model_config = ConfigDict(frozen=True)
+
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
+        """pydantic copies each default for each request. A body never changes, so it is shared."""
+        return self
+
     @model_validator(mode="before")
     @classmethod
     def _drop_nulls(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        names = (field.alias or name for name, field in cls.model_fields.items())
-        return {name: given[name] for name in names if given.get(name) is not None}
+        return {name: given[name] for name in _json_names(cls) if given.get(name) is not None}
+
+
+@functools.cache
+def _json_names(body: type[Body]) -> list[str]:
+    return [field.alias or name for name, field in body.model_fields.items()]
 
 
 class SamplingFields(Body):

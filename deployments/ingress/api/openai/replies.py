@@ -10,10 +10,11 @@ from deployments.contracts.events import Delta
 from deployments.contracts.failures import Failure
 from deployments.ingress.api.openai.fields import GenerationBody
 from deployments.ingress.dispatch.generation import Generation
-from deployments.ingress.http.errors import envelope
+from deployments.ingress.http.errors import envelope, to_json
+from deployments.ingress.http.json_pieces import json_pieces
 from deployments.ingress.http.large_replies import large_json_response, paced_writes
 from deployments.ingress.http.request_context import RequestContext
-from deployments.ingress.http.sse import DONE, EventStream, frame, frame_pieces
+from deployments.ingress.http.sse import DONE, EventStream, frame
 
 
 class ChoiceFormat(Protocol):
@@ -56,19 +57,29 @@ async def _frames(
     form: ChoiceFormat,
     with_usage: bool,
 ) -> AsyncIterator[str]:
-    def chunks(deltas: list[Delta]) -> Iterator[dict[str, Any]]:
+    # A stream's chunks differ only in their choice, so the text around it is written once.
+    before_choice = f'data: {to_json(header).removesuffix("}")},"choices":['
+    after_choice = '],"usage":null}\n\n' if with_usage else "]}\n\n"
+
+    def pieces(deltas: list[Delta]) -> Iterator[str]:
         for delta in deltas:
             for choice in form.chunk_choices(delta):
-                chunk = header | {"choices": [choice]}
-                if with_usage:
-                    chunk["usage"] = None
-                yield chunk
-        if with_usage and not generation.unfinished:
-            yield header | {"choices": [], "usage": _usage(generation)}
+                yield before_choice
+                yield from json_pieces(choice)
+                yield after_choice
+        if generation.unfinished:
+            return
+        if with_usage:
+            yield frame(header | {"choices": [], "usage": _usage(generation)})
+        yield DONE
 
+    # An event holds a bounded number of tokens. Only logprobs or a prompt can make it large.
+    may_be_large = generation.request.logprobs is not None or generation.request.echo
     async for deltas in generation.deltas():
-        pieces = frame_pieces(chunks(deltas), is_last=not generation.unfinished)
-        async for text in paced_writes(context, pieces):
+        if may_be_large:
+            async for text in paced_writes(context, pieces(deltas)):
+                yield text
+        elif text := "".join(pieces(deltas)):
             yield text
 
 
