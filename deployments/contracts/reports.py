@@ -220,6 +220,8 @@ class ModelStatus:
     """The commits that the model is pinned to. Empty if it has no pin."""
     adapters: dict[str, AdapterStatus] = field(default_factory=dict)
     """The model's LoRA adapters, by name."""
+    held_adapters: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """By replica, the versions of the adapters that it has in memory."""
     routing_slack: float = 1
     """How many more requests than the others a replica may have, and keep its claim on a prefix."""
 

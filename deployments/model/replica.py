@@ -116,7 +116,7 @@ class ModelReplica(ReplicaCalls):
             raise RuntimeError(problem)
 
     async def record_routing_stats(self) -> dict[str, Any]:
-        """Gives Serve the hashes of recent prompt prefixes, and the adapters in memory.
+        """Gives Serve the hashes of recent prompt prefixes, and the adapters that failed to load.
 
         Serve passes them to every ingress. An ingress can then send a conversation to the replica
         that has it cached, even if the earlier turns went through another ingress.
@@ -124,7 +124,6 @@ class ModelReplica(ReplicaCalls):
         held = self._service.held_adapters
         return {
             "prefixes": frozenset(self._prefixes),
-            "adapters": frozenset(held),
             "refused_adapters": frozenset(self._adapter_checks.errors(held)),
         }
 

@@ -161,6 +161,7 @@ class Lifecycle:
             task=self.task,
             load_options=LoadOptions(**options),
             error=self.error,
+            held_adapters={each.id: each.adapters for each in self.replicas("serving")},
             routing_slack=max(1, comfortable_load / 2),
         )
 

@@ -92,7 +92,7 @@ class Gate:
                         serve.get_deployment_handle, self.status.deployment, self.status.app
                     )
                     self._replicas = self.connect(handle)
-        self._replicas.slack = self.status.routing_slack
+                    self._replicas.follow(self.status)
         return self._replicas
 
     def adopt(self, status: ModelStatus) -> None:
@@ -100,6 +100,8 @@ class Gate:
         if status.state == "serving" and self.status.state != "serving":
             self.serving_since = time.monotonic()
         self.status = status
+        if self._replicas:
+            self._replicas.follow(status)
         self.changed.set()
         self.changed = asyncio.Event()
         if status.drain_expired or status.state == "unloaded":

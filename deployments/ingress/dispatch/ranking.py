@@ -35,6 +35,10 @@ class Ranking:
     """Goes by what this ingress has sent each replica, and by what the replicas report."""
 
     def __init__(self) -> None:
+        self.slack = 1.0
+        """How many more calls than the others a replica may have, and keep its claim on a call."""
+        self.held_adapters: dict[str, tuple[str, ...]] = {}
+        """By replica, the versions of the adapters in its memory, as Control last said."""
         self._stats: dict[str, RoutingStats] = {}
         self._sent: dict[str, OrderedDict[bytes, bool]] = defaultdict(OrderedDict)
         """The prefixes sent to each replica, oldest first, and whether each was a whole prompt."""
@@ -47,7 +51,7 @@ class Ranking:
         for gone in self._sent.keys() - stats.keys():
             del self._sent[gone]
 
-    def choose(self, loads: dict[str, int], affinity: Affinity, slack: float) -> str:
+    def choose(self, loads: dict[str, int], affinity: Affinity) -> str:
         """Returns one of the replicas in `loads`, and notes that the call goes there."""
         self._forget_old_adapter_calls()
         least_load = min(loads.values())
@@ -56,8 +60,8 @@ class Ranking:
             match = self._cache_match(replica, affinity.prefixes)
             # A prefix that many requests share is worth caching on a second replica. The history
             # of one conversation is not, so its next turn puts up with a busier replica.
-            own_slack = 2 * slack if match.continues_conversation else slack
-            too_busy = loads[replica] > _BUSIER_FACTOR * least_load + own_slack
+            slack = 2 * self.slack if match.continues_conversation else self.slack
+            too_busy = loads[replica] > _BUSIER_FACTOR * least_load + slack
             must_load = self._lacks_adapter(replica, affinity.adapter)
             # A replica that cannot load the adapter looks idle, as it refuses each call at once.
             cannot_load = affinity.adapter in self._stats[replica].get("refused_adapters", ())
@@ -93,7 +97,7 @@ class Ranking:
     def _lacks_adapter(self, replica: str, version: str | None) -> bool:
         if version is None or (replica, version) in self._adapters_sent:
             return False
-        return version not in self._stats[replica].get("adapters", ())
+        return version not in self.held_adapters.get(replica, ())
 
     def _cache_match(self, replica: str, prefixes: tuple[bytes, ...]) -> _CacheMatch:
         sent = self._sent[replica]

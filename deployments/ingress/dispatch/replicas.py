@@ -12,12 +12,14 @@ from ray.serve.handle import DeploymentHandle
 from deployments.contracts.actors import ReplicaCalls
 from deployments.contracts.calls import Call
 from deployments.contracts.channels import Destination, RoutingStats
+from deployments.contracts.reports import ModelStatus
 from deployments.ingress.dispatch.channel import Channel
 from deployments.ingress.dispatch.ranking import Affinity, Ranking
 
 logger = logging.getLogger(__name__)
 
 _REOPEN_PAUSE_S = 0.5
+_WAIT_FOR_OTHER_CHANNELS_S = 0.25
 
 
 class Replicas:
@@ -25,8 +27,6 @@ class Replicas:
 
     def __init__(self, handle: DeploymentHandle[Any], ingress: str, stall_timeout_s: float) -> None:
         self.handle = handle
-        self.slack = 1.0
-        """How many more calls than the others a replica may have, and keep its claim on a call."""
         self._ingress = ingress
         self._stall_timeout_s = stall_timeout_s
         self._loop = asyncio.get_running_loop()
@@ -37,6 +37,11 @@ class Replicas:
         """The keys keep their order, so requests go on in the order in which they came."""
         self._lookup: asyncio.Task[None] | None = None
 
+    def follow(self, status: ModelStatus) -> None:
+        """Takes what Control knows that bears on the choice of a replica."""
+        self._ranking.slack = status.routing_slack
+        self._ranking.held_adapters = status.held_adapters
+
     def choose(self, affinity: Affinity) -> Channel | None:
         """The channel for a call, or None if no replica is ready for one."""
         ready = [channel for channel in self._channels.values() if channel.is_ready]
@@ -44,10 +49,10 @@ class Replicas:
             return None
         trusted = [channel for channel in ready if not channel.is_suspect]
         loads = {channel.replica: channel.load for channel in trusted or ready}
-        return self._channels[self._ranking.choose(loads, affinity, self.slack)]
+        return self._channels[self._ranking.choose(loads, affinity)]
 
     async def wait_for_replica(self) -> bool:
-        """Waits until a replica becomes ready. Returns False if Serve has given the model up."""
+        """Waits until `choose` is worth another try. False means that Serve gave the model up."""
         is_ready: asyncio.Future[bool] = self._loop.create_future()
         self._waiting[is_ready] = None
         if self._lookup is None or self._lookup.done():
@@ -92,7 +97,7 @@ class Replicas:
             self._open_channel(new)
 
     def _open_channel(self, replica: str) -> None:
-        channel = Channel(self.handle, replica, self._stall_timeout_s, on_ready=self._end_waits)
+        channel = Channel(self.handle, replica, self._stall_timeout_s, on_ready=self._note_ready)
         self._channels[replica] = channel
         self._start(self._run_channel(channel))
 
@@ -102,7 +107,14 @@ class Replicas:
         if self._channels.get(channel.replica) is channel:
             self._open_channel(channel.replica)
 
-    def _end_waits(self, is_ready: bool = True) -> None:
+    def _note_ready(self) -> None:
+        if all(channel.is_ready for channel in self._channels.values()):
+            self._end_waits(is_ready=True)
+        else:
+            # Otherwise all the waiting requests would go to the replica that answered first.
+            self._loop.call_later(_WAIT_FOR_OTHER_CHANNELS_S, self._end_waits, True)
+
+    def _end_waits(self, is_ready: bool) -> None:
         for waiter in self._waiting:
             if not waiter.done():
                 waiter.set_result(is_ready)

@@ -9,10 +9,12 @@ from deployments.ingress.dispatch.ranking import Affinity, Ranking
 def router(**stats):
     """A function that chooses among replicas with these routing stats."""
     ranks = Ranking()
+    ranks.slack = 4
+    ranks.held_adapters = {name: each.get("adapters", ()) for name, each in stats.items()}
     ranks.adopt(stats)
 
     def route(adapter, loads, prefixes=()):
-        return ranks.choose(dict(zip(stats, loads, strict=True)), Affinity(prefixes, adapter), 4)
+        return ranks.choose(dict(zip(stats, loads, strict=True)), Affinity(prefixes, adapter))
 
     return route
 
