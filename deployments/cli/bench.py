@@ -27,7 +27,9 @@ def bench(
     ] = None,
     workload: Annotated[
         list[str] | None,
-        typer.Option(help="single, batch, prefix or edit. May be repeated. Default: all but edit."),
+        typer.Option(
+            help=f"One of {', '.join(WORKLOADS)}. May be repeated. Default: the first three."
+        ),
     ] = None,
     clients: Size = None,
     requests: Size = None,
@@ -72,7 +74,7 @@ def bench(
         measure(target, WARM_UP)
     if not as_json:
         print(f"{printable(target.model)} at {client.url}; times are median / 95th percentile")
-        print(_table_row("workload", "output tokens/s", *_TIME_COLUMNS.values()))
+        print(_table_row("workload", "output tokens/s", *_TIME_COLUMNS.values(), "requests/s"))
     for name in names:
         with progress(f"Measuring {name}"):
             result = measure(target, replace(WORKLOADS[name], **given_sizes))
@@ -91,7 +93,7 @@ def _result_line(workload_name: str, result: dict[str, Any], as_json: bool) -> s
     if as_json:
         return json.dumps({"workload": workload_name} | result)
     times = [f"{result[key]['p50']} / {result[key]['p95']}" for key in _TIME_COLUMNS]
-    return _table_row(workload_name, result["tokens_per_s"], *times)
+    return _table_row(workload_name, result["tokens_per_s"], *times, result["requests_per_s"])
 
 
 def _table_row(label: str, *cells: object) -> str:

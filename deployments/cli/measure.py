@@ -39,10 +39,19 @@ class Target:
     base_url: str
     headers: dict[str, str]
     model: str
-    chat: bool
-    constrained: bool
-    ignore_eos: bool
-    timeout_s: int
+    chat: bool = False
+    constrained: bool = False
+    ignore_eos: bool = True
+    timeout_s: int = 600
+
+    def session(self) -> aiohttp.ClientSession:
+        """Returns an HTTP client that opens a connection for each request, however many."""
+        return aiohttp.ClientSession(
+            headers=self.headers,
+            # Some servers close a connection after a stream without saying so.
+            connector=aiohttp.TCPConnector(limit=0, force_close=True),
+            timeout=aiohttp.ClientTimeout(total=self.timeout_s),
+        )
 
     def request(self, prompt: BenchPrompt, is_edit: bool) -> tuple[str, dict[str, Any]]:
         """Returns the URL and the body of the request for one prompt."""
@@ -90,12 +99,7 @@ async def _run_workload(target: Target, workload: Workload) -> tuple[list[TimedR
     """Returns the timing of each reply, and the seconds that the whole workload took."""
     requests = [target.request(prompt, is_edit=workload.edits) for prompt in workload.prompts()]
     free_clients = asyncio.Semaphore(workload.clients)
-    session = aiohttp.ClientSession(
-        headers=target.headers,
-        # Connections are not reused, as some servers close one after a stream without saying so.
-        connector=aiohttp.TCPConnector(limit=0, force_close=True),
-        timeout=aiohttp.ClientTimeout(total=target.timeout_s),
-    )
+    session = target.session()
 
     async def send_in_turn(url: str, body: dict[str, Any]) -> TimedReply:
         async with free_clients:
@@ -151,7 +155,10 @@ def _summarize(replies: list[TimedReply], seconds: float) -> dict[str, Any]:
         pauses_s.extend(later - earlier for earlier, later in pairwise(reply.arrivals_s))
     tokens = sum(reply.tokens for reply in replies)
     return {
+        "tokens": tokens,
+        "chunks": sum(len(reply.arrivals_s) for reply in replies),
         "tokens_per_s": round(tokens / seconds, 1),
+        "requests_per_s": round(len(replies) / seconds, 1),
         "first_token_ms": _percentiles_ms(first_token_s),
         "per_token_ms": _percentiles_ms(per_token_s),
         "pause_ms": _percentiles_ms(pauses_s),

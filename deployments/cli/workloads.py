@@ -65,6 +65,8 @@ WORKLOADS = {
     "batch": Workload(clients=16, requests=48, prompt_words=96, output_tokens=80),
     "prefix": Workload(clients=8, requests=24, prompt_words=32, output_tokens=32, shared_words=768),
     "edit": Workload(clients=1, requests=4, prompt_words=72, output_tokens=200, edits=True),
+    "crowd": Workload(clients=128, requests=384, prompt_words=64, output_tokens=256),
+    "burst": Workload(clients=32, requests=600, prompt_words=16, output_tokens=4),
 }
 WARM_UP = Workload(clients=1, requests=1, prompt_words=8, output_tokens=4)
 

@@ -8,7 +8,7 @@ import itertools
 import statistics
 import sys
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -29,7 +29,7 @@ DTYPES = {"bfloat16": torch.bfloat16, "float32": torch.float32}
 class TakingTurns(Target):
     """Sends each request to the next of several models."""
 
-    names: itertools.cycle
+    names: itertools.cycle = field(kw_only=True)
 
     def request(self, prompt, is_edit):
         url, body = super().request(prompt, is_edit)
@@ -38,14 +38,7 @@ class TakingTurns(Target):
 
 def tokens_per_s(server, names, workload):
     target = TakingTurns(
-        f"{server.url}/v1",
-        bearer(server.key),
-        model="smol",
-        chat=False,
-        constrained=False,
-        ignore_eos=True,
-        timeout_s=600,
-        names=itertools.cycle(names),
+        f"{server.url}/v1", bearer(server.key), "smol", names=itertools.cycle(names)
     )
     return measure(target, workload)["tokens_per_s"]
 

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
+from tests.drills.roles import roles
 from tests.drills.stage import stage
 from tests.support import models
 from tests.support.cases import Client, cases
@@ -97,12 +98,9 @@ class Chaos:
     def lasting_memory(self):
         """In MiB, of the processes that are never replaced, where a leak would add up."""
         total = 0
-        for process in psutil.Process(self.server.process.pid).children(recursive=True):
-            with contextlib.suppress(psutil.Error):
-                if any(
-                    part in " ".join(process.cmdline())
-                    for part in (":ingress", ":control", "Proxy", "ServeController")
-                ):
+        for process, role in roles(self.server).items():
+            if role in ("proxy", "ingress", "control", "controller"):
+                with contextlib.suppress(psutil.Error):
                     total += process.memory_full_info().uss
         return total // 2**20
 

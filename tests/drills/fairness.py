@@ -4,7 +4,7 @@ import random
 import time
 from statistics import median
 
-from tests.drills.stage import arrivals, stage
+from tests.drills.stage import arrivals, billed_tokens, stage
 from tests.support.traffic import traffic
 
 BATCH = 16
@@ -23,12 +23,6 @@ def first_token_s(server, headers, others, clients):
     return median(samples)
 
 
-def completion_tokens(server, key_id):
-    return sum(
-        row["completion_tokens"] for row in server.admin("GET", f"usage?key_id={key_id}")["data"]
-    )
-
-
 if __name__ == "__main__":
     with stage(model={"max_batch_size": BATCH}) as server:
         light_id, light = server.new_key(weight=1)
@@ -42,10 +36,10 @@ if __name__ == "__main__":
         )
         with traffic(server, 32, light, **LOAD), traffic(server, 32, heavy, **LOAD):
             time.sleep(5)
-            before = [completion_tokens(server, key_id) for key_id in (light_id, heavy_id)]
+            before = [billed_tokens(server, key_id) for key_id in (light_id, heavy_id)]
             time.sleep(30)
             one, three = (
-                completion_tokens(server, key) - had
+                billed_tokens(server, key) - had
                 for key, had in zip((light_id, heavy_id), before, strict=True)
             )
         print(f"Weights 1 and 3 got {one} and {three} tokens: {three / one:.2f} times")

@@ -4,7 +4,6 @@ The drill fails unless our router passes the bar of the routing test and the def
 """
 
 import sys
-from pathlib import Path
 from unittest import mock
 
 from ray.serve.config import RequestRouterConfig
@@ -19,17 +18,12 @@ def build_with_default_router(args):
 
 def passes_the_bar(import_path):
     # Imported here, because Serve imports this module too and must not load the tests' libraries.
-    from tests.drills.stage import stage
-    from tests.support import models
-    from tests.support.server import ROOT, serve_config
+    from tests.drills.stage import SERVE_RUN, stage
+    from tests.support.needs import ROOT
     from tests.support.traffic import ROUTING_BAR, conversations
 
-    smol = {"name": "smol", "source": models.SMOL, "min_replicas": 2, "num_threads": 1}
-    document = serve_config(0, models=[smol])
-    document["applications"][0]["import_path"] = import_path
-    command = [Path(sys.executable).with_name("serve"), "run"]
     env = {"PYTHONPATH": str(ROOT)}
-    with stage(replicas=2, command=command, document=document, env=env) as server:
+    with stage(replicas=2, command=SERVE_RUN, import_path=import_path, env=env) as server:
         hits, follow_ups = conversations(server, count=16, turns=3)
     print(f"{import_path}: {hits} of {follow_ups} follow-up turns were cache hits", flush=True)
     return hits >= ROUTING_BAR * follow_ups
