@@ -5,6 +5,7 @@ import gc
 import os
 import shutil
 import sys
+import time
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -76,6 +77,14 @@ def pytest_collection_finish():
     gc.freeze()
     # Otherwise Triton reports leaks at exit.
     atexit.register(gc.unfreeze)
+
+
+@pytest.fixture(autouse=True)
+def _not_across_midnight(request):
+    """Usage and daily limits start afresh at midnight UTC, so a test on Ray waits that out."""
+    seconds_left = -time.time() % (24 * 3600)
+    if seconds_left < 120 and request.node.get_closest_marker("ray"):
+        time.sleep(seconds_left + 1)
 
 
 @pytest.fixture

@@ -3,15 +3,17 @@
 import contextlib
 import json
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
 from tests.support import described, models
 from tests.support.cases import Client, cases
+from tests.support.faults import Endless, freeze_in_mid_stream, until_it_hits
 from tests.support.server import eventually, serve
 from tests.support.traffic import ROUTING_BAR, at_once, conversations
-from tests.support.wire import CHAT, COMPLETIONS, fold, frames, unary, user
+from tests.support.wire import CHAT, COMPLETIONS, unary, user
 
 CASES = {side: cases(f"{side} " * 30, tokens=200) for side in ("left", "right")}
 ENDLESS = {
@@ -48,21 +50,11 @@ def undisturbed(server):
     return {key: client.result() for key, client in clients.items()}
 
 
-def replicas(server):
-    return [
-        replica
-        for replica in server.models()["smol"]["replicas"]
-        if psutil.pid_exists(replica["pid"])
-    ]
-
-
 def until_serving(server, count):
-    eventually(
-        lambda: (
-            len(replicas(server)) == count and not any(r["in_flight"] for r in replicas(server))
-        ),
-        seconds=200,
-    )
+    def are_idle():
+        return [replica["in_flight"] for replica in server.replicas("smol")] == [0] * count
+
+    eventually(are_idle, seconds=200)
 
 
 def scale_to(server, count):
@@ -81,48 +73,57 @@ def two_replicas(server):
     until_serving(server, 2)
 
 
+def busy_replicas(server, requests):
+    busy = [replica for replica in server.replicas("smol") if replica["in_flight"] >= requests]
+    return [psutil.Process(replica["pid"]) for replica in busy]
+
+
 def busy_replica(server, requests):
-    pids = eventually(lambda: [r["pid"] for r in replicas(server) if r["in_flight"] >= requests])
-    return psutil.Process(pids[0])
+    return eventually(lambda: busy_replicas(server, requests), seconds=200)[0]
 
 
-@contextlib.contextmanager
-def disturbing(server, undisturbed, sides, hit):
-    """Yields in mid-stream. Each case must then give its undisturbed result, and be billed once.
+def assert_cases_survive(server, undisturbed, fault, *, replicas, sides, hit):
+    """Each case must give its undisturbed result after a fault in mid-stream, and be billed once.
 
-    `hit` is how many are sure to be on the disturbed replica, wherever the router has put them.
+    `fault` gets a replica that has at least `hit` of the cases, and that many must then fail over.
     """
-    key_id, headers = server.new_key()
-    moved = server.metric("rayloom_failovers_total", model="smol")
-    clients = {}
-    for side in sides:
-        for name, case in CASES[side].items():
-            clients[side, name] = Client(server, *case, headers)
-    eventually(lambda: all(client.under_way for client in clients.values()))
-    yield
-    results = {key: client.result() for key, client in clients.items()}
-    assert results == {key: undisturbed[key] for key in results}
-    assert server.metric("rayloom_failovers_total", model="smol") - moved >= hit
 
-    def billed():
-        return [
-            (row["requests"], row["total_tokens"])
-            for row in server.admin("GET", f"usage?key_id={key_id}")["data"]
-        ]
+    def attempt():
+        scale_to(server, replicas)
+        until_serving(server, replicas)
+        key_id, headers = server.new_key()
+        clients = {}
+        for side in sides:
+            for name, case in CASES[side].items():
+                clients[side, name] = Client(server, *case, headers)
 
-    eventually(lambda: billed() == [(len(results), sum(tokens for _, tokens in results.values()))])
+        def is_too_late():
+            return not any(client.is_alive() for client in clients.values())
+
+        eventually(lambda: all(client.under_way for client in clients.values()))
+        eventually(lambda: len(busy_replicas(server, hit)) >= len(sides) or is_too_late())
+        with contextlib.ExitStack() as afterwards:
+            for replica in busy_replicas(server, hit)[:1]:
+                fault(replica, afterwards)
+            results = {key: client.result() for key, client in clients.items()}
+        assert results == {key: undisturbed[key] for key in results}
+
+        def billed():
+            return [(row["requests"], row["total_tokens"]) for row in server.usage(key_id=key_id)]
+
+        total_tokens = sum(tokens for _, tokens in results.values())
+        eventually(lambda: billed() == [(len(results), total_tokens)])
+
+    until_it_hits(server, "smol", hit, attempt)
 
 
-def assert_chat_survives_a_kill(server, body, pid):
-    expected = fold(frames(server.http.post(CHAT, json=body).text))
-    with server.http.stream("POST", CHAT, json=body) as reply:
-        pieces = reply.iter_text()
-        text = ""
-        while '"logprob"' not in text:
-            text += next(pieces)
-        psutil.Process(pid).kill()
-        text += "".join(pieces)
-    assert fold(frames(text)) == expected
+def kill(replica, afterwards):
+    replica.kill()
+
+
+def thaw(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process.resume()
 
 
 def test_conversations_stay_with_the_replica_that_has_them_cached(server, two_replicas):
@@ -137,26 +138,30 @@ def test_a_replica_that_is_much_busier_loses_its_claim(server, two_replicas):
         for _ in range(40):
             stack.enter_context(server.http.stream("POST", COMPLETIONS, json=body))
         eventually(lambda: server.load_of("smol")[0] == 40)
-        lightest = min(replica["in_flight"] for replica in replicas(server))
+        lightest = min(replica["in_flight"] for replica in server.replicas("smol"))
     assert 0 < lightest < 10
     until_serving(server, 2)
 
 
 def test_a_client_that_stops_reading_loses_its_slot(server, two_replicas):
+    key_id, headers = server.new_key()
     body = json.dumps(ENDLESS | {"n": 8}).encode()
-    head = f"POST {COMPLETIONS} HTTP/1.1\r\nHost: a\r\nx-api-key: boss\r\n"
+    head = (
+        f"POST {COMPLETIONS} HTTP/1.1\r\nHost: a\r\nAuthorization: {headers['Authorization']}\r\n"
+    )
     head += f"Content-Length: {len(body)}\r\n\r\n"
     with socket.socket() as connection:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
         connection.connect(("127.0.0.1", server.port))
         connection.sendall(head.encode() + body)
-        busy_replica(server, 1)
-        eventually(lambda: server.load_of("smol") == (0, 0), seconds=40)
+        assert connection.recv(12, socket.MSG_WAITALL) == b"HTTP/1.1 200"
+        (billed,) = eventually(lambda: server.usage(key_id=key_id))
+        assert 0 < billed["completion_tokens"] < ENDLESS["max_tokens"]
+        eventually(lambda: server.load_of("smol") == (0, 0))
 
 
-def test_a_kill(server, undisturbed, two_replicas):
-    with disturbing(server, undisturbed, ["left"], hit=5):
-        busy_replica(server, 5).kill()
+def test_a_kill(server, undisturbed):
+    assert_cases_survive(server, undisturbed, kill, replicas=2, sides=["left"], hit=5)
     until_serving(server, 2)
 
 
@@ -169,39 +174,46 @@ def test_an_adapters_requests_go_to_its_holder_and_survive_its_death(
         (adapter,) = server.admin("GET", "adapters")["data"]
         return adapter["replicas"]
 
-    body = {"model": "legal", "messages": user("Hi"), "max_tokens": 60, "ignore_eos": True}
-    body |= {"seed": 1, "logprobs": True, "stream": True}
     with server.with_adapter("legal", "smol", save_adapter(models.SMOL, tmp_path, seed=1)) as added:
-        (holder,) = [replica for replica in replicas(server) if replica["id"] in added["replicas"]]
+        (holder,) = added["replicas"]
         for _ in range(6):
             unary(server, COMPLETIONS, model="legal", prompt="Hi", max_tokens=1)
-        assert_chat_survives_a_kill(server, body, holder["pid"])
+        stream = Endless(server, "legal")
+        stream.wait_for_chunks(2)
+        (busy,) = eventually(lambda: [r for r in server.replicas("smol") if r["in_flight"]])
+        assert (busy["id"], holders()) == (holder, [holder])
+        psutil.Process(busy["pid"]).kill()
         eventually(lambda: server.metric("rayloom_failovers_total", model="legal") == 1)
-        eventually(lambda: set(holders()) - {holder["id"]})
+        eventually(lambda: set(holders()) - {holder})
+        stream.assert_undisturbed()
     until_serving(server, 2)
 
 
-def test_a_freeze(server, undisturbed, two_replicas):
-    with contextlib.ExitStack() as thaw, disturbing(server, undisturbed, ["left"], hit=5):
-        frozen = busy_replica(server, 5)
-        frozen.suspend()
-        thaw.callback(lambda: frozen.is_running() and frozen.resume())
+def test_a_freeze(server, undisturbed):
+    def freeze(replica, afterwards):
+        replica.suspend()
+        afterwards.callback(thaw, replica)
         # The ingress has not noticed the freeze yet, so it sends some of these to that replica.
         replies = at_once(6, lambda: server.http.post("/tokenize", json={"prompt": "a"}))
         assert [reply.status_code for reply in replies] == [200] * 6
+
+    assert_cases_survive(server, undisturbed, freeze, replicas=2, sides=["left"], hit=5)
     until_serving(server, 2)
-    assert server.load_of("smol") == (0, 0)
+    eventually(lambda: server.load_of("smol") == (0, 0))
 
 
-def test_a_drain_that_ends_before_the_streams(server, undisturbed, two_replicas):
-    with disturbing(server, undisturbed, ["left", "right"], hit=1):
+def test_a_drain_that_ends_before_the_streams(server, undisturbed):
+    def drain(replica, afterwards):
+        """Serve chooses the replica that stops. Both have streams."""
         scale_to(server, 1)
+
+    assert_cases_survive(server, undisturbed, drain, replicas=2, sides=["left", "right"], hit=1)
     until_serving(server, 1)
 
 
-def test_with_one_replica_every_case_waits_for_the_next(server, undisturbed, one_replica):
-    with disturbing(server, undisturbed, ["left"], hit=len(CASES["left"])):
-        busy_replica(server, len(CASES["left"])).kill()
+def test_with_one_replica_every_case_waits_for_the_next(server, undisturbed):
+    every_case = len(CASES["left"])
+    assert_cases_survive(server, undisturbed, kill, replicas=1, sides=["left"], hit=every_case)
     until_serving(server, 1)
 
 
@@ -210,9 +222,16 @@ def test_a_hybrids_stream_survives_a_kill_and_its_next_turn_reuses_the_first(ser
     messages = user("Tell me about the sea. " * 30)
     body = {"model": "hybrid", "messages": messages, "max_tokens": 2000, "ignore_eos": True}
     body |= {"seed": 1, "logprobs": True, "stream": True}
-    with server.added("hybrid", source=str(tmp_path)) as listed:
-        assert_chat_survives_a_kill(server, body, listed["replicas"][0]["pid"])
-        eventually(lambda: server.metric("rayloom_failovers_total", model="hybrid") == 1)
+
+    def kill_in_mid_stream():
+        expected = Client(server, CHAT, body).result()
+        replica = psutil.Process(server.only_replica("hybrid")["pid"])
+        (stream,) = freeze_in_mid_stream(replica, lambda: [Client(server, CHAT, body)])
+        replica.kill()
+        assert stream.result() == expected
+
+    with server.added("hybrid", source=str(tmp_path)):
+        assert until_it_hits(server, "hybrid", 1, kill_in_mid_stream) == 1
 
         messages = user("Tell me about the hills. " * 30)
         first = unary(server, CHAT, model="hybrid", messages=messages, max_tokens=20)
@@ -222,28 +241,31 @@ def test_a_hybrids_stream_survives_a_kill_and_its_next_turn_reuses_the_first(ser
     assert reused >= 0.8 * first["usage"]["total_tokens"]
 
 
+def status_with_no_replica(server, path, killed):
+    """Asks for a path just after a kill, and keeps the next replica from loading meanwhile."""
+
+    def successors():
+        return [each for each in server.replica_processes("model-smol") if each != killed]
+
+    with ThreadPoolExecutor() as pool, contextlib.ExitStack() as afterwards:
+        asking = pool.submit(server.http.get, path)
+        for successor in eventually(successors):
+            successor.suspend()
+            afterwards.callback(thaw, successor)
+        return asking.result().status_code
+
+
 def test_a_request_that_kills_replicas_is_stopped_and_its_neighbour_is_not(server, one_replica):
-    body = {
-        "prompt": "Once",
-        "max_tokens": 300,
-        "ignore_eos": True,
-        "seed": 1,
-        "logprobs": 1,
-        "echo": True,
-    }
-    expected = server.http.post(COMPLETIONS, json=body).json()["choices"]
-    innocent = Client(server, COMPLETIONS, body | {"stream": True})
-    eventually(lambda: innocent.text)
+    innocent = Endless(server, "smol")
+    innocent.wait_for_chunks()
     # Its prefill is long, so it has no output to show when its replicas die.
     killer = Client(server, COMPLETIONS, {"prompt": [7] * 8000, "max_tokens": 1, "stream": False})
     for path in ("/health_generate", "/health"):
         replica = busy_replica(server, 2)
-        received = innocent.text.count("data:")
-        eventually(lambda received=received: innocent.text.count("data:") > received)
+        innocent.wait_for_chunks()
         replica.kill()
         eventually(lambda replica=replica: not replica.is_running())
-        assert server.http.get(path).status_code == 503
+        assert status_with_no_replica(server, path, replica) == 503
     killer.join(200)
     assert (killer.status, json.loads(killer.text)["error"]["code"]) == (500, "replicas_lost")
-    innocent.join(200)
-    assert fold(frames(innocent.text)) == expected
+    innocent.assert_undisturbed()

@@ -5,7 +5,6 @@ Loading a replica is most of the cost, so a test asks all that it can of each on
 
 import functools
 import re
-import time
 
 import psutil
 import pytest
@@ -16,6 +15,7 @@ from tests.support import described, models, quantized
 from tests.support.adapters import with_adapter
 from tests.support.architectures import load_saved
 from tests.support.cases import Client
+from tests.support.faults import freeze_in_mid_stream, until_it_hits
 from tests.support.processes import is_gone
 from tests.support.server import eventually, serve
 from tests.support.wire import CHAT, user
@@ -33,6 +33,7 @@ SIZES_OF_FAMILY = {"qwen3_moe": {"moe_intermediate_size": 256}}
 # The longest takes several steps, while the others are decoding.
 PROMPTS = [[5, 90, 700], list(range(100, 140)), list(range(300, 450))]
 NEW_TOKENS = 12
+STREAMS = 3
 ROUNDING = 2e-3
 CACHE_BYTES = 1 << 25
 SETTINGS = {"kv_cache_gb": CACHE_BYTES / 2**30, "max_step_tokens": 64, "max_batch_size": 8}
@@ -105,17 +106,6 @@ def assert_weights_are_divided(model, whole_bytes, ranks):
     assert caches == pytest.approx(ranks * CACHE_BYTES, rel=0.01)
 
 
-def replica_of(server, name):
-    """Waits for the model to have one replica, which is alive."""
-
-    def alive():
-        replicas = server.models()[name]["replicas"]
-        return [each for each in replicas if psutil.pid_exists(each["pid"])]
-
-    (replica,) = eventually(alive, seconds=200)
-    return replica
-
-
 def processes_of(replica):
     """The ranks in order, and then the other processes that the replica has started."""
     ranks = [psutil.Process(pid) for pid in replica["pids"]]
@@ -130,8 +120,7 @@ def add_model(server, name, folder, ranks):
 
 
 def kill_rank_0(ranks):
-    """Rank 1 is stopped first, so that it cannot end by itself."""
-    ranks[1].suspend()
+    """Rank 1 stays suspended, so that it cannot end by itself."""
     ranks[0].kill()
 
 
@@ -141,6 +130,7 @@ def kill_rank_1(ranks):
 
 def stop_rank_3(ranks):
     ranks[3].suspend()
+    ranks[1].resume()
 
 
 CAUSES = {kill_rank_1: "rank 1 was killed", stop_rank_3: "rank 3 has not answered for 7 s"}
@@ -152,25 +142,20 @@ def assert_streams_survive(server, name, fault):
     def start_streams():
         body = {"model": name, "max_tokens": 200, "ignore_eos": True, "stream": True}
         body |= {"logprobs": True, "messages": user("Hi")}
-        return [Client(server, CHAT, body | {"seed": seed}) for seed in range(3)]
+        return [Client(server, CHAT, body | {"seed": seed}) for seed in range(STREAMS)]
 
-    processes = processes_of(replica_of(server, name))
-    streams = start_streams()
-    # The streams are short, as gloo is slow on a busy machine. Pausing a rank for most of the time
-    # keeps them from ending before the fault on an idle one.
-    while not all('"logprob"' in stream.text or not stream.is_alive() for stream in streams):
-        processes[1].suspend()
-        time.sleep(0.05)
-        processes[1].resume()
-        time.sleep(0.002)
-    fault(processes)
-    eventually(lambda: all(map(is_gone, processes)))
-    results = [stream.result() for stream in streams]
+    def attempt():
+        processes = processes_of(server.only_replica(name))
+        # No step ends without rank 1, so the fault finds the streams where this leaves them.
+        streams = freeze_in_mid_stream(processes[1], start_streams)
+        fault(processes)
+        results = [stream.result() for stream in streams]
+        eventually(lambda: all(map(is_gone, processes)))
+        assert results == [stream.result() for stream in start_streams()]
 
-    eventually(lambda: server.metric("rayloom_failovers_total", model=name) == len(streams))
-    assert results == [stream.result() for stream in start_streams()]
+    assert until_it_hits(server, name, STREAMS, attempt) == STREAMS
     if fault in CAUSES:
-        assert f"A replica of {name} ends, as {CAUSES[fault]}" in server.log
+        eventually(lambda: f"A replica of {name} ends, as {CAUSES[fault]}" in server.log)
 
 
 @pytest.mark.parametrize(
@@ -192,7 +177,7 @@ def test_ranks_divide_a_model_compute_as_one_and_fail_as_one(server, folders, ki
     for _ in range(2):
         assert_generates_as(server, name, functools.partial(single_rank_logprobs, folder))
     assert_weights_are_divided(server.models()[name], single_rank(folder).weight_bytes, ranks)
-    for rank in processes_of(replica_of(server, name))[1:ranks]:
+    for rank in processes_of(server.only_replica(name))[1:ranks]:
         assert {each.laddr.ip for each in rank.net_connections()} == {"127.0.0.1"}
     if fault:
         assert_streams_survive(server, name, fault)
@@ -211,7 +196,7 @@ def test_a_quantized_model_with_an_adapter_and_its_unload(server, tmp_path):
         assert_generates_as(server, "legal", functools.partial(models.plain_logprobs, adapted))
         assert_generates_as(server, "fp8", functools.partial(models.plain_logprobs, twin))
 
-    processes = processes_of(replica_of(server, "fp8"))
+    processes = processes_of(server.only_replica("fp8"))
     server.admin("DELETE", "models/fp8")
     eventually(lambda: all(map(is_gone, processes)))
     assert "A replica of fp8 ends" not in server.log

@@ -4,14 +4,14 @@ import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import psutil
 import pytest
 
 from tests.support import models
+from tests.support.faults import Endless
 from tests.support.server import eventually, serve
 from tests.support.traffic import at_once, traffic
-from tests.support.wire import COMPLETIONS, error_of, frames, unary
+from tests.support.wire import COMPLETIONS, error_of, fold, frames, unary
 
 STORY = {"model": "smol", "prompt": "Once", "ignore_eos": True}
 
@@ -74,7 +74,7 @@ def test_one_to_two_to_one_replicas_with_no_failed_request_and_no_falling_counte
         with_two_replicas = prefills()
         eventually(lambda: len(pids(server, "smol")) == 1)
     assert prefills() >= with_two_replicas > earlier_prefills
-    assert tokens() - earlier_tokens == 100 * len(steady) + 30 * len(burst)
+    eventually(lambda: tokens() - earlier_tokens == 100 * len(steady) + 30 * len(burst))
     eventually(lambda: prefills() - earlier_prefills == len(steady) + len(burst))
 
 
@@ -101,7 +101,7 @@ def test_an_on_demand_model_wakes_for_requests_and_sleeps_again(server):
 
 
 def test_a_model_is_added_and_removed_while_another_streams(server, scripted_folder):
-    before = pids(server, "smol")
+    before = server.only_replica("smol")["pid"]
     with traffic(server, 1, **STORY, max_tokens=150):
         added = server.admin("POST", "models", name="team/new one", source=str(scripted_folder))
         assert (added, text_of(server, "team/new one")) == (
@@ -112,9 +112,9 @@ def test_a_model_is_added_and_removed_while_another_streams(server, scripted_fol
             error_of(server.http.post("/admin/models", json={"name": "team/new one"}), 409)["code"]
             == "model_exists"
         )
-        (pid,) = pids(server, "team/new one")
+        pid = server.only_replica("team/new one")["pid"]
         assert server.admin("DELETE", "models/team%2Fnew%20one")["drained"]
-    assert pids(server, "smol") == before
+    eventually(lambda: pids(server, "smol") == {before})
     error_of(server.http.post(COMPLETIONS, json={"model": "team/new one", "prompt": "Hi"}), 404)
     eventually(lambda: not psutil.pid_exists(pid))
     assert error_of(server.http.delete("/admin/models/smol"), 409)["code"] == "model_is_configured"
@@ -135,14 +135,16 @@ def test_a_failed_load_gives_its_cause_and_can_be_tried_again(server, scripted_f
         loading = pool.submit(server.http.post, "/admin/models/late/load")
         with (tmp_path / "late/config.json").open("w"):
             server.replica_processes("model-late")[0].kill()
-            (tmp_path / "late/config.json").unlink()
             assert "ran out of memory" in error_of(loading.result(), 422)["message"]
+            # Until now the pipe kept a second replica from failing with another cause.
+            (tmp_path / "late/config.json").unlink()
+    eventually(lambda: not server.replica_processes("model-late"))
 
     shutil.copytree(scripted_folder, tmp_path / "late", dirs_exist_ok=True)
     assert server.admin("POST", "models/late/load") == {"status": "loaded", "model": "late"}
     assert (text_of(server, "late"), server.models()["late"]["error"]) == (" red green blue", None)
-    with pytest.raises(httpx.TimeoutException):
-        server.http.delete("/admin/models/late", timeout=0.5)
+    with server.abandoned("/admin/models/late", {}, method="DELETE"):
+        eventually(lambda: "late" not in listed(server))
     eventually(lambda: "late" not in server.models())  # although the admin hung up
 
 
@@ -156,22 +158,23 @@ def test_a_request_to_a_model_that_cannot_be_placed_does_not_hang(server, script
 
 
 def test_unload_closes_the_gate_lets_a_stream_finish_and_cuts_one_that_outlasts_the_limit(server):
-    def unload_during(max_tokens):
-        body = STORY | {"max_tokens": max_tokens, "stream": True}
-        with (
-            server.http.stream("POST", COMPLETIONS, json=body) as reply,
-            ThreadPoolExecutor() as pool,
-        ):
+    def unload_during(stream, meanwhile):
+        stream.wait_for_chunks()
+        with ThreadPoolExecutor() as pool:
             unloading = pool.submit(server.admin, "POST", "models/smol/unload")
             eventually(lambda: "smol" not in listed(server))
-            assert (
-                error_of(server.http.post(COMPLETIONS, json=body), 503)["code"]
-                == "model_not_loaded"
-            )
-            return frames(reply.read().decode())[-1], unloading.result()
+            refused = server.http.post(COMPLETIONS, json=STORY | {"stream": True})
+            assert error_of(refused, 503)["code"] == "model_not_loaded"
+            meanwhile(stream)
+            stream.join(240)
+            return frames(stream.text), unloading.result()
 
-    last, result = unload_during(100)
-    assert last["choices"][0]["finish_reason"] == "length"
+    def finish(stream):
+        stream.wait_for_chunks(5)
+        stream.halt()
+
+    chunks, result = unload_during(Endless(server, "smol"), finish)
+    assert fold(chunks)[0]["finish_reason"] == "stop"
     assert result == {"status": "unloaded", "model": "smol", "drained": True}
     state = server.models()["smol"]
     assert (state["state"], state["loaded"], state["accepting"], state["replicas"]) == (
@@ -185,7 +188,7 @@ def test_unload_closes_the_gate_lets_a_stream_finish_and_cuts_one_that_outlasts_
 
     server.admin("POST", "models/smol/load", min_replicas=2, max_replicas=3)
     assert len(pids(server, "smol")) == 2
-    last, result = unload_during(8000)
+    (*_, last), result = unload_during(Endless(server, "smol"), lambda stream: None)
     assert (last["error"]["code"], result["drained"], pids(server, "smol")) == (
         "model_not_loaded",
         False,

@@ -42,7 +42,8 @@ def ask(server, headers, **body):
 
 
 def access_log(folder):
-    return [json.loads(line) for line in (folder / "access.log").read_text().splitlines()]
+    *whole_lines, _ = (folder / "access.log").read_text().split("\n")
+    return [json.loads(line) for line in whole_lines]
 
 
 def test_every_route_but_the_probes_and_the_console_is_closed(server, stranger):
@@ -147,14 +148,19 @@ def test_a_keys_limits_are_changed_kept_or_removed(server):
 
 
 def test_a_key_file_is_reread_and_its_keys_are_not_revoked_through_the_api(server, folder):
-    (folder / "keys").write_text(f"{FROM_FILE}\nrotated")
+    def replace_keys(text):
+        """In one step, or Control might read an empty file and drop a key that other tests use."""
+        (folder / "new keys").write_text(text)
+        (folder / "new keys").replace(folder / "keys")
+
+    replace_keys(f"{FROM_FILE}\nrotated")
     eventually(lambda: ask(server, bearer("rotated")).status_code == 200)
     key = next(key for key in server.admin("GET", "keys")["data"] if key["source"] == "file")
     assert (
         "RAYLOOM_API_KEYS_FILE"
         in error_of(server.http.delete(f"/admin/keys/{key['id']}"), 409)["message"]
     )
-    (folder / "keys").write_text(FROM_FILE)
+    replace_keys(FROM_FILE)
     eventually(lambda: ask(server, bearer("rotated")).status_code == 401)
 
 
@@ -223,11 +229,11 @@ def test_a_concurrent_slot_is_freed_by_hanging_up_and_the_tokens_are_billed(serv
         assert error_of(ask(server, headers), 429)["param"] == "max_concurrent"
         assert ask(server, bearer(FROM_ENV)).status_code == 200
     eventually(lambda: ask(server, headers).status_code == 200, seconds=20)
-    (row,) = server.admin("GET", f"usage?key_id={key_id}&model=smol")["data"]
+    (row,) = eventually(lambda: server.usage(key_id=key_id, model="smol"))
     assert row["requests"] == 1
     assert 0 < row["completion_tokens"] < 8000
-    assert server.metric("rayloom_cancellations_total") > cancellations
-    assert server.metric("rayloom_finished_choices_total", reason="abort") > aborts
+    eventually(lambda: server.metric("rayloom_cancellations_total") > cancellations)
+    eventually(lambda: server.metric("rayloom_finished_choices_total", reason="abort") > aborts)
 
 
 def test_the_global_cap(server):
@@ -297,7 +303,7 @@ def test_the_access_log_has_ids_tokens_and_timings_but_no_text_or_secret(server,
         return [entry for entry in access_log(folder) if entry["request_id"] == wanted_id]
 
     assert eventually(lambda: entries("2"))[0]["route"] == "unknown"
-    (entry,) = entries(request_id)
+    (entry,) = eventually(lambda: entries(request_id))
     assert 0 < entry.pop("first_token_ms") <= entry.pop("duration_ms")
     expected = {
         "client": "127.0.0.1",
@@ -340,10 +346,9 @@ def test_metrics_and_usage_equal_the_sum_of_the_replies(server):
     totals = [
         sum(usage[kind] for usage in usages) for kind in ("prompt_tokens", "completion_tokens")
     ]
-    assert [
-        server.metric(name) - earlier for name, earlier in zip(names, before, strict=True)
-    ] == totals
-    rows = server.admin("GET", f"usage?key_id={key_id}")["data"]
+    after = [earlier + total for earlier, total in zip(before, totals, strict=True)]
+    eventually(lambda: [server.metric(name) for name in names] == after)
+    rows = server.usage(key_id=key_id)
     assert [(row["model"], row["requests"], row["key_name"]) for row in rows] == [
         ("scripted", 3, "test"),
         ("smol", 1, "test"),
@@ -358,13 +363,13 @@ def test_metrics_are_valid_bounded_and_also_json(server):
     ask(server, {}, model="made-up")
     ask(server, bearer("wrong"))
     server.http.request("PURGE", "/v1/models/made-up")
-    text = server.http.get("/metrics").text
+    eventually(lambda: server.metric("rayloom_auth_failures_total") == auth_failures + 1)
+    text = server.http.get("/metrics").raise_for_status().text
     subprocess.run(
         [needs.program("promtool"), "check", "metrics"], input=text, text=True, check=True
     )
     assert "made-up" not in text
     assert server.metric("rayloom_requests_total", route=COMPLETIONS, status="401") == refusals + 1
-    assert server.metric("rayloom_auth_failures_total") == auth_failures + 1
     ask(server, {}, stream=True)
     for name in (
         "tokenize",

@@ -31,11 +31,8 @@ def complete(server, model):
 def test_an_adapters_whole_life_beside_a_stream_of_its_base(server, rayloom, tmp_path):
     from tests.support.adapters import save_adapter
 
-    def replica_pids():
-        return [replica["pid"] for replica in server.models()["smol"]["replicas"]]
-
     folder = save_adapter(models.SMOL, tmp_path / "legal", seed=1)
-    pids = replica_pids()
+    pid = server.only_replica("smol")["pid"]
     base, _ = complete(server, "smol")
     with traffic(server, clients=1, model="smol", prompt="Count:", max_tokens=40) as streams:
         added = rayloom("add", NAME, "--model", "smol", "--source", folder)
@@ -48,7 +45,7 @@ def test_an_adapters_whole_life_beside_a_stream_of_its_base(server, rayloom, tmp
         assert complete(server, "smol")[0] == base
     assert streams
     assert output_of(rayloom("list")).splitlines()[1].split()[:4] == [NAME, "smol", "ready", "1"]
-    eventually(lambda: server.admin("GET", f"usage?model={NAME}")["data"][0]["requests"] == 2)
+    eventually(lambda: [row["requests"] for row in server.usage(model=NAME)] == [2])
 
     output_of(rayloom("remove", NAME))
     error_of(server.http.post(COMPLETIONS, json=PROMPT | {"model": NAME}), 404)
@@ -62,4 +59,4 @@ def test_an_adapters_whole_life_beside_a_stream_of_its_base(server, rayloom, tmp
     config.write_text(json.dumps(json.loads(config.read_text()) | {"use_dora": True}))
     assert "DoRA" in error_line(rayloom("add", NAME, "--model", "smol", "--source", folder))
     assert server.admin("GET", "adapters")["data"] == []
-    assert replica_pids() == pids
+    assert server.only_replica("smol")["pid"] == pid

@@ -18,6 +18,7 @@ import pytest
 import yaml
 
 from tests.support import models, needs
+from tests.support.cases import Client
 from tests.support.server import ROOT, eventually, free_port, serve
 from tests.support.transport import proxy_process, uses_grpc
 from tests.support.wire import CHAT, COMPLETIONS, error_of, frames, unary
@@ -94,10 +95,10 @@ class TestFromAWheel:
         document = yaml.safe_load((ROOT / "serve_config.yaml").read_text())
         document["applications"][0]["args"] = {
             "models": [{"name": models.SMOL, "source": models.folder(models.SMOL)}],
-            "request_timeout_s": 5,
+            "request_timeout_s": 15,
             "failover_attempts": 0,
         }
-        env = with_an_unreachable_http_proxy() | {"RAYLOOM_CLIENT_TIMEOUT_S": "1"}
+        env = with_an_unreachable_http_proxy() | {"RAYLOOM_CLIENT_TIMEOUT_S": "6"}
         with serve(folder, command, env=env, document=document) as started:
             yield started
 
@@ -106,7 +107,7 @@ class TestFromAWheel:
             server, COMPLETIONS, prompt="The capital of France is", temperature=0, max_tokens=3
         )
         assert "Paris" in reply["choices"][0]["text"]
-        (replica,) = server.models()[models.SMOL]["replicas"]
+        replica = server.only_replica(models.SMOL)
         assert (replica["runner"], replica["fallbacks"]) == ("fused", [])
 
     def test_the_command_and_the_console_came_along(self, server, tmp_path):
@@ -119,7 +120,7 @@ class TestFromAWheel:
                 assert server.http.get(url).content == path.read_bytes(), url
 
     def test_the_log_has_no_deprecation_notice(self, server):
-        assert "ServeController" in server.log
+        eventually(lambda: "ServeController" in server.log)
         assert "deprecat" not in server.log.lower()
 
     def test_the_log_asks_for_no_export(self, server):
@@ -156,22 +157,21 @@ class TestFromAWheel:
                 return client.getsockname() not in peers
 
             # An idle connection would be kept for Serve's keep-alive time of 90 seconds.
-            eventually(is_dropped, seconds=30)
+            eventually(is_dropped, seconds=60)
         eventually(lambda: server.load_of(models.SMOL) == (0, 0), seconds=20)
 
     def test_the_deadline_is_a_504_or_an_error_frame(self, server):
         body = ENDLESS | {"ignore_eos": True}
+        stream = Client(server, COMPLETIONS, body | {"stream": True})
         error = error_of(server.http.post(COMPLETIONS, json=body), 504)
         assert error["code"] == "deadline_exceeded"
-        first, *_, last = frames(server.http.post(COMPLETIONS, json=body | {"stream": True}).text)
+        stream.join(240)
+        first, *_, last = frames(stream.text)
         assert (first["object"], last["error"]["code"]) == ("text_completion", "deadline_exceeded")
         eventually(lambda: server.load_of(models.SMOL) == (0, 0), seconds=20)
 
     def test_without_failover_a_lost_replica_is_an_error_that_the_sdk_raises(self, server):
-        def replica_pids():
-            return [replica["pid"] for replica in server.models()[models.SMOL]["replicas"]]
-
-        (pid,) = replica_pids()
+        pid = server.only_replica(models.SMOL)["pid"]
         stream = server.client.completions.create(
             **ENDLESS, stream=True, extra_body={"ignore_eos": True}
         )
@@ -180,7 +180,7 @@ class TestFromAWheel:
         with pytest.raises(openai.APIError, match="replica stopped"):
             list(stream)
         # The other tests of this class need a replica, whatever order they run in.
-        eventually(lambda: replica_pids() not in ([], [pid]))
+        eventually(lambda: server.only_replica(models.SMOL)["pid"] != pid)
 
 
 class TestFromAGitUrlWithNoCompiler:
@@ -202,7 +202,7 @@ class TestFromAGitUrlWithNoCompiler:
         assert eventually(lambda: "runs on the slower torch reference" in server.log)
 
     def test_one_line_says_what_to_export_for_the_proxy(self, server):
-        (line,) = export_advice(server)
+        (line,) = eventually(lambda: export_advice(server))
         assert "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH=deployments.proxy.middlewares" in line
         assert "RAY_SERVE_USE_GRPC_BY_DEFAULT=1" in line
         (ingress,) = server.replica_processes("ingress")

@@ -12,7 +12,7 @@ from tests.releases.recordings import (
     without_new_fields,
 )
 from tests.support import models
-from tests.support.server import bearer, eventually, serve
+from tests.support.server import bearer, eventually, serve, within
 from tests.support.wire import COMPLETIONS, RESPONSES
 
 
@@ -86,6 +86,8 @@ def test_its_sqlite_file_opens_whole_and_its_routes_and_metrics_remain(
         assert withdrawn("routes", routes.routes(server)) == []
         assert withdrawn("request_fields", routes.request_fields(server)) == []
         assert withdrawn("operator_replies", replies.operator_replies(server)) == []
+        # A replica's metrics arrive with its next report.
+        within(30, lambda: not withdrawn("metrics", routes.metrics(server)))
         assert withdrawn("metrics", routes.metrics(server)) == []
 
 

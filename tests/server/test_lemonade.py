@@ -43,10 +43,11 @@ def test_models_health_and_stats(server, base):
 
 def test_halt_ends_replies_cleanly_with_their_text(server):
     body = {"messages": user("Count."), "max_tokens": 4000, "ignore_eos": True}
-    whole, stream = (
-        Client(server, "/api/v1/chat/completions", body | {"stream": each})
-        for each in (False, True)
-    )
+    eventually(lambda: server.load_of(models.SMOL) == (0, 0))
+    whole = Client(server, "/api/v1/chat/completions", body | {"stream": False})
+    # It shows nothing until it ends. So it starts first, and has text by the time the stream has.
+    eventually(lambda: server.load_of(models.SMOL)[1])
+    stream = Client(server, "/api/v1/chat/completions", body | {"stream": True})
     eventually(lambda: stream.text.count("data:") > 20)
     assert server.http.get("/api/v1/halt").json() == {"terminated": True}
     for client in (whole, stream):

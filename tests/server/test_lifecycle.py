@@ -121,7 +121,7 @@ def test_a_model_from_the_hub_shows_the_commit_that_it_serves(server):
     cached_commit = Path(try_to_load_from_cache(models.GPT2, "config.json")).parent.name
     listed = server.models()
     assert listed[models.GPT2]["commit"] == cached_commit
-    assert [replica["commit"] for replica in listed[models.GPT2]["replicas"]] == [cached_commit]
+    assert server.only_replica(models.GPT2)["commit"] == cached_commit
     assert listed["scripted"]["commit"] is None
     eventually(lambda: f"{models.GPT2} is pinned to" in server.log)
 
@@ -135,9 +135,11 @@ def test_only_model_replicas_load_torch(server):
                     pids.add(process.pid)
         return pids
 
-    replicas = [replica for model in server.models().values() for replica in model["replicas"]]
+    def replica_pids():
+        return {each["pid"] for model in server.models().values() for each in model["replicas"]}
+
     # The replica of a model that another test has just removed may still be stopping.
-    eventually(lambda: with_torch() == {replica["pid"] for replica in replicas})
+    eventually(lambda: with_torch() == replica_pids())
 
 
 def test_the_launcher_prints_the_url(server):

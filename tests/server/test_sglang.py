@@ -69,7 +69,23 @@ def test_sampling_params(server, params, text, finish):
     assert (reply["text"], reply["meta_info"]["finish_reason"]) == (text, finish)
 
 
-def test_frames_are_cumulative_and_logprobs_equal_those_of_completions(server):
+def assert_lead_up_to(last, earlier):
+    for frame in earlier:
+        assert last["text"].startswith(frame["text"])
+        assert frame["meta_info"]["finish_reason"] is None
+
+
+def test_frames_are_cumulative_and_come_while_the_reply_is_written(server):
+    body = {"text": "Count:", "rid": "counting", "sampling_params": ENDLESS, "stream": True}
+    client = Client(server, "/generate", body)
+    eventually(lambda: client.text.count("data:") > 3)
+    server.http.post("/abort_request", json={"rid": "counting"}).raise_for_status()
+    client.join(60)
+    *earlier, last = frames(client.text)
+    assert_lead_up_to(last, earlier)
+
+
+def test_a_stream_ends_in_the_whole_reply_whose_logprobs_equal_those_of_completions(server):
     body = {
         "input_ids": [5, 600, 700, 800],
         "sampling_params": {"sampling_seed": 1, "ignore_eos": True},
@@ -82,11 +98,8 @@ def test_frames_are_cumulative_and_logprobs_equal_those_of_completions(server):
         "return_text_in_logprobs": True,
     }
     whole, (*earlier, last) = generate(server, **body), generate(server, **body, stream=True)
-    assert (last, whole["meta_info"]["completion_tokens"], len(earlier) > 1) == (whole, 128, True)
-    assert all(
-        whole["text"].startswith(each["text"]) and each["meta_info"]["finish_reason"] is None
-        for each in earlier
-    )
+    assert (last, whole["meta_info"]["completion_tokens"]) == (whole, 128)
+    assert_lead_up_to(last, earlier)
     same = {
         "prompt": body["input_ids"],
         "seed": 1,

@@ -1,5 +1,6 @@
 """The Kubernetes manifests, rendered."""
 
+import functools
 import subprocess
 
 import yaml
@@ -8,9 +9,14 @@ from tests.support import needs
 from tests.support.needs import ROOT
 
 
+@functools.cache
+def _kustomize(folder):
+    return subprocess.check_output([needs.program("kubectl"), "kustomize", ROOT / "k8s" / folder])
+
+
 def render(folder):
     """A kustomization's objects, by kind."""
-    text = subprocess.check_output([needs.program("kubectl"), "kustomize", ROOT / "k8s" / folder])
+    text = _kustomize(folder)
     return {document["kind"]: document for document in yaml.safe_load_all(text)}
 
 

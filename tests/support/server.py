@@ -37,13 +37,18 @@ def free_port():
             return port
 
 
+def within(seconds, check):
+    """Polls until `check` gives something true or the time is up, and returns its last result."""
+    began = time.monotonic()
+    while not (result := check()) and (waited := time.monotonic() - began) < seconds:
+        time.sleep(min(0.1 + waited / 8, 1))  # a request takes CPU from what is being waited for
+    return result
+
+
 def eventually(check, seconds=90):
     """Polls until `check` gives something true. The limit only guards against a hang."""
-    began = time.monotonic()
-    while not (result := check()):
-        waited = time.monotonic() - began
-        assert waited < seconds, f"still false after {seconds} s"
-        time.sleep(min(0.1 + waited / 8, 1))  # a request takes CPU from what is being waited for
+    result = within(seconds, check)
+    assert result, f"still false after {seconds} s"
     return result
 
 
@@ -134,11 +139,32 @@ class Server:
     def log(self):
         return self._log_path.read_text(errors="replace")
 
+    def _ask_control(self, path):
+        """Reads what Control knows. On a busy machine, Control may be away for a moment."""
+
+        def answer():
+            reply = self.http.get(path)
+            is_away = reply.status_code == 503 and "control_unavailable" in reply.text
+            return None if is_away else reply
+
+        return eventually(answer).raise_for_status()
+
     def models(self):
-        return {
-            model["name"]: model
-            for model in self.http.get("/admin/models").raise_for_status().json()["data"]
-        }
+        return {model["name"]: model for model in self._ask_control("/admin/models").json()["data"]}
+
+    def replicas(self, name):
+        """The model's listed replicas, less those that have died since their last report."""
+        listed = self.models()[name]["replicas"]
+        return [replica for replica in listed if psutil.pid_exists(replica["pid"])]
+
+    def only_replica(self, name):
+        """Waits until the model has exactly one replica, and returns it."""
+        eventually(lambda: len(self.replicas(name)) == 1, seconds=200)
+        return eventually(lambda: self.replicas(name))[0]
+
+    def usage(self, **filters):
+        """The rows of /admin/usage. A request is in them soon after it has ended."""
+        return self._ask_control(f"/admin/usage?{httpx.QueryParams(filters)}").json()["data"]
 
     def wait_until_loaded(self):
         def settled():
@@ -177,8 +203,8 @@ class Server:
         return created["id"], bearer(created["key"])
 
     def metric(self, name, **labels):
-        """The sum of the series that have these labels."""
-        families = text_string_to_metric_families(self.http.get("/metrics").raise_for_status().text)
+        """The sum of the series that have these labels. It may lag, so poll for a value."""
+        families = text_string_to_metric_families(self._ask_control("/metrics").text)
         samples = [
             sample for family in families for sample in family.samples if sample.name == name
         ]
@@ -200,10 +226,10 @@ class Server:
         )
 
     @contextlib.contextmanager
-    def abandoned(self, path, body, key=None):
+    def abandoned(self, path, body, key=None, method="POST"):
         """Sends a request, and hangs up on leaving the block."""
         payload = json.dumps(body).encode()
-        head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+        head = f"{method} {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
         head += f"x-api-key: {key or self.key}\r\n"
         with socket.create_connection(("127.0.0.1", self.port)) as connection:
             connection.sendall(f"{head}Content-Length: {len(payload)}\r\n\r\n".encode() + payload)
