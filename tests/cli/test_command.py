@@ -1,9 +1,12 @@
 """What the `rayloom` command does with no server."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 
+from deployments.cli.main import main
 from deployments.config import AppConfig, ModelConfig
 from deployments.launch.serve_file import read_serve_file
 from tests.support.command import error_line, output_of, run
@@ -61,6 +64,12 @@ def test_the_commented_keys_work_and_show_their_defaults(tmp_path):
         (["init", "-o", "no/folder.yaml"], "Cannot write"),
     ],
 )
-def test_an_error_is_one_line_that_names_its_cause(tmp_path, words, cause):
+def test_an_error_is_one_line_that_names_its_cause(tmp_path, monkeypatch, capsys, words, cause):
+    """The command runs in this process, as starting one for each case would take seconds."""
     arguments = [word.format(port=free_port()) for word in words]
-    assert cause in error_line(run(*arguments, cwd=tmp_path))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["rayloom", *arguments])
+    with pytest.raises(SystemExit) as ending:
+        main()
+    result = subprocess.CompletedProcess(arguments, ending.value.code, *capsys.readouterr())
+    assert cause in error_line(result)

@@ -1,26 +1,22 @@
 """Each described family, from its files to a client."""
 
 import asyncio
-import contextlib
 import json
 
-import httpx
 import pytest
 from openai.types import Completion
 from openai.types.chat import ChatCompletion
 
 from deployments.engine.models.families import FAMILIES
-from tests.model.generate.services import serving
+from tests.families.hosts import behind_an_ingress, on_ray
 from tests.support import described, models
 from tests.support.architectures import greedy_tokens_of_each
 from tests.support.engines import random_prompts
-from tests.support.ingress import USER, running_ingress
 from tests.support.wire import CHAT, COMPLETIONS, user
 
 pytestmark = pytest.mark.anyio
 
-# Ray only carries the calls, and each replica takes seconds to start. So by default it serves just
-# these, with a window, experts and latent attention. test_images.py adds a dense and a hybrid one.
+# These have a window, experts and latent attention. test_images.py adds a dense and a hybrid one.
 USUALLY_ON_RAY = ["gpt_oss", "deepseek_v3"]
 PROMPTS = random_prompts([3, 9, 21, 30], shared=2 * described.WINDOW)
 CITY = {
@@ -29,12 +25,6 @@ CITY = {
     "required": ["city"],
     "additionalProperties": False,
 }
-
-
-def pytest_generate_tests(metafunc):
-    if "name_on_ray" in metafunc.fixturenames:
-        wants_all = metafunc.config.getoption("every_family")
-        metafunc.parametrize("name_on_ray", FAMILIES if wants_all else USUALLY_ON_RAY)
 
 
 async def assert_replies_are_right(http, oracle):
@@ -65,15 +55,12 @@ async def assert_replies_are_right(http, oracle):
 @pytest.mark.parametrize("name", FAMILIES)
 async def test_a_family_behind_an_ingress(tmp_path, name):
     oracle = described.save_with_tokenizer(name, tmp_path)
-    with contextlib.contextmanager(serving)(tmp_path) as service:
-        async with running_ingress(service=service) as ingress:
-            ingress.http.headers.update(USER)
-            await assert_replies_are_right(ingress.http, oracle)
+    async with behind_an_ingress(tmp_path) as (http, _):
+        await assert_replies_are_right(http, oracle)
 
 
 async def test_a_family_on_ray(server, tmp_path, name_on_ray):
     oracle = described.save_with_tokenizer(name_on_ray, tmp_path)
-    with server.added("m", source=str(tmp_path)) as listed:
+    async with on_ray(server, tmp_path) as (http, listed):
         assert (listed["runner"], listed["replicas"][0]["fallbacks"]) == ("fused", [])
-        async with httpx.AsyncClient(base_url=server.url, timeout=240, trust_env=False) as http:
-            await assert_replies_are_right(http, oracle)
+        await assert_replies_are_right(http, oracle)

@@ -1,6 +1,6 @@
 """Two ranks as threads of this process, over real pipes and gloo, so that a test can reach both.
 
-tests/cluster/test_ranks.py has them as processes.
+tests/families/test_ranks.py has them as processes.
 """
 
 import asyncio

@@ -17,7 +17,7 @@ from tests.support.architectures import load_saved
 from tests.support.cases import Client
 from tests.support.faults import freeze_in_mid_stream, until_it_hits
 from tests.support.processes import is_gone
-from tests.support.server import eventually, serve
+from tests.support.server import eventually
 from tests.support.wire import CHAT, user
 
 FAMILIES = {"dense": "llama", "experts": "qwen3_moe", "hybrid": "qwen3_5_text"}
@@ -56,14 +56,6 @@ def folders(tmp_path_factory):
         new_model(family).save_pretrained(saved[kind])
         models.small_tokenizer().save_pretrained(saved[kind])
     return saved
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory, folders):
-    entry = {"name": "thirds", "source": str(folders["dense"]), "tensor_parallel": 3}
-    entry["load"] = "on_demand"
-    with serve(tmp_path_factory.mktemp("ranks"), models=[entry]) as started:
-        yield started
 
 
 @functools.cache
@@ -202,7 +194,9 @@ def test_a_quantized_model_with_an_adapter_and_its_unload(server, tmp_path):
     assert "A replica of fp8 ends" not in server.log
 
 
-def test_a_size_that_does_not_divide_is_refused_with_those_that_do(server):
-    reply = server.http.post("/admin/models/thirds/load")
+def test_a_size_that_does_not_divide_is_refused_with_those_that_do(server, folders):
+    entry = {"name": "thirds", "source": str(folders["dense"]), "tensor_parallel": 3}
+    reply = server.http.post("/admin/models", json=entry)
+    server.admin("DELETE", "models/thirds")
     assert reply.status_code == 422
     assert re.search("8 attention heads.*sizes that divide it are 1, 2, 4, 8", reply.text)
