@@ -4,7 +4,7 @@ import time
 
 from tests.support.cases import Client
 from tests.support.server import eventually, within
-from tests.support.wire import COMPLETIONS, fold, frames, unary
+from tests.support.wire import COMPLETIONS, fold, frames
 
 _MOST_ATTEMPTS = 4
 _METRIC_DELAY_S = 15
@@ -40,8 +40,9 @@ class Endless(Client):
             stream.wait_for_chunks(10)
         for chunks in [stream.halt() for stream in streams]:
             length = chunks[-1]["usage"]["completion_tokens"]
-            reply = unary(self._server, COMPLETIONS, **self._request, max_tokens=length)
-            assert fold(chunks) == [reply["choices"][0] | {"finish_reason": "stop"}]
+            reply = self._http.post(COMPLETIONS, json=self._request | {"max_tokens": length})
+            (expected,) = reply.raise_for_status().json()["choices"]
+            assert fold(chunks) == [expected | {"finish_reason": "stop"}]
 
 
 def freeze_in_mid_stream(process, start_streams):
