@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 
 import torch
 
@@ -10,13 +11,16 @@ from deployments.kernels.batch import NO_ADAPTER, NO_SLOT, Batch
 from deployments.kernels.cache import BLOCK_TOKENS, CacheSizes, KeyValueCache
 from deployments.kernels.cpu import abi
 from deployments.kernels.cpu.adapters import PackedAdapter
+from deployments.kernels.cpu.cache_pages import CachePages, LayerBlocks
 from deployments.kernels.cpu.library import CpuKernels
 from deployments.kernels.cpu.lowering import LoweredProgram
 from deployments.kernels.cpu.packing import Packer, Quantization, untouched_memory
 from deployments.kernels.program import Program
 from deployments.kernels.sharding.group import side_by_side
+from deployments.kernels.transfer import Integers, integers
 
 _FLOAT_BYTES = 4
+_CHUNK_FIELDS = 6
 
 
 class CpuDecoder:
@@ -47,10 +51,16 @@ class CpuDecoder:
         self._sizes = sizes
         self._memory = untouched_memory(sizes.bytes_for(self.cache_needs))
         address = self._memory.data_ptr()
+        full_layers: list[LayerBlocks] = []
+        window_layers: list[LayerBlocks] = []
         for cache, lowered_cache in self._lowered.caches.items():
             lowered_cache.data = address
+            layer = LayerBlocks(address, BLOCK_TOKENS * _token_bytes(cache))
+            (window_layers if cache.window else full_layers).append(layer)
             blocks = sizes.window_blocks if cache.window else sizes.blocks
-            address += blocks * BLOCK_TOKENS * _token_bytes(cache)
+            address += blocks * layer.block_bytes
+        self._pages = CachePages(self._kernels, full_layers, sizes.blocks)
+        self._window_pages = CachePages(self._kernels, window_layers, sizes.window_blocks)
         for state, lowered_state in self._lowered.states.items():
             lowered_state.data = address
             address += sizes.state_slots * state.floats * _FLOAT_BYTES
@@ -73,24 +83,28 @@ class CpuDecoder:
         """The logits, which the next call overwrites."""
         snapshot_slots = batch.snapshot_slots()
         self._check_indices(batch, snapshot_slots)
+        chunks, blocks, window_blocks = _chunks_and_blocks(batch)
+        if self.cache_needs.block_bytes:
+            self._pages.touch_from(_highest_block(blocks, self._sizes.blocks))
+        if self.cache_needs.window_block_bytes:
+            self._window_pages.touch_from(_highest_block(window_blocks, self._sizes.window_blocks))
         logit_count = len(batch.logit_rows)
         if logit_count > len(self._logits):
             self._logits = self._logits.new_empty(logit_count, self._logits.shape[1])
-        chunks, blocks = _chunks_and_blocks(batch)
-        integers = {
-            "chunks": chunks,
+        arrays = {
+            "chunks": array("i", chunks),
             "tokens": array("i", batch.tokens),
             "positions": array("i", batch.positions),
             "last_visible": array("i", batch.last_visible()),
             "rotary_positions": array("i", batch.rotary_positions()),
             "snapshot_slots": array("i", snapshot_slots),
-            "blocks": blocks,
+            "blocks": array("i", blocks.tobytes() + window_blocks.tobytes()),
             "logit_rows": array("i", batch.logit_rows),
             "image_rows": array("i", batch.image_rows),
         }
         features = self._image_features(batch)
         lowered_batch = abi.Batch(
-            **{name: values.buffer_info()[0] for name, values in integers.items()},
+            **{name: values.buffer_info()[0] for name, values in arrays.items()},
             image_features=features.data_ptr(),
             logits=self._logits.data_ptr(),
             rows=len(batch.tokens),
@@ -126,11 +140,6 @@ class CpuDecoder:
         """The C++ kernels trust their indices, and a wrong one would end the process."""
         needs = self.cache_needs
         _require_within(batch.tokens, range(self._vocab_size), "a token id", "the vocabulary")
-        for placement in batch.placements:
-            if needs.block_bytes:
-                _require_within(placement.blocks, range(self._sizes.blocks))
-            if needs.window_block_bytes:
-                _require_within(placement.window_blocks, range(self._sizes.window_blocks))
         if needs.state_bytes:
             read_slots = [placement.read_slot for placement in batch.placements]
             write_slots = [placement.write_slot for placement in batch.placements]
@@ -147,21 +156,45 @@ def _address_of(adapter: PackedAdapter | None) -> int:
     return adapter.address if adapter else 0
 
 
-def _chunks_and_blocks(batch: Batch) -> tuple["array[int]", "array[int]"]:
-    """The fields of each `Chunk` of src/step.h, and all the block tables laid end to end."""
-    chunks = array("i")
-    blocks = array("i")
-    for chunk, placement in enumerate(batch.placements):
-        chunks.extend(batch.row_starts[chunk : chunk + 2])
-        for table in (placement.blocks, placement.window_blocks):
-            chunks.append(len(blocks))
-            blocks.extend(table)
-        chunks.extend((placement.read_slot, placement.write_slot))
-    return chunks, blocks
+def _chunks_and_blocks(batch: Batch) -> tuple[list[int], Integers, Integers]:
+    """The fields of each `Chunk` of src/step.h, all the block tables, and all the window tables.
+
+    The kernels get the tables end to end in that order. This works a field at a time, which in a
+    large batch is several times as fast as a chunk at a time.
+    """
+    tables, window_tables, read_slots, write_slots, *_ = zip(*batch.placements, strict=True)
+    count = len(tables)
+    table_starts = list(accumulate(map(len, tables + window_tables), initial=0))
+    fields = (
+        batch.row_starts[:-1],
+        batch.row_starts[1:],
+        table_starts[:count],
+        table_starts[count:-1],
+        read_slots,
+        write_slots,
+    )
+    chunks = [0] * (_CHUNK_FIELDS * count)
+    for index, values in enumerate(fields):
+        chunks[index::_CHUNK_FIELDS] = values
+    return chunks, _end_to_end(tables), _end_to_end(window_tables)
+
+
+def _end_to_end(tables: Sequence[Sequence[int]]) -> Integers:
+    blocks: list[int] = []
+    for table in tables:
+        blocks += table
+    return integers(blocks)
+
+
+def _highest_block(blocks: Integers, size: int) -> int:
+    """Raises IndexError unless all the blocks lie in a cache of this size."""
+    highest = int(blocks.max())
+    _require_within((int(blocks.min()), highest), range(size), "a block")
+    return highest
 
 
 def _require_within(
-    indices: Sequence[int], valid: range, what: str = "a block", where: str = "the cache"
+    indices: Sequence[int], valid: range, what: str, where: str = "the cache"
 ) -> None:
     if min(indices) < valid.start or max(indices) >= valid.stop:
         raise IndexError(f"{what} is outside {where}")

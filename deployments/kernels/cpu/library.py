@@ -52,6 +52,8 @@ class CpuKernels:
         library.rayloom_forward.argtypes = [c_void_p, POINTER(abi.Program), POINTER(abi.Batch)]
         library.rayloom_sample.argtypes = [c_void_p, POINTER(abi.Sampling)]
         library.rayloom_forward.restype = library.rayloom_sample.restype = c_bool
+        library.rayloom_touch.argtypes = [c_void_p, POINTER(c_void_p), c_int32]
+        library.rayloom_touch.restype = None
         self.lanes: int = library.rayloom_lanes()
         self._context = library.rayloom_open(threads)
         _require(self._context is not None)
@@ -70,6 +72,11 @@ class CpuKernels:
     def pack_quantized(self, panels: abi.QuantizedPanels, matrix: abi.Matrix) -> None:
         """Fills some of a quantized matrix's panels."""
         self._library.rayloom_pack_quantized(self._context, panels, matrix)
+
+    def touch(self, ranges: list[range]) -> None:
+        """Makes the system give memory to these addresses, without changing what they hold."""
+        bounds = [bound for each in ranges for bound in (each.start, each.stop)]
+        self._library.rayloom_touch(self._context, (c_void_p * len(bounds))(*bounds), len(ranges))
 
     def forward(self, program: abi.Program, batch: abi.Batch) -> None:
         _require(self._library.rayloom_forward(self._context, program, batch))

@@ -63,17 +63,32 @@ EXPORT void rayloom_pack_quantized(void* context, const QuantizedPanels* source,
   pack_quantized(*source, *matrix, static_cast<Context*>(context)->pool);
 }
 
-EXPORT bool rayloom_forward(void* context, const Program* program, const Batch* batch) {
-  return succeeds([&] { static_cast<Context*>(context)->decoder.forward(*program, *batch); });
+EXPORT bool rayloom_forward(void* opaque, const Program* program, const Batch* batch) {
+  Context& context = *static_cast<Context*>(opaque);
+  const bool succeeded = succeeds([&] { context.decoder.forward(*program, *batch); });
+  context.pool.rest();
+  return succeeded;
+}
+
+// Makes the system give memory to some ranges of addresses, and leaves their contents as they are.
+// `bounds` holds the start and the end of each.
+EXPORT void rayloom_touch(void* context, char* const* bounds, int32_t ranges) {
+  constexpr int kSmallestPage = 4096;
+  static_cast<Context*>(context)->pool.run(ranges, [&](int range, int) {
+    for (volatile char* at = bounds[2 * range]; at < bounds[2 * range + 1]; at += kSmallestPage) {
+      __atomic_fetch_or(at, 0, __ATOMIC_RELAXED);
+    }
+  });
 }
 
 EXPORT bool rayloom_sample(void* opaque, const Sampling* step) {
   Context& context = *static_cast<Context*>(opaque);
   const int count = round_up(step->vocabulary, kDrawChunk);
   return succeeds([&] {
-    for (Scratch& scratch : context.weights) scratch.reserve(count);
+    for (Scratch& scratch : context.weights) scratch.reserve(2 * count);
     context.pool.run(step->count, [&](int task, int thread) {
       step->tokens[task] = sample_token(*step, step->draws[task], context.weights[thread].data());
     });
+    context.pool.rest();
   });
 }

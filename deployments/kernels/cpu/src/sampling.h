@@ -41,14 +41,49 @@ constexpr float kBanned = -1e30f;
 constexpr int32_t kNoToken = -1;
 constexpr int kDrawChunk = 256;
 
+inline float mass_from(const float* weights, int count, float cutoff) {
+  return ordered_sum(
+      count, [&](int i) { return load(weights + i) >= cutoff ? load(weights + i) : splat(0); });
+}
+
+inline float count_from(const float* weights, int count, float cutoff) {
+  return ordered_sum(count,
+                     [&](int i) { return load(weights + i) >= cutoff ? splat(1) : splat(0); });
+}
+
+// The stripes of a row's weights that a cutoff may still let through. A stripe that is dropped
+// would have added only zeros to an ordered sum, so dropping it changes no result.
+struct Candidates {
+  const float* weights;
+  int count;
+  float* room;  // For as many weights as the row has.
+
+  void drop_below(float cutoff) {
+    int kept = 0;
+    for (int i = 0; i < count; i += kStripe) {
+      Floats stripe[kStripeVectors];
+      std::memcpy(stripe, weights + i, sizeof stripe);
+      std::memcpy(room + kept, stripe, sizeof stripe);
+      Words reaches = {};
+      UNROLL for (int v = 0; v < kStripeVectors; v++) reaches |= (Words)(stripe[v] >= cutoff);
+      if (any_lane(reaches)) kept += kStripe;
+    }
+    weights = room;
+    count = kept;
+  }
+};
+
 // The largest weight in [lowest, 1] that satisfies `enough`, which must hold at `lowest`.
 // Non-negative floats are ordered as their bits are, so 30 halvings find it exactly.
 template <class Enough>
-float highest_cutoff(float lowest, Enough enough) {
+float highest_cutoff(float lowest, Candidates& candidates, Enough enough) {
+  // By these halvings the result is known to within a factor of 256, and then of 1.5.
+  constexpr int kFirstDrop = 4, kSecondDrop = 8;
   auto as_float = [](uint32_t bits) { return load<float>(&bits); };
   const float one = 1;
   uint32_t low = load<uint32_t>(&lowest), high = load<uint32_t>(&one);
-  while (low < high) {
+  for (int halvings = 0; low < high; halvings++) {
+    if (halvings == kFirstDrop || halvings == kSecondDrop) candidates.drop_below(as_float(low));
     const uint32_t middle = low + (high - low + 1) / 2;
     if (enough(as_float(middle))) {
       low = middle;
@@ -59,25 +94,20 @@ float highest_cutoff(float lowest, Enough enough) {
   return as_float(low);
 }
 
-inline float mass_from(const float* weights, int count, float cutoff) {
-  return ordered_sum(
-      count, [&](int i) { return load(weights + i) >= cutoff ? load(weights + i) : splat(0); });
-}
-
 // The lightest weight that top-k, then top-p, then min-p let through. The heaviest weight is 1.
-inline float find_cutoff(const float* weights, int count, const Settings& settings) {
+inline float find_cutoff(Candidates left, const Settings& settings) {
   const float top_p = float(settings.top_p);
   float cutoff = 0;
   if (settings.top_k > 0) {
-    cutoff = highest_cutoff(cutoff, [&](float candidate) {
-      auto kept = [&](int i) { return load(weights + i) >= candidate ? splat(1) : splat(0); };
-      return ordered_sum(count, kept) >= float(settings.top_k);
+    cutoff = highest_cutoff(cutoff, left, [&](float tried) {
+      return count_from(left.weights, left.count, tried) >= float(settings.top_k);
     });
   }
   if (top_p < 1) {
-    const float wanted = top_p * mass_from(weights, count, cutoff);
-    cutoff = highest_cutoff(
-        cutoff, [&](float candidate) { return mass_from(weights, count, candidate) >= wanted; });
+    const float wanted = top_p * mass_from(left.weights, left.count, cutoff);
+    cutoff = highest_cutoff(cutoff, left, [&](float tried) {
+      return mass_from(left.weights, left.count, tried) >= wanted;
+    });
   }
   return std::max(cutoff, float(settings.min_p));
 }
@@ -117,7 +147,7 @@ inline void weigh(const float* logits, int vocabulary, float top, float temperat
   }
 }
 
-// `weights` has room for the vocabulary rounded up to kDrawChunk.
+// `weights` has room for twice the vocabulary, each rounded up to kDrawChunk.
 inline int32_t draw_token(const float* logits, int vocabulary, const Settings& settings,
                           double uniform, float* weights) {
   const float top = top_logit(logits, vocabulary);
@@ -129,7 +159,7 @@ inline int32_t draw_token(const float* logits, int vocabulary, const Settings& s
   weigh(logits, vocabulary, top, float(settings.temperature), count, weights);
 
   // Walk the cumulative distribution in vocabulary order: by chunks, then inside one.
-  const float cutoff = find_cutoff(weights, count, settings);
+  const float cutoff = find_cutoff({weights, count, weights + count}, settings);
   double total = 0;
   for (int i = 0; i < count; i += kDrawChunk) total += mass_from(weights + i, kDrawChunk, cutoff);
   const double target = uniform * total;

@@ -57,16 +57,21 @@ ALWAYS_INLINE Floats fma(Floats a, Floats b, Floats sum) { return _mm512_fmadd_p
 ALWAYS_INLINE Floats load_halves(const void* from) {
   return _mm512_maskz_cvtph_ps(0xffff, load<__m256i>(from));
 }
+ALWAYS_INLINE bool any_lane(Words mask) {
+  return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask);
+}
 ALWAYS_INLINE void spin_hint() { _mm_pause(); }
 #elif defined(__AVX2__)
 ALWAYS_INLINE Floats splat(float value) { return _mm256_set1_ps(value); }
 ALWAYS_INLINE Floats fma(Floats a, Floats b, Floats sum) { return _mm256_fmadd_ps(a, b, sum); }
 ALWAYS_INLINE Floats load_halves(const void* from) { return _mm256_cvtph_ps(load<__m128i>(from)); }
+ALWAYS_INLINE bool any_lane(Words mask) { return _mm256_movemask_ps((__m256)mask); }
 ALWAYS_INLINE void spin_hint() { _mm_pause(); }
 #else
 ALWAYS_INLINE Floats splat(float value) { return vdupq_n_f32(value); }
 ALWAYS_INLINE Floats fma(Floats a, Floats b, Floats sum) { return vfmaq_f32(sum, a, b); }
 ALWAYS_INLINE Floats load_halves(const void* from) { return vcvt_f32_f16(load<float16x4_t>(from)); }
+ALWAYS_INLINE bool any_lane(Words mask) { return vmaxvq_u32((uint32x4_t)mask); }
 ALWAYS_INLINE void spin_hint() { asm volatile("yield"); }
 #endif
 

@@ -21,14 +21,16 @@ namespace rayloom {
 // Waits for a condition on atomics by spinning, then yielding, then sleeping.
 class Signal {
  public:
+  // It sleeps before its patience is spent if `is_soon` turns false.
   template <class Condition>
-  void await(std::chrono::microseconds patience, const Condition& holds) {
+  void await(std::chrono::microseconds patience, const std::atomic<bool>& is_soon,
+             const Condition& holds) {
     constexpr int kSpinsBeforeYield = 256;
     for (int spins = 0; spins < kSpinsBeforeYield; spins++, spin_hint()) {
       if (holds()) return;
     }
     for (auto until = std::chrono::steady_clock::now() + patience;
-         std::chrono::steady_clock::now() < until;) {
+         is_soon && std::chrono::steady_clock::now() < until;) {
       if (holds()) return;
       std::this_thread::yield();
     }
@@ -76,6 +78,10 @@ class ThreadPool {
     unpark_.notify_all();
   }
 
+  // Lets the threads sleep until the next loop. Text is sent between steps, and the system would
+  // not start that work on a core where a thread spins.
+  void rest() { busy_ = false; }
+
   template <class Body>
   void each_row(int rows, const Body& body) {
     constexpr int kRowsPerTask = 4;
@@ -106,7 +112,7 @@ class ThreadPool {
     }
     announce();
     work(0);
-    finished_.await(kPatienceInLoop, [&] { return unfinished_ == 0; });
+    finished_.await(kPatienceInLoop, busy_, [&] { return unfinished_ == 0; });
   }
 
  private:
@@ -131,6 +137,7 @@ class ThreadPool {
   };
 
   void announce() {
+    busy_.store(true, std::memory_order_relaxed);
     epoch_++;
     announced_.notify();
   }
@@ -152,7 +159,7 @@ class ThreadPool {
         std::unique_lock<std::mutex> lock(mutex_);
         unpark_.wait(lock, [&] { return thread < active(); });
       }
-      announced_.await(kPatienceBetweenLoops, [&] { return epoch_ != seen; });
+      announced_.await(kPatienceBetweenLoops, busy_, [&] { return epoch_ != seen; });
       seen = epoch_;
       if (stopping_) return;
       work(thread);
@@ -166,7 +173,7 @@ class ThreadPool {
   void (*call_)(const void*, int, int) = nullptr;
   alignas(64) std::atomic<int> unfinished_{0};
   alignas(64) std::atomic<uint64_t> epoch_{0};
-  std::atomic<bool> stopping_{false};
+  std::atomic<bool> busy_{false}, stopping_{false};
   std::mutex mutex_;
   std::condition_variable unpark_;
   Signal announced_, finished_;
