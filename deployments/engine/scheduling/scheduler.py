@@ -12,6 +12,9 @@ from deployments.engine.scheduling.shared_scores import SharedPromptScores
 from deployments.engine.scheduling.waiting import WaitingQueue
 from deployments.engine.sequence import Sequence
 
+# Other tenants' decodes leave this much of a step's budget to a tenant that has been served less.
+_LEAST_SHARE_FOR_PROMPTS = 0.25
+
 
 class Chunk(NamedTuple):
     """The positions from `start` up to `end` of a sequence."""
@@ -53,7 +56,8 @@ class Scheduler:
         """How many sequences have been preempted for lack of KV cache blocks."""
         self.fairness_preemptions = 0
         """How many sequences have yielded their places in a full batch to other requests."""
-        self._max_sequences = max_sequences
+        # A batch whose decodes use up the budget is full too, and must yield places for fairness.
+        self._max_sequences = min(max_sequences, step_tokens)
         self._vocab_size = vocab_size
         self._chunking = chunking or Chunking(step_tokens)
         self._counters = VirtualTokenCounters()
@@ -97,7 +101,7 @@ class Scheduler:
         self.cache.begin_step()
         self._preempt_for_fairness()
         # Decoding sequences come first, so that no prompt makes a running stream wait.
-        running = self.least_served_first()
+        running = self._leaving_room_for_prompts(self.least_served_first())
         decodes = self._plan_decodes_together(running)
         unplanned = []
         if len(decodes) < len(running):
@@ -164,6 +168,19 @@ class Scheduler:
                 f"the prompt has the token {highest}, "
                 f"but the model has only {self._vocab_size} tokens"
             )
+
+    def _leaving_room_for_prompts(self, running: list[Sequence]) -> list[Sequence]:
+        """Leaves out the most served sequences, if they would starve a less served one's prompt."""
+        most = self.step_tokens - int(self.step_tokens * _LEAST_SHARE_FOR_PROMPTS)
+        if len(running) <= most or not self._counters.contended:
+            return running
+        prompts = [each for each in running if each.behind > 1]
+        newcomer = self._next_waiting()
+        if newcomer and self._hit_if_it_fits(newcomer) is not None:
+            prompts.append(newcomer)
+        if any(self._served(each) < self._served(running[most]) for each in prompts):
+            return running[:most]
+        return running
 
     def _plan_decodes_together(self, running: list[Sequence]) -> dict[Sequence, int]:
         """Plans the sequences that lack only their newest output token, if there is room for all.

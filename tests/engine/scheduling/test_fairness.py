@@ -73,6 +73,20 @@ def test_a_flood_delays_another_tenant_by_a_step_or_two(prompt, blocks):
     assert newcomer.output_length > 0
 
 
+@pytest.mark.parametrize("slots", [32, 64, 320])
+def test_hundreds_of_long_streams_leave_room_for_another_tenants_short_request(slots):
+    """From 64 slots on, the streams' decodes alone would use up the budget of every step."""
+    simulation = Simulation(slots, blocks=40_000)
+    for _ in range(320):
+        simulation.add(HEAVY, prompt=1, reply=400)
+    for _ in range(10):
+        simulation.step()
+    newcomer = simulation.add(LIGHT, prompt=40, reply=2)
+    for _ in range(5):
+        simulation.step()
+    assert newcomer.output_length == 2
+
+
 def test_no_place_is_left_idle_for_a_tenant_that_asks_for_little():
     simulation = Simulation()
     simulation.add(HEAVY, reply=500)
