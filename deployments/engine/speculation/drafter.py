@@ -19,8 +19,11 @@ LONGEST_DRAFT = 11
 _CHEAP_ROWS = {"cpu": 4, "cuda": 64}
 _CHEAP_ROW_TIME = 0.25
 _TIME_BETWEEN_STEPS = 1.0
-# Beside this many sequences, a guess pays only if it is surer than the record of any guesser.
-_TOO_MANY_SEQUENCES = 128
+# Beside this many rows, guesses gain too little to pay for the search. Even a step of right ones
+# would save only about one part in this number.
+_TOO_MANY_ROWS = {"cpu": 32, "cuda": 128}
+# Starting a lookup afresh costs less than catching up with more tokens than this.
+_MOST_MISSED_TOKENS = 64
 
 
 class Drafter:
@@ -29,15 +32,12 @@ class Drafter:
     def __init__(self, device_type: str, model: DraftModel | None = None) -> None:
         self.model = model
         self._cheap_rows = _CHEAP_ROWS[device_type]
+        self._too_many_rows = _TOO_MANY_ROWS[device_type]
         self._lookups: WeakKeyDictionary[Sequence, Lookup] = WeakKeyDictionary()
 
     def may_guess(self, sequences: int) -> bool:
         """Whether `draft` is worth calling for a step in which this many sequences decode."""
-        if sequences < _TOO_MANY_SEQUENCES:
-            return sequences > 0
-        # Starting a lookup afresh costs less than catching up with all that it has missed.
-        self._lookups.clear()
-        return False
+        return 0 < sequences < self._too_many_rows
 
     def draft(
         self,
@@ -50,6 +50,8 @@ class Drafter:
 
         `reserve` makes room in the KV cache for a number of guesses, and returns how many fit.
         """
+        if rows >= self._too_many_rows:
+            return {}
         self._update_lookups(sequences)
         model_chances = self._model_chances(sequences)
         wanted = self._choose_counts(sequences, model_chances, rows, most_rows)
@@ -70,7 +72,7 @@ class Drafter:
     def _update_lookups(self, sequences: list[Sequence]) -> None:
         for sequence in sequences:
             lookup = self._lookups.get(sequence)
-            if lookup is None:
+            if lookup is None or lookup.missed_tokens > _MOST_MISSED_TOKENS:
                 self._lookups[sequence] = Lookup(sequence.tokens)
             else:
                 lookup.catch_up()

@@ -31,6 +31,11 @@ class Lookup:
         """The position just after the match, which holds the token to guess next."""
         self._search()
 
+    @property
+    def missed_tokens(self) -> int:
+        """How many tokens `catch_up` would read."""
+        return len(self._tokens) - len(self._text)
+
     def catch_up(self) -> None:
         """Reads the new tokens, noting for each one whether the match predicted it."""
         for token in self._tokens[len(self._text) :]:

@@ -189,6 +189,21 @@ def test_drafting_backs_off_under_load_and_after_wrong_guesses():
     assert (guesses(drafter, [right], 1), guesses(drafter, [wrong], 1)) == (LONGEST_DRAFT, 0)
 
 
+def test_a_batch_that_hovers_at_the_limit_reads_each_prompt_once(monkeypatch):
+    started = []
+    start = Lookup.__init__
+    monkeypatch.setattr(Lookup, "__init__", lambda *both: started.append(1) or start(*both))
+    drafter = Drafter("cpu")
+    sequence = Sequence([1, 2, 3] * 9, SamplingParams(999))
+    for at in range(60):
+        sequence.append(1 + at % 3)
+        rows = 32 if at % 2 else 31
+        if drafter.may_guess(rows):
+            guesses(drafter, [sequence], rows)
+    assert len(started) == 1
+    assert guesses(drafter, [sequence], 32) == 0 < guesses(drafter, [sequence], 8)
+
+
 @given(st.lists(st.sampled_from([0, 1, 0xD800, 2**21]), min_size=1, max_size=30))
 def test_a_lookup_goes_on_from_the_latest_of_the_longest_matches(tokens):
     ends = [(size, end) for end in range(len(tokens)) for size in range(1, min(8, end) + 1)]
