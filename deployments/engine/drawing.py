@@ -18,7 +18,7 @@ class Drawing:
         self._scheduler = scheduler
         self._sampler = Sampler(runner, max_sequences)
         self._held_logits = HeldLogits()
-        self._gathering = Gathering() if runner.abilities.asynchronous else None
+        self._gathering = Gathering(on_gpu=runner.abilities.asynchronous)
 
     @property
     def holds_logits(self) -> bool:
@@ -60,9 +60,7 @@ class Drawing:
                 sequence.prompt_scores.append(score)
         sequences = list(step.next_rows)
         settle_tokens(sequences, tokens)
-        all_are_due = True
-        if self._gathering:
-            all_are_due = self._gathering.outputs_are_due(len(self._scheduler.running))
+        all_are_due = self._gathering.outputs_are_due(len(self._scheduler.running))
         outputs = [Output(sequence, finish_reason="length") for sequence in step.prompt_only]
         for index, (sequence, token) in enumerate(zip(sequences, tokens, strict=True)):
             if token == NO_TOKEN:

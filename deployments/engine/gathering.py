@@ -11,12 +11,15 @@ _SEQUENCES_FOR_EACH_STEP = 16
 # A reply can run this many tokens past a stop string. They are dropped, and never billed.
 _MOST_STEPS = 16
 _LONGEST_WAIT_S = 0.2
+# A CPU makes text between steps, which counts only if steps are quick. Slower ones gather nothing.
+_LONGEST_WAIT_ON_CPU_S = 0.03
 
 
 class Gathering:
     """Says in which steps the sequences that allow it are given their outputs."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_gpu: bool) -> None:
+        self._longest_wait_s = _LONGEST_WAIT_S if on_gpu else _LONGEST_WAIT_ON_CPU_S
         self._steps = 0
         self._last_outputs_at = 0.0
 
@@ -25,7 +28,7 @@ class Gathering:
         self._steps += 1
         now = time.monotonic()
         wanted_steps = min(sequences / _SEQUENCES_FOR_EACH_STEP, _MOST_STEPS)
-        if self._steps < wanted_steps and now - self._last_outputs_at < _LONGEST_WAIT_S:
+        if self._steps < wanted_steps and now - self._last_outputs_at < self._longest_wait_s:
             return False
         self._steps = 0
         self._last_outputs_at = now

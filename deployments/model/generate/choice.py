@@ -110,14 +110,23 @@ class Choice:
         assert output.token is not None
         token_ids = [*output.gathered, output.token]
         is_plain = self._parser is None and output.finish_reason is None
-        text = self._detokenizer.peek_whole(token_ids) if is_plain else None
-        if text is None or not self._passes_stop_strings(text):
+        text = self._text_of_run(token_ids) if is_plain else None
+        if text is None:
             return self._delta_token_by_token(output)
-        # After whole tokens, the detokenizer's state depends on the last one alone.
-        self._detokenizer.add(output.token)
         self._token_count += len(token_ids)
         self._text_length += len(text)
         return Delta(self._index, token_ids, self._stops.add(text) if self._stops else text)
+
+    def _text_of_run(self, token_ids: list[int]) -> str | None:
+        """Decodes the tokens. If one might end the choice, it decodes none and returns None."""
+        text = self._detokenizer.peek_whole(token_ids)
+        if text is not None and self._passes_stop_strings(text):
+            # After whole tokens, the detokenizer's state depends on the last one alone.
+            self._detokenizer.add(token_ids[-1])
+            return text
+        if self._stops is None:
+            return "".join(map(self._detokenizer.add, token_ids))
+        return None
 
     def _delta_token_by_token(self, output: Output) -> Delta:
         """Drops the tokens that follow one that ends the choice."""

@@ -2,7 +2,9 @@
 
 import asyncio
 import functools
+import itertools
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -74,6 +76,19 @@ def test_runs_of_tokens_make_no_event_larger_than_the_limit():
     assert MOST_TOKENS_PER_EVENT - 15 < max(map(len, runs)) <= MOST_TOKENS_PER_EVENT
 
 
+@pytest.mark.parametrize(
+    ("sequences", "step_s", "steps_with_outputs"),
+    [(16, 0.001, 32), (128, 0.001, 4), (128, 0.05, 32)],
+)
+def test_a_cpu_gathers_only_in_large_and_quick_steps(
+    monkeypatch, sequences, step_s, steps_with_outputs
+):
+    clock = itertools.count(step_s, step_s)
+    monkeypatch.setattr(gathering, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    steps = gathering.Gathering(on_gpu=False)
+    assert sum(steps.outputs_are_due(sequences) for _ in range(32)) == steps_with_outputs
+
+
 @pytest.fixture(scope="module")
 def service(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny")
@@ -91,10 +106,13 @@ def replies_of(service, request):
     return replies
 
 
-def test_a_large_batch_on_a_gpu_gives_the_same_replies_in_fewer_outputs(service, monkeypatch):
+@pytest.mark.parametrize("plans_ahead", [False, True], ids=["cpu", "gpu"])
+def test_a_large_batch_gives_the_same_replies_in_fewer_outputs(service, monkeypatch, plans_ahead):
     sampling = Sampling(max_tokens=60, seed=1, stop=("ing",), stop_token_ids=tuple(range(300, 305)))
     request = GenerationRequest([Text("Once")], sampling, n=64)
-    expected = replies_of(service, request)
+    with monkeypatch.context() as patch:
+        patch.setattr(gathering, "_MOST_STEPS", 1)
+        expected = replies_of(service, request)
     endings = {type(reply.stopped_by) for reply in expected}
     assert endings == {str, int, type(None)}
 
@@ -102,10 +120,11 @@ def test_a_large_batch_on_a_gpu_gives_the_same_replies_in_fewer_outputs(service,
     advance = Choice.advance
     monkeypatch.setattr(Choice, "advance", lambda *both: outputs.append(1) or advance(*both))
     monkeypatch.setattr(gathering, "_LONGEST_WAIT_S", 3600)
-    engine = engine_for(service.model.engine.runner, 512, 64, plans_ahead=True)
-    on_gpu = ModelService(replace(service.model, engine=engine), 8, ReplicaMetrics("tiny"))
+    monkeypatch.setattr(gathering, "_LONGEST_WAIT_ON_CPU_S", 3600)
+    engine = engine_for(service.model.engine.runner, 512, 64, plans_ahead=plans_ahead)
+    in_runs = ModelService(replace(service.model, engine=engine), 8, ReplicaMetrics("tiny"))
     try:
-        assert replies_of(on_gpu, request) == expected
+        assert replies_of(in_runs, request) == expected
     finally:
-        on_gpu.thread.stop()
+        in_runs.thread.stop()
     assert len(outputs) < 0.75 * sum(len(reply.token_ids) for reply in expected)
