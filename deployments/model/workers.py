@@ -10,9 +10,8 @@ import contextlib
 import threading
 import time
 from collections import Counter
-from collections.abc import Generator
-from concurrent.futures import Future, InvalidStateError
-from dataclasses import dataclass, field
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from deployments.contracts.requests import Tenant
@@ -31,6 +30,8 @@ _THREADS = 8
 _THREADS_PER_TENANT = 2
 # Once a piece has run for this long, the next piece starts beside it in another thread.
 _LONG_PIECE_S = 0.02
+# A job keeps its turn until it has run for this long, so a short request needs only one.
+_SHORTEST_TURN_S = 0.001
 
 
 @dataclass(eq=False)
@@ -39,7 +40,8 @@ class _Task:
 
     tenant: Tenant
     job: Job[Any]
-    result: "Future[Any]" = field(default_factory=Future)
+    result: "asyncio.Future[Any]"
+    has_ended: bool = False
 
 
 class FairWorkers:
@@ -55,17 +57,21 @@ class FairWorkers:
         self._waiting: FairQueue[_Task] = FairQueue()
         self._running: dict[_Task, float] = {}
         """When each running task began its current piece."""
+        self._is_waking = False
+        """Whether a thread has been woken, and has yet to look for a task."""
+        self._is_watched = False
+        """Whether a thread is waiting to see if the running piece turns out to be long."""
         for _ in range(threads):
             threading.Thread(target=self._work, name="worker", daemon=True).start()
 
     async def run(self, tenant: Tenant, job: Job[_Result]) -> _Result:
         """Returns the job's result. Cancelling the call drops the job after its current piece."""
-        task = _Task(tenant, job)
+        result: asyncio.Future[_Result] = asyncio.get_running_loop().create_future()
         with self._changed:
-            self._waiting.push(tenant, task)
-            self._changed.notify_all()
-        result: _Result = await asyncio.wrap_future(task.result)
-        return result
+            self._waiting.push(tenant, _Task(tenant, job, result))
+            if not (self._is_watched and self._runs_short_piece()):
+                self._wake_one()
+        return await result
 
     def _work(self) -> None:
         task = None
@@ -76,37 +82,71 @@ class FairWorkers:
                 if task:
                     self._end_turn(task)
                 while (task := self._begin_turn()) is None:
-                    self._changed.wait(_LONG_PIECE_S if self._waiting else None)
-            _run_piece(task)
+                    self._sleep()
+                if self._waiting and not self._is_watched:
+                    self._wake_one()
+            _run_turn(task)
+
+    def _wake_one(self) -> None:
+        """Every thread that wakes takes the GIL from the engine, so one wakes at a time."""
+        if not self._is_waking:
+            self._is_waking = True
+            self._changed.notify()
+
+    def _sleep(self) -> None:
+        """While tasks wait, one idle thread wakes by itself to see if it may start one."""
+        if self._is_watched or not self._waiting:
+            self._changed.wait()
+            return
+        self._is_watched = True
+        self._changed.wait(_LONG_PIECE_S)
+        self._is_watched = False
+
+    def _runs_short_piece(self) -> bool:
+        now = time.monotonic()
+        return any(now - began < _LONG_PIECE_S for began in self._running.values())
 
     def _begin_turn(self) -> _Task | None:
         """The task whose next piece may start at this moment, if there is such a task."""
-        now = time.monotonic()
-        if any(now - began < _LONG_PIECE_S for began in self._running.values()):
+        self._is_waking = False
+        if not self._waiting or self._runs_short_piece():
             return None
         threads_held = Counter(task.tenant for task in self._running)
         at_limit = {tenant for tenant, held in threads_held.items() if held >= _THREADS_PER_TENANT}
         task = self._waiting.pop(skipping=at_limit)
         if task:
-            self._running[task] = now
+            self._running[task] = time.monotonic()
         return task
 
     def _end_turn(self, task: _Task) -> None:
         began = self._running.pop(task)
-        if not task.result.done():
+        if not task.has_ended:
             self._waiting.push(task.tenant, task)
         self._waiting.charge(task.tenant, time.monotonic() - began)
 
 
-def _run_piece(task: _Task) -> None:
-    """Advances a job to its next yield, and passes on its result or its error if it ends."""
-    if task.result.cancelled():
-        return
-    # Setting the result raises InvalidStateError if the caller cancelled during the piece.
-    with contextlib.suppress(InvalidStateError):
-        try:
+def _run_turn(task: _Task) -> None:
+    """Advances a job by a piece, or by a few short ones, and passes on its end if it comes."""
+    until = time.monotonic() + _SHORTEST_TURN_S
+    try:
+        while not task.result.cancelled():
             next(task.job)
-        except StopIteration as end:
-            task.result.set_result(end.value)
-        except BaseException as error:  # A panic in a Rust library is not an Exception.
-            task.result.set_exception(error)
+            if time.monotonic() >= until:
+                return
+    except StopIteration as end:
+        _pass_on(task.result, task.result.set_result, end.value)
+    except BaseException as error:  # A panic in a Rust library is not an Exception.
+        _pass_on(task.result, task.result.set_exception, error)
+    task.has_ended = True
+
+
+def _pass_on(result: "asyncio.Future[Any]", settle: Callable[[Any], None], outcome: Any) -> None:
+    """Settles a future on its own loop, unless its caller has cancelled it by then."""
+
+    def settle_if_awaited() -> None:
+        if not result.cancelled():
+            settle(outcome)
+
+    # A loop that has closed raises RuntimeError.
+    with contextlib.suppress(RuntimeError):
+        result.get_loop().call_soon_threadsafe(settle_if_awaited)

@@ -88,3 +88,22 @@ def test_an_error_reaches_the_caller_and_spares_the_thread():
         return await pool.run(Tenant(), inverse(2))
 
     assert asyncio.run(scenario()) == 0.5
+
+
+def test_a_short_job_takes_one_turn(clock):
+    jobs = [(Tenant("a"), 3, 0.0001), (Tenant("b"), 3, 0.0001)]
+    assert order_of_pieces(clock, jobs) == "aaabbb"
+
+
+def test_every_queued_job_starts_while_the_earlier_ones_block():
+    all_started = threading.Barrier(6)
+
+    def job():
+        yield
+        return all_started.wait()
+
+    async def scenario():
+        pool = FairWorkers()
+        return await asyncio.gather(*(pool.run(Tenant(name), job()) for name in "abcdef"))
+
+    assert sorted(asyncio.run(scenario())) == list(range(6))

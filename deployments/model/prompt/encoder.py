@@ -105,10 +105,7 @@ class PromptEncoder:
         return _starting_at(chat, starts[low])
 
     def _encode_text(self, prompt: Text) -> Encoded:
-        # Unlike `encode`, `encode_batch` releases the GIL.
-        (encoding,) = self._vocabulary.backend.encode_batch(
-            [prompt.text], add_special_tokens=prompt.add_special_tokens
-        )
+        encoding = self._vocabulary.encoding_of(prompt.text, prompt.add_special_tokens)
         return Encoded(encoding.ids, prompt.text, encoding)
 
     def _encode_chat(self, chat: Chat, limit: int) -> Job[Encoded]:

@@ -19,6 +19,9 @@ _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 _THROWAWAY_PREFIX = "\x02"
 _MOST_THROWAWAY_TOKENS = 3
 
+# Tokenizing this much takes about as long as it takes to get the GIL back from a busy engine.
+_SHORT_TEXT_CHARACTERS = 1000
+
 # The decoders of byte-level BPE and SentencePiece, whose text is the tokens' pieces end to end.
 _STEPS_THAT_JOIN_PIECES = {"ByteLevel", "Metaspace", "Replace", "ByteFallback", "Fuse", "Strip"}
 
@@ -95,6 +98,13 @@ class Vocabulary:
             if self._spells(token_ids[dropped:], text):
                 return token_ids[dropped:]
         return []
+
+    def encoding_of(self, text: str, add_special_tokens: bool = False) -> Any:
+        """The `tokenizers.Encoding` of a text. Other threads run meanwhile, unless it is short."""
+        if len(text) <= _SHORT_TEXT_CHARACTERS:
+            return self.backend.encode(text, add_special_tokens=add_special_tokens)
+        # Unlike `encode`, `encode_batch` releases the GIL.
+        return self.backend.encode_batch([text], add_special_tokens=add_special_tokens)[0]
 
     def decode(self, token_ids: list[int], skip_special: bool = False) -> str:
         """Returns the text of the tokens, as the tokenizer's own decoder writes it."""
