@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from deployments.contracts.actors import ServiceCalls
@@ -16,6 +16,26 @@ from deployments.ingress.dispatch.failover import OpenStream
 from deployments.ingress.dispatch.prefixes import prefix_hashes
 from deployments.ingress.dispatch.prompt_logprobs import ReceivedPromptLogprobs
 from deployments.ingress.http.request_context import RequestContext
+
+
+@dataclass
+class _Progress:
+    """What another replica needs to go on.
+
+    The stream refers to this and not to its `Generation`. That would make a cycle, and every
+    request's prompts would stay in memory until the garbage collector ran.
+    """
+
+    request: GenerationRequest
+    accepted: Accepted | None = None
+    received: dict[int, list[int]] = field(default_factory=dict)
+    """The tokens so far of each unfinished choice."""
+
+    def remaining_work(self) -> Call[ServiceCalls, Any]:
+        request = self.request
+        if self.accepted:
+            request = replace(request, resume=Resume(self.accepted, self.received))
+        return Call(ServiceCalls.generate, request)
 
 
 class Generation:
@@ -44,10 +64,9 @@ class Generation:
         self._context = context
         self._ledger = ledger
         adapter_version = request.adapter.version if request.adapter else None
-        self._stream = open_stream(prefix_hashes(request), self._remaining_work, adapter_version)
-        self._is_accepted = False
-        self._received: dict[int, list[int]] = {}
-        """The tokens so far of each unfinished choice, from which another replica can go on."""
+        self._progress = _Progress(request)
+        prefixes = prefix_hashes(request)
+        self._stream = open_stream(prefixes, self._progress.remaining_work, adapter_version)
         self._choices_with_calls: set[int] = set()
         self._prompt_logprobs = ReceivedPromptLogprobs(request.n)
 
@@ -59,8 +78,8 @@ class Generation:
     async def accept(self) -> None:
         """Waits until a replica has checked the request and queued it."""
         self.accepted = await self._stream.next()
-        self._is_accepted = True
-        self._received = {index: [] for index in range(self.unfinished)}
+        self._progress.accepted = self.accepted
+        self._progress.received = {index: [] for index in range(self.unfinished)}
         self.prompt_tokens = sum(len(prompt.token_ids) for prompt in self.accepted.prompts)
         self.timing.first_token_s = self._context.elapsed_s
 
@@ -98,7 +117,7 @@ class Generation:
                 raise
             self.halted = True
             self._stream.cancel()
-            return [self._halted_ending(index) for index in self._received]
+            return [self._halted_ending(index) for index in self._progress.received]
 
     async def _next_deltas(self) -> list[Delta]:
         while True:
@@ -117,7 +136,7 @@ class Generation:
         return Delta(index, finish_reason="stop")
 
     def _count(self, delta: Delta) -> None:
-        self._received[delta.index] += delta.token_ids
+        self._progress.received[delta.index] += delta.token_ids
         self.completion_tokens += len(delta.token_ids)
         self.reasoning_tokens += delta.reasoning_tokens
         # A prompt is billed once however many choices it has, so only its first choice counts.
@@ -129,11 +148,7 @@ class Generation:
             self._choices_with_calls.add(delta.index)
         if delta.finish_reason:
             self.finish_reasons.append(delta.finish_reason)
-            del self._received[delta.index]
-
-    def _remaining_work(self) -> Call[ServiceCalls, Any]:
-        resume = Resume(self.accepted, self._received) if self._is_accepted else None
-        return Call(ServiceCalls.generate, replace(self.request, resume=resume))
+            del self._progress.received[delta.index]
 
     def _bill(self) -> None:
         """Bills tokens as they arrive, so that a long stream is not free if its ingress dies."""

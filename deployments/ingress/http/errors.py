@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+import pydantic_core
 from starlette.responses import Response
 
 from deployments.contracts.failures import Failure
@@ -20,12 +21,22 @@ _OPENAI_ERROR_TYPES = {
     429: "rate_limit_error",
 }
 _LONGEST_QUOTE = 60
-# The text is ASCII only, because some clients split a stream at Unicode line separators too.
-_ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
+_STANDARD_ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
 
 
 def to_json(value: Any) -> str:
-    return _ENCODER.encode(value)
+    """The text is ASCII only, because some clients split a stream at Unicode line separators too.
+
+    pydantic's encoder is several times as fast as the standard one. But it is slow to escape
+    other characters, cannot write half of a surrogate pair, and does not raise for NaN.
+    """
+    try:
+        text = pydantic_core.to_json(value).decode()
+    except pydantic_core.PydanticSerializationError:
+        return _STANDARD_ENCODER.encode(value)
+    if text.isascii() and "NaN" not in text and "Infinity" not in text:
+        return text
+    return _STANDARD_ENCODER.encode(value)
 
 
 def json_response(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:

@@ -14,7 +14,7 @@ from deployments.contracts.failures import overloaded
 
 STARTS_PER_ROUND = 32
 MOST_WAITING_PER_KEY = 2000
-LONGEST_WAIT_S = 5
+LONGEST_WAIT_S = 8
 # A longer round means that the whole process was paused, which is no reason to refuse anyone.
 _LONGEST_COUNTED_ROUND_S = 1
 _TOO_BUSY = "The server is receiving more requests than it can start. Try again shortly."

@@ -1,6 +1,7 @@
 """Requests while Control is slow, or gone."""
 
 import asyncio
+from unittest import mock
 
 import pytest
 
@@ -62,3 +63,15 @@ async def test_a_new_ingress_asks_control_again_before_it_refuses_for_lack_of_ke
         served = await ingress.http.post("/v1/completions", json=COMPLETION, headers=USER)
     assert (refused.status_code, refused.json()["error"]["code"]) == (503, "starting")
     assert served.status_code == 200
+
+
+async def test_a_missed_sync_is_repeated_without_waiting_for_the_usual_interval():
+    async with running_ingress() as ingress:
+        await ingress.control.wait_for_syncs(1)
+        with mock.patch.object(client, "REPORT_INTERVAL_S", FOR_EVER):
+            ingress.control.syncs_to_miss = 1
+            # A wrong key asks for one sync at once, which is the one that is missed.
+            await ingress.http.get("/v1/models", headers={"x-api-key": "wrong"})
+            while ingress.control.last_report.sequence != ingress.control.syncs:  # noqa: ASYNC110
+                await asyncio.sleep(0.001)
+        assert ingress.control.syncs_to_miss == 0

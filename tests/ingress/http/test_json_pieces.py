@@ -18,7 +18,20 @@ def compact(value):
 
 @given(DATA)
 def test_the_pieces_add_up_to_the_whole_text(value):
-    assert "".join(json_pieces(value)) == compact(value)
+    text = "".join(json_pieces(value))
+    assert text.isascii()
+    assert compact(json.loads(text)) == compact(value)  # 1e-7 and 1e-07 are the same number.
+
+
+@pytest.mark.parametrize("text", ["NaN", "-Infinity", "é\u2028😀", "half a pair: \ud83d"])
+def test_any_text_is_written_as_the_standard_library_writes_it(text):
+    assert "".join(json_pieces({"text": text})) == compact({"text": text})
+
+
+@pytest.mark.parametrize("number", ["nan", "inf", "-inf"])
+def test_a_number_that_json_cannot_hold_is_an_error(number):
+    with pytest.raises(ValueError, match="not JSON compliant"):
+        list(json_pieces({"score": float(number)}))
 
 
 @pytest.mark.parametrize("length", [0, 1, 4, 5, 8])

@@ -4,10 +4,10 @@ The tests count the JSON that is encoded in one round of the loop, and so measur
 """
 
 import asyncio
-import json
 from unittest import mock
 
 import numpy as np
+import pydantic_core
 import pytest
 
 from deployments.contracts.events import (
@@ -37,10 +37,10 @@ TOKEN_IDS = list(range(100_000))
 async def post_and_count(path, body, script):
     """Returns the reply, and the most characters that one round of the loop encoded."""
     rounds = [0]
-    encode = json.JSONEncoder.encode
+    encode = pydantic_core.to_json
 
-    def counting_encode(encoder, value):
-        text = encode(encoder, value)
+    def counting_encode(value):
+        text = encode(value)
         rounds[-1] += len(text)
         return text
 
@@ -51,7 +51,7 @@ async def post_and_count(path, body, script):
 
     async with running_ingress(script) as ingress:
         counter = asyncio.create_task(count_rounds())
-        with mock.patch.object(json.JSONEncoder, "encode", counting_encode):
+        with mock.patch.object(pydantic_core, "to_json", counting_encode):
             reply = await ingress.http.post(path, json=body, headers=USER)
         counter.cancel()
     assert reply.status_code == 200, reply.text
@@ -154,5 +154,7 @@ async def test_a_keys_replies_take_turns_after_their_first_write():
 
 
 async def test_a_small_reply_still_states_its_length():
-    reply, _ = await post_and_count("/tokenize", COMPLETION, [Tokenized([1], [], 100)])
+    async with running_ingress([Tokenized([1], [], 100)]) as ingress:
+        reply = await ingress.http.post("/tokenize", json=COMPLETION, headers=USER)
+    assert reply.json()["tokens"] == [1]
     assert int(reply.headers["content-length"]) == len(reply.content)

@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import pytest
@@ -23,3 +24,11 @@ async def test_the_log_has_patterns_and_counts_but_no_client_text_and_no_good_pr
     ]
     assert (lines[2]["key_id"], lines[2]["prompt_tokens"]) == ("key_user", 3)
     assert "secret" not in log.read_text()
+
+
+async def test_requests_that_end_together_get_a_line_each(tmp_path):
+    log = tmp_path / "access.log"
+    async with running_ingress(access_log=True, access_log_file=str(log)) as ingress:
+        ids = [str(number) for number in range(5)]
+        await asyncio.gather(*(ingress.http.get("/x", headers={"x-request-id": n}) for n in ids))
+    assert [json.loads(line)["request_id"] for line in log.read_text().splitlines()] == ids
