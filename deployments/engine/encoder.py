@@ -26,8 +26,8 @@ MOST_BATCH_INPUTS = 2 * _LOOKAHEAD
 # A batch's shortest input must be at least this fraction of its longest. With shorter inputs the
 # padding would cost more than batching gains.
 _LEAST_FILL = 0.8
-# A batch below this fraction of the token budget is cheap, so it may have any amount of padding.
-_SMALL_BATCH = 0.25
+CPU_FREE_PADDING = 32
+"""On a CPU, starting one more batch costs about as much as computing this many tokens."""
 
 
 class _Request:
@@ -77,8 +77,11 @@ class EncoderEngine:
         batch_tokens: int,
         workers: int,
         cores: CoreShare | None = None,
+        free_padding: int = CPU_FREE_PADDING,
     ) -> None:
         """`batch_tokens` bounds a batch, padding included. Each worker computes its own batches.
+
+        A batch may mix any lengths while it has at most `free_padding` tokens of padding.
 
         When another process keeps a core busy, two workers with half the cores each lose less
         speed than one worker with all of them.
@@ -88,6 +91,7 @@ class EncoderEngine:
         self._forward = forward
         self._pad_id = pad_id
         self._batch_tokens = batch_tokens
+        self._free_padding = free_padding
         self._cores = cores
         self._busy_workers = 0
         self._requests: FairQueue[_Request] = FairQueue()
@@ -141,7 +145,10 @@ class EncoderEngine:
         if self._cores is None:
             return True
         cores = self._cores.claim()
-        torch.set_num_threads(max(1, cores // len(self._threads)))
+        threads = max(1, cores // len(self._threads))
+        # Setting the count, even to what it is, makes torch forget its prepared matrix products.
+        if threads != torch.get_num_threads():
+            torch.set_num_threads(threads)
         return self._busy_workers < cores
 
     def _take_batch(self) -> list[_BatchEntry]:
@@ -169,14 +176,15 @@ class EncoderEngine:
     def _fill_batch(self, candidates: list[_BatchEntry]) -> list[_BatchEntry]:
         """Takes candidates in order until the batch is full or would be too much padding."""
         batch = candidates[:1]
-        shortest = longest = len(batch[0].token_ids)
+        tokens = shortest = longest = len(batch[0].token_ids)
         for entry in candidates[1:]:
+            tokens += len(entry.token_ids)
             shortest = min(shortest, len(entry.token_ids))
             longest = max(longest, len(entry.token_ids))
             padded_tokens = longest * (len(batch) + 1)
             is_uneven = shortest < _LEAST_FILL * longest
-            is_small = padded_tokens <= _SMALL_BATCH * self._batch_tokens
-            if padded_tokens > self._batch_tokens or (is_uneven and not is_small):
+            is_wasteful = is_uneven and padded_tokens - tokens > self._free_padding
+            if padded_tokens > self._batch_tokens or is_wasteful:
                 break
             batch.append(entry)
         return batch

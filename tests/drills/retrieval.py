@@ -1,18 +1,29 @@
-"""Embeddings and scores beside the sentence-transformers library."""
+"""Embeddings and scores beside sentence-transformers: `scripts/drill retrieval [ROUNDS]`.
+
+The library gets all the texts in one call, so it sorts them by length and batches them.
+"""
 
 import random
+import sys
 import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import product
 from statistics import median
 
 import numpy as np
+import torch
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
+from deployments.model.resources import usable_cores
 from tests.drills.stage import stage
 from tests.support import models
 from tests.support.needs import ROOT
 
 CLIENTS = 16
+BAR = 0.9
+TOLERANCE = 1e-5
 
 
 def texts_of(count):
@@ -41,25 +52,47 @@ def rate(work, texts):
     return len(texts) / (time.monotonic() - started)
 
 
-if __name__ == "__main__":
-    texts, library = texts_of(512), SentenceTransformer(models.EMBEDDER, device="cpu")
+def largest_differences(server, library, texts):
+    embeddings = embed(server, texts[:128], 1) - library.encode(texts[:128])
+    body = {"model": models.RERANKER, "query": "How are keys limited?", "documents": texts[:64]}
+    scores = CrossEncoder(models.RERANKER, device="cpu").predict(
+        [(body["query"], text) for text in body["documents"]]
+    )
+    results = server.http.post("/v1/rerank", json=body).json()["results"]
+    return {
+        "Embeddings": np.abs(embeddings).max(),
+        "Scores": max(abs(each["relevance_score"] - scores[each["index"]]) for each in results),
+    }
+
+
+def main(rounds):
+    torch.set_num_threads(usable_cores())
+    texts = texts_of(512)
+    library = SentenceTransformer(models.EMBEDDER, device="cpu")
+    library.encode(texts[:32])
+    rates = defaultdict(list)
+    # Even an idle server slows the library, whose threads wait for each other.
+    rates["in process, alone"] = [rate(library.encode, texts) for _ in range(rounds)]
     with stage(model={"source": models.EMBEDDER}, others=[{"name": models.RERANKER}]) as server:
-        print(
-            "Embeddings differ by",
-            np.abs(embed(server, texts[:128], 8) - library.encode(texts[:128])).max(),
-        )
-        body = {"model": models.RERANKER, "query": "How are keys limited?", "documents": texts[:64]}
-        scores = CrossEncoder(models.RERANKER, device="cpu").predict(
-            [(body["query"], text) for text in texts[:64]]
-        )
-        results = server.http.post("/v1/rerank", json=body).json()["results"]
-        print(
-            "Scores differ by",
-            max(abs(each["relevance_score"] - scores[each["index"]]) for each in results),
-        )
-        ways = {"in process": library.encode} | {
-            f"{n} a request": lambda some, n=n: embed(server, some, n) for n in (16, 1)
+        differences = largest_differences(server, library, texts)
+        ways = {
+            "in process, beside the server": library.encode,
+            "16 a request": partial(embed, server, each=16),
+            "1 a request": partial(embed, server, each=1),
         }
-        runs = [[rate(work, texts) for work in ways.values()] for _ in range(3)]
-        for name, rates in zip(ways, zip(*runs, strict=True), strict=True):
-            print(f"{name}: {median(rates):.0f} texts a second")
+        for _, (name, work) in product(range(rounds), ways.items()):
+            rates[name].append(rate(work, texts))
+    for name, difference in differences.items():
+        print(f"{name} differ by {difference:.1e}")
+    medians = {name: median(runs) for name, runs in rates.items()}
+    library_best = max(medians["in process, alone"], medians["in process, beside the server"])
+    for name, speed in medians.items():
+        print(
+            f"{name}: {speed:.0f} texts a second, {speed / library_best:.2f} of the library's best"
+        )
+    if max(differences.values()) > TOLERANCE or medians["1 a request"] < BAR * library_best:
+        sys.exit("The drill failed.")
+
+
+if __name__ == "__main__":
+    main(rounds=int(sys.argv[1]) if sys.argv[1:] else 3)

@@ -24,6 +24,7 @@ from deployments.model.checkpoint.weights import (
 )
 from deployments.model.embed.fitting import EncoderLimits, fit_limits
 from deployments.model.embed.heads import EmbeddingHead, Stage, activation
+from deployments.model.embed.linear import onednn_is_faster, use_onednn
 from deployments.model.resources import core_share, usable_cores
 from deployments.model.tokens.vocabulary import Vocabulary
 
@@ -132,7 +133,10 @@ def _load_transformer(folder: Path, model_config: Any, task: Task, gpu: GpuMemor
     # Embeddings are pooled from the token states, so BERT's own pooler layer is never used.
     optional = ("pooler.",) if task == "embed" else ()
     if gpu is None:
-        return load_weights(auto_class, folder, torch.float32, attention=None, optional=optional)
+        model = load_weights(auto_class, folder, torch.float32, attention=None, optional=optional)
+        if onednn_is_faster():
+            use_onednn(model)
+        return model
     dtype = gpu_dtype(model_config)
     try:
         return stream_weights(auto_class, folder, dtype, gpu, attention=None, optional=optional)
@@ -237,8 +241,11 @@ def _usable_positions(model: Any) -> int | None:
 def _start_engine(
     config: ModelConfig, forward: Forward, pad_id: int, batch_tokens: int, device: torch.device
 ) -> EncoderEngine:
-    threads = config.num_threads or usable_cores()
-    workers = 1 if device.type == "cuda" else min(_MOST_CPU_WORKERS, threads)
+    if device.type == "cuda":
+        # On a GPU, launching a batch costs far more than a token does.
+        free_padding = batch_tokens // 4
+        return EncoderEngine(forward, pad_id, batch_tokens, workers=1, free_padding=free_padding)
+    workers = min(_MOST_CPU_WORKERS, config.num_threads or usable_cores())
     return EncoderEngine(forward, pad_id, batch_tokens, workers, core_share(config, device.type))
 
 

@@ -3,6 +3,7 @@
 import asyncio
 from typing import Any, NoReturn, final
 
+import numpy as np
 import torch
 
 from deployments.contracts.actors import ServiceCalls
@@ -25,6 +26,8 @@ from deployments.model.workers import FairWorkers, Job
 from deployments.shares import Shares
 
 _ROWS_PER_PIECE = 128
+# Packing this many rows takes less time than handing them to a worker.
+_FEW_ROWS = 4
 
 
 @final
@@ -114,21 +117,28 @@ class EncoderService(ServiceCalls):
             rows = await asyncio.wrap_future(self._model.engine.submit(tenant, inputs))
         except Exception as error:
             raise _failed(f"The model failed: {type(error).__name__}: {error}") from error
-        values = await self._workers.run(tenant, self._pack(rows, request.dimensions))
+        if len(rows) <= _FEW_ROWS:
+            values = self._pack(rows, request.dimensions)
+        else:
+            values = await self._workers.run(tenant, self._pack_in_pieces(rows, request.dimensions))
         return Encodings(values, lengths=[len(token_ids) for token_ids, _ in inputs])
 
-    def _pack(self, rows: torch.Tensor, dimensions: int | None) -> Job[bytes]:
-        """Checks the rows, shortens them to `dimensions` if that is given, and returns bytes."""
+    def _pack_in_pieces(self, rows: torch.Tensor, dimensions: int | None) -> Job[bytes]:
         packed = []
         for part in rows.split(_ROWS_PER_PIECE):
-            if not part.isfinite().all():
-                raise _failed("The model's output is not finite.")
-            kept = part[:, : dimensions or None]
-            if dimensions and self._model.normalizes:
-                kept = torch.nn.functional.normalize(kept)
-            packed.append(kept.numpy().astype("<f4").tobytes())
+            packed.append(self._pack(part, dimensions))
             yield
         return b"".join(packed)
+
+    def _pack(self, rows: torch.Tensor, dimensions: int | None) -> bytes:
+        """Checks the rows, shortens them to `dimensions` if that is given, and returns bytes."""
+        if not np.isfinite(rows.numpy()).all():
+            raise _failed("The model's output is not finite.")
+        if dimensions:
+            rows = rows[:, :dimensions]
+            if self._model.normalizes:
+                rows = torch.nn.functional.normalize(rows)
+        return rows.numpy().astype("<f4").tobytes()
 
     def _refuse_chat(self, chat: Chat, limit: int) -> NoReturn:
         raise RequestError(wrong_task(self._model.task))

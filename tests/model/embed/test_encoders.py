@@ -33,7 +33,8 @@ def test_an_encoder_is_not_divided_between_ranks(tmp_path, key):
         load_encoder(ModelConfig(name="m", **{key: 2}), tmp_path, "embed")
 
 
-def test_inputs_of_several_requests_are_batched_by_length():
+def batch_shapes(requests, cancelled=(), **limits):
+    """Queues requests of inputs with these lengths while the engine is busy, and lets them run."""
     shapes = []
     began = threading.Event()
     release = threading.Event()
@@ -44,16 +45,26 @@ def test_inputs_of_several_requests_are_batched_by_length():
         shapes.append(tuple(batch["input_ids"].shape))
         return batch["input_ids"].sum(1, keepdim=True)
 
-    def submit(name, *lengths):
+    def submit(name, lengths):
         return engine.submit(Tenant(name), [([1] * length, [0] * length) for length in lengths])
 
-    engine = EncoderEngine(forward, pad_id=0, batch_tokens=200, workers=1)
-    submit("first", 1)
+    engine = EncoderEngine(forward, pad_id=0, workers=1, **limits)
+    submit("first", [1])
     began.wait()
-    one = submit("a", 5, 90)
-    other = submit("b", 95, 6)
-    dropped = submit("b", 7)
-    dropped.cancel()
+    results = [submit(str(number), lengths) for number, lengths in enumerate(requests)]
+    for lengths in cancelled:
+        submit("0", lengths).cancel()
     release.set()
-    assert (one.result().tolist(), other.result().tolist()) == ([[5], [90]], [[95], [6]])
-    assert sorted(shapes) == [(1, 1), (2, 6), (2, 95)]
+    assert [result.result().flatten().tolist() for result in results] == requests
+    return sorted(shapes[1:])
+
+
+def test_inputs_of_several_requests_are_batched_by_length():
+    shapes = batch_shapes([[5, 90], [95, 6]], cancelled=[[7]], batch_tokens=200)
+    assert shapes == [(2, 6), (2, 95)]
+
+
+@pytest.mark.parametrize(("free_padding", "expected"), [(32, [(1, 80), (2, 30)]), (256, [(3, 80)])])
+def test_unlike_lengths_share_a_batch_only_while_the_padding_is_cheap(free_padding, expected):
+    shapes = batch_shapes([[10], [80], [30]], batch_tokens=1024, free_padding=free_padding)
+    assert shapes == expected
