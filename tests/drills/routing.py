@@ -1,18 +1,30 @@
-"""Cache hits for 16 conversations on 2 replicas, with our router and with Serve's default.
+"""Cache hits for 16 conversations on 2 replicas, with our routing and with routing by load alone.
 
-The drill fails unless our router passes the bar of the routing test and the default misses it.
+The drill fails unless ours passes the bar of the routing test and the other misses it.
 """
 
+import random
 import sys
 from unittest import mock
 
-from ray.serve.config import RequestRouterConfig
-
 from deployments import app
+from deployments.ingress.deployment import Ingress
+from deployments.ingress.dispatch.ranking import Ranking
 
 
-def build_with_default_router(args):
-    with mock.patch.object(app, "_routing", return_value=RequestRouterConfig()):
+def least_busy(ranking, loads, affinity):
+    """With two replicas, this is also how Serve's default router chooses."""
+    return min(loads, key=lambda replica: (loads[replica], random.random()))
+
+
+class LeastBusyIngress(Ingress):
+    async def __init__(self, *arguments):
+        mock.patch.object(Ranking, "choose", least_busy).start()
+        await super().__init__(*arguments)
+
+
+def build_with_routing_by_load(args):
+    with mock.patch.object(app, "Ingress", LeastBusyIngress):
         return app.build(args)
 
 
@@ -31,6 +43,6 @@ def passes_the_bar(import_path):
 
 if __name__ == "__main__":
     ours = passes_the_bar("deployments.app:build")
-    default = passes_the_bar("tests.drills.routing:build_with_default_router")
-    if default or not ours:
+    by_load = passes_the_bar("tests.drills.routing:build_with_routing_by_load")
+    if by_load or not ours:
         sys.exit("The drill failed.")
