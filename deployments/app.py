@@ -18,7 +18,9 @@ from deployments.control.models.hardware import accelerator_for, gpus_for
 from deployments.control.policy import IntentPolicy
 from deployments.control.shared_state import ON_HEAD_NODE
 from deployments.ingress.deployment import Ingress
+from deployments.ingress.direct.server import HEALTH_CHECK_PERIOD_S
 from deployments.ingress.dispatch.router import DestinationRouter
+from deployments.ingress.scaling import scale_by_requests
 from deployments.logs import configure_logging
 from deployments.model.checkpoint.pull import pull
 from deployments.model.replica import ModelReplica, ReplicaSettings
@@ -36,6 +38,8 @@ _SERVE_LOGGING = {"enable_access_log": False, "log_level": "WARNING"}
 # The calls that Serve lets a replica of any deployment handle at once. Serve queues any more.
 _MAX_ONGOING_CALLS = 4096
 _REQUEST_PATH_VARIABLES = GRPC_TRANSPORT | ONE_EVENT_LOOP
+# An ingress may take direct requests for this long before it notices that Serve is stopping it.
+_INGRESS_NOTICE_S = 10
 
 
 def build(args: dict[str, Any]) -> serve.Application:
@@ -112,13 +116,15 @@ def _ingress_deployment(config: AppConfig) -> serve.Deployment:
         "ingress",
         actor_options=actor_options,
         max_ongoing_requests=_MAX_ONGOING_CALLS,
-        graceful_shutdown_timeout_s=config.request_timeout_s,
+        graceful_shutdown_timeout_s=config.request_timeout_s + _INGRESS_NOTICE_S,
+        health_check_period_s=HEALTH_CHECK_PERIOD_S,
         autoscaling_config=_autoscaling(
             min_replicas=config.ingress.min_replicas,
             max_replicas=config.ingress.most_replicas,
             target_ongoing_requests=config.ingress.target_ongoing_requests,
             upscale_delay_s=1,
             downscale_delay_s=config.ingress.scale_down_after_s,
+            policy=AutoscalingPolicy(policy_function=scale_by_requests),
         ),
     )
 

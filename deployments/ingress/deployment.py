@@ -3,7 +3,9 @@
 import asyncio
 from typing import final
 
-from fastapi import FastAPI
+import ray
+from ray import serve
+from starlette.types import ASGIApp
 
 from deployments.config import AppConfig
 from deployments.contracts.actors import IngressCalls
@@ -16,6 +18,8 @@ from deployments.ingress.api.registry import PROTOCOLS
 from deployments.ingress.asgi import build_asgi_app
 from deployments.ingress.cluster.client import ControlClient
 from deployments.ingress.cluster.records import Records
+from deployments.ingress.direct.server import DirectServer
+from deployments.ingress.direct.sockets import socket_folder
 from deployments.ingress.dispatch.activity import Activity
 from deployments.ingress.dispatch.catalog import Catalog
 from deployments.ingress.dispatch.dispatcher import Dispatcher
@@ -24,6 +28,7 @@ from deployments.ingress.dispatch.probe import Prober
 from deployments.ingress.dispatch.replicas import Replicas
 from deployments.ingress.jobs.background import Background
 from deployments.ingress.metrics import IngressMetrics
+from deployments.ingress.scaling import REQUESTS_STAT
 from deployments.logs import configure_logging
 
 
@@ -58,22 +63,37 @@ class Ingress(IngressCalls):
             control=control,
             pull=pull,
         )
+        self._direct = DirectServer(
+            build_asgi_app(PROTOCOLS, self._services, self._metrics),
+            app_name=serve.get_replica_context().app_name,
+            folder=socket_folder(ray.get_runtime_context().get_node_id()),
+            count_ingresses=lambda: ledger.ingresses,
+        )
         await control.sync()
         self._syncing = asyncio.create_task(control.run())
         if ledger.ingresses > 1:
             # An ingress that believes it is alone lets a key use its whole limit. So this new
             # ingress takes no requests until the others have had time to hear of it.
             await asyncio.sleep(1.5 * REPORT_INTERVAL_S)
+        self._listening = asyncio.create_task(self._direct.run())
 
     async def __del__(self) -> None:
         """Serve awaits this before it stops the replica."""
+        await self._direct.drain()
         await self._services.background.drain()
         self._syncing.cancel()
         await self._services.control.sync(stopping=True)
 
-    def __serve_build_asgi_app__(self) -> FastAPI:
+    def __serve_build_asgi_app__(self) -> ASGIApp:
         """Serve calls this after `__init__`, and sends HTTP requests to the app."""
-        return build_asgi_app(PROTOCOLS, self._services, self._metrics)
+        return self._direct
+
+    async def check_health(self) -> None:
+        """Serve's controller calls this for as long as it means to keep the replica."""
+        self._direct.note_call_from_serve()
+
+    async def record_autoscaling_stats(self) -> dict[str, int]:
+        return {REQUESTS_STAT: self._direct.ongoing_requests}
 
     async def halt_here(self, key_id: str, name: str | None) -> int:
         return self._services.activity.halt_here(key_id, name)

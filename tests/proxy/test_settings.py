@@ -1,0 +1,27 @@
+"""What `middlewares` gives Serve."""
+
+import pytest
+
+from deployments.config import ConfigError
+from deployments.proxy import middlewares
+from deployments.proxy.slow_clients import SlowClientMiddleware
+
+
+@pytest.mark.parametrize("value", ["0", " False ", "OFF"])
+def test_the_direct_path_can_be_turned_off(monkeypatch, value):
+    monkeypatch.setenv("RAYLOOM_DIRECT_PATH", value)
+    assert [each.cls for each in middlewares()] == [SlowClientMiddleware]
+
+
+def test_a_value_that_is_no_switch_is_named(monkeypatch):
+    monkeypatch.setenv("RAYLOOM_DIRECT_PATH", "fast")
+    with pytest.raises(ConfigError, match=r"RAYLOOM_DIRECT_PATH should be 1 or 0 \(got 'fast'\)"):
+        middlewares()
+
+
+def test_an_operators_middleware_is_never_skipped(caplog):
+    async def check_caller(scope, receive, send): ...
+
+    direct_path, _ = middlewares()
+    assert direct_path.cls(check_caller) is check_caller
+    assert "other middleware is listed before" in caplog.text
