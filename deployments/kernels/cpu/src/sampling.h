@@ -59,14 +59,17 @@ struct Candidates {
   float* room;  // For as many weights as the row has.
 
   void drop_below(float cutoff) {
+    // Copies, or the compiler would read the members again after every store.
+    const auto [from, total, to] = *this;
     int kept = 0;
-    for (int i = 0; i < count; i += kStripe) {
-      Floats stripe[kStripeVectors];
-      std::memcpy(stripe, weights + i, sizeof stripe);
-      std::memcpy(room + kept, stripe, sizeof stripe);
+    for (int i = 0; i < total; i += kStripe) {
       Words reaches = {};
-      UNROLL for (int v = 0; v < kStripeVectors; v++) reaches |= (Words)(stripe[v] >= cutoff);
-      if (any_lane(reaches)) kept += kStripe;
+      UNROLL for (int lane = 0; lane < kStripe; lane += kLanes) {
+        const Floats next = load(from + i + lane);
+        store(to + kept + lane, next);
+        reaches |= (Words)(next >= cutoff);
+      }
+      kept += any_lane(reaches) * kStripe;
     }
     weights = room;
     count = kept;
