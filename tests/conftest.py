@@ -12,6 +12,9 @@ from hypothesis import HealthCheck, settings
 
 from tests.support import selection
 
+# So that a failed assertion in one of these helpers shows its values.
+pytest.register_assert_rewrite("tests.support.faults")
+
 
 def has_gpu():
     if not shutil.which("nvidia-smi"):
