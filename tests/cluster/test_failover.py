@@ -233,7 +233,7 @@ def test_with_one_replica_every_case_waits_for_the_next(server, undisturbed):
 def test_a_hybrids_stream_survives_a_kill_and_its_next_turn_reuses_the_first(server, tmp_path):
     described.save_with_tokenizer("qwen3_5_text", tmp_path, context=4096)
     messages = user("Tell me about the sea. " * 30)
-    body = {"model": "hybrid", "messages": messages, "max_tokens": 2000, "ignore_eos": True}
+    body = {"model": "hybrid", "messages": messages, "max_tokens": 600, "ignore_eos": True}
     body |= {"seed": 1, "logprobs": True, "stream": True}
 
     def kill_in_mid_stream():
@@ -243,7 +243,7 @@ def test_a_hybrids_stream_survives_a_kill_and_its_next_turn_reuses_the_first(ser
         replica.kill()
         assert stream.result() == expected
 
-    with server.added("hybrid", source=str(tmp_path)):
+    with server.added("hybrid", source=str(tmp_path), num_threads=1):
         assert until_it_hits(server, "hybrid", 1, kill_in_mid_stream) == 1
 
         messages = user("Tell me about the hills. " * 30)

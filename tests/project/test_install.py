@@ -20,7 +20,7 @@ import yaml
 from tests.support import models, needs
 from tests.support.cases import Client
 from tests.support.server import ROOT, eventually, free_port, serve
-from tests.support.transport import proxy_process, uses_grpc
+from tests.support.transport import proxy_process, takes_direct_requests, uses_grpc
 from tests.support.wire import CHAT, COMPLETIONS, error_of, frames, unary
 
 ENDLESS = {"model": models.SMOL, "prompt": "Count:", "max_tokens": 8000}
@@ -126,12 +126,20 @@ class TestFromAWheel:
     def test_the_log_asks_for_no_export(self, server):
         assert export_advice(server) == []
 
-    def test_both_hops_of_a_request_use_grpc(self, server):
+    def test_a_request_goes_straight_to_the_ingress_and_on_by_grpc(self, server):
         unary(server, COMPLETIONS, prompt="Hello", max_tokens=1)
         (ingress,) = server.replica_processes("ingress")
         (replica,) = server.replica_processes("model")
-        assert uses_grpc(proxy_process(server), ingress)
+        eventually(lambda: takes_direct_requests(ingress))
         assert uses_grpc(ingress, replica)
+
+    def test_a_request_that_goes_through_serve_uses_grpc(self, server):
+        """The proxy leaves a request for an upgrade to Serve."""
+        upgrade = {"connection": "upgrade", "upgrade": "websocket", "sec-websocket-version": "13"}
+        upgrade["sec-websocket-key"] = "A" * 22 + "=="
+        server.http.get("/health", headers=upgrade)
+        (ingress,) = server.replica_processes("ingress")
+        assert uses_grpc(proxy_process(server), ingress)
 
     def test_messages_past_the_default_limit_of_grpc_pass_both_ways(self, server):
         assert_a_16_mb_body_reaches_the_replica(server, models.SMOL)
@@ -207,6 +215,7 @@ class TestFromAGitUrlWithNoCompiler:
         assert "RAY_SERVE_USE_GRPC_BY_DEFAULT=1" in line
         (ingress,) = server.replica_processes("ingress")
         assert not uses_grpc(proxy_process(server), ingress)
+        assert not takes_direct_requests(ingress)
 
     def test_a_model_is_called_by_grpc_all_the_same(self, server):
         assert_a_16_mb_body_reaches_the_replica(server, "scripted")

@@ -1,4 +1,4 @@
-"""Finds out from a running server's sockets which of its processes call each other by gRPC."""
+"""Finds out from a running server's sockets how its processes call each other."""
 
 import contextlib
 
@@ -24,6 +24,12 @@ def uses_grpc(caller, replica):
     (grpc_port,) = {address.port for address in addresses if address.ip in ("::", "0.0.0.0")}
     connected = [connection for connection in caller.net_connections() if connection.raddr]
     return any(connection.raddr.port == grpc_port for connection in connected)
+
+
+def takes_direct_requests(ingress):
+    """Whether a proxy has connected to the ingress's Unix socket, which then shows twice."""
+    sockets = [each for each in ingress.net_connections("unix") if "/rayloom" in each.laddr]
+    return len(sockets) > 1
 
 
 def _listening_addresses(process):

@@ -69,7 +69,8 @@ def fold(chunks):
         if part["logprobs"]:
             earlier = whole["logprobs"] or {}
             whole["logprobs"] = {
-                k: v and earlier.get(k, []) + v for k, v in part["logprobs"].items()
+                name: None if values is None else earlier.get(name, []) + values
+                for name, values in part["logprobs"].items()
             }
     return [choices[index] for index in sorted(choices)]
 
