@@ -153,7 +153,14 @@ async def running_ingress(
     model = LocalModel(service) if service else FakeModel(scripts)
     with (
         mock.patch.object(serve, "get_deployment_handle", return_value=model),
-        mock.patch("deployments.ingress.deployment.configure_logging"),
+        mock.patch.object(serve, "get_replica_context"),
+        mock.patch.multiple(
+            "deployments.ingress.deployment",
+            configure_logging=mock.DEFAULT,
+            ray=mock.DEFAULT,
+            socket_folder=mock.DEFAULT,
+            DirectServer=_NoDirectServer,
+        ),
         mock.patch("deployments.ingress.dispatch.replicas._REOPEN_PAUSE_S", 0),
         mock.patch.multiple(
             "deployments.ingress.cluster.client",
@@ -164,12 +171,25 @@ async def running_ingress(
     ):
         ingress = object.__new__(_Replica)
         await ingress.__init__(config, control, [], pull)
-        app = ingress.__serve_build_asgi_app__()
+        app = ingress.__serve_build_asgi_app__().app
         transport = httpx.ASGITransport(app, root_path=root_path)
         async with httpx.AsyncClient(transport=transport, base_url="http://ingress") as http:
             yield SimpleNamespace(http=http, app=app, control=control, model=model)
         await Ingress.__del__(ingress)
         await asyncio.sleep(0)  # The real Control's last answer would take a round of the loop.
+
+
+class _NoDirectServer:
+    """No proxy connects here, so it opens no socket. Tests call the app that it holds."""
+
+    def __init__(self, app, **settings):
+        self.app = app
+
+    async def run(self):
+        pass
+
+    async def drain(self):
+        pass
 
 
 class _Replica(Ingress):

@@ -52,7 +52,7 @@ def _next_write(pieces: Iterator[str]) -> str:
 
 
 class _ChunkedJson(Response):
-    """Unlike Starlette's StreamingResponse, this leaves it to Serve to watch for a disconnect."""
+    """Unlike Starlette's StreamingResponse, this leaves it to the proxy to notice a hang-up."""
 
     def __init__(self, writes: AsyncIterator[str]) -> None:
         self.status_code = 200

@@ -30,7 +30,6 @@ def frame_pieces(payloads: Iterable[Any], is_last: bool) -> Iterator[str]:
         yield "data: "
         yield from json_pieces(payload)
         yield "\n\n"
-    # [DONE] shares a write with the last frames, as each write is a trip through Serve's proxy.
     if is_last:
         yield DONE
 
@@ -44,7 +43,7 @@ def named_frames(events: Iterable[dict[str, Any]]) -> str:
 
 
 class EventStream(Response):
-    """A streamed reply. It need not watch for a disconnect, as Serve then cancels the handler."""
+    """A streamed reply. It need not watch for a disconnect, as its task is then cancelled."""
 
     def __init__(
         self,
