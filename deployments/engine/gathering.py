@@ -12,14 +12,16 @@ _SEQUENCES_FOR_EACH_STEP = 16
 _MOST_STEPS = 16
 _LONGEST_WAIT_S = 0.2
 # A CPU makes text between steps, which counts only if steps are quick. Slower ones gather nothing.
-_LONGEST_WAIT_ON_CPU_S = 0.03
+# These waits are under half of the pause that a replica with as many streams makes between chunks.
+_WAIT_PER_SEQUENCE_ON_CPU_S = 0.0005
+_LONGEST_WAIT_ON_CPU_S = 0.06
 
 
 class Gathering:
     """Says in which steps the sequences that allow it are given their outputs."""
 
     def __init__(self, on_gpu: bool) -> None:
-        self._longest_wait_s = _LONGEST_WAIT_S if on_gpu else _LONGEST_WAIT_ON_CPU_S
+        self._on_gpu = on_gpu
         self._steps = 0
         self._last_outputs_at = 0.0
 
@@ -28,8 +30,14 @@ class Gathering:
         self._steps += 1
         now = time.monotonic()
         wanted_steps = min(sequences / _SEQUENCES_FOR_EACH_STEP, _MOST_STEPS)
-        if self._steps < wanted_steps and now - self._last_outputs_at < self._longest_wait_s:
+        may_wait = now - self._last_outputs_at < self._longest_wait_s(sequences)
+        if self._steps < wanted_steps and may_wait:
             return False
         self._steps = 0
         self._last_outputs_at = now
         return True
+
+    def _longest_wait_s(self, sequences: int) -> float:
+        if self._on_gpu:
+            return _LONGEST_WAIT_S
+        return min(sequences * _WAIT_PER_SEQUENCE_ON_CPU_S, _LONGEST_WAIT_ON_CPU_S)

@@ -78,7 +78,7 @@ def test_runs_of_tokens_make_no_event_larger_than_the_limit():
 
 @pytest.mark.parametrize(
     ("sequences", "step_s", "steps_with_outputs"),
-    [(16, 0.001, 32), (128, 0.001, 4), (128, 0.05, 32)],
+    [(16, 0.001, 32), (128, 0.001, 4), (32, 0.02, 32), (256, 0.07, 32)],
 )
 def test_a_cpu_gathers_only_in_large_and_quick_steps(
     monkeypatch, sequences, step_s, steps_with_outputs
@@ -119,8 +119,7 @@ def test_a_large_batch_gives_the_same_replies_in_fewer_outputs(service, monkeypa
     outputs = []
     advance = Choice.advance
     monkeypatch.setattr(Choice, "advance", lambda *both: outputs.append(1) or advance(*both))
-    monkeypatch.setattr(gathering, "_LONGEST_WAIT_S", 3600)
-    monkeypatch.setattr(gathering, "_LONGEST_WAIT_ON_CPU_S", 3600)
+    monkeypatch.setattr(gathering, "time", SimpleNamespace(monotonic=lambda: 0.0))
     engine = engine_for(service.model.engine.runner, 512, 64, plans_ahead=plans_ahead)
     in_runs = ModelService(replace(service.model, engine=engine), 8, ReplicaMetrics("tiny"))
     try:
