@@ -1,6 +1,7 @@
 """The ingress deployment: it creates the ingress's parts, and runs their background tasks."""
 
 import asyncio
+import gc
 from typing import final
 
 import ray
@@ -31,6 +32,10 @@ from deployments.ingress.metrics import IngressMetrics
 from deployments.ingress.scaling import REQUESTS_STAT
 from deployments.logs import configure_logging
 
+# Each open stream holds some hundred objects, so by default the garbage collector would run all
+# the time, and find nothing: a request leaves no cycles.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+
 
 @final
 class Ingress(IngressCalls):
@@ -44,6 +49,7 @@ class Ingress(IngressCalls):
         The ingress finds a model's handle by name, which works for models added later too.
         """
         configure_logging(config.log_level)
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         self._metrics = IngressMetrics()
         gates = Gates(connect=lambda handle: Replicas(handle, control.id, config.stall_timeout_s))
         ledger = Ledger()

@@ -1,24 +1,40 @@
-"""Two nodes with three logical GPUs.
+"""Two nodes with three logical GPUs, and with a proxy and an ingress on each.
 
 Ray pins the replicas to them, and a hook of the tests makes the replicas compute on the CPU.
 """
 
 import contextlib
+import functools
+import re
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import httpx
 import psutil
 import pytest
 
+from deployments.serve_variables import PROXY_CALLBACK
+from tests.cluster.processes import frozen, named_processes
 from tests.support import models, two_nodes
+from tests.support.faults import Endless
 from tests.support.logical_gpus import UNAIDED, with_logical_gpus
-from tests.support.server import eventually, serve, serve_config
-from tests.support.wire import COMPLETIONS, error_of, fold, frames, unary
+from tests.support.server import eventually, free_port, serve, serve_config, within
+from tests.support.traffic import at_once
+from tests.support.wire import COMPLETIONS, error_of, frames, unary
+
+INGRESS = "ServeReplica:rayloom:ingress"
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory, scripted_folder):
+def worker_port():
+    """The port of the worker's proxy. On the head's port, it would take some of the clients."""
+    return free_port()
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, scripted_folder, worker_port):
     entries = [
         {"name": "whole", "source": models.SMOL, "min_replicas": 2, "num_threads": 1},
         {"name": "halves", "num_gpus": 0.5, "min_replicas": 2, "load": "manual"},
@@ -29,11 +45,16 @@ def server(tmp_path_factory, scripted_folder):
     ]
     entries = [{"source": str(scripted_folder)} | entry for entry in entries]
     command = sys.executable, two_nodes.__file__
-    # The nodes' proxies would share one port, and a client's connection could die with the worker.
-    document = serve_config(0, models=entries, placement_timeout_s=8)
-    document["proxy_location"] = "HeadOnly"
+    ingress = {"min_replicas": 2, "max_replicas": 2, "nodes": "any"}
+    document = serve_config(0, models=entries, placement_timeout_s=8, ingress=ingress)
+    document["proxy_location"] = "EveryNode"
+    document["applications"][0]["deployments"] = [{"name": "ingress", "max_replicas_per_node": 1}]
+    env = {
+        PROXY_CALLBACK: "deployments.proxy.middlewares",
+        "RAY_SERVE_WORKER_PROXY_HTTP_PORT": str(worker_port),
+    }
     with serve(
-        tmp_path_factory.mktemp("gpus"), command, document=with_logical_gpus(document)
+        tmp_path_factory.mktemp("gpus"), command, env, document=with_logical_gpus(document)
     ) as started:
         yield started
 
@@ -114,30 +135,96 @@ def test_a_replica_that_cannot_use_its_gpu_fails_with_the_cause(server):
 
 
 def test_streams_outlive_the_node_of_their_replica(server):
-    body = {
-        "model": "whole",
-        "prompt": "Once",
-        "max_tokens": 250,
-        "ignore_eos": True,
-        "seed": 1,
-        "logprobs": 1,
-    }
-    expected = unary(server, COMPLETIONS, **body)["choices"]
     _, worker = raylets(server)
-    with contextlib.ExitStack() as stack:
-        replies = [
-            stack.enter_context(
-                server.http.stream("POST", COMPLETIONS, json=body | {"stream": True})
-            )
-            for _ in "ab"
-        ]
-        streams = [reply.iter_text() for reply in replies]
-        beginnings = [next(stream) for stream in streams]
-        for process in (*worker.children(recursive=True), worker):
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
-        for beginning, stream in zip(beginnings, streams, strict=True):
-            assert fold(frames(beginning + "".join(stream))) == expected
-    # Control, which adds the metrics up, can miss some reports while Ray gives the node up.
-    eventually(lambda: server.http.get("/metrics").status_code == 200)
-    assert server.metric("rayloom_failovers_total") >= 1
+    on_worker = {process.pid for process in worker.children(recursive=True)}
+
+    def worker_has_a_stream():
+        replicas = server.replicas("whole")
+        return any(each["in_flight"] for each in replicas if each["pid"] in on_worker)
+
+    eventually(lambda: server.load_of("whole")[0] == 0)
+    streams = []
+    while not streams or not within(3, worker_has_a_stream):
+        assert len(streams) < 16
+        streams.append(Endless(server, "whole"))
+        streams[-1].wait_for_chunks()
+    for process in (*worker.children(recursive=True), worker):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+    eventually(lambda: server.metric("rayloom_failovers_total") >= 1)
+    streams[0].assert_undisturbed(*streams[1:])
+
+
+class Node:
+    """One node's proxy and ingress, once the proxy takes the direct path."""
+
+    def __init__(self, raylet, port):
+        self._raylet = raylet
+        self._url = f"http://127.0.0.1:{port}"
+        eventually(lambda: self.processes(INGRESS) and self.takes_the_direct_path(), seconds=200)
+
+    def processes(self, title):
+        return named_processes(self._raylet.pid, title)
+
+    def request(self, method, path, **options):
+        return httpx.request(method, self._url + path, trust_env=False, timeout=120, **options)
+
+    def takes_the_direct_path(self):
+        """Only Serve's own routing obeys this header, and then answers with a 408."""
+        hurried = {"x-request-timeout-seconds": "0.000001"}
+        with contextlib.suppress(httpx.TransportError):
+            replies = [self.request("GET", "/health", headers=each) for each in ({}, hurried)]
+            return all(reply.status_code == 200 for reply in replies)
+
+    def socket_folder(self):
+        (ingress,) = self.processes(INGRESS)
+        paths = [each.laddr for each in ingress.net_connections("unix")]
+        return next((Path(path).parent for path in paths if "/rayloom" in path), None)
+
+    def assert_it_streams(self, request_id="unnamed"):
+        body = {"model": "whole", "prompt": "Once", "max_tokens": 3, "ignore_eos": True}
+        body |= {"stream": True, "stream_options": {"include_usage": True}}
+        reply = self.request("POST", COMPLETIONS, json=body, headers={"x-request-id": request_id})
+        assert frames(reply.text)[-1]["usage"]["completion_tokens"] == 3
+
+
+@pytest.fixture
+def nodes(server, worker_port):
+    ports = server.port, worker_port
+    found = [Node(raylet, port) for raylet, port in zip(raylets(server), ports, strict=True)]
+    for node in found:
+        eventually(node.socket_folder, seconds=200)
+        node.assert_it_streams()
+    return found
+
+
+def test_each_node_takes_its_own_traffic_and_no_process_is_on_the_path_of_both(server, nodes):
+    one_of_a_kind = "ServeController|ServeReplica:rayloom:control|/gcs_server "
+    shared = named_processes(server.process.pid, one_of_a_kind)
+    assert len(shared) == 3
+    for name, node, other in (("head", *nodes), ("worker", *reversed(nodes))):
+        (ingress,) = node.processes(INGRESS)
+        others = other.processes(f"ProxyActor|{INGRESS}")
+        assert len(others) == 2
+        with frozen(*shared, *others):
+            at_once(4, functools.partial(node.assert_it_streams, f"to-{name}"))
+        logged = re.compile(rf'ingress pid=(\d+).*"request_id":"to-{name}"')
+        eventually(lambda logged=logged: len(logged.findall(server.log)) == 4)
+        assert set(logged.findall(server.log)) == {str(ingress.pid)}
+
+
+def test_a_proxy_that_can_reach_no_ingress_on_its_node_uses_a_tunnel(server, nodes):
+    _, worker = nodes
+    folder = worker.socket_folder()
+    (ingress,) = worker.processes(INGRESS)
+    # The next ingress on this node refuses to listen in a folder that others may enter.
+    folder.chmod(0o755)
+    try:
+        ingress.kill()
+        eventually(lambda: not worker.processes(INGRESS).count(ingress))
+        eventually(worker.takes_the_direct_path, seconds=200)
+        at_once(4, worker.assert_it_streams)
+        large = {"model": "whole", "prompt": "Once", "unread": "x" * 2**20}
+        assert worker.request("POST", "/tokenize", json=large).json()["count"] == 1
+    finally:
+        folder.chmod(0o700)

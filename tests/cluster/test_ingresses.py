@@ -1,17 +1,20 @@
 """Two ingress replicas on PostgreSQL, and what happens when Control or the database goes away."""
 
 import contextlib
+import functools
 import re
 
 import pytest
 from openai.types.responses import ResponseStreamEvent
 
+from tests.cluster.processes import frozen, named_processes
 from tests.support import models
 from tests.support.cases import ENDLESS_FORMAT, Client
-from tests.support.server import eventually, serve
+from tests.support.server import eventually, serve, within
 from tests.support.traffic import at_once, traffic
 from tests.support.wire import COMPLETIONS, RESPONSES, error_of, frames, named_events, user
 
+CONTROL_LOST = "Control does not answer"
 SHORT = {"model": "scripted", "prompt": "Now start"}  # 2 tokens in, 4 out
 ENDLESS = {
     "model": "smol",
@@ -36,14 +39,47 @@ def server(tmp_path_factory, scripted_folder, postgres):
     }
     env = {"RAYLOOM_ADMIN_KEYS": "boss", "RAYLOOM_DATABASE_URL": postgres.new_database()}
     with serve(tmp_path_factory.mktemp("ingresses"), env=env, key="boss", **settings) as started:
-        assert started.metric("rayloom_ingress_replicas") == 1
+        eventually(lambda: started.metric("rayloom_ingress_replicas") == 1)
         with traffic(started, 6, **ENDLESS | {"max_tokens": 20}):
             eventually(lambda: len(ingresses_that_served(started, "env_")) == 2, seconds=150)
         yield started
 
 
-def ingresses_that_served(server, key_id):
-    return set(re.findall(rf'ingress pid=(\d+).*"key_id":"{key_id}', server.log))
+def ingresses_that_served(server, key_id, route=""):
+    logged = rf'ingress pid=(\d+).*"route":"{route}.*"key_id":"{key_id}'
+    return set(re.findall(logged, server.log))
+
+
+def until_both_serve(server, key_id, route, send):
+    """Calls `send` until both ingresses have logged the key on the route. Returns all results."""
+    results = []
+
+    def both_have_served():
+        results.extend(send())
+        return within(2, lambda: len(ingresses_that_served(server, key_id, route)) == 2)
+
+    eventually(both_have_served, seconds=150)
+    return results
+
+
+def assert_limit_holds(server, limit, check):
+    """Tries a new key with the limit, and another if an ingress lost Control during the attempt.
+
+    A limit is shared through Control, so it holds only loosely while Control is stalled.
+    """
+    for _ in range(4):
+        eventually(lambda: server.metric("rayloom_ingress_replicas") == 2)
+        losses = server.log.count(CONTROL_LOST)
+        key_id, headers = server.new_key(**limit)
+        # An ingress that knows the new key has synced just now.
+        list_models = functools.partial(server.http.get, "/v1/models", headers=headers)
+        until_both_serve(server, key_id, "/v1/models", functools.partial(at_once, 4, list_models))
+        try:
+            return check(key_id, headers)
+        except AssertionError:
+            if not within(20, lambda losses=losses: server.log.count(CONTROL_LOST) > losses):
+                raise
+    raise AssertionError("Control was lost during every attempt")
 
 
 def statuses(server, headers, count):
@@ -76,37 +112,43 @@ def recovery(server):
 
 
 def test_the_ingress_scaled_to_two_and_both_take_a_new_key_and_its_revocation(server):
-    assert server.metric("rayloom_ingress_replicas") == 2
+    eventually(lambda: server.metric("rayloom_ingress_replicas") == 2)
     key_id, headers = server.new_key()
-    assert statuses(server, headers, 16) == [200] * 16
-    eventually(lambda: len(ingresses_that_served(server, key_id)) == 2)
+    results = until_both_serve(server, key_id, COMPLETIONS, lambda: statuses(server, headers, 16))
+    assert set(results) == {200}
     server.admin("DELETE", f"keys/{key_id}")
     eventually(lambda: statuses(server, headers, 16) == [401] * 16, seconds=20)
 
 
 @pytest.mark.parametrize("limit", [{"requests_per_minute": 20}, {"tokens_per_day": 120}])
 def test_a_limit_of_twenty_requests_holds_across_both(server, limit):
-    key_id, headers = server.new_key(**limit)
-    results = statuses(server, headers, 30) + statuses(server, headers, 30)
-    assert set(results) == {200, 429}
-    assert 20 <= results.count(200) <= 24
-    eventually(lambda: len(ingresses_that_served(server, key_id)) == 2)
-    eventually(lambda: billed(server, key_id) == 6 * results.count(200))
+    def check(key_id, headers):
+        def send():
+            return statuses(server, headers, 30) + statuses(server, headers, 30)
+
+        results = until_both_serve(server, key_id, COMPLETIONS, send)
+        eventually(lambda: billed(server, key_id) == 6 * results.count(200))
+        assert set(results) == {200, 429}
+        assert 20 <= results.count(200) <= 24
+
+    assert_limit_holds(server, limit, check)
 
 
 def test_a_concurrency_limit_holds_across_both(server):
-    _, headers = server.new_key(max_concurrent=4)
-    with contextlib.ExitStack() as stack:
+    def check(_key_id, headers):
+        with contextlib.ExitStack() as stack:
 
-        def open_stream():
-            return stack.enter_context(
-                server.http.stream("POST", COMPLETIONS, json=ENDLESS, headers=headers)
-            ).status_code
+            def open_stream():
+                return stack.enter_context(
+                    server.http.stream("POST", COMPLETIONS, json=ENDLESS, headers=headers)
+                ).status_code
 
-        results = at_once(16, open_stream)
-    assert set(results) == {200, 429}
-    assert 4 <= results.count(200) <= 6
-    eventually(lambda: statuses(server, headers, 4) == [200] * 4)
+            results = at_once(16, open_stream)
+        eventually(lambda: statuses(server, headers, 4) == [200] * 4)
+        assert set(results) == {200, 429}
+        assert 4 <= results.count(200) <= 6
+
+    assert_limit_holds(server, {"max_concurrent": 4}, check)
 
 
 def test_a_shared_prefix_cache_and_a_trusted_proxy(server):
@@ -124,12 +166,13 @@ def test_a_background_stream_is_read_through_both_and_by_its_key_alone(server):
     _, other = server.new_key()
     body = {"model": "scripted", "input": "Hi", "max_output_tokens": 20, "background": True}
     path = f"{RESPONSES}/{server.http.post(RESPONSES, json=body, headers=headers).json()['id']}"
-    streams = at_once(
-        16, lambda: server.http.get(f"{path}?stream=true&starting_after=1", headers=headers).text
-    )
+
+    def read_stream():
+        return server.http.get(f"{path}?stream=true&starting_after=1", headers=headers).text
+
+    streams = until_both_serve(server, key_id, f"{RESPONSES}/", lambda: at_once(16, read_stream))
     assert len({str(named_events(stream, ResponseStreamEvent)) for stream in streams}) == 1
     assert named_events(streams[0], ResponseStreamEvent)[0]["sequence_number"] == 2
-    eventually(lambda: len(ingresses_that_served(server, key_id)) == 2)
     for method, tail in (("GET", ""), ("DELETE", ""), ("POST", "/cancel"), ("GET", "/input_items")):
         error_of(server.http.request(method, path + tail, headers=other), 404)
     error_of(
@@ -147,16 +190,22 @@ def test_halting_aborting_and_stats_reach_the_callers_own_requests_on_both(serve
     _, theirs = server.new_key()
     body = {"model": "smol", "text": "Count:", "rid": "same", "stream": True}
     body["sampling_params"] = {"max_new_tokens": 8000, "ignore_eos": True}
-    named = [Client(server, "/generate", body, mine) for _ in range(6)]
     unnamed, other = (
         Client(server, COMPLETIONS, ENDLESS, mine),
         Client(server, "/generate", body, theirs),
     )
-    eventually(lambda: all(client.text for client in (*named, unnamed, other)))
-    server.http.post("/abort_request", json={"rid": ""}, headers=theirs).raise_for_status()
-    server.http.post("/abort_request", json={"rid": "same"}, headers=mine).raise_for_status()
-    for client in named:
-        client.join(60)
+    eventually(lambda: unnamed.text and other.text)
+
+    def abort_six():
+        named = [Client(server, "/generate", body, mine) for _ in range(6)]
+        eventually(lambda: all(client.text for client in named))
+        server.http.post("/abort_request", json={"rid": ""}, headers=theirs).raise_for_status()
+        server.http.post("/abort_request", json={"rid": "same"}, headers=mine).raise_for_status()
+        for client in named:
+            client.join(60)
+        return named
+
+    for client in until_both_serve(server, key_id, "/generate", abort_six):
         *pieces, last = frames(client.text)
         assert last["meta_info"]["finish_reason"]["type"] == "abort"
         # This server streams increments.
@@ -164,7 +213,6 @@ def test_halting_aborting_and_stats_reach_the_callers_own_requests_on_both(serve
             sum(len(piece["output_ids"]) for piece in (*pieces, last))
             == last["meta_info"]["completion_tokens"]
         )
-    eventually(lambda: len(ingresses_that_served(server, key_id)) == 2)
     assert (unnamed.is_alive(), other.is_alive()) == (True, True)
 
     assert server.http.get("/api/v1/halt", headers=mine).json() == {"terminated": True}
@@ -215,37 +263,42 @@ def test_one_keys_assistants_and_threads_are_not_found_by_another(server):
 def await_metrics_of_both_ingresses(server):
     """A scrape may hold counts of the other ingress that are a second old."""
     key_id, headers = server.new_key()
-    sent = 0
-    while len(ingresses_that_served(server, key_id)) < 2:
-        assert sent < 1000
-        replies = at_once(8, lambda: server.http.post("/tokenize", json=SHORT, headers=headers))
-        sent += len(replies)
+    tokenize = functools.partial(server.http.post, "/tokenize", json=SHORT, headers=headers)
+    sent = len(until_both_serve(server, key_id, "/tokenize", lambda: at_once(8, tokenize)))
     eventually(lambda: server.metric("rayloom_requests_total", route="/tokenize") == sent)
 
 
 def test_control_killed_under_load_loses_no_request_usage_or_count(server, recovery):
     key_id, headers = server.new_key(requests_per_minute=100_000)
-    replicas = [model["replicas"][0]["pid"] for model in server.models().values()]
+
+    def replica_pids():
+        return [[each["pid"] for each in model["replicas"]] for model in server.models().values()]
+
+    eventually(lambda: all(replica_pids()))
+    replicas = replica_pids()
     counter = {"name": "rayloom_completion_tokens_total", "model": "scripted"}
     await_metrics_of_both_ingresses(server)
     before = server.metric(**counter)
     with traffic(server, 3, headers, **SHORT, max_tokens=10) as usages:
         eventually(lambda: len(usages) > 10)
         (control,) = server.replica_processes("control")
-        control.kill()
-        refused = server.http.post("/admin/keys", json={"name": "too early"})
+        # While Serve's controller is frozen, it cannot start another Control.
+        (controller,) = named_processes(server.process.pid, "ServeController")
+        with frozen(controller):
+            control.kill()
+            refused = server.http.post("/admin/keys", json={"name": "too early"})
+            served = len(usages)
+            eventually(lambda: len(usages) > served + 3)
         assert error_of(refused, 503)["code"] == "control_unavailable"
-        served = len(usages)
         eventually(lambda: server.http.get("/admin/models").status_code == 200, seconds=150)
-        assert len(usages) > served
     eventually(lambda: billed(server, key_id) == 12 * len(usages))
     eventually(lambda: server.metric(**counter) - before == 10 * len(usages))
-    assert [model["replicas"][0]["pid"] for model in server.models().values()] == replicas
+    eventually(lambda: replica_pids() == replicas)
     assert "too early" not in [key["name"] for key in server.admin("GET", "keys")["data"]]
 
 
 def test_while_the_database_is_down_keys_are_served_and_usage_is_kept(server, postgres, recovery):
-    assert server.metric("rayloom_database_up") == 1
+    eventually(lambda: server.metric("rayloom_database_up") == 1)
     key_id, headers = server.new_key()
     postgres.stop()
     try:
@@ -263,10 +316,8 @@ def test_while_the_database_is_down_keys_are_served_and_usage_is_kept(server, po
         )[-1]
         assert (last["type"], last["response"]["store"]) == ("response.incomplete", False)
         error_of(server.http.post(RESPONSES, json=respond | {"background": True}), 503)
-        assert (server.metric("rayloom_database_up"), server.models()["smol"]["state"]) == (
-            0,
-            "serving",
-        )
+        eventually(lambda: server.metric("rayloom_database_up") == 0)
+        assert server.models()["smol"]["state"] == "serving"
         # A Control that starts now knows no keys, and must not make the ingresses forget theirs.
         (control,) = server.replica_processes("control")
         control.kill()

@@ -1,6 +1,12 @@
 """A server that starts without keys, and what survives its restart."""
 
+import contextlib
+import ipaddress
+import stat
+from pathlib import Path
+
 import httpx
+import psutil
 
 from tests.support.command import error_line, output_of, run
 from tests.support.server import RAYLOOM, bearer, eventually, serve
@@ -11,6 +17,23 @@ IDLE = {"name": "idle", "source": "/unused", "load": "manual"}
 
 def status(server, path="/v1/models", **headers):
     return httpx.get(server.url + path, headers=headers, trust_env=False).status_code
+
+
+def assert_it_takes_requests_only_from_this_machine(server):
+    """Serve opens one gRPC port for each replica on every interface. No other may be open."""
+    for process in psutil.Process(server.process.pid).children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            sockets = process.net_connections()
+            hosts = [each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN]
+            addresses = [ipaddress.ip_address(host.removeprefix("::ffff:")) for host in hosts]
+            open_to_all = [address for address in addresses if not address.is_loopback]
+            title = " ".join(process.cmdline())
+            assert len(open_to_all) <= ("ServeReplica" in title), title
+    (ingress,) = server.replica_processes("ingress")
+    (path, *_) = eventually(
+        lambda: [each.laddr for each in ingress.net_connections("unix") if "/rayloom" in each.laddr]
+    )
+    assert stat.S_IMODE(Path(path).parent.stat().st_mode) == 0o700
 
 
 def test_keyless_mode_fails_closed_and_the_store_survives_a_restart(tmp_path, scripted_folder):
@@ -27,6 +50,7 @@ def test_keyless_mode_fails_closed_and_the_store_survives_a_restart(tmp_path, sc
     }
 
     with serve(tmp_path, models=[kept, edited], **options) as server:
+        assert_it_takes_requests_only_from_this_machine(server)
         for host in ("localhost", f"[::1]:{server.port}"):
             assert status(server, host=host) == 200
         for host in ("rebound.example", "127.0.0.1.example", "localhost@rebound.example"):
@@ -68,7 +92,7 @@ def test_keyless_mode_fails_closed_and_the_store_survives_a_restart(tmp_path, sc
     ) as server:
         states = {name: model["state"] for name, model in server.models().items()}
         assert states == {"kept": "unloaded", "edited": "unloaded", "added/one": "serving"}
-        assert "kept stays unloaded, as an admin left it" in server.log
+        eventually(lambda: "kept stays unloaded, as an admin left it" in server.log)
         assert server.admin("GET", "usage")["data"] == usage
         reply = server.http.post(COMPLETIONS, json={"model": "added/one", "prompt": "Now start"})
         remaining = str(994 - response.usage.total_tokens)

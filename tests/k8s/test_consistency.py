@@ -13,7 +13,7 @@ from deployments.launch.serve_file import check_serve_config
 from tests.support import needs
 from tests.support.logical_gpus import with_logical_gpus
 from tests.support.manifests import pod_templates, queries, render
-from tests.support.server import ROOT, eventually, serve
+from tests.support.server import ROOT, eventually, serve, within
 from tests.support.wire import COMPLETIONS, streamed
 
 DOCKERFILE = (ROOT / "Dockerfile").read_text().replace("\\\n", "")
@@ -197,4 +197,5 @@ def test_the_embedded_config_boots_and_has_every_metric_in_use(
         eventually(lambda: server.metric("rayloom_cancellations_total"))
         eventually(lambda: server.metric("rayloom_errors_total"))
         eventually(lambda: server.metric("rayloom_time_per_token_seconds_count"))
+        within(90, lambda: not metrics_missing_from(server))
         assert metrics_missing_from(server) == []

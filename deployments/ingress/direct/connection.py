@@ -86,6 +86,8 @@ class _Request:
 
     def _end(self, _task: asyncio.Task[None]) -> None:
         del self._connection.requests[self._number]
+        # A cancelled task keeps its frames, which refer to this object and so would form a cycle.
+        del self._task
         if not self._is_answered and not self._is_cancelled:
             self._connection.post(wire.ABORT, self._number)
 

@@ -9,7 +9,8 @@
         args:
           request_timeout_s: 600
           placement_timeout_s: 900  # A replica may have to wait for a new node to boot.
-          ingress: {min_replicas: 2, max_replicas: 8}
+          # The head's two cores cannot keep up with many workers, so ingresses run on workers too.
+          ingress: {min_replicas: 2, max_replicas: 8, nodes: any}
           models:
             - name: HuggingFaceTB/SmolLM2-360M-Instruct
               sampling: {temperature: 0.2, top_p: 0.9, repetition_penalty: 1.1}
