@@ -27,6 +27,7 @@ WINDOW_FULL = 7  # No more of this body comes until the receiver sends CONTINUE.
 CONTINUE = 8
 
 WINDOW_BYTES = 256 * 1024
+_SMALL_BYTES = 16 * 1024
 _LENGTH_BYTES = 4
 
 
@@ -59,6 +60,16 @@ class Connection(asyncio.Protocol):
         if not self._outbox:
             self._loop.call_soon(self._flush)
         self._outbox.append((kind, number, payload))
+
+    def post_body(self, number: int, piece: bytes, is_last: bool) -> None:
+        """Joins a piece to a small one just before it, as each costs the proxy a system call."""
+        kind = LAST_BODY if is_last else BODY
+        if self._outbox:
+            earlier_kind, earlier_number, earlier = self._outbox[-1]
+            if earlier_number == number and earlier_kind == BODY and len(earlier) < _SMALL_BYTES:
+                self._outbox[-1] = (kind, number, earlier + piece)
+                return
+        self.post(kind, number, piece)
 
     def close(self) -> None:
         self._flush()
@@ -126,7 +137,7 @@ class BodyWriter:
 
     def _post(self, piece: bytes, is_last: bool) -> None:
         self._room -= len(piece)
-        self._connection.post(LAST_BODY if is_last else BODY, self._number, piece)
+        self._connection.post_body(self._number, piece, is_last)
 
     async def _wait_for_receiver(self) -> None:
         self._may_continue = asyncio.Event()
