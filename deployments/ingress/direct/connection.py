@@ -4,13 +4,11 @@ import asyncio
 import contextvars
 import logging
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from starlette.types import ASGIApp, Message, Scope
 
 from deployments.ingress.direct import wire
-from deployments.ingress.direct.arrivals import Arrivals
 
 logger = logging.getLogger(__name__)
 
@@ -18,14 +16,11 @@ logger = logging.getLogger(__name__)
 class ProxyConnection(wire.Connection):
     """An ingress's connection to one proxy."""
 
-    def __init__(
-        self, app: ASGIApp, arrivals: Arrivals, on_open: Callable[["ProxyConnection"], None]
-    ) -> None:
+    def __init__(self, app: ASGIApp, on_open: Callable[["ProxyConnection"], None]) -> None:
         super().__init__()
         self.requests: dict[int, _Request] = {}
-        """The requests that wait or run, by number."""
+        """The requests whose tasks have not ended, by number."""
         self._app = app
-        self._arrivals = arrivals
         self._on_open = on_open
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -39,8 +34,7 @@ class ProxyConnection(wire.Connection):
 
     def handle(self, kind: int, number: int, payload: Any) -> None:
         if kind == wire.REQUEST:
-            arrival = self.requests[number] = _Request(self, number)
-            self._arrivals.add(payload, partial(arrival.start, self._app, payload))
+            self.requests[number] = _Request(self, number, self._app, payload)
         elif request := self.requests.get(number):
             request.handle(kind, payload)
 
@@ -48,7 +42,7 @@ class ProxyConnection(wire.Connection):
 class _Request:
     """One request's task, and the `receive` and `send` that the ASGI app gets for it."""
 
-    def __init__(self, connection: ProxyConnection, number: int) -> None:
+    def __init__(self, connection: ProxyConnection, number: int, app: ASGIApp, scope: Scope):
         self._connection = connection
         self._number = number
         self._body = bytearray()
@@ -59,12 +53,6 @@ class _Request:
         self._reply_body = wire.BodyWriter(connection, number)
         self._is_answered = False
         self._is_cancelled = False
-        self._task: asyncio.Task[None] | None = None
-
-    def start(self, app: ASGIApp, scope: Scope) -> None:
-        if self._is_cancelled:
-            del self._connection.requests[self._number]
-            return
         # In a tunnel, the context variables at hand are those of the tunnel's own Serve request.
         self._task = asyncio.create_task(self._run(app, scope), context=contextvars.Context())
         # A task that is cancelled before its first step would never reach a `finally`.
@@ -88,8 +76,7 @@ class _Request:
         """Does nothing to a request that is already cleaning up, as that bills its tokens."""
         if not self._is_answered and not self._is_cancelled:
             self._is_cancelled = True
-            if self._task is not None:
-                self._task.cancel()
+            self._task.cancel()
 
     async def _run(self, app: ASGIApp, scope: Scope) -> None:
         try:
@@ -100,7 +87,7 @@ class _Request:
     def _end(self, _task: asyncio.Task[None]) -> None:
         del self._connection.requests[self._number]
         # A cancelled task keeps its frames, which refer to this object and so would form a cycle.
-        self._task = None
+        del self._task
         if not self._is_answered and not self._is_cancelled:
             self._connection.post(wire.ABORT, self._number)
 

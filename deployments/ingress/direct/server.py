@@ -10,7 +10,6 @@ from pathlib import Path
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from deployments.ingress.direct import wire
-from deployments.ingress.direct.arrivals import Arrivals
 from deployments.ingress.direct.connection import ProxyConnection
 from deployments.ingress.direct.sockets import require_private
 from deployments.ingress.direct.tunnel import TUNNEL_KEY, serve_tunnel
@@ -38,7 +37,6 @@ class DirectServer:
         self._listener: asyncio.Server | None = None
         self._has_warned = False
         self._connections: list[ProxyConnection] = []
-        self._arrivals = Arrivals()
         self._serve_requests = 0
         self._tunnels = 0
         # Counting heartbeats, not seconds, keeps a stall of this process from looking like Serve's.
@@ -125,7 +123,7 @@ class DirectServer:
         return not self._is_draining and not may_be_stopping
 
     def _new_connection(self) -> ProxyConnection:
-        return ProxyConnection(self._app, self._arrivals, on_open=self._add_connection)
+        return ProxyConnection(self._app, on_open=self._add_connection)
 
     def _add_connection(self, connection: ProxyConnection) -> None:
         self._connections.append(connection)
