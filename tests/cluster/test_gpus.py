@@ -52,6 +52,8 @@ def server(tmp_path_factory, scripted_folder, worker_port):
     env = {
         PROXY_CALLBACK: "deployments.proxy.middlewares",
         "RAY_SERVE_WORKER_PROXY_HTTP_PORT": str(worker_port),
+        # Otherwise the cluster would take 30 seconds to stop.
+        "RAY_SERVE_PROXY_MIN_DRAINING_PERIOD_S": "1",
     }
     with serve(
         tmp_path_factory.mktemp("gpus"), command, env, document=with_logical_gpus(document)
