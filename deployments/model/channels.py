@@ -46,14 +46,15 @@ class _OpenChannel:
         self._is_due = asyncio.Event()
 
     def submit(self, batch: CallBatch) -> None:
+        # Cancellations come first, as the ingress may have given their places to the new calls.
+        for number in batch.cancelled:
+            if task := self.calls.pop(number, None):
+                task.cancel()
         for call in batch.started:
             # Serve sends a batch again if a connection breaks before it hears the answer.
             if call.number >= self._next_number:
                 self._next_number = call.number + 1
                 self.calls[call.number] = asyncio.create_task(self._run(call))
-        for number in batch.cancelled:
-            if task := self.calls.pop(number, None):
-                task.cancel()
 
     async def next_events(self) -> list[tuple[int, Any]]:
         """Waits for events. Returns an empty list when it is time for a heartbeat."""
@@ -84,7 +85,9 @@ class _OpenChannel:
             async with contextlib.aclosing(events):
                 async for event in events:
                     self._post(call.number, event)
-        except Exception:
+        except BaseException:  # A panic in a Rust library is not an Exception.
+            if call.number not in self.calls:  # It was cancelled, so nobody waits for its end.
+                raise
             logger.exception("A request failed")
             self._post(call.number, _CALL_FAILED)
         self.calls.pop(call.number, None)
