@@ -78,7 +78,6 @@ class Channel:
         self._has_unsent = asyncio.Event()
         self._is_retired = False
         self._is_finished = asyncio.Event()
-        self._sender: asyncio.Task[None] | None = None
         self._silent_ticks = 0
 
     @property
@@ -102,27 +101,26 @@ class Channel:
     def retire(self) -> None:
         """Lets the running calls end, and then closes the channel, which lets the replica stop.
 
-        This is for a replica that Serve has stopped routing to. Nothing more can be sent to it, so
-        a call that is cancelled from now on runs until it ends or the channel closes.
+        This is for a replica that Serve has taken out of service. It is sent only cancellations.
         """
         self.is_ready = False
         self._is_retired = True
-        if self._sender:
-            self._sender.cancel()
         for number in (*self._being_sent, *self._unsent):
-            self._end_call(number, REPLICA_UNFIT)
+            if stream := self._streams.get(number):
+                stream.put(REPLICA_UNFIT)
+                stream.cancel()
         self._finish_if_drained()
 
     async def run(self, ingress: str) -> None:
         """Carries calls until the channel is retired and empty, or its replica is lost."""
-        self._sender = asyncio.create_task(self._keep_sending())
+        sender = asyncio.create_task(self._keep_sending())
         receiver = asyncio.create_task(self._keep_receiving(ingress))
         watchdog = asyncio.create_task(self._watch_for_stall())
         try:
             await self._is_finished.wait()
         finally:
             self.is_ready = False
-            for task in (self._sender, receiver, watchdog):
+            for task in (sender, receiver, watchdog):
                 task.cancel()
             for number in list(self._streams):
                 # A call that never left this process cannot be what killed the replica.
@@ -147,7 +145,8 @@ class Channel:
             elif stream := self._streams.get(number):
                 stream.put(event)
         self._other_calls = batch.other_calls
-        if batch.is_working:
+        # A replica that takes no new calls may still be finishing those that it has.
+        if batch.is_working or batch.events:
             self._silent_ticks = 0
         was_ready = self.is_ready
         self.is_ready = batch.is_working and not self._is_retired

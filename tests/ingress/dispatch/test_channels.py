@@ -2,6 +2,7 @@
 
 import asyncio
 import pickle
+import selectors
 
 import pytest
 from ray.exceptions import RayActorError
@@ -11,21 +12,55 @@ from deployments.contracts.actors import ServiceCalls
 from deployments.contracts.calls import Call
 from deployments.contracts.channels import CallBatch, CallOptions, NewCall
 from deployments.contracts.failures import REPLICA_LOST, REPLICA_UNFIT
+from deployments.contracts.requests import Tenant
 from deployments.ingress.dispatch.ranking import Affinity
 from deployments.ingress.dispatch.replicas import Replicas
 from deployments.model.channels import Channels
+from deployments.shares import Shares
 from tests.support.channels import FakeHandle, until_sent
 
 pytestmark = pytest.mark.anyio
 
-NEVER_STALLS_S = 3600
+STALL_TIMEOUT_S = 30
+LONGEST_TEST_S = 600
 
 
-@pytest.fixture(autouse=True)
-def quick_heartbeats(monkeypatch):
-    monkeypatch.setattr("deployments.model.channels.HEARTBEAT_INTERVAL_S", 0.002)
-    monkeypatch.setattr("deployments.ingress.dispatch.channel.HEARTBEAT_INTERVAL_S", 0.01)
-    monkeypatch.setattr("deployments.ingress.dispatch.replicas._REOPEN_PAUSE_S", 0)
+class SkippingSelector(selectors.DefaultSelector):
+    """Moves its own clock on to the loop's next timer, in place of waiting for it."""
+
+    now = 0.0
+
+    def select(self, timeout=None):
+        assert timeout is not None and self.now < LONGEST_TEST_S, "the test hangs"
+        self.now += timeout
+        return super().select(0)
+
+
+def simulated_time_loop():
+    """Its time passes only while nothing can run, so the machine's speed changes no result."""
+    selector = SkippingSelector()
+    loop = asyncio.SelectorEventLoop(selector)
+    loop.time = lambda: selector.now
+    return loop
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio", {"loop_factory": simulated_time_loop}
+
+
+class Panic(BaseException):
+    """Like a panic in a Rust library, it is not an Exception."""
+
+
+ERRORS = {"bad": ValueError, "panic": Panic, "cancelled inside": asyncio.CancelledError}
+
+
+class DrainingHandle(FakeHandle):
+    """Like the real router, it still delivers calls to a replica that is out of service."""
+
+    def stop_routing_to(self, name):
+        self._watcher({each: {} for each in self.replicas if each != name})
 
 
 class Echo:
@@ -37,8 +72,8 @@ class Echo:
 
     async def __call__(self, options, call):
         (name,) = call.arguments
-        if name == "bad":
-            raise ValueError(name)
+        if name in ERRORS:
+            raise ERRORS[name]
         self.running.add(name)
         try:
             yield name
@@ -49,17 +84,17 @@ class Echo:
 
 
 async def until(check):
-    async with asyncio.timeout(60):
+    async with asyncio.timeout(STALL_TIMEOUT_S / 2):
         while not check():  # noqa: ASYNC110
-            await asyncio.sleep(0.001)
+            await asyncio.sleep(0.1)
 
 
-async def connect(*names, stall_timeout_s=NEVER_STALLS_S):
-    handle = FakeHandle()
+async def connect(*names, serve=None):
+    handle = DrainingHandle()
     echo = Echo()
     for name in names:
-        handle.add_replica(name, echo)
-    replicas = Replicas(handle, "ingress", stall_timeout_s)
+        handle.add_replica(name, serve or echo)
+    replicas = Replicas(handle, "ingress", STALL_TIMEOUT_S)
     assert await replicas.wait_for_replica()
     await until_sent()
     return handle, replicas, echo
@@ -80,9 +115,10 @@ async def test_many_calls_share_one_batch_up_and_each_gets_its_own_events():
     await until(lambda: replicas.choose(Affinity()).load == 0)
 
 
-async def test_a_cancelled_call_stops_and_a_failed_one_leaves_the_others_alone():
+@pytest.mark.parametrize("error", ERRORS)
+async def test_a_cancelled_call_stops_and_a_failed_one_leaves_the_others_alone(error):
     _, replicas, echo = await connect("a")
-    kept, cancelled, bad, unsent = [start(replicas, name) for name in ("kept", "gone", "bad", "x")]
+    kept, cancelled, bad, unsent = [start(replicas, name) for name in ("kept", "gone", error, "x")]
     unsent.cancel()
     assert (await bad.next()).code == "internal_error"
     assert echo.running == {"kept", "gone"}
@@ -103,7 +139,37 @@ async def test_a_draining_replica_finishes_its_calls_gets_no_more_and_is_then_le
     echo.go_on.set()
     assert await running.next() == "running again"
     await until(lambda: not handle.replicas["old"].streams)
-    assert handle.held_calls == 0
+
+
+async def test_a_draining_replica_stops_the_calls_that_are_cancelled_or_handed_back():
+    handle, replicas, echo = await connect("old")
+    replica = handle.replicas["old"]
+    kept, cancelled = start(replicas, "kept"), start(replicas, "cancelled")
+    await kept.next()
+    replica.thawed.clear()
+    on_its_way = start(replicas, "on its way")
+    await until_sent()
+    handle.stop_routing_to("old")
+    assert await on_its_way.next() == REPLICA_UNFIT
+    replica.thawed.set()
+    cancelled.cancel()
+    await asyncio.sleep(1)
+    assert echo.running == {"kept"}
+
+
+async def test_a_cancelled_call_frees_its_place_before_the_next_call_of_its_batch_starts():
+    shares = Shares()
+
+    async def serve(options, call):
+        with shares.place(Tenant()):
+            yield shares.total
+            await asyncio.Event().wait()
+
+    _, replicas, _ = await connect("a", serve=serve)
+    first = start(replicas, "first")
+    assert await first.next() == 1
+    first.cancel()
+    assert await start(replicas, "second").next() == 1
 
 
 async def test_only_calls_that_were_sent_to_a_dead_replica_count_as_lost_with_it():
@@ -119,7 +185,7 @@ async def test_only_calls_that_were_sent_to_a_dead_replica_count_as_lost_with_it
 
 @pytest.mark.parametrize("fault", ["frozen", "stuck"])
 async def test_a_replica_that_hangs_loses_its_calls_and_gets_more_once_it_works_again(fault):
-    handle, replicas, echo = await connect("a", stall_timeout_s=0.2)
+    handle, replicas, echo = await connect("a")
     replica = handle.replicas["a"]
     stream = start(replicas, "first")
     await stream.next()
@@ -138,12 +204,25 @@ async def test_a_replica_that_hangs_loses_its_calls_and_gets_more_once_it_works_
 
 
 async def test_heartbeats_keep_a_call_that_has_no_output_for_longer_than_the_stall_timeout():
-    _, replicas, echo = await connect("a", stall_timeout_s=0.05)
+    _, replicas, echo = await connect("a")
     stream = start(replicas, "slow")
     await stream.next()
-    await asyncio.sleep(0.15)
+    await asyncio.sleep(3 * STALL_TIMEOUT_S)
     echo.go_on.set()
     assert await stream.next() == "slow again"
+
+
+async def test_a_replica_that_takes_no_new_calls_keeps_those_that_still_give_output():
+    async def serve(options, call):
+        for number in range(3 * STALL_TIMEOUT_S):
+            yield number
+            await asyncio.sleep(1)
+
+    handle, replicas, _ = await connect("a", serve=serve)
+    stream = start(replicas, "long")
+    handle.replicas["a"].is_working = False
+    for number in range(3 * STALL_TIMEOUT_S):
+        assert await stream.next() == number
 
 
 async def test_a_silent_replica_is_passed_over_before_it_counts_as_stalled():
@@ -157,7 +236,7 @@ async def test_a_silent_replica_is_passed_over_before_it_counts_as_stalled():
 async def test_the_calls_of_other_ingresses_count_towards_a_replicas_load():
     handle, replicas, _ = await connect("a")
     await start(replicas, "mine").next()
-    other = Replicas(handle, "other ingress", NEVER_STALLS_S)
+    other = Replicas(handle, "other ingress", STALL_TIMEOUT_S)
     await other.wait_for_replica()
     assert other.choose(Affinity()).load == 1
 
@@ -173,7 +252,7 @@ async def test_a_replica_hands_back_the_calls_of_an_ingress_that_control_has_los
 
 async def test_nothing_is_left_waiting_in_serve_once_no_request_waits():
     handle = FakeHandle()
-    replicas = Replicas(handle, "ingress", NEVER_STALLS_S)
+    replicas = Replicas(handle, "ingress", STALL_TIMEOUT_S)
     waits = [asyncio.create_task(replicas.wait_for_replica()) for _ in range(3)]
     await until(lambda: handle.held_calls == 1)
     for wait in waits:
