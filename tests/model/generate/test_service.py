@@ -167,9 +167,8 @@ def test_a_long_step_counts_as_working_and_a_stuck_one_does_not(scripted, monkey
 
         reading = asyncio.create_task(read())
         await asyncio.sleep(1)
-        while not busy and not scripted.thread.stuck:  # noqa: ASYNC110
+        while (problem := scripted.problem) is None and not busy:  # noqa: ASYNC110
             await asyncio.sleep(0.1)
-        problem = scripted.problem
         release.set()
         await reading
         return problem, events[-1]
