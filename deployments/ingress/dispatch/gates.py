@@ -114,6 +114,12 @@ class Gate:
                 if context.usage is None:
                     context.abort(self.refusal)
 
+    def close(self) -> None:
+        """Ends the requests and the channels of a model that has been removed or replaced."""
+        self.adopt(replace(self.status, state="unloaded"))
+        if self._replicas:
+            self._replicas.close()
+
     async def _take_place(self, context: RequestContext) -> None:
         tenant = context.caller.tenant
         while not self._queue_shares.has_room(tenant, self.status.capacity):
@@ -173,13 +179,13 @@ class Gates:
     def adopt(self, statuses: dict[str, ModelStatus]) -> None:
         kept = {}
         for name, gate in self.by_name.items():
-            # A model that was removed and added again has another Serve application, so it needs
-            # a new handle, and with that a new gate.
+            # A model that was added again with other settings has another Serve application, so
+            # it needs a new handle, and with that a new gate.
             if name in statuses and statuses[name].app == gate.status.app:
                 gate.adopt(statuses[name])
                 kept[name] = gate
             else:
-                gate.adopt(replace(gate.status, state="unloaded"))
+                gate.close()
         self.by_name = {
             name: kept.get(name) or Gate(name, status, self._connect)
             for name, status in statuses.items()

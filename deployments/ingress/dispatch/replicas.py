@@ -36,11 +36,21 @@ class Replicas:
         self._waiting: dict[asyncio.Future[bool], None] = {}
         """The keys keep their order, so requests go on in the order in which they came."""
         self._lookup: asyncio.Task[None] | None = None
+        self._is_closed = False
 
     def follow(self, status: ModelStatus) -> None:
         """Takes what Control knows that bears on the choice of a replica."""
         self._ranking.slack = status.routing_slack
         self._ranking.held_adapters = status.held_adapters
+
+    def close(self) -> None:
+        """Retires the channels, and opens no more.
+
+        A model that is removed and added again can get the same router, which has one watcher.
+        Channels that no longer heard from it would hold up drains and wake the model for ever.
+        """
+        self._adopt({})
+        self._is_closed = True
 
     def choose(self, affinity: Affinity) -> Channel | None:
         """The channel for a call, or None if no replica is ready for one."""
@@ -90,6 +100,8 @@ class Replicas:
         self._loop.call_soon_threadsafe(self._adopt, running)
 
     def _adopt(self, running: dict[str, RoutingStats]) -> None:
+        if self._is_closed:
+            return
         self._ranking.adopt(running)
         for gone in self._channels.keys() - running.keys():
             self._channels.pop(gone).retire()

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from tests.support.channels import until_sent
 from tests.support.ingress import ACCEPTED, COMPLETION, SERVING, USER, running_ingress, token
 
 pytestmark = pytest.mark.anyio
@@ -45,6 +46,15 @@ async def test_a_drain_that_runs_out_of_time_ends_and_cancels_the_running_reques
     async with running_ingress([ACCEPTED, token(1), run_for_ever]) as ingress:
         assert (await complete(ingress))["error"]["code"] == "model_not_loaded"
         await ingress.model.was_cancelled.wait()
+
+
+async def test_a_model_that_is_replaced_keeps_no_channel_and_opens_none():
+    async with running_ingress([ACCEPTED, token(1, "stop")]) as ingress:
+        await complete(ingress)
+        await set_state(ingress, "serving", app="another app")
+        ingress.model.add_replica("later", serve=None)
+        await until_sent()
+        assert not any(replica.streams for replica in ingress.model.replicas.values())
 
 
 async def test_a_key_uses_only_its_own_models():
