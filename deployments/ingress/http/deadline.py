@@ -18,7 +18,7 @@ class Deadline:
         self._limit_s = limit_s
         self._aborted_with: Failure | None = None
         self._timeouts: list[asyncio.Timeout] = []
-        """One for each wait in progress. None has a time of its own: `_end_waits` expires them."""
+        """One for each wait in progress. None has a time of its own: `abort` expires them."""
         self._has_timer = False
 
     @property
@@ -29,8 +29,11 @@ class Deadline:
         return self._aborted_with or Failure(504, message, "deadline_exceeded")
 
     def abort(self, failure: Failure) -> None:
+        """Ends the waits in progress, and makes every later one raise at once."""
         self._aborted_with = failure
-        self._end_waits()
+        for timeout in self._timeouts:
+            if not timeout.expired():
+                timeout.reschedule(0)
 
     def add(self, timeout: asyncio.Timeout) -> None:
         if self._aborted_with:
@@ -50,14 +53,10 @@ class Deadline:
     def _check(self) -> None:
         self._has_timer = False
         if time.monotonic() >= self._ends_at:
-            self._end_waits()
+            # A busy stream's wait may end before it is cut short, so its next one must fail too.
+            self.abort(self.failure)
         elif self._timeouts:
             self._set_timer()
-
-    def _end_waits(self) -> None:
-        for timeout in self._timeouts:
-            if not timeout.expired():
-                timeout.reschedule(0)
 
 
 class BoundedWait:

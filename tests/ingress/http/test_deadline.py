@@ -37,6 +37,20 @@ async def test_a_deadline_that_passes_between_two_waits_ends_the_second():
         await wait_for_ever(deadline)
 
 
+async def test_a_stream_whose_every_wait_is_short_still_meets_its_deadline():
+    deadline = Deadline(time.monotonic() - 2, 1)
+
+    async def read_chunks():
+        for _ in range(100):
+            chunk = asyncio.get_running_loop().create_future()
+            asyncio.get_running_loop().call_soon(chunk.set_result, None)
+            async with BoundedWait(deadline):
+                await chunk
+
+    with pytest.raises(RequestError, match="deadline_exceeded"):
+        await read_chunks()
+
+
 async def test_an_abort_ends_nested_waits_and_all_later_ones():
     deadline = Deadline(time.monotonic(), AN_HOUR)
     asyncio.get_running_loop().call_soon(deadline.abort, HALTED)
