@@ -116,24 +116,33 @@ class BodyWriter:
         self._may_continue: asyncio.Event | None = None
         # Another task's write, such as a keep-alive comment, must not land inside a waiting one.
         self._turn = asyncio.Lock()
+        # Nor may it overtake one, while the lock is free for a moment between two of them.
+        self._waiting_writes = 0
 
     async def write(self, body: bytes, is_last: bool) -> None:
-        if len(body) <= self._room and not self._turn.locked():
+        if len(body) <= self._room and not self._waiting_writes:
             self._post(body, is_last)
             return
-        async with self._turn:
-            rest = memoryview(body)
-            while len(rest) > self._room:
-                piece = bytes(rest[: self._room])
-                rest = rest[self._room :]
-                self._post(piece, is_last=False)
-                await self._wait_for_receiver()
-            self._post(bytes(rest), is_last)
+        self._waiting_writes += 1
+        try:
+            async with self._turn:
+                await self._write_in_windows(body, is_last)
+        finally:
+            self._waiting_writes -= 1
 
     def resume(self) -> None:
         """Called when the receiver has sent CONTINUE."""
         if self._may_continue is not None:
             self._may_continue.set()
+
+    async def _write_in_windows(self, body: bytes, is_last: bool) -> None:
+        rest = memoryview(body)
+        while len(rest) > self._room:
+            piece = bytes(rest[: self._room])
+            rest = rest[self._room :]
+            self._post(piece, is_last=False)
+            await self._wait_for_receiver()
+        self._post(bytes(rest), is_last)
 
     def _post(self, piece: bytes, is_last: bool) -> None:
         self._room -= len(piece)

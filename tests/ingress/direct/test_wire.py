@@ -71,3 +71,22 @@ async def test_a_write_does_not_land_inside_one_that_waits_for_the_receiver():
     end.data_received(b"".join(end.writes))
     pieces = [payload for kind, _, payload in end.messages if kind == wire.BODY]
     assert b"".join(pieces) == bytes(wire.WINDOW_BYTES + 1) + b"comment"
+
+
+async def test_a_write_does_not_overtake_one_that_waits_for_its_turn():
+    end = Recorder()
+    body = wire.BodyWriter(end, 1)
+
+    async def write_frames():
+        await body.write(bytes(wire.WINDOW_BYTES + 1), is_last=False)
+        await body.write(b"half a frame", is_last=False)
+
+    frames = asyncio.create_task(write_frames())
+    comment = asyncio.create_task(body.write(b"comment, ", is_last=False))
+    await asyncio.sleep(0)
+    body.resume()
+    await asyncio.gather(frames, comment)
+    await asyncio.sleep(0)
+    end.data_received(b"".join(end.writes))
+    pieces = [payload for kind, _, payload in end.messages if kind == wire.BODY]
+    assert b"".join(pieces).lstrip(b"\0") == b"comment, half a frame"
