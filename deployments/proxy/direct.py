@@ -29,6 +29,7 @@ class DirectMiddleware:
         # The application at each route prefix, with the longest prefix first.
         self._routes: dict[str, str] = {}
         self._direct_requests = 0
+        self._is_draining = False
         self._latest_prefix = "/"
         self._holding: asyncio.Task[None] | None = None
         self._release = asyncio.Event()
@@ -50,6 +51,8 @@ class DirectMiddleware:
         root_path = scope.get("root_path", "") + prefix.rstrip("/")
         self._latest_prefix = prefix
         self._direct_requests += 1
+        if self._is_draining:
+            self._hold_proxy()
         try:
             await connection.forward(scope, root_path, receive, send)
         finally:
@@ -58,6 +61,7 @@ class DirectMiddleware:
     async def refresh(self) -> None:
         """Follows Serve's routes and the ingresses that come and go."""
         routes = await fetch_routes(self._serve)
+        self._is_draining = routes is None
         if routes is not None:
             self._set_routes(routes)
         # A draining proxy still serves what it is sent, but it keeps no tunnel open for more.
@@ -65,7 +69,10 @@ class DirectMiddleware:
         for app, remote in self._remote.items():
             is_local = self._local.choose(app) is not None
             remote.refresh(None if is_local else prefixes.get(app))
-        self._hold_proxy(routes is None and self._direct_requests > 0)
+        if self._is_draining and self._direct_requests > 0:
+            self._hold_proxy()
+        else:
+            self._release.set()
         await self._local.refresh()
 
     async def _refresh_forever(self) -> None:
@@ -95,11 +102,9 @@ class DirectMiddleware:
                 return prefix
         return None
 
-    def _hold_proxy(self, is_needed: bool) -> None:
+    def _hold_proxy(self) -> None:
         """Serve kills a draining proxy once it counts no request, and it counts no direct one."""
-        if not is_needed:
-            self._release.set()
-        elif self._release.is_set() or self._holding is None or self._holding.done():
+        if self._release.is_set() or self._holding is None or self._holding.done():
             self._release = asyncio.Event()
             holding = hold_request_open(self._serve, self._latest_prefix, self._release)
             self._holding = asyncio.create_task(holding)

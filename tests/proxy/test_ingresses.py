@@ -7,6 +7,7 @@ import httpx
 import pytest
 
 from deployments.ingress.direct.server import HEALTH_CHECK_PERIOD_S
+from deployments.proxy.connection import IngressConnection
 from deployments.proxy.ingresses import SILENT_ROUNDS
 from tests.proxy.rig import running_rig, until
 
@@ -23,6 +24,16 @@ async def until_way(rig, way):
     async with asyncio.timeout(60):
         while (await rig.about())["way"] != way:
             pass
+
+
+async def is_accepting(rig):
+    """Asks the node's only ingress, as a proxy that has just connected does."""
+    (path,) = (rig.folder / "here").iterdir()
+    loop = asyncio.get_running_loop()
+    _, connection = await loop.create_unix_connection(IngressConnection, str(path))
+    await until(lambda: connection.status)
+    connection.close_if_idle()
+    return connection.status.is_accepting
 
 
 async def miss_health_checks(ingress):
@@ -143,3 +154,31 @@ async def test_an_ingress_that_serve_may_be_waiting_for_takes_no_direct_request(
     await until_way(rig, "serve")
     ingress.release.set()
     assert (await through_serve).status_code == 200
+
+
+async def test_an_ingress_that_serve_may_be_stopping_takes_requests_only_once_serve_calls(rig):
+    ingress = await rig.add_ingress()
+    through_serve = asyncio.create_task(rig.http.get("/wait"))
+    await until(lambda: ingress.waiting)
+    await miss_health_checks(ingress)
+    ingress.release.set()
+    await through_serve
+    await until(lambda: rig.serve.ongoing == 0)
+    await ingress.server.beat()
+    assert not await is_accepting(rig)
+    ingress.server.note_call_from_serve()
+    assert await is_accepting(rig)
+
+
+async def test_serve_counts_a_request_that_reaches_a_draining_proxy_between_two_rounds(rig):
+    ingress = await rig.add_ingress()
+    await rig.connect(ingress)
+    rig.serve.is_draining = True
+    await rig.proxy.refresh()
+    waiting = asyncio.create_task(rig.http.get("/wait"))
+    await until(lambda: ingress.waiting)
+    assert rig.serve.ongoing == 1
+    ingress.release.set()
+    assert (await waiting).status_code == 200
+    await rig.proxy.refresh()
+    await until(lambda: rig.serve.ongoing == 0)

@@ -41,6 +41,7 @@ class DirectServer:
         self._tunnels = 0
         # Counting heartbeats, not seconds, keeps a stall of this process from looking like Serve's.
         self._beats_since_serve_called = 0
+        self._may_be_stopping = False
         self._is_draining = False
 
     @property
@@ -60,9 +61,9 @@ class DirectServer:
 
     def note_call_from_serve(self) -> None:
         """A health check or a request from Serve shows that it is not stopping this ingress."""
-        was_accepting = self._is_accepting()
         self._beats_since_serve_called = 0
-        if not was_accepting:
+        if self._may_be_stopping:
+            self._may_be_stopping = False
             self._send_status()
 
     async def run(self) -> None:
@@ -74,7 +75,7 @@ class DirectServer:
         """Listens, unless it does already, and shows the proxies that this ingress is alive."""
         if not self._is_draining:
             await self._keep_listening()
-        self._beats_since_serve_called += 1
+        self._watch_for_stop()
         self._forget_ended_connections()
         self._send_status()
 
@@ -112,15 +113,17 @@ class DirectServer:
         finally:
             self._serve_requests -= 1
 
-    def _is_accepting(self) -> bool:
+    def _watch_for_stop(self) -> None:
         """Serve tells an ingress to stop only once the requests that Serve knows of have ended.
 
         While there are such requests, the only sign is that Serve no longer calls. If the real
         cause is that its controller is away, the next request comes through Serve and says so.
+        The end of those requests changes nothing, as Serve's time for the stop may be nearly up.
         """
+        self._beats_since_serve_called += 1
         is_holding_up_serve = self._serve_requests + self._tunnels > 0
-        may_be_stopping = is_holding_up_serve and self._beats_since_serve_called > _PATIENCE_BEATS
-        return not self._is_draining and not may_be_stopping
+        if is_holding_up_serve and self._beats_since_serve_called > _PATIENCE_BEATS:
+            self._may_be_stopping = True
 
     def _new_connection(self) -> ProxyConnection:
         return ProxyConnection(self._app, on_open=self._add_connection)
@@ -135,9 +138,8 @@ class DirectServer:
         ]
 
     def _send_status(self) -> None:
-        status = wire.Status(
-            self._app_name, self._id, self._is_accepting(), self._count_ingresses()
-        )
+        is_accepting = not self._is_draining and not self._may_be_stopping
+        status = wire.Status(self._app_name, self._id, is_accepting, self._count_ingresses())
         for connection in self._connections:
             connection.post(wire.STATUS, payload=status)
 
