@@ -1,4 +1,4 @@
-"""The environment variables that make Ray Serve drop slow clients and use gRPC.
+"""The environment variables that give Ray Serve's proxy our middleware, and make Serve use gRPC.
 
 Serve reads these variables when it is imported, so each of its processes must start with them:
 
@@ -21,9 +21,7 @@ _GRPC_MESSAGE_LIMIT = "RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH"
 _NO_GRPC_PROXY = "no_grpc_proxy"
 
 SLOW_CLIENT_PROTECTION = {PROXY_CALLBACK: "deployments.proxy.middlewares"}
-"""Makes Serve's proxy load the middleware in proxy.py."""
-PROTECTED_SCOPE_KEY = "rayloom.slow_client_protection"
-"""The key that the middleware in proxy.py adds to the ASGI scope of each request that it guards."""
+"""Makes Serve's proxy load `deployments.proxy`: it drops slow clients, and has the direct path."""
 
 GRPC_TRANSPORT = {
     _USE_GRPC: "1",
@@ -79,6 +77,7 @@ def describe_proxy_gaps(environ: Mapping[str, str]) -> str | None:
     exports = _unset(SLOW_CLIENT_PROTECTION, environ)
     if exports:
         gaps.append("does not drop clients that stop reading")
+        gaps.append("does not use the far faster direct path")
     grpc_choice = _proxy_uses_grpc(environ)
     if grpc_choice is None:
         gaps.append("does not use the faster gRPC transport")

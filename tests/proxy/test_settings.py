@@ -5,6 +5,7 @@ import pytest
 from deployments.config import ConfigError
 from deployments.proxy import middlewares
 from deployments.proxy.slow_clients import SlowClientMiddleware
+from deployments.serve_variables import SLOW_CLIENT_PROTECTION, describe_proxy_gaps
 
 
 @pytest.mark.parametrize("value", ["0", " False ", "OFF"])
@@ -25,3 +26,8 @@ def test_an_operators_middleware_is_never_skipped(caplog):
     direct_path, _ = middlewares()
     assert direct_path.cls(check_caller) is check_caller
     assert "other middleware is listed before" in caplog.text
+
+
+def test_the_log_says_that_a_proxy_without_our_middleware_lacks_the_direct_path():
+    assert "direct path" in describe_proxy_gaps({})
+    assert "direct path" not in describe_proxy_gaps(SLOW_CLIENT_PROTECTION)
