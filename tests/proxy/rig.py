@@ -168,12 +168,12 @@ class Rig:
                     return
 
     @contextlib.asynccontextmanager
-    async def raw_request(self, path, content_length=0):
+    async def raw_request(self, path, content_length=0, more_headers=""):
         """Sends a request's head on a connection of its own, and hangs up on leaving the block."""
         reader, writer = await asyncio.open_connection("127.0.0.1", self.port)
         _shrink_buffers(writer.get_extra_info("socket"))
-        head = f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Length: {content_length}\r\n\r\n"
-        writer.write(head.encode())
+        head = f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Length: {content_length}\r\n"
+        writer.write(f"{head}{more_headers}\r\n".encode())
         try:
             yield reader, writer
         finally:

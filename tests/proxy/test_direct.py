@@ -38,6 +38,21 @@ async def test_a_request_has_an_id_and_the_address_that_it_came_in_at(rig):
     assert (named.headers["x-request-id"], named.json()["request_id"]) == ("mine", "mine")
 
 
+async def test_a_reply_to_head_has_no_body_and_leaves_the_connection_usable(rig):
+    head = await rig.http.head("/about")
+    whole = await rig.http.get("/about")
+    assert (head.status_code, head.content) == (200, b"")
+    assert int(head.headers["content-length"]) == len(whole.content)
+
+
+async def test_a_client_that_expects_100_continue_gets_it(rig):
+    async with rig.raw_request("/echo", 4, "Expect: 100-continue\r\n") as (reader, writer):
+        assert await reader.readuntil(b"\r\n\r\n") == b"HTTP/1.1 100 Continue\r\n\r\n"
+        writer.write(b"body")
+        assert (await reader.readuntil(b"\r\n\r\n")).startswith(b"HTTP/1.1 200")
+        assert await reader.readexactly(4) == b"body"
+
+
 async def test_bodies_of_all_sizes_at_once_come_back_whole(rig):
     sizes = [0, 1, WINDOW_BYTES - 1, WINDOW_BYTES, WINDOW_BYTES + 1, 5 * WINDOW_BYTES]
     bodies = [random.Random(size).randbytes(size) for size in sizes]

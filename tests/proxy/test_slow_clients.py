@@ -1,6 +1,7 @@
 """Clients that read their replies late, or never."""
 
 import pytest
+from starlette.middleware.base import BaseHTTPMiddleware
 
 from tests.proxy.rig import MORE_THAN_BUFFERS, running_rig, until
 
@@ -39,3 +40,17 @@ async def test_replies_pass_through_middleware_that_hides_the_connection():
     async with running_rig(wrap=wrap) as rig:
         await rig.connect(await rig.add_ingress())
         assert (await rig.http.post("/echo", content=b"whole")).content == b"whole"
+
+
+async def test_replies_and_hang_ups_pass_through_an_operators_starlette_middleware():
+    async def pass_on(request, call_next):
+        return await call_next(request)
+
+    async with running_rig(wrap=lambda app: BaseHTTPMiddleware(app, pass_on)) as rig:
+        ingress = await rig.add_ingress()
+        await rig.connect(ingress)
+        body = bytes(MORE_THAN_BUFFERS)
+        assert (await rig.http.post("/echo", content=body)).content == body
+        async with rig.raw_request("/stream"):
+            await until(lambda: ingress.waiting)
+        await until(lambda: ingress.cancelled)
