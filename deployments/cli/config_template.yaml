@@ -9,8 +9,8 @@ http_options:
   port: 8000
 
 # Serve's HTTP proxy starts before Rayloom is imported, and takes its settings from these variables.
-# They make it drop slow clients and use gRPC, and hide a notice about Ray's own code. Keep them in
-# any file of yours. A bare `serve run` prefers a value here to one that you have exported.
+# They make it far faster, make it drop slow clients, and hide a notice about Ray's own code. Keep
+# them in any file of yours. A bare `serve run` prefers a value here to one that you have exported.
 controller_options:
   runtime_env:
     env_vars:
