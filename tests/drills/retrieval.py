@@ -1,22 +1,25 @@
 """Embeddings and scores beside sentence-transformers: `scripts/drill retrieval [ROUNDS]`.
 
-The library gets all the texts in one call, so it sorts them by length and batches them.
+The library gets all the texts in one call, so it sorts them by length and batches them. It takes
+turns with the server, because a machine's speed drifts, and the server is suspended meanwhile.
 """
 
+import contextlib
 import random
 import sys
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import product
 from statistics import median
 
 import numpy as np
+import psutil
 import torch
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
 from deployments.model.resources import usable_cores
+from tests.drills.roles import roles
 from tests.drills.stage import stage
 from tests.support import models
 from tests.support.needs import ROOT
@@ -24,6 +27,7 @@ from tests.support.needs import ROOT
 CLIENTS = 16
 BAR = 0.9
 TOLERANCE = 1e-5
+CATCHING_UP_S = 2
 
 
 def texts_of(count):
@@ -52,6 +56,18 @@ def rate(work, texts):
     return len(texts) / (time.monotonic() - started)
 
 
+@contextlib.contextmanager
+def suspended(server):
+    """Even an idle server slows the library, whose threads wait for each other."""
+    with contextlib.ExitStack() as afterwards:
+        afterwards.callback(time.sleep, CATCHING_UP_S)
+        for process in roles(server):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.suspend()
+                afterwards.callback(process.resume)
+        yield
+
+
 def largest_differences(server, library, texts):
     embeddings = embed(server, texts[:128], 1) - library.encode(texts[:128])
     body = {"model": models.RERANKER, "query": "How are keys limited?", "documents": texts[:64]}
@@ -71,28 +87,25 @@ def main(rounds):
     library = SentenceTransformer(models.EMBEDDER, device="cpu")
     library.encode(texts[:32])
     rates = defaultdict(list)
-    # Even an idle server slows the library, whose threads wait for each other.
-    rates["in process, alone"] = [rate(library.encode, texts) for _ in range(rounds)]
     with stage(model={"source": models.EMBEDDER}, others=[{"name": models.RERANKER}]) as server:
         differences = largest_differences(server, library, texts)
-        ways = {
-            "in process, beside the server": library.encode,
-            "16 a request": partial(embed, server, each=16),
-            "1 a request": partial(embed, server, each=1),
-        }
-        for _, (name, work) in product(range(rounds), ways.items()):
-            rates[name].append(rate(work, texts))
+        for _ in range(rounds):
+            with suspended(server):
+                rates["in process"].append(rate(library.encode, texts))
+            for each in (1, 16):
+                rates[f"{each} a request"].append(rate(partial(embed, server, each=each), texts))
     for name, difference in differences.items():
         print(f"{name} differ by {difference:.1e}")
     medians = {name: median(runs) for name, runs in rates.items()}
-    library_best = max(medians["in process, alone"], medians["in process, beside the server"])
     for name, speed in medians.items():
-        print(
-            f"{name}: {speed:.0f} texts a second, {speed / library_best:.2f} of the library's best"
-        )
-    if max(differences.values()) > TOLERANCE or medians["1 a request"] < BAR * library_best:
+        runs = " ".join(f"{run:.0f}" for run in rates[name])
+        print(f"{name}: {speed:.0f} texts a second, {speed / medians['in process']:.2f}x ({runs})")
+    if (
+        max(differences.values()) > TOLERANCE
+        or medians["1 a request"] < BAR * medians["in process"]
+    ):
         sys.exit("The drill failed.")
 
 
 if __name__ == "__main__":
-    main(rounds=int(sys.argv[1]) if sys.argv[1:] else 3)
+    main(rounds=int(sys.argv[1]) if sys.argv[1:] else 5)

@@ -202,6 +202,21 @@ class Batch(Structure):
     ) + _fields(pointers="adapters")
 
 
+class LayerNorm(Structure):
+    _fields_ = _fields(pointers="weight bias", floats="epsilon")
+
+
+class BertLayer(Structure):
+    _fields_ = (
+        *_structs(Matrix, "queries_keys_values attention_output up down"),
+        *_structs(LayerNorm, "attention_norm output_norm"),
+    )
+
+
+class BertBatch(Structure):
+    _fields_ = _fields(pointers="layers row_starts states", ints="layer_count heads input_count")
+
+
 class Sampling(Structure):
     _fields_ = _fields(
         pointers="logits draws masks settings entries sizes tokens",

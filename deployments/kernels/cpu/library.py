@@ -52,6 +52,8 @@ class CpuKernels:
         library.rayloom_forward.argtypes = [c_void_p, POINTER(abi.Program), POINTER(abi.Batch)]
         library.rayloom_sample.argtypes = [c_void_p, POINTER(abi.Sampling)]
         library.rayloom_forward.restype = library.rayloom_sample.restype = c_bool
+        library.rayloom_encode.argtypes = [c_void_p, POINTER(abi.BertBatch)]
+        library.rayloom_encode.restype = c_bool
         library.rayloom_touch.argtypes = [c_void_p, POINTER(c_void_p), c_int32]
         library.rayloom_touch.restype = None
         self.lanes: int = library.rayloom_lanes()
@@ -80,6 +82,9 @@ class CpuKernels:
 
     def forward(self, program: abi.Program, batch: abi.Batch) -> None:
         _require(self._library.rayloom_forward(self._context, program, batch))
+
+    def encode(self, batch: abi.BertBatch) -> None:
+        _require(self._library.rayloom_encode(self._context, batch))
 
     def sample_tokens(
         self, logits: torch.Tensor, draws: Draws, tables: SamplerTables

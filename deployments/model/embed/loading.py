@@ -11,8 +11,9 @@ from transformers import AutoModel, AutoModelForSequenceClassification, AutoToke
 
 from deployments.config import ModelConfig
 from deployments.contracts.requests import Task, Tenant
-from deployments.engine.encoder import EncoderEngine, Forward
+from deployments.engine.encoder import CPU_FREE_PADDING, EncoderEngine, Forward
 from deployments.engine.gpu_memory import DoesNotFitError, GpuMemory
+from deployments.kernels.cpu.library import best_cpu_kernels
 from deployments.model.checkpoint.errors import LoadError
 from deployments.model.checkpoint.files import read_json
 from deployments.model.checkpoint.inspection import read_model_config
@@ -22,6 +23,7 @@ from deployments.model.checkpoint.weights import (
     stream_weights,
     weight_bytes,
 )
+from deployments.model.embed.bert import has_bert_layers, use_kernels
 from deployments.model.embed.fitting import EncoderLimits, fit_limits
 from deployments.model.embed.heads import EmbeddingHead, Stage, activation
 from deployments.model.embed.linear import onednn_is_faster, use_onednn
@@ -30,6 +32,7 @@ from deployments.model.tokens.vocabulary import Vocabulary
 
 _DEFAULT_BATCH_TOKENS = {"cpu": 1024, "cuda": 16384}
 _MOST_CPU_WORKERS = 2
+_TRANSFORMERS = "transformers"
 _GENERATION_SETTINGS = ("quantization", "draft_model", "sampling", "kv_cache_dtype")
 
 
@@ -54,6 +57,8 @@ class LoadedEncoder:
     truncate: bool
     """Whether an input that is too long is shortened, and not refused, by default."""
     weight_bytes: int
+    kernels: str
+    """What computes the layers: "transformers", or the instruction set of the C++ kernels."""
 
 
 def load_encoder(
@@ -72,6 +77,8 @@ def load_encoder(
     sample_ids = tokenizer.encode("a")
     gpu = _share_of_gpu(config, device)
     model = _load_transformer(folder, model_config, task, gpu)
+    size = weight_bytes(model)
+    kernels = _TRANSFORMERS if gpu else _speed_up_on_cpu(model, config)
     pad_id = _pad_id(model_config, tokenizer)
     # A reranker that is built on a decoder finds each input's last token by looking for padding.
     model.config.get_text_config().pad_token_id = pad_id
@@ -94,7 +101,7 @@ def load_encoder(
         # Some models give no position to padding, so the sample must be another token.
         limits = fit_limits(config, gpu, forward, limits, token_id=int(pad_id == 0))
 
-    engine = _start_engine(config, forward, pad_id, limits.batch_tokens, device)
+    engine = _start_engine(config, forward, pad_id, limits.batch_tokens, device, kernels)
     return LoadedEncoder(
         task=task,
         engine=engine,
@@ -106,7 +113,8 @@ def load_encoder(
         prefix=prefix,
         lower_case=bool(input_settings.get("do_lower_case")),
         truncate=config.truncation == "auto",
-        weight_bytes=weight_bytes(model),
+        weight_bytes=size,
+        kernels=kernels,
     )
 
 
@@ -133,15 +141,23 @@ def _load_transformer(folder: Path, model_config: Any, task: Task, gpu: GpuMemor
     # Embeddings are pooled from the token states, so BERT's own pooler layer is never used.
     optional = ("pooler.",) if task == "embed" else ()
     if gpu is None:
-        model = load_weights(auto_class, folder, torch.float32, attention=None, optional=optional)
-        if onednn_is_faster():
-            use_onednn(model)
-        return model
+        return load_weights(auto_class, folder, torch.float32, attention=None, optional=optional)
     dtype = gpu_dtype(model_config)
     try:
         return stream_weights(auto_class, folder, dtype, gpu, attention=None, optional=optional)
     except DoesNotFitError as error:
         raise LoadError(str(error)) from error
+
+
+def _speed_up_on_cpu(model: Any, config: ModelConfig) -> str:
+    """Gives the model the fastest layers that it can have, and returns their kernels' name."""
+    threads = config.num_threads or usable_cores()
+    if has_bert_layers(model.config) and (kernels := best_cpu_kernels(threads)):
+        use_kernels(model, kernels, threads)
+        return kernels.instruction_set
+    if onednn_is_faster():
+        use_onednn(model)
+    return _TRANSFORMERS
 
 
 def _pad_id(model_config: Any, tokenizer: Any) -> int:
@@ -239,14 +255,22 @@ def _usable_positions(model: Any) -> int | None:
 
 
 def _start_engine(
-    config: ModelConfig, forward: Forward, pad_id: int, batch_tokens: int, device: torch.device
+    config: ModelConfig,
+    forward: Forward,
+    pad_id: int,
+    batch_tokens: int,
+    device: torch.device,
+    kernels: str,
 ) -> EncoderEngine:
     if device.type == "cuda":
         # On a GPU, launching a batch costs far more than a token does.
         free_padding = batch_tokens // 4
         return EncoderEngine(forward, pad_id, batch_tokens, workers=1, free_padding=free_padding)
     workers = min(_MOST_CPU_WORKERS, config.num_threads or usable_cores())
-    return EncoderEngine(forward, pad_id, batch_tokens, workers, core_share(config, device.type))
+    cores = core_share(config, device.type)
+    # The C++ kernels skip padding.
+    free_padding = CPU_FREE_PADDING if kernels == _TRANSFORMERS else batch_tokens
+    return EncoderEngine(forward, pad_id, batch_tokens, workers, cores, free_padding)
 
 
 def _measure_width(engine: EncoderEngine, token_ids: list[int]) -> int:

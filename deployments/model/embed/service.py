@@ -63,7 +63,7 @@ class EncoderService(ServiceCalls):
         return {
             "task": self._model.task,
             "runner": "encoder",
-            "kernels": "transformers",
+            "kernels": self._model.kernels,
             "memory_bytes": self._model.weight_bytes,
             "weight_bytes": (self._model.weight_bytes,),
             "max_context": self._model.context,

@@ -73,6 +73,7 @@ def service(tokenizer):
         lower_case=False,
         truncate=False,
         weight_bytes=0,
+        kernels="transformers",
     )
     return EncoderService(model, 64, ReplicaMetrics("encoder"))
 

@@ -1,6 +1,7 @@
 // The C interface that library.py loads. Built once for each instruction set.
 #include <exception>
 
+#include "bert.h"
 #include "decoder.h"
 #include "packing.h"
 #include "sampling.h"
@@ -13,9 +14,10 @@ namespace {
 
 // Threads and working memory. One caller at a time.
 struct Context {
-  explicit Context(int threads) : pool(threads), decoder(pool), weights(threads) {}
+  explicit Context(int threads) : pool(threads), decoder(pool), bert(pool), weights(threads) {}
   ThreadPool pool;
   Decoder decoder;
+  Bert bert;
   std::vector<Scratch> weights;
 };
 
@@ -66,6 +68,13 @@ EXPORT void rayloom_pack_quantized(void* context, const QuantizedPanels* source,
 EXPORT bool rayloom_forward(void* opaque, const Program* program, const Batch* batch) {
   Context& context = *static_cast<Context*>(opaque);
   const bool succeeded = succeeds([&] { context.decoder.forward(*program, *batch); });
+  context.pool.rest();
+  return succeeded;
+}
+
+EXPORT bool rayloom_encode(void* opaque, const BertBatch* batch) {
+  Context& context = *static_cast<Context*>(opaque);
+  const bool succeeded = succeeds([&] { context.bert.forward(*batch); });
   context.pool.rest();
   return succeeded;
 }
