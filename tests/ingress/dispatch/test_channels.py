@@ -157,6 +157,17 @@ async def test_a_draining_replica_stops_the_calls_that_are_cancelled_or_handed_b
     assert echo.running == {"kept"}
 
 
+@pytest.mark.parametrize(("running", "waits"), [(1, False), (20, True)])
+async def test_only_a_busy_replicas_next_calls_gather_for_a_moment(running, waits):
+    _, replicas, _ = await connect("a")
+    earlier = [start(replicas, number) for number in range(running)]
+    await earlier[0].next()
+    clock = asyncio.get_running_loop().time
+    began = clock()
+    assert await start(replicas, "next").next() == "next"
+    assert (clock() > began) == waits
+
+
 async def test_a_cancelled_call_frees_its_place_before_the_next_call_of_its_batch_starts():
     shares = Shares()
 
