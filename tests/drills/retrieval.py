@@ -4,6 +4,8 @@ The library gets all the texts in one call, so it sorts them by length and batch
 turns with the server, because a machine's speed drifts, and the server is suspended meanwhile.
 """
 
+import asyncio
+import base64
 import contextlib
 import random
 import sys
@@ -13,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from statistics import median
 
+import aiohttp
 import numpy as np
 import psutil
 import torch
@@ -48,6 +51,22 @@ def embed(server, texts, each):
 
     with ThreadPoolExecutor(CLIENTS) as pool:
         return np.concatenate(list(pool.map(ask, range(0, len(texts), each))))
+
+
+async def embed_lightly(server, texts):
+    """One text a request, from a client that leaves the cores to the server. The SDK does not."""
+    waiting = iter(texts)
+    headers = {"Authorization": server.http.headers["Authorization"]}
+
+    async def client():
+        for text in waiting:
+            body = {"model": "smol", "input": text, "encoding_format": "base64"}
+            async with session.post("/v1/embeddings", json=body) as reply:
+                (item,) = (await reply.json())["data"]
+            np.frombuffer(base64.b64decode(item["embedding"]), "<f4")
+
+    async with aiohttp.ClientSession(server.url, headers=headers, raise_for_status=True) as session:
+        await asyncio.gather(*(client() for _ in range(CLIENTS)))
 
 
 def rate(work, texts):
@@ -92,6 +111,8 @@ def main(rounds):
         for _ in range(rounds):
             with suspended(server):
                 rates["in process"].append(rate(library.encode, texts))
+            lightly = rate(lambda texts: asyncio.run(embed_lightly(server, texts)), texts)
+            rates["1 a request, by aiohttp"].append(lightly)
             for each in (1, 16):
                 rates[f"{each} a request"].append(rate(partial(embed, server, each=each), texts))
     for name, difference in differences.items():

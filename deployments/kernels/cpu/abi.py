@@ -214,7 +214,9 @@ class BertLayer(Structure):
 
 
 class BertBatch(Structure):
-    _fields_ = _fields(pointers="layers row_starts states", ints="layer_count heads input_count")
+    _fields_ = _fields(
+        pointers="layers row_starts states", ints="layer_count heads input_count padded_length"
+    )
 
 
 class Sampling(Structure):

@@ -1,4 +1,4 @@
-"""Runs the layers of BERT and its kin on the C++ kernels, with no padding between inputs."""
+"""Runs the layers of BERT and its kin on the C++ kernels, which skip the inputs' padding."""
 
 import ctypes
 import threading
@@ -54,9 +54,14 @@ class CpuBert:
         self._of_thread = threading.local()
 
     def run(self, states: torch.Tensor, lengths: list[int], threads: int) -> None:
-        """Replaces the embeddings in `states`, a row for each token, with the final states."""
+        """Replaces the embeddings in `states`, [input, token, width], with the final states.
+
+        An input's tokens come first, and the padding after them is left as it is.
+        """
+        inputs, padded_length, width = states.shape
         has_layout = states.dtype == torch.float32 and states.is_contiguous()
-        if not has_layout or states.shape != (sum(lengths), self._width):
+        has_inputs = inputs == len(lengths) and max(lengths) <= padded_length
+        if not (has_layout and has_inputs and width == self._width):
             raise ValueError("the states do not fit the inputs' lengths and the model's width")
         row_starts = array("i", accumulate(lengths, initial=0))
         batch = abi.BertBatch(
@@ -65,7 +70,8 @@ class CpuBert:
             states=states.data_ptr(),
             layer_count=len(self._layers),
             heads=self._heads,
-            input_count=len(lengths),
+            input_count=inputs,
+            padded_length=padded_length,
         )
         kernels = self._own_kernels()
         kernels.use_threads(threads)

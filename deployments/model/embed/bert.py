@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.modeling_outputs import BaseModelOutputWithPastAndCrossAttentions
 
 from deployments.kernels.cpu.bert import BertLayer, CpuBert, sizes_fit
@@ -15,6 +17,7 @@ from deployments.kernels.cpu.library import CpuKernels
 
 # These families differ only in their embeddings and heads.
 MODEL_TYPES = ("bert", "roberta", "xlm-roberta")
+_ATTENTION = "rayloom_kernels"
 
 
 class KernelLayers(nn.Module):
@@ -27,16 +30,14 @@ class KernelLayers(nn.Module):
     def forward(
         self, states: Tensor, attention_mask: Tensor | None = None, **unused: Any
     ) -> BaseModelOutputWithPastAndCrossAttentions:
-        """The mask is [input, 1, query, key], and absent if the batch has no padding."""
+        """The mask is [input, token], and is true for the tokens before the padding."""
         if attention_mask is None:
-            is_real = torch.ones(states.shape[:2], dtype=torch.bool)
+            lengths = [states.shape[1]] * len(states)
         else:
-            is_real = attention_mask[:, 0, 0]
-        rows = states[is_real]
+            lengths = attention_mask.sum(dim=1).tolist()
+        final: Any = states.contiguous()
         # The encoder engine sets torch's thread count to this thread's share of the cores.
-        self._bert.run(rows, is_real.sum(dim=1).tolist(), threads=torch.get_num_threads())
-        final: Any = torch.zeros_like(states)
-        final[is_real] = rows
+        self._bert.run(final, lengths, threads=torch.get_num_threads())
         return BaseModelOutputWithPastAndCrossAttentions(last_hidden_state=final)
 
 
@@ -49,11 +50,17 @@ def has_bert_layers(config: Any) -> bool:
 
 def use_kernels(model: Any, kernels: CpuKernels, most_threads: int) -> None:
     """Replaces the layers of a model for which `has_bert_layers` holds."""
-    # This makes the mask boolean, whatever the checkpoint's config asks for.
-    model.set_attn_implementation("sdpa")
+    # With any other attention, transformers would build a mask for every pair of tokens.
+    AttentionInterface.register(_ATTENTION, sdpa_attention_forward)
+    AttentionMaskInterface.register(_ATTENTION, _unchanged_mask)
+    model.set_attn_implementation(_ATTENTION)
     layers = [_weights_of(layer) for layer in model.base_model.encoder.layer]
     bert = CpuBert(layers, model.config.num_attention_heads, kernels, most_threads)
     model.base_model.encoder = KernelLayers(bert)
+
+
+def _unchanged_mask(attention_mask: Tensor | None = None, **unused: Any) -> Tensor | None:
+    return attention_mask
 
 
 def _weights_of(layer: Any) -> BertLayer:

@@ -17,8 +17,8 @@ from tests.support import models, needs
 
 PAD = 1
 SIZES = models.TINY_SIZES | {"hidden_size": 96, "num_attention_heads": 2, "intermediate_size": 160}
-# Around the edges of a block of keys, a group of queries, a span of scores and a block of rows.
-LENGTHS = [1, 16, 17, 24, 25, 64, 65, 2, 200]
+# Around the edges of a tile of keys, a vector of queries and a block of rows.
+LENGTHS = [1, 7, 8, 9, 16, 17, 96, 2, 200]
 
 
 @pytest.fixture(params=[0, -1], ids=["widest", "narrowest"])

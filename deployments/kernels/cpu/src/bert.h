@@ -1,11 +1,10 @@
-// The layers of BERT and its kin, for a batch of inputs laid end to end with no padding.
+// The layers of BERT and its kin. A batch's inputs are laid end to end, without their padding.
 #pragma once
 
 #include <cmath>
-#include <numeric>
 #include <vector>
 
-#include "attention.h"
+#include "full_attention.h"
 #include "matmul.h"
 
 namespace rayloom {
@@ -25,8 +24,8 @@ struct BertLayer {
 struct BertBatch {
   const BertLayer* layers;
   const int32_t* row_starts;  // The first row of each input, and then the number of rows.
-  float* states;              // [row][width]. The last layer's states replace the embeddings.
-  int32_t layer_count, heads, input_count;
+  float* states;  // [input][padded_length][width]. The final states replace the embeddings.
+  int32_t layer_count, heads, input_count, padded_length;
 };
 
 // x times the normal distribution's share below x. The tail is formula 7.1.26 of Abramowitz and
@@ -51,18 +50,28 @@ class Bert {
     width_ = batch.layers->down.outputs;
     const int rows = batch.row_starts[batch.input_count];
     values_.resize(rows, width_ + std::max(4 * width_, batch.layers->up.outputs));
-    pool_.each_row(rows, [&](int row) {
-      const float* from = batch.states + size_t(row) * width_;
-      for (int i = 0; i < width_; i += kLanes) store(values_.at(row, i), load(from + i));
+    each_token(batch, [&](int row, const float* state) {
+      for (int i = 0; i < width_; i += kLanes) store(values_.at(row, i), load(state + i));
     });
     for (int index = 0; index < batch.layer_count; index++) run_layer(batch.layers[index], batch);
-    pool_.each_row(rows, [&](int row) {
-      float* to = batch.states + size_t(row) * width_;
-      for (int i = 0; i < width_; i += kLanes) store(to + i, load(values_.at(row, i)));
+    each_token(batch, [&](int row, float* state) {
+      for (int i = 0; i < width_; i += kLanes) store(state + i, load(values_.at(row, i)));
     });
   }
 
  private:
+  // Calls body(row, state) with each real token's row and its place in the padded states.
+  template <class Body>
+  void each_token(const BertBatch& batch, const Body& body) {
+    pool_.run(batch.input_count, [&](int input, int) {
+      float* state = batch.states + size_t(input) * batch.padded_length * width_;
+      for (int row = batch.row_starts[input]; row < batch.row_starts[input + 1]; row++) {
+        body(row, state);
+        state += width_;
+      }
+    });
+  }
+
   void run_layer(const BertLayer& layer, const BertBatch& batch) {
     auto keep = [](float* to, Floats value) { store(to, value); };
     auto keep_activated = [](float* to, Floats value) { store(to, exact_gelu(value)); };
@@ -102,82 +111,25 @@ class Bert {
 
   void attend_within_inputs(const BertBatch& batch) {
     const int dim = width_ / batch.heads;
-    int longest = 0;
-    for (int input = 0; input < batch.input_count; input++) {
-      longest = std::max(longest, batch.row_starts[input + 1] - batch.row_starts[input]);
-    }
-    blocks_in_order_.resize(divide_up(longest, kBlockTokens));
-    std::iota(blocks_in_order_.begin(), blocks_in_order_.end(), 0);
-    const size_t cache_floats = blocks_in_order_.size() * kBlockTokens * 2 * dim;
     for (Scratch& scratch : scratch_) {
-      scratch.reserve(cache_floats + kGroupQueries * dim + attention_scratch_floats(longest, dim));
+      scratch.reserve(FullAttention::scratch_floats(batch.padded_length, dim));
     }
     pool_.run(batch.input_count * batch.heads, [&](int task, int thread) {
-      const int32_t* starts = batch.row_starts + task / batch.heads;
-      const Head head{starts[0], starts[1] - starts[0], task % batch.heads * dim, dim};
-      float* scratch = scratch_[thread].data();
-      const HeadCache cache = fill_cache(head, scratch);
-      for (int first = 0; first < head.length; first += kGroupQueries) {
-        attend_group(head, cache, first, scratch + cache_floats);
-      }
+      const int32_t* rows = batch.row_starts + task / batch.heads;
+      const int column = task % batch.heads * dim;
+      FullAttention::Head head{rows[0], rows[1] - rows[0], dim};
+      head.queries = width_ + column;
+      head.keys = 2 * width_ + column;
+      head.values = 3 * width_ + column;
+      head.outputs = 4 * width_ + column;
+      FullAttention(values_, head, scratch_[thread].data()).run();
     });
-  }
-
-  // One head of one input.
-  struct Head {
-    int first_row, length, column, dim;
-  };
-
-  // Lays a head's keys and values out as the cache that attention.h reads.
-  HeadCache fill_cache(const Head& head, float* memory) const {
-    const KeyValueCache layout{memory, 1, head.dim, head.dim, 0, 0};
-    const HeadCache cache(layout, blocks_in_order_.data(), 0);
-    for (int position = 0; position < head.length; position++) {
-      const int row = head.first_row + position;
-      float* key = cache.key(position);
-      for (int i = 0; i < head.dim; i += kLanes) {
-        const float* keys = values_.at(row, 2 * width_ + head.column + i);
-        UNROLL for (int lane = 0; lane < kLanes; lane++) {
-          key[(i + lane) * kBlockTokens] = keys[lane];
-        }
-        store(cache.value(position) + i, load(values_.at(row, 3 * width_ + head.column + i)));
-      }
-    }
-    return cache;
-  }
-
-  // Lets some queries, from position `first` on, attend to their whole input.
-  void attend_group(const Head& head, const HeadCache& cache, int first, float* scratch) const {
-    const float scale = 1 / std::sqrt(float(head.dim));
-    const int first_row = head.first_row + first;
-    QueryGroup group;
-    group.count = std::min(kGroupQueries, head.length - first);
-    group.parts[group.part_count++] = {cache, 0, group.count};
-    for (int q = 0; q < group.count; q++) {
-      float* query = scratch + q * head.dim;
-      for (int i = 0; i < head.dim; i += kLanes) {
-        store(query + i, load(values_.at(first_row + q, width_ + head.column + i)) * scale);
-      }
-      group.query[q] = query;
-      group.position[q] = first + q;
-      group.last_visible[q] = head.length - 1;
-      group.sink[q] = -kInfinity;
-    }
-    float* outputs = scratch + kGroupQueries * head.dim;
-    attend(group, outputs);
-    for (int q = 0; q < group.count; q++) {
-      for (int i = 0; i < head.dim; i += kLanes) {
-        const Floats output = load(outputs + q * head.dim + i);
-        store(values_.at(first_row + q, 4 * width_ + head.column + i), output);
-      }
-    }
   }
 
   ThreadPool& pool_;
   Matmul matmul_;
   Activations values_;
   std::vector<Scratch> scratch_;
-  std::vector<int32_t> blocks_in_order_;
   int width_ = 0;
 };
 

@@ -101,7 +101,12 @@ __attribute__((noinline)) void multiply_tile(const char* packed, int inputs, con
   UNROLL for (int i = 0; i < Panels * Rows; i++) sums[i][0] = sums[i][1] = splat(0);
   for (int stripe = 0; stripe < inputs / kStripe; stripe++, x += stride) {
     UNROLL for (int start = 0; start < kStripe; start += kInputsPerPrefetch) {
-      ahead.fetch<kInputsPerPrefetch * bytes_per_input(Type), Panels>(panel_bytes);
+      // Where many tiles share the fetching, most of a float32 tile's prefetches would be repeats.
+      if (Type == kFloat32 && ahead.stride <= 64) {
+        ahead.fetch<64, Panels>(panel_bytes);
+      } else {
+        ahead.fetch<kInputsPerPrefetch * bytes_per_input(Type), Panels>(panel_bytes);
+      }
       // Stripes lie too far apart for the hardware to fetch ahead, and those of a wide matrix
       // outgrow L2.
       UNROLL for (int row = start / kInputsPerPrefetch; row < Rows;
