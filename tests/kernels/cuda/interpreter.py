@@ -16,6 +16,7 @@ def speed_up_interpreter(monkeypatch):
     monkeypatch.setattr(builder, "options", replace(builder.options, sanitize_overflow=False))
 
     _patch_language_once(monkeypatch, interpreter)
+    _call_builtins_directly(monkeypatch, interpreter)
     remember_types(monkeypatch)
 
     # A short prompt's attention is split among dozens of programs only to fill a GPU.
@@ -46,6 +47,18 @@ def _patch_language_once(monkeypatch, interpreter):
 
     monkeypatch.setattr(interpreter, "_LangPatchScope", LastingPatches)
     monkeypatch.setattr(interpreter, "_patch_lang", patch_if_new)
+
+
+def _call_builtins_directly(monkeypatch, interpreter):
+    """The interpreter's own wrapper copies the keywords of every operation twice."""
+
+    def patch_builtin(owner, name, builtin, builder, scope):
+        def interpreted(*arguments, _semantic=None, **options):
+            return builtin(*arguments, _semantic=interpreter.interpreter_semantic, **options)
+
+        scope.set_attr(owner, name, interpreted)
+
+    monkeypatch.setattr(interpreter, "_patch_attr", patch_builtin)
 
 
 def split_decode_steps_in_two(monkeypatch):

@@ -13,6 +13,7 @@ def remember_types(monkeypatch):
     _remember_block_types(monkeypatch, core)
     _remember_tensor_fields(monkeypatch, core)
     _remember_broadcasts(monkeypatch, semantic.TritonSemantic)
+    _remember_operand_types(monkeypatch, semantic.TritonSemantic, core.tensor)
     numpy_type = _by_type_name(interpreter._get_np_dtype)
     monkeypatch.setattr(interpreter, "_get_np_dtype", numpy_type)
 
@@ -78,3 +79,34 @@ def _remember_broadcasts(monkeypatch, semantic):
         return widened(self, left, left_type), widened(self, right, right_type)
 
     monkeypatch.setattr(semantic, "broadcast_impl_value", broadcast_from_memory)
+
+
+def _remember_operand_types(monkeypatch, semantic, tensor):
+    """Remembers the types to which a binary operation converts its operands.
+
+    An operand gets its wider type, but keeps its narrow array, which NumPy's operation broadcasts.
+    """
+    convert = semantic.binary_op_type_checking_impl
+    first_answers = {}
+
+    def identity(operand):
+        return operand.type.name if isinstance(operand, tensor) else (type(operand), operand)
+
+    def converted(self, operand, first_answer):
+        if not isinstance(operand, tensor):
+            return first_answer
+        wanted = first_answer.type
+        if operand.type.name == wanted.name:
+            return operand
+        if operand.dtype.name != wanted.scalar.name:
+            operand = self.cast(operand, wanted.scalar)
+        return tensor(operand.handle, wanted)
+
+    def convert_from_memory(self, left, right, *flags, **named_flags):
+        key = (identity(left), identity(right), flags, *named_flags.items())
+        answers = first_answers.get(key)
+        if answers is None:
+            answers = first_answers[key] = convert(self, left, right, *flags, **named_flags)
+        return converted(self, left, answers[0]), converted(self, right, answers[1])
+
+    monkeypatch.setattr(semantic, "binary_op_type_checking_impl", convert_from_memory)
