@@ -128,4 +128,5 @@ def allows(choice, token):
 def allowed(choice):
     """The ids that the choice's mask allows next."""
     mask = np.frombuffer(choice.sequence.allowed, dtype=np.uint8)
-    return np.flatnonzero(np.unpackbits(mask, bitorder="little")).tolist()
+    # NumPy searches booleans many times faster than bytes.
+    return np.flatnonzero(np.unpackbits(mask, bitorder="little").view(bool)).tolist()

@@ -17,9 +17,16 @@ from tests.support import models, needs
 from tests.support.replies import finish
 
 
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    """Its tokenizer is small, because every test loads it anew."""
+    path = tmp_path_factory.mktemp("checkpoint")
+    return models.save_scripted(path, models.small_tokenizer(), scripts=[" a the"])
+
+
 @pytest.fixture
-def folder(scripted_folder, tmp_path):
-    return shutil.copytree(scripted_folder, tmp_path / "model")
+def folder(checkpoint, tmp_path):
+    return shutil.copytree(checkpoint, tmp_path / "model")
 
 
 def load(folder, **settings):
@@ -66,7 +73,7 @@ def test_a_checkpoint_that_does_not_sample_is_greedy_until_a_temperature_is_give
     assert sampled_with(model, temperature=1.5) == (1.5, 0.8, 20)
 
 
-def test_fp8_weights_are_refused_in_a_model_and_in_a_draft_model(folder, scripted_folder):
+def test_fp8_weights_are_refused_in_a_model_and_in_a_draft_model(folder, checkpoint):
     tensors = {name: each.clone() for name, each in load_file(folder / "model.safetensors").items()}
     tensors["lm_head.weight"] = tensors["lm_head.weight"].to(torch.float8_e4m3fn)
     save_file(tensors, folder / "model.safetensors")
@@ -74,7 +81,7 @@ def test_fp8_weights_are_refused_in_a_model_and_in_a_draft_model(folder, scripte
         load(folder)
     needs.cpu_builds()
     with pytest.raises(LoadError, match=r"draft_model .* lm_head.weight \(F8_E4M3\)"):
-        load(scripted_folder, draft_model=str(folder))
+        load(checkpoint, draft_model=str(folder))
 
 
 def test_a_small_cache_shortens_the_context_unless_one_was_asked_for(folder, caplog):
@@ -101,33 +108,33 @@ def test_a_context_beyond_the_models_is_refused(folder):
         (None, {"draft_model": "/no/such/draft"}, "/no/such/draft"),
     ],
 )
-def test_what_cannot_be_quantized_or_drafted_for_says_why(scripted_folder, source, settings, words):
+def test_what_cannot_be_quantized_or_drafted_for_says_why(checkpoint, source, settings, words):
     needs.cpu_builds()
     with pytest.raises(LoadError, match=words):
-        load(source or scripted_folder, **settings)
+        load(source or checkpoint, **settings)
 
 
 @pytest.mark.parametrize("has_instruction", [False, True])
 def test_bfloat16_loads_on_any_cpu_and_warns_where_it_is_slower(
-    scripted_folder, caplog, monkeypatch, has_instruction
+    checkpoint, caplog, monkeypatch, has_instruction
 ):
     build = needs.cpu_builds()[0]
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_instruction})
-    model = load(scripted_folder, quantization="bfloat16")
+    model = load(checkpoint, quantization="bfloat16")
     assert model.engine.runner.kernels == f"{build} bfloat16"
     assert ("lacks AVX-512 BF16" in caplog.text) != has_instruction
 
 
-def test_a_gpu_refuses_bfloat16(scripted_folder):
-    config = ModelConfig(name=str(scripted_folder), quantization="bfloat16")
+def test_a_gpu_refuses_bfloat16(checkpoint):
+    config = ModelConfig(name=str(checkpoint), quantization="bfloat16")
     with pytest.raises(LoadError, match="quantization: bfloat16 works only on a CPU"):
         load_model(config, fetch(config), "cuda:0")
 
 
-def test_an_fp8_cache_is_honoured_or_refused(scripted_folder, tmp_path, monkeypatch):
+def test_an_fp8_cache_is_honoured_or_refused(checkpoint, tmp_path, monkeypatch):
     needs.cpu_builds()
     with pytest.raises(LoadError, match="fp8 needs a GPU"):
-        load(scripted_folder, kv_cache_dtype="fp8")
+        load(checkpoint, kv_cache_dtype="fp8")
 
     monkeypatch.setattr(target, "best_cpu_kernels", lambda threads: None)
     for family in ("llama", "olmo2"):
