@@ -1,6 +1,7 @@
 """On the C++ kernels, nothing around a request changes a bit of its result."""
 
 import functools
+from itertools import product
 
 import pytest
 import torch
@@ -21,6 +22,7 @@ SAMPLED = {
 }
 PROMPTS = random_prompts([3, 1, 30, 64, 111, 17], shared=140)
 MODELS = ["smol", "a long window", *described.FAMILIES]
+QUANTIZATIONS = ["none", "int8", "bfloat16"]
 
 
 @functools.cache
@@ -38,15 +40,25 @@ def outcome(engine, prompts):
     return [(sequence.tokens, scores) for sequence, scores in run(engine, prompts, **SAMPLED)]
 
 
-@pytest.fixture(params=["none", "int8", "bfloat16"])
-def quantization(request):
-    return request.param
+class Baseline:
+    """A model in one quantization, and what each prompt gives alone on a single thread."""
+
+    def __init__(self, name, quantization):
+        self.runner_on = functools.partial(on_cpp, model_named(name), quantization=quantization)
+        self.runner = self.runner_on(threads=2)
+        self.runner.use_threads(1)
+        self.alone = [outcome(engine_for(self.runner), [prompt])[0] for prompt in PROMPTS]
+        self.runner.use_threads(2)
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_alone_equals_batched_chunked_cached_and_preempted(name, quantization):
-    runner = on_cpp(model_named(name), threads=2, quantization=quantization)
-    alone = [outcome(engine_for(runner), [prompt])[0] for prompt in PROMPTS]
+@pytest.fixture(scope="module", params=list(product(QUANTIZATIONS, MODELS)), ids="-".join)
+def baseline(request):
+    quantization, name = request.param
+    return Baseline(name, quantization)
+
+
+def test_alone_equals_batched_chunked_cached_and_preempted(baseline):
+    runner, alone = baseline.runner, baseline.alone
     assert outcome(engine_for(runner), PROMPTS) == alone
 
     chunked = run(engine_for(runner, step_tokens=13), PROMPTS[::-1], **SAMPLED)
@@ -58,12 +70,10 @@ def test_alone_equals_batched_chunked_cached_and_preempted(name, quantization):
     assert tight.scheduler.preemptions > 0
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_thread_count_and_instruction_set_change_nothing(name, quantization):
-    setups = [(needs.cpu_builds()[0], 1), *((build, 5) for build in needs.cpu_builds())]
-    runners = [on_cpp(model_named(name), *setup, quantization) for setup in setups]
-    first, *others = (outcome(engine_for(runner), PROMPTS[:3]) for runner in runners)
-    assert all(other == first for other in others)
+def test_thread_count_and_instruction_set_change_nothing(baseline):
+    for build in needs.cpu_builds():
+        runner = baseline.runner_on(build, threads=5)
+        assert outcome(engine_for(runner), PROMPTS[:3]) == baseline.alone[:3]
 
 
 @pytest.mark.parametrize(
