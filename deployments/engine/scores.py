@@ -44,7 +44,7 @@ class Scores:
         scored: list[ScoredDraw | PromptRow] = [*draws, *prompt_rows]
         self._wanted_counts = [each.sequence.params.logprobs or 0 for each in scored]
         rows = upload([each.row for each in scored], torch.long, logits.device)
-        self._logprobs = logits[rows].log_softmax(dim=1)
+        self._logprobs = logits.index_select(0, rows).log_softmax(dim=1)
 
     def start_download(self, drawn: torch.Tensor) -> None:
         """Makes a line for each row: its token's logprob, the highest logprobs, and their ids."""
@@ -63,9 +63,11 @@ class Scores:
     def _tokens_to_score(self, drawn: torch.Tensor) -> torch.Tensor:
         """The token that each scored row is about: the drawn tokens, then the prompts' tokens."""
         numbers = upload([draw.number for draw in self._draws], torch.long, drawn.device)
-        known = [each.sequence.tokens[each.position + 1] for each in self._prompt_rows]
         # A failed draw gives the negative NO_TOKEN, which cannot be used as an index.
-        own = drawn[numbers].long().clamp(min=0)
+        own = drawn.index_select(0, numbers).long().clamp(min=0)
+        if not self._prompt_rows:
+            return own
+        known = [each.sequence.tokens[each.position + 1] for each in self._prompt_rows]
         return torch.cat([own, upload(known, torch.long, drawn.device)])
 
 
