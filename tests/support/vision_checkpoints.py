@@ -3,6 +3,7 @@
 The files have the keys and class names of the families' published checkpoints.
 """
 
+import functools
 import json
 from typing import NamedTuple
 
@@ -125,10 +126,15 @@ def save_checkpoint(family, folder):
     return model
 
 
+@functools.lru_cache(maxsize=1)
+def _saved_tokenizer(folder):
+    return AutoTokenizer.from_pretrained(folder)
+
+
 def generate(family, folder, model, images, question, count):
     """Returns the prompt's length and transformers' greedy reply. No processor takes part."""
     layout = LAYOUTS[family]
-    tokenizer = AutoTokenizer.from_pretrained(folder)
+    tokenizer = _saved_tokenizer(folder)
     inputs = dict(tokenizer(layout.expanded * len(images) + question, return_tensors="pt"))
     ids = inputs["input_ids"]
     if images:
