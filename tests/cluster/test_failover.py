@@ -128,7 +128,7 @@ def thaw(process):
 
 
 def test_conversations_stay_with_the_replica_that_has_them_cached(server, two_replicas):
-    """`scripts/drill routing` shows that Serve's default router misses this bar."""
+    """`scripts/drill routing` shows that routing by load alone misses this bar."""
     hits, follow_ups = conversations(server, count=16, turns=3)
     assert hits >= ROUTING_BAR * follow_ups
 

@@ -68,10 +68,12 @@ def test_a_reranker_gives_the_same_scores(model_type, attention, build):
     torch.testing.assert_close(scores, run(model, inputs), atol=2e-5, rtol=0)
 
 
-def test_states_depend_neither_on_the_batch_nor_on_other_threads(build):
+def test_states_depend_neither_on_the_batch_nor_on_threads(build, monkeypatch):
     model = on_kernels(models.randomised(AutoModel.from_config(config_of("bert"))), build)
     inputs = inputs_of(LENGTHS)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     together = run(model, inputs)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     with ThreadPoolExecutor(4) as pool:
         apart = pool.map(lambda token_ids: run(model, [token_ids])[0], inputs)
     for states, alone in zip(together, apart, strict=True):
