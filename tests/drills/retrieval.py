@@ -6,7 +6,6 @@ turns with the server, because a machine's speed drifts, and the server is suspe
 
 import asyncio
 import base64
-import contextlib
 import random
 import sys
 import time
@@ -17,11 +16,11 @@ from statistics import median
 
 import aiohttp
 import numpy as np
-import psutil
 import torch
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
 from deployments.model.resources import usable_cores
+from tests.cluster.processes import frozen
 from tests.drills.roles import roles
 from tests.drills.stage import stage
 from tests.support import models
@@ -75,18 +74,6 @@ def rate(work, texts):
     return len(texts) / (time.monotonic() - started)
 
 
-@contextlib.contextmanager
-def suspended(server):
-    """Even an idle server slows the library, whose threads wait for each other."""
-    with contextlib.ExitStack() as afterwards:
-        afterwards.callback(time.sleep, CATCHING_UP_S)
-        for process in roles(server):
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.suspend()
-                afterwards.callback(process.resume)
-        yield
-
-
 def largest_differences(server, library, texts):
     embeddings = embed(server, texts[:128], 1) - library.encode(texts[:128])
     body = {"model": models.RERANKER, "query": "How are keys limited?", "documents": texts[:64]}
@@ -109,8 +96,10 @@ def main(rounds):
     with stage(model={"source": models.EMBEDDER}, others=[{"name": models.RERANKER}]) as server:
         differences = largest_differences(server, library, texts)
         for _ in range(rounds):
-            with suspended(server):
+            # Even an idle server slows the library, whose threads wait for each other.
+            with frozen(*roles(server)):
                 rates["in process"].append(rate(library.encode, texts))
+            time.sleep(CATCHING_UP_S)
             lightly = rate(lambda texts: asyncio.run(embed_lightly(server, texts)), texts)
             rates["1 a request, by aiohttp"].append(lightly)
             for each in (1, 16):

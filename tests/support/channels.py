@@ -52,6 +52,7 @@ class FakeHandle:
         return self.replicas[name]
 
     def stop_routing_to(self, name):
+        """Like the real router, it still delivers calls to a replica that is out of service."""
         del self._stats[name]
         self._tell_watcher()
 
@@ -68,7 +69,7 @@ class FakeHandle:
         if destination.watcher:
             self._watcher = destination.watcher
             self._tell_watcher()
-        if destination.replica not in self._stats:
+        if destination.replica not in self.replicas:
             self.held_calls += 1
             try:
                 await asyncio.Event().wait()

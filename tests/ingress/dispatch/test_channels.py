@@ -56,13 +56,6 @@ class Panic(BaseException):
 ERRORS = {"bad": ValueError, "panic": Panic, "cancelled inside": asyncio.CancelledError}
 
 
-class DrainingHandle(FakeHandle):
-    """Like the real router, it still delivers calls to a replica that is out of service."""
-
-    def stop_routing_to(self, name):
-        self._watcher({each: {} for each in self.replicas if each != name})
-
-
 class Echo:
     """Answers each call with its argument, and again once `go_on` is set."""
 
@@ -90,7 +83,7 @@ async def until(check):
 
 
 async def connect(*names, serve=None):
-    handle = DrainingHandle()
+    handle = FakeHandle()
     echo = Echo()
     for name in names:
         handle.add_replica(name, serve or echo)
