@@ -28,6 +28,8 @@ MOST_BATCH_INPUTS = 2 * _LOOKAHEAD
 _LEAST_FILL = 0.8
 CPU_FREE_PADDING = 32
 """On a CPU, starting one more batch costs about as much as computing this many tokens."""
+# While another worker computes, a worker waits this long for enough inputs to fill a batch.
+_GATHERING_S = 0.02
 
 
 class _Request:
@@ -130,6 +132,7 @@ class EncoderEngine:
 
     def _wait_for_batch(self) -> list[_BatchEntry]:
         with self._changed:
+            self._changed.wait_for(self._has_gathered, _GATHERING_S)
             while True:
                 if self._requests and self._claim_core():
                     batch = self._take_batch()
@@ -139,6 +142,17 @@ class EncoderEngine:
                 if self._cores and not self._busy_workers:
                     self._cores.release()
                 self._changed.wait()
+
+    def _has_gathered(self) -> bool:
+        """Whether waiting for more inputs would gain nothing.
+
+        Each batch reads all the weights, so few large batches cost less than many small ones. The
+        callers of the last batch are about to send more, and need the idle core to do so.
+        """
+        if not self._busy_workers:
+            return True
+        waiting = islice(_waiting_inputs(self._requests), _LOOKAHEAD)
+        return 2 * sum(len(entry.token_ids) for entry in waiting) >= self._batch_tokens
 
     def _claim_core(self) -> bool:
         """Gives the calling worker its part of the replica's cores. False if none is free."""

@@ -125,6 +125,16 @@ class FairWorkers:
         self._waiting.charge(task.tenant, time.monotonic() - began)
 
 
+def run_at_once(job: Job[_Result]) -> _Result:
+    """Runs a whole job in the calling thread. This is for a job that is known to be short."""
+    try:
+        while True:
+            next(job)
+    except StopIteration as end:
+        result: _Result = end.value
+        return result
+
+
 def _run_turn(task: _Task) -> None:
     """Advances a job by a piece, or by a few short ones, and passes on its end if it comes."""
     until = time.monotonic() + _SHORTEST_TURN_S

@@ -100,20 +100,18 @@ def main(rounds):
             with frozen(*roles(server)):
                 rates["in process"].append(rate(library.encode, texts))
             time.sleep(CATCHING_UP_S)
-            lightly = rate(lambda texts: asyncio.run(embed_lightly(server, texts)), texts)
-            rates["1 a request, by aiohttp"].append(lightly)
             for each in (1, 16):
                 rates[f"{each} a request"].append(rate(partial(embed, server, each=each), texts))
+            lightly = rate(lambda texts: asyncio.run(embed_lightly(server, texts)), texts)
+            rates["1 a request, by aiohttp"].append(lightly)
     for name, difference in differences.items():
         print(f"{name} differ by {difference:.1e}")
-    medians = {name: median(runs) for name, runs in rates.items()}
-    for name, speed in medians.items():
-        runs = " ".join(f"{run:.0f}" for run in rates[name])
-        print(f"{name}: {speed:.0f} texts a second, {speed / medians['in process']:.2f}x ({runs})")
-    if (
-        max(differences.values()) > TOLERANCE
-        or medians["1 a request"] < BAR * medians["in process"]
-    ):
+    # Each run is compared with the library's in the same round, as the machine's speed drifts.
+    ratios = {name: median(np.divide(runs, rates["in process"])) for name, runs in rates.items()}
+    for name, runs in rates.items():
+        each_run = " ".join(f"{run:.0f}" for run in runs)
+        print(f"{name}: {median(runs):.0f} texts a second, {ratios[name]:.2f}x ({each_run})")
+    if max(differences.values()) > TOLERANCE or ratios["1 a request"] < BAR:
         sys.exit("The drill failed.")
 
 

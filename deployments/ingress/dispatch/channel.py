@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 # A replica that has missed this many heartbeats gets new calls only if there is no other.
 _MISSED_HEARTBEATS_UNTIL_SUSPECT = 4
 # Sending a batch costs each side more CPU than a short request does. A replica with this many calls
-# has work in hand, so after a batch its next calls gather for a moment.
+# has work in hand, so its next calls gather for a moment.
 _CALLS_OF_A_BUSY_REPLICA = 8
 _BUSY_PAUSE_S = 0.01
 
@@ -162,9 +162,9 @@ class Channel:
         with self._finishing_on_error():
             while True:
                 await self._has_unsent.wait()
-                await self._send_batch()
-                if self.load >= _CALLS_OF_A_BUSY_REPLICA:
+                if self.load - len(self._unsent) >= _CALLS_OF_A_BUSY_REPLICA:
                     await asyncio.sleep(_BUSY_PAUSE_S)
+                await self._send_batch()
 
     async def _send_batch(self) -> None:
         batch = CallBatch(list(self._unsent.values()), self._unsent_cancellations)

@@ -1,5 +1,6 @@
 """Turns a request's texts into the token ids and type ids that an encoder reads."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -53,6 +54,10 @@ class Layout:
         return token_ids, type_ids
 
 
+# A replica has one tokenizer, and lays out either one text or two.
+_layout_of = functools.lru_cache(maxsize=2)(Layout)
+
+
 class InputEncoder:
     """Tokenizes the inputs of one request, and holds each to the request's limit of tokens."""
 
@@ -61,7 +66,7 @@ class InputEncoder:
         self._model = model
         self._request = request
         self._queries = [] if request.query is None else [request.query]
-        self._layout = Layout(model.vocabulary.backend, texts=len(self._queries) + 1)
+        self._layout = _layout_of(model.vocabulary.backend, texts=len(self._queries) + 1)
         self._limit = min(model.context, request.truncate_to or model.context)
         self._room = self._limit - self._layout.special_tokens
         if self._room <= len(self._queries):
@@ -101,6 +106,8 @@ class InputEncoder:
             if model.lower_case:
                 prepared = prepared.lower()
             starts.append((yield from start_of(model.vocabulary, prepared, self._limit)))
+        if not starts:
+            return []
         encodings = model.vocabulary.backend.encode_batch_fast(starts, add_special_tokens=False)
         return [encoding.ids for encoding in encodings]
 

@@ -22,12 +22,14 @@ from deployments.model.embed.inputs import InputEncoder
 from deployments.model.embed.loading import LoadedEncoder
 from deployments.model.metrics import ReplicaMetrics
 from deployments.model.prompt.tokenizing import Tokenizing
-from deployments.model.workers import FairWorkers, Job
+from deployments.model.workers import FairWorkers, Job, run_at_once
 from deployments.shares import Shares
 
 _ROWS_PER_PIECE = 128
-# Packing this many rows takes less time than handing them to a worker.
+# Packing this many rows, or tokenizing this many characters, takes less time than handing them to
+# a worker.
 _FEW_ROWS = 4
+_FEW_CHARACTERS = 1024
 
 
 @final
@@ -112,7 +114,11 @@ class EncoderService(ServiceCalls):
     async def _encode(self, request: EncodeRequest) -> Encodings:
         tenant = request.tenant
         with self._metrics.tokenize.time():
-            inputs = await self._workers.run(tenant, InputEncoder(self._model, request).encode())
+            encoding = InputEncoder(self._model, request).encode()
+            if _is_short(request):
+                inputs = run_at_once(encoding)
+            else:
+                inputs = await self._workers.run(tenant, encoding)
         try:
             rows = await asyncio.wrap_future(self._model.engine.submit(tenant, inputs))
         except Exception as error:
@@ -142,6 +148,12 @@ class EncoderService(ServiceCalls):
 
     def _refuse_chat(self, chat: Chat, limit: int) -> NoReturn:
         raise RequestError(wrong_task(self._model.task))
+
+
+def _is_short(request: EncodeRequest) -> bool:
+    if len(request.inputs) > _FEW_ROWS:
+        return False
+    return sum(map(len, request.inputs)) + len(request.query or "") <= _FEW_CHARACTERS
 
 
 def _failed(message: str) -> RequestError:

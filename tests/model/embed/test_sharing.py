@@ -166,3 +166,32 @@ def test_a_requests_inputs_have_a_limit_in_all(service, monkeypatch):
     assert (failure.status, failure.param) == (400, "input")
     assert "1000 tokens in all" in failure.message
     assert asyncio.run(service.encode(EncodeRequest(["a " * 98] * 10))).lengths == [100] * 10
+
+
+def test_inputs_gather_while_another_worker_computes_but_a_lone_input_never_waits(monkeypatch):
+    monkeypatch.setattr("deployments.engine.encoder._GATHERING_S", 10 * PATIENCE_S)
+    began = threading.Event()
+    release = threading.Event()
+    sizes = []
+
+    def forward(batch):
+        sizes.append(len(batch["input_ids"]))
+        if len(sizes) == 1:
+            began.set()
+            release.wait()
+        return sum_of_ids(batch)
+
+    def submit():
+        return engine.submit(LIGHT, [([1] * 10, [0] * 10)])
+
+    engine = EncoderEngine(forward, pad_id=0, batch_tokens=60, workers=2)
+    slow = submit()
+    assert began.wait(PATIENCE_S)
+    engine.submit(LIGHT, [([1] * 10, [0] * 10)] * 3).result(PATIENCE_S)
+    # The second worker now waits for half a batch.
+    for result in [submit() for _ in range(3)]:
+        result.result(PATIENCE_S)
+    release.set()
+    slow.result(PATIENCE_S)
+    submit().result(PATIENCE_S)
+    assert sizes == [1, 3, 3, 1]
