@@ -1,4 +1,4 @@
-"""Builds the Serve application: Control, a deployment for each model, and the ingress.
+"""Builds the Serve application: the ingress and Control, which starts one for each model.
 
 A Serve config file names this module as `import_path: deployments.app:build`.
 """
@@ -12,11 +12,12 @@ import ray
 from ray import serve
 from ray.serve.config import AutoscalingConfig, AutoscalingPolicy, RequestRouterConfig
 
-from deployments.config import MAX_REPLICAS, AppConfig, ModelConfig, parse_config
-from deployments.control.deployment import Control
+from deployments.config import MAX_REPLICAS, AppConfig, ModelConfig, digest_of, parse_config
+from deployments.control.deployment import Control, Wiring
 from deployments.control.models.hardware import accelerator_for, gpus_for
 from deployments.control.policy import IntentPolicy
 from deployments.control.shared_state import ON_HEAD_NODE
+from deployments.control.startup_gate import StartupGate
 from deployments.ingress.deployment import Ingress
 from deployments.ingress.direct.server import HEALTH_CHECK_PERIOD_S
 from deployments.ingress.dispatch.router import DestinationRouter
@@ -40,6 +41,8 @@ _MAX_ONGOING_CALLS = 4096
 _REQUEST_PATH_VARIABLES = GRPC_TRANSPORT | ONE_EVENT_LOOP
 # An ingress may take direct requests for this long before it notices that Serve is stopping it.
 _INGRESS_NOTICE_S = 10
+# When a config is applied again, all new replicas may start before any old one stops.
+_START_BEFORE_STOPPING = 100
 
 
 def build(args: dict[str, Any]) -> serve.Application:
@@ -47,17 +50,17 @@ def build(args: dict[str, Any]) -> serve.Application:
     config = parse_config(args)
     configure_logging(config.log_level)
     _log_proxy_gaps()
-    control = _bind_control(config)
-    models = [
-        bind_model(model, config, control, _initial_replicas(model)) for model in config.models
-    ]
-    return _ingress_deployment(config).bind(config, control, models, pull)
+    environment = digest_of(_runtime_env({}))
+    gate_name = f"waiting-for-models-{digest_of([config.model_dump(mode='json'), environment])}"
+    control = _control_deployment().bind(config, Wiring(gate_name, environment, bind_model, pull))
+    startup_gate = _startup_gate_deployment(gate_name).bind(gate_name, control)
+    return _ingress_deployment(config).bind(config, control, startup_gate, pull)
 
 
 def bind_model(
-    model: ModelConfig, config: AppConfig, control: Any, initial_replicas: int = 0
+    model: ModelConfig, config: AppConfig, control: Any, initial_replicas: int
 ) -> serve.Application:
-    """Returns one model's deployment. Control calls this too, for models added at run time."""
+    """Returns the application of one version of a model, which Control then starts."""
     cluster_resources = ray.cluster_resources() if ray.is_initialized() else {}
     num_gpus = gpus_for(model, cluster_resources)
     actor_options: dict[str, Any] = {"num_cpus": model.num_cpus, "num_gpus": num_gpus}
@@ -72,13 +75,13 @@ def bind_model(
         health_check_period_s=3,
         health_check_timeout_s=config.stall_timeout_s,
         request_router_config=_routing(),
-        autoscaling_config=_model_autoscaling(model, initial_replicas),
+        autoscaling_config=_scaled_by_control(initial_replicas),
     )
     # A replica learns of adapters from Control and from requests, as they change while it runs.
-    placed_model = model.model_copy(update={"num_gpus": num_gpus, "adapters": ()})
+    entry = model.model_copy(update={"adapters": ()})
     cache_sharers = _count_cache_sharers(model, config)
     settings = ReplicaSettings(
-        placed_model, cache_sharers, config.log_level, config.stall_timeout_s
+        entry, num_gpus, cache_sharers, config.log_level, config.stall_timeout_s
     )
     return deployment.bind(settings, control)
 
@@ -94,16 +97,26 @@ def _log_proxy_gaps() -> None:
         logger.warning("%s", advice)
 
 
-def _bind_control(config: AppConfig) -> serve.Application:
+def _control_deployment() -> serve.Deployment:
     """Control runs on the head node, which holds the SQLite file and is never scaled away."""
-    deployment = _deployment(
+    return _deployment(
         Control,
         "control",
         actor_options={"resources": ON_HEAD_NODE},
         variables=GRPC_TRANSPORT,
         max_ongoing_requests=_MAX_ONGOING_CALLS,
+        max_surge_percent=_START_BEFORE_STOPPING,
     )
-    return deployment.bind(config, bind_model)
+
+
+def _startup_gate_deployment(name: str) -> serve.Deployment:
+    return _deployment(
+        StartupGate,
+        name,
+        actor_options={"resources": ON_HEAD_NODE},
+        max_constructor_retry_count=1,
+        autoscaling_config=_scaled_by_control(initial_replicas=1),
+    )
 
 
 def _ingress_deployment(config: AppConfig) -> serve.Deployment:
@@ -118,6 +131,7 @@ def _ingress_deployment(config: AppConfig) -> serve.Deployment:
         max_ongoing_requests=_MAX_ONGOING_CALLS,
         graceful_shutdown_timeout_s=config.request_timeout_s + _INGRESS_NOTICE_S,
         health_check_period_s=HEALTH_CHECK_PERIOD_S,
+        max_surge_percent=_START_BEFORE_STOPPING,
         autoscaling_config=_autoscaling(
             min_replicas=config.ingress.min_replicas,
             max_replicas=config.ingress.most_replicas,
@@ -157,17 +171,6 @@ def _runtime_env(variables: dict[str, str]) -> dict[str, Any]:
     return with_variables(inherited, variables, os.environ)
 
 
-def _initial_replicas(model: ModelConfig) -> int:
-    """Returns how many replicas of a model Serve starts together with the application.
-
-    Serve reports the application as deploying until these replicas have started, so a KubeRay
-    upgrade does not move traffic to a cluster whose models are still loading.
-    """
-    if model.load != "startup":
-        return 0
-    return max(1, model.fewest_replicas)
-
-
 def _model_shutdown_timeout_s(config: AppConfig) -> float:
     """Returns how long a model replica that is stopping may go on with its requests."""
     if config.failover_attempts:
@@ -191,23 +194,19 @@ def _routing() -> RequestRouterConfig:
     return RequestRouterConfig(**options)
 
 
-def _model_autoscaling(model: ModelConfig, initial_replicas: int) -> AutoscalingConfig:
+def _scaled_by_control(initial_replicas: int) -> AutoscalingConfig:
     """Leaves Serve's bounds wide and its delays at zero, so that only the policy decides.
 
-    The policy gets each model's real bounds from Control, which changes them at run time.
+    The policy gets the real settings from Control, so that changing them restarts nothing.
     """
     return _autoscaling(
         min_replicas=0,
         initial_replicas=initial_replicas,
         max_replicas=MAX_REPLICAS,
-        target_ongoing_requests=model.target_ongoing_requests,
         upscale_delay_s=0,
         downscale_delay_s=0,
         downscale_to_zero_delay_s=0,
-        policy=AutoscalingPolicy(
-            policy_function=IntentPolicy,
-            policy_kwargs={"scale_down_after_s": model.scale_down_after_s},
-        ),
+        policy=AutoscalingPolicy(policy_function=IntentPolicy),
     )
 
 

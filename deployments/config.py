@@ -21,6 +21,7 @@ from pydantic import (
     Field,
     IPvAnyNetwork,
     ValidationError,
+    ValidationInfo,
     ValidatorFunctionWrapHandler,
     field_validator,
     model_validator,
@@ -28,7 +29,9 @@ from pydantic import (
 
 MAX_REPLICAS = 1000
 MAX_ADAPTERS = 1000
+MAX_ALIASES = 1000
 MAX_RANKS = 64
+_MAX_ALIAS_MODELS = 32
 _MAX_UNKNOWN_KEYS_REPORTED = 5
 _MAX_KEY_LENGTH_REPORTED = 80
 
@@ -103,6 +106,12 @@ def describe_errors(error: ValidationError, within: tuple[int | str, ...] = ()) 
             line = f"{path}: {line}"
         lines.append(line)
     return "\n".join(lines)
+
+
+def digest_of(settings: Any) -> str:
+    """A short hash of plain data."""
+    canonical = json.dumps(settings, sort_keys=True)
+    return hashlib.sha256(canonical.encode()).hexdigest()[:16]
 
 
 class Section(BaseModel):
@@ -316,8 +325,7 @@ class ModelConfig(Section):
     @property
     def digest(self) -> str:
         """A short hash of the settings, which tells whether a model's entry has been edited."""
-        canonical = json.dumps(self.as_written, sort_keys=True)
-        return hashlib.sha256(canonical.encode()).hexdigest()[:16]
+        return digest_of(self.as_written)
 
     @property
     def deployment_name(self) -> str:
@@ -344,6 +352,62 @@ def _require_unique_names(models: list[ModelConfig]) -> None:
                     f"the adapter {adapter.name!r} has the name of a model or of another adapter"
                 )
             taken.add(adapter.name)
+
+
+class AliasTarget(Section):
+    """A model or an adapter, and its share of an alias's conversations."""
+
+    model: Name
+    weight: Annotated[Amount, Field(le=10**9)] = 1
+
+
+class AliasConfig(Section):
+    """A stable name whose requests go to other models."""
+
+    name: Name
+    targets: Annotated[list[AliasTarget], Field(min_length=1, max_length=_MAX_ALIAS_MODELS)]
+    fallbacks: Annotated[list[Name], Field(max_length=_MAX_ALIAS_MODELS)] = []
+
+    @field_validator("targets")
+    @classmethod
+    def _check_targets(cls, targets: list[AliasTarget]) -> list[AliasTarget]:
+        if not any(target.weight for target in targets):
+            raise ValueError("at least one target needs a weight above 0")
+        for name, count in Counter(target.model for target in targets).items():
+            if count > 1:
+                raise ValueError(f"{name!r} is a target twice")
+        return targets
+
+    def named_models(self) -> list[tuple[str, str]]:
+        """The path of each setting that names a model, and the name."""
+        targets = [(f"targets[{at}].model", each.model) for at, each in enumerate(self.targets)]
+        return targets + [(f"fallbacks[{at}]", name) for at, name in enumerate(self.fallbacks)]
+
+    @property
+    def as_written(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self.as_written)
+
+
+def _check_aliases(aliases: list[AliasConfig], models: list[ModelConfig]) -> None:
+    """An alias in the file names only what the file has, so that a misspelling is caught."""
+    names = {model.name for model in models}
+    names |= {adapter.name for model in models for adapter in model.adapters}
+    taken = set(names)
+    for alias in aliases:
+        if alias.name in taken:
+            raise ValueError(f"{alias.name!r} is the name of a model, an adapter or another alias")
+        taken.add(alias.name)
+        for path, name in alias.named_models():
+            if name not in names:
+                (nearest,) = difflib.get_close_matches(name, names, n=1, cutoff=0)
+                raise ValueError(
+                    f"{path} of {alias.name!r} is {name!r}, which is no model or adapter of this "
+                    f"file; the nearest is {nearest!r}"
+                )
 
 
 Limit = Annotated[PositiveCount, Field(lt=2**63)]
@@ -404,6 +468,7 @@ class AppConfig(Section):
     """The whole of `args`: the models, and the settings of the server."""
 
     models: Annotated[list[ModelConfig], Field(min_length=1)]
+    aliases: Annotated[list[AliasConfig], Field(max_length=MAX_ALIASES)] = []
     request_timeout_s: PositiveAmount = 3600
     keep_alive_s: PositiveAmount = 10
     keep_responses_s: Annotated[PositiveAmount, Field(le=10**10)] = 30 * 86400
@@ -435,6 +500,13 @@ class AppConfig(Section):
     def _check_names(cls, models: list[ModelConfig]) -> list[ModelConfig]:
         _require_unique_names(models)
         return models
+
+    @field_validator("aliases")
+    @classmethod
+    def _check_aliases(cls, aliases: list[AliasConfig], info: ValidationInfo) -> list[AliasConfig]:
+        if "models" in info.data:  # Otherwise `models` has an error of its own.
+            _check_aliases(aliases, info.data["models"])
+        return aliases
 
 
 def parse_config(args: Any, within: tuple[int | str, ...] = ("args",)) -> AppConfig:

@@ -9,5 +9,9 @@ def configure_logging(level: str) -> None:
     handler.setFormatter(logging.Formatter("%(levelname)s %(message)s"))
     package_logger = logging.getLogger("deployments")
     package_logger.handlers = [handler]
-    package_logger.setLevel(level.upper())
     package_logger.propagate = False
+    set_log_level(level)
+
+
+def set_log_level(level: str) -> None:
+    logging.getLogger("deployments").setLevel(level.upper())

@@ -82,3 +82,21 @@ def test_ranks_follow_from_either_setting(settings, ranks):
 def test_a_mistake_about_hardware_is_named(entry, words):
     with pytest.raises(ConfigError, match=words):
         parse_config({"models": [{"name": "m"} | entry]})
+
+
+@pytest.mark.parametrize(
+    ("alias", "words"),
+    [
+        ({"targets": [{"model": "huose"}]}, "targets[0].model of 'chat' is 'huose'"),
+        ({"fallbacks": ["legl"]}, "the nearest is 'legal'"),
+        ({"name": "legal"}, "'legal' is the name of a model, an adapter or another alias"),
+        ({"targets": [{"model": "house", "weight": 0}]}, "needs a weight above 0"),
+        ({"targets": [{"model": "house"}] * 2}, "'house' is a target twice"),
+        ({"targets": ["house"]}, "should be a mapping with keys such as 'model'"),
+    ],
+)
+def test_a_bad_alias_is_refused_with_its_cause(alias, words):
+    aliases = [{"name": "chat", "targets": [{"model": "house"}]} | alias]
+    with pytest.raises(ConfigError) as refusal:
+        parse_config({"models": [{"name": "house", "adapters": [LEGAL]}], "aliases": aliases})
+    assert words in str(refusal.value)

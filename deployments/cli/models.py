@@ -21,7 +21,7 @@ from deployments.cli.output import (
 from deployments.cli.settings import Settings, parse_settings
 
 app = typer.Typer(
-    help="List, load and add a running server's models.",
+    help="List, load, add and change a running server's models.",
     callback=help_if_bare,
     invoke_without_command=True,
 )
@@ -39,7 +39,7 @@ def list_models(context: typer.Context, as_json: AsJson = False) -> None:
     """Show every model's state."""
     columns: Columns = {
         "NAME": lambda model: model["name"],
-        "STATE": lambda model: model["state"],
+        "STATE": _state_of,
         "TASK": lambda model: model["task"],
         "RUNNER": lambda model: model["runner"],
         "REPLICAS": lambda model: len(model["replicas"]),
@@ -93,6 +93,29 @@ def add(
 
 
 @app.command()
+def change(
+    context: typer.Context,
+    name: Name,
+    source: Annotated[str | None, typer.Option(help="The model's new weights.")] = None,
+    settings: Settings = None,
+    unset: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY", help="A config key that goes back to its default."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Change a model's settings while it serves, and wait until the change has rolled out."""
+    client = Client.of(context)
+    changes = {key.strip().replace("-", "_"): None for key in unset or []}
+    body: dict[str, Any] = changes | parse_settings(settings)
+    if source is not None:
+        body["source"] = source
+    with _load_progress(client, name):
+        result = client.call("PATCH", f"/admin/models/{path_segment(name)}", body)
+    print_result(result, as_json, f"Changed {name}. Its version is {result['version']}.")
+
+
+@app.command()
 def remove(context: typer.Context, name: Name, as_json: AsJson = False) -> None:
     """Unload and forget a model that was added. Its files stay."""
     with progress(f"Removing {name}"):
@@ -114,6 +137,13 @@ def pull(
     if last_status != "success":
         raise CommandError("The download ended before it was complete.")
     print_result({"status": "pulled", "model": name}, as_json, f"Pulled {name}.")
+
+
+def _state_of(model: dict[str, Any]) -> str:
+    """A server of an earlier release has no rollouts."""
+    if rollout := model.get("rollout"):
+        return f"{model['state']} (change {rollout['state']})"
+    return str(model["state"])
 
 
 def _devices_of(replica: dict[str, Any]) -> str:

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from prometheus_client import Metric
 
-from deployments.config import AdapterConfig, KeyLimits, ModelConfig
+from deployments.config import AdapterConfig, AliasConfig, KeyLimits, ModelConfig
 from deployments.contracts.calls import Call
 from deployments.contracts.channels import Destination
 from deployments.contracts.events import Encodings, Event, Tokenized
@@ -19,6 +19,7 @@ from deployments.contracts.reports import (
     PinKey,
     ReplicaReport,
     ReportAnswer,
+    StartupState,
 )
 from deployments.contracts.requests import Chat, EncodeRequest, GenerationRequest, Tenant, Text
 from deployments.contracts.usage import Timing
@@ -58,6 +59,9 @@ class AdminCalls(Protocol):
     async def add_model(self, config: ModelConfig) -> str:
         """Returns "loaded" for a model that loads at start-up, and "added" for any other."""
 
+    async def change_model(self, name: str, changes: dict[str, Any]) -> str:
+        """Sets keys of the model's entry. Returns the model's version, once the change serves."""
+
     async def remove_model(self, name: str) -> bool:
         """Returns whether every running request had time to finish."""
 
@@ -68,6 +72,14 @@ class AdminCalls(Protocol):
         """Returns the adapter's entry, once a replica has loaded it if the model is running."""
 
     async def remove_adapter(self, name: str) -> None: ...
+
+    async def list_aliases(self) -> list[dict[str, Any]]:
+        """The entries of `GET /admin/aliases`."""
+
+    async def set_alias(self, alias: AliasConfig) -> dict[str, Any]:
+        """Adds or replaces the alias, and returns its entry once every ingress follows it."""
+
+    async def remove_alias(self, name: str) -> None: ...
 
     async def metrics(self) -> list[Metric]:
         """The metrics of all processes, added up."""
@@ -87,6 +99,9 @@ class ControlCalls(Protocol):
 
     async def sync(self, report: IngressReport) -> ClusterView | None:
         """Takes an ingress's report. Returns None while Control is still starting."""
+
+    async def startup_state(self, startup_gate: str) -> StartupState:
+        """The state of the config that has this gate. An earlier Control knows nothing of it."""
 
     async def administer(self, call: Call[AdminCalls, Awaitable[Any]]) -> Any:
         """Returns the call's result, or a `Failure` that says why there is none."""

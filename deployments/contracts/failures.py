@@ -24,6 +24,8 @@ REPLICA_LOST = Failure(503, "The model's replica stopped.", "replica_lost", retr
 """Ends a request whose replica died, if no other replica takes the request over."""
 REPLICA_UNFIT = Failure(503, "The replica can take no more requests.", "replica_unfit")
 """A broken or stopping replica's answer. The ingress then sends the request to another replica."""
+CONTROL_STARTING = Failure(503, "Control is starting.", "control_unavailable", retry_after_s=2)
+"""Control's answer to a call that it has not begun, which may therefore be sent again."""
 
 
 class RequestError(Exception):

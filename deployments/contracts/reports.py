@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from prometheus_client import Metric
 
-from deployments.config import ModelConfig
+from deployments.config import AliasConfig, ModelConfig
 from deployments.contracts.adapters import Adapter, AdapterStatus
 from deployments.contracts.failures import Failure
 from deployments.contracts.keys import KeySet
@@ -77,6 +77,7 @@ class ReplicaReport:
     """
 
     app: str
+    """The Serve application of the replica's version."""
     model: str
     id: str
     node: str
@@ -89,6 +90,8 @@ class ReplicaReport:
     rank_pids: tuple[int, ...] = ()
     """The process of each further rank, once the replica serves."""
     error: str | None = None
+    config: ModelConfig | None = None
+    """The entry of the replica's version, which a Control with a newer config does not have."""
     pin_key: PinKey | None = None
     commits: Commits = field(default_factory=dict)
     """The commits that the replica loads. Empty for a local folder, and until they are chosen."""
@@ -158,6 +161,16 @@ class ReportAnswer(NamedTuple):
     """The commits that all of the model's replicas must serve."""
     adapters_to_check: dict[str, Adapter]
     """The adapters that have no version yet and that this replica should load, by a check's id."""
+    log_level: str
+    """The server's `log_level`, which may have changed since the replica started."""
+
+
+class StartupState(NamedTuple):
+    """How far the models of one config have come."""
+
+    has_started: bool = False
+    failed_changes: tuple[str, ...] = ()
+    """A message for each model whose new entry could not load."""
 
 
 class Demand(NamedTuple):
@@ -172,6 +185,8 @@ class Demand(NamedTuple):
     """Whether the ingress takes the model to be serving, and so lets requests through."""
     awaited_adapters: tuple[str, ...] = ()
     """The names of the adapters whose first load requests are waiting for."""
+    versions: tuple[str, ...] = ()
+    """The application of each version that has requests from the ingress, or may get some."""
 
 
 @dataclass(frozen=True)
@@ -198,7 +213,11 @@ class IngressReport:
 class ModelStatus:
     """What an ingress needs to know of a model to admit and route its requests."""
 
-    app: str
+    versions: dict[str, int]
+    """For each version's Serve application, how many of its replicas take new requests.
+
+    The older version comes first. One with 0 only finishes the requests that it has.
+    """
     deployment: str
     state: ModelState
     wakes: bool
@@ -250,3 +269,4 @@ class ClusterView:
     """The tokens that each key has used that day on the other ingresses, by key id."""
     stored_sequence: int
     """The number of this ingress's last report whose usage is in the database."""
+    aliases: dict[str, AliasConfig] = field(default_factory=dict)

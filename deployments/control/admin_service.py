@@ -1,20 +1,21 @@
 """What Control does for the admin routes."""
 
 import time
-from collections.abc import Iterator
-from typing import Any, final, get_args
+from typing import Any, final
 
 from prometheus_client import Metric
-from prometheus_client.core import GaugeMetricFamily
 
-from deployments.config import AdapterConfig, AppConfig, KeyLimits, ModelConfig
+from deployments.config import AdapterConfig, AliasConfig, AppConfig, KeyLimits, ModelConfig
 from deployments.contracts.actors import AdminCalls
 from deployments.contracts.keys import Key
-from deployments.contracts.reports import ModelState
+from deployments.control.aliases import AliasAdmin
+from deployments.control.gauges import own_gauges
 from deployments.control.models.adapter_admin import AdapterAdmin
-from deployments.control.models.adapter_listing import AdapterState, describe_adapters
-from deployments.control.models.admin import ModelAdmin
+from deployments.control.models.adapter_listing import describe_adapters
+from deployments.control.models.admin import ModelAdmin, name_taken
+from deployments.control.models.changes import ModelChanger
 from deployments.control.models.listing import describe_models
+from deployments.control.models.versions import version_of
 from deployments.control.state import ControlState
 
 
@@ -27,6 +28,12 @@ class AdminService(AdminCalls):
         self._model_admin = ModelAdmin(state.models, state.adapters, state.write_store)
         self._adapter_admin = AdapterAdmin(
             state.adapters, state.models, state.ingresses, state.write_store, config.load_timeout_s
+        )
+        self._model_changer = ModelChanger(self._model_admin, state.ingresses, state.write_store)
+        self._alias_admin = AliasAdmin(
+            state.aliases,
+            is_model=lambda name: state.models.has(name) or state.adapters.has(name),
+            write_store=state.write_store,
         )
 
     async def list_keys(self) -> list[Key]:
@@ -72,7 +79,20 @@ class AdminService(AdminCalls):
         return await self._model_admin.unload(name)
 
     async def add_model(self, config: ModelConfig) -> str:
+        self._require_no_alias(config.name, *(adapter.name for adapter in config.adapters))
         return await self._model_admin.add(config)
+
+    async def change_model(self, name: str, changes: dict[str, Any]) -> str:
+        config = self._model_changer.changed_config(name, changes)
+        if "adapters" in changes:
+            self._require_no_alias(*(adapter.name for adapter in config.adapters))
+            self._adapter_admin.require_settable(name, config.adapters)
+        changed_keys = changes.keys() - {"name", "adapters"}
+        if changed_keys or "adapters" not in changes:
+            await self._model_changer.change(config, changed_keys)
+        if "adapters" in changes:
+            await self._adapter_admin.set_all(name, config.adapters)
+        return version_of(self._state.models.get(name).current.app)
 
     async def remove_model(self, name: str) -> bool:
         return await self._model_admin.remove(name)
@@ -81,63 +101,32 @@ class AdminService(AdminCalls):
         return describe_adapters(self._state.adapters, self._state.models)
 
     async def add_adapter(self, model: str, config: AdapterConfig) -> dict[str, Any]:
+        self._require_no_alias(config.name)
         return await self._adapter_admin.add(model, config)
 
     async def remove_adapter(self, name: str) -> None:
         await self._adapter_admin.remove(name)
 
+    async def list_aliases(self) -> list[dict[str, Any]]:
+        return self._alias_admin.describe_all()
+
+    async def set_alias(self, alias: AliasConfig) -> dict[str, Any]:
+        await self._alias_admin.set(alias)
+        await self._state.ingresses.wait_until_all_synced()
+        return self._alias_admin.describe(alias.name)
+
+    async def remove_alias(self, name: str) -> None:
+        await self._alias_admin.remove(name)
+        await self._state.ingresses.wait_until_all_synced()
+
     async def metrics(self) -> list[Metric]:
         now = time.monotonic()
-        metrics = [*self._state.metrics.collect(now), *self._own_gauges(now)]
+        metrics = [*self._state.metrics.collect(now), *own_gauges(self._state, now)]
         # Saving before answering means that the next Control never shows a lower count.
         await self._state.save_metrics()
         return metrics
 
-    def _own_gauges(self, now: float) -> Iterator[Metric]:
-        """The metrics that only Control can know."""
-        replicas = GaugeMetricFamily(
-            "rayloom_replicas", "Model replicas that are serving.", labels=["model"]
-        )
-        states = GaugeMetricFamily(
-            "rayloom_model_state", "1 for the state a model is in.", labels=["model", "state"]
-        )
-        for name, model in self._state.models.by_name.items():
-            replicas.add_metric([name], model.serving_count)
-            for state in get_args(ModelState):
-                states.add_metric([name, state], float(state == model.state))
-        yield replicas
-        yield states
-        yield from self._adapter_gauges()
-
-        unreadable = GaugeMetricFamily(
-            "rayloom_unreadable_rows",
-            "Stored rows that are corrupt or from a newer release.",
-            labels=["table"],
-        )
-        for table, count in self._state.store.unreadable.counts().items():
-            unreadable.add_metric([table], count)
-        yield unreadable
-
-        ingress_count = len(self._state.ingresses.live(now))
-        yield GaugeMetricFamily("rayloom_ingress_replicas", "Ingress replicas.", ingress_count)
-        database_up = self._state.store.problem is None
-        yield GaugeMetricFamily("rayloom_database_up", "1 if the database answers.", database_up)
-
-    def _adapter_gauges(self) -> Iterator[Metric]:
-        replicas = GaugeMetricFamily(
-            "rayloom_adapter_replicas",
-            "Replicas that hold an adapter in memory.",
-            labels=["adapter", "model"],
-        )
-        states = GaugeMetricFamily(
-            "rayloom_adapter_state",
-            "1 for the state an adapter is in.",
-            labels=["adapter", "model", "state"],
-        )
-        for adapter in describe_adapters(self._state.adapters, self._state.models):
-            labels = [adapter["name"], adapter["model"] or ""]
-            replicas.add_metric(labels, len(adapter["replicas"]))
-            for state in get_args(AdapterState):
-                states.add_metric([*labels, state], float(state == adapter["state"]))
-        yield replicas
-        yield states
+    def _require_no_alias(self, *names: str) -> None:
+        for name in names:
+            if self._state.aliases.has(name):
+                raise name_taken(name, "an alias")

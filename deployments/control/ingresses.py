@@ -1,10 +1,12 @@
 """What the ingress replicas last reported, added up for each other and for the models."""
 
+import time
 from collections import defaultdict
 from typing import NamedTuple
 
 from deployments.contracts.reports import Demand, IngressReport
 from deployments.contracts.usage import RATE_WINDOW_S, KeyLoad
+from deployments.control.loops import wait_until
 
 _LOST_AFTER_S = 5
 
@@ -60,9 +62,12 @@ class Ingresses:
                 names.update(demand.awaited_adapters)
         return names
 
-    def all_synced_since(self, moment: float, now: float) -> bool:
-        """Whether every live ingress has been given a view of the cluster after that moment."""
-        return all(self._latest[ingress].at > moment for ingress in self.live(now))
+    async def wait_until_all_synced(self) -> None:
+        """Returns once every live ingress has been given a view that is newer than this call."""
+        began = time.monotonic()
+        await wait_until(
+            lambda: all(self._latest[each].at > began for each in self.live(time.monotonic()))
+        )
 
     def loads_beside(self, ingress: str, now: float) -> dict[str, KeyLoad]:
         """What each key is using on all ingresses but the given one, by key id."""

@@ -1,6 +1,7 @@
 """Runs Control's background jobs, so that an error in one round never ends a job."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -11,6 +12,7 @@ logger = logging.getLogger(__name__)
 
 _Job = Callable[[], Awaitable[Any]]
 _RETRY_INTERVAL_S = 1
+POLL_INTERVAL_S = 0.1
 
 
 async def repeat(job: _Job, interval_s: float) -> None:
@@ -24,6 +26,14 @@ async def retry_until_done(job: _Job) -> None:
     """Runs the job again and again until one round raises no error."""
     while not await _attempt(job):  # noqa: ASYNC110
         await asyncio.sleep(_RETRY_INTERVAL_S)
+
+
+async def wait_until(condition: Callable[[], bool], limit_s: float | None = None) -> None:
+    """Returns when the condition holds, or else after `limit_s`."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(limit_s):
+            while not condition():  # noqa: ASYNC110
+                await asyncio.sleep(POLL_INTERVAL_S)
 
 
 async def _attempt(job: _Job) -> bool:

@@ -4,20 +4,26 @@ Two things outlive Control: the database, and the shared state actor (see shared
 """
 
 import asyncio
-import functools
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
+
+from ray import serve
 
 from deployments.config import AppConfig
 from deployments.contracts.reports import ModelStatus
+from deployments.control.aliases import AliasRegistry
 from deployments.control.ingresses import Ingresses
 from deployments.control.keys import KeyRegistry
+from deployments.control.loops import wait_until
 from deployments.control.metrics import MetricTotals
 from deployments.control.models.adapters import AdapterRegistry
 from deployments.control.models.applications import BindModel
-from deployments.control.models.manager import ModelManager
+from deployments.control.models.manager import ModelManager, SavedVersion
+from deployments.control.models.slow_loads import Download
+from deployments.control.models.versions import VersionNames
+from deployments.control.policy import NO_REPLICAS
 from deployments.control.record_service import RecordService
 from deployments.control.shared_state import SharedStateClient
 from deployments.control.store.async_store import AsyncStore
@@ -28,28 +34,48 @@ from deployments.control.usage import UsageBook
 _Result = TypeVar("_Result")
 
 
+class Application(NamedTuple):
+    """The Serve application that Control belongs to."""
+
+    name: str
+    startup_gate: str
+    """The name of the deployment that holds the application back (see startup_gate.py)."""
+    environment: str
+    """Stands for the code and the variables with which replicas are started."""
+    bind_model: BindModel
+    download: Download
+
+
 class ControlState:
     """The parts of Control, which the actor's calls, its loops and the admin operations share."""
 
-    def __init__(self, config: AppConfig, app: str, bind_model: BindModel) -> None:
+    def __init__(self, config: AppConfig, app: Application) -> None:
+        self.app = app
         self.store = AsyncStore()
         self.keys = KeyRegistry(self.store)
         self.usage = UsageBook(self.store)
         self.records = RecordService()
         self.ingresses = Ingresses()
         self.metrics = MetricTotals()
-        self.models = ModelManager(config, app, bind_model)
+        names = VersionNames(app.name, app.environment)
+        self.models = ModelManager(config, names, app.bind_model, app.download)
         self.adapters = AdapterRegistry(config, self.models)
-        self._shared = SharedStateClient(app)
+        self.aliases = AliasRegistry(config.aliases)
+        self.shared = SharedStateClient(app.name)
+        self.saved_versions: list[SavedVersion] = []
+        """The version of each model that served under the earlier Control."""
+        self.has_started = False
+        """Whether all start-up models have served at once. A later failure does not undo it."""
         self._reread_lock = asyncio.Lock()
 
     async def reread_store(self) -> StoredState:
-        """Reads the keys, models and adapters from the database, and puts them in force."""
+        """Reads what admins have stored, and puts it in force."""
         # Without the lock, an older read could be put in force after a newer one.
         async with self._reread_lock:
             stored = await self.store.run(Store.read_state)
             self.models.adopt(stored)
             self.adapters.adopt(stored)
+            self.aliases.adopt(stored)
             await self.keys.adopt(stored)
             return stored
 
@@ -59,18 +85,16 @@ class ControlState:
         await self.reread_store()
         return result
 
-    async def delete_outdated_overrides(self, stored: StoredState) -> None:
-        """Deletes each stored load or unload whose model's config entry has since changed."""
-        for name, model in self.models.by_name.items():
-            is_outdated = name in stored.overrides and model.override is None
-            # An override that is not fully readable may be in force on a newer release's cluster.
-            if is_outdated and name not in stored.unreadable_overrides:
-                await self.store.run(functools.partial(Store.delete_override, name=name))
-
     def advance(self) -> None:
         """Brings the models and their adapters up to date with the time and with demand."""
         stopped_models = self.models.advance(self.ingresses)
         self.adapters.advance(stopped_models, self.ingresses)
+
+    async def wait_until_started(self) -> None:
+        """Returns once all start-up models serve, and every ingress knows that they do."""
+        await wait_until(lambda: all(each.has_started for each in self.models.by_name.values()))
+        await self.ingresses.wait_until_all_synced()
+        self.has_started = True
 
     def model_statuses(self) -> dict[str, ModelStatus]:
         """What the ingresses are told about each model and its adapters, by the model's name."""
@@ -79,26 +103,39 @@ class ControlState:
             for name, status in self.models.statuses().items()
         }
 
-    async def publish_replica_bounds(self) -> None:
-        """Brings each model's state up to date, and tells the autoscaling policy the result."""
+    async def publish_scaling(self) -> None:
+        """Brings each model's state up to date, and tells the autoscaling policies the result."""
         self.advance()
-        await self._shared.publish_bounds(self.models.replica_bounds)
+        scaling = self.models.scaling
+        if self.has_started:
+            scaling[self.app.name, self.app.startup_gate] = NO_REPLICAS
+        await self.shared.publish_scaling(scaling)
+
+    async def supervise_models(self) -> None:
+        if not self.models.needs_supervision:
+            return
+        status = await asyncio.to_thread(serve.status)
+        # Asking in this order means that the status holds no application of a later Control.
+        if await self.shared.confirm_lead():
+            await self.models.supervise(status)
 
     async def save_models(self) -> None:
         """Leaves for the next Control what it could not learn of the models from the database."""
-        await self._shared.save_if_changed("last_read", self.models.last_read)
-        await self._shared.save_if_changed("pins", dict(self.models.pins.by_key))
-        await self._shared.save_if_changed("adapter_pins", self.adapters.pins)
+        await self.shared.save_if_changed("entries", self.models.entries.by_name)
+        await self.shared.save_if_changed("versions", self.models.saved_versions)
+        await self.shared.save_if_changed("pins", dict(self.models.pins.by_key))
+        await self.shared.save_if_changed("adapter_pins", self.adapters.pins)
 
     async def save_metrics(self) -> None:
         """Leaves the metric totals for the next Control, so that counters survive a restart."""
-        await self._shared.save("metrics", self.metrics)
+        await self.shared.save("metrics", self.metrics)
 
-    async def restore(self) -> None:
-        """Takes over what an earlier Control on this Ray cluster has saved."""
-        await self._shared.open()
-        if metrics := await self._shared.load("metrics"):
+    async def take_lead(self) -> None:
+        """Takes over from any earlier Control on this Ray cluster, with what that has saved."""
+        await self.shared.take_lead()
+        if metrics := await self.shared.load("metrics"):
             self.metrics.resume(metrics, time.monotonic())
-        self.models.last_read = await self._shared.load("last_read") or {}
-        self.models.pins.by_key |= await self._shared.load("pins") or {}
-        self.adapters.restore_pins(await self._shared.load("adapter_pins") or {})
+        self.models.entries.by_name = await self.shared.load("entries") or {}
+        self.saved_versions = await self.shared.load("versions") or []
+        self.models.pins.by_key |= await self.shared.load("pins") or {}
+        self.adapters.restore_pins(await self.shared.load("adapter_pins") or {})

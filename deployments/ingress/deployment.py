@@ -24,9 +24,10 @@ from deployments.ingress.direct.sockets import socket_folder
 from deployments.ingress.dispatch.activity import Activity
 from deployments.ingress.dispatch.catalog import Catalog
 from deployments.ingress.dispatch.dispatcher import Dispatcher
-from deployments.ingress.dispatch.gates import Gates, Handle
+from deployments.ingress.dispatch.gates import Gates
 from deployments.ingress.dispatch.probe import Prober
 from deployments.ingress.dispatch.replicas import Replicas
+from deployments.ingress.dispatch.versions import Handle
 from deployments.ingress.jobs.background import Background
 from deployments.ingress.metrics import IngressMetrics
 from deployments.ingress.scaling import REQUESTS_STAT
@@ -42,12 +43,9 @@ class Ingress(IngressCalls):
     """One replica of the HTTP ingress."""
 
     async def __init__(  # type: ignore[misc]
-        self, config: AppConfig, control_handle: Handle, models: list[Handle], pull: Pull
+        self, config: AppConfig, control_handle: Handle, startup_gate: Handle, pull: Pull
     ) -> None:
-        """`models` is unused: Serve deploys only what the ingress is bound to.
-
-        The ingress finds a model's handle by name, which works for models added later too.
-        """
+        """`startup_gate` is unused: Serve deploys only what the ingress is bound to."""
         configure_logging(config.log_level)
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         self._metrics = IngressMetrics()
@@ -76,6 +74,10 @@ class Ingress(IngressCalls):
             count_ingresses=lambda: ledger.ingresses,
         )
         await control.sync()
+        # An ingress that knows no keys and no models must not take traffic from one that does.
+        while not control.reachable and await _does_another_ingress_run():
+            await asyncio.sleep(REPORT_INTERVAL_S)
+            await control.sync()
         self._syncing = asyncio.create_task(control.run())
         if ledger.ingresses > 1:
             # An ingress that believes it is alone lets a key use its whole limit. So this new
@@ -106,3 +108,11 @@ class Ingress(IngressCalls):
 
     async def last_timing_here(self, key_id: str) -> Timing | None:
         return self._services.activity.last_timing_here(key_id)
+
+
+async def _does_another_ingress_run() -> bool:
+    context = serve.get_replica_context()
+    status = await asyncio.to_thread(serve.status)
+    app = status.applications.get(context.app_name)
+    deployment = app.deployments.get(context.deployment) if app else None
+    return deployment is not None and "RUNNING" in deployment.replica_states

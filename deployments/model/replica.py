@@ -32,7 +32,7 @@ from deployments.contracts.reports import (
     PinKey,
     ReplicaReport,
 )
-from deployments.logs import configure_logging
+from deployments.logs import configure_logging, set_log_level
 from deployments.model.channels import Channels
 from deployments.model.checkpoint.download import Checkpoint, DownloadMeter, LoadError, fetch
 from deployments.model.generate.adapter_checks import AdapterChecks
@@ -58,11 +58,17 @@ _GIL_SWITCH_INTERVAL_S = 0.0005
 class ReplicaSettings:
     """What a replica is told when Serve starts it."""
 
-    model: ModelConfig
+    entry: ModelConfig
+    num_gpus: float
+    """The GPUs that Ray has reserved, which settles an entry's `num_gpus: auto`."""
     cache_sharers: int
     """How many replicas, of any model, might share this node's memory."""
     log_level: str
     stall_timeout_s: float
+
+    @property
+    def model(self) -> ModelConfig:
+        return self.entry.model_copy(update={"num_gpus": self.num_gpus})
 
 
 @final
@@ -79,7 +85,7 @@ class ModelReplica(ReplicaCalls):
         self._download = DownloadMeter()
         self._pinned: Commits = {}
         self._ranks: RankProcesses | None = None
-        self._base_report = _first_report(settings.model)
+        self._base_report = _first_report(settings.entry)
         self._report_wanted = asyncio.Event()
         self._adapter_checks = AdapterChecks(self._load_adapter, self._report_wanted.set)
         self._reporter = asyncio.create_task(self._keep_reporting())
@@ -208,6 +214,7 @@ class ModelReplica(ReplicaCalls):
         else:
             self._channels.note_lost(answer.lost_ingresses)
             self._pinned = answer.pinned
+            set_log_level(answer.log_level)
             self._adapter_checks.follow(answer.adapters_to_check)
 
     def _current_report(self) -> ReplicaReport:
@@ -241,6 +248,7 @@ def _first_report(config: ModelConfig) -> ReplicaReport:
         device=devices[0],
         other_devices=devices[1:],
         state="loading",
+        config=config,
         pin_key=PinKey.of(config),
     )
 

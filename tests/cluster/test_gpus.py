@@ -5,6 +5,7 @@ Ray pins the replicas to them, and a hook of the tests makes the replicas comput
 
 import contextlib
 import functools
+import itertools
 import re
 import signal
 import sys
@@ -18,6 +19,7 @@ import pytest
 from deployments.serve_variables import PROXY_CALLBACK
 from tests.cluster.processes import frozen, named_processes
 from tests.support import models, two_nodes
+from tests.support.deploys import save_repeater
 from tests.support.faults import Endless
 from tests.support.logical_gpus import UNAIDED, with_logical_gpus
 from tests.support.server import eventually, free_port, serve, serve_config, within
@@ -113,6 +115,34 @@ def test_an_idle_model_sleeps_early_when_another_needs_its_gpu(server):
     assert text_of(server, "second") == " red green blue"
     assert (server.models()["first"]["state"], devices(server, "second")) == ("sleeping", device)
     assert len(devices(server, "whole")) == 2
+
+
+def test_a_model_on_the_last_gpu_is_changed_while_its_requests_wait(server, tmp_path):
+    def word():
+        body = {"model": "first", "prompt": "a", "max_tokens": 1, "temperature": 0}
+        return unary(server, COMPLETIONS, **body)["choices"][0]["text"]
+
+    original = server.models()["first"]["source"]
+    old_word = word()
+    before = server.only_replica("first")
+    refused = server.http.patch("/admin/models/first", json={"source": str(tmp_path / "typo")})
+    assert "typo" in error_of(refused, 422)["message"]
+    assert server.only_replica("first")["pid"] == before["pid"]
+
+    words = []
+    with ThreadPoolExecutor() as pool:
+        source = save_repeater(tmp_path, " and")
+        changing = pool.submit(server.admin, "PATCH", "models/first", source=source)
+        while not within(0.5, changing.done):
+            words.append(word())
+    words.append(word())
+    after = server.only_replica("first")
+    assert [each for each, _ in itertools.groupby(words)] == [old_word, " and"]
+    assert (after["node"], after["device"]) == (before["node"], before["device"])
+    assert after["version"] == changing.result()["version"] != before["version"]
+    # A model that is unloaded takes a change without trying it.
+    server.admin("PATCH", "models/first", load="manual")
+    server.admin("PATCH", "models/first", source=original, load="on_demand")
 
 
 def test_a_replica_of_two_ranks_takes_both_gpus_of_one_node(server):

@@ -12,9 +12,14 @@ from deployments.contracts.calls import Call
 from deployments.contracts.failures import Failure
 from deployments.contracts.reports import IngressReport, ReplicaReport
 from deployments.control import deployment, shared_state
-from deployments.control.deployment import Control
+from deployments.control.deployment import Control, Wiring
+from deployments.control.models.manager import ModelManager
+from deployments.control.models.versions import VersionNames
+from deployments.control.store.rows import StoredState
 
 APP = "app"
+GATE = "gate"
+NAMES = VersionNames(APP, "environment")
 
 
 class LocalHandle:
@@ -42,9 +47,9 @@ class Cluster:
     def __init__(self, monkeypatch):
         self.control = None
         self.apps = set()
+        self.own_status = ApplicationStatus.RUNNING
         self.shared_state = LocalHandle(shared_state.SharedState())
-        context = SimpleNamespace(app_name=APP, deployment="control")
-        monkeypatch.setattr(serve, "get_replica_context", lambda: context)
+        self._monkeypatch = monkeypatch
         monkeypatch.setattr(serve, "get_deployment_handle", lambda *names: None)
         monkeypatch.setattr(serve, "status", self._status)
         monkeypatch.setattr(serve, "run_many", lambda targets, **_: self.apps.add(targets[0].name))
@@ -58,15 +63,27 @@ class Cluster:
 
     def _status(self):
         running = SimpleNamespace(status=ApplicationStatus.RUNNING, deployments={})
-        return SimpleNamespace(applications=dict.fromkeys(self.apps, running))
+        own = SimpleNamespace(status=self.own_status)
+        return SimpleNamespace(applications=dict.fromkeys(self.apps, running) | {APP: own})
 
-    async def start_control(self, *entries, wait=True):
+    def lose_the_head(self):
+        """Leaves only the database."""
+        self.control._background.cancel()
+        self.control = None
+        self.apps.clear()
+        self.shared_state.target = shared_state.SharedState()
+
+    async def start_control(self, *entries, wait=True, kills_earlier=True, **settings):
         """Starts a Control with these models in its config. An earlier one ends as if killed."""
-        if self.control:
+        if self.control and kills_earlier:
             self.control._background.cancel()
+            self.shared_state.target._leader_heard_at.clear()
+        context = SimpleNamespace(app_name=APP, deployment="control")
+        self._monkeypatch.setattr(serve, "get_replica_context", lambda: context)
         self.control = object.__new__(_Control)
-        config = parse_config({"models": list(entries) or [{"name": "m"}]})
-        await self.control.__init__(config, lambda model, config, control: None)
+        config = parse_config({"models": list(entries) or [{"name": "m"}]} | settings)
+        wiring = Wiring(GATE, "environment", bind_model=lambda *_: None, download=None)
+        await self.control.__init__(config, wiring)
         if wait:
             await until(self.view)
 
@@ -82,11 +99,23 @@ class Cluster:
         """The result of one of `AdminCalls`, or its `Failure`."""
         return await self.control.administer(Call(method, *arguments))
 
-    async def report(self, model, replica, state, **fields):
+    async def app_of(self, model):
+        """The application of the model's current version."""
+        return next(iter((await self.view()).models[model].versions))
+
+    async def report(self, model, replica, state, app=None, **fields):
         """Sends a report in the name of one of the model's replicas, and returns the answer."""
-        app = (await self.view()).models[model].app
+        app = app or await self.app_of(model)
         report = ReplicaReport(app, model, replica, "node", 1, "cpu", state, **fields)
         return await self.control.report(report, [])
+
+
+def manager_of(*entries, stored=None, bind_model=None, download=None, **settings):
+    """The models of a Control that has read its database, and has not resumed yet."""
+    config = parse_config({"models": list(entries) or [{"name": "m"}]} | settings)
+    models = ModelManager(config, NAMES, bind_model, download)
+    models.adopt(stored or StoredState())
+    return models
 
 
 async def until(check):

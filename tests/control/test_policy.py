@@ -4,13 +4,13 @@ from deployments.control.policy import IntentPolicy
 
 
 def test_the_policy_holds_without_bounds_and_then_follows_load_within_them():
-    policy = IntentPolicy(scale_down_after_s=30)
+    policy = IntentPolicy()
     assert policy.decide(2, 9, now=0) == 2
-    policy.bounds = 1, 4
+    policy.scaling = 1, 4, 2, 30
     assert policy.decide(2, 0, now=1) == 2
-    assert policy.decide(2, 9, now=2) == 4
-    assert policy.decide(4, 1.5, now=20) == 4
+    assert policy.decide(2, 18, now=2) == 4
+    assert policy.decide(4, 3, now=20) == 4
     assert policy.decide(4, 0, now=33) == 2
     assert policy.decide(2, 0, now=51) == 1
-    policy.bounds = 0, 0
+    policy.scaling = 0, 0, 2, 30
     assert policy.decide(1, 5, now=52) == 0

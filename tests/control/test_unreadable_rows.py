@@ -10,6 +10,7 @@ from deployments.contracts.actors import AdminCalls
 from deployments.contracts.keys import Key
 from deployments.contracts.requests import LoadOptions
 from deployments.contracts.usage import Usage, UsageScope, today
+from deployments.control.shared_state import Writer
 from deployments.control.store.rows import Override
 from tests.control.cluster import APP, code_of
 
@@ -120,7 +121,8 @@ async def test_control_starts_beside_a_corrupt_row(cluster, store, damage):
 )
 async def test_a_running_model_outlives_its_row_and_a_restart_of_control(cluster, store, changes):
     await cluster.start_control()
-    (app,) = cluster.apps
+    app = await cluster.app_of("added")
+    apps = set(cluster.apps)
     for change in changes:
         write(store, change)
     rows = read(store, "config", "added_models"), read(store, "options", "model_overrides")
@@ -128,7 +130,7 @@ async def test_a_running_model_outlives_its_row_and_a_restart_of_control(cluster
         await next_step()
         await cluster.report("added", "replica", "serving")
         status = (await cluster.view()).models["added"]
-        assert (status.state, status.app, cluster.apps) == ("serving", app, {app})
+        assert (status.state, status.versions, cluster.apps) == ("serving", {app: 1}, apps)
         assert "cannot read" in (await listed(cluster, "added"))["error"]
     assert rows == (
         read(store, "config", "added_models"),
@@ -201,7 +203,7 @@ async def test_control_restarts_on_a_schema_that_a_newer_release_has_added_to(cl
 async def test_control_starts_when_another_release_saved_what_it_cannot_load(cluster, store):
     # In pickle's text form, this names a class from a module that does not exist.
     from_another_release = b"cdeployments.gone\nTotals\n."
-    for name in ("metrics", "last_read"):
-        cluster.shared_state.target.save(APP, name, from_another_release)
+    for name in ("metrics", "entries", "versions"):
+        cluster.shared_state.target.save(Writer(APP, "earlier"), name, from_another_release)
     await cluster.start_control()
     assert set((await cluster.view()).models) == {"m", "added"}

@@ -8,6 +8,7 @@ from unittest import mock
 
 import httpx
 from ray import serve
+from ray.serve.schema import ServeStatus
 
 from deployments.config import AppConfig, KeyLimits
 from deployments.contracts.events import Accepted, AcceptedPrompt, Delta
@@ -23,7 +24,7 @@ USER = {"x-api-key": "user"}
 COMPLETION = {"model": "m", "prompt": "Count"}
 ACCEPTED = Accepted("0" * 32, [AcceptedPrompt([7, 8, 9], seed=5)], "commit", "fp")
 SERVING = ModelStatus(
-    app="app",
+    versions={"app": 1},
     deployment="model-m",
     state="serving",
     wakes=True,
@@ -54,6 +55,8 @@ class FakeControl:
         }
         self.unreadable_keys = {}
         self.status = SERVING
+        self.other_models = {}
+        self.aliases = {}
         self.syncs = 0
         self.syncs_to_miss = 0
         self.calls = []
@@ -89,7 +92,8 @@ class FakeControl:
         keys = KeySet(
             str(self.syncs), dict(self.keys), ever_had_key=True, unreadable=self.unreadable_keys
         )
-        return ClusterView(keys, {"m": self.status}, 1, {}, today(), {}, report.sequence)
+        models = {"m": self.status} | self.other_models
+        return ClusterView(keys, models, 1, {}, today(), {}, report.sequence, self.aliases)
 
     def _start_call(self, call):
         self.calls.append(call.method_name)
@@ -145,14 +149,17 @@ async def running_ingress(
 ):
     """Yields the HTTP client, the app and the fakes. The ingress syncs every few milliseconds.
 
-    The model "m" plays `scripts`, unless a real `service` is given.
+    The model "m" plays `scripts`, unless a real `service` is given. A test can put other fakes in
+    `apps`, under the names of their versions' applications.
     """
     config = AppConfig(models=[{"name": "m"}], **{"access_log": False} | settings)
     control = FakeControl()
     control.syncs_to_miss = syncs_to_miss
     model = LocalModel(service) if service else FakeModel(scripts)
+    apps = {}
     with (
-        mock.patch.object(serve, "get_deployment_handle", return_value=model),
+        mock.patch.object(serve, "get_deployment_handle", lambda _, app: apps.get(app, model)),
+        mock.patch.object(serve, "status", ServeStatus),
         mock.patch.object(serve, "get_replica_context"),
         mock.patch.multiple(
             "deployments.ingress.deployment",
@@ -170,11 +177,11 @@ async def running_ingress(
         ),
     ):
         ingress = object.__new__(_Replica)
-        await ingress.__init__(config, control, [], pull)
+        await ingress.__init__(config, control, None, pull)
         app = ingress.__serve_build_asgi_app__().app
         transport = httpx.ASGITransport(app, root_path=root_path)
         async with httpx.AsyncClient(transport=transport, base_url="http://ingress") as http:
-            yield SimpleNamespace(http=http, app=app, control=control, model=model)
+            yield SimpleNamespace(http=http, app=app, control=control, model=model, apps=apps)
         await Ingress.__del__(ingress)
         await asyncio.sleep(0)  # The real Control's last answer would take a round of the loop.
 

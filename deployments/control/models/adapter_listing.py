@@ -24,7 +24,8 @@ def describe_adapter(
 ) -> dict[str, Any]:
     entry = tracked.entry
     base = models.by_name.get(entry.model)
-    replicas = base.replicas("serving") if base else []
+    versions = base.active_versions if base else []
+    replicas = [replica for version in versions for replica in version.replicas("serving")]
     error = adapters.conflict(entry) or tracked.error
     if tracked.version:
         # An adapter that loaded once may fail later, as when a node lacks its folder.

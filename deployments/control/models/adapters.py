@@ -142,14 +142,14 @@ class AdapterRegistry:
                 # Like the base itself, its adapters take their newest files at its next load.
                 if each.version or each.error:
                     self.by_name[name] = TrackedAdapter(each.entry)
-            elif each.error and each.needs_check(now) and base.state == "sleeping":
+            elif each.error and each.needs_check(now) and base.current.state == "sleeping":
                 # No replica can try again now. The next request wakes the base, and waits for that.
                 each.error = None
 
     def record(self, report: ReplicaReport) -> dict[str, Adapter]:
         """Takes the results in a replica's report, and returns the replica's next checks by id."""
         base = self._models.by_name.get(report.model)
-        if base is None or base.app != report.app or report.state != "serving":
+        if base is None or base.current.app != report.app or report.state != "serving":
             return {}
         now = time.monotonic()
         candidates = [each for each in self.candidates.values() if each.entry.model == report.model]
@@ -159,7 +159,7 @@ class AdapterRegistry:
             if each.check_id in report.adapter_checks:
                 each.take_result(report.adapter_checks[each.check_id], now)
             name = each.entry.config.name
-            if not each.needs_check(now) or _checking_replica(base, name) != report.id:
+            if not each.needs_check(now) or _checking_replica(base.current, name) != report.id:
                 continue
             if each in candidates or name in self._awaited:
                 urgent.append(each)

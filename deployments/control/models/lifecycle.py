@@ -1,4 +1,4 @@
-"""One model's state, worked out from its config, an admin's override, its replicas and its demand.
+"""The state of one version of a model, from its config, an admin's override, replicas and demand.
 
 This module calls neither Ray nor the clock. Loading and unloading only change `Lifecycle.bounds`,
 and the autoscaling policy then starts or stops the replicas.
@@ -7,7 +7,7 @@ and the autoscaling policy then starts or stops the replicas.
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from deployments.config import ModelConfig
+from deployments.config import MAX_REPLICAS, ModelConfig
 from deployments.contracts.reports import (
     Demand,
     ModelState,
@@ -16,6 +16,7 @@ from deployments.contracts.reports import (
     ReplicaState,
 )
 from deployments.contracts.requests import LoadOptions, Task
+from deployments.control.policy import Scaling
 from deployments.control.store.rows import Override
 
 _REPORT_LIFETIME_S = 5
@@ -45,7 +46,7 @@ class _Received(NamedTuple):
 
 
 class Lifecycle:
-    """The state machine of one model."""
+    """The state machine of one version. Outside a rollout, that is the state of its model."""
 
     def __init__(
         self,
@@ -58,8 +59,11 @@ class Lifecycle:
         self.config = config
         self.app = app
         self.override = override
-        self.wants_replicas = self._loads_without_a_request
+        self.wants_replicas = self.loads_without_a_request
         """False while the model is asleep, draining or unloaded."""
+        self.rollout_bounds: tuple[int, int] | None = None
+        """The replica counts that a rollout asks for, in place of the model's own."""
+        self.has_served = False
         self.drain: Drain | None = None
         self.error: str | None = None
         """Why the latest load of a replica failed."""
@@ -84,7 +88,7 @@ class Lifecycle:
         return self.config.load != "manual"
 
     @property
-    def _loads_without_a_request(self) -> bool:
+    def loads_without_a_request(self) -> bool:
         if self.override:
             return self.override.loaded
         return self.config.load == "startup"
@@ -108,6 +112,10 @@ class Lifecycle:
     @property
     def serving_count(self) -> int:
         return len(self.replicas("serving"))
+
+    @property
+    def has_minimum(self) -> bool:
+        return self.serving_count >= max(1, self.min_replicas)
 
     @property
     def in_backoff(self) -> bool:
@@ -135,9 +143,13 @@ class Lifecycle:
             return self.serving_count, self.serving_count
         if self.drain or not self.wants_replicas:
             return 0, 0
-        highest = min(self.max_replicas, self._limit_after_failure())
-        lowest = min(max(1, self.min_replicas), highest)
-        return lowest, highest
+        lowest, highest = self.rollout_bounds or (max(1, self.min_replicas), self.max_replicas)
+        highest = min(highest, self._limit_after_failure())
+        return min(lowest, highest), highest
+
+    @property
+    def scaling(self) -> Scaling:
+        return *self.bounds, self.config.target_ongoing_requests, self.config.scale_down_after_s
 
     @property
     def status(self) -> ModelStatus:
@@ -147,7 +159,7 @@ class Lifecycle:
         options = self.override.options if self.override else {}
         comfortable_load = min(self.config.target_ongoing_requests, self.config.max_batch_size)
         return ModelStatus(
-            app=self.app,
+            versions={self.app: max(1, self.serving_count)},
             deployment=self.config.deployment_name,
             state=self.state,
             wakes=self.enabled,
@@ -170,6 +182,10 @@ class Lifecycle:
         reports = [received.report for received in self._latest.values()]
         return [report for report in reports if state is None or report.state == state]
 
+    def is_in_use(self, demand: list[Demand]) -> bool:
+        """Whether any ingress has requests on this version, or may still send it some."""
+        return any(self.app in ingress.versions for ingress in demand)
+
     def may_sleep(self, after_idle_s: float, now: float) -> bool:
         """Whether the model may scale to zero, and has had no request for `after_idle_s`."""
         is_idle = now - self.last_used >= max(after_idle_s, _SHORTEST_IDLE_S)
@@ -185,6 +201,7 @@ class Lifecycle:
         if report.state == "failed":
             self.fail(report.error or "unknown", now)
         elif report.state == "serving":
+            self.has_served = True
             self.task = report.task
             self._max_context = report.max_context
             self.last_used = now
@@ -201,12 +218,25 @@ class Lifecycle:
         self._retry_at = now + self._next_backoff_s
         self._next_backoff_s = min(2 * self._next_backoff_s, LONGEST_BACKOFF_S)
 
+    def configure(self, config: ModelConfig, override: Override | None, now: float) -> None:
+        """Takes other scaling settings. A model that becomes `on_demand` keeps running for now."""
+        has_new_load = config.load != self.config.load
+        self.config = config
+        if not has_new_load:
+            self.set_override(override, now)
+            return
+        self.override = override
+        if self.loads_without_a_request:
+            self.load(now)
+        elif not self.enabled:
+            self.unload(now)
+
     def set_override(self, override: Override | None, now: float) -> None:
         """Loads or unloads the model if the override differs from the one in force."""
         if override == self.override:
             return
         self.override = override
-        if self._loads_without_a_request:
+        if self.loads_without_a_request:
             self.load(now)
         else:
             self.unload(now)
@@ -261,7 +291,7 @@ class Lifecycle:
             return self.serving_count
         if self.in_backoff:
             return max(self.serving_count, self._serving_at_failure)
-        return self.max_replicas
+        return MAX_REPLICAS
 
     def _end_backoff(self) -> None:
         self._retry_at = None

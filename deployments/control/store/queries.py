@@ -1,4 +1,4 @@
-"""The reads and writes of keys, models, adapters and usage."""
+"""The reads and writes of keys, models, adapters, aliases and usage."""
 
 import time
 from dataclasses import asdict
@@ -7,12 +7,21 @@ from typing import Any
 from sqlalchemy import Connection, Engine, Table, delete, func, select, tuple_, update
 from sqlalchemy.dialects import postgresql, sqlite
 
-from deployments.config import KeyLimits, ModelConfig
+from deployments.config import AliasConfig, KeyLimits, ModelConfig
 from deployments.contracts.keys import Key
 from deployments.contracts.usage import Usage, UsageScope
 from deployments.control.store import reading
 from deployments.control.store.rows import AdapterEntry, Override, StoredState, UsageRows
-from deployments.control.store.tables import adapters, added_models, facts, keys, overrides, usage
+from deployments.control.store.tables import (
+    adapters,
+    added_models,
+    aliases,
+    facts,
+    keys,
+    model_changes,
+    overrides,
+    usage,
+)
 from deployments.control.store.unreadable import UnreadableRows
 
 _HAD_KEY = "had_key"
@@ -32,6 +41,10 @@ class Store:
             readable_overrides, override_causes = reading.read_overrides(connection)
             readable_models, model_causes = reading.read_added_models(connection)
             readable_adapters, adapter_causes = reading.read_adapters(connection)
+            changes, change_causes = reading.read_entries(connection, model_changes, ModelConfig)
+            readable_aliases, alias_causes = reading.read_entries(connection, aliases, AliasConfig)
+        for table, causes in ((model_changes, change_causes), (aliases, alias_causes)):
+            self._unreadable.update(table, {name: cause for (name, _), cause in causes.items()})
         self._unreadable.update(keys, key_causes)
         self._unreadable.update(overrides, override_causes)
         self._unreadable.update(added_models, model_causes)
@@ -46,6 +59,10 @@ class Store:
             unreadable_models=model_causes,
             adapters=readable_adapters,
             unreadable_adapters=adapter_causes,
+            changed_models=changes,
+            unreadable_changes=change_causes,
+            aliases=readable_aliases,
+            unreadable_aliases=alias_causes,
         )
 
     def add_key(self, secret_hash: str, key: Key) -> None:
@@ -91,22 +108,13 @@ class Store:
             connection.execute(revoke)
 
     def set_override(self, name: str, override: Override) -> None:
-        """Stores an admin's load or unload of the named model, in place of any earlier one.
-
-        Stored options that this release does not know stay, for the release that wrote them.
-        """
-        columns = asdict(override)
-        find_earlier = reading.select_raw(overrides).where(overrides.c.name == name)
+        """Stores an admin's load or unload of the named model, in place of any earlier one."""
         with self.engine.begin() as connection:
-            earlier = connection.execute(find_earlier.with_for_update()).first()
-            if earlier:
-                columns["options"] |= reading.unknown_options(earlier.options)
-            insert = upsert(self.engine, overrides).values(name=name, **columns)
-            connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_=columns))
+            self._put_override(connection, name, override)
 
     def delete_override(self, name: str) -> None:
         with self.engine.begin() as connection:
-            connection.execute(delete(overrides).where(overrides.c.name == name))
+            self._put_override(connection, name, None)
 
     def add_model(self, config: ModelConfig) -> bool:
         """Stores a model's entry and its adapters. Stores nothing if a name is taken.
@@ -140,9 +148,40 @@ class Store:
             if not keep_adapters:
                 connection.execute(delete(adapters).where(adapters.c.model == name))
 
-    def add_adapter(self, entry: AdapterEntry) -> bool:
+    def change_added_model(self, config: ModelConfig, override: Override | None) -> None:
+        """Replaces an added model's entry, and with it the model's override."""
+        is_the_model = added_models.c.name == config.name
+        with self.engine.begin() as connection:
+            connection.execute(
+                update(added_models).where(is_the_model).values(config=config.as_written)
+            )
+            self._put_override(connection, config.name, override)
+
+    def change_configured_model(
+        self, digest: str, config: ModelConfig, override: Override | None
+    ) -> None:
+        """Stores an entry in place of the file's entry with that digest, and the override."""
+        with self.engine.begin() as connection:
+            self._put_entry(connection, model_changes, digest, config)
+            self._put_override(connection, config.name, override)
+
+    def delete_model_change(self, name: str, digest: str) -> None:
+        with self.engine.begin() as connection:
+            connection.execute(delete(model_changes).filter_by(name=name, config_digest=digest))
+
+    def set_alias(self, digest: str, alias: AliasConfig) -> None:
+        with self.engine.begin() as connection:
+            self._put_entry(connection, aliases, digest, alias)
+
+    def remove_alias(self, name: str, digest: str) -> None:
+        with self.engine.begin() as connection:
+            connection.execute(delete(aliases).filter_by(name=name, config_digest=digest))
+
+    def add_adapter(self, entry: AdapterEntry, replaces: bool = False) -> bool:
         """Stores an adapter's entry. Returns False, and stores nothing, if the name is taken."""
         with self.engine.begin() as connection:
+            if replaces:
+                connection.execute(delete(adapters).where(adapters.c.name == entry.config.name))
             return self._insert_adapter(connection, entry)
 
     def remove_adapter(self, name: str) -> None:
@@ -201,6 +240,27 @@ class Store:
                 {**scope, "key_name": row["name"], **used._asdict(), "total_tokens": used.tokens}
             )
         return report
+
+    def _put_override(self, connection: Connection, name: str, override: Override | None) -> None:
+        """Stored options that this release does not know stay, for the release that wrote them."""
+        if override is None:
+            connection.execute(delete(overrides).where(overrides.c.name == name))
+            return
+        columns = asdict(override)
+        find_earlier = reading.select_raw(overrides).where(overrides.c.name == name)
+        earlier = connection.execute(find_earlier.with_for_update()).first()
+        if earlier:
+            columns["options"] |= reading.unknown_options(earlier.options)
+        insert = upsert(self.engine, overrides).values(name=name, **columns)
+        connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_=columns))
+
+    def _put_entry(
+        self, connection: Connection, table: Table, digest: str, entry: ModelConfig | AliasConfig
+    ) -> None:
+        key = {"name": entry.name, "config_digest": digest}
+        columns = {"config": entry.as_written}
+        insert = upsert(self.engine, table).values(key | columns)
+        connection.execute(insert.on_conflict_do_update(index_elements=list(key), set_=columns))
 
     def _insert_adapter(self, connection: Connection, entry: AdapterEntry) -> bool:
         insert = upsert(self.engine, adapters).values(

@@ -6,7 +6,7 @@ understands. Each `read_` function returns what it could read, and for each othe
 
 import json
 from dataclasses import fields
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, Field, Json, TypeAdapter, ValidationError
 from sqlalchemy import JSON, Connection, Label, Select, Table, Text, cast, select, type_coerce
@@ -15,6 +15,7 @@ from sqlalchemy.types import NullType
 from deployments.config import (
     MAX_REPLICAS,
     AdapterConfig,
+    AliasConfig,
     Count,
     KeyLimits,
     ModelConfig,
@@ -25,12 +26,14 @@ from deployments.config import (
 from deployments.contracts.keys import Key
 from deployments.contracts.requests import LoadOptions
 from deployments.contracts.usage import Usage, UsageScope
-from deployments.control.store.rows import AdapterEntry, Override, UsageRows
+from deployments.control.store.rows import AdapterEntry, NameAndDigest, Override, UsageRows
 from deployments.control.store.tables import adapters, added_models, keys, overrides, usage
 from deployments.control.store.unreadable import explain_unreadable
 
 Causes = dict[str, str]
 """Why each unreadable row is so, by the row's name or id."""
+
+_Config = TypeVar("_Config", ModelConfig, AliasConfig)
 
 _MAX_CAUSE_CHARACTERS = 300
 _KNOWN_OPTIONS = {field.name for field in fields(LoadOptions)}
@@ -164,6 +167,26 @@ def read_adapters(connection: Connection) -> tuple[list[AdapterEntry], Causes]:
             readable.append(entry)
         else:
             causes[row.name] = f"the entry is for another adapter, {entry.config.name!r}"
+    return readable, causes
+
+
+def read_entries(
+    connection: Connection, table: Table, schema: type[_Config]
+) -> tuple[dict[NameAndDigest, _Config], dict[NameAndDigest, str]]:
+    """The rows of `model_changes` or of `aliases`, in the order of their names."""
+    readable = {}
+    causes = {}
+    for row in connection.execute(select_raw(table).order_by(table.c.name)):
+        key = (row.name, row.config_digest)
+        try:
+            config = schema.model_validate_json(row.config)
+        except ValidationError as error:
+            causes[key] = _describe(error)
+            continue
+        if config.name == row.name:
+            readable[key] = config
+        else:
+            causes[key] = f"the entry is for another name, {config.name!r}"
     return readable, causes
 
 

@@ -4,12 +4,16 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from deployments.config import AdapterConfig, ModelConfig
+from deployments.config import AdapterConfig, AliasConfig, ModelConfig
 from deployments.contracts.keys import Key
 from deployments.contracts.usage import Usage, UsageScope
 
 UsageRows = dict[tuple[str, UsageScope], Usage]
 """Running totals of usage, by ingress id and scope."""
+NameAndDigest = tuple[str, str]
+"""A name, and the digest of the config file's entry that an admin's entry takes the place of."""
+NOT_CONFIGURED = ""
+"""The digest for a name that the config file does not have."""
 
 
 @dataclass(frozen=True)
@@ -66,3 +70,7 @@ class StoredState:
     adapters: list[AdapterEntry] = field(default_factory=list)
     unreadable_adapters: dict[str, str] = field(default_factory=dict)
     """Why an added adapter's entry cannot be read, by its name."""
+    changed_models: dict[NameAndDigest, ModelConfig] = field(default_factory=dict)
+    unreadable_changes: dict[NameAndDigest, str] = field(default_factory=dict)
+    aliases: dict[NameAndDigest, AliasConfig] = field(default_factory=dict)
+    unreadable_aliases: dict[NameAndDigest, str] = field(default_factory=dict)

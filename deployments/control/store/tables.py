@@ -77,6 +77,25 @@ added_models = Table(
     Column("created", BigInteger, nullable=False),
 )
 
+# A configured model's whole entry, as an admin has changed it. `config_digest` is that of the entry
+# in the file. It is part of the key because two clusters with different files may share a database.
+model_changes = Table(
+    "model_changes",
+    metadata,
+    Column("name", String, primary_key=True),
+    Column("config_digest", String, primary_key=True),
+    Column("config", JSON, nullable=False),
+)
+
+# The aliases that admins have set. `config_digest` is empty unless one replaces a configured alias.
+aliases = Table(
+    "aliases",
+    metadata,
+    Column("name", String, primary_key=True),
+    Column("config_digest", String, primary_key=True),
+    Column("config", JSON, nullable=False),
+)
+
 # The LoRA adapters that admins have added. They are not kept in their model's entry, which an
 # older release could then not read.
 adapters = Table(

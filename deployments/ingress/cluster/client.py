@@ -14,9 +14,10 @@ from ray.exceptions import RayActorError
 from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 
+from deployments.config import AliasConfig
 from deployments.contracts.actors import AdminCalls, ControlCalls
 from deployments.contracts.calls import Call, ask
-from deployments.contracts.failures import Failure, RequestError
+from deployments.contracts.failures import CONTROL_STARTING, Failure, RequestError
 from deployments.contracts.keys import KeySet
 from deployments.contracts.records import RecordCalls
 from deployments.contracts.reports import (
@@ -41,6 +42,8 @@ _FAST_SYNC_INTERVAL_S = 0.2
 _SHORTEST_SYNC_INTERVAL_S = 0.02
 # A busy Control may miss a sync or two. Only after this many in a row does it count as gone.
 _MISSED_SYNCS_UNTIL_GONE = 5
+# One Control hands over to the next within a few seconds. A call waits this long for that.
+_HANDOVER_WAIT_S = 20
 _OUTCOME_UNKNOWN = Failure(
     503,
     "Control stopped answering. The request may still take effect, so check before repeating it.",
@@ -87,6 +90,7 @@ class ControlClient:
         self.id = uuid.uuid4().hex[:16]
         """The name of this ingress, for Control and the replicas."""
         self.keys: KeySet | None = None
+        self.aliases: dict[str, AliasConfig] = {}
         self.reachable = False
         """Whether the latest sync brought back a view of the cluster."""
         self._handle = handle
@@ -168,6 +172,7 @@ class ControlClient:
         self.reachable = view is not None
         if view:
             self.keys = view.keys or self.keys
+            self.aliases = view.aliases
             self._ledger.adopt(view)
             self._gates.adopt(view.models)
 
@@ -201,6 +206,17 @@ class ControlClient:
         return list(self._metrics.registry.collect())
 
     async def _send(self, call: Call[ControlCalls, Awaitable[Any]]) -> Any:
+        give_up_at = time.monotonic() + _HANDOVER_WAIT_S
+        result = await self._send_once(call)
+        while result == CONTROL_STARTING and time.monotonic() < give_up_at:
+            await self.wait_for_sync()
+            if self.reachable:
+                result = await self._send_once(call)
+        if isinstance(result, Failure):
+            raise RequestError(result)
+        return result
+
+    async def _send_once(self, call: Call[ControlCalls, Awaitable[Any]]) -> Any:
         """Waits as long as the call takes, which is minutes for a load, while Control is alive."""
         if self._missed_syncs:
             # Control gets one more chance. A call that was never sent has surely changed nothing.
@@ -214,7 +230,7 @@ class ControlClient:
                 await asyncio.wait([answer], timeout=_SYNC_TIMEOUT_S)
                 if not answer.done() and self._missed_syncs >= _MISSED_SYNCS_UNTIL_GONE:
                     raise RequestError(_OUTCOME_UNKNOWN)
-            result = answer.result()
+            return answer.result()
         except (RayActorError, RpcError, RayServeException):
             raise RequestError(_OUTCOME_UNKNOWN) from None
         finally:
@@ -222,6 +238,3 @@ class ControlClient:
             if not answer.done():
                 response.cancel()
                 answer.cancel()
-        if isinstance(result, Failure):
-            raise RequestError(result)
-        return result

@@ -12,7 +12,7 @@ from deployments.contracts.actors import IngressCalls
 from deployments.contracts.calls import Call
 from deployments.contracts.failures import HALTED, Failure, RequestError
 from deployments.contracts.usage import Timing
-from deployments.ingress.dispatch.gates import Handle
+from deployments.ingress.dispatch.versions import Handle
 from deployments.ingress.http.request_context import RequestContext
 
 _Answer = TypeVar("_Answer")

@@ -1,26 +1,29 @@
-"""Which models and adapters exist, and which of them a key can see and use."""
+"""Which models, adapters and aliases exist, and which of them a key can see and use."""
 
 from dataclasses import dataclass
 from typing import Literal
 
+from deployments.config import AliasConfig
 from deployments.contracts.adapters import AdapterStatus
 from deployments.contracts.failures import Failure, RequestError
 from deployments.contracts.keys import Key
+from deployments.contracts.requests import Prompt
 from deployments.ingress.cluster.client import ControlClient
+from deployments.ingress.dispatch.aliases import conversation_of, models_in_order
 from deployments.ingress.dispatch.gates import Gate, Gates, load_failed, not_found
 from deployments.ingress.http.errors import quote
 
 
 @dataclass(frozen=True)
 class NamedModel:
-    """What a client names as `model`: a model, or one of a model's LoRA adapters.
+    """What a client names as `model`: a model, one of a model's LoRA adapters, or an alias.
 
-    Permissions, usage and metrics go by the name. Queues, demand and draining go by the gate.
+    Permissions go by the name. Queues, demand and draining go by the gate.
     """
 
     name: str
     gate: Gate
-    """The gate of the model itself, or of the adapter's base."""
+    """The gate of the model itself, of the adapter's base, or of the alias's main target."""
     adapter: AdapterStatus | None = None
 
     @property
@@ -35,6 +38,10 @@ class NamedModel:
             return load_failed(self.name, self.adapter.error)
         return self.gate.refusal
 
+    @property
+    def is_serving(self) -> bool:
+        return self.gate.status.state == "serving" and self.refusal is None
+
 
 class Catalog:
     """Looks models up by name or by key."""
@@ -44,11 +51,14 @@ class Catalog:
         self._control = control
 
     def all(self) -> list[NamedModel]:
-        """The models, and after them the adapters, so that the first is never an adapter."""
+        """The models first, so that one of them is the default, then adapters and aliases."""
         gates = self._gates.by_name.values()
         models = [NamedModel(gate.name, gate) for gate in gates]
         for gate in gates:
             models += [NamedModel(name, gate, each) for name, each in gate.status.adapters.items()]
+        for name, alias in self._control.aliases.items():
+            if not self._find(name) and (named := self._alias_as_model(alias)):
+                models.append(named)
         return models
 
     def allowed(self, key: Key) -> list[NamedModel]:
@@ -65,20 +75,34 @@ class Catalog:
         return [gate for gate in gates if key is None or _may_use(key, gate.name)]
 
     async def resolve(self, key: Key, name: str | None) -> NamedModel:
-        """The model that a request names or, if it names none, the first that the key may use."""
+        """What a request names or, if it names nothing, the first model that the key may use."""
         if name is None:
             name = self._default_name(key)
-        model = self._find(name)
-        if model is None or model.refusal or model.gate.status.state != "serving":
+        first, *_ = await self.candidates(key, name)
+        if first.name == name:
+            return first
+        return self._alias_as_model(self._control.aliases[name]) or first
+
+    async def candidates(
+        self, key: Key, name: str | None, prompt: Prompt | None = None
+    ) -> list[NamedModel]:
+        """The models and adapters that may answer, in order. Only an alias has more than one."""
+        if name is None:
+            name = self._default_name(key)
+        models = self._candidates(key, name, prompt)
+        if not any(model.is_serving for model in models):
             # An admin may have loaded the model a moment ago, through another ingress.
             await self._control.refresh()
-            model = self._find(name)
-        if model is None:
+            models = self._candidates(key, name, prompt)
+        if not models and name not in self._control.aliases:
             raise not_found(name)
         if not _may_use(key, name):
             message = f"This key may not use {quote(name)}."
             raise RequestError(Failure(403, message, "model_not_allowed", "model"))
-        return model
+        if not models:
+            message = f"All the models of the alias {quote(name)} have been removed."
+            raise RequestError(Failure(503, message, "model_not_loaded", "model"))
+        return models
 
     def readiness(self) -> Literal["ready", "loading", "failed"]:
         """The status that /ready reports. A server whose models are all off on purpose is ready."""
@@ -93,6 +117,27 @@ class Catalog:
         if key.limits.models is not None and (allowed := self.allowed(key)):
             return allowed[0].name
         return next(iter(self._gates.by_name))
+
+    def _candidates(self, key: Key, name: str, prompt: Prompt | None) -> list[NamedModel]:
+        if model := self._find(name):
+            return [model]
+        alias = self._control.aliases.get(name)
+        if alias is None:
+            return []
+        return self._existing(models_in_order(alias, conversation_of(key.id, prompt)))
+
+    def _alias_as_model(self, alias: AliasConfig) -> NamedModel | None:
+        """An alias is described by its heaviest target that takes requests."""
+        targets = sorted(alias.targets, key=lambda target: -target.weight)
+        names = [target.model for target in targets if target.weight]
+        models = self._existing(names + alias.fallbacks)
+        if not models:
+            return None
+        main = next((model for model in models if model.refusal is None), models[0])
+        return NamedModel(alias.name, main.gate)
+
+    def _existing(self, names: list[str]) -> list[NamedModel]:
+        return [model for name in names if (model := self._find(name))]
 
     def _find(self, name: str) -> NamedModel | None:
         gates = self._gates.by_name

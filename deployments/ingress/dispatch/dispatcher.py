@@ -4,7 +4,8 @@ It finds the model, applies the key's limits, waits at the model's gate and call
 slot that a request takes on the way is given back by its context's `cleanup` when it ends.
 """
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -14,7 +15,7 @@ from deployments.contracts.adapters import Adapter
 from deployments.contracts.calls import Call
 from deployments.contracts.events import Encodings, Tokenized
 from deployments.contracts.failures import Failure, RequestError
-from deployments.contracts.requests import Chat, EncodeRequest, GenerationRequest, Text
+from deployments.contracts.requests import Chat, EncodeRequest, GenerationRequest, Prompt, Text
 from deployments.contracts.usage import Usage
 from deployments.ingress.access.estimate import most_tokens
 from deployments.ingress.access.ledger import Ledger
@@ -33,6 +34,17 @@ _Billable = GenerationRequest | EncodeRequest
 
 # A model's context length is unknown until it has been loaded once.
 _ASSUMED_MAX_CONTEXT = 2**17
+# These say that a model is failed, unloaded or full, and nothing about the request itself.
+_CODES_THAT_FALL_BACK = frozenset(
+    {
+        "model_load_failed",
+        "model_not_loaded",
+        "model_not_found",
+        "model_unavailable",
+        "model_changed",
+        "overloaded",
+    }
+)
 
 
 class _Admitted(NamedTuple):
@@ -42,6 +54,8 @@ class _Admitted(NamedTuple):
     adapter: Adapter | None
     """The adapter with its version, which the request keeps even if the name gets another."""
     open_stream: OpenStream
+    places: ExitStack
+    """What the request holds of this model. It is closed if the request moves to a fallback."""
 
 
 class Dispatcher:
@@ -69,33 +83,37 @@ class Dispatcher:
         cache_scope = "" if context.config.share_prefix_cache else key.id
         request = replace(request, cache_scope=cache_scope, tenant=key.tenant)
         self.activity.track(context)
-        async with context.within_deadline():
-            named, adapter, open_stream = await self._admit(context, model, request)
-            prompts = list(request.prompts)
-            for index, prompt in enumerate(prompts):
-                if isinstance(prompt, Chat):
-                    prompts[index] = await with_pictures(prompt, context.config.images)
-        load_options = named.gate.status.load_options
-        request = replace(request, prompts=prompts, load_options=load_options, adapter=adapter)
-        generation = Generation(context, named.name, request, open_stream, self._ledger)
-        context.cleanup.enter_context(self.activity.timing(key.id, generation.timing))
-        context.cleanup.callback(self._record_metrics, context, generation)
-        context.cleanup.callback(generation.cancel)
-        await generation.accept()
-        return generation
+
+        async def start(admitted: _Admitted) -> Generation:
+            nonlocal request
+            request = await _with_all_pictures(context, request)
+            load_options = admitted.model.gate.status.load_options
+            bound = replace(request, load_options=load_options, adapter=admitted.adapter)
+            name = admitted.model.name
+            generation = Generation(context, name, bound, admitted.open_stream, self._ledger)
+            admitted.places.enter_context(self.activity.timing(key.id, generation.timing))
+            admitted.places.callback(self._record_metrics, context, generation)
+            admitted.places.callback(generation.cancel)
+            await generation.accept()
+            return generation
+
+        return await self._dispatch(context, model, start, request, request.prompts[0])
 
     async def encode(
         self, context: RequestContext, model: str | None, request: EncodeRequest
     ) -> Encodings:
         """Embeds or ranks the request's inputs."""
         request = replace(request, tenant=context.caller.tenant)
-        async with context.within_deadline():
-            named, _, open_stream = await self._admit(context, model, request)
-        result = await _single_result(open_stream, Call(ServiceCalls.encode, request))
-        context.usage = Usage(requests=1, prompt_tokens=sum(result.lengths))
-        self._ledger.bill(context.caller.id, named.name, context.usage)
-        self._metrics.prompt_tokens.labels(named.name).inc(context.usage.prompt_tokens)
-        return result
+
+        async def run(admitted: _Admitted) -> Encodings:
+            result = await _single_result(admitted, Call(ServiceCalls.encode, request))
+            name = admitted.model.name
+            context.usage = Usage(requests=1, prompt_tokens=sum(result.lengths))
+            self._ledger.bill(context.caller.id, name, context.usage)
+            self._metrics.prompt_tokens.labels(name).inc(context.usage.prompt_tokens)
+            return result
+
+        return await self._dispatch(context, model, run, request)
 
     async def tokenize(
         self,
@@ -105,51 +123,92 @@ class Dispatcher:
         with_pieces: bool = False,
     ) -> Tokenized:
         """Like `detokenize`, this counts against the key's request limits but bills no tokens."""
-        async with context.within_deadline():
-            _, _, open_stream = await self._admit(context, model)
+
+        async def run(admitted: _Admitted) -> Tokenized:
+            nonlocal prompt
             if isinstance(prompt, Chat):
-                prompt = await with_pictures(prompt, context.config.images)
-        call = Call(ServiceCalls.tokenize, prompt, with_pieces, context.caller.tenant)
-        return await _single_result(open_stream, call)
+                async with context.within_deadline():
+                    prompt = await with_pictures(prompt, context.config.images)
+            call = Call(ServiceCalls.tokenize, prompt, with_pieces, context.caller.tenant)
+            return await _single_result(admitted, call)
+
+        return await self._dispatch(context, model, run, prompt=prompt)
 
     async def detokenize(
         self, context: RequestContext, model: str | None, token_ids: list[int]
     ) -> str:
-        async with context.within_deadline():
-            _, _, open_stream = await self._admit(context, model)
-        call = Call(ServiceCalls.detokenize, token_ids, context.caller.tenant)
-        return await _single_result(open_stream, call)
+        async def run(admitted: _Admitted) -> str:
+            call = Call(ServiceCalls.detokenize, token_ids, context.caller.tenant)
+            return await _single_result(admitted, call)
+
+        return await self._dispatch(context, model, run)
 
     async def admit_batch(self, context: RequestContext, model: str | None) -> Gate:
         """Counts a batched request once. Each item then generates in a context with `is_part`."""
         async with context.within_deadline():
-            gate = (await self._find_model(context, model)).gate
-            await self._apply_key_limits(context, gate, request=None)
+            first, *_ = await self._find_models(context, model)
+            await self._apply_key_limits(context, first.gate, request=None)
             await self._limiter.admit_to_server(context.caller, context.cleanup)
-        return gate
+        return first.gate
 
-    async def _admit(
-        self, context: RequestContext, model: str | None, request: _Billable | None = None
+    async def _dispatch(
+        self,
+        context: RequestContext,
+        model: str | None,
+        work: Callable[[_Admitted], Awaitable[_Result]],
+        request: _Billable | None = None,
+        prompt: Prompt | None = None,
+    ) -> _Result:
+        """Does the work on the model, or on the first of an alias's models that can take it."""
+        async with context.within_deadline():
+            candidates = await self._find_models(context, model, prompt)
+            await self._apply_key_limits(context, candidates[0].gate, request)
+        has_server_place = context.is_part
+        while True:
+            named = candidates.pop(0)
+            context.model = named.name
+            # An item of a batched request waits for room, as the request was admitted whole.
+            may_wait = context.is_part and not candidates
+            may_fall_back = bool(candidates)
+            try:
+                with ExitStack() as places:
+                    async with context.within_deadline():
+                        admitted = await self._enter(context, named, places, may_wait)
+                        # The server's cap comes after the gate, so that requests that wait for
+                        # one model to load take no room from requests for other models.
+                        if not has_server_place:
+                            may_fall_back = False
+                            await self._limiter.admit_to_server(context.caller, context.cleanup)
+                            has_server_place = True
+                            may_fall_back = bool(candidates)
+                    result = await work(admitted)
+                    context.cleanup.enter_context(places.pop_all())
+                    return result
+            except RequestError as error:
+                if not may_fall_back or error.failure.code not in _CODES_THAT_FALL_BACK:
+                    raise
+                context.recover_from(error.failure)
+
+    async def _find_models(
+        self, context: RequestContext, model: str | None, prompt: Prompt | None = None
+    ) -> list[NamedModel]:
+        """The candidates that take requests. If none does, raises the first one's refusal."""
+        candidates = await self._catalog.candidates(context.caller, model, prompt)
+        accepting = [each for each in candidates if each.refusal is None]
+        first = (accepting or candidates)[0]
+        context.model = first.name
+        if first.refusal:
+            raise RequestError(first.refusal)
+        return accepting
+
+    async def _enter(
+        self, context: RequestContext, named: NamedModel, places: ExitStack, may_wait: bool
     ) -> _Admitted:
-        named = await self._find_model(context, model)
-        gate = named.gate
-        await self._apply_key_limits(context, gate, request)
-        replicas = await gate.enter(context)
-        adapter = await gate.pinned_adapter(named.name) if named.adapter else None
-        # The server's cap comes after the gate, so that requests that wait for one model to load
-        # take no room from requests for other models.
-        if not context.is_part:
-            await self._limiter.admit_to_server(context.caller, context.cleanup)
+        replicas = await named.gate.enter(context, places, may_wait)
+        adapter = await named.gate.pinned_adapter(named.name) if named.adapter else None
         count_failover = self._metrics.failovers.labels(named.name).inc
         open_stream = partial(FailoverStream, context, replicas, count_failover)
-        return _Admitted(named, adapter, open_stream)
-
-    async def _find_model(self, context: RequestContext, model: str | None) -> NamedModel:
-        named = await self._catalog.resolve(context.caller, model)
-        context.model = named.name
-        if named.refusal:
-            raise RequestError(named.refusal)
-        return named
+        return _Admitted(named, adapter, open_stream, places)
 
     async def _apply_key_limits(
         self, context: RequestContext, gate: Gate, request: _Billable | None
@@ -193,11 +252,22 @@ class Dispatcher:
             metrics.per_token.labels(model).observe(decoding_s / (tokens_a_choice - 1))
 
 
+async def _with_all_pictures(
+    context: RequestContext, request: GenerationRequest
+) -> GenerationRequest:
+    prompts = list(request.prompts)
+    for index, prompt in enumerate(prompts):
+        if isinstance(prompt, Chat):
+            async with context.within_deadline():
+                prompts[index] = await with_pictures(prompt, context.config.images)
+    return replace(request, prompts=prompts)
+
+
 async def _single_result(
-    open_stream: OpenStream, call: Call[ServiceCalls, Awaitable[_Result | Failure]]
+    admitted: _Admitted, call: Call[ServiceCalls, Awaitable[_Result | Failure]]
 ) -> _Result:
     """Runs a call that has one result, and repeats it whole if its replica is lost."""
-    stream = open_stream([], lambda: call, None)
+    stream = admitted.open_stream([], lambda: call, None)
     try:
         result: _Result = await stream.next()
     except BaseException:

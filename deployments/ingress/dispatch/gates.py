@@ -3,22 +3,18 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from typing import Any
-
-from ray import serve
-from ray.serve.handle import DeploymentHandle
 
 from deployments.contracts.adapters import Adapter
 from deployments.contracts.failures import Failure, RequestError, overloaded
 from deployments.contracts.reports import Demand, ModelStatus
+from deployments.contracts.requests import Tenant
 from deployments.ingress.dispatch.replicas import Replicas
+from deployments.ingress.dispatch.versions import Connect, Versions
 from deployments.ingress.http.errors import quote
 from deployments.ingress.http.request_context import RequestContext
 from deployments.shares import Shares
-
-Handle = DeploymentHandle[Any]
 
 _ROOM_POLL_S = 0.1
 
@@ -33,7 +29,7 @@ class Gate:
 
     name: str
     status: ModelStatus
-    connect: Callable[[Handle], Replicas]
+    versions: Versions
     created: int = field(default_factory=lambda: int(time.time()))
     serving_since: float = 0.0
     waiting: int = 0
@@ -45,8 +41,6 @@ class Gate:
     changed: asyncio.Event = field(default_factory=asyncio.Event)
     """Set when a new status arrives, and then replaced by a fresh event."""
     _queue_shares: Shares = field(default_factory=Shares)
-    _replicas: Replicas | None = None
-    _connecting: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @property
     def refusal(self) -> Failure | None:
@@ -57,15 +51,21 @@ class Gate:
             return load_failed(self.name, self.status.error)
         return self._not_loaded
 
-    async def enter(self, context: RequestContext) -> Replicas:
-        """Takes a place in the model's queue, and waits until the model serves."""
-        await self._take_place(context)
+    async def enter(self, context: RequestContext, places: ExitStack, may_wait: bool) -> Replicas:
+        """Takes a place in the model's queue, waits until the model serves, and picks a version.
+
+        Closing `places` gives the place back. With `may_wait`, a full queue is no refusal.
+        """
+        await self._wait_for_room(context.caller.tenant, may_wait)
+        places.enter_context(self._queue_shares.place(context.caller.tenant))
         if self.status.state != "serving":
             await self._wait_until_serving()
         self.used_since_report = True
-        self.running.add(context)
-        context.cleanup.callback(self.running.discard, context)
-        return await self.replicas()
+        version = self.versions.choose()
+        for running in (self.running, version.running):
+            running.add(context)
+            places.callback(running.discard, context)
+        return await version.replicas()
 
     async def pinned_adapter(self, name: str) -> Adapter:
         """Waits until one of the model's adapters has a version. Call it after `enter`."""
@@ -83,25 +83,12 @@ class Gate:
             finally:
                 self.awaited_adapters -= Counter([name])
 
-    async def replicas(self) -> Replicas:
-        """Without `enter`, call them only while the model serves, or Serve starts a replica."""
-        if self._replicas is None:
-            async with self._connecting:
-                if self._replicas is None:
-                    handle = await asyncio.to_thread(
-                        serve.get_deployment_handle, self.status.deployment, self.status.app
-                    )
-                    self._replicas = self.connect(handle)
-                    self._replicas.follow(self.status)
-        return self._replicas
-
     def adopt(self, status: ModelStatus) -> None:
         """Takes a new status from Control, and ends the requests that can no longer be served."""
         if status.state == "serving" and self.status.state != "serving":
             self.serving_since = time.monotonic()
         self.status = status
-        if self._replicas:
-            self._replicas.follow(status)
+        self.versions.follow(status)
         self.changed.set()
         self.changed = asyncio.Event()
         if status.drain_expired or status.state == "unloaded":
@@ -115,22 +102,17 @@ class Gate:
                     context.abort(self.refusal)
 
     def close(self) -> None:
-        """Ends the requests and the channels of a model that has been removed or replaced."""
-        self.adopt(replace(self.status, state="unloaded"))
-        if self._replicas:
-            self._replicas.close()
+        """Ends the requests and the channels of a model that has been removed."""
+        self.adopt(replace(self.status, state="unloaded", versions={}))
 
-    async def _take_place(self, context: RequestContext) -> None:
-        tenant = context.caller.tenant
+    async def _wait_for_room(self, tenant: Tenant, may_wait: bool) -> None:
         while not self._queue_shares.has_room(tenant, self.status.capacity):
-            # An item of a batched request waits for room, as the request was admitted whole.
-            if not context.is_part:
+            if not may_wait:
                 raise overloaded(
                     f"The model's queue is full ({self.status.capacity} requests). "
                     "Try again shortly."
                 )
             await asyncio.sleep(_ROOM_POLL_S)
-        context.cleanup.enter_context(self._queue_shares.place(tenant))
 
     async def _wait_until_serving(self) -> None:
         self.waiting += 1
@@ -151,7 +133,7 @@ class Gate:
 class Gates:
     """The gates of all models, kept in step with Control by each sync."""
 
-    def __init__(self, connect: Callable[[Handle], Replicas]) -> None:
+    def __init__(self, connect: Connect) -> None:
         self.by_name: dict[str, Gate] = {}
         self._connect = connect
 
@@ -172,22 +154,19 @@ class Gates:
                 used=gate.used_since_report,
                 gate_open=gate.status.state == "serving",
                 awaited_adapters=tuple(gate.awaited_adapters),
+                versions=gate.versions.in_use,
             )
             gate.used_since_report = False
         return demand
 
     def adopt(self, statuses: dict[str, ModelStatus]) -> None:
-        kept = {}
         for name, gate in self.by_name.items():
-            # A model that was added again with other settings has another Serve application, so
-            # it needs a new handle, and with that a new gate.
-            if name in statuses and statuses[name].app == gate.status.app:
+            if name in statuses:
                 gate.adopt(statuses[name])
-                kept[name] = gate
             else:
                 gate.close()
         self.by_name = {
-            name: kept.get(name) or Gate(name, status, self._connect)
+            name: self.by_name.get(name) or Gate(name, status, Versions(status, self._connect))
             for name, status in statuses.items()
         }
 

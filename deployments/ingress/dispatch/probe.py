@@ -41,9 +41,11 @@ class Prober:
 
     async def _probe_model(self, gate: Gate) -> bool:
         """Skips `gate.enter`, so that a probe neither queues nor keeps an idle model loaded."""
+        if gate.status.state != "serving":
+            return gate.status.state not in ("loading", "failed")
         stream = FailoverStream(
             RequestContext(self._config),
-            await gate.replicas(),
+            await gate.versions.choose().replicas(),
             on_failover=lambda: None,
             prefixes=[],
             next_call=lambda: Call(ServiceCalls.probe),

@@ -35,6 +35,11 @@ class Deadline:
             if not timeout.expired():
                 timeout.reschedule(0)
 
+    def withdraw_abort(self, failure: Failure) -> None:
+        """Lets later waits go on, if this failure is what the request was aborted with."""
+        if self._aborted_with == failure:
+            self._aborted_with = None
+
     def add(self, timeout: asyncio.Timeout) -> None:
         if self._aborted_with:
             raise RequestError(self._aborted_with)

@@ -69,6 +69,10 @@ class RequestContext:
         """Ends the request from outside. Its current wait, or else its next, raises the failure."""
         self._deadline.abort(failure)
 
+    def recover_from(self, failure: Failure) -> None:
+        """Undoes an `abort` with this failure, so that the request can go on with another model."""
+        self._deadline.withdraw_abort(failure)
+
     def fail(self, error: Exception) -> Failure:
         """Records what went wrong, and returns what the client may be told."""
         if isinstance(error, RequestError):

@@ -17,7 +17,7 @@ from deployments.ingress.http.errors import ErrorForm, envelope, quote
 from deployments.ingress.http.openapi import describe_inputs
 from deployments.ingress.http.routes import Access, Handler, Route
 
-METHODS = ("GET", "HEAD", "POST", "DELETE")
+METHODS = ("GET", "HEAD", "POST", "PATCH", "DELETE")
 
 
 @dataclass(frozen=True)

@@ -91,6 +91,11 @@ class Routes:
     ) -> Callable[[_Handler], _Handler]:
         return self._adder("POST", path, access, body=body, body_required=body_required)
 
+    def patch(
+        self, path: str, *, access: Access, body: type[BaseModel]
+    ) -> Callable[[_Handler], _Handler]:
+        return self._adder("PATCH", path, access, body=body)
+
     def delete(self, path: str, *, access: Access) -> Callable[[_Handler], _Handler]:
         return self._adder("DELETE", path, access)
 

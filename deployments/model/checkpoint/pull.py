@@ -1,7 +1,7 @@
 """Downloads a model's files onto the nodes that could serve the model, without loading it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
@@ -19,14 +19,16 @@ from deployments.model.checkpoint.progress import DownloadMeter
 _REPORT_INTERVAL_S = 0.5
 
 
-async def pull(config: ModelConfig, pinned: Commits) -> AsyncIterator[PullProgress]:
-    """Downloads the model on every node that could serve it, and yields each node's progress.
+async def pull(
+    config: ModelConfig, pinned: Commits, node_ids: Collection[str] = ()
+) -> AsyncIterator[PullProgress]:
+    """Downloads the model on these nodes or else on all that could serve it, and yields progress.
 
     The nodes take turns, so that a cache that they share is filled only once. All get the same
     commits: the pinned ones, or else those that the first node resolves.
     """
     commits = pinned
-    for node_id in await asyncio.to_thread(_serving_node_ids):
+    for node_id in node_ids or await asyncio.to_thread(_serving_node_ids):
         on_that_node = NodeAffinitySchedulingStrategy(node_id, soft=False)
         task = ray.remote(_download).options(num_cpus=0, scheduling_strategy=on_that_node)
         references: Any = task.remote(config, commits)

@@ -14,7 +14,7 @@ from deployments.contracts.failures import Failure
 from deployments.contracts.reports import Demand, PinKey, ReplicaReport
 from deployments.control.models import adapter_admin, admin
 from deployments.model.generate.adapter_checks import AdapterChecks
-from tests.control.cluster import APP, code_of, until
+from tests.control.cluster import NAMES, code_of, until
 
 pytestmark = [pytest.mark.anyio, pytest.mark.parametrize("database", ["sqlite"], indirect=True)]
 
@@ -194,7 +194,9 @@ async def test_one_replica_checks_each_adapter_and_an_awaited_one_goes_first(clu
     entries = [{"name": name, "source": "/legal"} for name in names]
     await cluster.start_control({"name": "m", "adapters": entries})
     await cluster.view(m=Demand(0, 1, used=True, gate_open=True, awaited_adapters=(names[-1],)))
-    report = ReplicaReport(APP, "m", "first", "node", 1, "cpu", "serving")
+    report = ReplicaReport(
+        NAMES.app_for(ModelConfig(name="m")), "m", "first", "node", 1, "cpu", "serving"
+    )
     answer = await cluster.control.report(report, [])
     assert [each.name for each in answer.adapters_to_check.values()] == [names[-1], *names[:4]]
 
@@ -274,7 +276,7 @@ async def test_an_added_models_adapters_come_and_go_with_it(cluster, store):
     await add(cluster, "second", model="added")
     await add(cluster, "others")
     assert list((await cluster.view()).models["added"].adapters) == ["legal", "second"]
-    assert {(await cluster.view()).models["added"].app} == apps
+    assert cluster.apps == apps
     await with_syncs(cluster, AdminCalls.remove_model, "added")
     assert list(await listed(cluster)) == ["others"]
 

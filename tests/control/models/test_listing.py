@@ -6,11 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from deployments.cli import models as commands
-from deployments.config import parse_config
 from deployments.contracts.reports import ReplicaReport
+from deployments.control.ingresses import Ingresses
 from deployments.control.models.listing import describe_models
-from deployments.control.models.manager import ModelManager
-from deployments.control.store.rows import StoredState
+from tests.control.cluster import manager_of
 
 
 @pytest.mark.parametrize(
@@ -22,12 +21,12 @@ from deployments.control.store.rows import StoredState
     ],
 )
 def test_every_rank_is_counted(settings, replicas, gpus, shown, monkeypatch, capsys):
-    config = parse_config({"models": [{"name": "m"} | settings]})
-    models = ModelManager(config, "app", bind_model=None)
-    models.adopt(StoredState())
+    models = manager_of({"name": "m"} | settings)
+    models.resume([], Ingresses())
+    app = models.get("m").current.app
     for index, devices in enumerate(replicas):
         first, *others = devices.split()
-        report = ReplicaReport("app", "m", str(index), "node", 1, first, "serving", tuple(others))
+        report = ReplicaReport(app, "m", str(index), "node", 1, first, "serving", tuple(others))
         models.record(report)
     listed = json.loads(json.dumps({"data": describe_models(models)}))
     assert listed["data"][0]["gpus"] == gpus

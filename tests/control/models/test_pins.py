@@ -15,7 +15,7 @@ from deployments.contracts.actors import AdminCalls
 from deployments.control.shared_state import SharedState
 from deployments.model import replica as replica_module
 from deployments.model.replica import ModelReplica, ReplicaSettings
-from tests.control.cluster import APP, LocalHandle, until
+from tests.control.cluster import NAMES, LocalHandle, until
 from tests.model.checkpoint.conftest import hub  # noqa: F401
 
 pytestmark = [
@@ -39,8 +39,7 @@ class Replicas:
         self.control_is_away = False
         self.calls_to_control = []
         self._cluster = cluster
-        context = SimpleNamespace(app_name=APP, deployment="control")
-        monkeypatch.setattr(serve, "get_replica_context", lambda: self._with_new_id(context))
+        self._monkeypatch = monkeypatch
         monkeypatch.setattr(ray, "get_gpu_ids", list)
         monkeypatch.setattr(ray, "get_runtime_context", lambda: SimpleNamespace(get_node_id=str))
         monkeypatch.setattr(sys, "setswitchinterval", lambda seconds: None)
@@ -62,7 +61,9 @@ class Replicas:
     async def start(self, entry=ENTRY):
         """Returns a replica once it serves or has failed."""
         replica = object.__new__(_Replica)
-        settings = ReplicaSettings(ModelConfig(**entry), 1, "INFO", stall_timeout_s=9)
+        settings = ReplicaSettings(ModelConfig(**entry), 0, 1, "INFO", stall_timeout_s=9)
+        context = SimpleNamespace(app_name=NAMES.app_for(settings.entry))
+        self._monkeypatch.setattr(serve, "get_replica_context", lambda: self._with_new_id(context))
         replica.starting = asyncio.create_task(replica.__init__(settings, self))
         await asyncio.sleep(0)
 

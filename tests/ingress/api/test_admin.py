@@ -5,6 +5,7 @@ from unittest import mock
 import pytest
 
 from deployments.config import KeyLimits
+from deployments.contracts.failures import CONTROL_STARTING
 from deployments.contracts.keys import Key
 from tests.support.ingress import ADMIN, running_ingress
 from tests.support.wire import error_of
@@ -45,3 +46,20 @@ async def test_a_models_name_may_hold_a_slash():
     reply, (call,) = await administer("models/org/model/load", body)
     assert call.arguments == ("org/model", 2, None, {"max_prompt_tokens": 9})
     assert reply.json() == {"status": "loaded", "model": "org/model"}
+
+
+async def test_a_change_keeps_its_nulls_and_refuses_a_misspelled_key():
+    async with running_ingress() as ingress:
+        ingress.control.answer = mock.AsyncMock(return_value="0123")
+        for body in ({"source": "/new", "revision": None}, {"sorce": "/new"}):
+            reply = await ingress.http.patch("/admin/models/org/m", json=body, headers=ADMIN)
+    ((call,),) = [awaited.args for awaited in ingress.control.answer.await_args_list]
+    assert call.arguments == ("org/m", {"source": "/new", "revision": None})
+    assert "the nearest valid key is 'source'" in error_of(reply, 400)["message"]
+
+
+async def test_a_call_waits_out_the_handover_between_two_controls():
+    async with running_ingress() as ingress:
+        ingress.control.answer = mock.AsyncMock(side_effect=[CONTROL_STARTING] * 2 + [[]])
+        reply = await ingress.http.get("/admin/aliases", headers=ADMIN)
+    assert reply.json() == {"object": "list", "data": []}

@@ -1,9 +1,10 @@
-"""/admin/models: list, add, load, unload and remove models."""
+"""/admin/models: list, add, change, load, unload and remove models."""
 
-from typing import Annotated, Any
+from collections.abc import Collection
+from typing import Annotated, Any, ClassVar
 
 from fastapi import Request, Response
-from pydantic import Field
+from pydantic import Field, create_model
 
 from deployments.config import MAX_REPLICAS, Count, ModelConfig, PositiveCount, Section
 from deployments.contracts.actors import AdminCalls
@@ -27,6 +28,20 @@ class LoadModelBody(Section):
     def load_options(self) -> dict[str, Any]:
         """The fields of `LoadOptions` that the admin set."""
         return self.model_dump(exclude={"min_replicas", "max_replicas"}, exclude_defaults=True)
+
+
+class _KeepsNulls(Section):
+    null_clears: ClassVar[Collection[str]] = ModelConfig.model_fields
+
+
+_ANY_VALUE: dict[str, Any] = dict.fromkeys(ModelConfig.model_fields, (Any, None))
+# Control checks the values, as whether they fit depends on the rest of the model's entry.
+ChangeModelBody = create_model(
+    "ChangeModelBody",
+    __base__=_KeepsNulls,
+    __doc__="Any keys of a model's entry. A null restores the key's default.",
+    **_ANY_VALUE,
+)
 
 
 def model_admin_routes(services: Services) -> Routes:
@@ -59,6 +74,13 @@ def model_admin_routes(services: Services) -> Routes:
         call = Call(AdminCalls.unload_model, name)
         drained = await control.administer(RequestContext.of(http), call)
         return json_response({"status": "unloaded", "model": name, "drained": drained})
+
+    @routes.patch("/{name:path}", access=Access.ADMIN, body=ChangeModelBody)
+    async def change_model(http: Request, name: str) -> Response:
+        body = await read_body(http, ChangeModelBody)
+        call = Call(AdminCalls.change_model, name, body.model_dump(exclude_unset=True))
+        version = await control.administer(RequestContext.of(http), call)
+        return json_response({"status": "changed", "model": name, "version": version})
 
     @routes.delete("/{name:path}", access=Access.ADMIN)
     async def remove_model(http: Request, name: str) -> Response:

@@ -1,6 +1,7 @@
 """Declares the admin API."""
 
 from deployments.ingress.api.admin.adapters import adapter_admin_routes
+from deployments.ingress.api.admin.aliases import alias_admin_routes
 from deployments.ingress.api.admin.keys import key_routes
 from deployments.ingress.api.admin.models import model_admin_routes
 from deployments.ingress.api.admin.usage import usage_routes
@@ -8,6 +9,6 @@ from deployments.ingress.api.descriptor import WireProtocol
 
 ADMIN = WireProtocol(
     "Admin",
-    (model_admin_routes, adapter_admin_routes, key_routes, usage_routes),
+    (model_admin_routes, adapter_admin_routes, alias_admin_routes, key_routes, usage_routes),
     prefixes=("/admin",),
 )

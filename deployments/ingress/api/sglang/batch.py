@@ -111,7 +111,7 @@ class GenerateBatch:
         async with context.within_deadline():
             await self._starting_slots.acquire()
         try:
-            generation = await self._dispatcher.generate(context, self._context.model, item.request)
+            generation = await self._dispatcher.generate(context, self._body.model, item.request)
         finally:
             self._starting_slots.release()
         self.first_answer.set()

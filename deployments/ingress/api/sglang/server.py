@@ -81,8 +81,8 @@ async def _flush_caches(gates: list[Gate]) -> bool:
     if any(gate.running for gate in gates):
         return False
     flushed: list[bool] = []
-    for gate in gates:
-        replicas = await gate.replicas()
+    for each in [each for gate in gates for each in gate.versions.open]:
+        replicas = await each.replicas()
         flushed += await ask_every_replica(replicas.handle, Call(ReplicaCalls.flush_cache))
     return all(flushed)
 
