@@ -69,35 +69,55 @@ def connect(url: URL) -> Engine:
 
 def migrate(engine: Engine, version: str = "head") -> None:
     """Upgrades the schema. Several processes may do so at once, as during a cluster upgrade."""
+    make_sqlite_folder(engine)
+    with with_migration_timeouts(engine).begin() as connection:
+        # Looking first spares a restart from waiting for the lock while another cluster migrates.
+        if not _needs_upgrade(connection):
+            return
+        take_migration_lock(connection)
+        if _needs_upgrade(connection):
+            upgrade(connection, version)
+
+
+def make_sqlite_folder(engine: Engine) -> None:
     if engine.dialect.name == "sqlite":
         folder = Path(engine.url.database or "").parent
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+def upgrade(connection: Connection, version: str) -> None:
+    """Runs the migrations up to `version`, in the connection's transaction."""
     config = _alembic_config()
-    with with_migration_timeouts(engine).begin() as connection:
-        # Looking first spares a restart from waiting for the lock while another cluster migrates.
-        if not _needs_upgrade(connection, config):
-            return
-        _take_migration_lock(connection)
-        if _needs_upgrade(connection, config):
-            config.attributes["connection"] = connection
-            command.upgrade(config, version)
+    config.attributes["connection"] = connection
+    command.upgrade(config, version)
 
 
-def _needs_upgrade(connection: Connection, config: Config) -> bool:
+def schema_version(connection: Connection) -> str | None:
+    """The version of the database's schema. None if Rayloom has never used the database."""
+    context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+    return context.get_current_revision()
+
+
+def known_versions() -> list[str]:
+    """The versions of the schema that this release has migrations for, oldest first."""
+    newest_first = ScriptDirectory.from_config(_alembic_config()).walk_revisions()
+    return [script.revision for script in newest_first][::-1]
+
+
+def _needs_upgrade(connection: Connection) -> bool:
     """Whether the schema is older than this release's.
 
     A version that this release does not know comes from a newer release. Migrations only add to
     the schema, so such a schema can be used as it is.
     """
-    context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
-    current = context.get_current_revision()
+    current = schema_version(connection)
     if current is None:
         return True
-    scripts = ScriptDirectory.from_config(config)
-    if current not in {script.revision for script in scripts.walk_revisions()}:
+    known = known_versions()
+    if current not in known:
         logger.warning("The database has schema %s, from a newer release; using it as is", current)
         return False
-    return current != scripts.get_current_head()
+    return current != known[-1]
 
 
 def _alembic_config() -> Config:
@@ -108,7 +128,7 @@ def _alembic_config() -> Config:
     return config
 
 
-def _take_migration_lock(connection: Connection) -> None:
+def take_migration_lock(connection: Connection) -> None:
     """Keeps other processes from migrating until the connection's transaction ends."""
     if connection.dialect.name == "sqlite":
         connection.exec_driver_sql("BEGIN IMMEDIATE")

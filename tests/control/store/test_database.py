@@ -10,7 +10,7 @@ from sqlalchemy import text
 
 from deployments.config import ConfigError
 from deployments.control.store import tables, timeouts
-from deployments.control.store.database import _take_migration_lock, connect, database_url, migrate
+from deployments.control.store.database import connect, database_url, migrate, take_migration_lock
 from deployments.control.store.rows import Override, StoredState
 
 
@@ -62,5 +62,5 @@ def test_a_current_schema_is_used_without_waiting_for_another_migration(open_sto
     engine = open_store().engine
     monkeypatch.setattr(timeouts, "FOR_MIGRATIONS", timeouts.FOR_MIGRATIONS._replace(lock_s=0.01))
     with engine.begin() as other_cluster:
-        _take_migration_lock(other_cluster)
+        take_migration_lock(other_cluster)
         assert open_store().read_state() == StoredState()
