@@ -1,0 +1,48 @@
+import uuid
+
+import pytest
+
+from deployments.config import AdapterConfig, KeyLimits, ModelConfig
+from deployments.contracts.keys import Key
+from deployments.contracts.records import Record
+from deployments.contracts.usage import Usage, UsageScope
+from deployments.control.store.record_queries import RecordQueries
+from deployments.control.store.rows import Override
+from tests.control.store import AWKWARD
+from tests.control.store.backups import store_at
+
+
+@pytest.fixture
+def empty(request, tmp_path):
+    """A function that gives the URL of an unused database of a kind."""
+
+    def make(kind="sqlite"):
+        if kind == "sqlite":
+            return f"sqlite:///{tmp_path}/{uuid.uuid4().hex}/rayloom.db"
+        return request.getfixturevalue("postgres").new_database()
+
+    return make
+
+
+@pytest.fixture
+def filled(empty):
+    """Like `empty`, with the rows that a server writes."""
+
+    def make(kind="sqlite"):
+        url = empty(kind)
+        adapter = AdapterConfig(name="legal", source="/legal")
+        limits = KeyLimits(tokens_per_day=2**63 - 1)
+        name = AWKWARD + "\\N\t\r\n\u2028"
+        with store_at(url) as store:
+            store.add_key("admin hash", Key("key_admin", name, admin=True, created=1))
+            store.add_key("user hash", Key("key_user", "", False, limits, 0.1 + 0.2, created=2))
+            store.add_model(ModelConfig(name="added", load="manual", adapters=(adapter,)))
+            store.set_override("added", Override("digest", loaded=False))
+            scope = UsageScope("2026-01-01", "key_user", "m")
+            store.write_usage({("ingress", scope): Usage(1, 2**53 + 1, 3)})
+            records = RecordQueries(store.engine)
+            records.add([Record("job", "response", "key_user", {"a": "\0"}, state="running")], 60)
+            records.append("job", 0, ["first", "second"], [])
+        return url
+
+    return make
