@@ -65,7 +65,7 @@ def load_encoder(
     config: ModelConfig, folder: Path, task: Task, device_name: str = "cpu"
 ) -> LoadedEncoder:
     """Loads the checkpoint in `folder` for the task "embed" or "rerank"."""
-    _refuse_generation_settings(config)
+    refuse_generation_settings(config)
     device = torch.device(device_name)
     model_config = read_model_config(folder)
     # sentence-transformers saves two files of settings beside the model's own config.
@@ -90,11 +90,11 @@ def load_encoder(
         forward = _embedding_forward(model, tokenizer, head)
     else:
         head = None
-        score = _score_activation(model_config, library_settings)
+        score = score_activation(model_config, library_settings)
         forward = _reranking_forward(model, tokenizer, score)
-    prefix = _default_prompt(library_settings, head)
+    prefix = default_prompt(library_settings, head)
     limits = EncoderLimits(
-        context=_context_length(config, model, tokenizer, input_settings),
+        context=context_length(config, model, tokenizer, input_settings),
         batch_tokens=config.max_step_tokens or _DEFAULT_BATCH_TOKENS[device.type],
     )
     if gpu:
@@ -118,7 +118,7 @@ def load_encoder(
     )
 
 
-def _refuse_generation_settings(config: ModelConfig) -> None:
+def refuse_generation_settings(config: ModelConfig) -> None:
     for key in _GENERATION_SETTINGS:
         if key in config.as_written:
             raise LoadError(f"{key} is only for models that generate text")
@@ -135,11 +135,17 @@ def _share_of_gpu(config: ModelConfig, device: torch.device) -> GpuMemory | None
     return GpuMemory(device, config.share_of_gpu)
 
 
+def transformer_for(task: Task) -> tuple[Any, tuple[str, ...]]:
+    """The task's AutoModel class, and the prefixes of the weights that it can do without."""
+    if task == "rerank":
+        return AutoModelForSequenceClassification, ()
+    # Embeddings are pooled from the token states, so BERT's own pooler layer is never used.
+    return AutoModel, ("pooler.",)
+
+
 def _load_transformer(folder: Path, model_config: Any, task: Task, gpu: GpuMemory | None) -> Any:
     """Loads the bare transformer for embedding, or the one with a scoring layer for reranking."""
-    auto_class = AutoModel if task == "embed" else AutoModelForSequenceClassification
-    # Embeddings are pooled from the token states, so BERT's own pooler layer is never used.
-    optional = ("pooler.",) if task == "embed" else ()
+    auto_class, optional = transformer_for(task)
     if gpu is None:
         return load_weights(auto_class, folder, torch.float32, attention=None, optional=optional)
     dtype = gpu_dtype(model_config)
@@ -200,7 +206,7 @@ def _input_names(model: Any, tokenizer: Any) -> list[str]:
     return names
 
 
-def _score_activation(model_config: Any, library_settings: dict[str, Any]) -> Stage:
+def score_activation(model_config: Any, library_settings: dict[str, Any]) -> Stage:
     """Returns the function that turns a reranker's logit into its score."""
     labels = model_config.num_labels
     if labels != 1:
@@ -215,7 +221,7 @@ def _score_activation(model_config: Any, library_settings: dict[str, Any]) -> St
     )
 
 
-def _default_prompt(library_settings: dict[str, Any], head: EmbeddingHead | None) -> str:
+def default_prompt(library_settings: dict[str, Any], head: EmbeddingHead | None) -> str:
     """Returns the text that the checkpoint wants before every input. A reranker has no `head`."""
     prompts = library_settings.get("prompts") or {}
     prompt = prompts.get(library_settings.get("default_prompt_name")) or ""
@@ -227,7 +233,7 @@ def _default_prompt(library_settings: dict[str, Any], head: EmbeddingHead | None
     return prompt
 
 
-def _context_length(
+def context_length(
     config: ModelConfig, model: Any, tokenizer: Any, input_settings: dict[str, Any]
 ) -> int:
     """Returns the most tokens in an input: the checkpoint's limit, or the operator's lower one."""

@@ -1,6 +1,8 @@
 """Builds a model's engine: its runner, the size of its KV cache, and its drafter."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +44,7 @@ def build_engine(
     ranks: RankProcesses | None,
 ) -> tuple[Engine, int]:
     """Loads the weights, and returns the engine and the context length that it can serve."""
-    context = _wanted_context(config, stored.config.get_text_config())
+    context = wanted_context(config, stored.config.get_text_config())
     target = target_for(config, stored, device)
     gpu = target.gpu
     runner: Runner
@@ -106,7 +108,7 @@ def _cache_bytes(
     return wanted
 
 
-def _wanted_context(config: ModelConfig, text_config: Any) -> int:
+def wanted_context(config: ModelConfig, text_config: Any) -> int:
     """Returns the context length that the operator set, or else the model's longest."""
     longest = longest_context(text_config)
     if config.max_context and longest and config.max_context > longest:
@@ -126,19 +128,34 @@ def _load_draft_runner(
             "draft_model needs the fused runner on the C++ kernels, and this model has "
             f"the {served.name} one, on {served.kernels} kernels"
         )
-    _require_speculation(served, "draft_model")
+    require_speculation(served.abilities.takes_back_tokens, "draft_model")
     draft = open_model(path)
-    if _base_vocabulary(draft) != _base_vocabulary(stored):
-        raise LoadError(f"the draft_model {config.draft_model} has a different vocabulary")
-    try:
+    require_same_vocabulary(config, draft, stored)
+    with explain_draft_errors(config):
         runner = load_fused(draft, target)
+        require_no_recurrence(runner.abilities.takes_back_tokens)
+    return runner
+
+
+def require_same_vocabulary(config: ModelConfig, draft: StoredModel, served: StoredModel) -> None:
+    if _base_vocabulary(draft) != _base_vocabulary(served):
+        raise LoadError(f"the draft_model {config.draft_model} has a different vocabulary")
+
+
+def require_no_recurrence(draft_takes_back_tokens: bool) -> None:
+    if not draft_takes_back_tokens:
+        raise UnsupportedModelError("it has recurrent layers")
+
+
+@contextmanager
+def explain_draft_errors(config: ModelConfig) -> Iterator[None]:
+    """Makes it plain that an error is the draft model's, and not the served model's."""
+    try:
+        yield
     except LoadError as error:
         raise LoadError(f"the draft_model {config.draft_model} does not load: {error}") from error
     except UnsupportedModelError as reason:
         raise LoadError(f"{config.draft_model} cannot be a draft_model, as {reason}") from reason
-    if not runner.abilities.takes_back_tokens:
-        raise LoadError(f"{config.draft_model} cannot be a draft_model, as it has recurrent layers")
-    return runner
 
 
 def _base_vocabulary(stored: StoredModel) -> set[tuple[str, int]]:
@@ -156,15 +173,15 @@ def _speculates(config: ModelConfig, runner: Runner) -> bool:
     `auto` speculates only where speculation cannot change the output.
     """
     if config.speculation == "always":
-        _require_speculation(runner, "speculation: always")
+        require_speculation(runner.abilities.takes_back_tokens, "speculation: always")
         return True
     abilities = runner.abilities
     is_safe = abilities.takes_back_tokens and abilities.batch_invariant
     return config.speculation == "auto" and is_safe
 
 
-def _require_speculation(runner: Runner, setting: str) -> None:
-    if not runner.abilities.takes_back_tokens:
+def require_speculation(takes_back_tokens: bool, setting: str) -> None:
+    if not takes_back_tokens:
         raise LoadError(
             f"{setting} needs a paged cache in every layer, and this model has "
             "recurrent layers or the plain runner"

@@ -73,13 +73,13 @@ def load_model(
     stored = open_model(checkpoint.folder)
     tokenizer = stored.load_tokenizer()
     vocabulary = Vocabulary(tokenizer)
-    processor = _load_image_processor(config, stored)
+    processor = load_image_processor(config, stored)
     encoder = PromptEncoder(tokenizer, vocabulary, config.chat_template, processor)
 
     with_images = processor is not None
 
     def build() -> tuple[Engine, int]:
-        with _explain_engine_errors(stored.config, device):
+        with explain_engine_errors(stored.config, device):
             return build_engine(
                 config, checkpoint, stored, device, cache_sharers, with_images, ranks
             )
@@ -114,7 +114,7 @@ def load_model(
 
 
 @contextmanager
-def _explain_engine_errors(model_config: Any, device: torch.device) -> Iterator[None]:
+def explain_engine_errors(model_config: Any, device: torch.device) -> Iterator[None]:
     """Turns the errors of building an engine into LoadErrors for the operator."""
     try:
         yield
@@ -127,7 +127,7 @@ def _explain_engine_errors(model_config: Any, device: torch.device) -> Iterator[
         raise LoadError(f"out of memory on {device}: {error}") from error
 
 
-def _load_image_processor(config: ModelConfig, stored: StoredModel) -> Any:
+def load_image_processor(config: ModelConfig, stored: StoredModel) -> Any:
     """Returns the processor that prepares images, or None if the model is served without them."""
     reads_images = type(stored.config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
     if not reads_images or not config.images or stored.folder is None:

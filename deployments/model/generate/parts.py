@@ -1,5 +1,7 @@
 """Loads a model that is divided between ranks. All of them read their own parts at once."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -36,19 +38,26 @@ def load_on_ranks(
 ) -> RankedRunner:
     """Runs on rank 0, which does all the checking. `stored` is the model at `path`."""
     load_other = partial(_load_other_part, config, path, target.device.type, ranks.store_path)
-    try:
+    with explain_rank_errors():
         program = describe_model(stored, with_images)
         require_size(program, ranks.size)
         wait_for_others = ranks.steps.ask(Follower.load, load_other)
         verify_model(stored, target)
+    own = _load_part(config, program, target, ranks.store_path, rank=0)
+    return RankedRunner(own, ranks, wait_for_others())
+
+
+@contextmanager
+def explain_rank_errors() -> Iterator[None]:
+    """Turns the reasons why a model cannot be divided into LoadErrors for the operator."""
+    try:
+        yield
     except IndivisibleError as error:
         raise LoadError(f"tensor_parallel: {error}") from error
     except UnsupportedModelError as reason:
         raise LoadError(
             f"tensor_parallel needs the fused runner, which cannot serve this model, as {reason}"
         ) from reason
-    own = _load_part(config, program, target, ranks.store_path, rank=0)
-    return RankedRunner(own, ranks, wait_for_others())
 
 
 def _load_other_part(

@@ -38,7 +38,6 @@ def load_runner(
     stored: StoredModel, target: Target, with_images: bool
 ) -> tuple[Runner, VisionTower | None]:
     """The tower encodes images for the fused runner. The plain runner encodes its own."""
-    folder = stored.folder
     model_config = stored.config
     try:
         fused = load_fused(stored, target, with_images)
@@ -47,7 +46,19 @@ def load_runner(
     else:
         return fused, tower_for(stored, target, with_images)
 
-    if stored.needs_fused_runner or folder is None:
+    folder = folder_for_transformers(stored, target, obstacle)
+    runner = _load_in_transformers(folder, model_config, target, with_images)
+    if has_description(model_config, with_images):
+        logger.warning("Not using the fused runner: %s", obstacle)
+        runner.fallbacks.insert(0, f"fused runner: {obstacle}")
+    else:
+        logger.info("Not using the fused runner: %s", obstacle)
+    return runner, None
+
+
+def folder_for_transformers(stored: StoredModel, target: Target, obstacle: str) -> Path:
+    """Raises LoadError if the model needs the fused runner, which `obstacle` rules out."""
+    if stored.needs_fused_runner or stored.folder is None:
         raise LoadError(
             "a quantized or GGUF checkpoint needs the fused runner, which cannot serve this one, "
             f"as {obstacle}"
@@ -61,13 +72,7 @@ def load_runner(
             "kv_cache_dtype: fp8 needs the fused runner, which cannot serve this model, "
             f"as {obstacle}"
         )
-    runner = _load_in_transformers(folder, model_config, target, with_images)
-    if has_description(model_config, with_images):
-        logger.warning("Not using the fused runner: %s", obstacle)
-        runner.fallbacks.insert(0, f"fused runner: {obstacle}")
-    else:
-        logger.info("Not using the fused runner: %s", obstacle)
-    return runner, None
+    return stored.folder
 
 
 def tower_for(stored: StoredModel, target: Target, with_images: bool) -> VisionTower | None:
@@ -130,7 +135,7 @@ def _blame_the_config() -> Iterator[None]:
 def _load_in_transformers(
     folder: Path, model_config: Any, target: Target, with_images: bool
 ) -> Runner:
-    auto_class = _auto_class(model_config, with_images)
+    auto_class = auto_class_for(model_config, with_images)
     if target.gpu is None:
         model = load_weights(auto_class, folder, dtype="auto")
         return transformers_runner(model, target.library, paged=not with_images)
@@ -138,7 +143,7 @@ def _load_in_transformers(
     return transformers_runner(model, use_triton=True, paged=not with_images)
 
 
-def _auto_class(model_config: Any, with_images: bool) -> Any:
+def auto_class_for(model_config: Any, with_images: bool) -> Any:
     """Returns the transformers class that loads the model, without its vision part if possible."""
     if not with_images and type(model_config) in MODEL_FOR_CAUSAL_LM_MAPPING:
         return AutoModelForCausalLM

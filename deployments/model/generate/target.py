@@ -43,7 +43,7 @@ def target_for(config: ModelConfig, stored: StoredModel, device: torch.device) -
     torch.set_num_threads(threads)
     fp8_cache = config.kv_cache_dtype == "fp8"
     if device.type == "cuda":
-        _refuse_cpu_only_settings(config)
+        refuse_cpu_only_settings(config)
         return Target(
             device,
             gpu=GpuMemory(device, config.share_of_gpu),
@@ -72,7 +72,7 @@ def rest_torch_threads(runner: Runner) -> None:
         torch.set_num_threads(1)
 
 
-def _refuse_cpu_only_settings(config: ModelConfig) -> None:
+def refuse_cpu_only_settings(config: ModelConfig) -> None:
     advice = "works only on a CPU: remove it, or set num_gpus: 0"
     if config.draft_model:
         raise LoadError(f"draft_model {advice}")
