@@ -2,18 +2,22 @@
 
 import contextlib
 import json
+import sys
 import tempfile
 from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
 from string import Template
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from deployments.cli.output import CommandError
+from deployments.cli.output import CommandError, printable
 from deployments.cli.settings import Settings, parse_settings
 from deployments.launch.ray_settings import apply_ray_settings
+
+if TYPE_CHECKING:
+    from deployments.config import AppConfig
 
 _DEFAULT_FILE = Path("serve_config.yaml")
 _DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -87,8 +91,16 @@ def init(
     print(f"Wrote {output}. Start it with: {command}")
 
 
-def check(config: Annotated[Path, typer.Argument(metavar="[FILE]")] = _DEFAULT_FILE) -> None:
-    """Check a config file and the keys in the environment."""
+def check(
+    config: Annotated[Path, typer.Argument(metavar="[FILE]")] = _DEFAULT_FILE,
+    skip_sources: Annotated[
+        bool, typer.Option("--skip-sources", help="Do not look at the models' files.")
+    ] = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Fail too if a source cannot be reached.")
+    ] = False,
+) -> None:
+    """Check a config file, its models' sources and the keys in the environment."""
     from deployments.launch.serve_file import read_serve_file
     from deployments.launch.start import check_environment
 
@@ -96,9 +108,25 @@ def check(config: Annotated[Path, typer.Argument(metavar="[FILE]")] = _DEFAULT_F
         serve_file = read_serve_file(config)
     with _report_config_errors():
         key_ids = check_environment()
+    source_notes = [] if skip_sources else _check_sources(serve_file.app, strict)
     print(f"{config} is valid:")
     print(serve_file.app.model_dump_json(indent=2, exclude_none=True))
     print("Keys from the environment and files:", ", ".join(key_ids) or "none")
+    for note in source_notes:
+        print(printable(note), file=sys.stderr)
+
+
+def _check_sources(app: "AppConfig", strict: bool) -> list[str]:
+    """Returns a line for each model and adapter, or raises a CommandError that names each fault."""
+    from deployments.model.dry_run import Verdict, dry_run
+
+    findings = dry_run(app.models)
+    failing = {Verdict.CANNOT_LOAD, Verdict.COULD_NOT_TELL} if strict else {Verdict.CANNOT_LOAD}
+    faults = [str(finding) for finding in findings if finding.verdict in failing]
+    if faults:
+        advice = "On a machine that lacks the server's files or network, use --skip-sources."
+        raise CommandError("\n".join([*faults, advice]))
+    return [str(finding) for finding in findings]
 
 
 def _check_serve_arguments(

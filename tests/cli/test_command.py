@@ -30,7 +30,7 @@ def test_init_writes_a_config_that_checks_and_never_overwrites_one(tmp_path):
     written = read_serve_file(tmp_path / "serve_config.yaml").app.models
     assert [model.name for model in written] == names
     assert "--force" in error_line(run("init", cwd=tmp_path))
-    assert "org/first" in output_of(run("check", cwd=tmp_path))
+    assert "org/first" in output_of(run("check", "--skip-sources", cwd=tmp_path))
 
 
 def test_the_commented_keys_work_and_show_their_defaults(tmp_path):

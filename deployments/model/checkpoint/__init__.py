@@ -10,4 +10,7 @@
    images for the model.
 
 `stored` offers a model in a folder and one in a GGUF file (`gguf/`) through one interface.
+
+`preview` is what `download` finds when it leaves the weights on the Hub, and `previewed` offers
+that through the same interface, for `rayloom check`.
 """

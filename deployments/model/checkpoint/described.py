@@ -5,6 +5,7 @@ to where it will live.
 """
 
 import copy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from deployments.engine.models.errors import UnsupportedModelError
 from deployments.engine.models.families import FAMILIES, describe
 from deployments.engine.models.tensors import Tensors, plain_name
 from deployments.kernels.program import Program
+from deployments.kernels.weights import Weight
 from deployments.model.checkpoint.quantized.fitting import (
     ignore_filler_biases,
     require_model_shapes,
@@ -85,6 +87,19 @@ def describe_tensors(tensors: Tensors, model_config: Any) -> Program:
         raise UnsupportedModelError(f"the description has no place for {name_some(left_over)}")
     _require_expected_shapes(tensors, skeleton)
     return program
+
+
+def describe_config(model_config: Any) -> Program:
+    """The program that a sound checkpoint with this config would give, with zeros as weights."""
+    config = decoder_config(model_config)
+    shapes = _shapes_of(_skeleton(config))
+    if config.tie_word_embeddings:
+        del shapes[_OUTPUT_MATRIX]
+    zero = torch.zeros(())
+    weights = {
+        name: Weight(tuple(shape), partial(zero.expand, shape)) for name, shape in shapes.items()
+    }
+    return describe(config, Tensors.of(weights))
 
 
 def _skeleton(config: Any) -> Any:

@@ -14,6 +14,7 @@ from deployments.model.checkpoint import hub
 from deployments.model.checkpoint.errors import LoadError
 from deployments.model.checkpoint.files import files_in, gguf_names_in, weight_files
 from deployments.model.checkpoint.gguf.naming import shard_names, split_source
+from deployments.model.checkpoint.preview import Preview
 from deployments.model.checkpoint.progress import DownloadMeter
 from deployments.model.checkpoint.selection import AdapterFiles, GgufFiles, ModelFiles, Selection
 
@@ -24,6 +25,9 @@ __all__ = [
     "fetch",
     "fetch_adapter",
     "hub_revisions",
+    "preview",
+    "preview_adapter",
+    "preview_draft",
     "resolve_commits",
 ]
 
@@ -108,6 +112,37 @@ def fetch_adapter(source: str, revision: str | None, commit: str | None = None) 
     return _download(selection, revision or _DEFAULT_BRANCH, commit, DownloadMeter())
 
 
+def preview(config: ModelConfig) -> Preview:
+    """Finds the model's files as `fetch` does, but downloads none of its weights."""
+    source = config.source or config.name
+    return _preview_source(source, _revisions_by_source(config)[source])
+
+
+def preview_draft(config: ModelConfig) -> Preview | None:
+    """Like `preview`, for the draft model if there is one."""
+    draft = config.draft_model
+    if not draft:
+        return None
+    return _preview_source(draft, _revisions_by_source(config)[draft])
+
+
+def preview_adapter(source: str, revision: str | None) -> Preview:
+    """Finds an adapter's files as `fetch_adapter` does, but does not download its weights."""
+    if _local_path(source) is not None:
+        return Preview(fetch_adapter(source, revision).folder)
+    return _preview_on_hub(AdapterFiles(source), revision or _DEFAULT_BRANCH)
+
+
+def _preview_source(source: str, revision: str) -> Preview:
+    if local := _find_on_this_node(source):
+        return Preview(local.folder)
+    return _preview_on_hub(_selection_of(source), revision)
+
+
+def _preview_on_hub(selection: Selection, revision: str) -> Preview:
+    return hub.preview_commit(selection, revision, hub.resolve_commit(selection, revision))
+
+
 def _revisions_by_source(config: ModelConfig) -> dict[str, str]:
     """Returns the branch, tag or commit to use for the model's source and its draft model's."""
     revisions = {config.source or config.name: config.revision or _DEFAULT_BRANCH}
@@ -120,6 +155,11 @@ def _fetch_source(
     source: str, revision: str, commit: str | None, meter: DownloadMeter | None
 ) -> Checkpoint:
     """Returns the local file or folder named `source`, or else the Hub repository's files."""
+    return _find_on_this_node(source) or _download(_selection_of(source), revision, commit, meter)
+
+
+def _find_on_this_node(source: str) -> Checkpoint | None:
+    """Returns None if `source` may name a repository on the Hub instead."""
     path = _local_path(source)
     if path is not None:
         return _local_checkpoint(source, path)
@@ -128,7 +168,7 @@ def _fetch_source(
         return _local_checkpoint(source, selection.entry_point(folder))
     if _names_a_file(source):
         raise LoadError(f"there is no such file: {source}")
-    return _download(selection, revision, commit, meter)
+    return None
 
 
 def _is_on_hub(source: str) -> bool:

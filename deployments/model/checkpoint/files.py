@@ -109,17 +109,18 @@ def gguf_names_in(folder: Path, depth: int = 8) -> list[str]:
     return [path.relative_to(folder).as_posix() for path in paths if path.is_file()]
 
 
-def weight_files(folder: Path) -> list[Path]:
+def weight_files(folder: Path, pending: Collection[Path] = ()) -> list[Path]:
     """Returns the files that a model's or a module's weights are read from.
 
     The list is empty if the folder has no weights. Shards are listed even if they do not exist.
+    The `pending` files count as present, although they have yet to be downloaded.
     """
     names = list(_WEIGHT_ENTRY_POINTS)
     if named_in_config := read_json(folder / "config.json").get("transformers_weights"):
         names = [named_in_config]
     for name in names:
         path = folder / name
-        if not path.is_file():
+        if not path.is_file() and path not in pending:
             continue
         if path.suffix != ".json":
             return [path]
@@ -128,19 +129,34 @@ def weight_files(folder: Path) -> list[Path]:
     return []
 
 
+def require_weight_files(folder: Path, pending: Collection[Path] = ()) -> list[Path]:
+    """Like `weight_files`, but raises LoadError unless there are some, and none is missing."""
+    paths = weight_files(folder, pending)
+    if not paths:
+        raise LoadError(f"{folder} has no weights in safetensors or PyTorch format")
+    for path in paths:
+        if not path.is_file() and path not in pending:
+            raise LoadError(f"{folder} lacks the shard {path.name}")
+    return paths
+
+
+def has_vocabulary(folder: Path) -> bool:
+    """Tells whether a folder has a file from which a tokenizer can read its tokens."""
+    return any(any(folder.glob(pattern)) for pattern in _VOCABULARY_PATTERNS)
+
+
 def looks_complete(folder: Path) -> bool:
     """Tells whether a folder has a config, a vocabulary, every shard and every module's settings.
 
     The check is for a cached snapshot whose true list of files is not known.
     """
     weights = weight_files(folder)
-    has_vocabulary = any(any(folder.glob(pattern)) for pattern in _VOCABULARY_PATTERNS)
     required = [folder / "config.json", *weights]
     for module in read_json(folder / "modules.json"):
         # A Normalize module has no files.
         if not module["type"].endswith("Normalize"):
             required.append(folder / module["path"] / "config.json")
-    return bool(weights) and has_vocabulary and all(path.is_file() for path in required)
+    return bool(weights) and has_vocabulary(folder) and all(path.is_file() for path in required)
 
 
 def _matching(names: Collection[str], patterns: list[str]) -> list[str]:

@@ -13,6 +13,7 @@ from typing import TypeVar
 from huggingface_hub import (
     HfApi,
     constants,
+    get_hf_file_metadata,
     get_session,
     hf_hub_download,
     hf_hub_url,
@@ -27,9 +28,10 @@ from huggingface_hub.errors import (
 )
 from huggingface_hub.utils import build_hf_headers, validate_repo_id  # type: ignore[attr-defined]
 
-from deployments.model.checkpoint.errors import LoadError
+from deployments.model.checkpoint.errors import DownloadError, LoadError
 from deployments.model.checkpoint.files import is_settings_file
 from deployments.model.checkpoint.hub_cache import CachedRepository, is_commit
+from deployments.model.checkpoint.preview import GGUF_HEADER_BYTES, Preview
 from deployments.model.checkpoint.progress import DownloadMeter
 from deployments.model.checkpoint.selection import Selection
 
@@ -38,9 +40,6 @@ logger = logging.getLogger(__name__)
 # The Hub gets only a short time to answer a question when the cache has an older answer to use.
 _WAIT_WITH_FALLBACK_S = 5.0
 _WAIT_WITHOUT_FALLBACK_S = 60.0
-
-# A GGUF file's header holds its vocabulary. This is enough for 260,000 tokens.
-_PEEK_BYTES = 16 * 2**20
 
 _Answer = TypeVar("_Answer")
 
@@ -94,17 +93,48 @@ def download_commit(
     with _explain_errors(repository, commit):
         cache = CachedRepository(selection)
         cache.remove_abandoned_downloads()
-        missing = _missing_files(selection, revision, commit, cache)
-        if settings := [name for name in missing if is_settings_file(name)]:
-            _download_files(repository, commit, settings, cache, meter)
-            # An index among them may name more shards.
-            missing = _missing_files(selection, revision, commit, cache)
-        if weights := [name for name in missing if not is_settings_file(name)]:
-            peek = partial(_start_of_file, repository, commit, weights[0])
+        if weights := _download_settings(selection, revision, commit, cache, meter):
+            peek = partial(_start_of_file, repository, commit, weights[0], GGUF_HEADER_BYTES)
             selection.check_settings(cache.snapshot(commit), peek)
             _download_files(repository, commit, weights, cache, meter)
         cache.write_ref(revision, commit)
         return selection.entry_point(cache.snapshot(commit))
+
+
+def preview_commit(selection: Selection, revision: str, commit: str) -> Preview:
+    """Like `download_commit`, but leaves on the Hub the weights that are not cached."""
+    repository = selection.source
+    with _explain_errors(repository, commit):
+        cache = CachedRepository(selection)
+        snapshot = cache.snapshot(commit)
+        weights = _download_settings(selection, revision, commit, cache, DownloadMeter())
+        if not weights:
+            return Preview(selection.entry_point(snapshot))
+        # A gated repository lists its files for anyone, and its settings may be cached.
+        url = hf_hub_url(repository, weights[0], revision=commit)
+        _ask_hub(lambda: get_hf_file_metadata(url), has_fallback=False)
+
+    def peek(path: Path, size: int) -> bytes:
+        return _start_of_file(repository, commit, path.relative_to(snapshot).as_posix(), size)
+
+    pending = frozenset(snapshot / name for name in weights)
+    return Preview(selection.entry_point(snapshot, weights), pending, peek)
+
+
+def _download_settings(
+    selection: Selection,
+    revision: str,
+    commit: str,
+    cache: CachedRepository,
+    meter: DownloadMeter | None,
+) -> list[str]:
+    """Downloads a commit's small files, and returns the names of the weights that are missing."""
+    missing = _missing_files(selection, revision, commit, cache)
+    if settings := [name for name in missing if is_settings_file(name)]:
+        _download_files(selection.source, commit, settings, cache, meter)
+        # An index among them may name more shards.
+        missing = _missing_files(selection, revision, commit, cache)
+    return [name for name in missing if not is_settings_file(name)]
 
 
 def _download_files(
@@ -126,10 +156,10 @@ def _download_files(
         )
 
 
-def _start_of_file(repository: str, commit: str, name: str) -> bytes:
+def _start_of_file(repository: str, commit: str, name: str, size: int) -> bytes:
     """Returns a file's first bytes, or fewer if the Hub fails. The download then reports that."""
     url = hf_hub_url(repository, name, revision=commit)
-    headers = build_hf_headers() | {"Range": f"bytes=0-{_PEEK_BYTES - 1}"}
+    headers = build_hf_headers() | {"Range": f"bytes=0-{size - 1}"}
     start = bytearray()
 
     def read() -> None:
@@ -140,7 +170,7 @@ def _start_of_file(repository: str, commit: str, name: str) -> bytes:
             # A mirror may ignore the range, and send the whole file.
             for chunk in reply.raise_for_status().iter_bytes():
                 start.extend(chunk)
-                if len(start) >= _PEEK_BYTES:
+                if len(start) >= size:
                     return
 
     with suppress(Exception):
@@ -231,4 +261,4 @@ def _explain_errors(repository: str, revision: str) -> Iterator[None]:
         message = f"there is no such folder or Hugging Face repository: {repository}"
         raise LoadError(message) from error
     except Exception as error:
-        raise LoadError(f"{repository} could not be downloaded: {error}") from error
+        raise DownloadError(f"{repository} could not be downloaded: {error}") from error

@@ -51,8 +51,8 @@ class Selection(ABC):
         """Returns further files to download, which only the small files in `snapshot` name."""
         return []
 
-    def entry_point(self, folder: Path) -> Path:
-        """Returns the path to load from, once the chosen files are in `folder`."""
+    def entry_point(self, folder: Path, pending: Collection[str] = ()) -> Path:
+        """Returns the path to load from. All the chosen files are in `folder`, or `pending`."""
         return folder
 
     def ref_name(self, revision: str) -> str:
@@ -108,8 +108,8 @@ class GgufFiles(Selection):
 
         check_start_of_file(f"{self.source}:{self.variant}", peek())
 
-    def entry_point(self, folder: Path) -> Path:
-        return folder / self.choose(gguf_names_in(folder))[0]
+    def entry_point(self, folder: Path, pending: Collection[str] = ()) -> Path:
+        return folder / self.choose([*gguf_names_in(folder), *pending])[0]
 
     def ref_name(self, revision: str) -> str:
         # With one ref for all, a variant from a newer commit would hide the cached older ones.

@@ -3,13 +3,11 @@
 from pathlib import Path
 from typing import Any, Protocol
 
-from transformers import AutoTokenizer
-
 from deployments.kernels.program import Program
 from deployments.model.checkpoint.described import describe_checkpoint
 from deployments.model.checkpoint.files import read_json
 from deployments.model.checkpoint.gguf.model import GgufModel
-from deployments.model.checkpoint.inspection import read_model_config
+from deployments.model.checkpoint.inspection import read_model_config, read_tokenizer
 from deployments.model.checkpoint.quantized.settings import is_quantized
 
 
@@ -43,7 +41,7 @@ class FolderModel:
         self.needs_fused_runner = is_quantized(folder)
 
     def load_tokenizer(self) -> Any:
-        return AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
+        return read_tokenizer(self.folder)
 
     def generation_config(self) -> dict[str, Any]:
         # The file is read as plain JSON, because transformers would add defaults of its own.

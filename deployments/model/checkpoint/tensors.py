@@ -12,7 +12,7 @@ from safetensors import safe_open
 
 from deployments.kernels.weights import Weight
 from deployments.model.checkpoint.errors import LoadError
-from deployments.model.checkpoint.files import weight_files
+from deployments.model.checkpoint.files import require_weight_files
 
 # Each dtype has two spellings: that of safetensors, and that of torch.
 _PLAIN_FLOATS = {"F16", "BF16", "F32", "F64", "float16", "bfloat16", "float32", "float64"}
@@ -71,11 +71,8 @@ class StoredTensor:
 
 def stored_tensors(folder: Path) -> list[StoredTensor]:
     """Describes every tensor in the weight files of a model or of one of its modules."""
-    paths = weight_files(folder)
-    if not paths:
-        raise LoadError(f"{folder} has no weights in safetensors or PyTorch format")
     tensors = []
-    for path in paths:
+    for path in require_weight_files(folder):
         try:
             if path.suffix == ".safetensors":
                 tensors += _describe_safetensors(path)

@@ -88,6 +88,35 @@ def stream_weights(
     return model
 
 
+def check_weights(
+    auto_class: Any, folder: Path, attention: str | None = "eager", optional: tuple[str, ...] = ()
+) -> None:
+    """Refuses what `load_weights` would, from the tensors' names, dtypes and shapes alone."""
+    tensors = stored_tensors(folder)
+    refuse_quantized(folder, tensors)
+    empty = empty_model(auto_class, folder, attention)
+    state = {tensor.name: torch.empty(tensor.shape, device="meta") for tensor in tensors}
+    model, report = _from_pretrained(
+        type(empty),
+        None,
+        config=empty.config,
+        state_dict=state,
+        device_map="meta",
+        # transformers would look for kernels for the device, and refuse this one.
+        use_kernels=False,
+        attn_implementation=attention,
+    )
+    _refuse_mismatch(model, report, tensors, optional)
+
+
+def empty_model(auto_class: Any, folder: Path, attention: str | None = "eager") -> Any:
+    """The model that the folder's config describes. On the meta device, it takes no memory."""
+    with torch.device("meta"):
+        return auto_class.from_config(
+            read_model_config(folder), attn_implementation=attention, trust_remote_code=False
+        )
+
+
 class _UnreadTensor:
     """Stands in for a slice of a safetensors file, which transformers reads by indexing it."""
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoModel, AutoModelForSequenceClassification
 
 from deployments.config import ModelConfig
 from deployments.contracts.requests import Task, Tenant
@@ -16,7 +16,7 @@ from deployments.engine.gpu_memory import DoesNotFitError, GpuMemory
 from deployments.kernels.cpu.library import best_cpu_kernels
 from deployments.model.checkpoint.errors import LoadError
 from deployments.model.checkpoint.files import read_json
-from deployments.model.checkpoint.inspection import read_model_config
+from deployments.model.checkpoint.inspection import read_model_config, read_tokenizer
 from deployments.model.checkpoint.weights import (
     gpu_dtype,
     load_weights,
@@ -72,7 +72,7 @@ def load_encoder(
     library_settings = read_json(folder / "config_sentence_transformers.json")
     input_settings = read_json(folder / "sentence_bert_config.json")
 
-    tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    tokenizer = read_tokenizer(folder)
     # Encoding a text also clears any truncation and padding that were saved with the tokenizer.
     sample_ids = tokenizer.encode("a")
     gpu = _share_of_gpu(config, device)

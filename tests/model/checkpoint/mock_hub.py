@@ -5,6 +5,7 @@ import hashlib
 import json
 import re
 import threading
+from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
@@ -26,6 +27,7 @@ class MockHub(ThreadingHTTPServer):
 
     `failure` is None, "silent", "trickle" or an HTTP status, and applies to every request.
     The download of a file named in `held_files` stops halfway until `resume` is set.
+    A repository in `gated` lists its files but gives none. `sent` counts the bytes of each file.
     """
 
     def __init__(self):
@@ -35,6 +37,8 @@ class MockHub(ThreadingHTTPServer):
         self.lists_commits = True
         self.refused_files = set()
         self.held_files = set()
+        self.gated = set()
+        self.sent = Counter()
         self.holding = threading.Event()
         self.resume = threading.Event()
         self.requests = []
@@ -85,6 +89,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(404, headers={"X-Error-Code": "RepoNotFound"})
         elif revision not in hub.revisions[match["repository"]]:
             self._send(404, headers={"X-Error-Code": "RevisionNotFound"})
+        elif kind == "file" and match["repository"] in hub.gated:
+            self._send(401, headers={"X-Error-Code": "GatedRepo"})
         elif kind == "listing" and len(revision) == 40 and not hub.lists_commits:
             self._send(404)
         else:
@@ -108,9 +114,14 @@ class _Handler(BaseHTTPRequestHandler):
         if name in hub.refused_files:
             self._send(403)
             return
-        self._send_headers(200, len(content), {"ETag": etag(content), "X-Repo-Commit": commit})
+        headers = {"ETag": etag(content), "X-Repo-Commit": commit}
+        start_only = re.fullmatch(r"bytes=0-(\d+)", self.headers.get("Range", ""))
+        if start_only:
+            content = content[: int(start_only[1]) + 1]
+        self._send_headers(206 if start_only else 200, len(content), headers)
         if self.command == "HEAD":
             return
+        hub.sent[name] += len(content)
         half = len(content) // 2
         self.wfile.write(content[:half])
         if name in hub.held_files:
@@ -120,7 +131,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send(self, status, body=b"", headers=None):
         self._send_headers(status, len(body), headers or {})
-        self.wfile.write(body)
+        if self.command != "HEAD":
+            self.wfile.write(body)
 
     def _send_headers(self, status, length, headers):
         self.send_response(status)

@@ -7,6 +7,7 @@ file with a large vocabulary. Only the library's constants are used here.
 import math
 import mmap
 import struct
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,12 +16,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType, GGUFValueType
 
-from deployments.model.checkpoint.errors import LoadError
+from deployments.model.checkpoint.errors import DownloadError, LoadError
 from deployments.model.checkpoint.gguf.naming import shard_names
 from deployments.model.checkpoint.gguf.served import refuse_unserved_model, refuse_unserved_type
+from deployments.model.checkpoint.preview import GGUF_HEADER_BYTES, Preview
 
 _MAGIC = b"GGUF"
 _VERSIONS = (2, 3)
+# These shards only list their tensors. This is enough for thousands.
+_LATER_SHARD_HEADER_BYTES = 2**19
 _LENGTH = struct.Struct("<Q")
 _NUMBER_FORMATS = {
     GGUFValueType.UINT8: "B",
@@ -83,7 +87,23 @@ class Header(NamedTuple):
 
 def read_header(path: Path) -> Header:
     """Reads a file, or all of a split set from its first file, which holds the metadata."""
-    metadata, tensors = _read_file(path)
+    return _read_set(path, _read_file)
+
+
+def read_previewed_header(preview: Preview) -> Header:
+    """Like `read_header`, but fetches only the start of each file that is still on the Hub."""
+
+    def read_file(path: Path) -> Header:
+        if path not in preview.pending or preview.peek is None:
+            return _read_file(path)
+        size = GGUF_HEADER_BYTES if path == preview.path else _LATER_SHARD_HEADER_BYTES
+        return _read_start(path, preview.peek(path, size))
+
+    return _read_set(preview.path, read_file)
+
+
+def _read_set(path: Path, read_file: Callable[[Path], Header]) -> Header:
+    metadata, tensors = read_file(path)
     count = metadata.get("split.count", 1)
     if count <= 1:
         return Header(metadata, tensors)
@@ -93,7 +113,7 @@ def read_header(path: Path) -> Header:
     if metadata["split.no"] != 0:
         raise LoadError(f"{path} is not the first shard of its model. Give {names[0]}")
     for number, name in enumerate(names[1:], start=1):
-        shard = _read_file(path.with_name(name))
+        shard = read_file(path.with_name(name))
         if shard.metadata.get("split.no") != number or tensors.keys() & shard.tensors.keys():
             raise LoadError(f"the shard {name} does not belong with {path}")
         tensors |= shard.tensors
@@ -108,6 +128,18 @@ def check_start_of_file(name: str, start: bytes) -> None:
     if start.startswith(_MAGIC):
         with suppress(*_PAST_THE_END, *_NONSENSE):
             _Parser(Path(name), start).parse()
+
+
+def _read_start(path: Path, start: bytes) -> Header:
+    if not _MAGIC.startswith(start[: len(_MAGIC)]):
+        raise LoadError(f"{path} is not a GGUF file")
+    try:
+        return _Parser(path, start).parse()
+    except _PAST_THE_END as error:
+        message = f"the header of {path.name} is not within the {len(start):,} bytes downloaded"
+        raise DownloadError(message) from error
+    except _NONSENSE as error:
+        raise LoadError(f"{path} is damaged: {error}") from error
 
 
 def _read_file(path: Path) -> Header:

@@ -10,7 +10,7 @@ from deployments.kernels.program import Program
 from deployments.model.checkpoint.described import describe_tensors
 from deployments.model.checkpoint.errors import LoadError
 from deployments.model.checkpoint.gguf.config import read_config
-from deployments.model.checkpoint.gguf.header import read_header
+from deployments.model.checkpoint.gguf.header import Header, read_header
 from deployments.model.checkpoint.gguf.tokenizer import end_token_ids, load_tokenizer
 from deployments.model.checkpoint.gguf.weights import read_weights
 
@@ -29,9 +29,10 @@ class GgufModel:
     folder: Path | None = None
     needs_fused_runner = True
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, header: Header | None = None) -> None:
+        """With a `header`, the file need not exist until a tensor is read."""
         self._path = path
-        self._header = read_header(path)
+        self._header = header or read_header(path)
         with self._explain_errors():
             self.config = read_config(self._header)
             self._weights = read_weights(self._header, self.config)
