@@ -71,9 +71,7 @@ def restore(
     if restored.still_revoked:
         lines.append(f"Keys revoked since the backup, which stay revoked: {restored.still_revoked}")
     if restored.lacks_admin_key:
-        lines.append(
-            "The server asks for keys, and no admin key is stored: use RAYLOOM_ADMIN_KEYS."
-        )
+        lines.append("No admin key is stored, so the server needs one from RAYLOOM_ADMIN_KEYS.")
     print(printable("\n".join(lines)))
 
 

@@ -124,7 +124,7 @@ def _check_sources(app: "AppConfig", strict: bool) -> list[str]:
     failing = {Verdict.CANNOT_LOAD, Verdict.COULD_NOT_TELL} if strict else {Verdict.CANNOT_LOAD}
     faults = [str(finding) for finding in findings if finding.verdict in failing]
     if faults:
-        advice = "On a machine that lacks the server's files or network, use --skip-sources."
+        advice = "--skip-sources leaves out the check of sources."
         raise CommandError("\n".join([*faults, advice]))
     return [str(finding) for finding in findings]
 

@@ -131,7 +131,11 @@ def weight_files(folder: Path, pending: Collection[Path] = ()) -> list[Path]:
 
 def require_weight_files(folder: Path, pending: Collection[Path] = ()) -> list[Path]:
     """Like `weight_files`, but raises LoadError unless there are some, and none is missing."""
-    paths = weight_files(folder, pending)
+    try:
+        paths = weight_files(folder, pending)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        message = f"the config.json or the index of shards in {folder} is not valid: {error}"
+        raise LoadError(message) from error
     if not paths:
         raise LoadError(f"{folder} has no weights in safetensors or PyTorch format")
     for path in paths:

@@ -106,6 +106,7 @@ FAULTS = [
     ("qwen3", without("model*"), {}, "has no weights"),
     ("qwen3", without("*index.json"), {}, "has no weights"),
     ("qwen3", without("model-00002*"), {}, "lacks the shard model-00002"),
+    ("qwen3", with_json("model.safetensors.index.json", weight_map=[]), {}, "index of shards"),
     ("qwen3", without("tokenizer*"), {}, "has no tokenizer"),
     ("embedder", without("tokenizer.json"), {}, "has no tokenizer"),
     ("gpt2", with_config(model_type="not_yet_invented"), {}, "not_yet_invented"),

@@ -1,12 +1,14 @@
 """A restore under a server that goes on using the database."""
 
+import gzip
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from deployments.contracts.keys import Key
 from deployments.contracts.usage import Usage, UsageScope
-from deployments.control.store.backups import restoring
+from deployments.control.store.backups import restoring, write_ahead_log
 from deployments.control.store.record_queries import RecordQueries
 from tests.control.store.backups import KINDS, back_up, restore, store_at
 from tests.support.databases import connected, contents
@@ -95,6 +97,16 @@ def test_a_server_reads_the_old_rows_until_the_restore_ends(filled, kind, monkey
         restore(url, backup, replace=True)
         assert set(seen) == {"since"}
         assert server.read_state().keys["user hash"].name == ""
+
+
+def test_a_first_backup_waits_for_a_write_under_way_on_sqlite(filled, monkeypatch):
+    url = filled()
+    with connected(url) as server:
+        server.execute("BEGIN IMMEDIATE")
+        server.execute("UPDATE keys SET name = 'written meanwhile'")
+        clock = SimpleNamespace(monotonic=lambda: 0, sleep=lambda seconds: server.commit())
+        monkeypatch.setattr(write_ahead_log, "time", clock)
+        assert b"written meanwhile" in gzip.decompress(back_up(url))
 
 
 def test_a_restore_gives_way_to_a_write_under_way_and_keeps_its_revocation(filled):
