@@ -139,17 +139,6 @@ class Control(ControlCalls):
         return StartupState(self._state.has_started, tuple(causes))
 
     async def administer(self, call: Call[AdminCalls, Awaitable[Any]]) -> Any:
-        return await self._answer(lambda: call.run_on(self._admin))
-
-    async def query_records(self, call: Call[RecordCalls, Any]) -> Any:
-        return await self._answer(lambda: self._state.records.run(call))
-
-    @property
-    def _is_ready(self) -> bool:
-        return self._is_started and not self._state.shared.has_lost_lead
-
-    async def _answer(self, work: Callable[[], Awaitable[Any]]) -> Any:
-        """Returns the result of `work`, or a `Failure`. Refuses all work until Control is ready."""
         try:
             if not self._is_ready:
                 # If the database is what delays the start, this raises an error that says so.
@@ -157,9 +146,20 @@ class Control(ControlCalls):
                 return CONTROL_STARTING
             # The shield lets the work finish if the caller hangs up, so that an operation such as
             # removing a model is never left half done.
-            return await asyncio.shield(work())
+            return await asyncio.shield(call.run_on(self._admin))
         except RequestError as error:
             return error.failure
+
+    async def query_records(self, call: Call[RecordCalls, Any]) -> Any:
+        # Records need only the database, so clients never wait for a handover.
+        try:
+            return await asyncio.shield(self._state.records.run(call))
+        except RequestError as error:
+            return error.failure
+
+    @property
+    def _is_ready(self) -> bool:
+        return self._is_started and not self._state.shared.has_lost_lead
 
     async def _require_database_if_replacing(self) -> None:
         """Serve stops a working Control once its successor is up, so that one must work too."""

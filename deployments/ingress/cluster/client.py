@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import time
 import uuid
 from collections.abc import Awaitable
@@ -42,8 +43,8 @@ _FAST_SYNC_INTERVAL_S = 0.2
 _SHORTEST_SYNC_INTERVAL_S = 0.02
 # A busy Control may miss a sync or two. Only after this many in a row does it count as gone.
 _MISSED_SYNCS_UNTIL_GONE = 5
-# One Control hands over to the next within a few seconds. A call waits this long for that.
-_HANDOVER_WAIT_S = 20
+# A Control that restarts or hands over to the next is back within a few seconds.
+_RESTART_WAIT_S = 20
 _OUTCOME_UNKNOWN = Failure(
     503,
     "Control stopped answering. The request may still take effect, so check before repeating it.",
@@ -99,6 +100,7 @@ class ControlClient:
         self._metrics = metrics
         self._metrics_due_at = 0.0
         self._missed_syncs = 0
+        self._answered_at = -math.inf
         self._sync_wanted = asyncio.Event()
         self._next_sync_done = asyncio.Event()
 
@@ -153,6 +155,9 @@ class ControlClient:
         return result
 
     async def query_records(self, call: Call[RecordCalls, _Result]) -> _Result:
+        # A client's request outlasts a restart of Control, but does not wait out a long outage.
+        while self._missed_syncs and time.monotonic() < self._answered_at + _RESTART_WAIT_S:
+            await self.wait_for_sync()
         result: _Result = await self._send(Call(ControlCalls.query_records, call))
         return result
 
@@ -163,6 +168,7 @@ class ControlClient:
             async with asyncio.timeout(_SYNC_TIMEOUT_S):
                 view = await ask(self._handle, Call(ControlCalls.sync, report))
             self._missed_syncs = 0
+            self._answered_at = time.monotonic()
         except Exception as error:
             self._missed_syncs += 1
             if self.reachable:
@@ -206,7 +212,7 @@ class ControlClient:
         return list(self._metrics.registry.collect())
 
     async def _send(self, call: Call[ControlCalls, Awaitable[Any]]) -> Any:
-        give_up_at = time.monotonic() + _HANDOVER_WAIT_S
+        give_up_at = time.monotonic() + _RESTART_WAIT_S
         result = await self._send_once(call)
         while result == CONTROL_STARTING and time.monotonic() < give_up_at:
             await self.wait_for_sync()

@@ -75,3 +75,15 @@ async def test_a_missed_sync_is_repeated_without_waiting_for_the_usual_interval(
             while ingress.control.last_report.sequence != ingress.control.syncs:  # noqa: ASYNC110
                 await asyncio.sleep(0.001)
         assert ingress.control.syncs_to_miss == 0
+
+
+async def test_a_stored_object_is_read_through_a_restart_of_control_but_not_an_outage(monkeypatch):
+    async with running_ingress() as ingress:
+        ingress.control.answer = mock.AsyncMock(return_value=None)
+        for missed, wait_s, status in ((5, FOR_EVER, 404), (FOR_EVER, 0, 503)):
+            monkeypatch.setattr(client, "_RESTART_WAIT_S", wait_s)
+            ingress.control.syncs_to_miss = missed
+            await ingress.control.wait_for_syncs(1)
+            reply = await ingress.http.get("/v1/responses/resp_1", headers=USER)
+            assert reply.status_code == status
+        ingress.control.syncs_to_miss = 0
