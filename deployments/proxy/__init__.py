@@ -1,7 +1,7 @@
 """The code that runs in Serve's HTTP proxy, the only process that sees the clients' sockets.
 
-It drops slow clients, and hands requests straight to an ingress. Serve loads it when
-RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH is `deployments.proxy.middlewares`.
+It drops slow clients, hands requests straight to an ingress, and runs a watchdog. Serve loads it
+when RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH is `deployments.proxy.middlewares`.
 """
 
 import logging
@@ -15,6 +15,7 @@ from deployments.config import ConfigError
 from deployments.ingress.direct.sockets import socket_folder
 from deployments.proxy.direct import DirectMiddleware
 from deployments.proxy.slow_clients import SlowClientMiddleware
+from deployments.watchdog import start_watchdog
 
 logger = logging.getLogger(__name__)
 
@@ -26,9 +27,10 @@ _SWITCH_VALUES = {"1": True, "true": True, "on": True, "0": False, "false": Fals
 def middlewares() -> list[Middleware]:
     """Returns the middleware for Serve to add to its proxy. A request passes the last one first."""
     slow_clients = Middleware(SlowClientMiddleware, timeout_s=client_timeout_s())
+    watchdog = Middleware(_with_watchdog)
     if not uses_direct_path():
-        return [slow_clients]
-    return [Middleware(_with_direct_path), slow_clients]
+        return [watchdog, slow_clients]
+    return [Middleware(_with_direct_path), watchdog, slow_clients]
 
 
 def client_timeout_s() -> int:
@@ -48,6 +50,12 @@ def uses_direct_path() -> bool:
     if given.lower() not in _SWITCH_VALUES:
         raise ConfigError(f"{_DIRECT_VARIABLE} should be 1 or 0 (got {given!r})")
     return _SWITCH_VALUES[given.lower()]
+
+
+def _with_watchdog(app: ASGIApp) -> ASGIApp:
+    """Adds nothing to a request's path. Serve calls this on the proxy's event loop."""
+    start_watchdog("proxy")
+    return app
 
 
 def _with_direct_path(app: ASGIApp) -> ASGIApp:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from starlette.types import ASGIApp
 
-from deployments.ingress.direct.sockets import require_private
+from deployments.folders import require_private
 from deployments.ingress.direct.tunnel import TunnelTransport
 from deployments.proxy.connection import IngressConnection
 from deployments.proxy.serve_calls import run_tunnel

@@ -1,5 +1,7 @@
 """What `middlewares` gives Serve."""
 
+from unittest import mock
+
 import pytest
 
 from deployments.config import ConfigError
@@ -11,7 +13,9 @@ from deployments.serve_variables import SLOW_CLIENT_PROTECTION, describe_proxy_g
 @pytest.mark.parametrize("value", ["0", " False ", "OFF"])
 def test_the_direct_path_can_be_turned_off(monkeypatch, value):
     monkeypatch.setenv("RAYLOOM_DIRECT_PATH", value)
-    assert [each.cls for each in middlewares()] == [SlowClientMiddleware]
+    watchdog, slow_clients = middlewares()
+    assert watchdog.cls(mock.sentinel.serve) is mock.sentinel.serve
+    assert slow_clients.cls is SlowClientMiddleware
 
 
 def test_a_value_that_is_no_switch_is_named(monkeypatch):
@@ -23,7 +27,7 @@ def test_a_value_that_is_no_switch_is_named(monkeypatch):
 def test_an_operators_middleware_is_never_skipped(caplog):
     async def check_caller(scope, receive, send): ...
 
-    direct_path, _ = middlewares()
+    direct_path, *_ = middlewares()
     assert direct_path.cls(check_caller) is check_caller
     assert "other middleware is listed before" in caplog.text
 

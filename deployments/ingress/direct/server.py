@@ -9,9 +9,9 @@ from pathlib import Path
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from deployments.folders import require_private
 from deployments.ingress.direct import wire
 from deployments.ingress.direct.connection import ProxyConnection
-from deployments.ingress.direct.sockets import require_private
 from deployments.ingress.direct.tunnel import TUNNEL_KEY, serve_tunnel
 
 logger = logging.getLogger(__name__)
