@@ -37,7 +37,9 @@ class DirectMiddleware:
     def start(self) -> None:
         self._refreshing = asyncio.create_task(self._refresh_forever())
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def __call__(
+        self, scope: Scope, receive: Receive, send: Send, may_repeat: bool = True
+    ) -> None:
         prefix = self._match(scope)
         if prefix is None:
             await self._serve(scope, receive, send)
@@ -54,9 +56,12 @@ class DirectMiddleware:
         if self._is_draining:
             self._hold_proxy()
         try:
-            await connection.forward(scope, root_path, receive, send)
+            read_body = await connection.forward(scope, root_path, receive, send, may_repeat)
         finally:
             self._direct_requests -= 1
+        if read_body is not None:
+            # A request may itself be what kills ingresses, so it gets only one more.
+            await self(scope, _starting_with(read_body, receive), send, may_repeat=False)
 
     async def refresh(self) -> None:
         """Follows Serve's routes and the ingresses that come and go."""
@@ -108,6 +113,17 @@ class DirectMiddleware:
             self._release = asyncio.Event()
             holding = hold_request_open(self._serve, self._latest_prefix, self._release)
             self._holding = asyncio.create_task(holding)
+
+
+def _starting_with(first: Message, receive: Receive) -> Receive:
+    unread = [first]
+
+    async def receive_again() -> Message:
+        if unread:
+            return unread.pop()
+        return await receive()
+
+    return receive_again
 
 
 def _watch_for_offer(send: Send, remote: RemoteIngresses) -> Send:

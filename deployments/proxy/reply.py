@@ -7,15 +7,9 @@ from collections.abc import Callable
 
 from starlette.types import Message, Send
 
-from deployments.contracts.failures import Failure
-from deployments.ingress.http.errors import envelope, error_response
 from deployments.proxy.slow_clients import LagLimitedSend
 
 logger = logging.getLogger(__name__)
-
-_INGRESS_LOST = Failure(
-    503, "The ingress stopped before it answered.", "ingress_lost", retry_after_s=1
-)
 
 
 class ReplyWriter:
@@ -23,17 +17,17 @@ class ReplyWriter:
 
     def __init__(self, send: Send, request_id: bytes, on_end: Callable[[], None]) -> None:
         """`on_end` is called when the reply has been written, or has been broken off."""
+        self.has_started = False
         self._send = send
         self._send_now = send.send_now if isinstance(send, LagLimitedSend) else None
         self._request_id = request_id
         self._on_end = on_end
-        self._has_started = False
         self._backlog: deque[Message] = deque()
         self._catching_up: asyncio.Task[None] | None = None
         self._is_last_queued = False
 
     def start(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:
-        self._has_started = True
+        self.has_started = True
         headers.append((b"x-request-id", self._request_id))
         self._write({"type": "http.response.start", "status": status, "headers": headers})
 
@@ -42,14 +36,9 @@ class ReplyWriter:
         if is_last:
             self._end_after_backlog()
 
-    def fail(self) -> None:
-        """Answers with a 503. If the reply has begun, the client sees it break off instead."""
-        if self._has_started:
-            self._end_after_backlog()
-            return
-        response = error_response(_INGRESS_LOST, envelope)
-        self.start(response.status_code, response.raw_headers)
-        self.write_body(bytes(response.body), is_last=True)
+    def break_off(self) -> None:
+        """Ends a reply that has begun, so that the client sees that it is not whole."""
+        self._end_after_backlog()
 
     def discard(self) -> None:
         if self._catching_up is not None:

@@ -49,7 +49,20 @@ class Ingress:
         methods = ["GET", "POST"]
         names = "about", "echo", "wait", "stream", "broken", "health", "refuse", "flood"
         routes = [Route(f"/{each}", getattr(self, each), methods=methods) for each in names]
+        # These two have no effect in the real ingress, so a proxy may repeat their requests.
+        routes.append(Route("/v1/completions", self.wait, methods=methods))
+        routes.append(Route("/v1/embeddings", self.read_and_wait, methods=methods))
         self.server = DirectServer(Starlette(routes=routes), "rayloom", folder, count_ingresses)
+
+    def freeze(self):
+        """Stops reading from the proxy's socket."""
+        for connection in self.server._connections:
+            connection._transport.pause_reading()
+
+    def die(self):
+        self.server._stop_listening()
+        for connection in self.server._connections:
+            connection._transport.abort()
 
     async def about(self, request: Request):
         facts = {key: request.scope.get(key) for key in ("path", "root_path", "server", "way")}
@@ -68,6 +81,11 @@ class Ingress:
     async def wait(self, request):
         await self._wait_for_release()
         return await self.echo(request)
+
+    async def read_and_wait(self, request):
+        body = await request.body()
+        await self._wait_for_release()
+        return Response(body)
 
     async def stream(self, request):
         async def chunks():

@@ -74,7 +74,7 @@ async def test_a_silent_ingress_is_left_to_serve_until_it_is_heard_again(rig):
 async def test_a_lost_ingress_gives_a_503_or_a_broken_stream(rig):
     ingress = await rig.add_ingress("another node")
     await rig.connect(ingress)
-    unanswered = asyncio.create_task(rig.http.get("/wait"))
+    unanswered = asyncio.create_task(rig.http.post("/wait"))
     async with rig.http.stream("GET", "/stream") as begun:
         await until(lambda: ingress.waiting == 2)
         rig.serve.tunnels[0].cancel()

@@ -9,6 +9,7 @@ from typing import Any
 from starlette.types import ASGIApp, Message, Scope
 
 from deployments.ingress.direct import wire
+from deployments.ingress.direct.repeatable import is_repeatable
 
 logger = logging.getLogger(__name__)
 
@@ -53,6 +54,7 @@ class _Request:
         self._reply_body = wire.BodyWriter(connection, number)
         self._is_answered = False
         self._is_cancelled = False
+        self._is_granted = False
         # In a tunnel, the context variables at hand are those of the tunnel's own Serve request.
         self._task = asyncio.create_task(self._run(app, scope), context=contextvars.Context())
         # A task that is cancelled before its first step would never reach a `finally`.
@@ -69,6 +71,9 @@ class _Request:
             self._has_news.set()
         elif kind == wire.CONTINUE:
             self._reply_body.resume()
+        elif kind == wire.GRANT:
+            self._is_granted = True
+            self._has_news.set()
         elif kind == wire.CANCEL:
             self.cancel()
 
@@ -80,9 +85,21 @@ class _Request:
 
     async def _run(self, app: ASGIApp, scope: Scope) -> None:
         try:
+            if not is_repeatable(scope):
+                await self._claim()
             await app(scope, self._receive, self._send)
         except Exception:
             logger.exception("A request to %r failed.", scope["path"])
+
+    async def _claim(self) -> None:
+        """Makes sure that the proxy will not send this request again if this ingress is lost.
+
+        Only the proxy's answer makes it sure, as a message can be lost together with its sender.
+        """
+        self._connection.post(wire.CLAIM, self._number)
+        while not self._is_granted:
+            self._has_news.clear()
+            await self._has_news.wait()
 
     def _end(self, _task: asyncio.Task[None]) -> None:
         del self._connection.requests[self._number]

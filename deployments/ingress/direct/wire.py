@@ -9,7 +9,7 @@ import asyncio
 import pickle
 from typing import Any, NamedTuple, cast
 
-VERSION = 1
+VERSION = 2
 """Raise this with any change to the messages, since a proxy can outlive an upgrade of its apps."""
 
 # The kinds of message are plain numbers, because an enum is far slower to pickle.
@@ -25,6 +25,9 @@ BODY = 5  # A piece of a body.
 LAST_BODY = 6
 WINDOW_FULL = 7  # No more of this body comes until the receiver sends CONTINUE.
 CONTINUE = 8
+# A request that must not run twice starts only after these two:
+CLAIM = 9  # From the ingress. The proxy will never send this request to another one.
+GRANT = 10  # From the proxy, which has noted the claim.
 
 WINDOW_BYTES = 256 * 1024
 _SMALL_BYTES = 16 * 1024
