@@ -104,6 +104,8 @@ def _control_deployment() -> serve.Deployment:
         "control",
         actor_options={"resources": ON_HEAD_NODE},
         variables=GRPC_TRANSPORT,
+        # Serve replaces a dead Control only at its next health check.
+        health_check_period_s=1,
         max_ongoing_requests=_MAX_ONGOING_CALLS,
         max_surge_percent=_START_BEFORE_STOPPING,
     )

@@ -37,6 +37,7 @@ from deployments.control.models.slow_loads import Download
 from deployments.control.state import Application, ControlState
 from deployments.control.store.queries import Store
 from deployments.logs import configure_logging
+from deployments.watchdog import start_watchdog
 
 logger = logging.getLogger(__name__)
 
@@ -80,6 +81,7 @@ class Control(ControlCalls):
         await retry_until_done(self._state.shared.open)
         await retry_until_done(self._require_database_if_replacing)
         self._background = asyncio.create_task(self._run())
+        start_watchdog("control")
 
     async def __del__(self) -> None:
         self._background.cancel()

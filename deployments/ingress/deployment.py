@@ -32,6 +32,7 @@ from deployments.ingress.jobs.background import Background
 from deployments.ingress.metrics import IngressMetrics
 from deployments.ingress.scaling import REQUESTS_STAT
 from deployments.logs import configure_logging
+from deployments.watchdog import start_watchdog
 
 # Each open stream holds some hundred objects, so by default the garbage collector would run all
 # the time, and find nothing: a request leaves no cycles.
@@ -84,6 +85,7 @@ class Ingress(IngressCalls):
             # ingress takes no requests until the others have had time to hear of it.
             await asyncio.sleep(1.5 * REPORT_INTERVAL_S)
         self._listening = asyncio.create_task(self._direct.run())
+        start_watchdog("ingress", count_kill=lambda role: self._metrics.freezes.labels(role).inc())
 
     async def __del__(self) -> None:
         """Serve awaits this before it stops the replica."""

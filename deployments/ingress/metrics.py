@@ -47,6 +47,7 @@ class IngressMetrics:
         self.failovers = counter(
             "failovers", "Requests that moved on from a lost replica.", "model"
         )
+        self.freezes = counter("freezes", "Frozen processes that were killed.", "role")
         self.finishes = counter("finished_choices", "Choices by how they ended.", "model", "reason")
         self.prompt_tokens = counter(
             "prompt_tokens", "Prompt tokens, cached ones included.", "model"

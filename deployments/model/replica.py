@@ -40,6 +40,7 @@ from deployments.model.metrics import ReplicaMetrics
 from deployments.model.pinning import agree_on_commits, describe_conflict
 from deployments.model.ranks.lifetime import starting_ranks
 from deployments.model.ranks.processes import RankProcesses
+from deployments.watchdog import start_watchdog
 
 if TYPE_CHECKING:
     from deployments.model.embed.service import EncoderService
@@ -89,6 +90,8 @@ class ModelReplica(ReplicaCalls):
         self._report_wanted = asyncio.Event()
         self._adapter_checks = AdapterChecks(self._load_adapter, self._report_wanted.set)
         self._reporter = asyncio.create_task(self._keep_reporting())
+        # On a worker with no ingress, nothing else watches the node's proxy.
+        start_watchdog(role=None)
         try:
             self._service = await self._load(settings)
         except Exception as error:
