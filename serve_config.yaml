@@ -14,6 +14,7 @@ controller_options:
       RAY_SERVE_PROXY_USE_GRPC: "1${RAY_SERVE_USE_GRPC_BY_DEFAULT}"  # on, unless that is 0
       RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH: "2147483647"
       no_grpc_proxy: "0.0.0.0/0,::/0"
+      RAY_SERVE_PROXY_HEALTH_CHECK_PERIOD_S: "0.5"  # a dead proxy is replaced in seconds
       PYTHONWARNINGS: "module:This API is deprecated,\
         ignore:This API is deprecated::ray.runtime_context,${PYTHONWARNINGS}"
 

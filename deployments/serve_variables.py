@@ -38,6 +38,9 @@ ONE_EVENT_LOOP = {
 }
 """Spares each call and each yield its hops between threads. It suits code that never blocks."""
 
+QUICK_PROXY_RESTART = {"RAY_SERVE_PROXY_HEALTH_CHECK_PERIOD_S": "0.5"}
+"""Serve replaces a dead proxy after three health checks, which are 10 seconds apart by default."""
+
 # Two filters, of which the later wins. `module:` shows Ray's deprecation notices, which Ray stops
 # showing once PYTHONWARNINGS is set. `ignore:` hides the one from ray.runtime_context, which
 # Serve's own controller causes as it starts.
@@ -53,6 +56,7 @@ IN_CONFIG_FILE = {
     _PROXY_USES_GRPC: "1${RAY_SERVE_USE_GRPC_BY_DEFAULT}",
     _GRPC_MESSAGE_LIMIT: GRPC_TRANSPORT[_GRPC_MESSAGE_LIMIT],
     _NO_GRPC_PROXY: GRPC_TRANSPORT[_NO_GRPC_PROXY],
+    **QUICK_PROXY_RESTART,
     "PYTHONWARNINGS": _WARNING_FILTERS + ",${PYTHONWARNINGS}",
 }
 """The variables under `controller_options` in serve_config.yaml and in `rayloom init`'s file."""

@@ -8,6 +8,7 @@ import os
 from deployments.serve_variables import (
     GRPC_TRANSPORT,
     HIDE_CONTROLLER_NOTICE,
+    QUICK_PROXY_RESTART,
     SLOW_CLIENT_PROTECTION,
 )
 
@@ -18,6 +19,7 @@ SERVING = {
     "RAY_USAGE_STATS_ENABLED": "0",
     **SLOW_CLIENT_PROTECTION,
     **GRPC_TRANSPORT,
+    **QUICK_PROXY_RESTART,
     **HIDE_CONTROLLER_NOTICE,
 }
 """The variables that suit a cluster as well as one machine. The Dockerfile sets the same ones."""
