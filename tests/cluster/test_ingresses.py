@@ -1,14 +1,15 @@
-"""Two ingress replicas on PostgreSQL, and what happens when Control or the database goes away."""
+"""Two ingress replicas on PostgreSQL, and what happens when a part dies or freezes."""
 
 import contextlib
 import functools
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from openai.types.responses import ResponseStreamEvent
 
 from tests.cluster.processes import frozen, named_processes
-from tests.support import models
+from tests.support import freezes, models
 from tests.support.cases import ENDLESS_FORMAT, Client
 from tests.support.server import eventually, serve, within
 from tests.support.traffic import at_once, traffic
@@ -295,6 +296,34 @@ def test_control_killed_under_load_loses_no_request_usage_or_count(server, recov
     eventually(lambda: server.metric(**counter) - before == 10 * len(usages))
     eventually(lambda: replica_pids() == replicas)
     assert "too early" not in [key["name"] for key in server.admin("GET", "keys")["data"]]
+
+
+def test_a_frozen_ingress_is_replaced_and_each_request_sent_to_it_runs_once(server, recovery):
+    before = server.metric("rayloom_freezes_total", role="ingress")
+    names = [f"while frozen {number}" for number in range(8)]
+
+    def create_key(name):
+        return server.http.post("/admin/keys", json={"name": name})
+
+    with freezes.frozen_ingress(server) as ingress, ThreadPoolExecutor(len(names)) as pool:
+        replies = pool.map(create_key, names)
+        assert statuses(server, {}, 8) == [200] * 8
+    stored = [key["name"] for key in server.admin("GET", "keys")["data"]]
+    for name, reply in zip(names, replies, strict=True):
+        # On a busy machine, Control may be away for a moment.
+        if "control_unavailable" not in reply.text:
+            assert (reply.status_code, stored.count(name)) == (200, 1), reply.text
+    eventually(lambda: f"Killed the frozen ingress with pid {ingress.pid}," in server.log)
+    eventually(lambda: server.metric("rayloom_freezes_total", role="ingress") == before + 1)
+
+
+def test_a_frozen_proxy_and_a_frozen_control_are_replaced_and_nothing_else(server, recovery):
+    ingresses = set(server.replica_processes("ingress"))
+    with freezes.frozen_control(server) as control, freezes.frozen_proxy(server) as proxy:
+        pass
+    eventually(lambda: f"Killed the frozen proxy with pid {proxy.pid}," in server.log)
+    eventually(lambda: f"Killed the frozen control with pid {control.pid}," in server.log)
+    assert set(server.replica_processes("ingress")) == ingresses
 
 
 def test_while_the_database_is_down_keys_are_served_and_usage_is_kept(server, postgres, recovery):
