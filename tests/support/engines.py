@@ -13,6 +13,9 @@ from deployments.kernels.cache import CacheSizes
 from tests.support import models
 
 TOLERANCE = 0.02
+_GREEDY = {"temperature": 0, "logprobs": 3}
+_SHORT_REPLY_TOKENS = 8
+_LONG_REPLY_TOKENS = 26
 
 
 def random_prompts(lengths, vocabulary=200, shared=0):
@@ -48,10 +51,13 @@ def engine_for(runner, blocks=256, sequences=32, step_tokens=512, plans_ahead=Fa
 
 
 def assert_matches(oracle, results):
-    # Runs that give the same tokens share one forward pass of the oracle.
+    # A sequence shares the oracle's forward pass over the longest one that starts with its tokens.
     logprobs_of = functools.cache(functools.partial(models.plain_logprobs, oracle))
+    longest_first = sorted((tuple(each.tokens) for each, _ in results), key=len, reverse=True)
     for sequence, scores in results:
-        expected = logprobs_of(tuple(sequence.tokens))[:-1]
+        tokens = tuple(sequence.tokens)
+        longest = next(each for each in longest_first if each[: len(tokens)] == tokens)
+        expected = logprobs_of(longest)[: len(tokens) - 1]
         start = sequence.prompt_length - 1
         assert sequence.tokens[start + 1 :] == expected[start:].argmax(dim=-1).tolist()
         if sequence.params.score_prompt:
@@ -65,21 +71,33 @@ def assert_matches(oracle, results):
 
 def assert_exact_under_stress(runner, oracle, prompts):
     """Whole, chunked from a prefix hit, and preempted. The prompts must share 36 tokens."""
-    greedy = {"max_tokens": 26, "temperature": 0, "logprobs": 3}
-    whole = run(engine_for(runner), prompts, **greedy, score_prompt=True)
+    # The preempted runs already decode across blocks and windows, so the others can stop early.
+    whole = run_whole(runner, prompts, _SHORT_REPLY_TOKENS)
+    assert_matches(oracle, whole + run_chunked(runner, prompts) + run_preempted(runner, prompts))
 
-    chunked = run(engine_for(runner, step_tokens=7), prompts, **greedy)
-    first, *others = [sequence.cached_tokens for sequence, _ in chunked]
+
+def run_whole(runner, prompts, max_tokens=_LONG_REPLY_TOKENS):
+    return run(engine_for(runner), prompts, max_tokens=max_tokens, score_prompt=True, **_GREEDY)
+
+
+def run_chunked(runner, prompts):
+    """All but the first prompt start from a prefix hit, beside sequences that are decoding."""
+    engine = engine_for(runner, step_tokens=7)
+    results = run(engine, prompts, max_tokens=_SHORT_REPLY_TOKENS, **_GREEDY)
+    first, *others = [sequence.cached_tokens for sequence, _ in results]
     assert (first, set(others)) == (0, {32})
+    return results
 
-    preempted = []
+
+def run_preempted(runner, prompts):
+    results = []
     for score_prompt in (False, True):
         # The longest prompt goes first, so that others start beside it and must give way.
         tight = engine_for(runner, blocks=11, sequences=8, step_tokens=50, plans_ahead=score_prompt)
-        preempted += run(tight, prompts[::-1], **greedy, score_prompt=score_prompt)
+        params = _GREEDY | {"max_tokens": _LONG_REPLY_TOKENS, "score_prompt": score_prompt}
+        results += run(tight, prompts[::-1], **params)
         assert tight.scheduler.preemptions > 1
-
-    assert_matches(oracle, whole + chunked + preempted)
+    return results
 
 
 def drain(engine, sequences):

@@ -65,9 +65,9 @@ def small_tokenizer():
     )
 
 
-def pretrained(name, dtype="auto"):
+def pretrained(name, dtype="auto", **overrides):
     return AutoModelForCausalLM.from_pretrained(
-        folder(name), dtype=dtype, attn_implementation="eager"
+        folder(name), dtype=dtype, attn_implementation="eager", **overrides
     ).eval()
 
 

@@ -12,6 +12,9 @@ from tests.support.engines import (
     engine_for,
     random_prompts,
     run,
+    run_chunked,
+    run_preempted,
+    run_whole,
 )
 from tests.support.runners import on_cpp, on_reference
 
@@ -61,8 +64,7 @@ OTHERS = {
     ),
     "phimoe, window only in its config": ("phimoe", EXPERTS | {"sliding_window": 21}),
 }
-
-
+REAL_RUNNERS = {models.SMOL: "fused", models.GPT2: "packed"}
 PROMPTS = random_prompts([1, 11, 12, 69], shared=36)
 
 
@@ -129,16 +131,34 @@ def test_packed_runner_on_tiny_models(name):
     assert_exact_under_stress(PackedRunner(served), oracle, PROMPTS)
 
 
-@pytest.mark.parametrize(("name", "runner_name"), [(models.SMOL, "fused"), (models.GPT2, "packed")])
-def test_real_models(name, runner_name):
-    model = models.pretrained(name)
-    runner = on_cpp(model, threads=2) if runner_name == "fused" else transformers_runner(model)
-    assert runner.name == runner_name
+def runner_of_real(name, model):
+    runner = on_cpp(model, threads=2) if name == models.SMOL else transformers_runner(model)
+    assert runner.name == REAL_RUNNERS[name]
+    return runner
+
+
+@pytest.mark.parametrize("name", REAL_RUNNERS)
+def test_real_models(name):
+    runner = runner_of_real(name, models.pretrained(name))
     words = models.tokenizer(name).encode(
         " ".join(f"On day {day} the tide came in at {day + 3}." for day in range(20))
     )
     prompts = [words[:37], words[:47], words[:36] + words[50:62], words[:36] + words[60:129]]
-    assert_exact_under_stress(runner, models.oracle(name), prompts)
+    assert_matches(models.oracle(name), run_whole(runner, prompts) + run_chunked(runner, prompts))
+
+
+def start_of(name, dtype="auto"):
+    """A real model's first two layers, with its first thousand tokens."""
+    model = models.pretrained(name, dtype, num_hidden_layers=2)
+    model.resize_token_embeddings(1024)
+    return model
+
+
+@pytest.mark.parametrize("name", REAL_RUNNERS)
+def test_real_weights_under_preemption(name):
+    """Preemption takes many steps, and is the same whatever the depth and the vocabulary."""
+    runner = runner_of_real(name, start_of(name))
+    assert_matches(start_of(name, torch.float32), run_preempted(runner, PROMPTS))
 
 
 def test_packed_runner_in_half_precision_as_on_a_gpu():
