@@ -67,10 +67,11 @@ def scores(outputs):
 @pytest.mark.parametrize("backend", ["reference", "cpp"])
 @pytest.mark.parametrize("family", TOWERS)
 def test_images_equal_generate_in_any_chunks_beside_text_and_other_images(family, backend):
-    for step_tokens, plans_ahead in ((512, False), (7, True), (20, False)):
+    # The text is just long enough to go on until every image has had its reply.
+    for step_tokens, plans_ahead, text_tokens in ((512, False, 24), (7, True, 37), (20, False, 25)):
         engine = new_engine(family, backend, step_tokens=step_tokens, plans_ahead=plans_ahead)
         steps = record_steps(engine)
-        text = Sequence([5, 6], SamplingParams(max_tokens=60))
+        text = Sequence([5, 6], SamplingParams(max_tokens=text_tokens))
         # These images have the same placeholder tokens, so only their hashes keep them apart.
         other = with_images(engine, family, seed=2)
         asked = [with_images(engine, family), with_images(engine, family)]

@@ -132,30 +132,35 @@ def test_steps_with_guesses_are_planned_ahead_and_take_no_more_steps(runners, mo
     assert order.count("run") <= in_turn < 40
 
 
-@settings(max_examples=40)
-@given(ending=st.lists(st.integers(0, 40), min_size=3, max_size=3), blocks=st.integers(6, 16))
-def test_ending_sequences_at_any_call_harms_no_other(ending, blocks):
-    runners = runners_of("llama")
+def outputs_of_the_last_two(engine, ending):
+    """Runs five sequences, and removes the first three at the calls that `ending` gives."""
     params = SamplingParams(60, temperature=0, logit_bias={7: 9.0, 8: 9.0}, logprobs=1)
     prompts = random_prompts([3, 14, 15, 16, 30], shared=2)
+    sequences = [Sequence(prompt, params) for prompt in prompts]
+    outputs = []
+    for sequence in sequences:
+        engine.scheduler.add(sequence)
+    for call in itertools.count():
+        for sequence, last_call in zip(sequences, ending, strict=False):
+            if call == last_call:
+                engine.remove(sequence)
+        if engine.idle:
+            break
+        outputs += engine.step()
+    assert holds_nothing(engine.scheduler)
+    return [[each[1:] for each in outputs if each.sequence is kept] for kept in sequences[3:]]
 
-    def outputs_of_the_last_two(engine, ending):
-        sequences = [Sequence(prompt, params) for prompt in prompts]
-        outputs = []
-        for sequence in sequences:
-            engine.scheduler.add(sequence)
-        for call in itertools.count():
-            for sequence, last_call in zip(sequences, ending, strict=False):
-                if call == last_call:
-                    engine.remove(sequence)
-            if engine.idle:
-                break
-            outputs += engine.step()
-        assert holds_nothing(engine.scheduler)
-        return [[each[1:] for each in outputs if each.sequence is kept] for kept in sequences[3:]]
 
-    disturbed = outputs_of_the_last_two(engine_for(runners, "lookup", blocks, 5, 40, True), ending)
-    assert disturbed == outputs_of_the_last_two(engine_for(runners, None), [0, 0, 0])
+@pytest.fixture(scope="module")
+def undisturbed():
+    return outputs_of_the_last_two(engine_for(runners_of("llama"), None), [0, 0, 0])
+
+
+@settings(max_examples=40)
+@given(ending=st.lists(st.integers(0, 40), min_size=3, max_size=3), blocks=st.integers(6, 16))
+def test_ending_sequences_at_any_call_harms_no_other(undisturbed, ending, blocks):
+    engine = engine_for(runners_of("llama"), "lookup", blocks, 5, 40, True)
+    assert outputs_of_the_last_two(engine, ending) == undisturbed
 
 
 @pytest.mark.parametrize("plans_ahead", [False, True])
