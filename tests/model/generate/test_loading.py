@@ -98,20 +98,26 @@ def test_a_context_beyond_the_models_is_refused(folder):
         load(folder, max_context=129)
 
 
+def test_what_the_packed_runner_cannot_do_says_why(tmp_path):
+    needs.cpu_builds()
+    models.tiny("gpt2", vocab_size=1024).save_pretrained(tmp_path)
+    models.small_tokenizer().save_pretrained(tmp_path)
+    with pytest.raises(LoadError, match="cannot be served with quantization: int8"):
+        load(tmp_path, quantization="int8")
+    with pytest.raises(LoadError, match="with quantization: bfloat16"):
+        load(tmp_path, quantization="bfloat16")
+    with pytest.raises(LoadError, match="draft_model needs the fused runner"):
+        load(tmp_path, draft_model=str(tmp_path))
+
+
 @pytest.mark.parametrize(
-    ("source", "settings", "words"),
-    [
-        (models.GPT2, {"quantization": "int8"}, "cannot be served with quantization: int8"),
-        (models.GPT2, {"quantization": "bfloat16"}, "with quantization: bfloat16"),
-        (models.GPT2, {"draft_model": models.GPT2}, "draft_model needs the fused runner"),
-        (None, {"draft_model": models.GPT2}, "different vocabulary"),
-        (None, {"draft_model": "/no/such/draft"}, "/no/such/draft"),
-    ],
+    ("draft_model", "words"),
+    [(models.GPT2, "different vocabulary"), ("/no/such/draft", "/no/such/draft")],
 )
-def test_what_cannot_be_quantized_or_drafted_for_says_why(checkpoint, source, settings, words):
+def test_what_cannot_be_a_draft_model_says_why(checkpoint, draft_model, words):
     needs.cpu_builds()
     with pytest.raises(LoadError, match=words):
-        load(source or checkpoint, **settings)
+        load(checkpoint, draft_model=draft_model)
 
 
 @pytest.mark.parametrize("has_instruction", [False, True])

@@ -22,12 +22,20 @@ from deployments.engine import progress
 from deployments.model.generate import preparing
 from deployments.model.generate.mailbox import Mailbox
 from tests.model.generate.services import events_of, serving
-from tests.support import agent, models
+from tests.support import agent, described, models
 
 
 @pytest.fixture(scope="module")
 def smol():
     yield from serving(models.SMOL)
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    """A random model, for the tests that need no sense in its replies."""
+    folder = tmp_path_factory.mktemp("tiny")
+    described.save_with_tokenizer("llama", folder)
+    yield from serving(folder)
 
 
 @pytest.fixture(scope="module")
@@ -78,14 +86,14 @@ def assert_resumes_anywhere(service, request, monkeypatch, stride=1):
     return expected
 
 
-def test_an_unseeded_generation_resumes_from_its_events(smol, monkeypatch):
+def test_an_unseeded_generation_resumes_from_its_events(tiny, monkeypatch):
     sampling = Sampling(
         max_tokens=12, ignore_eos=True, frequency_penalty=1.5, repetition_penalty=1.2
     )
     request = GenerationRequest(
         [Chat([{"role": "user", "content": "Tell a story."}])], sampling, n=2, logprobs=2
     )
-    choices = assert_resumes_anywhere(smol, request, monkeypatch, stride=5)
+    choices = assert_resumes_anywhere(tiny, request, monkeypatch, stride=5)
     assert [len(choice.token_ids) for choice in choices] == [12, 12]
 
 
@@ -130,14 +138,14 @@ def test_speculation_changes_nothing_under_a_grammar(smol, unspeculating, monkey
     assert smol.model.engine.confirmed > confirmed + 10
 
 
-def test_a_schema_survives_a_resume(smol, monkeypatch):
+def test_a_schema_survives_a_resume(tiny, monkeypatch):
     constraint = Constraint(
         "json_schema",
         {"type": "array", "items": {"type": "boolean"}, "minItems": 4, "maxItems": 4},
         "",
     )
     (choice,) = assert_resumes_anywhere(
-        smol,
+        tiny,
         GenerationRequest([Text("List:")], Sampling(temperature=0), constraint),
         monkeypatch,
         3,
@@ -202,11 +210,11 @@ def test_a_failed_step_fails_its_request_and_poisons_nothing(smol, monkeypatch):
     assert (deltas[0].cached_tokens, deltas[-1].finish_reason) == (0, "length")
 
 
-def test_a_long_reply_is_replayed_in_pieces_to_the_same_state(smol, monkeypatch):
+def test_a_long_reply_is_replayed_in_pieces_to_the_same_state(tiny, monkeypatch):
     monkeypatch.setattr(preparing, "_REPLAYED_TOKENS_PER_PIECE", 2)
     constraint = Constraint("regex", "(red|green|blue)(, (red|green|blue)){5}", "")
     request = GenerationRequest([Text("Colours:")], Sampling(seed=3), constraint, logprobs=1)
-    (choice,) = assert_resumes_anywhere(smol, request, monkeypatch, stride=7)
+    (choice,) = assert_resumes_anywhere(tiny, request, monkeypatch, stride=7)
     assert len(choice.token_ids) > 7
 
 
