@@ -51,6 +51,13 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_configure(config):
+    # Python would take seconds to unload torch and the SDKs, and pytest-xdist waits for that.
+    # Exit handlers run in reverse order, so all those that tests bring still run before this one.
+    if hasattr(config, "workerinput"):
+        atexit.register(os._exit, 0)
+
+
 # As a wrapper, this hook marks tests before `-m` selects them, and reorders them last.
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(config, items):

@@ -5,6 +5,7 @@ of shared memory. The steps run on torch's meta device, where tensors have no co
 """
 
 import functools
+import gc
 import itertools
 import multiprocessing
 import os
@@ -187,6 +188,8 @@ def compile_variants(capability, name):
 
 
 if __name__ == "__main__":
+    # Otherwise every full garbage collection walks all of torch and transformers.
+    gc.freeze()
     PackedMatrix.fill = lambda matrix, weight: None
     common = launches_on_any_gpu()
     tasks = set()
@@ -197,4 +200,6 @@ if __name__ == "__main__":
         compile_variants(capability, "sum_kernel")
     with multiprocessing.get_context("fork").Pool(min(os.cpu_count(), MOST_PROCESSES)) as pool:
         lines = pool.starmap(compile_variants, sorted(tasks), chunksize=1)
-    print(*itertools.chain.from_iterable(lines), sep="\n")
+    print(*itertools.chain.from_iterable(lines), sep="\n", flush=True)
+    # Python would take a second to unload torch.
+    os._exit(0)
