@@ -33,6 +33,7 @@ def main():
             )
             failed = failed or bool(failures)
     print(f"Requests made: {dict(traffic.done)}")
+    print(f"Lost with the frozen ingress: {dict(traffic.excused)}")
     if failed or traffic.failures:
         sys.exit("The drill failed.")
 

@@ -16,6 +16,7 @@ import httpx
 import psutil
 
 from tests.support import models
+from tests.support.freezes import frozen_ingress
 from tests.support.ray_nodes import ray_cluster
 from tests.support.server import bearer, eventually, serve_config
 from tests.support.wire import COMPLETIONS, RESPONSES
@@ -71,7 +72,8 @@ class Traffic:
     def __init__(self, server, streams, stream_tokens, pause_s):
         self.done = Counter()
         self.failures = []
-        """The kind of each request that failed, when it was sent, and its error."""
+        """The kind and the error of each request that failed."""
+        self.excused = Counter()
         self.longest_wait_s = 0
         """The longest that a short request has taken."""
         self._http = httpx.Client(
@@ -80,6 +82,8 @@ class Traffic:
         self._stream_tokens = stream_tokens
         self._pause_s = pause_s
         self._numbers = itertools.count()
+        self._ended_by_client = Counter()
+        self._excused_until = 0
         self._stopping = threading.Event()
         kinds = [self.stream] * streams + [self.completion, self.stored_response]
         self._threads = [threading.Thread(target=self._repeat, args=(kind,)) for kind in kinds]
@@ -110,10 +114,14 @@ class Traffic:
         reply = self._post(RESPONSES, {"model": "chat", "input": "a", "max_output_tokens": 16})
         assert reply["store"] and reply["output"], reply
 
+    def excuse_requests_under_way(self):
+        """A reply that has begun, or that is being stored, is lost with its ingress."""
+        self._excused_until = time.monotonic()
+
     def take_failures(self):
-        """Waits until requests of each kind have been made since the call, and returns failures."""
-        before = Counter(self.done)
-        eventually(lambda: len(self.done - before) == 3, seconds=200)
+        """Waits until each client has ended one more request, and returns the failures so far."""
+        before = Counter(self._ended_by_client)
+        eventually(lambda: len(self._ended_by_client - before) == len(self._threads), seconds=300)
         failures, self.failures = self.failures, []
         return failures
 
@@ -131,7 +139,11 @@ class Traffic:
             try:
                 request()
             except (AssertionError, httpx.HTTPError) as error:
-                self.failures.append((request.__name__, began, repr(error)[:400]))
+                if began < self._excused_until and request != self.completion:
+                    self.excused[request.__name__] += 1
+                else:
+                    self.failures.append((request.__name__, repr(error)[:400]))
+            self._ended_by_client[threading.get_ident()] += 1
             self.done[request.__name__] += 1
 
 
@@ -238,6 +250,10 @@ class Operator:
                 eventually(lambda: list(self.ingresses().values()) == ["RUNNING"] * 2, seconds=200)
             eventually(lambda: len(self.ingresses()) == 1, seconds=200)
 
+    def freeze_the_ingress(self):
+        with self._keeping("main"), self._keeping("canary"), frozen_ingress(self.server):
+            self.traffic.excuse_requests_under_way()
+
     def _entry(self, name, word):
         entry = {"name": name, "source": self.sources[word], "num_threads": 1, "kv_cache_gb": 0.25}
         return entry | {"speculation": "none", "sampling": {"temperature": 0}}
@@ -281,6 +297,7 @@ STEPS = (
     Operator.change_to_a_broken_source,
     Operator.shift_a_canary,
     Operator.scale_an_ingress_away,
+    Operator.freeze_the_ingress,
 )
 
 
