@@ -46,17 +46,19 @@ def save_repeater(path, word):
 class Stream:
     """One streamed completion, read by whoever calls `read`."""
 
-    def __init__(self, http, model, max_tokens, headers=None):
+    def __init__(self, http, model, max_tokens):
         self.words = Counter()
         self.finish_reason = None
         self._http = http
-        self._headers = headers
+        self.hangs_up = False
         self._body = {"model": model, "prompt": "a", "max_tokens": max_tokens, "stream": True}
 
     def read(self):
-        with self._http.stream("POST", COMPLETIONS, json=self._body, headers=self._headers) as got:
+        with self._http.stream("POST", COMPLETIONS, json=self._body) as got:
             assert got.status_code == 200, got.read()
             for line in got.iter_lines():
+                if self.hangs_up:
+                    return
                 if line.startswith("data: {"):
                     chunk = json.loads(line.removeprefix("data: "))
                     assert "error" not in chunk, chunk
@@ -169,9 +171,16 @@ class Operator:
 
     def apply(self, until="RUNNING", **changes):
         """Runs `serve deploy`, and waits until the application has taken the file and settled."""
+        with self.applying(until, **changes):
+            pass
+
+    @contextlib.contextmanager
+    def applying(self, until="RUNNING", **changes):
+        """Like `apply`, but runs the block before it waits."""
         self.args |= changes
         earlier = self.application()
         self.cluster.deploy(serve_config(self.cluster.http_port, **self.args))
+        yield
 
         def has_settled():
             app = self.application()
@@ -214,11 +223,19 @@ class Operator:
 
     def change_a_source(self):
         (old_pid,) = self.pids("main")
-        with self._keeping("canary"), self._long_stream("main") as stream:
-            self.apply(models=[self._entry("main", NEW), self._entry("canary", CANARY)])
+        stream = Stream(self.server.http, "main", _CONTEXT - 8)
+        threading.Thread(target=stream.read, daemon=True).start()
+        eventually(lambda: stream.words)
+        entries = [self._entry("main", NEW), self._entry("canary", CANARY)]
+        with self._keeping("canary"), self.applying(models=entries):
+            eventually(lambda: len(self.pids("main") - {old_pid}) == 1, seconds=300)
+            eventually(lambda: self.server.models()["main"]["rollout"] is None)
             eventually(lambda: self.word_of("main") == NEW)
+            # Only this stream keeps the old replica, and the old ingress, running.
             written = stream.words.total()
             eventually(lambda: stream.words.total() > written)
+            assert psutil.pid_exists(old_pid)
+            stream.hangs_up = True
         assert list(stream.words) == [OLD.strip()]
         eventually(lambda: not psutil.pid_exists(old_pid))
         eventually(lambda: len(self.cluster.applications()) == 3)
@@ -263,20 +280,6 @@ class Operator:
         before = self.pids(model)
         yield
         assert before and self.pids(model) == before, f"{model} was restarted"
-
-    @contextlib.contextmanager
-    def _long_stream(self, model):
-        """A stream that runs until the block is left."""
-        _, headers = self.server.new_key()
-        stream = Stream(self.server.http, model, _CONTEXT - 8, headers)
-        reader = threading.Thread(target=stream.read, daemon=True)
-        reader.start()
-        eventually(lambda: stream.words)
-        yield stream
-        assert reader.is_alive()
-        self.server.http.get("/api/v1/halt", headers=headers).raise_for_status()
-        reader.join(60)
-        assert stream.finish_reason == "stop"
 
     @contextlib.contextmanager
     def _unfinished_uploads(self, count):
