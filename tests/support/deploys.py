@@ -200,9 +200,9 @@ class Operator:
         reply = self.server.http.post(COMPLETIONS, json=body).raise_for_status()
         return reply.json()["choices"][0]["text"]
 
-    def ingresses(self):
+    def ingress_states(self):
         replicas = self.application()["deployments"]["ingress"]["replicas"]
-        return {replica["pid"]: replica["state"] for replica in replicas}
+        return [replica["state"] for replica in replicas]
 
     def change_a_server_setting(self):
         def allows_the_origin():
@@ -264,8 +264,8 @@ class Operator:
     def scale_an_ingress_away(self):
         with self._keeping("main"), self._keeping("canary"):
             with self._unfinished_uploads(_REQUESTS_FOR_A_SECOND_INGRESS + 1):
-                eventually(lambda: list(self.ingresses().values()) == ["RUNNING"] * 2, seconds=200)
-            eventually(lambda: len(self.ingresses()) == 1, seconds=200)
+                eventually(lambda: self.ingress_states() == ["RUNNING"] * 2, seconds=200)
+            eventually(lambda: self.ingress_states() == ["RUNNING"], seconds=200)
 
     def freeze_the_ingress(self):
         with self._keeping("main"), self._keeping("canary"), frozen_ingress(self.server):
