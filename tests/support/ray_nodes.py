@@ -106,6 +106,8 @@ class Cluster:
 
         The dashboard costs several seconds of CPU, but `deploy` and `applications` need it.
         """
+        # With this file left by a killed head, `ray start` would take the worker for that head.
+        Path(self.environment["RAY_TMPDIR"], "ray/ray_current_cluster").unlink(missing_ok=True)
         options = _NODE_OPTIONS | options
         options |= {"port": self._gcs_port, "ray_client_server_port": free_port()}
         options |= {"include_dashboard": dashboard, "dashboard_port": self._dashboard_port}
@@ -167,7 +169,12 @@ def ray_cluster(folder, env=None):
     assert FORBIDS_RAY not in os.environ, "This test starts Ray, so it needs @pytest.mark.ray."
     token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     with ray_environment() as environment:
-        yield Cluster(folder, environment | SERVING | token | (env or {}))
+        cluster = Cluster(folder, environment | SERVING | token | (env or {}))
+        try:
+            yield cluster
+        finally:
+            # Ray's own folder is about to be deleted.
+            (folder / "serve.log").write_text(cluster.serve_logs())
 
 
 def _flag(name, value):
