@@ -126,6 +126,9 @@ def _ingress_deployment(config: AppConfig) -> serve.Deployment:
     if config.ingress.nodes == "head":
         # A stream can survive the loss of its model's node only if its ingress is on another node.
         actor_options["resources"] = ON_HEAD_NODE
+    elif config.ingress.nodes == "dedicated":
+        # A node offers one of these for each core that it keeps for an ingress.
+        actor_options["resources"] = {"ingress": 1}
     return _deployment(
         serve.ingress()(Ingress),
         "ingress",

@@ -431,7 +431,7 @@ class IngressConfig(Section):
 
     min_replicas: PositiveCount = 1
     max_replicas: PositiveCount | None = None
-    nodes: Annotated[Literal["head", "any"], AnyCase] = "head"
+    nodes: Annotated[Literal["head", "any", "dedicated"], AnyCase] = "head"
     target_ongoing_requests: PositiveAmount = 128
     scale_down_after_s: Amount = 300
 
