@@ -33,7 +33,7 @@ class Activity:
         self._open_timings: dict[int, tuple[str, Timing]] = {}
         """The key id and timing of each request that has not been cleaned up yet."""
         self._last_timings: dict[str, Timing] = {}
-        self._ingresses: Handle | None = None
+        self._ingresses: asyncio.Future[Handle] | None = None
 
     def track(self, context: RequestContext) -> None:
         """Lets the request's key halt it, from now until the request ends."""
@@ -82,12 +82,22 @@ class Activity:
     async def _ask_all_ingresses(
         self, call: Call[IngressCalls, Awaitable[_Answer]]
     ) -> list[_Answer]:
+        return await ask_every_replica(await self._handle_to_ingresses(), call)
+
+    async def _handle_to_ingresses(self) -> Handle:
+        """The lookup blocks its thread while Ray's head is away, so all requests share one."""
         if self._ingresses is None:
             here = serve.get_replica_context()
-            self._ingresses = await asyncio.to_thread(
-                serve.get_deployment_handle, here.deployment, here.app_name
+            self._ingresses = asyncio.ensure_future(
+                asyncio.to_thread(serve.get_deployment_handle, here.deployment, here.app_name)
             )
-        return await ask_every_replica(self._ingresses, call)
+        lookup = self._ingresses
+        await asyncio.wait([lookup], timeout=_BROADCAST_TIMEOUT_S)
+        if not lookup.done():
+            raise RequestError(_SILENT)
+        if lookup.exception():
+            self._ingresses = None
+        return lookup.result()
 
 
 async def ask_every_replica(handle: Handle, call: Call[Any, Awaitable[_Answer]]) -> list[_Answer]:

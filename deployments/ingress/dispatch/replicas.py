@@ -61,6 +61,11 @@ class Replicas:
         loads = {channel.replica: channel.load for channel in trusted or ready}
         return self._channels[self._ranking.choose(loads, affinity)]
 
+    async def open_channels(self) -> None:
+        """Starts to follow Serve's replicas, unless a request has done so already."""
+        if not self._channels:
+            await self.wait_for_replica()
+
     async def wait_for_replica(self) -> bool:
         """Waits until `choose` is worth another try. False means that Serve gave the model up."""
         is_ready: asyncio.Future[bool] = self._loop.create_future()

@@ -1,6 +1,7 @@
 """The versions of one model as an ingress sees them. A request stays with the one it began on."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,8 @@ from deployments.contracts.failures import Failure
 from deployments.contracts.reports import ModelStatus
 from deployments.ingress.dispatch.replicas import Replicas
 from deployments.ingress.http.request_context import RequestContext
+
+logger = logging.getLogger(__name__)
 
 Handle = DeploymentHandle[Any]
 Connect = Callable[[Handle], Replicas]
@@ -30,6 +33,7 @@ class Version:
         self._connect = connect
         self._replicas: Replicas | None = None
         self._connecting = asyncio.Lock()
+        self._opening: asyncio.Task[None] | None = None
 
     @property
     def share(self) -> int:
@@ -52,12 +56,35 @@ class Version:
         self._status = status
         if self._replicas:
             self._replicas.follow(status)
+        if status.state == "serving" and self.share:
+            self._opening = self._opening or asyncio.create_task(self._open_channels())
+        else:
+            self._stop_opening()
 
     def close(self) -> None:
+        self._stop_opening()
         for context in self.running:
             context.abort(_VERSION_GONE)
         if self._replicas:
             self._replicas.close()
+
+    async def _open_channels(self) -> None:
+        """Does not wait for the first request, which may come while Ray's head is away.
+
+        A handle and its list of replicas come from Serve's controller, which runs on the head.
+        """
+        try:
+            replicas = await self.replicas()
+            await replicas.open_channels()
+        except Exception as error:
+            logger.debug("No channel to %s yet, so the next sync tries again: %r", self._app, error)
+            self._opening = None
+
+    def _stop_opening(self) -> None:
+        """A call that was left waiting in Serve would start a replica of a stopped version."""
+        if self._opening:
+            self._opening.cancel()
+            self._opening = None
 
 
 class Versions:

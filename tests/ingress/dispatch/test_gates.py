@@ -59,6 +59,7 @@ async def test_a_drain_that_runs_out_of_time_ends_and_cancels_the_running_reques
 async def test_a_model_that_is_replaced_keeps_no_channel_and_opens_none():
     async with running_ingress([ACCEPTED, token(1, "stop")]) as ingress:
         await complete(ingress)
+        ingress.apps["another app"] = FakeModel([])
         await set_state(ingress, "serving", versions={"another app": 1})
         ingress.model.add_replica("later", serve=None)
         await until_sent()
