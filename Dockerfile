@@ -17,7 +17,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends bash wget gcc l
     && rm -rf /var/lib/apt/lists/* \
     && useradd --create-home --uid 1000 rayloom \
     && install -d -o rayloom -g rayloom /models
-# Rayloom is not put in a virtual environment, because KubeRay's login shell would reset PATH.
+# Rayloom is in no virtual environment, because KubeRay may use a login shell, which resets PATH.
 COPY --from=build /install /usr/local
 USER 1000
 WORKDIR /home/rayloom
@@ -27,9 +27,10 @@ RUN echo '{}' >ray_bootstrap_config.yaml
 # Triton all search this path. torch is built with CUDA 13.0, which needs driver 580 or newer.
 ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
-# These are the variables that `rayloom serve` sets. deployments/serve_variables.py explains them.
+# These are the variables that `rayloom serve` sets. deployments/launch/ray_settings.py lists them.
 ENV HF_HOME=/models \
     RAY_USAGE_STATS_ENABLED=0 \
+    RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/ \
     RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH=deployments.proxy.middlewares \
     RAY_SERVE_USE_GRPC_BY_DEFAULT=1 \
     RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH=2147483647 \

@@ -15,8 +15,14 @@ from deployments.serve_variables import (
 # Despite its name, this variable makes Ray listen on loopback on Linux too.
 _LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
+_USAGE_STATS = "RAY_USAGE_STATS_ENABLED"
+_REPORT_URL = "RAY_USAGE_STATS_REPORT_URL"
+# Ray sends one usage report even when usage statistics are off. Nothing listens on the discard
+# port, so a report that is sent there stays on this machine.
+_NO_USAGE_REPORT = {_USAGE_STATS: "0", _REPORT_URL: "http://127.0.0.1:9/"}
+
 SERVING = {
-    "RAY_USAGE_STATS_ENABLED": "0",
+    **_NO_USAGE_REPORT,
     **SLOW_CLIENT_PROTECTION,
     **GRPC_TRANSPORT,
     **QUICK_PROXY_RESTART,
@@ -32,17 +38,16 @@ UNWATCHED = {
 }
 """The variables that save CPU for the models by cutting what only Ray's dashboard would show."""
 
-# Nothing listens on the discard port, so a report that is sent there stays on this machine.
-_DISCARD_URL = "http://127.0.0.1:9/"
-
 
 def apply_ray_settings(ray_dashboard: bool) -> None:
     """Sets Ray's variables in this process, except those that the operator has exported."""
     defaults = _LOOPBACK_ONLY | SERVING
     if not ray_dashboard:
         defaults |= UNWATCHED
+    if os.environ.get(_USAGE_STATS, "0") == "0":
+        os.environ.update(_NO_USAGE_REPORT)
+    else:
+        # The operator wants Ray's reports to be sent.
+        del defaults[_REPORT_URL]
     for name, value in defaults.items():
         os.environ.setdefault(name, value)
-    if os.environ["RAY_USAGE_STATS_ENABLED"] == "0":
-        # Ray sends one usage report even when usage statistics are off.
-        os.environ["RAY_USAGE_STATS_REPORT_URL"] = _DISCARD_URL
