@@ -10,3 +10,5 @@ stringData:
   database-url: "" # postgresql://USER:PASSWORD@HOST/NAME
   metrics-key: "" # optional: the key that Prometheus sends
   hf-token: "" # optional: for gated models
+  postgres-password: "" # the production overlay's PostgreSQL; database-url has it too
+  redis-password: "" # the production overlay's Redis

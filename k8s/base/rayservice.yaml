@@ -1,7 +1,11 @@
 # Each of these times must be longer than the one before, so that running requests can finish:
 #   600 s  request_timeout_s, in the overlay's Serve config
-#   630 s  Ray's drain of a node that is stopping
-#   660 s  a pod's grace period, and an upgrade's wait before it deletes the old cluster
+#   610 s  Serve's wait for an ingress that is stopping, which follows from request_timeout_s
+#   630 s  Ray's drain of a worker that is stopping
+#   660 s  a worker's grace period, and an upgrade's wait before it deletes the old cluster
+#
+# The head does not drain. Serve's controller and Control cannot move to another node, so its drain
+# would always last the whole time, and KubeRay starts no new head until the old one is gone.
 apiVersion: ray.io/v1
 kind: RayService
 metadata:
@@ -14,6 +18,9 @@ spec:
       mode: token
     enableInTreeAutoscaling: true
     autoscalerOptions:
+      # Ray runs version 2 anyway, and takes each pod for one node. Only when the version is named
+      # does KubeRay replace a pod whose Ray has died, and not restart it as a second node.
+      version: v2
       idleTimeoutSeconds: 120
       securityContext:
         allowPrivilegeEscalation: false
@@ -25,7 +32,7 @@ spec:
         metadata:
           labels: {app: rayloom, role: head}
         spec:
-          terminationGracePeriodSeconds: 660
+          terminationGracePeriodSeconds: 10
           securityContext:
             runAsNonRoot: true
             runAsUser: 1000
@@ -43,7 +50,7 @@ spec:
                 - {name: serve, containerPort: 8000}
               # Only the head needs the keys and the database, because Control runs on the head.
               env:
-                - {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: "630"}
+                - {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: "0"}
                 - {name: RAYLOOM_ADMIN_KEYS_FILE, value: /secrets/admin-keys}
                 - name: RAYLOOM_API_KEYS
                   valueFrom:

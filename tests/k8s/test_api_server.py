@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from tests.support import needs
-from tests.support.manifests import pod_templates, render
+from tests.support.manifests import pod_templates, render, store_templates
 from tests.support.server import ROOT, eventually, free_port, running
 
 
@@ -80,10 +80,11 @@ def apply(kubectl, objects, *options):
 
 def test_an_overlay_and_its_pods_are_accepted(kubectl, overlay):
     secret = yaml.safe_load((ROOT / "k8s/secret.example.yaml").read_text())
-    result = apply(kubectl, [*overlay.values(), secret, render("monitoring")["ConfigMap"]])
+    dashboard = render("monitoring")["ConfigMap/rayloom-dashboard"]
+    result = apply(kubectl, [*overlay.values(), secret, dashboard])
     assert (result.returncode, result.stderr) == (0, "")
     # As pods, the templates also face the API server's checks and the namespace's security profile.
-    for template in pod_templates(overlay):
+    for template in pod_templates(overlay) + store_templates(overlay):
         pod = template | {
             "apiVersion": "v1",
             "kind": "Pod",
@@ -94,5 +95,6 @@ def test_an_overlay_and_its_pods_are_accepted(kubectl, overlay):
 
 
 def test_the_validation_would_catch_a_typo(kubectl, overlay):
-    misspelled = json.loads(json.dumps(overlay["RayService"]).replace("authOptions", "authOption"))
-    assert "unknown field" in apply(kubectl, [overlay["Namespace"], misspelled]).stderr
+    text = json.dumps(overlay["RayService/rayloom"])
+    misspelled = json.loads(text.replace("authOptions", "authOption"))
+    assert "unknown field" in apply(kubectl, [overlay["Namespace/rayloom"], misspelled]).stderr

@@ -9,8 +9,8 @@
         args:
           request_timeout_s: 600
           placement_timeout_s: 900  # A replica may have to wait for a new node to boot.
-          # The head's two cores cannot keep up with many workers, so ingresses run on workers too.
-          ingress: {min_replicas: 2, max_replicas: 8, nodes: any}
+          # The models take all the workers' cores, so the ingresses run on the head.
+          ingress: {min_replicas: 1, max_replicas: 2, nodes: head}
           models:
             - name: HuggingFaceTB/SmolLM2-360M-Instruct
               sampling: {temperature: 0.2, top_p: 0.9, repetition_penalty: 1.1}
@@ -23,3 +23,10 @@
   value:
     requests: {cpu: "4", memory: 12Gi}
     limits: {cpu: "4", memory: 12Gi}
+
+# The head has two cores for Ray and Control, and one for each ingress.
+- op: replace
+  path: /spec/rayClusterConfig/headGroupSpec/template/spec/containers/0/resources
+  value:
+    requests: {cpu: "4", memory: 6Gi}
+    limits: {cpu: "4", memory: 6Gi}

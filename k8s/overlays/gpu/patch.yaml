@@ -9,8 +9,8 @@
         args:
           request_timeout_s: 600
           placement_timeout_s: 900  # A replica may have to wait for a new node to boot.
-          # The head's two cores cannot keep up with many workers, so ingresses run on workers too.
-          ingress: {min_replicas: 2, max_replicas: 8, nodes: any}
+          # Half an ingress for each GPU. On a worker, an ingress would keep an idle GPU from going.
+          ingress: {min_replicas: 2, max_replicas: 4, nodes: head}
           models:
             - name: HuggingFaceTB/SmolLM2-1.7B-Instruct
               sampling: {temperature: 0.2, top_p: 0.9}  # The model's makers suggest these values.
@@ -58,3 +58,10 @@
 - op: add
   path: /spec/rayClusterConfig/workerGroupSpecs/1/template/spec/containers/0/volumeMounts/-
   value: {name: shared-mem, mountPath: /dev/shm}
+
+# The head has two cores for Ray and Control, and one for each ingress.
+- op: replace
+  path: /spec/rayClusterConfig/headGroupSpec/template/spec/containers/0/resources
+  value:
+    requests: {cpu: "6", memory: 8Gi}
+    limits: {cpu: "6", memory: 8Gi}
