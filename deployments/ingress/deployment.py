@@ -51,6 +51,7 @@ class Ingress(IngressCalls):
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         self._metrics = IngressMetrics()
         gates = Gates(connect=lambda handle: Replicas(handle, control.id, config.stall_timeout_s))
+        self._gates = gates
         ledger = Ledger()
         control = ControlClient(control_handle, gates, ledger, self._metrics)
         catalog = Catalog(gates, control)
@@ -93,6 +94,8 @@ class Ingress(IngressCalls):
         await self._services.background.drain()
         self._syncing.cancel()
         await self._services.control.sync(stopping=True)
+        # With no gate left, no channel stays open and none is opened.
+        self._gates.adopt({})
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
         """Serve calls this after `__init__`, and sends HTTP requests to the app."""
