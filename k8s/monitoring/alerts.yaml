@@ -21,6 +21,13 @@ spec:
           annotations:
             summary: "{{ $labels.model }} cannot be loaded. GET /admin/models has the cause."
             runbook_url: docs/how-to/alerts.md#rayloommodelfailed
+        - alert: RayloomRolloutFailed
+          expr: max by (model) (rayloom_rollout_failed) == 1
+          for: 2m
+          labels: {severity: warning}
+          annotations:
+            summary: "A change of {{ $labels.model }} could not load, and its earlier version serves on."
+            runbook_url: docs/how-to/alerts.md#rayloomrolloutfailed
         - alert: RayloomDatabaseDown
           expr: rayloom_database_up == 0
           for: 5m
