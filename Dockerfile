@@ -36,6 +36,7 @@ ENV HF_HOME=/models \
     RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH=2147483647 \
     no_grpc_proxy=0.0.0.0/0,::/0 \
     RAY_SERVE_PROXY_HEALTH_CHECK_PERIOD_S=0.5 \
+    RAY_SERVE_STOP_FAILED_ROLLING_UPDATES=0 \
     PYTHONWARNINGS="module:This API is deprecated,\
 ignore:This API is deprecated::ray.runtime_context"
 COPY --chown=1000:1000 serve_config.yaml ./

@@ -41,6 +41,9 @@ ONE_EVENT_LOOP = {
 QUICK_PROXY_RESTART = {"RAY_SERVE_PROXY_HEALTH_CHECK_PERIOD_S": "0.5"}
 """Serve replaces a dead proxy after three health checks, which are 10 seconds apart by default."""
 
+KEEP_REPLACING = {"RAY_SERVE_STOP_FAILED_ROLLING_UPDATES": "0"}
+"""Otherwise Serve starts no more ingresses once three have died while an old one still drains."""
+
 # Two filters, of which the later wins. `module:` shows Ray's deprecation notices, which Ray stops
 # showing once PYTHONWARNINGS is set. `ignore:` hides the one from ray.runtime_context, which
 # Serve's own controller causes as it starts.
@@ -57,6 +60,7 @@ IN_CONFIG_FILE = {
     _GRPC_MESSAGE_LIMIT: GRPC_TRANSPORT[_GRPC_MESSAGE_LIMIT],
     _NO_GRPC_PROXY: GRPC_TRANSPORT[_NO_GRPC_PROXY],
     **QUICK_PROXY_RESTART,
+    **KEEP_REPLACING,
     "PYTHONWARNINGS": _WARNING_FILTERS + ",${PYTHONWARNINGS}",
 }
 """The variables under `controller_options` in serve_config.yaml and in `rayloom init`'s file."""

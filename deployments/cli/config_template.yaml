@@ -19,6 +19,7 @@ controller_options:
       RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH: "2147483647"
       no_grpc_proxy: "0.0.0.0/0,::/0"
       RAY_SERVE_PROXY_HEALTH_CHECK_PERIOD_S: "0.5"  # a dead proxy is replaced in seconds
+      RAY_SERVE_STOP_FAILED_ROLLING_UPDATES: "0"  # ingresses that die in a deploy are replaced
       PYTHONWARNINGS: "module:This API is deprecated,\
         ignore:This API is deprecated::ray.runtime_context,$${PYTHONWARNINGS}"
 

@@ -87,9 +87,9 @@ class AdminService(AdminCalls):
         if "adapters" in changes:
             self._require_no_alias(*(adapter.name for adapter in config.adapters))
             self._adapter_admin.require_settable(name, config.adapters)
-        changed_keys = changes.keys() - {"name", "adapters"}
-        if changed_keys or "adapters" not in changes:
-            await self._model_changer.change(config, changed_keys)
+        settings = {key: value for key, value in changes.items() if key not in ("name", "adapters")}
+        if settings or "adapters" not in changes:
+            await self._model_changer.change(name, settings)
         if "adapters" in changes:
             await self._adapter_admin.set_all(name, config.adapters)
         return version_of(self._state.models.get(name).current.app)

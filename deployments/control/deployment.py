@@ -18,7 +18,7 @@ from ray.serve.schema import ApplicationStatus
 from deployments.config import AppConfig, ModelConfig
 from deployments.contracts.actors import AdminCalls, ControlCalls
 from deployments.contracts.calls import Call
-from deployments.contracts.failures import CONTROL_STARTING, RequestError
+from deployments.contracts.failures import CONTROL_STARTING, Failure, RequestError
 from deployments.contracts.records import RecordCalls
 from deployments.contracts.reports import (
     REPORT_INTERVAL_S,
@@ -45,6 +45,12 @@ logger = logging.getLogger(__name__)
 # for a missing one. It waits longer for a version that Serve runs and that has not reported.
 _FIRST_REPORTS_WAIT_S = 2.5 * REPORT_INTERVAL_S
 _LONGEST_REPORTS_WAIT_S = 10
+_HANDED_OVER = Failure(
+    503,
+    "A config was applied meanwhile. The request may still take effect, so check before repeating.",
+    "control_unavailable",
+    retry_after_s=2,
+)
 
 
 class Wiring(NamedTuple):
@@ -148,7 +154,7 @@ class Control(ControlCalls):
                 return CONTROL_STARTING
             # The shield lets the work finish if the caller hangs up, so that an operation such as
             # removing a model is never left half done.
-            return await asyncio.shield(call.run_on(self._admin))
+            return await asyncio.shield(self._while_leading(call.run_on(self._admin)))
         except RequestError as error:
             return error.failure
 
@@ -162,6 +168,17 @@ class Control(ControlCalls):
     @property
     def _is_ready(self) -> bool:
         return self._is_started and not self._state.shared.has_lost_lead
+
+    async def _while_leading(self, operation: Awaitable[Any]) -> Any:
+        """Ends a long operation if the lead is lost, as this Control then hears no more reports."""
+        work = asyncio.ensure_future(operation)
+        await asyncio.wait([work], timeout=REPORT_INTERVAL_S)
+        while not work.done():
+            await asyncio.wait([work], timeout=REPORT_INTERVAL_S)
+            if not await self._state.shared.confirm_lead():
+                work.cancel()
+                return _HANDED_OVER
+        return work.result()
 
     async def _require_database_if_replacing(self) -> None:
         """Serve stops a working Control once its successor is up, so that one must work too."""
@@ -191,13 +208,14 @@ class Control(ControlCalls):
         """Takes the lead, and hears from whatever an earlier Control has left running."""
         state = self._state
         status = await asyncio.to_thread(serve.status)
-        has_predecessor = bool(state.models.applications.existing(status))
-        if has_predecessor:
+        existing_apps = state.models.applications.existing(status)
+        state.has_predecessor = bool(existing_apps)
+        if state.has_predecessor:
             # The first call shows that Serve has moved the reports from that Control to this one.
             await self._has_been_called.wait()
-        await state.take_lead()
+        await state.take_lead(existing_apps)
         self._restored.set()
-        if not has_predecessor:
+        if not state.has_predecessor:
             return
         running_apps = state.models.applications.with_running_replicas(status)
 

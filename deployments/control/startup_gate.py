@@ -18,7 +18,7 @@ _POLL_INTERVAL_S = 1
 
 
 class StartupGate:
-    """Each config has a gate of another name, so a re-applied config waits for its own changes."""
+    """Each config's start-up gate has its own name, so it waits for that config's changes."""
 
     async def __init__(self, name: str, control: Any) -> None:  # type: ignore[misc]
         """Raises if a change has been dropped, so that `serve status` shows the cause."""

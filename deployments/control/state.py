@@ -5,7 +5,7 @@ Two things outlive Control: the database, and the shared state actor (see shared
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
@@ -21,6 +21,7 @@ from deployments.control.metrics import MetricTotals
 from deployments.control.models.adapters import AdapterRegistry
 from deployments.control.models.applications import BindModel
 from deployments.control.models.manager import ModelManager, SavedVersion
+from deployments.control.models.model import Model
 from deployments.control.models.slow_loads import Download
 from deployments.control.models.versions import VersionNames
 from deployments.control.policy import NO_REPLICAS
@@ -64,6 +65,8 @@ class ControlState:
         self.shared = SharedStateClient(app.name)
         self.saved_versions: list[SavedVersion] = []
         """The version of each model that served under the earlier Control."""
+        self.has_predecessor = False
+        """Whether an earlier Control has left models' applications in Serve."""
         self.has_started = False
         """Whether all start-up models have served at once. A later failure does not undo it."""
         self._reread_lock = asyncio.Lock()
@@ -92,7 +95,13 @@ class ControlState:
 
     async def wait_until_started(self) -> None:
         """Returns once all start-up models serve, and every ingress knows that they do."""
-        await wait_until(lambda: all(each.has_started for each in self.models.by_name.values()))
+
+        def is_settled(model: Model) -> bool:
+            # A config that is applied again does not answer for a model that is not in it.
+            is_excused = self.has_predecessor and model.entry.is_added
+            return model.has_started or (is_excused and model.status.state == "failed")
+
+        await wait_until(lambda: all(map(is_settled, self.models.by_name.values())))
         await self.ingresses.wait_until_all_synced()
         self.has_started = True
 
@@ -130,12 +139,14 @@ class ControlState:
         """Leaves the metric totals for the next Control, so that counters survive a restart."""
         await self.shared.save("metrics", self.metrics)
 
-    async def take_lead(self) -> None:
+    async def take_lead(self, existing_apps: Collection[str]) -> None:
         """Takes over from any earlier Control on this Ray cluster, with what that has saved."""
         await self.shared.take_lead()
         if metrics := await self.shared.load("metrics"):
             self.metrics.resume(metrics, time.monotonic())
         self.models.entries.by_name = await self.shared.load("entries") or {}
-        self.saved_versions = await self.shared.load("versions") or []
+        # What was saved outlives a `serve delete`, but the versions do not.
+        saved = await self.shared.load("versions") or []
+        self.saved_versions = [version for version in saved if version.app in existing_apps]
         self.models.pins.by_key |= await self.shared.load("pins") or {}
         self.adapters.restore_pins(await self.shared.load("adapter_pins") or {})

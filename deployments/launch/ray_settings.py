@@ -8,6 +8,7 @@ import os
 from deployments.serve_variables import (
     GRPC_TRANSPORT,
     HIDE_CONTROLLER_NOTICE,
+    KEEP_REPLACING,
     QUICK_PROXY_RESTART,
     SLOW_CLIENT_PROTECTION,
 )
@@ -26,6 +27,7 @@ SERVING = {
     **SLOW_CLIENT_PROTECTION,
     **GRPC_TRANSPORT,
     **QUICK_PROXY_RESTART,
+    **KEEP_REPLACING,
     **HIDE_CONTROLLER_NOTICE,
 }
 """The variables that suit a cluster as well as one machine. The Dockerfile sets the same ones."""

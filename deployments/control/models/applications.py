@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
 
 from ray import serve
 from ray.serve.schema import ApplicationStatus, ServeStatus
@@ -58,11 +59,15 @@ class Applications:
                 await self._start(version)
 
     async def delete_all(self, status: ServeStatus) -> None:
-        await asyncio.gather(*map(_delete, self.existing(status)))
+        """Each deletion gets a thread, as Control is about to be killed and none may wait."""
+        apps = self.existing(status)
+        threads = ThreadPoolExecutor(max(1, len(apps)))
+        loop = asyncio.get_running_loop()
+        await asyncio.gather(*(loop.run_in_executor(threads, _delete, app) for app in apps))
 
     def _begin_deletion(self, app: str) -> None:
         """A deletion lasts until the replicas have stopped, so nothing waits for it."""
-        self._deletions[app] = asyncio.create_task(_delete(app))
+        self._deletions[app] = asyncio.create_task(asyncio.to_thread(_delete, app))
         self._deletions[app].add_done_callback(lambda _: self._deletions.pop(app))
 
     async def _start(self, version: Lifecycle) -> None:
@@ -86,9 +91,9 @@ class Applications:
             self.deployed.add(version.app)
 
 
-async def _delete(app: str) -> None:
+def _delete(app: str) -> None:
     try:
-        await asyncio.to_thread(serve.delete, app)
+        serve.delete(app)
     except TimeoutError:
         pass  # Serve goes on with the deletion. Only its client has stopped waiting.
     except Exception:

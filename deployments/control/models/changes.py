@@ -25,6 +25,8 @@ class ModelChanger:
         self._admin = admin
         self._ingresses = ingresses
         self._write_store = write_store
+        # Each change is made to the entry that the one before it left.
+        self._editing = asyncio.Lock()
 
     def changed_config(self, name: str, changes: dict[str, Any]) -> ModelConfig:
         """The model's entry with the changes made, or else a 400. None restores a default."""
@@ -39,32 +41,51 @@ class ModelChanger:
             raise invalid("A model cannot be renamed. Add an alias, or another model.", "name")
         return config
 
-    async def change(self, config: ModelConfig, changed_keys: set[str]) -> None:
+    async def change(self, name: str, changes: dict[str, Any]) -> None:
         """Returns once every ingress sends new requests to the changed model."""
-        model = self._admin.get_readable(config.name)
-        if changed_keys and changed_keys <= SCALING_KEYS:
-            await self._scale(model, config, changed_keys)
-            return
-        # A database that is down should refuse the change now, and not after the rollout.
-        await self._write_store(lambda store: None)
-        proposal = model.propose(config)
+        if changes and changes.keys() <= SCALING_KEYS:
+            await self._scale(name, changes)
+        else:
+            await self._roll(name, changes)
+        await self._ingresses.wait_until_all_synced()
+
+    async def _scale(self, name: str, changes: dict[str, Any]) -> None:
+        async with self._editing:
+            model = self._admin.get_readable(name)
+            if model.proposal:
+                # That change would store the replica counts that it began with.
+                message = "Another change of the model is under way. Wait, or load the model."
+                raise conflict(message, "change_in_progress")
+            earlier = model.entry
+            config = self.changed_config(name, changes)
+            await self._store(earlier, config, _override_after(earlier, config, changes))
+        try:
+            await self._load_if_wanted(model)
+        except RequestError as error:
+            async with self._editing:
+                is_unchanged = model.entry.config.digest == config.digest
+                if error.failure.code == "model_load_failed" and is_unchanged:
+                    await self._store(earlier, earlier.config, earlier.override)
+            raise
+
+    async def _roll(self, name: str, changes: dict[str, Any]) -> None:
+        async with self._editing:
+            # A database that is down should refuse the change now, and not after the rollout.
+            await self._write_store(lambda store: None)
+            model = self._admin.get_readable(name)
+            config = self.changed_config(name, changes)
+            proposal = model.propose(config)
         try:
             await self._wait_for_rollout(model, proposal)
-            await self._store(model.entry, config, changed_keys)
+            await self._store(model.entry, config, _override_after(model.entry, config, changes))
         finally:
             if model.proposal is proposal:
                 model.proposal = None
-        if model.current.wants_replicas:
-            await self._admin.wait_until_serving(model)
-        await self._ingresses.wait_until_all_synced()
+        await self._load_if_wanted(model)
 
-    async def _scale(self, model: Model, config: ModelConfig, changed_keys: set[str]) -> None:
-        if model.proposal:
-            # That change would store the replica counts that it began with.
-            message = "Another change of the model is under way. Wait for it, or load the model."
-            raise conflict(message, "change_in_progress")
-        await self._store(model.entry, config, changed_keys)
-        if model.current.wants_replicas:
+    async def _load_if_wanted(self, model: Model) -> None:
+        """Waits for the model's minimum of replicas, and does not wait out a backoff."""
+        if model.current.wants_replicas and not model.current.has_minimum:
             model.current.load(time.monotonic())
             await self._admin.wait_until_serving(model)
 
@@ -81,8 +102,7 @@ class ModelChanger:
             self._admin.require_present(model)
             await asyncio.sleep(POLL_INTERVAL_S)
 
-    async def _store(self, entry: Entry, config: ModelConfig, changed_keys: set[str]) -> None:
-        override = _override_after(entry.override, changed_keys)
+    async def _store(self, entry: Entry, config: ModelConfig, override: Override | None) -> None:
         if entry.is_added:
             override = replace(override, config_digest=config.digest) if override else None
             await self._write_store(lambda store: store.change_added_model(config, override))
@@ -92,10 +112,10 @@ class ModelChanger:
             )
 
 
-def _override_after(override: Override | None, changed_keys: set[str]) -> Override | None:
+def _override_after(entry: Entry, config: ModelConfig, changes: dict[str, Any]) -> Override | None:
     """An admin's earlier load or unload stays, except where it would hide the change."""
-    if override is None or "load" in changed_keys:
+    if entry.override is None or config.load != entry.config.load:
         return None
-    if changed_keys & {"min_replicas", "max_replicas"}:
-        return replace(override, min_replicas=None, max_replicas=None)
-    return override
+    if changes.keys() & {"min_replicas", "max_replicas"}:
+        return replace(entry.override, min_replicas=None, max_replicas=None)
+    return entry.override

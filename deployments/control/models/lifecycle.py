@@ -63,6 +63,8 @@ class Lifecycle:
         """False while the model is asleep, draining or unloaded."""
         self.rollout_bounds: tuple[int, int] | None = None
         """The replica counts that a rollout asks for, in place of the model's own."""
+        self.may_grow = True
+        """False while another model's rollout frees a GPU, which it must get back."""
         self.has_served = False
         self.drain: Drain | None = None
         self.error: str | None = None
@@ -144,6 +146,8 @@ class Lifecycle:
         if self.drain or not self.wants_replicas:
             return 0, 0
         lowest, highest = self.rollout_bounds or (max(1, self.min_replicas), self.max_replicas)
+        if not self.may_grow and any(replica.on_gpu for replica in self.replicas()):
+            highest = max(lowest, min(highest, len(self.replicas())))
         highest = min(highest, self._limit_after_failure())
         return min(lowest, highest), highest
 

@@ -90,6 +90,8 @@ def _describe_rollout(model: Model) -> dict[str, Any] | None:
     if model.failed_change:
         version = version_of(model.entry_app)
         return {"state": "failed", "version": version, "error": model.failed_change}
+    if model.current.app != model.entry_app:
+        return {"state": "waiting", "version": version_of(model.entry_app), "error": None}
     return None
 
 

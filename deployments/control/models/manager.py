@@ -36,6 +36,8 @@ class SavedVersion(NamedTuple):
 
     config: ModelConfig
     app: str
+    active_apps: tuple[str, ...]
+    """The applications of this version and of any other in a rollout."""
 
 
 class ModelManager:
@@ -84,8 +86,12 @@ class ModelManager:
     @property
     def saved_versions(self) -> list[SavedVersion]:
         """The versions to go back to, should the next Control's config not load."""
-        currents = [model.current for model in self.by_name.values()]
-        return [SavedVersion(each.config, each.app) for each in currents if each.has_served]
+        saved = []
+        for model in self.by_name.values():
+            if model.current.has_served:
+                active_apps = tuple(version.app for version in model.active_versions)
+                saved.append(SavedVersion(model.current.config, model.current.app, active_apps))
+        return saved
 
     def adopt(self, stored: StoredState) -> None:
         """Follows the database. A model that has lost its entry first finishes its requests."""
@@ -117,18 +123,20 @@ class ModelManager:
         for name, model in self.by_name.items():
             # What was saved is lost with the head node, but replicas on other nodes are not.
             largest = max(model.versions, key=lambda version: version.serving_count)
-            if name in saved_by_name:
-                model.restore(model.take_over(*saved_by_name[name], now), now)
+            earlier = saved_by_name.get(name)
+            if earlier:
+                model.restore(model.take_over(earlier.config, earlier.app, now), now)
             elif largest.serving_count:
                 model.restore(largest, now)
             current = model.current
-            has_requests = any(demand.running for demand in ingresses.demand(name, now))
+            demand = ingresses.demand(name, now)
+            may_have_requests = any(each.running or each.gate_open for each in demand)
             if current.enabled and any(version.replicas() for version in model.versions):
                 current.wants_replicas = True
-            elif not current.enabled and has_requests:
+            elif not current.enabled and may_have_requests:
                 # The model has just been removed, or the earlier Control stopped during its drain.
                 current.unload(now)
-            model.resume_rollout(now)
+            model.resume_rollout(earlier.active_apps if earlier else None, now)
 
     def record(self, report: ReplicaReport) -> Commits:
         """Passes a replica's report to its version, and returns the replica's pinned commits."""
@@ -149,7 +157,10 @@ class ModelManager:
         """
         now = time.monotonic()
         pins_to_keep = set()
+        is_room_being_made = any(model.is_making_room for model in self.by_name.values())
         for name, model in self.by_name.items():
+            for version in model.active_versions:
+                version.may_grow = model.is_making_room or not is_room_being_made
             earlier_state = model.current.state
             model.advance(ingresses.demand(name, now), now)
             if model.current.state != earlier_state:

@@ -6,7 +6,8 @@ A version that is no longer needed retires: it finishes its requests, and then s
 """
 
 import logging
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -39,7 +40,7 @@ class _Retiring:
         self.version = version
         self.is_gone = False
         self._began = now
-        self._had_replica_at = now
+        self._had_replica_at = now if version.replicas() or version.in_flight else -math.inf
 
     def advance(self, demand: list[Demand], now: float) -> None:
         version = self.version
@@ -55,7 +56,7 @@ class _Retiring:
 
 
 class Model:
-    """Calls neither Ray nor the clock."""
+    """Decides which of a model's versions run. It calls neither Ray nor the clock."""
 
     def __init__(
         self,
@@ -94,6 +95,10 @@ class Model:
         return self.active_versions + self.retiring_versions
 
     @property
+    def is_making_room(self) -> bool:
+        return self.rollout is not None and self.rollout.is_making_room
+
+    @property
     def failed_change(self) -> str | None:
         """Why an earlier version serves in place of the one that the entry asks for."""
         return self.failed_versions.get(self.entry_app)
@@ -102,10 +107,12 @@ class Model:
     def has_started(self) -> bool:
         """Whether the model is as its entry asks: serving that version, unless it may be off."""
         current = self.current
-        if self.rollout or current.app != self.entry_app:
+        if self.rollout or self.failed_change:
             return False
         if current.state == "sleeping" and current.has_served:
             return True
+        if current.app != self.entry_app:
+            return False
         return current.has_minimum or not current.loads_without_a_request
 
     @property
@@ -162,13 +169,16 @@ class Model:
             self._retire(self.current, now)
             self._make_current(version, now)
 
-    def resume_rollout(self, now: float) -> None:
-        """Keeps the replicas that an earlier Control had rolled out, until they are replaced."""
-        other = max(self.retiring_versions, key=lambda each: each.serving_count, default=None)
-        if other is None or not other.serving_count or not self.current.wants_replicas:
-            return
-        # A version that had retired already has only one replica left, beside a whole model.
-        if other.serving_count > 1 or not self.current.has_minimum:
+    def resume_rollout(self, rolling_apps: Collection[str] | None, now: float) -> None:
+        """Keeps the replicas that an earlier Control had rolled out, until they are replaced.
+
+        `rolling_apps` are the versions that were taking requests, or None if that is not known.
+        """
+        if rolling_apps is None:
+            rolling_apps = () if self.current.has_minimum else self._retiring
+        rolling = [each for each in self.retiring_versions if each.app in rolling_apps]
+        other = max(rolling, key=lambda each: each.serving_count, default=None)
+        if other and other.serving_count and self.current.wants_replicas:
             del self._retiring[other.app]
             self._go_back_from(other, now)
 
@@ -191,6 +201,8 @@ class Model:
 
     def _begin_change(self, wanted: Proposal, now: float) -> None:
         old = self.current
+        if old.state == "sleeping" and old.has_served and not self.proposal:
+            return  # The next request tries the change, with this version to go back to.
         if retiring := self._retiring.pop(wanted.app, None):
             new = retiring.version
             new.configure(wanted.config, self.entry.override, now)
@@ -227,10 +239,13 @@ class Model:
         elif rollout.has_failed:
             logger.error("%s drops version %s: %s", self.name, version_of(new.app), new.error)
             self.failed_versions[new.app] = new.error or ""
-            if new is self.current:
+            if new is not self.current:
+                self._call_off(rollout, now)
+            elif rollout.old.serving_count > new.serving_count:
+                # Even the way back has failed, so the version with more replicas stays.
                 self._end_rollout(rollout, rollout.old, now)
             else:
-                self._call_off(rollout, now)
+                self._end_rollout(rollout, new, now)
 
     def _call_off(self, rollout: Rollout, now: float) -> None:
         if rollout.new.serving_count:
@@ -239,7 +254,7 @@ class Model:
             self._end_rollout(rollout, self.current, now)
 
     def _go_back_from(self, version: Lifecycle, now: float) -> None:
-        """Stopping the version's replicas at once would leave the model short of them."""
+        """Rolls from that version to the current one, so that the model keeps its capacity."""
         version.wants_replicas = True
         self.current.load(now)
         self.rollout = Rollout(version, self.current)

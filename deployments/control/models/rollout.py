@@ -20,12 +20,15 @@ class Rollout:
         self.old = old
         self.new = new
         self.lacks_room = False
-        """Whether an old replica has had to leave before its replacement could start."""
+        """Whether the cluster has been found too full for the next new replica."""
+        self.is_making_room = False
+        """Whether old replicas leave before their replacements start. One rollout may at a time."""
         self.has_files = False
         """Whether the new version's files are known to be on the old replicas' nodes."""
         # The new version has replicas already if an earlier Control began this rollout.
         self._replicas_before = old.serving_count + new.serving_count
-        self._most_old: int | None = None
+        # An old version with no replica has nothing to serve with meanwhile, so it starts none.
+        self._most_old: int | None = None if old.replicas() else 0
         """How many old replicas may stay. None while the old version still follows its load."""
 
     @property
@@ -37,8 +40,9 @@ class Rollout:
     def has_succeeded(self) -> bool:
         if self.new.serving_count >= self.wanted_count:
             return True
-        # A version that has its minimum works. Growing further is then ordinary scaling.
-        return self.new.error is not None and self.new.has_minimum
+        # It works if it has its minimum, or all that the model had. The rest is ordinary scaling.
+        is_no_worse = self.new.serving_count >= max(1, self._replicas_before)
+        return self.new.error is not None and (self.new.has_minimum or is_no_worse)
 
     @property
     def has_failed(self) -> bool:
@@ -71,7 +75,7 @@ class Rollout:
 
     def make_room(self) -> None:
         """Gives up one more old replica, unless the last one that was given up is still there."""
-        self.lacks_room = True
+        self.is_making_room = True
         self._most_old = self._old_limit
         if len(self.old.replicas()) <= self._most_old:
             self._most_old = max(0, self._most_old - 1)
@@ -85,6 +89,10 @@ class Rollout:
         return count, count
 
     def _new_bounds(self) -> tuple[int, int]:
+        if self.lacks_room and not self.new.may_grow:
+            # A replica that was waiting in Ray would take the room that another rollout makes.
+            count = len(self.new.replicas())
+            return count, count
         if not self.new.serving_count:
             return 1, 1
         step = 1 if self.lacks_room else math.ceil(_STEP_FRACTION * self.wanted_count)

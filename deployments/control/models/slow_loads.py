@@ -82,7 +82,13 @@ class SlowLoadChecker:
             _restart_timeouts(version)
             return None
         rollout = model.rollout
-        if rollout and version is rollout.new and rollout.old.replicas():
+        if rollout and version is rollout.old:
+            return None  # If the rollout is called off, the new version gives its room back.
+        if rollout and any(other.is_making_room for other in models if other is not model):
+            rollout.lacks_room = True
+            _restart_timeouts(version)
+            return None
+        if rollout and rollout.old.replicas():
             all_but_old = [each for each in active if each is not rollout.old]
             if would_fit_beside(all_but_old):
                 self._take_room_from_old_version(rollout, overdue_s)
@@ -91,11 +97,12 @@ class SlowLoadChecker:
 
     def _take_room_from_old_version(self, rollout: Rollout, overdue_s: float) -> None:
         """The files come first, so that no replica is given up for a download or a wrong name."""
+        rollout.lacks_room = True
         if not rollout.has_files:
             if rollout not in self._downloads:
                 self._downloads[rollout] = asyncio.create_task(self._fetch_files(rollout))
         # Until the placement timeout, the cluster may be adding a node.
-        elif overdue_s > 0 or rollout.lacks_room:
+        elif overdue_s > 0 or rollout.is_making_room:
             rollout.make_room()
             _restart_timeouts(rollout.new)
 

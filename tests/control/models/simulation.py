@@ -41,6 +41,9 @@ class Simulation:
         self.history = []
         """For each second, the model's state and the sources of the replicas that serve."""
         self.status = None
+        self.waiting = 0
+        self.busy = set()
+        """The models whose load asks for all the replicas that they may have."""
         self.models = None
         self._gpus = gpus
         self._ingresses = Ingresses()
@@ -56,11 +59,14 @@ class Simulation:
     def serving(self):
         return sorted(each.config.source for each in self.replicas if each.state == "serving")
 
-    def apply(self, saved_state_is_lost=False, **entry):
-        """Starts the next Control, with this entry for the model in its config."""
+    def apply(self, saved_state_is_lost=False, others=(), **entry):
+        """Starts the next Control, with this entry for the model in its config, and `others`."""
         saved = self.models.saved_versions if self.models and not saved_state_is_lost else []
         self.models = manager_of(
-            {"name": "m"} | entry, download=_download, placement_timeout_s=PLACEMENT_TIMEOUT_S
+            *others,
+            {"name": "m"} | entry,
+            download=_download,
+            placement_timeout_s=PLACEMENT_TIMEOUT_S,
         )
         self._report_replicas()
         self._report_demand()
@@ -99,7 +105,8 @@ class Simulation:
                 self._report(surplus)
         for version in versions:
             needed = version.config.ranks
-            for _ in range(version.bounds[0] - len(self._replicas_of(version.app))):
+            wanted = version.bounds[version.config.name in self.busy]
+            for _ in range(wanted - len(self._replicas_of(version.app))):
                 if len(free := self._free_gpus()) >= needed:
                     number = str(next(_numbers))
                     replica = Replica(version.app, version.config, free[:needed], self.now, number)
@@ -127,13 +134,15 @@ class Simulation:
         first, *others = (f"cuda:{gpu}" for gpu in replica.gpus)
         where = ("node", 1, first, replica.state, tuple(others))
         details = {"error": "it has no config.json", "config": replica.config}
-        self.models.record(ReplicaReport(replica.app, "m", replica.id, *where, **details))
+        self.models.record(
+            ReplicaReport(replica.app, replica.config.name, replica.id, *where, **details)
+        )
 
     def _report_demand(self):
         versions = self.status.versions if self.status else {}
         in_use = (*self.streams, *(app for app, share in versions.items() if share))
         is_open = bool(self.status) and self.status.state == "serving"
-        demand = {"m": Demand(0, len(self.streams), False, is_open, versions=in_use)}
+        demand = {"m": Demand(self.waiting, len(self.streams), False, is_open, versions=in_use)}
         self._ingresses.record(IngressReport("ingress", 1, None, demand, {}, {}, None), self.now)
 
 

@@ -9,7 +9,7 @@ from deployments.config import ModelConfig
 from deployments.contracts.actors import AdminCalls
 from deployments.contracts.calls import Call
 from deployments.contracts.failures import CONTROL_STARTING
-from deployments.control import loops
+from deployments.control import deployment, loops
 from deployments.control.deployment import Control
 from deployments.control.models import adapter_admin, admin, changes
 from deployments.control.policy import NO_REPLICAS
@@ -168,6 +168,74 @@ async def test_adapters_in_a_change_become_the_models_adapters(cluster):
     assert code_of(refusal) == (409, "adapter_is_configured")
     adapters = await cluster.admin(AdminCalls.list_adapters)
     assert {each["name"]: each["source"] for each in adapters} == {"a": "/a", "c": "/other"}
+
+
+@sqlite_only
+async def test_counts_that_cannot_be_reached_are_refused_and_not_kept(cluster):
+    await cluster.start_control(OLD)
+    await report(cluster, OLD)
+    changing = asyncio.create_task(patch(cluster, {"min_replicas": 8}))
+
+    async def fails_again():
+        for state in ("loading", "failed"):
+            await cluster.report("m", "second", state, error="out of memory")
+        return changing.done()
+
+    await until(fails_again)
+    assert code_of(await changing) == (422, "model_load_failed")
+    assert (await on_a_new_cluster(cluster, OLD))["min_replicas"] == 1
+
+
+@sqlite_only
+async def test_changes_at_once_all_hold_and_an_unchanged_load_unloads_nothing(cluster):
+    manual = OLD | {"load": "manual"}
+    await cluster.start_control(manual)
+    serving = [(manual, "serving")]
+    await call(cluster, AdminCalls.load_model, "m", None, None, {}, while_reporting=serving)
+    bodies = {"max_replicas": 5}, {"min_replicas": 0}, {"load": "manual"}
+    await asyncio.gather(*(patch(cluster, body) for body in bodies))
+    model = await listed(cluster)
+    assert (model["min_replicas"], model["max_replicas"], model["state"]) == (0, 5, "serving")
+
+
+@sqlite_only
+async def test_a_deploy_after_a_delete_does_not_bring_the_earlier_version_back(cluster):
+    await cluster.start_control(OLD)
+    await report(cluster, OLD)
+    await cluster.control._state.save_models()
+    cluster.apps.clear()
+    await cluster.start_control(NEW)
+    assert cluster.apps == {NAMES.app_for(ModelConfig(**NEW))}
+
+
+@sqlite_only
+async def test_an_operation_that_a_handover_interrupts_says_so(cluster, monkeypatch):
+    monkeypatch.setattr(deployment, "REPORT_INTERVAL_S", 0.002)
+    await cluster.start_control(OLD)
+    earlier = cluster.control
+    loading = asyncio.create_task(cluster.admin(AdminCalls.load_model, "m", None, None, {}))
+    await asyncio.sleep(0)
+    await cluster.start_control(OLD, kills_earlier=False)
+    assert "may still take effect" in (await loading).message
+    earlier._background.cancel()
+
+
+@sqlite_only
+async def test_a_failed_added_model_holds_back_only_a_new_cluster(cluster, store):
+    store.add_model(ModelConfig(name="added"))
+
+    async def has_started():
+        await report(cluster, OLD)
+        await cluster.report("added", "replica", "failed")
+        await cluster.view()
+        return (await cluster.control.startup_state(GATE)).has_started
+
+    await cluster.start_control(OLD)
+    for _ in range(10):
+        assert not await has_started()
+        await asyncio.sleep(0.003)
+    await cluster.start_control(OLD)
+    await until(has_started)
 
 
 def published(cluster):

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from deployments.config import ModelConfig
 from tests.control.models.simulation import LOAD_S, PLACEMENT_TIMEOUT_S, Simulation
 
 pytestmark = pytest.mark.anyio
@@ -138,6 +139,64 @@ async def test_a_sleeping_model_takes_its_change_without_waking(running):
     simulation.apply(source="new", load="on_demand")
     await simulation.run(3)
     assert (simulation.status.source, states(simulation)) == ("new", {"sleeping"})
+
+
+@pytest.mark.parametrize(("source", "served"), [("new", "new"), ("broken", "old")])
+async def test_a_model_that_has_slept_tries_its_change_at_its_next_request(running, source, served):
+    sleepy = {"load": "on_demand", "scale_down_after_s": 20}
+    simulation = await running(gpus=1, **sleepy)
+
+    async def request():
+        simulation.waiting = 1
+        await simulation.run(20)
+        simulation.waiting = 0
+
+    await request()
+    await simulation.run(30)
+    simulation.apply(source=source, **sleepy)
+    await simulation.run(10)
+    assert (states(simulation), simulation.model.has_started) == ({"sleeping"}, True)
+    await request()
+    assert (simulation.serving(), "failed" in states(simulation)) == ([served], False)
+
+
+@pytest.mark.parametrize("other_change", [{"source": "other 2"}, {"max_replicas": 2}])
+async def test_no_other_model_takes_the_gpu_that_a_rollout_frees(running, other_change):
+    other = {"name": "other", "source": "other"}
+    simulation = await running(gpus=2, others=[other])
+    simulation.busy.add("other")
+    other |= other_change
+    simulation.apply(source="new", others=[other])
+    await simulation.run(LONG_S)
+    assert simulation.serving() == ["new", other["source"]]
+    assert [state for state, _ in simulation.history].count("loading") <= LOAD_S + 5
+    assert states(simulation) == {"serving", "loading"}
+
+
+async def test_a_model_that_is_short_of_gpus_can_still_be_changed(running):
+    simulation = await running(gpus=2, min_replicas=3)
+    simulation.apply(source="new", min_replicas=3)
+    await simulation.run(LONG_S)
+    assert (simulation.serving(), states(simulation)) == (["new", "new"], {"serving"})
+    assert simulation.model.failed_change is None
+
+
+@pytest.mark.parametrize("restart_after_s", range(10, 26, 3))
+async def test_control_may_restart_while_the_only_replica_is_away(running, restart_after_s):
+    simulation = await running(gpus=1)
+    simulation.apply(source="broken")
+    await simulation.run(restart_after_s)
+    simulation.apply(source="broken")
+    await simulation.run(LONG_S)
+    assert (simulation.serving(), "failed" in states(simulation)) == (["old"], False)
+
+
+async def test_changing_an_unloaded_model_starts_no_replica(running):
+    simulation = await running(gpus=1, load="manual")
+    simulation.model.propose(ModelConfig(name="m", source="new", load="manual"))
+    for _ in range(5):
+        await simulation.run(1)
+        assert simulation.replicas == []
 
 
 async def test_a_model_that_leaves_the_config_finishes_its_streams(running):
