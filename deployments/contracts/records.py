@@ -3,11 +3,16 @@
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
+from deployments.contracts.usage import Usage
+
 RecordState = Literal["running", "waiting", "done", "cancelled", "lost"]
 """A "running" record has a job at work on it; a "waiting" one needs an answer from its client."""
 
 LEASE_S = 10
-"""A running record is lost if its job writes nothing for this long."""
+"""A job that writes nothing for this long loses its lease, and another ingress may adopt it."""
+
+MOST_LAPSES = 3
+"""A job whose lease lapses more often than this is lost. It may be what kills its ingresses."""
 
 WAIT_S = 600
 """A waiting record is lost if its client does not answer for this long."""
@@ -43,15 +48,45 @@ class Page(NamedTuple):
     before: str | None = None
 
 
+class Lease(NamedTuple):
+    """The right to write a running record. The store refuses all but the latest lease."""
+
+    record_id: str
+    holder: str
+
+
+class JournalEntry(NamedTuple):
+    """The next part of what another ingress would need to go on with a job."""
+
+    lease: Lease
+    position: int
+    text: str
+    key_id: str
+    model: str
+    used: Usage
+    """What the job has used since its previous entry. It is billed when the entry is stored."""
+
+
+class LeasedJob(NamedTuple):
+    """A job as the store has it when a lease begins."""
+
+    lease: Lease
+    event_count: int
+    journal: list[str]
+
+
 class RecordCalls(Protocol):
     """The calls that read and write records. They travel inside `ControlCalls.query_records`.
 
     Each call is safe to repeat, because a caller may never learn that its first try worked.
     """
 
-    def add(self, new: list[Record], keep_s: float | None = None) -> bool:
+    def add(
+        self, new: list[Record], keep_s: float | None = None, job: JournalEntry | None = None
+    ) -> bool:
         """Stores all the records or none, for `keep_s` seconds or else for ever.
 
+        `job` begins the journal and the lease of the running record among them.
         Returns False if a parent is gone, or already has a running or waiting child.
         """
 
@@ -85,18 +120,26 @@ class RecordCalls(Protocol):
     def cancel(self, key_id: str, kind: str, record_id: str) -> Record | None:
         """Ends the record if it is running or waiting, and returns it as it then stands."""
 
-    def resume(self, record: Record) -> bool:
+    def resume(self, record: Record, job: JournalEntry) -> bool:
         """Sets a waiting record running. False if it has changed since the caller read it."""
 
     def append(
-        self, record_id: str, first_sequence: int, events: list[Any], changed: list[Record]
+        self, entry: JournalEntry, first_sequence: int, events: list[Any], changed: list[Record]
     ) -> bool:
-        """Adds events, numbered from `first_sequence`, and renews the record's lease.
+        """Adds a journal entry and events, numbered from `first_sequence`, and renews the lease.
 
-        `changed` is either empty, or holds the record as it stands followed by the records that
-        its job has made. A result of False tells the job to stop: the record was cancelled,
-        deleted or given up as lost.
+        `changed` holds the record as it stands, followed by the records that its job has made.
+        A result of False tells the job to stop: its record has ended or is gone, or its lease is.
         """
+
+    def renew(self, lease: Lease) -> bool:
+        """Keeps the lease of a job that has nothing to write. The result is as for `append`."""
+
+    def release(self, lease: Lease) -> None:
+        """Gives a lease up, so that another ingress need not wait for it to lapse."""
+
+    def adopt(self, holder: str) -> LeasedJob | None:
+        """Leases the oldest job that nobody holds, if there is one. A holder gets only one job."""
 
     def events_after(
         self, key_id: str, kind: str, record_id: str, after: int

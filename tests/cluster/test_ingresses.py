@@ -8,10 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from openai.types.responses import ResponseStreamEvent
 
+from tests.cluster.jobs import EndlessResponse
 from tests.cluster.processes import frozen, named_processes
 from tests.support import freezes, models
 from tests.support.cases import ENDLESS_FORMAT, Client
-from tests.support.server import eventually, serve, within
+from tests.support.server import bearer, eventually, serve, within
 from tests.support.traffic import at_once, traffic
 from tests.support.wire import COMPLETIONS, RESPONSES, error_of, frames, named_events, user
 
@@ -363,38 +364,26 @@ def test_while_the_database_is_down_keys_are_served_and_usage_is_kept(server, po
     assert "hunter2" not in server.log
 
 
-def test_a_background_response_or_a_run_whose_ingress_dies_ends_failed(server, recovery):
-    _, headers = server.new_key()
-    beta = server.client.beta
+def test_a_background_response_and_a_run_whose_ingress_dies_are_adopted(server, recovery):
+    key = server.admin("POST", "keys", name="jobs")
+    beta = server.client.with_options(api_key=key["key"]).beta
     assistant = beta.assistants.create(model="smol", response_format=ENDLESS_FORMAT)
     run = beta.threads.create_and_run(assistant_id=assistant.id, thread={"messages": user("Count")})
+    response = EndlessResponse(server, "smol", 8000, bearer(key["key"]))
     eventually(lambda: len(beta.threads.messages.list(run.thread_id).data) == 2)
-    body = {
-        "model": "smol",
-        "input": "Hi",
-        "max_output_tokens": 8000,
-        "ignore_eos": True,
-        "background": True,
-    }
-    path = f"{RESPONSES}/{server.http.post(RESPONSES, json=body, headers=headers).json()['id']}"
-    eventually(lambda: server.http.get(path, headers=headers).raise_for_status().json()["output"])
     for ingress in server.replica_processes("ingress"):
         ingress.kill()
-    eventually(lambda: server.http.get(path, headers=headers).text.count('"status":"failed"'))
-    events = named_events(
-        server.http.get(f"{path}?stream=true", headers=headers).text, ResponseStreamEvent
-    )
-    assert [event["sequence_number"] for event in events] == list(range(len(events)))
-    assert (events[-1]["type"], events[-1]["response"]["output"][0]["status"]) == (
-        "response.failed",
-        "incomplete",
-    )
-    eventually(lambda: server.load_of("smol") == (0, 0))
+    response.wait_until_it_goes_on(server)
+    eventually(lambda: f"Adopted {run.id}" in server.log)
 
-    assert beta.threads.runs.poll(run.id, thread_id=run.thread_id).status == "failed"
-    cut, asked = beta.threads.messages.list(run.thread_id).data
-    assert (cut.incomplete_details.reason, asked.content[0].text.value) == ("run_failed", "Count")
-    again = beta.threads.runs.create_and_poll(
-        thread_id=run.thread_id, assistant_id=assistant.id, max_completion_tokens=1
-    )
-    assert again.status == "incomplete"
+    def run_text():
+        reply, _question = beta.threads.messages.list(run.thread_id).data
+        return reply.content[0].text.value
+
+    at_adoption = run_text()
+    eventually(lambda: len(run_text()) > len(at_adoption))
+    response_tokens = response.halt_and_check(server)
+    halted = beta.threads.runs.poll(run.id, thread_id=run.thread_id)
+    assert (halted.status, run_text()[: len(at_adoption)]) == ("cancelled", at_adoption)
+    eventually(lambda: billed(server, key["id"]) == response_tokens + halted.usage.total_tokens)
+    eventually(lambda: server.load_of("smol") == (0, 0))

@@ -18,7 +18,16 @@ from sqlalchemy import (
 )
 from sqlalchemy.exc import IntegrityError
 
-from deployments.contracts.records import LEASE_S, Page, Record, RecordCalls
+from deployments.contracts.records import (
+    LEASE_S,
+    JournalEntry,
+    Lease,
+    LeasedJob,
+    Page,
+    Record,
+    RecordCalls,
+)
+from deployments.control.store import record_journal, record_leases
 from deployments.control.store.queries import upsert
 from deployments.control.store.record_pages import cursor_conditions, read_page
 from deployments.control.store.record_rows import (
@@ -29,6 +38,7 @@ from deployments.control.store.record_rows import (
     rows_from_records,
     select_records,
 )
+from deployments.control.store.rows import UsageRows
 from deployments.control.store.tables import record_events, records
 
 _MAX_EVENTS_PER_READ = 2000
@@ -43,9 +53,13 @@ class RecordQueries(RecordCalls):
     """Implements `RecordCalls`, which describes each method. The methods block."""
 
     def __init__(self, engine: Engine) -> None:
+        self.billed: UsageRows = {}
+        """The new totals of the usage rows that this object's calls have added to."""
         self._engine = engine
 
-    def add(self, new: list[Record], keep_s: float | None = None) -> bool:
+    def add(
+        self, new: list[Record], keep_s: float | None = None, job: JournalEntry | None = None
+    ) -> bool:
         new_ids = {record.id for record in new}
         stored_parents = {record.parent for record in new if record.parent} - new_ids
         starts_a_job = any(record.parent and record.state == "running" for record in new)
@@ -59,10 +73,16 @@ class RecordQueries(RecordCalls):
                     # Clients read the events of a parent's latest job only, so earlier ones can go.
                     is_sibling = records.c.parent.in_(stored_parents)
                     _delete_events(connection, _ids(is_sibling, records.c.id.not_in(new_ids)))
-                connection.execute(insert, rows_from_records(new, expires))
+                rows = rows_from_records(new, expires)
+                for row in rows:
+                    if job and row["id"] == job.lease.record_id:
+                        row["holder"] = job.lease.holder
+                connection.execute(insert, rows)
+                billed = record_journal.add_entry(connection, job) if job else None
         except IntegrityError:
             # Another cluster's Control gave the parent an active child after the check above.
             return False
+        self.billed |= billed or {}
         return True
 
     def get(
@@ -128,40 +148,68 @@ class RecordQueries(RecordCalls):
         cancel = update(records).where(_visible_to(key_id, kind, record_id), _IS_KNOWN, is_active)
         with self._engine.begin() as connection:
             connection.execute(cancel.values(columns_for_state("cancelled")))
+            record_journal.delete_ended(connection)
         return self.get(key_id, kind, record_id)
 
-    def resume(self, record: Record) -> bool:
+    def resume(self, record: Record, job: JournalEntry) -> bool:
         resume = (
             update(records)
             .where(records.c.id == record.id)
             .where(records.c.state == "waiting", records.c.event_count == record.event_count)
-            .values(body=json.dumps(record.body), **columns_for_state("running"))
+            .values(body=json.dumps(record.body), holder=job.lease.holder, lapses=0)
+            .values(columns_for_state("running"))
         )
         with self._engine.begin() as connection:
-            return connection.execute(resume).rowcount > 0
+            if connection.execute(resume).rowcount == 0:
+                return False
+            billed = record_journal.add_entry(connection, job)
+        self.billed |= billed or {}
+        return True
 
     def append(
-        self, record_id: str, first_sequence: int, events: list[Any], changed: list[Record]
+        self, entry: JournalEntry, first_sequence: int, events: list[Any], changed: list[Record]
     ) -> bool:
+        record, *made = changed
         # However long the job has run, clients get some time after its last write to fetch the end.
         earliest_expiry = time.time() + 2 * LEASE_S
         expires_too_soon = records.c.expires < earliest_expiry
-        columns = {
+        columns = columns_for_state(record.state) | {
+            "body": json.dumps(record.body),
             "event_count": first_sequence + len(events),
             "expires": case((expires_too_soon, earliest_expiry), else_=records.c.expires),
         }
-        if changed:
-            columns |= columns_for_state(changed[0].state)
-            columns["body"] = json.dumps(changed[0].body)
-        else:
-            columns |= columns_for_state("running")
-        renew = update(records).where(records.c.id == record_id, _IS_RUNNING).values(columns)
-        with self._engine.begin() as connection:
-            if connection.execute(renew).rowcount == 0:
+        rewrite = update(records).where(record_leases.is_held(entry.lease)).values(columns)
+        with self._engine.connect() as connection:
+            if connection.execute(rewrite).rowcount == 0:
                 return False
-            _insert_events(connection, record_id, first_sequence, events)
-            _insert_or_rewrite(connection, changed[1:])
+            billed = record_journal.add_entry(connection, entry)
+            if billed is None:
+                # This call is a repeat, and may even come after later ones. Nothing is committed.
+                return True
+            _insert_events(connection, record.id, first_sequence, events)
+            _insert_or_rewrite(connection, made)
+            if record.state != "running":
+                record_journal.delete_entries(connection, record.id)
+            connection.commit()
+        self.billed |= billed
         return True
+
+    def renew(self, lease: Lease) -> bool:
+        with self._engine.begin() as connection:
+            return record_leases.renew(connection, lease)
+
+    def release(self, lease: Lease) -> None:
+        with self._engine.begin() as connection:
+            record_leases.release(connection, lease)
+
+    def adopt(self, holder: str) -> LeasedJob | None:
+        with self._engine.begin() as connection:
+            lease = record_leases.take_oldest(connection, holder)
+            if lease is None:
+                return None
+            count_events = select(records.c.event_count).where(records.c.id == lease.record_id)
+            journal = record_journal.read_entries(connection, lease.record_id)
+            return LeasedJob(lease, connection.scalars(count_events).one(), journal)
 
     def events_after(
         self, key_id: str, kind: str, record_id: str, after: int
@@ -183,17 +231,20 @@ class RecordQueries(RecordCalls):
         more_may_follow = state == "running" or len(found) == _MAX_EVENTS_PER_READ
         return more_may_follow, [decode_json(record_id, event) for event in found]
 
-    def sweep(self, end_leases: bool) -> None:
-        """Deletes expired records. With `end_leases`, marks those past their lease as lost."""
-        now = time.time()
-        expired = _ids(records.c.expires < now, _IS_KNOWN, ~_IS_RUNNING)
+    def sweep(self, end_leases: bool) -> bool:
+        """Deletes expired records and, if asked, ends the leases that have run out.
+
+        Returns whether a job waits to be adopted.
+        """
+        expired = _ids(records.c.expires < time.time(), _IS_KNOWN, ~_IS_RUNNING)
         with self._engine.begin() as connection:
             expired_ids = connection.scalars(expired.limit(_MAX_DELETED_PER_SWEEP)).all()
             if expired_ids:
                 _delete_with_children(connection, records.c.id.in_(expired_ids))
             if end_leases:
-                past_lease = update(records).where(records.c.lease_ends < now, _IS_KNOWN)
-                connection.execute(past_lease.values(columns_for_state("lost")))
+                record_leases.end_lapsed(connection)
+            record_journal.delete_ended(connection)
+            return record_leases.any_unheld(connection)
 
 
 def _ids(*conditions: ColumnElement[bool]) -> Select[Any]:
@@ -249,4 +300,5 @@ def _delete_with_children(connection: Connection, which: ColumnElement[bool]) ->
     _delete_events(connection, deleted_ids)
     _delete_events(connection, _ids(is_child))
     connection.execute(delete(records).where(is_child))
+    record_journal.delete_ended(connection)
     return bool(deleted_ids)

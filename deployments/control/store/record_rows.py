@@ -17,7 +17,6 @@ from deployments.control.store.unreadable import explain_unreadable
 logger = logging.getLogger(__name__)
 
 KNOWN_STATES = get_args(RecordState)
-_LEASE_S_BY_STATE = {"running": LEASE_S, "waiting": WAIT_S}
 
 
 class UnreadableRecordError(RequestError):
@@ -80,6 +79,7 @@ def rows_from_records(new: list[Record], expires: float | None) -> list[dict[str
             "expires": expires,
             "position": position,
             "active_in": record.parent,
+            "holder": None,
             **columns_for_state(record.state),
         }
         for position, record in enumerate(new, start=time.time_ns())
@@ -88,6 +88,8 @@ def rows_from_records(new: list[Record], expires: float | None) -> list[dict[str
 
 def columns_for_state(state: RecordState) -> dict[str, Any]:
     """The values that put a record in the state: with a fresh lease, or ended and with none."""
-    if state in _LEASE_S_BY_STATE:
-        return {"state": state, "lease_ends": time.time() + _LEASE_S_BY_STATE[state]}
-    return {"state": state, "lease_ends": None, "active_in": None}
+    if state == "running":
+        return {"state": state, "lease_ends": time.time() + LEASE_S}
+    if state == "waiting":
+        return {"state": state, "lease_ends": time.time() + WAIT_S, "holder": None}
+    return {"state": state, "lease_ends": None, "holder": None, "active_in": None}

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from deployments.contracts.calls import Call
 from deployments.contracts.failures import invalid
-from deployments.contracts.records import Page, Record, RecordCalls
+from deployments.contracts.records import JournalEntry, Lease, LeasedJob, Page, Record, RecordCalls
 from deployments.ingress.cluster.client import ControlClient
 
 _Result = TypeVar("_Result")
@@ -26,8 +26,10 @@ class Records:
     def __init__(self, control: ControlClient) -> None:
         self._control = control
 
-    async def add(self, records: list[Record], keep_s: float | None = None) -> bool:
-        return await self._control.query_records(Call(RecordCalls.add, records, keep_s))
+    async def add(
+        self, records: list[Record], keep_s: float | None = None, job: JournalEntry | None = None
+    ) -> bool:
+        return await self._control.query_records(Call(RecordCalls.add, records, keep_s, job))
 
     async def get(
         self, key_id: str, kind: str, record_id: str, with_context: bool = False
@@ -69,14 +71,23 @@ class Records:
     async def cancel(self, key_id: str, kind: str, record_id: str) -> Record | None:
         return await self._look_up(record_id, Call(RecordCalls.cancel, key_id, kind, record_id))
 
-    async def resume(self, record: Record) -> bool:
-        return await self._control.query_records(Call(RecordCalls.resume, record))
+    async def resume(self, record: Record, job: JournalEntry) -> bool:
+        return await self._control.query_records(Call(RecordCalls.resume, record, job))
 
     async def append(
-        self, record_id: str, first: int, events: list[Any], current: list[Record]
+        self, entry: JournalEntry, first: int, events: list[Any], current: list[Record]
     ) -> bool:
-        call = Call(RecordCalls.append, record_id, first, events, current)
+        call = Call(RecordCalls.append, entry, first, events, current)
         return await self._control.query_records(call)
+
+    async def renew(self, lease: Lease) -> bool:
+        return await self._control.query_records(Call(RecordCalls.renew, lease))
+
+    async def release(self, lease: Lease) -> None:
+        await self._control.query_records(Call(RecordCalls.release, lease))
+
+    async def adopt(self, holder: str) -> LeasedJob | None:
+        return await self._control.query_records(Call(RecordCalls.adopt, holder))
 
     async def events_after(self, record: Record, after: int) -> tuple[bool, list[Any]]:
         call = Call(RecordCalls.events_after, record.key_id, record.kind, record.id, after)

@@ -1,5 +1,6 @@
 """A generation as the ingress follows it: what has arrived, what it costs, and what is left."""
 
+import copy
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field, replace
@@ -79,21 +80,26 @@ class Generation:
         """Waits until a replica has checked the request and queued it."""
         self.accepted = await self._stream.next()
         self._progress.accepted = self.accepted
-        self._progress.received = {index: [] for index in range(self.unfinished)}
-        self.prompt_tokens = sum(len(prompt.token_ids) for prompt in self.accepted.prompts)
+        if resume := self.request.resume:
+            # Another ingress began this generation, and has counted its prompt and these tokens.
+            self._progress.received = copy.deepcopy(resume.token_ids)
+        else:
+            self._progress.received = {index: [] for index in range(self.unfinished)}
+            self.prompt_tokens = sum(len(prompt.token_ids) for prompt in self.accepted.prompts)
         self.timing.first_token_s = self._context.elapsed_s
 
-    async def deltas(self) -> AsyncIterator[list[Delta]]:
+    async def deltas(self, bills: bool = True) -> AsyncIterator[list[Delta]]:
+        """Without `bills`, the caller sees to the billing, as a background job does."""
         # Billing starts here and not in `accept`. A protocol may still refuse the request between
-        # the two, as when a background job cannot be stored, and a refused request is free.
-        self._bill()
+        # the two, and a refused request is free.
+        self._note_usage(bills)
         while self.unfinished:
             deltas = await self._next_deltas_or_halt()
             if self._context.first_token_s is None:
                 self._context.first_token_s = self._context.elapsed_s
             for delta in deltas:
                 self._count(delta)
-            self._bill()
+            self._note_usage(bills)
             yield deltas
 
     async def fold(self) -> list[Delta]:
@@ -150,11 +156,12 @@ class Generation:
             self.finish_reasons.append(delta.finish_reason)
             del self._progress.received[delta.index]
 
-    def _bill(self) -> None:
+    def _note_usage(self, bills: bool) -> None:
         """Bills tokens as they arrive, so that a long stream is not free if its ingress dies."""
         usage = Usage(1, self.prompt_tokens, self.completion_tokens, self.cached_tokens)
-        already_billed = self._context.usage or Usage()
-        self._ledger.bill(self._context.caller.id, self.model, usage.minus(already_billed))
+        if bills:
+            already_billed = self._context.usage or Usage()
+            self._ledger.bill(self._context.caller.id, self.model, usage.minus(already_billed))
         self._context.usage = usage
         self.timing.usage = usage
         if not self.unfinished:

@@ -1,62 +1,64 @@
-"""Runs a generation past the end of its HTTP request.
-
-The job's events are written to the store, so a client can read them through any ingress.
-"""
+"""The jobs of one ingress: it starts new ones, adopts those of others, and hands its own over."""
 
 import asyncio
 import contextlib
 import contextvars
+import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, Protocol
+import uuid
+from collections.abc import Coroutine, Mapping
+from typing import Any, TypeVar
 
-from deployments.contracts.failures import Failure, RequestError
-from deployments.contracts.records import Record
+from deployments.contracts.failures import RequestError
+from deployments.contracts.records import LEASE_S, JournalEntry, Lease, LeasedJob, Record
+from deployments.ingress.access.ledger import Ledger
+from deployments.ingress.cluster.client import ControlClient
 from deployments.ingress.cluster.records import Records
+from deployments.ingress.dispatch.dispatcher import Dispatcher
+from deployments.ingress.dispatch.generation import Generation
 from deployments.ingress.http.request_context import RequestContext
+from deployments.ingress.jobs.generating import Resumer, generate
+from deployments.ingress.jobs.job import MakeJob, NewJob
+from deployments.ingress.jobs.journal import JobStart, decode_start, encode_start
+from deployments.ingress.jobs.writer import JobWriter
 
-_WRITE_INTERVAL_S = 0.2
-# A job with no new events still writes this often, or the store would give it up as lost.
-_LEASE_RENEWAL_S = 1.0
-_GIVE_UP_ON_STORE_S = 300
+logger = logging.getLogger(__name__)
 
+_Result = TypeVar("_Result")
 
-class Job(Protocol):
-    """A protocol's side of background work: what to store, and which events to write."""
-
-    async def store(self, records: Records) -> Record:
-        """Stores the job as running, and returns its record. Raises if it may not start."""
-
-    def current_records(self, ended: bool) -> list[Record]:
-        """The job's record as it stands now, followed by the records that the job has made."""
-
-    def events(self) -> AsyncIterator[list[dict[str, Any]]]: ...
-
-    def failed(self, failure: Failure) -> list[dict[str, Any]]:
-        """The events that end the job after a failure."""
-
-
-BeginJob = Callable[[RequestContext], Awaitable[Job]]
-"""Starts a generation in the given context, and wraps it in a job."""
+_ADOPTION_INTERVAL_S = 0.5
 
 
 class Background:
-    """The background jobs of this ingress."""
+    """Runs each job in a task of its own."""
 
-    def __init__(self, records: Records) -> None:
-        self.records = records
-        self._tasks: set[asyncio.Task[None]] = set()
+    def __init__(
+        self,
+        kinds: Mapping[str, MakeJob],
+        dispatcher: Dispatcher,
+        resumer: Resumer,
+        control: ControlClient,
+        ledger: Ledger,
+    ) -> None:
+        """`kinds` says how to make the job of each kind of record."""
+        self._kinds = kinds
+        self._dispatcher = dispatcher
+        self._resumer = resumer
+        self._control = control
+        self._records = Records(control)
+        self._ledger = ledger
+        self._jobs: set[asyncio.Task[Any]] = set()
+        self._generating: set[asyncio.Task[None]] = set()
+        """The part of each job that a handover cancels. The rest then writes what there is."""
+        self._is_handing_over = False
 
-    async def start(self, request: RequestContext, begin: BeginJob) -> Record:
+    async def start(self, request: RequestContext, new: NewJob) -> Record:
         """Returns once the job is stored. A refusal before that is raised here."""
         stored: asyncio.Future[Record] = asyncio.get_running_loop().create_future()
         context = RequestContext(
             request.config, key=request.key, reply_headers=request.reply_headers
         )
-        # Serve cancels the calls made in a request's context variables when its client leaves.
-        task = asyncio.create_task(self._run(context, begin, stored), context=contextvars.Context())
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        task = self._spawn(self._run_new(context, new, stored))
         try:
             return await stored
         except asyncio.CancelledError:  # The client left before it learned the job's id.
@@ -65,86 +67,116 @@ class Background:
         finally:
             request.model = context.model
 
-    async def drain(self) -> None:
-        """Waits until all jobs have ended."""
-        if self._tasks:
-            await asyncio.wait(self._tasks)
+    async def keep_adopting(self) -> None:
+        """Takes on the jobs that no ingress holds, until this one hands its own over."""
+        holder = _new_holder()
+        while not self._is_handing_over:
+            # A handover waits for this task too, as the store may be leasing it a job.
+            if self._control.has_jobs_to_adopt and await self._spawn(self._adopt(holder)):
+                holder = _new_holder()
+            else:
+                await asyncio.sleep(_ADOPTION_INTERVAL_S)
 
-    async def _run(
-        self, context: RequestContext, begin: BeginJob, stored: asyncio.Future[Record]
+    def begin_handover(self) -> None:
+        """From now on each job, even a new one, is stored as it stands and left to be adopted."""
+        self._is_handing_over = True
+        for task in self._generating:
+            task.cancel()
+
+    async def finish_handover(self) -> None:
+        """A job that cannot be stored in time loses nothing: it goes on from its last write."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(LEASE_S):
+                while self._jobs:
+                    await asyncio.wait(self._jobs)
+
+    def _spawn(self, work: Coroutine[Any, Any, _Result]) -> asyncio.Task[_Result]:
+        # Serve cancels the calls made in a request's context variables when its client leaves.
+        task = asyncio.create_task(work, context=contextvars.Context())
+        self._jobs.add(task)
+        task.add_done_callback(self._jobs.discard)
+        return task
+
+    async def _run_new(
+        self, context: RequestContext, new: NewJob, stored: asyncio.Future[Record]
     ) -> None:
         async with context.cleanup:
             try:
-                job = await begin(context)
-                record = await job.store(self.records)
+                generation = await self._dispatcher.generate(context, new.model, new.request)
+                record, writer = await self._store(context.caller.id, new, generation)
             except Exception as error:
                 stored.set_exception(error)
                 return
             stored.set_result(record)
-            unwritten: list[dict[str, Any]] = []
-            collecting = asyncio.create_task(_collect_events(job, context, unwritten))
-            context.cleanup.callback(collecting.cancel)
-            await self._write_events(job, record, collecting, unwritten)
+            await self._run(writer, generate(writer, context, generation), context.cleanup)
 
-    async def _write_events(
+    async def _store(
+        self, key_id: str, new: NewJob, generation: Generation
+    ) -> tuple[Record, JobWriter]:
+        start = JobStart(
+            kind=new.kind,
+            key_id=key_id,
+            model=generation.model,
+            request=generation.request,
+            accepted=generation.accepted,
+            started_at=int(time.time()),
+            details=new.details,
+        )
+        text = encode_start(start)
+        job = self._kinds[start.kind](start)
+        (record,) = job.current_records(ended=False)
+        lease = Lease(record.id, _new_holder())
+        await new.store(record, JournalEntry(lease, 0, text, key_id, start.model, job.tally.usage))
+        leased = LeasedJob(lease, record.event_count, [text])
+        return record, JobWriter(self._records, leased, start, job)
+
+    async def _adopt(self, holder: str) -> bool:
+        """Returns whether it got a job."""
+        try:
+            leased = await self._records.adopt(holder)
+        except RequestError:  # The store is away.
+            return False
+        if leased:
+            self._spawn(self._run_adopted(leased))
+        return leased is not None
+
+    async def _run_adopted(self, leased: LeasedJob) -> None:
+        record_id = leased.lease.record_id
+        try:
+            start = decode_start(leased.journal[0])
+            writer = JobWriter(self._records, leased, start, self._kinds[start.kind](start))
+            resume = await writer.replay(leased.journal[1:])
+        except (ValueError, LookupError) as error:
+            # The lease lapses, so an ingress of a newer release may get the job. The message of
+            # the error is left out, as it could quote the prompt.
+            logger.error("The journal of %s cannot be read (%s)", record_id, type(error).__name__)
+            return
+        logger.info("Adopted %s", record_id)
+        async with contextlib.AsyncExitStack() as cleanup:
+            await self._run(writer, self._resumer.resume(writer, resume, cleanup), cleanup)
+
+    async def _run(
         self,
-        job: Job,
-        record: Record,
-        collecting: asyncio.Task[None],
-        unwritten: list[dict[str, Any]],
+        writer: JobWriter,
+        work: Coroutine[Any, Any, None],
+        cleanup: contextlib.AsyncExitStack,
     ) -> None:
-        """While the store is away the generation goes on, and its events wait in `unwritten`."""
-        written = record.event_count
-        wrote_at = time.monotonic()
-        while True:
-            await asyncio.wait([collecting], timeout=_WRITE_INTERVAL_S)
-            now = time.monotonic()
-            ended = collecting.done()
-            events = list(unwritten)
-            has_changed = ended or bool(events)
-            if not has_changed and now - wrote_at < _LEASE_RENEWAL_S:
-                continue
-            current = job.current_records(ended) if has_changed else []
-            try:
-                still_wanted = await self.records.append(record.id, written, events, current)
-            except RequestError:
-                if now - wrote_at > _GIVE_UP_ON_STORE_S:
-                    return
-                await asyncio.sleep(_LEASE_RENEWAL_S)
-                continue
-            if ended or not still_wanted:
-                return
-            written += len(events)
-            wrote_at = now
-            del unwritten[: len(events)]
+        generating = asyncio.create_task(work)
+        self._generating.add(generating)
+        generating.add_done_callback(self._generating.discard)
+        if self._is_handing_over:
+            generating.cancel()
+        try:
+            await writer.write_during(generating)
+        finally:
+            generating.cancel()
+        await asyncio.wait([generating])
+        # The store has billed the job, which the key's limits learn only from the next sync.
+        with self._ledger.reserving(writer.start.key_id, writer.billed.tokens):
+            await cleanup.aclose()
+            await self._control.refresh()
 
 
-async def _collect_events(
-    job: Job, context: RequestContext, unwritten: list[dict[str, Any]]
-) -> None:
-    try:
-        async for events in job.events():
-            unwritten.extend(events)
-    except Exception as error:
-        unwritten.extend(job.failed(context.fail(error)))
-
-
-async def follow(
-    records: Records, context: RequestContext, record: Record, after: int
-) -> AsyncIterator[list[Any]]:
-    """A job's events that follow number `after`, until the job ends.
-
-    They are read from the store even on the ingress that runs the job. So any event that a client
-    has seen is stored, and the client can resume from it through another ingress.
-    """
-    more_may_follow = True
-    while more_may_follow:
-        events: list[Any] = []
-        async with context.within_deadline():
-            with contextlib.suppress(RequestError):  # The store is away. The next round retries.
-                more_may_follow, events = await records.events_after(record, after)
-            if more_may_follow and not events:
-                await asyncio.sleep(_WRITE_INTERVAL_S)
-        if events:
-            after += len(events)
-            yield events
+def _new_holder() -> str:
+    """Each lease has a name of its own, as an ingress may adopt a job that it once lost."""
+    return uuid.uuid4().hex

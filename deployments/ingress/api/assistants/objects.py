@@ -1,5 +1,6 @@
 """Makes the objects of the Assistants API, which are plain dicts, stored as clients see them."""
 
+import hashlib
 import time
 import uuid
 from typing import Any
@@ -22,6 +23,12 @@ def new_object(kind: str, **fields: Any) -> dict[str, Any]:
         "created_at": int(time.time()),
         **fields,
     }
+
+
+def id_within_run(kind: str, run_id: str, step_number: int) -> str:
+    """The id of a run's step, or of that step's message. Every ingress works out the same one."""
+    digest = hashlib.sha256(f"{kind} {run_id} {step_number}".encode()).hexdigest()
+    return f"{_ID_PREFIXES[kind]}_{digest[:32]}"
 
 
 def new_message(

@@ -5,13 +5,14 @@ from typing import Any
 
 from fastapi import Request, Response
 
-from deployments.contracts.failures import Failure
-from deployments.contracts.records import Record
+from deployments.contracts.failures import Failure, invalid
+from deployments.contracts.records import JournalEntry, Record
+from deployments.ingress.api.assistants.errors import thread_is_busy
 from deployments.ingress.api.assistants.events import RunEvent, object_event, run_event
 from deployments.ingress.api.assistants.objects import ASSISTANT, MESSAGE, RUN
 from deployments.ingress.api.assistants.run_bodies import RunBody, ThreadAndRunBody, ToolOutputsBody
 from deployments.ingress.api.assistants.run_request import next_request
-from deployments.ingress.api.assistants.segment import RunSegment
+from deployments.ingress.api.assistants.segment import segment_details
 from deployments.ingress.api.assistants.steps import apply_tool_outputs
 from deployments.ingress.api.assistants.store import CallerObjects
 from deployments.ingress.api.assistants.views import INTERRUPTED_STATES, run_object
@@ -19,7 +20,8 @@ from deployments.ingress.api.descriptor import Services
 from deployments.ingress.http.errors import envelope, json_response
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.sse import DONE, EventStream, named_frame
-from deployments.ingress.jobs.background import follow
+from deployments.ingress.jobs.following import follow
+from deployments.ingress.jobs.job import NewJob
 
 _DONE_FRAME = f"event: done\n{DONE}"
 # OpenAI's SDK waits this long between polls of a run. Without the header it waits a second.
@@ -78,12 +80,16 @@ class RunStarter:
         history += [record for record in new_records if record.kind == MESSAGE]
         request = next_request(run.body, history, config.images.max_count)
 
-        async def begin(job_context: RequestContext) -> RunSegment:
-            model = run.body["model"]
-            generation = await self._services.dispatcher.generate(job_context, model, request)
-            return RunSegment(generation, run, new_records, first_events)
+        async def store(running: Record, job: JournalEntry) -> None:
+            records = self._services.records
+            if run.state == "waiting":
+                if not await records.resume(running, job):
+                    raise invalid("This run is no longer waiting for tool outputs.")
+            elif not await records.add([*new_records, running], job=job):
+                raise thread_is_busy()
 
-        stored = await self._services.background.start(self._context, begin)
+        new_job = NewJob(RUN, run.body["model"], request, segment_details(run, first_events), store)
+        stored = await self._services.background.start(self._context, new_job)
         if stream:
             return EventStream(self._frames(stored), _failure_frames, config.keep_alive_s)
         return run_reply(stored)

@@ -2,50 +2,47 @@
 
 import copy
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from deployments.contracts.failures import Failure, invalid
+from deployments.contracts.events import Delta
+from deployments.contracts.failures import Failure
 from deployments.contracts.records import WAIT_S, Record, RecordState
-from deployments.ingress.api.assistants.errors import thread_is_busy
 from deployments.ingress.api.assistants.events import RunEvent, run_event
+from deployments.ingress.api.assistants.objects import RUN
 from deployments.ingress.api.assistants.steps import StepWriter
 from deployments.ingress.api.common.blocks import BlockSplitter
-from deployments.ingress.cluster.records import Records
-from deployments.ingress.dispatch.generation import Generation
+from deployments.ingress.jobs.journal import JobStart
+from deployments.ingress.jobs.tally import Tally
+
+
+def segment_details(run: Record, first_events: list[RunEvent]) -> dict[str, Any]:
+    """What a segment needs in its `JobStart`.
+
+    `first_events` report what the request did before the generation, such as creating the run.
+    """
+    return {"run": run.body, "event_count": run.event_count, "first_events": first_events}
 
 
 class RunSegment:
     """The background `Job` that runs one segment, and keeps the run's status and usage."""
 
-    def __init__(
-        self,
-        generation: Generation,
-        run: Record,
-        new_records: list[Record],
-        first_events: list[RunEvent],
-    ) -> None:
-        """`new_records` are a thread and messages to store together with a new run.
-
-        `first_events` report what the request did before the generation, such as creating the run.
-        """
-        self._generation = generation
-        self._record = run
-        self._run = run.body
-        self._new_records = new_records
-        self._first_events = first_events
-        self._splitter = BlockSplitter(generation.accepted)
-        self._writer = StepWriter(run)
-
-    async def store(self, records: Records) -> Record:
-        running = self._snapshot("running")
-        if self._record.state == "waiting":
-            if not await records.resume(running):
-                raise invalid("This run is no longer waiting for tool outputs.")
-        elif not await records.add([*self._new_records, running]):
-            raise thread_is_busy()
-        return running
+    def __init__(self, start: JobStart) -> None:
+        self.tally = Tally(start.accepted)
+        self._run: dict[str, Any] = start.details["run"]
+        self._record = Record(
+            self._run["id"],
+            RUN,
+            start.key_id,
+            self._run,
+            event_count=start.details["event_count"],
+            parent=self._run["thread_id"],
+        )
+        self._first_events = start.details["first_events"]
+        self._started_at = self._run["started_at"] or start.started_at
+        self._splitter = BlockSplitter(start.accepted)
+        self._writer = StepWriter(self._record, start.started_at)
 
     def current_records(self, ended: bool) -> list[Record]:
         state: RecordState
@@ -57,24 +54,29 @@ class RunSegment:
             state = "done"
         return [self._snapshot(state), *copy.deepcopy(self._writer.messages)]
 
-    async def events(self) -> AsyncIterator[list[Any]]:
-        started_at = self._run["started_at"] or int(time.time())
-        yield [
+    def opening_events(self) -> list[RunEvent]:
+        return [
             *self._first_events,
             self._set_status("queued"),
-            self._set_status("in_progress", started_at=started_at),
+            self._set_status("in_progress", started_at=self._started_at),
         ]
-        async for deltas in self._generation.deltas():
-            events: list[RunEvent] = []
-            for delta in deltas:
-                for change in self._splitter.add(delta):
-                    events += self._writer.apply(change)
-            yield events
-        yield list(self._closing_events())
 
-    def failed(self, failure: Failure) -> list[Any]:
+    def add(self, deltas: list[Delta], now: int) -> list[RunEvent]:
+        self._writer.now = now
+        events: list[RunEvent] = []
+        for delta in deltas:
+            self.tally.add(delta)
+            for change in self._splitter.add(delta):
+                events += self._writer.apply(change)
+        return events
+
+    def finished(self, halted: bool) -> list[RunEvent]:
+        return list(self._closing_events(halted))
+
+    def failed(self, failure: Failure) -> list[RunEvent]:
         error = {"code": "server_error", "message": failure.message}
         now = int(time.time())
+        self._writer.now = now
         return [
             *self._writer.close_step("failed", incomplete_reason="run_failed", last_error=error),
             self._set_status("failed", last_error=error, failed_at=now, usage=self._usage()),
@@ -88,11 +90,11 @@ class RunSegment:
         self._run.update(fields, status=status)
         return run_event(status, self._run)
 
-    def _closing_events(self) -> Iterator[RunEvent]:
-        now = int(time.time())
+    def _closing_events(self, halted: bool) -> Iterator[RunEvent]:
+        now = self._writer.now
         usage = self._usage()
-        (finish_reason,) = self._generation.finish_reasons
-        if self._generation.halted:
+        finish_reason = self.tally.finish_reason
+        if halted:
             yield from self._writer.close_step("cancelled", incomplete_reason="run_cancelled")
             yield self._set_status("cancelled", cancelled_at=now, usage=usage)
         elif finish_reason == "tool_calls":
@@ -112,8 +114,8 @@ class RunSegment:
     def _usage(self) -> dict[str, int]:
         """The tokens of this segment and of the run's earlier segments."""
         earlier = self._run["usage"] or {}
-        prompt = earlier.get("prompt_tokens", 0) + self._generation.prompt_tokens
-        completion = earlier.get("completion_tokens", 0) + self._generation.completion_tokens
+        prompt = earlier.get("prompt_tokens", 0) + self.tally.usage.prompt_tokens
+        completion = earlier.get("completion_tokens", 0) + self.tally.usage.completion_tokens
         return {
             "prompt_tokens": prompt,
             "completion_tokens": completion,

@@ -11,6 +11,7 @@ from deployments.ingress.api.assistants.events import RunEvent, delta_event, obj
 from deployments.ingress.api.assistants.objects import (
     MESSAGE,
     STEP,
+    id_within_run,
     new_message,
     new_object,
     text_block,
@@ -22,7 +23,9 @@ from deployments.ingress.api.common.blocks import BlockChange, ReplyBlock
 class StepWriter:
     """Adds one segment's output to a run: a step for each message, then one for all tool calls."""
 
-    def __init__(self, run: Record) -> None:
+    def __init__(self, run: Record, now: int) -> None:
+        self.now = now
+        """The Unix time that the next changes show. A replay sets it to that of the first time."""
         self.messages: list[Record] = []
         self.calls: list[dict[str, Any]] = []
         self._run_record = run
@@ -51,15 +54,16 @@ class StepWriter:
         if not self._steps or self._steps[-1]["status"] != "in_progress":
             return
         step = self._steps[-1]
-        now = int(time.time())
         if step["type"] == "message_creation":
-            yield self._close_message(incomplete_reason, now)
-        step.update({"status": status, f"{status}_at": now}, **fields)
+            yield self._close_message(incomplete_reason, self.now)
+        step.update({"status": status, f"{status}_at": self.now}, **fields)
         yield object_event(status, step)
 
     def _open_step(self, step_type: str, details: Any) -> Iterator[RunEvent]:
         step = new_object(
             STEP,
+            id=id_within_run(STEP, self._run["id"], len(self._steps)),
+            created_at=self.now,
             assistant_id=self._run["assistant_id"],
             thread_id=self._run["thread_id"],
             run_id=self._run["id"],
@@ -77,6 +81,8 @@ class StepWriter:
             self._run["thread_id"],
             "assistant",
             content=[],
+            id=id_within_run(MESSAGE, self._run["id"], len(self._steps)),
+            created_at=self.now,
             assistant_id=self._run["assistant_id"],
             run_id=self._run["id"],
             status="in_progress",

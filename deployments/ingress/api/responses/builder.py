@@ -1,18 +1,15 @@
 """Builds a response object, and its numbered stream events, from a generation."""
 
 import time
-from collections.abc import AsyncIterator
-from dataclasses import replace
 from typing import Any
 
+from deployments.contracts.events import Accepted, Delta
 from deployments.contracts.failures import Failure
 from deployments.contracts.records import Record, RecordState
-from deployments.ingress.api.responses.items import StoredItem
 from deployments.ingress.api.responses.output import OutputItems, ResponseEvent
 from deployments.ingress.api.responses.records import RESPONSE
-from deployments.ingress.cluster.records import Records
-from deployments.ingress.dispatch.generation import Generation
-from deployments.ingress.http.request_context import RequestContext
+from deployments.ingress.jobs.journal import JobStart
+from deployments.ingress.jobs.tally import Tally
 
 
 def error_event(failure: Failure) -> ResponseEvent:
@@ -29,24 +26,19 @@ class ResponseBuilder:
     """One response while it is generated. For a background response, this is also the `Job`."""
 
     def __init__(
-        self,
-        context: RequestContext,
-        generation: Generation,
-        settings: dict[str, Any],
-        conversation: list[StoredItem],
+        self, key_id: str, model: str, accepted: Accepted, settings: dict[str, Any], created_at: int
     ) -> None:
-        """`settings` are repeated in the response, and `conversation` is stored as its input."""
-        self._context = context
-        self._generation = generation
-        self._conversation = conversation
-        self._output = OutputItems(generation.accepted)
+        """`settings` are the fields of the request that the response repeats."""
+        self.tally = Tally(accepted)
+        self._key_id = key_id
+        self._output = OutputItems(accepted)
         self._next_sequence_number = 0
         self.fields: dict[str, Any] = settings | {
-            "id": f"resp_{generation.accepted.id}",
+            "id": f"resp_{accepted.id}",
             "object": "response",
-            "created_at": int(time.time()),
+            "created_at": created_at,
             "completed_at": None,
-            "model": generation.model,
+            "model": model,
             "status": "queued" if settings["background"] else "in_progress",
             "error": None,
             "incomplete_details": None,
@@ -54,45 +46,49 @@ class ResponseBuilder:
         }
         """Every field of the response object but its `output`."""
 
+    @staticmethod
+    def for_job(start: JobStart) -> "ResponseBuilder":
+        settings = start.details
+        return ResponseBuilder(
+            start.key_id, start.model, start.accepted, settings, start.started_at
+        )
+
     def snapshot(self) -> dict[str, Any]:
         """The response object as it is at this moment."""
         is_running = self.fields["status"] == "in_progress"
         output = self._output.items("in_progress" if is_running else "incomplete")
         return self.fields | {"output": output}
 
-    async def store(self, records: Records) -> Record:
-        """A background response is stored before it runs, and any other after it has ended."""
-        (record,) = self.current_records(ended=self.fields["status"] != "queued")
-        with_input = replace(record, context=self._conversation)
-        await records.add([with_input], self._context.config.keep_responses_s)
-        return record
-
     def current_records(self, ended: bool) -> list[Record]:
         state: RecordState = "done" if ended else "running"
-        key_id = self._context.caller.id
-        return [Record(self.fields["id"], RESPONSE, key_id, self.snapshot(), state=state)]
+        return [Record(self.fields["id"], RESPONSE, self._key_id, self.snapshot(), state=state)]
 
-    async def events(self) -> AsyncIterator[list[ResponseEvent]]:
-        """Runs the generation, and yields all of the response's events in groups."""
-        async for events in self.events_before_last():
-            yield events
-        yield [self.last_event()]
-
-    async def events_before_last(self) -> AsyncIterator[list[ResponseEvent]]:
-        """Like `events`, but lets the caller store the response before it reports the end."""
-        opening = [self._status_event("created")]
+    def opening_events(self) -> list[ResponseEvent]:
+        events = [self._status_event("created")]
         if self.fields["background"]:
-            opening.append(self._status_event("queued"))
+            events.append(self._status_event("queued"))
         self.fields["status"] = "in_progress"
-        opening.append(self._status_event("in_progress"))
-        yield opening
-        async for deltas in self._generation.deltas():
-            events = []
-            for delta in deltas:
-                events += [self._numbered(event) for event in self._output.add(delta)]
-            if events:
-                yield events
-        self._finish()
+        events.append(self._status_event("in_progress"))
+        return events
+
+    def add(self, deltas: list[Delta], now: int = 0) -> list[ResponseEvent]:
+        """None of these events shows a time, so `now` is unused."""
+        events = []
+        for delta in deltas:
+            self.tally.add(delta)
+            events += [self._numbered(event) for event in self._output.add(delta)]
+        return events
+
+    def mark_finished(self) -> None:
+        if self.tally.finish_reason == "length":
+            self._end("incomplete", incomplete_details={"reason": "max_output_tokens"})
+        else:
+            self._end("completed", completed_at=int(time.time()))
+
+    def finished(self, halted: bool) -> list[ResponseEvent]:
+        """A halted response ends as any other does."""
+        self.mark_finished()
+        return [self.last_event()]
 
     def last_event(self) -> ResponseEvent:
         """response.completed, response.incomplete or response.failed."""
@@ -108,16 +104,10 @@ class ResponseBuilder:
         """Ends the response as failed, and returns all of its remaining events."""
         return [self.mark_failed(failure), self.last_event()]
 
-    def _finish(self) -> None:
-        if self._generation.finish_reasons == ["length"]:
-            self._end("incomplete", incomplete_details={"reason": "max_output_tokens"})
-        else:
-            self._end("completed", completed_at=int(time.time()))
-
     def _end(self, status: str, **details: Any) -> None:
         # A response can still fail after it has finished, so the earlier ending is cleared.
         self.fields.update(status=status, completed_at=None, incomplete_details=None)
-        self.fields.update(details, usage=_usage(self._generation))
+        self.fields.update(details, usage=_usage(self.tally))
 
     def _status_event(self, status: str) -> ResponseEvent:
         return self._numbered({"type": f"response.{status}", "response": self.snapshot()})
@@ -128,14 +118,12 @@ class ResponseBuilder:
         return numbered
 
 
-def _usage(generation: Generation) -> dict[str, Any]:
+def _usage(tally: Tally) -> dict[str, Any]:
+    usage = tally.usage
     return {
-        "input_tokens": generation.prompt_tokens,
-        "input_tokens_details": {
-            "cached_tokens": generation.cached_tokens,
-            "cache_write_tokens": 0,
-        },
-        "output_tokens": generation.completion_tokens,
-        "output_tokens_details": {"reasoning_tokens": generation.reasoning_tokens},
-        "total_tokens": generation.prompt_tokens + generation.completion_tokens,
+        "input_tokens": usage.prompt_tokens,
+        "input_tokens_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": 0},
+        "output_tokens": usage.completion_tokens,
+        "output_tokens_details": {"reasoning_tokens": tally.reasoning_tokens},
+        "total_tokens": usage.tokens,
     }

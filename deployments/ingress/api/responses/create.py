@@ -1,22 +1,30 @@
 """POST /v1/responses and /v1/responses/input_tokens."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import replace
 
 from fastapi import Request, Response
 
 from deployments.contracts.failures import Failure, RequestError, invalid
+from deployments.contracts.records import JournalEntry, Record
 from deployments.ingress.api.descriptor import Services
 from deployments.ingress.api.responses.body import ResponseBody
 from deployments.ingress.api.responses.builder import ResponseBuilder
 from deployments.ingress.api.responses.conversation import gather_conversation
+from deployments.ingress.api.responses.output import ResponseEvent
+from deployments.ingress.api.responses.records import RESPONSE
 from deployments.ingress.api.responses.stored import stream_from_store
-from deployments.ingress.cluster.records import Records
+from deployments.ingress.dispatch.generation import Generation
 from deployments.ingress.http.body import read_body
 from deployments.ingress.http.errors import json_response
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routes import Access, Routes
 from deployments.ingress.http.sse import EventStream, named_frames
+from deployments.ingress.jobs.job import NewJob
+
+_Store = Callable[[Record], Awaitable[None]]
 
 _STORE_TIMEOUT_S = 5
 
@@ -32,19 +40,25 @@ def response_routes(services: Services) -> Routes:
         body.refuse_unsupported()
         conversation = await gather_conversation(records, context.caller.id, body)
         request = body.to_request(conversation)
+        settings = body.settings_for_reply()
 
-        async def begin(job_context: RequestContext) -> ResponseBuilder:
-            generation = await services.dispatcher.generate(job_context, body.model, request)
-            return ResponseBuilder(job_context, generation, body.settings_for_reply(), conversation)
+        async def store(record: Record, job: JournalEntry | None = None) -> None:
+            """A background response is stored before it runs, and any other after it has ended."""
+            with_input = replace(record, context=conversation)
+            await records.add([with_input], context.config.keep_responses_s, job)
 
         if not body.background:
-            builder = await begin(context)
+            generation = await services.dispatcher.generate(context, body.model, request)
+            builder = ResponseBuilder(
+                context.caller.id, generation.model, generation.accepted, settings, int(time.time())
+            )
             if body.stream:
-                return _streamed_reply(records, context, builder)
-            return await _unary_reply(records, builder)
+                return _streamed_reply(context, generation, builder, store)
+            return await _unary_reply(generation, builder, store)
         if not body.store:
             raise invalid("A background response must be stored.", "store")
-        record = await services.background.start(context, begin)
+        new_job = NewJob(RESPONSE, body.model, request, settings, store)
+        record = await services.background.start(context, new_job)
         if body.stream:
             return stream_from_store(records, context, record)
         return json_response(record.body)
@@ -62,24 +76,34 @@ def response_routes(services: Services) -> Routes:
     return routes
 
 
-async def _unary_reply(records: Records, builder: ResponseBuilder) -> Response:
-    async for _ in builder.events_before_last():
+async def _events_before_last(
+    generation: Generation, builder: ResponseBuilder
+) -> AsyncIterator[list[ResponseEvent]]:
+    yield builder.opening_events()
+    async for deltas in generation.deltas():
+        if events := builder.add(deltas):
+            yield events
+    builder.mark_finished()
+
+
+async def _unary_reply(generation: Generation, builder: ResponseBuilder, store: _Store) -> Response:
+    async for _ in _events_before_last(generation, builder):
         pass
-    await _store_if_asked(records, builder)
+    await _store_if_asked(builder, store)
     return json_response(builder.snapshot())
 
 
 def _streamed_reply(
-    records: Records, context: RequestContext, builder: ResponseBuilder
+    context: RequestContext, generation: Generation, builder: ResponseBuilder, store: _Store
 ) -> EventStream:
     async def frames() -> AsyncIterator[str]:
         try:
-            async for events in builder.events_before_last():
+            async for events in _events_before_last(generation, builder):
                 yield named_frames(events)
         except RequestError as error:
             yield named_frames([builder.mark_failed(context.fail(error))])
         # A client may ask for the response as soon as it sees the last event, so storing is first.
-        await _store_if_asked(records, builder)
+        await _store_if_asked(builder, store)
         yield named_frames([builder.last_event()])
 
     def failure_frames(failure: Failure) -> str:
@@ -88,12 +112,13 @@ def _streamed_reply(
     return EventStream(frames(), failure_frames, context.config.keep_alive_s)
 
 
-async def _store_if_asked(records: Records, builder: ResponseBuilder) -> None:
+async def _store_if_asked(builder: ResponseBuilder, store: _Store) -> None:
     """A response that cannot be stored is still worth sending. It then says `store: false`."""
     if not builder.fields["store"]:
         return
+    (record,) = builder.current_records(ended=True)
     try:
         async with asyncio.timeout(_STORE_TIMEOUT_S):
-            await builder.store(records)
+            await store(record)
     except (RequestError, TimeoutError):
         builder.fields["store"] = False

@@ -25,7 +25,7 @@ from deployments.ingress.http.errors import json_response
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routes import Access, Routes
 from deployments.ingress.http.sse import EventStream, named_frames
-from deployments.ingress.jobs.background import follow
+from deployments.ingress.jobs.following import follow
 
 
 class RetrieveQuery(Body):

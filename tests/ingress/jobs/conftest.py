@@ -1,0 +1,23 @@
+import pytest
+from sqlalchemy import URL
+
+from deployments.control.store.database import connect, migrate
+from deployments.ingress.jobs import background, following, generating, writer
+from tests.ingress.jobs.shared_store import SharedStore
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    """An empty SQLite file. The jobs that use it write and try again within milliseconds."""
+    for module, pause in (
+        (writer, "WRITE_INTERVAL_S"),
+        (writer, "_RETRY_PAUSE_S"),
+        (following, "WRITE_INTERVAL_S"),
+        (generating, "_RETRY_PAUSE_S"),
+        (background, "_ADOPTION_INTERVAL_S"),
+    ):
+        monkeypatch.setattr(module, pause, 0.005)
+    engine = connect(URL.create("sqlite", database=str(tmp_path / "rayloom.db")))
+    migrate(engine)
+    yield SharedStore(engine)
+    engine.dispose()
