@@ -1,7 +1,6 @@
 """Checks the environment and the port, downloads the models, and hands over to `serve run`."""
 
 import errno
-import signal
 import socket
 import sys
 import threading
@@ -18,6 +17,7 @@ from deployments.control.key_sources import read_configured_keys
 from deployments.control.store.database import database_url
 from deployments.launch.announce import announce
 from deployments.launch.serve_file import ServeFile
+from deployments.launch.stopping import stopping_on_signal
 from deployments.model.checkpoint.download import LoadError, fetch
 from deployments.proxy import client_timeout_s
 from deployments.serve_variables import IN_CONFIG_FILE
@@ -35,14 +35,13 @@ def start(path: Path, serve_file: ServeFile, ray_dashboard: bool) -> None:
     print("Starting Ray", file=sys.stderr)
     # `serve run` would start Ray with its dashboard, which takes more memory than a small model.
     ray.init(namespace="serve", include_dashboard=ray_dashboard)
-    # Ray's own SIGTERM handler prints a native stack trace, and aborts an exit after 3 seconds.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    _start_serve(serve_file.schema)
-    announcer = threading.Thread(
-        target=announce, args=(_local_url(serve_file), serve_file.app.console), daemon=True
-    )
-    announcer.start()
-    serve_cli(["run", str(path)], prog_name="serve")
+    with stopping_on_signal(serve_file.app_name, serve_file.app.drain_timeout_s):
+        _start_serve(serve_file.schema)
+        announcer = threading.Thread(
+            target=announce, args=(_local_url(serve_file), serve_file.app.console), daemon=True
+        )
+        announcer.start()
+        serve_cli(["run", str(path)], prog_name="serve")
 
 
 def check_environment() -> list[str]:

@@ -2,17 +2,27 @@
 
 import contextlib
 import ipaddress
+import os
+import signal
+import socket
 import stat
+import sys
 from pathlib import Path
 
 import httpx
 import psutil
 
+from tests.cluster.jobs import EndlessResponse
 from tests.support.command import error_line, output_of, run
 from tests.support.server import RAYLOOM, bearer, eventually, serve
-from tests.support.wire import COMPLETIONS, error_of, unary
+from tests.support.wire import COMPLETIONS, error_of, frames, unary
 
 IDLE = {"name": "idle", "source": "/unused", "load": "manual"}
+LONG_CONTEXT = 2**18
+COUNT = {"model": "added/one", "prompt": "Count", "ignore_eos": True, "stream": True}
+# A shell gives each command a process group of its own, to which the terminal sends Ctrl-C.
+_IN_OWN_GROUP = "import os, sys; os.setpgid(0, 0); os.execv(sys.argv[1], sys.argv[1:])"
+AS_IN_A_TERMINAL = sys.executable, "-c", _IN_OWN_GROUP, RAYLOOM, "serve", "--config"
 
 
 def status(server, path="/v1/models", **headers):
@@ -36,9 +46,64 @@ def assert_it_takes_requests_only_from_this_machine(server):
     assert stat.S_IMODE(Path(path).parent.stat().st_mode) == 0o700
 
 
-def test_keyless_mode_fails_closed_and_the_store_survives_a_restart(tmp_path, scripted_folder):
-    from tests.support.adapters import save_adapter
+def assert_it_exits(server, processes, returncode):
+    assert server.process.wait(200) == returncode
+    assert [each for each in processes if is_alive(each)] == []
+    last_lines = server.log.partition("Stopping\n")[2]
+    assert "Traceback" not in last_lines
+    # Serve starts a new Ray for any call that is made after the old one has been shut down.
+    assert "RAY_ADDRESS" not in last_lines
 
+
+def is_alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def terminate_in_mid_stream(server, headers):
+    """Returns a background response that was running, and the tokens of a reply that was too."""
+    processes = psutil.Process(server.process.pid).children(recursive=True)
+    job = EndlessResponse(server, "added/one", LONG_CONTEXT - 100, headers)
+    # However soon the reply ends, this request keeps the drain open until the block is left.
+    with server.http.stream("GET", f"{job.path}?stream=true", headers=headers):
+        body = COUNT | {"max_tokens": 800, "stream_options": {"include_usage": True}}
+        with server.http.stream("POST", COMPLETIONS, json=body, headers=headers) as reply:
+            pieces = reply.iter_text()
+            text = next(pieces)
+            server.process.terminate()
+            eventually(lambda: status(server, "/ready") == 503)
+            assert error_of(server.http.get("/v1/models"), 503)["code"] == "server_stopping"
+            text += "".join(pieces)
+    assert_it_exits(server, processes, 0)
+    usage = frames(text)[-1]["usage"]
+    assert usage["completion_tokens"] == 800
+    return job, usage["total_tokens"]
+
+
+def assert_only_a_second_ctrl_c_cuts_a_request(server):
+    """The server's two requests are waiting for their bodies."""
+    processes = psutil.Process(server.process.pid).children(recursive=True)
+    head = f"POST {COMPLETIONS} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\n"
+    address = "127.0.0.1", server.port
+    with socket.create_connection(address) as finished, socket.create_connection(address) as cut:
+        for connection in (finished, cut):
+            connection.sendall(head.encode())
+        # The third is the request for the metrics.
+        eventually(lambda: server.metric("rayloom_active_requests") == 3)
+        os.killpg(server.process.pid, signal.SIGINT)
+        eventually(lambda: "seconds to finish" in server.log)
+        finished.sendall(b"[]")
+        assert finished.makefile("rb").readline().startswith(b"HTTP/1.1 400")
+        os.killpg(server.process.pid, signal.SIGINT)
+        assert_it_exits(server, processes, 128 + signal.SIGINT)
+
+
+def test_keyless_mode_fails_closed_and_the_store_survives_a_stop_and_a_restart(tmp_path):
+    from tests.support.adapters import save_adapter
+    from tests.support.models import save_scripted
+
+    scripted_folder = save_scripted(tmp_path / "scripted", context=LONG_CONTEXT)
     adapter = {"source": str(save_adapter(scripted_folder, tmp_path / "adapter", seed=1))}
     env = {"RAYLOOM_DATABASE_URL": f"sqlite:///{tmp_path}/db"}
     scripted = {"source": str(scripted_folder)}
@@ -47,6 +112,7 @@ def test_keyless_mode_fails_closed_and_the_store_survives_a_restart(tmp_path, sc
         "env": env,
         "key_defaults": {"tokens_per_day": 1000},
         "cors_origins": ["https://ours.example"],
+        "drain_timeout_s": 600,
     }
 
     with serve(tmp_path, models=[kept, edited], **options) as server:
@@ -84,16 +150,21 @@ def test_keyless_mode_fails_closed_and_the_store_survives_a_restart(tmp_path, sc
             model="added/one", input="Hi", max_output_tokens=2
         )
         usage = server.admin("GET", "usage")["data"]
+        heavy_id, heavy = server.new_key(tokens_per_day=10**9)
+        job, streamed_tokens = terminate_in_mid_stream(server, heavy)
 
     # An edit of a model's adapters leaves its stored unload in force, and any other edit does not.
     kept["adapters"] = [{"name": "configured"} | adapter]
-    with serve(
-        tmp_path, models=[kept, edited | {"max_context": 64}], key=key["key"], **options
-    ) as server:
+    models = [kept, edited | {"max_context": 64}]
+    with serve(tmp_path, models=models, key=key["key"], **options) as server:
+        job.wait_until_it_goes_on(server)
+        heavy_tokens = streamed_tokens + job.halt_and_check(server)
+        eventually(lambda: server.usage(key_id=heavy_id)[0]["total_tokens"] == heavy_tokens)
+        assert [row for row in server.usage() if row["key_id"] != heavy_id] == usage
+
         states = {name: model["state"] for name, model in server.models().items()}
         assert states == {"kept": "unloaded", "edited": "unloaded", "added/one": "serving"}
         eventually(lambda: "kept stays unloaded, as an admin left it" in server.log)
-        assert server.admin("GET", "usage")["data"] == usage
         reply = server.http.post(COMPLETIONS, json={"model": "added/one", "prompt": "Now start"})
         remaining = str(994 - response.usage.total_tokens)
         assert (reply.status_code, reply.headers["x-ratelimit-remaining-tokens"]) == (
@@ -147,9 +218,9 @@ def test_until_the_keys_are_learned_it_answers_503_and_auth_can_be_disabled(tmp_
         "RAYLOOM_DATABASE_URL": f"sqlite:///{tmp_path}/not yet a folder/db",
         "RAYLOOM_API_KEYS": "unneeded",
     }
-    with serve(
-        tmp_path, env=env, auth="Disabled", models=[IDLE], wait=until_status("/health", 200)
-    ) as server:
+    settings = {"auth": "Disabled", "models": [IDLE], "drain_timeout_s": 600}
+    wait = until_status("/health", 200)
+    with serve(tmp_path, AS_IN_A_TERMINAL, env, wait=wait, **settings) as server:
         assert (error_of(server.http.get("/v1/models"), 503)["code"], status(server, "/ready")) == (
             "starting",
             503,
@@ -157,3 +228,4 @@ def test_until_the_keys_are_learned_it_answers_503_and_auth_can_be_disabled(tmp_
         eventually(lambda: "The database is unavailable" in server.log)
         (tmp_path / "not yet a folder").unlink()
         eventually(lambda: status(server, "/admin/models", host="anywhere.example") == 200)
+        assert_only_a_second_ctrl_c_cuts_a_request(server)

@@ -52,7 +52,7 @@ def operation_routes(services: Services) -> Routes:
         key = RequestContext.of(http).key
         # Anyone may learn whether the server is ready, but models' names need a key.
         gates = services.catalog.serving(key) if key else []
-        readiness = services.catalog.readiness()
+        readiness = "stopping" if services.drain.has_begun else services.catalog.readiness()
         status = 200 if readiness == "ready" else 503
         return json_response({"status": readiness, "models": [gate.name for gate in gates]}, status)
 
