@@ -148,10 +148,16 @@ class ReplicaCalls(Protocol):
 
 
 class IngressCalls(Protocol):
-    """What one ingress asks of all the others, since a client's next request may reach any."""
+    """What is asked of all ingresses at once: by one of them, or by `rayloom serve` as it stops."""
 
     async def halt_here(self, key_id: str, name: str | None) -> int:
         """Ends the key's generations, or only those with this name. Returns how many."""
 
     async def last_timing_here(self, key_id: str) -> Timing | None:
         """The timing of the key's latest finished generation."""
+
+    async def drain_here(self) -> int:
+        """Refuses new requests from now on. Returns how many are still running."""
+
+    async def stop_here(self) -> bool:
+        """Ends the requests and hands the jobs over. Returns whether all usage has been stored."""

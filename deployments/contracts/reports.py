@@ -270,3 +270,5 @@ class ClusterView:
     stored_sequence: int
     """The number of this ingress's last report whose usage is in the database."""
     aliases: dict[str, AliasConfig] = field(default_factory=dict)
+    has_jobs_to_adopt: bool = False
+    """Whether the store has a background job that no ingress holds."""

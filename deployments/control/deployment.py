@@ -134,6 +134,7 @@ class Control(ControlCalls):
             tokens_elsewhere=state.usage.tokens_beside(report.id),
             stored_sequence=state.usage.stored_sequences.get(report.id, 0),
             aliases=state.aliases.by_name,
+            has_jobs_to_adopt=state.records.has_jobs_to_adopt,
         )
 
     async def startup_state(self, startup_gate: str) -> StartupState:

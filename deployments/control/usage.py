@@ -32,7 +32,7 @@ class UsageBook:
         for row, used in rows.items():
             self._unwritten[row] = max(used, self._unwritten.get(row, used))
         self._reported_sequences[report.id] = report.sequence
-        self._count_for_today(rows)
+        self.count_for_today(rows)
 
     def tokens_beside(self, ingress: str) -> dict[str, int]:
         """The tokens that each key has used today on all ingresses but the given one."""
@@ -56,9 +56,10 @@ class UsageBook:
     async def reread(self) -> None:
         """Picks up what an earlier Control, or another cluster on the database, counted today."""
         rows = await self._store.run(lambda store: store.read_day(today()))
-        self._count_for_today(rows)
+        self.count_for_today(rows)
 
-    def _count_for_today(self, rows: UsageRows) -> None:
+    def count_for_today(self, rows: UsageRows) -> None:
+        """Counts running totals towards the daily limits."""
         if self.day != today():
             self.day = today()
             self._rows_today.clear()

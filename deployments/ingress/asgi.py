@@ -13,6 +13,7 @@ from deployments.ingress.http.route_table import METHODS, RouteTable
 from deployments.ingress.metrics import IngressMetrics
 from deployments.ingress.middleware.access_check import AccessCheckMiddleware
 from deployments.ingress.middleware.context import ContextMiddleware
+from deployments.ingress.middleware.drain import DrainMiddleware
 from deployments.ingress.middleware.observe import ObserveMiddleware
 from deployments.ingress.middleware.shortcut import ShortcutMiddleware
 
@@ -55,6 +56,7 @@ def build_asgi_app(
             expose_headers=_EXPOSED_HEADERS,
         ),
         Middleware(AccessCheckMiddleware, authenticator=Authenticator(config, services.control)),
+        Middleware(DrainMiddleware, drain=services.drain),
         Middleware(ShortcutMiddleware),
     ]
     return app

@@ -12,6 +12,7 @@ from deployments.config import AppConfig
 from deployments.contracts.actors import IngressCalls
 from deployments.contracts.reports import REPORT_INTERVAL_S
 from deployments.contracts.usage import Timing
+from deployments.ingress.access.auth import Authenticator
 from deployments.ingress.access.ledger import Ledger
 from deployments.ingress.access.limits import Limiter
 from deployments.ingress.api.descriptor import Pull, Services
@@ -28,9 +29,12 @@ from deployments.ingress.dispatch.gates import Gates
 from deployments.ingress.dispatch.probe import Prober
 from deployments.ingress.dispatch.replicas import Replicas
 from deployments.ingress.dispatch.versions import Handle
+from deployments.ingress.http.drain import Drain
 from deployments.ingress.jobs.background import Background
+from deployments.ingress.jobs.generating import Resumer
 from deployments.ingress.metrics import IngressMetrics
 from deployments.ingress.scaling import REQUESTS_STAT
+from deployments.ingress.stopping import stop_serving
 from deployments.logs import configure_logging
 from deployments.watchdog import start_watchdog
 
@@ -58,16 +62,21 @@ class Ingress(IngressCalls):
         limiter = Limiter(ledger, control, config.max_concurrent_requests)
         records = Records(control)
         activity = Activity()
+        dispatcher = Dispatcher(catalog, limiter, ledger, self._metrics, activity)
+        job_kinds = {kind: make for each in PROTOCOLS for kind, make in each.jobs.items()}
+        resumer = Resumer(config, dispatcher, Authenticator(config, control))
+        self._ledger = ledger
         self._services = Services(
             config=config,
-            dispatcher=Dispatcher(catalog, limiter, ledger, self._metrics, activity),
+            dispatcher=dispatcher,
             catalog=catalog,
             records=records,
-            background=Background(records),
+            background=Background(job_kinds, dispatcher, resumer, control, ledger),
             activity=activity,
             prober=Prober(catalog, config),
             control=control,
             pull=pull,
+            drain=Drain(),
         )
         self._direct = DirectServer(
             build_asgi_app(PROTOCOLS, self._services, self._metrics),
@@ -87,11 +96,15 @@ class Ingress(IngressCalls):
             await asyncio.sleep(1.5 * REPORT_INTERVAL_S)
         self._listening = asyncio.create_task(self._direct.run())
         start_watchdog("ingress", count_kill=lambda role: self._metrics.freezes.labels(role).inc())
+        self._adopting = asyncio.create_task(self._services.background.keep_adopting())
 
     async def __del__(self) -> None:
         """Serve awaits this before it stops the replica."""
         await self._direct.drain()
-        await self._services.background.drain()
+        # The jobs have run until now, as a request may have been following one.
+        self._services.background.begin_handover()
+        await self._services.background.finish_handover()
+        self._adopting.cancel()
         self._syncing.cancel()
         await self._services.control.sync(stopping=True)
         # With no gate left, no channel stays open and none is opened.
@@ -113,6 +126,14 @@ class Ingress(IngressCalls):
 
     async def last_timing_here(self, key_id: str) -> Timing | None:
         return self._services.activity.last_timing_here(key_id)
+
+    async def drain_here(self) -> int:
+        self._services.drain.has_begun = True
+        return len(self._services.drain.running)
+
+    async def stop_here(self) -> bool:
+        await self.drain_here()
+        return await stop_serving(self._services, self._direct, self._ledger)
 
 
 async def _does_another_ingress_run() -> bool:

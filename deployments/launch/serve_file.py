@@ -30,6 +30,7 @@ class ServeFile:
     port: int
     route_prefix: str
     uses_tls: bool
+    app_name: str
     app: AppConfig
     """The `args` of the file's Rayloom application."""
     schema: ServeDeploySchema
@@ -75,6 +76,7 @@ def check_serve_config(document: Any) -> ServeFile:
                 port=http.port,
                 route_prefix=(application.route_prefix or "").rstrip("/"),
                 uses_tls=bool(http.ssl_certfile),
+                app_name=application.name,
                 app=parse_config(application.args, within=("applications", index, "args")),
                 schema=schema,
             )

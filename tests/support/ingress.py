@@ -57,6 +57,7 @@ class FakeControl:
         self.status = SERVING
         self.other_models = {}
         self.aliases = {}
+        self.has_jobs_to_adopt = False
         self.syncs = 0
         self.syncs_to_miss = 0
         self.calls = []
@@ -93,7 +94,8 @@ class FakeControl:
             str(self.syncs), dict(self.keys), ever_had_key=True, unreadable=self.unreadable_keys
         )
         models = {"m": self.status} | self.other_models
-        return ClusterView(keys, models, 1, {}, today(), {}, report.sequence, self.aliases)
+        view = ClusterView(keys, models, 1, {}, today(), {}, report.sequence, self.aliases)
+        return replace(view, has_jobs_to_adopt=self.has_jobs_to_adopt)
 
     def _start_call(self, call):
         self.calls.append(call.method_name)
@@ -181,7 +183,9 @@ async def running_ingress(
         app = ingress.__serve_build_asgi_app__().app
         transport = httpx.ASGITransport(app, root_path=root_path)
         async with httpx.AsyncClient(transport=transport, base_url="http://ingress") as http:
-            yield SimpleNamespace(http=http, app=app, control=control, model=model, apps=apps)
+            yield SimpleNamespace(
+                http=http, app=app, control=control, model=model, apps=apps, replica=ingress
+            )
         await Ingress.__del__(ingress)
         await asyncio.sleep(0)  # The real Control's last answer would take a round of the loop.
 

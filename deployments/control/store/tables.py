@@ -42,7 +42,8 @@ keys = Table(
 facts = Table("facts", metadata, Column("name", String, primary_key=True))
 
 # Each ingress process has rows of its own, which hold its running totals. So writers never
-# overwrite each other, and a repeated write counts nothing twice.
+# overwrite each other, and a repeated write counts nothing twice. Background jobs add to rows of
+# their own, together with their journals' entries.
 usage = Table(
     "usage",
     metadata,
@@ -131,6 +132,10 @@ records = Table(
     # does not undo them.
     Column("edits", Text, nullable=False),
     Column("context", Text, nullable=False),
+    # Names the lease of a running record's job. It is empty while the job waits to be adopted.
+    Column("holder", String),
+    # How often the job's lease has run out.
+    Column("lapses", Integer, nullable=False, server_default="0"),
     Index("records_in_order", "parent", "kind", "key_id", "position"),
 )
 
@@ -141,4 +146,13 @@ record_events = Table(
     Column("record_id", String, primary_key=True),
     Column("sequence", Integer, primary_key=True),
     Column("event", Text, nullable=False),
+)
+
+# What another ingress needs to go on with a running record's job. It is deleted when the job ends.
+job_journal = Table(
+    "job_journal",
+    metadata,
+    Column("record_id", String, primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("entry", Text, nullable=False),
 )

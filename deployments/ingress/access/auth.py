@@ -54,6 +54,22 @@ class Authenticator:
             raise RequestError(Failure(403, "This route needs an admin key.", "admin_key_required"))
         return self._with_default_limits(key)
 
+    async def key_by_id(self, key_id: str) -> Key:
+        """The key of an adopted job, as it is now. Raises if it is no longer in force."""
+        await self._control.refresh()
+        keys = self._control.keys
+        if keys is None:
+            raise RequestError(_KEYS_UNKNOWN)
+        in_force = list(keys.by_hash.values())
+        if self._config.auth == "disabled" or not keys.ever_had_key:
+            in_force.append(_KEYLESS)
+        for key in in_force:
+            if key.id == key_id:
+                return self._with_default_limits(key)
+        if any(key.id == key_id for key in keys.unreadable.values()):
+            raise RequestError(_KEY_UNREADABLE)
+        raise _unauthorized("The API key is no longer in force.", "invalid_api_key")
+
     def _with_default_limits(self, key: Key) -> Key:
         if self._completed_from is not self._control.keys:
             self._completed_from = self._control.keys

@@ -1,7 +1,9 @@
 """What each key uses on this ingress, and what it used on the others when they last reported."""
 
+import contextlib
 import time
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 
 from deployments.contracts.reports import ClusterView
 from deployments.contracts.usage import RATE_WINDOW_S, KeyLoad, Usage, UsageScope, today
@@ -29,6 +31,19 @@ class Ledger:
         self._unstored: dict[UsageScope, int] = {}
         """Totals that are not in the database yet, with the number of their first report."""
         self._tokens_by_day_and_key: Counter[tuple[str, str]] = Counter()
+
+    @property
+    def has_unstored_usage(self) -> bool:
+        return bool(self._unstored)
+
+    @contextlib.contextmanager
+    def reserving(self, key_id: str, tokens: int) -> Iterator[None]:
+        """Counts the tokens against the key's limits while the block runs."""
+        self.loads[key_id].reserved_tokens += tokens
+        try:
+            yield
+        finally:
+            self.loads[key_id].reserved_tokens -= tokens
 
     def own_load(self, key_id: str) -> KeyLoad:
         return _within_rate_window(self.loads.get(key_id) or KeyLoad())

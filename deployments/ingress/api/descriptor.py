@@ -1,7 +1,7 @@
 """What a protocol is, and what the ingress gives it to work with."""
 
-from collections.abc import AsyncIterator, Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 from deployments.config import AppConfig, ModelConfig
 from deployments.contracts.reports import Commits, PullProgress
@@ -11,9 +11,11 @@ from deployments.ingress.dispatch.activity import Activity
 from deployments.ingress.dispatch.catalog import Catalog
 from deployments.ingress.dispatch.dispatcher import Dispatcher
 from deployments.ingress.dispatch.probe import Prober
+from deployments.ingress.http.drain import Drain
 from deployments.ingress.http.errors import ErrorForm, envelope
 from deployments.ingress.http.routes import Route, Routes
 from deployments.ingress.jobs.background import Background
+from deployments.ingress.jobs.job import MakeJob
 
 Pull = Callable[[ModelConfig, Commits], AsyncIterator[PullProgress]]
 
@@ -39,6 +41,8 @@ class Services:
     """Passes admin operations to Control."""
     pull: Pull
     """Downloads a model without loading it."""
+    drain: Drain
+    """Knows whether the server is stopping."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,8 @@ class WireProtocol:
     prefixes: tuple[str, ...] = ("",)
     """Every route is served below each of these paths."""
     error_form: ErrorForm = envelope
+    jobs: Mapping[str, MakeJob] = field(default_factory=dict)
+    """Makes its background jobs, by the kind of their record."""
 
     def routes(self, services: Services) -> Iterator[Route]:
         for build_group in self.route_groups:

@@ -94,6 +94,7 @@ class ControlClient:
         self.aliases: dict[str, AliasConfig] = {}
         self.reachable = False
         """Whether the latest sync brought back a view of the cluster."""
+        self.has_jobs_to_adopt = False
         self._handle = handle
         self._gates = gates
         self._ledger = ledger
@@ -179,6 +180,7 @@ class ControlClient:
         if view:
             self.keys = view.keys or self.keys
             self.aliases = view.aliases
+            self.has_jobs_to_adopt = view.has_jobs_to_adopt
             self._ledger.adopt(view)
             self._gates.adopt(view.models)
 

@@ -68,6 +68,11 @@ class Activity:
                 halted += 1
         return halted
 
+    def abort_all(self, failure: Failure) -> None:
+        """Ends every generation on this ingress, the items of batched requests included."""
+        for context in self._running:
+            context.abort(failure)
+
     async def last_timing(self, key_id: str) -> Timing | None:
         timings = await self._ask_all_ingresses(Call(IngressCalls.last_timing_here, key_id))
         return _latest([self.last_timing_here(key_id), *timings])
