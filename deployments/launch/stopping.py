@@ -184,14 +184,18 @@ def _exit(status: int, processes: list[psutil.Process]) -> None:
     `ray.shutdown` takes seconds and does not wait for the workers. And after it, the threads of a
     Serve handle would start a new Ray with their next call.
     """
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+    # Ray's client in this process would report each of the deaths as an error.
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, sys.stdout.fileno())
+    os.dup2(nowhere, sys.stderr.fileno())
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
     give_up_at = time.monotonic() + _PROCESS_EXIT_WAIT_S
     while not all(map(_has_ended, processes)) and time.monotonic() < give_up_at:
         time.sleep(0.01)
-    with contextlib.suppress(OSError):
-        sys.stdout.flush()
     os._exit(status)
 
 

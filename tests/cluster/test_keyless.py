@@ -50,7 +50,8 @@ def assert_it_exits(server, processes, returncode):
     assert server.process.wait(200) == returncode
     assert [each for each in processes if is_alive(each)] == []
     last_lines = server.log.partition("Stopping\n")[2]
-    assert "Traceback" not in last_lines
+    assert "\nTraceback" not in f"\n{last_lines}"  # The lines of other processes have a prefix.
+    assert "Failed to push error" not in last_lines
     # Serve starts a new Ray for any call that is made after the old one has been shut down.
     assert "RAY_ADDRESS" not in last_lines
 
