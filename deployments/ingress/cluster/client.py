@@ -246,3 +246,5 @@ class ControlClient:
             if not answer.done():
                 response.cancel()
                 answer.cancel()
+                # Serve ends it with an error of its own, which asyncio would log if nobody took it.
+                answer.add_done_callback(lambda ended: ended.cancelled() or ended.exception())

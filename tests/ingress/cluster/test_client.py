@@ -1,11 +1,14 @@
 """Requests while Control is slow, or gone."""
 
 import asyncio
+import gc
 from unittest import mock
 
 import pytest
+from ray.serve.exceptions import RequestCancelledError
 
 from deployments.ingress.cluster import client
+from tests.support.channels import until_sent
 from tests.support.ingress import ACCEPTED, ADMIN, COMPLETION, USER, running_ingress, token
 
 pytestmark = pytest.mark.anyio
@@ -87,3 +90,25 @@ async def test_a_stored_object_is_read_through_a_restart_of_control_but_not_an_o
             reply = await ingress.http.get("/v1/responses/resp_1", headers=USER)
             assert reply.status_code == status
         ingress.control.syncs_to_miss = 0
+
+
+async def test_a_client_that_leaves_during_a_call_puts_no_traceback_in_the_log(caplog):
+    is_called = asyncio.Event()
+
+    async def end_as_serve_does(call):
+        is_called.set()
+        try:
+            await asyncio.Event().wait()
+        except asyncio.CancelledError:
+            raise RequestCancelledError("id") from None
+
+    async with running_ingress() as ingress:
+        ingress.control.answer = end_as_serve_does
+        request = asyncio.create_task(ingress.http.get("/v1/assistants", headers=USER))
+        await is_called.wait()
+        request.cancel()
+        await asyncio.wait([request])
+        del request
+        await until_sent()
+    gc.collect()
+    assert "never retrieved" not in caplog.text
