@@ -102,7 +102,7 @@ class Background:
     ) -> None:
         async with context.cleanup:
             try:
-                generation = await self._dispatcher.generate(context, new.model, new.request)
+                generation = await self._dispatcher.generate(context, new.named_model, new.request)
                 record, writer = await self._store(context.caller.id, new, generation)
             except Exception as error:
                 stored.set_exception(error)
@@ -116,6 +116,7 @@ class Background:
         start = JobStart(
             kind=new.kind,
             key_id=key_id,
+            named_model=new.named_model,
             model=generation.model,
             request=generation.request,
             accepted=generation.accepted,

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from deployments.config import AppConfig
 from deployments.contracts.failures import RequestError
+from deployments.contracts.keys import Key
 from deployments.contracts.requests import GenerationRequest, Resume
 from deployments.contracts.usage import RATE_WINDOW_S
 from deployments.ingress.access.auth import Authenticator
@@ -59,7 +60,8 @@ class Resumer:
         give_up_at = context.started + self._config.request_timeout_s
         while True:
             try:
-                context.key = await self._authenticator.key_by_id(start.key_id)
+                key = await self._authenticator.key_by_id(start.key_id)
+                context.key = _with_right_to_target(key, start)
                 return await self._dispatcher.generate(context, start.model, request)
             except RequestError as error:
                 retry_after_s = error.failure.retry_after_s
@@ -68,3 +70,10 @@ class Resumer:
                     raise
             await context.cleanup.aclose()  # This frees the slots that the try has taken.
             await asyncio.sleep(_RETRY_PAUSE_S)
+
+
+def _with_right_to_target(key: Key, start: JobStart) -> Key:
+    """A key that may still use the job's alias needs no right to the model behind it."""
+    if key.limits.models is None or start.named_model not in key.limits.models:
+        return key
+    return replace(key, limits=key.limits.model_copy(update={"models": [start.model]}))

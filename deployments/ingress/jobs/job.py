@@ -42,7 +42,7 @@ class NewJob(NamedTuple):
     """What a route asks to have run in the background. `JobStart` describes the first fields."""
 
     kind: str
-    model: str | None
+    named_model: str
     request: GenerationRequest
     details: dict[str, Any]
     store: Callable[[Record, JournalEntry], Awaitable[None]]

@@ -26,7 +26,10 @@ class JobStart(BaseModel):
     kind: str
     """The kind of the job's record, which says what protocol it belongs to."""
     key_id: str
+    named_model: str
+    """The name that the client used, which its key's rights go by. It may be an alias."""
     model: str
+    """The model that accepted the request, and the only one that can go on with it."""
     request: GenerationRequest
     """With its images fetched, as their URLs may give others later."""
     accepted: Accepted

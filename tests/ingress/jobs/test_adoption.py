@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 from sqlalchemy import update
 
+from deployments.config import AliasConfig
 from deployments.contracts.events import CallDelta, Candidate, Delta, TokenLogprobs
 from deployments.contracts.failures import Failure, overloaded
 from deployments.contracts.keys import hash_key
@@ -147,6 +148,23 @@ async def test_an_adopted_job_fails_over_with_all_of_its_tokens(store):
     async with store.ingress(*scripts, adopts=True) as second:
         await until(lambda: len(second.model.requests) == 2)
     assert second.model.requests[1].resume == Resume(ACCEPTED, {0: [1, 2]})
+
+
+@pytest.mark.parametrize("named", ["chat", None])
+async def test_a_job_for_an_alias_stays_on_its_model_and_needs_only_the_alias(store, named):
+    async def serve_alias(ingress, target):
+        ingress.control.aliases = {"chat": AliasConfig(name="chat", targets=[{"model": target}])}
+        ingress.control.limit_user(models=["chat"])
+        await ingress.control.wait_for_syncs(2)
+
+    async with store.ingress([ACCEPTED, token(1), hang]) as first:
+        await serve_alias(first, "m")
+        await first.http.post(RESPONSES, json=BODY | {"model": named}, headers=USER)
+        await store.wait_for_tokens(1)
+    async with store.ingress(THE_REST) as second:
+        await serve_alias(second, "another")
+        second.control.has_jobs_to_adopt = True
+        assert text_of(await events_of(second, RESPONSE_ID)) == "123"
 
 
 async def test_an_adopted_job_keeps_its_lease_while_it_waits_for_its_model(store, monkeypatch):

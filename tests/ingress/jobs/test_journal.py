@@ -17,7 +17,7 @@ from deployments.contracts.requests import (
 from deployments.ingress.jobs import journal
 from tests.support.ingress import ACCEPTED
 
-START = {"kind": "response", "key_id": "key", "model": "m", "started_at": 1}
+START = {"kind": "response", "key_id": "key", "named_model": "m", "model": "m", "started_at": 1}
 
 
 def test_a_request_with_every_kind_of_value_is_restored():

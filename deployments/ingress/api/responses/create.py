@@ -57,7 +57,10 @@ def response_routes(services: Services) -> Routes:
             return await _unary_reply(generation, builder, store)
         if not body.store:
             raise invalid("A background response must be stored.", "store")
-        new_job = NewJob(RESPONSE, body.model, request, settings, store)
+        model = body.model
+        if model is None:
+            model = (await services.catalog.resolve(context.caller, None)).name
+        new_job = NewJob(RESPONSE, model, request, settings, store)
         record = await services.background.start(context, new_job)
         if body.stream:
             return stream_from_store(records, context, record)

@@ -4,7 +4,7 @@ from alembic import op
 from sqlalchemy import Column, Integer, String, Text
 
 revision = "5"
-down_revision = "3"
+down_revision = "4"
 
 
 def upgrade() -> None:
