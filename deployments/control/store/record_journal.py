@@ -30,6 +30,14 @@ def add_entry(connection: Connection, entry: JournalEntry) -> UsageRows | None:
     return _bill(connection, UsageScope(today(), entry.key_id, entry.model), entry.used)
 
 
+def would_leave_gap(connection: Connection, entry: JournalEntry) -> bool:
+    """Whether the entry before this one is missing, as after a backup has been restored."""
+    previous = select(job_journal.c.position).filter_by(
+        record_id=entry.lease.record_id, position=entry.position - 1
+    )
+    return connection.scalar(previous) is None
+
+
 def read_entries(connection: Connection, record_id: str) -> list[str]:
     query = select(job_journal.c.entry).where(job_journal.c.record_id == record_id)
     return list(connection.scalars(query.order_by(job_journal.c.position)))

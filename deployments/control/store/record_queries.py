@@ -182,6 +182,8 @@ class RecordQueries(RecordCalls):
         with self._engine.connect() as connection:
             if connection.execute(rewrite).rowcount == 0:
                 return False
+            if record_journal.would_leave_gap(connection, entry):
+                return False
             billed = record_journal.add_entry(connection, entry)
             if billed is None:
                 # This call is a repeat, and may even come after later ones. Nothing is committed.

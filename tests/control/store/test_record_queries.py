@@ -113,6 +113,13 @@ def test_a_write_that_arrives_again_after_a_later_one_changes_nothing(open_store
     assert [row.completion_tokens for row in rows_of(store, tables.usage)] == [7]
 
 
+def test_a_job_that_is_ahead_of_its_journal_may_not_write(open_store):
+    records = RecordQueries(open_store().engine)
+    record = start_job(records)
+    assert not records.append(entry("r", 2), 0, ["a"], [record])
+    assert records.get("k", "response", "r").event_count == 0
+
+
 def test_a_job_is_lost_after_too_many_lapses_and_never_for_its_handovers(open_store, monkeypatch):
     records = RecordQueries(open_store().engine)
     start_job(records)
