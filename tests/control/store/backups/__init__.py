@@ -5,12 +5,19 @@ import io
 import os
 from unittest import mock
 
+from deployments.contracts.records import JournalEntry, Lease, Record
+from deployments.contracts.usage import Usage
 from deployments.control.store.backups import restoring, saving
 from deployments.control.store.database import connect, database_url, migrate
 from deployments.control.store.queries import Store
 
 BOTH_WAYS = [("sqlite", "postgresql"), ("postgresql", "sqlite")]
 KINDS = ["sqlite", "postgresql"]
+JOB = Record("job", "response", "key_user", {"a": "\0"}, state="running")
+
+
+def journal_entry(position):
+    return JournalEntry(Lease(JOB.id, "holder"), position, "[]", JOB.key_id, "m", Usage())
 
 
 @contextlib.contextmanager

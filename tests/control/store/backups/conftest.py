@@ -4,12 +4,11 @@ import pytest
 
 from deployments.config import AdapterConfig, KeyLimits, ModelConfig
 from deployments.contracts.keys import Key
-from deployments.contracts.records import Record
 from deployments.contracts.usage import Usage, UsageScope
 from deployments.control.store.record_queries import RecordQueries
 from deployments.control.store.rows import Override
 from tests.control.store import AWKWARD
-from tests.control.store.backups import store_at
+from tests.control.store.backups import JOB, journal_entry, store_at
 
 
 @pytest.fixture
@@ -41,8 +40,8 @@ def filled(empty):
             scope = UsageScope("2026-01-01", "key_user", "m")
             store.write_usage({("ingress", scope): Usage(1, 2**53 + 1, 3)})
             records = RecordQueries(store.engine)
-            records.add([Record("job", "response", "key_user", {"a": "\0"}, state="running")], 60)
-            records.append("job", 0, ["first", "second"], [])
+            records.add([JOB], 60, journal_entry(0))
+            records.append(journal_entry(1), 0, ["first", "second"], [JOB])
         return url
 
     return make

@@ -80,7 +80,9 @@ def test_data_is_replaced_only_on_request(filled, empty, kind):
     restore(target, backup)
 
     execute(target, "UPDATE keys SET name = 'since'", "DELETE FROM adapters")
-    with pytest.raises(BackupError, match=r"has rows in added_models, keys, .*--force") as caught:
+    with pytest.raises(
+        BackupError, match=r"has rows in added_models, job_journal, keys, .*--force"
+    ) as caught:
         restore(target, backup)
     assert "hunter2" not in str(caught.value)
     assert contents(target)["adapters"] == []

@@ -10,7 +10,7 @@ from deployments.contracts.keys import Key
 from deployments.contracts.usage import Usage, UsageScope
 from deployments.control.store.backups import restoring, write_ahead_log
 from deployments.control.store.record_queries import RecordQueries
-from tests.control.store.backups import KINDS, back_up, restore, store_at
+from tests.control.store.backups import JOB, KINDS, back_up, journal_entry, restore, store_at
 from tests.support.databases import connected, contents
 from tests.support.server import eventually
 
@@ -72,9 +72,9 @@ def test_a_job_that_is_ahead_of_the_backup_is_stopped_and_leaves_no_gap(filled, 
     with store_at(url) as server:
         records = RecordQueries(server.engine)
         restore(url, backup, replace=True)
-        assert records.append("job", 2, ["third"], [])
+        assert records.append(journal_entry(2), 2, ["third"], [JOB])
         restore(url, backup, replace=True)
-        assert not records.append("job", 3, ["fourth"], [])
+        assert not records.append(journal_entry(3), 3, ["fourth"], [JOB])
     found = contents(url)
     assert [row["state"] for row in found["records"]] == ["lost"]
     assert [row["sequence"] for row in found["record_events"]] == [0, 1]
