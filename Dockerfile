@@ -44,4 +44,5 @@ COPY --chown=1000:1000 serve_config.yaml ./
 # variables above do the same, and the file's values would win over a `docker run --env`.
 RUN sed -i -e 's/127.0.0.1/0.0.0.0/' -e '/^# Serve.s HTTP proxy/,/^$/d' serve_config.yaml
 EXPOSE 8000
-CMD ["serve", "run", "serve_config.yaml"]
+# Unlike a bare `serve run`, this lets running requests finish on `docker stop`.
+CMD ["rayloom", "serve"]
