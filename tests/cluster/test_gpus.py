@@ -129,7 +129,7 @@ def test_a_model_on_the_last_gpu_is_changed_while_its_requests_wait(server, tmp_
     assert "typo" in error_of(refused, 422)["message"]
     assert server.only_replica("first")["pid"] == before["pid"]
 
-    words = []
+    words = [word()]
     with ThreadPoolExecutor() as pool:
         source = save_repeater(tmp_path, " and")
         changing = pool.submit(server.admin, "PATCH", "models/first", source=source)

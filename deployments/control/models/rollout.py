@@ -55,7 +55,9 @@ class Rollout:
 
     def advance(self, demand: list[Demand], now: float) -> None:
         self.new.wants_replicas = True
+        # Neither version counts as idle, or it could be sent to sleep for the other's GPU.
         self.new.last_used = now
+        self.old.last_used = now
         if self.old.state in ("sleeping", "failed"):
             self._most_old = 0
         elif self.new.serving_count:

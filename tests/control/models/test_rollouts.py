@@ -191,6 +191,15 @@ async def test_control_may_restart_while_the_only_replica_is_away(running, resta
     assert (simulation.serving(), "failed" in states(simulation)) == (["old"], False)
 
 
+async def test_an_idle_model_does_not_give_up_its_gpu_for_a_wrong_name(running):
+    simulation = await running(gpus=1, min_replicas=0)
+    (replica,) = simulation.replicas
+    simulation.apply(source="absent", min_replicas=0)
+    simulation.model.current.last_used = 0
+    await simulation.run(20)
+    assert simulation.replicas == [replica]
+
+
 async def test_changing_an_unloaded_model_starts_no_replica(running):
     simulation = await running(gpus=1, load="manual")
     simulation.model.propose(ModelConfig(name="m", source="new", load="manual"))
