@@ -24,7 +24,7 @@ from tests.drills.roles import roles
 from tests.support import models
 from tests.support.cases import Client, cases
 from tests.support.ray_nodes import ray_cluster
-from tests.support.server import eventually, serve_config
+from tests.support.server import eventually, serve_config, within
 from tests.support.wire import COMPLETIONS, RESPONSES
 
 CLIENTS = 6
@@ -186,6 +186,11 @@ def wait_until_running(cluster):
     eventually(lambda: cluster.applications()["rayloom"]["status"] == "RUNNING", seconds=400)
 
 
+def retired_versions(cluster):
+    """Serve should have one application for each model, and the main one."""
+    return len(cluster.applications()) - len(SETTINGS["models"]) - 1
+
+
 def main():
     parser = argparse.ArgumentParser(prog="scripts/chaos", description=__doc__)
     parser.add_argument("--minutes", type=float, default=10)
@@ -202,12 +207,14 @@ def main():
             for job in [*jobs, pool.submit(chaos.hang_up), pool.submit(chaos.disturb)]:
                 job.result()
         time.sleep(5)
+        # The last action may have been a rollout, whose old version takes a while to be deleted.
+        within(30, lambda: not retired_versions(cluster))
         requests, blocks = server.load_of("smol")
         held = {
             "requests": requests,
             "blocks": blocks,
             "places": server.models()["smol"]["in_flight"],
-            "versions": len(cluster.applications()) - len(SETTINGS["models"]) - 1,
+            "versions": retired_versions(cluster),
         }
         chaos.counts["failovers"] = int(server.metric("rayloom_failovers_total"))
     print(*(f"{name}: {count}" for name, count in sorted(chaos.counts.items())), sep="\n")
