@@ -42,7 +42,7 @@ class Prober:
     async def _probe_model(self, gate: Gate) -> bool:
         """Skips `gate.enter`, so that a probe neither queues nor keeps an idle model loaded."""
         if gate.status.state != "serving":
-            return gate.status.state not in ("loading", "failed")
+            return _is_off_on_purpose(gate)
         stream = FailoverStream(
             RequestContext(self._config),
             await gate.versions.choose().replicas(),
@@ -58,11 +58,15 @@ class Prober:
                 changed.cancel()
             if answer.done():
                 return bool(answer.result())
-            # The model stopped serving meanwhile, which is healthy if it was sent to sleep.
-            return gate.status.state not in ("loading", "failed")
+            return _is_off_on_purpose(gate)
         except RequestError:
             return False
         finally:
             was_unanswered = answer.cancel()
             if was_unanswered or answer.exception():
                 stream.cancel()
+
+
+def _is_off_on_purpose(gate: Gate) -> bool:
+    """A model that has stopped serving is still healthy if it was sent to sleep or unloaded."""
+    return gate.status.state not in ("loading", "failed")
