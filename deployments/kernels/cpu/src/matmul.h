@@ -44,12 +44,12 @@ class Matmul {
     if (shape.type == kFp8) convert(x, products, count, ordered_);
     if (shape.type == kBFloat16Pairs) convert(x, products, count, rounded_);
     cut_into_blocks(products, count);
-    const int tasks = tasks_a_block(shape.panels);
+    const int tasks = tasks_a_block(shape);
     pool_.run(int(blocks_.size()) * tasks, [&](int task, int) {
       const Product& block = blocks_[task / tasks];
       const int first = even_cut(shape.panels, tasks, task % tasks);
       const int panels = even_cut(shape.panels, tasks, task % tasks + 1) - first;
-      const int parts = divide_up(panels, most_panels_for(block.rows));
+      const int parts = divide_up(panels, panels_a_tile(shape, block.rows));
       for (int part = 0; part < parts; part++) {
         const int start = even_cut(panels, parts, part);
         multiply_panels(x, block, first + start, even_cut(panels, parts, part + 1) - start, finish);
@@ -72,11 +72,15 @@ class Matmul {
   }
 
   // Every thread gets as many tasks as the others, each with about one tile's worth of panels.
-  int tasks_a_block(int panels) const {
+  int tasks_a_block(const Matrix& shape) const {
     int fewest_rows = kBlockRows;
     for (const Product& block : blocks_) fewest_rows = std::min(fewest_rows, block.rows);
-    const int tasks = divide_up(panels, most_panels_for(fewest_rows));
-    return std::min(panels, round_up(tasks, pool_.active()));
+    const int tasks = divide_up(shape.panels, panels_a_tile(shape, fewest_rows));
+    return std::min(shape.panels, round_up(tasks, pool_.active()));
+  }
+
+  static int panels_a_tile(const Matrix& matrix, int block_rows) {
+    return most_panels_for(std::min(block_rows, tile_rows_for(matrix.type)));
   }
 
   void cut_into_blocks(const Product* products, int count) {
@@ -92,11 +96,11 @@ class Matmul {
     }
   }
 
-  // There are several panels only if the block's rows fit in one tile beside them.
+  // A block of more rows than one tile holds has one panel, or two if they are float32.
   template <class Finish>
   void multiply_panels(const Activations& x, const Product& block, int first_panel, int panels,
                        const Finish& finish) const {
-    Floats sums[kBlockRows][2];
+    Floats sums[2 * kBlockRows][2];
     multiply_block(x, block, first_panel, panels, sums);
     const float* bias = block.matrix->bias;
     Floats(*next)[2] = sums;
@@ -118,10 +122,10 @@ class Matmul {
     // Integer codes are read a whole group at a time, so their prefetches must run further ahead.
     const int streaming_distance = has_integer_codes(matrix.type) ? 8192 : 4096;
     const int bytes = int(panel_bytes(matrix));
-    const int tiles = divide_up(block.rows, kTileRows);
+    const int tiles = divide_up(block.rows, tile_rows_for(matrix.type));
     const char* weights = matrix.weights + size_t(first_panel) * bytes;
-    // One tile streams its own panels. Several share the work of fetching the next panel.
-    const int distance = tiles == 1 ? streaming_distance / panels : bytes;
+    // One tile streams its own panels. Several share the work of fetching the next panels.
+    const int distance = tiles == 1 ? streaming_distance / panels : bytes * panels;
     if (has_integer_codes(matrix.type)) {
       multiply_integers(
           {matrix, weights, distance, panels, integers_, block.first_row, block.rows, sums});
@@ -153,8 +157,11 @@ class Matmul {
                               const char* weights, Lookahead ahead, Floats (*sums)[2]) const {
     const Matrix& matrix = *block.matrix;
     with_float_type(matrix.type, [&](auto type) {
-      multiply_tile<decltype(type)::value, Rows, Panels>(
-          weights, matrix.inputs, x.at(start, block.input_column), x.stride(), ahead, sums);
+      constexpr WeightType kType = decltype(type)::value;
+      if constexpr (Rows <= tile_rows_for(kType)) {
+        multiply_tile<kType, Rows, Panels>(weights, matrix.inputs, x.at(start, block.input_column),
+                                           x.stride(), ahead, sums, block.rows);
+      }
     });
     if (matrix.type == kBFloat16Pairs) {
       fastest_pairs_tile<Rows, Panels>()(weights, matrix.inputs, rounded_.row(start),

@@ -49,6 +49,11 @@ constexpr int kInputsPerPrefetch = 2;
 constexpr int kMostTilePanels = 4;
 constexpr int most_panels_for(int rows) { return std::clamp(kTileRows / rows, 1, kMostTilePanels); }
 
+// Some CPUs load only one vector a cycle while they multiply two. Six rows by two panels need 10
+// loads for 24 multiplications, where twelve rows by one need 14. Other types gain nothing by that,
+// as each of their panels also has to be widened.
+constexpr int tile_rows_for(WeightType type) { return type == kFloat32 ? 6 : kTileRows; }
+
 constexpr int bytes_per_input(WeightType type) { return kPanel * (type == kFloat32 ? 4 : 2); }
 
 template <class Body>
@@ -92,10 +97,11 @@ struct Lookahead {
   }
 };
 
-// Multiplies `Rows` rows by `Panels` neighbouring panels. `result` is [panel][row].
+// Multiplies `Rows` rows by `Panels` neighbouring panels. `result` is [panel][result_rows].
 template <WeightType Type, int Rows, int Panels>
 __attribute__((noinline)) void multiply_tile(const char* packed, int inputs, const float* x,
-                                             size_t stride, Lookahead ahead, Floats (*result)[2]) {
+                                             size_t stride, Lookahead ahead, Floats (*result)[2],
+                                             int result_rows) {
   const size_t panel_bytes = size_t(inputs) * bytes_per_input(Type);
   Floats sums[Panels * Rows][2];
   UNROLL for (int i = 0; i < Panels * Rows; i++) sums[i][0] = sums[i][1] = splat(0);
@@ -126,8 +132,9 @@ __attribute__((noinline)) void multiply_tile(const char* packed, int inputs, con
     }
   }
   UNROLL for (int i = 0; i < Panels * Rows; i++) {
-    result[i][0] = sums[i][0];
-    result[i][1] = sums[i][1];
+    Floats* outputs = result[i / Rows * result_rows + i % Rows];
+    outputs[0] = sums[i][0];
+    outputs[1] = sums[i][1];
   }
 }
 
