@@ -30,6 +30,8 @@ def model_named(name):
     if name == "smol":
         model = models.pretrained(models.SMOL)
         model.config.num_hidden_layers = 4
+        # With all 49,152 tokens, the last matrix would take most of each step.
+        model.resize_token_embeddings(12_288)
         return model
     if name == "a long window":
         return models.tiny("mistral", dtype=torch.float16, sliding_window=170, head_dim=48)
