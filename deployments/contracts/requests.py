@@ -115,6 +115,8 @@ class Sampling:
     keep_stop: bool = False
     """Whether the stop string or stop token that ended the reply stays in the reply's text."""
     keep_special_tokens: bool = False
+    thinking_budget: int | None = None
+    """The most tokens of reasoning. The reasoning is then closed, and the answer follows."""
 
 
 @dataclass(frozen=True)
