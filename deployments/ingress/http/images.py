@@ -8,13 +8,15 @@ import asyncio
 import io
 import secrets
 import warnings
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from PIL import Image
 
 from deployments.config import ImageConfig
 from deployments.contracts.failures import invalid
+from deployments.contracts.notes import left_out
 from deployments.contracts.requests import IMAGE_FORMATS, IMAGE_MARK, Chat, Picture
 from deployments.ingress.http.image_fetch import read_image_url
 
@@ -42,52 +44,115 @@ def count_images(chat: Chat) -> int:
 
 
 async def with_pictures(chat: Chat, limits: ImageConfig) -> Chat:
-    """The chat with its images fetched, within the operator's limits."""
-    count = count_images(chat)
-    if not count:
+    """The chat with its images fetched, within the operator's limits.
+
+    An image that cannot be used is a 400, unless a tool returned it. A note then takes its place.
+    """
+    if not count_images(chat):
         return chat
-    if count > limits.max_count:
-        message = f"The request has {count} images, but the limit is {limits.max_count}."
-        raise invalid(message, code="invalid_image")
+    images = _marked_images(chat)
     loader = _PictureLoader(limits)
-    messages = [each | {"content": await loader.extract(each["content"])} for each in chat.messages]
-    return replace(chat, messages=messages, pictures=tuple(loader.pictures))
+    await loader.load_attached([image for image in images if not image.is_from_tool])
+    await loader.load_from_tools([image for image in images if image.is_from_tool])
+
+    pictures: list[Picture] = []
+    stand_ins = []
+    for image in images:
+        if image.data is None:
+            stand_ins.append(left_out("An image", image.problem))
+        else:
+            stand_ins.append(f"{IMAGE_MARK}{len(pictures)}{IMAGE_MARK}")
+            pictures.append(Picture(image.data, image.param))
+    unused = iter(stand_ins)
+    messages = [each | {"content": _filled_in(each["content"], unused)} for each in chat.messages]
+    return replace(chat, messages=messages, pictures=tuple(pictures))
+
+
+@dataclass
+class _MarkedImage:
+    """An image in a chat. Loading gives it either its data or a problem."""
+
+    url: str
+    param: str
+    is_from_tool: bool
+    data: bytes | None = None
+    problem: str = ""
+
+
+def _marked_images(chat: Chat) -> list[_MarkedImage]:
+    images = []
+    for message in chat.messages:
+        for marked in message["content"].split(_DELIMITER)[1::2]:
+            param, _, url = marked.partition(" ")
+            images.append(_MarkedImage(url.strip(), param, message["role"] == "tool"))
+    return images
+
+
+def _filled_in(content: str, stand_ins: Iterator[str]) -> str:
+    """Replaces each image that is marked in a message with the next stand-in."""
+    pieces = []
+    for position, piece in enumerate(content.split(_DELIMITER)):
+        is_image = position % 2 == 1
+        if is_image:
+            pieces.append(next(stand_ins))
+        else:  # The replica would take this character in a client's text for an image.
+            pieces.append(piece.replace(IMAGE_MARK, "\ufffd"))
+    return "".join(pieces)
 
 
 class _PictureLoader:
-    """Collects one request's images, which share one limit on their pixels."""
+    """Loads one request's images, which share the limits on their number and their pixels."""
 
     def __init__(self, limits: ImageConfig) -> None:
-        self.pictures: list[Picture] = []
         self._limits = limits
+        self._places_left = limits.max_count
         self._pixels_left = limits.max_megapixels * 10**6
 
-    async def extract(self, content: str) -> str:
-        """Loads the images marked in a message, and returns its content with their numbers."""
-        pieces = []
-        for position, piece in enumerate(content.split(_DELIMITER)):
-            is_image = position % 2 == 1
-            if is_image:
-                param, _, url = piece.partition(" ")
-                pieces.append(str(len(self.pictures)))
-                self.pictures.append(await self._load(url.strip(), param))
-            else:  # The replica would take this character in a client's text for an image.
-                pieces.append(piece.replace(IMAGE_MARK, "\ufffd"))
-        return IMAGE_MARK.join(pieces)
+    async def load_attached(self, images: list[_MarkedImage]) -> None:
+        if len(images) > self._places_left:
+            message = f"The request has {len(images)} images, but the limit is {self._places_left}."
+            raise invalid(message, code="invalid_image")
+        self._places_left -= len(images)
+        for image in images:
+            await self._fetch(image)
+            await self._check(image)
+            if image.problem:
+                message = f"{image.param} cannot be used: {image.problem}."
+                raise invalid(message, image.param, "invalid_image")
 
-    async def _load(self, url: str, param: str) -> Picture:
+    async def load_from_tools(self, images: list[_MarkedImage]) -> None:
+        """The newest images get what room is left, as an agent acts on its latest screenshot."""
+        newest_first = images[::-1]
+        kept = newest_first[: self._places_left]
+        for image in newest_first[self._places_left :]:
+            image.problem = f"a request may have {self._limits.max_count} images"
+        # One after another, the timeouts of a host that is down could outlast every turn.
+        await asyncio.gather(*map(self._fetch, kept))
+        for image in kept:
+            await self._check(image)
+
+    async def _fetch(self, image: _MarkedImage) -> None:
         try:
-            data = await read_image_url(url, self._limits)
-            width, height = await asyncio.to_thread(_size_of, data)
-            self._pixels_left -= width * height
-            if self._pixels_left < 0:
-                raise ValueError(
-                    f"it has {width} by {height} pixels, "
-                    f"and a request may have {self._limits.max_megapixels:g} million"
-                )
+            image.data = await read_image_url(image.url, self._limits)
         except ValueError as error:
-            raise invalid(f"{param} cannot be used: {error}.", param, "invalid_image") from None
-        return Picture(data, param)
+            image.problem = str(error).replace(IMAGE_MARK, "\ufffd")
+
+    async def _check(self, image: _MarkedImage) -> None:
+        if image.data is None:
+            return
+        try:
+            self._take_pixels(*await asyncio.to_thread(_size_of, image.data))
+        except ValueError as error:
+            image.data = None
+            image.problem = str(error)
+
+    def _take_pixels(self, width: int, height: int) -> None:
+        if width * height > self._pixels_left:
+            raise ValueError(
+                f"it has {width} by {height} pixels, "
+                f"and a request may have {self._limits.max_megapixels:g} million"
+            )
+        self._pixels_left -= width * height
 
 
 def _size_of(data: bytes) -> tuple[int, int]:

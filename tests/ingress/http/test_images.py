@@ -89,3 +89,34 @@ def test_pixels_count_over_the_whole_request():
     assert len(resolved(data_url(RED), max_megapixels=0.01).pictures) == 1
     with pytest.raises(RequestError, match="a request may have"):
         resolved(*[data_url(RED)] * 2, max_megapixels=0.01)
+
+
+def with_results(*urls, attached=(), **limits):
+    """Resolves a chat in which a user attaches some images, and a tool returns each of `urls`."""
+    question = {"role": "user", "content": "".join(mark(url, "part") for url in attached)}
+    results = [{"role": "tool", "content": mark(url, "result")} for url in urls]
+    return asyncio.run(with_pictures(Chat([*results, question]), ImageConfig(**limits)))
+
+
+def test_an_image_from_a_tool_that_cannot_be_used_becomes_a_note(site):
+    reasons = {
+        f"http://{site.host}/gone": "404",
+        f"http://{site.host}/large": "0.5 MiB",
+        f"http://{site.host}/away": "does not fetch",
+        "data:image/png;base64,AAAA": "not an image",
+        data_url(drawing("red", (200, 200))): "200 by 200",
+    }
+    limits = {"hosts": [site.host], "max_mb": 0.5, "max_megapixels": 0.01}
+    chat = with_results(data_url(RED), *reasons, **limits)
+    assert [picture.data for picture in chat.pictures] == [file_of(RED)]
+    for message, reason in zip(chat.messages[1:-1], reasons.values(), strict=True):
+        assert message["content"].startswith("[An image was left out")
+        assert reason in message["content"]
+
+
+@pytest.mark.parametrize("limits", [{"max_count": 2}, {"max_megapixels": 0.013}])
+def test_the_oldest_images_from_tools_give_way_at_a_limit(limits):
+    blue, green = drawing("blue"), drawing("green")
+    chat = with_results(data_url(RED), data_url(blue), attached=[data_url(green)], **limits)
+    assert [picture.data for picture in chat.pictures] == [file_of(blue), file_of(green)]
+    assert "a request may have" in chat.messages[0]["content"]

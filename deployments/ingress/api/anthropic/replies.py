@@ -9,6 +9,7 @@ from deployments.contracts.events import Delta
 from deployments.ingress.api.common.blocks import BlockChange, BlockSplitter, ReplyBlock
 from deployments.ingress.dispatch.generation import Generation
 from deployments.ingress.http.errors import to_json
+from deployments.text import without_lone_surrogates
 
 # Clients expect a thinking block to be signed. This server accepts any signature back.
 _SIGNATURE = "unsigned"
@@ -90,7 +91,7 @@ def _content_block(block: ReplyBlock) -> dict[str, Any]:
 def _tool_input(arguments: str) -> dict[str, Any]:
     """A call that was cut short keeps its complete arguments, as when the SDK reads a stream."""
     try:
-        value = from_json(arguments, allow_partial=True)
+        value = from_json(without_lone_surrogates(arguments), allow_partial=True)
         to_json(value)  # This raises for a number such as 1e999, which the reply could not hold.
     except ValueError:
         return {}

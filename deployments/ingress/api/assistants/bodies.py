@@ -110,8 +110,11 @@ class NewMessage(WithMetadata):
     attachments: _NoFiles = None
 
     def to_object(self, thread_id: str) -> dict[str, Any]:
+        # A thread has no place for reasoning, so an earlier reply is stored without it.
         content = [
-            _content_block(part, f"content[{index}]") for index, part in enumerate(self.content)
+            _content_block(part, f"content[{index}]")
+            for index, part in enumerate(self.content)
+            if not (self.role == "assistant" and part.is_reasoning)
         ]
         return new_message(thread_id, self.role, content, metadata=self.metadata)
 

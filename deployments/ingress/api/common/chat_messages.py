@@ -15,7 +15,7 @@ from deployments.ingress.api.common.chats import (
     template_call,
     thinking_kwargs,
 )
-from deployments.ingress.api.common.content_parts import ContentPart
+from deployments.ingress.api.common.content_parts import ContentPart, reasoning_text
 from deployments.ingress.api.common.fields import (
     MAX_MESSAGES,
     MAX_PARTS,
@@ -61,6 +61,11 @@ class ChatMessage(Body):
     name: str | None = None
     refusal: str | None = None
     reasoning_content: str | None = None
+    # vLLM, OpenRouter, Ollama and LiteLLM have these names for the same thing.
+    reasoning: Any = None
+    reasoning_details: Any = None
+    thinking: Any = None
+    thinking_blocks: Any = None
     tool_call_id: str | None = None
     tool_calls: Annotated[list[ChatToolCall], Field(fail_fast=True), at_most(MAX_PARTS)] = []
 
@@ -68,11 +73,9 @@ class ChatMessage(Body):
         """The message as chat templates expect it. Errors name the message by `path`."""
         if self.content is None and self.role != "assistant":
             raise required(f"{path}.content")
-        parts = self.content or []
-        texts = [part.to_text(f"{path}.content[{index}]") for index, part in enumerate(parts)]
         message: dict[str, Any] = {
             "role": "tool" if self.role == "function" else self.role,
-            "content": join_parts(texts) or self.refusal or "",
+            "content": self._text(path) or self.refusal or "",
         }
         if self.name:
             message["name"] = self.name
@@ -80,9 +83,29 @@ class ChatMessage(Body):
             message["tool_call_id"] = self.tool_call_id
         if self.tool_calls:
             message["tool_calls"] = [call.for_template() for call in self.tool_calls]
-        if self.reasoning_content:
-            message["reasoning_content"] = self.reasoning_content
+        reasoning = self._reasoning()
+        if reasoning:
+            message["reasoning_content"] = reasoning
         return message
+
+    def _text(self, path: str) -> str:
+        texts = []
+        for index, part in enumerate(self.content or []):
+            part_path = f"{path}.content[{index}]"
+            if self.role in ("tool", "function"):
+                texts.append(part.to_result_text(part_path))
+            elif not (self.role == "assistant" and part.is_reasoning):
+                texts.append(part.to_text(part_path))
+        return join_parts(texts)
+
+    def _reasoning(self) -> str:
+        """A client may send the same reasoning under several names, so only the first counts."""
+        if self.reasoning_content or self.role != "assistant":
+            return self.reasoning_content or ""
+        in_parts = [part.to_reasoning() for part in self.content or [] if part.is_reasoning]
+        forms = (self.reasoning, self.reasoning_details, self.thinking, self.thinking_blocks)
+        texts = map(reasoning_text, (*forms, in_parts))
+        return next(filter(None, texts), "")
 
 
 ChatMessages = Annotated[

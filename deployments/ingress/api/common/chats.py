@@ -11,6 +11,7 @@ from deployments.contracts.failures import invalid
 from deployments.contracts.requests import Chat, Tool, ToolChoice
 from deployments.ingress.api.common.fields import Body, Schema
 from deployments.ingress.http.errors import quote
+from deployments.text import without_lone_surrogates
 
 MAX_TOOLS = 512
 
@@ -76,7 +77,7 @@ def template_call(call_id: str | None, name: str, arguments: Any) -> dict[str, A
 
 def _parse_arguments(text: str) -> Any:
     try:
-        return from_json(text.strip() or "{}")
+        return from_json(without_lone_surrogates(text.strip()) or "{}")
     except ValueError:
         # The model itself may have written broken JSON, so the history keeps it as text.
         return text
