@@ -122,7 +122,7 @@ def test_a_bad_field_is_named_before_any_frame(server, path, change, param):
         (b'{"prompt": "a",}', "line 1"),
         (b"[]", "JSON object"),
         (b'{"prompt": "caf\xe9"}', "not UTF-8"),
-        (b'{"prompt": "\\ud83e"}', "not valid JSON"),
+        (b'{"prompt": "\\ud83"}', "not valid JSON"),
         (b'{"prompt": "a", "temperature": NaN}', "not valid JSON"),
         (b'{"prompt": "a", "guided_json": {"maximum": 1e999}}', "too large"),
         (b'{"prompt": "a", "x": ' + b"[" * 201 + b"]" * 201 + b"}", "200 levels"),

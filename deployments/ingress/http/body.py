@@ -12,7 +12,7 @@ from deployments.config import field_path
 from deployments.contracts.failures import Failure, RequestError, invalid
 from deployments.ingress.http.errors import quote
 from deployments.ingress.http.request_context import RequestContext
-from deployments.text import decode_text
+from deployments.text import decode_text, without_lone_surrogates
 
 _Body = TypeVar("_Body", bound=BaseModel)
 
@@ -93,7 +93,7 @@ def _parse(raw: bytes) -> dict[str, Any]:
     try:
         text = decode_text(raw)
         _require_few_containers(text)
-        value = from_json(text, allow_inf_nan=False)
+        value = from_json(without_lone_surrogates(text), allow_inf_nan=False)
     except UnicodeError as error:
         raise invalid(f"The body is not UTF-8: {error}.", code="invalid_json") from None
     except ValueError as error:

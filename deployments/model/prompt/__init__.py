@@ -8,5 +8,6 @@ chat_template.py  renders a chat with the model's template
 traits.py         finds out which conversations that template accepts
 history.py        rewrites a conversation into one that the template accepts
 images.py         decodes a chat's images
+tool_images.py    shows the images in tools' results to the model, or puts notes in their place
 tokenizing.py     answers /tokenize and /detokenize
 """

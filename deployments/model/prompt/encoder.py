@@ -4,6 +4,7 @@ The methods are jobs, so that a long prompt takes turns with other tenants' work
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -17,6 +18,7 @@ from deployments.model.prompt.oversize import (
     require_tokenizable,
     texts_in,
 )
+from deployments.model.prompt.tool_images import ToolImages
 from deployments.model.prompt.windows import tokenize_in_windows
 from deployments.model.tokens.vocabulary import Vocabulary
 from deployments.model.workers import Job
@@ -53,6 +55,7 @@ class PromptEncoder:
         # the tokenizer. Later calls change nothing in it, so threads can share it.
         tokenizer.encode("a")
         self.template = ChatTemplate(tokenizer, configured_template, processor)
+        self._tool_images = ToolImages(self.template)
 
     def encode(self, prompt: Chat | Text, limit: int) -> Job[Encoded]:
         """Encodes a whole prompt, or raises OversizeError if it is far past `limit` tokens.
@@ -60,7 +63,8 @@ class PromptEncoder:
         A prompt that is only somewhat past the limit is still encoded.
         """
         if isinstance(prompt, Chat):
-            return (yield from self._encode_chat(prompt, limit))
+            encode_chat = partial(self._encode_chat, limit=limit)
+            return (yield from self._tool_images.encode(prompt, encode_chat))
         yield from require_tokenizable(self._vocabulary, prompt.text, limit)
         return self._encode_text(prompt)
 

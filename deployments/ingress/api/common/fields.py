@@ -18,6 +18,7 @@ from pydantic_core import PydanticUndefined, from_json
 from deployments.config import AnyCase, NotBoolean
 from deployments.contracts.failures import RequestError, invalid
 from deployments.contracts.requests import Sampling
+from deployments.text import without_lone_surrogates
 
 MAX_MESSAGES = 10_000
 MAX_PARTS = 1024
@@ -63,7 +64,7 @@ def string_as_object(field: str) -> BeforeValidator:
 def parse_if_string(value: Any) -> Any:
     """Accepts JSON inside a string, which is how some clients send schemas and settings."""
     if isinstance(value, str):
-        return from_json(value, allow_inf_nan=False)
+        return from_json(without_lone_surrogates(value), allow_inf_nan=False)
     return value
 
 
