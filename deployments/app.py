@@ -25,10 +25,12 @@ from deployments.ingress.scaling import scale_by_requests
 from deployments.logs import configure_logging
 from deployments.model.checkpoint.pull import pull
 from deployments.model.replica import ModelReplica, ReplicaSettings
+from deployments.proxy.upgrades import IngressRouter
 from deployments.serve_variables import (
     GRPC_TRANSPORT,
     ONE_EVENT_LOOP,
     describe_proxy_gaps,
+    has_plain_proxy,
     with_variables,
 )
 
@@ -136,6 +138,7 @@ def _ingress_deployment(config: AppConfig) -> serve.Deployment:
         max_ongoing_requests=_MAX_ONGOING_CALLS,
         graceful_shutdown_timeout_s=config.request_timeout_s + _INGRESS_NOTICE_S,
         health_check_period_s=HEALTH_CHECK_PERIOD_S,
+        request_router_config=_ingress_routing(),
         max_surge_percent=_START_BEFORE_STOPPING,
         autoscaling_config=_autoscaling(
             min_replicas=config.ingress.min_replicas,
@@ -196,6 +199,14 @@ def _routing() -> RequestRouterConfig:
         "request_router_class": DestinationRouter,
         "request_routing_stats_period_s": 2,
     }
+    return RequestRouterConfig(**options)
+
+
+def _ingress_routing() -> RequestRouterConfig:
+    """Serve's own routing. A proxy without our middleware learns from it to decline upgrades."""
+    options: dict[str, Any] = {}
+    if has_plain_proxy(os.environ):
+        options["request_router_class"] = IngressRouter
     return RequestRouterConfig(**options)
 
 

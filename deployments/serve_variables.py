@@ -6,7 +6,7 @@ Serve reads these variables when it is imported, so each of its processes must s
 - Under a bare `serve run`, app.py gives them to every deployment.
 - Serve starts its HTTP proxy before it imports the application, so under a bare `serve run` the
   proxy gets them only from the `controller_options` of the config file. If the file has none,
-  Rayloom can only log what to export.
+  Rayloom logs what to export.
 
 This module imports no Ray, as `rayloom serve` uses it before Ray may be imported.
 """
@@ -74,6 +74,13 @@ def with_variables(
     if not unset:
         return dict(runtime_env)
     return {**runtime_env, "env_vars": unset | runtime_env.get("env_vars", {})}
+
+
+def has_plain_proxy(environ: Mapping[str, str]) -> bool:
+    """Tells whether requests pass Serve's own proxy, and that may lack Rayloom's middleware."""
+    if environ.get("RAY_SERVE_ENABLE_HA_PROXY") == "1":
+        return False
+    return environ.get(PROXY_CALLBACK) != SLOW_CLIENT_PROTECTION[PROXY_CALLBACK]
 
 
 def describe_proxy_gaps(environ: Mapping[str, str]) -> str | None:

@@ -1,7 +1,8 @@
 """The code that runs in Serve's HTTP proxy, the only process that sees the clients' sockets.
 
-It drops slow clients, hands requests straight to an ingress, and runs a watchdog. Serve loads it
-when RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH is `deployments.proxy.middlewares`.
+It drops slow clients, declines upgrades, hands requests straight to an ingress, and runs a
+watchdog. Serve loads it when RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH is
+`deployments.proxy.middlewares`.
 """
 
 import logging
@@ -15,6 +16,7 @@ from deployments.config import ConfigError
 from deployments.ingress.direct.sockets import socket_folder
 from deployments.proxy.direct import DirectMiddleware
 from deployments.proxy.slow_clients import SlowClientMiddleware
+from deployments.proxy.upgrades import decline_upgrades
 from deployments.watchdog import start_watchdog
 
 logger = logging.getLogger(__name__)
@@ -26,6 +28,7 @@ _SWITCH_VALUES = {"1": True, "true": True, "on": True, "0": False, "false": Fals
 
 def middlewares() -> list[Middleware]:
     """Returns the middleware for Serve to add to its proxy. A request passes the last one first."""
+    decline_upgrades()
     slow_clients = Middleware(SlowClientMiddleware, timeout_s=client_timeout_s())
     watchdog = Middleware(_with_watchdog)
     if not uses_direct_path():

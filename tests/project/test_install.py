@@ -17,7 +17,7 @@ import openai
 import pytest
 import yaml
 
-from tests.support import models, needs
+from tests.support import java, models, needs
 from tests.support.cases import Client
 from tests.support.server import ROOT, eventually, free_port, serve
 from tests.support.transport import proxy_process, takes_direct_requests, uses_grpc
@@ -123,6 +123,9 @@ class TestFromAWheel:
         eventually(lambda: "ServeController" in server.log)
         assert "deprecat" not in server.log.lower()
 
+    def test_javas_client_completes_a_chat_and_a_stream(self, server):
+        java.assert_chats_and_streams(server, models.SMOL)
+
     def test_the_log_asks_for_no_export(self, server):
         assert export_advice(server) == []
 
@@ -216,6 +219,9 @@ class TestFromAGitUrlWithNoCompiler:
         (ingress,) = server.replica_processes("ingress")
         assert not uses_grpc(proxy_process(server), ingress)
         assert not takes_direct_requests(ingress)
+
+    def test_javas_client_completes_a_chat_and_a_stream_all_the_same(self, server):
+        java.assert_chats_and_streams(server, "scripted")
 
     def test_a_model_is_called_by_grpc_all_the_same(self, server):
         assert_a_16_mb_body_reaches_the_replica(server, "scripted")
