@@ -13,6 +13,8 @@ from tests.support.needs import ROOT
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 # A CUDA build of torch brings the Triton that it needs, and no other build uses Triton.
 COMES_WITH_TORCH = {"triton"}
+# Python 3.14 has the `compression` package, and older ones get its backport.
+NOT_IN_THIS_PYTHON = {"backports"} if sys.version_info >= (3, 14) else {"compression"}
 
 
 def imported_packages():
@@ -35,7 +37,7 @@ def test_every_third_party_import_is_a_declared_dependency():
     providers = packages_distributions()
     undeclared = [
         package
-        for package in sorted(third_party - COMES_WITH_TORCH)
+        for package in sorted(third_party - COMES_WITH_TORCH - NOT_IN_THIS_PYTHON)
         if declared.isdisjoint(map(canonicalize_name, providers.get(package, ())))
     ]
     assert undeclared == []

@@ -10,6 +10,7 @@ from starlette.requests import Request
 
 from deployments.config import field_path
 from deployments.contracts.failures import Failure, RequestError, invalid
+from deployments.ingress.http.compression import ENCODINGS, CorruptBodyError, expand
 from deployments.ingress.http.errors import quote
 from deployments.ingress.http.request_context import RequestContext
 from deployments.text import decode_text, without_lone_surrogates
@@ -22,6 +23,11 @@ _MAX_CONTAINERS = 100_000
 _PARSED_INLINE_BYTES = 64 * 1024
 _LONGEST_PARAM = 200
 _JSON_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
+_LOST_TO_UPGRADE = (
+    "Ray Serve's HTTP proxy dropped the body, because the request has an Upgrade header. "
+    "Have the client use HTTP/1.1, or start Serve anew with the controller_options that "
+    "`rayloom init` writes."
+)
 
 
 async def read_body(request: Request, schema: type[_Body], required: bool = True) -> _Body:
@@ -29,10 +35,18 @@ async def read_body(request: Request, schema: type[_Body], required: bool = True
     raw = await _read_bytes(request)
     if not required and not raw.strip():
         return schema()
-    _require_plain_json(request)
-    if len(raw) > _PARSED_INLINE_BYTES:
-        return await asyncio.to_thread(lambda: validate(_parse(raw), schema))
-    return validate(_parse(raw), schema)
+    _require_json(request)
+    encoding = _content_encoding(request)
+
+    def parse() -> _Body:
+        plain = _expand(request, raw, encoding) if raw and encoding else raw
+        if not required and not plain.strip():
+            return schema()
+        return validate(_parse(plain), schema)
+
+    if encoding or len(raw) > _PARSED_INLINE_BYTES:
+        return await asyncio.to_thread(parse)
+    return parse()
 
 
 def validate(
@@ -60,29 +74,69 @@ def _field_error(problem: ErrorDetails, within: tuple[int | str, ...]) -> Reques
 
 async def _read_bytes(request: Request) -> bytes:
     context = RequestContext.of(request)
-    megabytes = context.config.max_body_mb
-    limit = megabytes * 2**20
-    too_large = Failure(413, f"The body is larger than {megabytes:g} MiB.", "request_too_large")
+    limit = _most_bytes(context)
     declared = request.headers.get("content-length", "")
     if declared.isdecimal() and int(declared) > limit:
-        raise RequestError(too_large)
+        raise _too_large(context, "is larger than")
     body = bytearray()
     async with context.within_deadline():
         async for chunk in request.stream():
             body += chunk
             if len(body) > limit:
-                raise RequestError(too_large)
+                raise _too_large(context, "is larger than")
+    if not body and _lost_body_to_upgrade(request):
+        raise invalid(_LOST_TO_UPGRADE, code="invalid_json")
     return bytes(body)
 
 
-def _require_plain_json(request: Request) -> None:
+def _most_bytes(context: RequestContext) -> int:
+    return int(context.config.max_body_mb * 2**20)
+
+
+def _too_large(context: RequestContext, verb: str) -> RequestError:
+    message = f"The body {verb} {context.config.max_body_mb:g} MiB."
+    return RequestError(Failure(413, message, "request_too_large"))
+
+
+def _lost_body_to_upgrade(request: Request) -> bool:
+    """A proxy that declines an upgrade (proxy/upgrades.py) also removes the Upgrade header."""
+    headers = request.headers
+    announces_body = headers.get("content-length", "0") != "0" or "transfer-encoding" in headers
+    return announces_body and "upgrade" in headers
+
+
+def _require_json(request: Request) -> None:
     content_type = request.headers.get("content-type", "application/json")
     media_type = content_type.partition(";")[0].strip().lower()
     if media_type != "application/json" and not media_type.endswith("+json"):
         raise _unsupported(f"Content-Type must be application/json, not {quote(media_type)}.")
-    encoding = request.headers.get("content-encoding", "identity").lower()
-    if encoding != "identity":
-        raise _unsupported(f"Content-Encoding {quote(encoding)} is not supported.")
+
+
+def _content_encoding(request: Request) -> str | None:
+    """Returns how the body is compressed, if it is."""
+    stated = ", ".join(request.headers.getlist("content-encoding")).strip().lower()
+    if stated in ("", "identity"):
+        return None
+    if stated == "x-gzip":  # HTTP's older name
+        return "gzip"
+    if stated not in ENCODINGS:
+        known = ", ".join(ENCODINGS)
+        RequestContext.of(request).reply_headers["accept-encoding"] = known
+        raise _unsupported(f"Content-Encoding must be one of {known}, not {quote(stated)}.")
+    return stated
+
+
+def _expand(request: Request, raw: bytes, encoding: str) -> bytes:
+    context = RequestContext.of(request)
+    limit = _most_bytes(context)
+    try:
+        expanded = expand(raw, encoding, most_bytes=limit + 1)
+    except CorruptBodyError as error:
+        message = f"The body is not valid {encoding}, as Content-Encoding says it is: {error}."
+        raise invalid(message, code="invalid_json") from None
+    if len(expanded) > limit:
+        raise _too_large(context, "expands to more than")
+    return expanded
 
 
 def _unsupported(message: str) -> RequestError:
