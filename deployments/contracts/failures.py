@@ -1,6 +1,14 @@
 """Why a request is refused or cut short, in a form that every protocol can translate."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Overflow(NamedTuple):
+    """A prompt's length in tokens, and the lower limit on it."""
+
+    tokens: int
+    limit: int
 
 
 @dataclass(frozen=True)
@@ -16,6 +24,8 @@ class Failure:
     retry_after_s: int | None = None
     final: bool = False
     """Whether the reply tells the client's SDK not to retry the request."""
+    overflow: Overflow | None = None
+    """For a prompt that is too long, if all of it was counted."""
 
 
 HALTED = Failure(409, "The request was stopped by its key.", "halted", final=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from deployments.contracts.failures import RequestError, invalid
+from deployments.contracts.failures import Overflow, RequestError, invalid
 from deployments.contracts.requests import Chat, GenerationRequest, Prompt, Sampling
 from deployments.engine.sequence import SamplingParams
 from deployments.model.output.planning import ReplyPlan, ReplyPlanner
@@ -186,7 +186,9 @@ class Admission:
         if not encoded.token_ids:
             encoded = self._empty_prompt(param)
         if len(encoded.token_ids) > room:
-            raise self._too_long(f"{len(encoded.token_ids)} tokens", room, reply_tokens, param)
+            overflow = Overflow(len(encoded.token_ids), room)
+            refusal = self._too_long(f"{overflow.tokens} tokens", room, reply_tokens, param)
+            raise RequestError(replace(refusal.failure, overflow=overflow))
         return encoded
 
     def _encode(self, prompt: Prompt, room: int, truncate_to: int | None) -> Job[Encoded]:
