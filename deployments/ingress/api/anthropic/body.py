@@ -6,21 +6,19 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from deployments.config import AnyCase
+from deployments.contracts.failures import invalid
 from deployments.contracts.requests import Chat, Constraint, GenerationRequest, ToolChoice
-from deployments.ingress.api.anthropic.content import (
-    AnthropicMessage,
-    ContentBlocks,
-    text_of_blocks,
-)
+from deployments.ingress.api.anthropic.content import ContentBlocks
+from deployments.ingress.api.anthropic.messages import AnthropicMessage, template_messages
+from deployments.ingress.api.anthropic.tools import offered_functions
 from deployments.ingress.api.common.chats import (
     MAX_TOOLS,
-    FunctionDefinition,
     ReasoningEffort,
-    ToolName,
-    ToolParameters,
+    ThinkingBudget,
     chat_with_tools,
     force_call,
     thinking_kwargs,
+    with_thinking_budget,
 )
 from deployments.ingress.api.common.constraints import WithSchema, format_constraint
 from deployments.ingress.api.common.fields import (
@@ -32,29 +30,8 @@ from deployments.ingress.api.common.fields import (
     TokenCount,
     at_most,
     required,
+    unsupported,
 )
-from deployments.ingress.http.body import validate
-
-# Claude Code starts its system prompt with a block that begins like this and changes on every
-# request. Left in the prompt, that block would defeat the prefix cache.
-_BILLING_HEADER = "x-anthropic-billing-header:"
-
-
-class CustomTool(Body):
-    """A tool that the client defines and runs."""
-
-    name: ToolName
-    description: str = ""
-    input_schema: ToolParameters
-    strict: bool = False
-
-    def to_function(self) -> FunctionDefinition:
-        return FunctionDefinition(
-            name=self.name,
-            description=self.description,
-            parameters=self.input_schema,
-            strict=self.strict,
-        )
 
 
 class AnthropicToolChoice(Body):
@@ -79,6 +56,7 @@ class ThinkingConfig(Body):
     """Whether the model thinks before it answers. Every type but `disabled` turns thinking on."""
 
     type: Annotated[Literal["enabled", "adaptive", "between_tools", "disabled"], AnyCase]
+    budget_tokens: ThinkingBudget | None = None
 
 
 class OutputConfig(Body):
@@ -87,11 +65,11 @@ class OutputConfig(Body):
     effort: ReasoningEffort | None = None
     format: WithSchema | None = None
 
-    def constraint(self) -> Constraint | None:
-        if self.format is None:
-            return None
-        param = "output_config.format"
-        return format_constraint("json_schema", self.format.schema_, param, f"{param}.schema")
+
+class Thread(Body):
+    """Asks the server to keep a conversation, or to go on with one that it has kept."""
+
+    type: str = "create"
 
 
 class CountTokensBody(Body):
@@ -107,9 +85,14 @@ class CountTokensBody(Body):
     thinking: ThinkingConfig = ThinkingConfig(type="disabled")
     output_config: OutputConfig = OutputConfig()
     chat_template_kwargs: dict[str, Any] = {}
+    thread: Thread = Thread()
 
     def to_chat(self) -> Chat:
-        messages = self._template_messages()
+        if self.thread.type != "create":
+            raise unsupported("thread", "this server keeps no threads, so send all the messages")
+        messages = template_messages(self.system, self.messages)
+        if not messages:
+            raise invalid("messages has no content.", "messages")
         # A last message from the assistant is the start of the reply, which the model continues.
         last = messages[-1]
         continues_last = last["role"] == "assistant" and "tool_calls" not in last
@@ -117,35 +100,23 @@ class CountTokensBody(Body):
             messages.pop()
             continues_last = False
         thinks = self.thinking.type != "disabled"
-        template_kwargs = thinking_kwargs(self.output_config.effort, enabled=thinks)
+        template_kwargs = thinking_kwargs(self._effort(), enabled=thinks)
         chat = Chat(
             messages,
             add_generation_prompt=not continues_last,
             continue_final_message=continues_last,
             template_kwargs=template_kwargs | self.chat_template_kwargs,
         )
-        return chat_with_tools(chat, self._functions(), self.tool_choice.to_choice())
+        blocks = [block for message in self.messages for block in message.blocks]
+        functions = offered_functions(self.tools, blocks, self.tool_choice.name)
+        return chat_with_tools(chat, functions, self.tool_choice.to_choice())
 
-    def _template_messages(self) -> list[dict[str, Any]]:
-        messages: list[dict[str, Any]] = []
-        system_blocks = [
-            block for block in self.system if not (block.text or "").startswith(_BILLING_HEADER)
-        ]
-        system_text = text_of_blocks(system_blocks, ("system",))
-        if system_text:
-            messages.append({"role": "system", "content": system_text})
-        for index, message in enumerate(self.messages):
-            messages += message.for_template(("messages", index, "content"))
-        return messages
-
-    def _functions(self) -> list[FunctionDefinition]:
-        """Leaves out Anthropic's own tools, such as web search, which have a type and no schema."""
-        functions = []
-        for index, tool in enumerate(self.tools):
-            if tool.get("type") in (None, "custom"):
-                custom = validate(tool, CustomTool, within=("tools", index))
-                functions.append(custom.to_function())
-        return functions
+    def _effort(self) -> str | None:
+        """The latest system message that sets an effort overrides the request's."""
+        for message in reversed(self.messages):
+            if message.output_config.effort:
+                return message.output_config.effort
+        return self.output_config.effort
 
 
 class MessagesBody(CountTokensBody, SamplingFields):
@@ -155,8 +126,12 @@ class MessagesBody(CountTokensBody, SamplingFields):
     stream: bool = False
     stop_sequences: Stops = []
     seed: Seed | None = None
+    output_format: WithSchema | None = None
+    compaction: Any = None
 
     def to_request(self) -> GenerationRequest:
+        if self.compaction is not None:
+            raise unsupported("compaction", "ask the model for a summary in a message")
         sampling = replace(
             self.common_sampling(),
             max_tokens=self.max_tokens,
@@ -165,10 +140,22 @@ class MessagesBody(CountTokensBody, SamplingFields):
             stop=tuple(self.stop_sequences),
             seed=self.seed,
         )
-        return GenerationRequest(
+        request = GenerationRequest(
             prompts=[self.to_chat()],
             sampling=sampling,
-            constraint=self.output_config.constraint(),
+            constraint=self._constraint(),
             stream=self.stream,
             field_names={"prompt": "messages"},
         )
+        return with_thinking_budget(request, self.thinking.budget_tokens)
+
+    def _constraint(self) -> Constraint | None:
+        """`output_format` is the earlier name of `output_config.format`."""
+        formats = {
+            "output_config.format": self.output_config.format,
+            "output_format": self.output_format,
+        }
+        for param, given in formats.items():
+            if given is not None:
+                return format_constraint("json_schema", given.schema_, param, f"{param}.schema")
+        return None

@@ -1,28 +1,43 @@
-"""Translates Anthropic's messages and their content blocks for chat templates."""
+"""Anthropic's content blocks, and the text that a model reads for each."""
 
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from deployments.config import AnyCase, field_path
-from deployments.contracts.failures import invalid
-from deployments.ingress.api.common.chats import template_call
-from deployments.ingress.api.common.content_parts import unknown_part
+from deployments.contracts.failures import RequestError, invalid
+from deployments.contracts.notes import left_out
+from deployments.ingress.api.common.content_parts import part_note, unknown_part
 from deployments.ingress.api.common.fields import MAX_PARTS, Body, at_most, required, text_as_parts
-from deployments.ingress.http.body import validate
-from deployments.ingress.http.errors import quote
 from deployments.ingress.http.images import join_parts, mark
 
-_Location = tuple[int | str, ...]
-"""Where a value lies in the request's body, for error messages."""
-
-_ASSISTANT_ONLY_TYPES = ("tool_use", "thinking")
-# Blocks of these types mean something only to Anthropic's own servers, so prompts omit them.
-_IGNORED_TYPES = ("redacted_thinking", "server_tool_use", "tool_reference")
+_CHECKED_TYPES = ("text", "thinking", "tool_use", "tool_result")
+_FIELD_SHAPES = {
+    "text": str,
+    "thinking": str,
+    "id": str,
+    "name": str,
+    "input": dict,
+    "tool_use_id": str,
+    "is_error": bool,
+}
+_MEDIA_TYPES = ("audio", "video", "file", "image_url", "input_audio", "input_image", "input_file")
+# Of a block with no rule of its own, such as a web search's result, a model reads these fields.
+# The others are ids, or are encrypted for Anthropic's own servers.
+_LABELLED_FIELDS = (
+    "title",
+    "url",
+    "stdout",
+    "stderr",
+    "return_code",
+    "error_code",
+    "error_message",
+)
+_NESTED_FIELDS = ("text", "content", "lines", "tabs", "tool_references")
 
 
 class ContentBlock(Body):
-    """A text, image, document, thinking, tool_use or tool_result block."""
+    """A block of any type, such as text, image, document, thinking, tool_use or tool_result."""
 
     type: str
     text: str | None = None
@@ -34,6 +49,23 @@ class ContentBlock(Body):
     content: Any = ""
     is_error: bool = False
     source: Any = None
+    title: Any = None
+    context: Any = None
+    tool: Any = None
+    tool_name: Any = None
+    tool_changes: Any = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_fields_of_other_shapes(cls, given: Any) -> Any:
+        """A type that Anthropic adds later may use these names for other things."""
+        if not isinstance(given, dict) or given.get("type") in _CHECKED_TYPES:
+            return given
+        return {
+            name: value
+            for name, value in given.items()
+            if isinstance(value, _FIELD_SHAPES.get(name, object))
+        }
 
 
 ContentBlocks = Annotated[
@@ -41,99 +73,82 @@ ContentBlocks = Annotated[
 ]
 
 
-class ToolResultContent(Body):
-    """Checks a tool_result block's content. Other block types use that field in other ways."""
+def attached_text(block: ContentBlock, path: str) -> str:
+    """The text of a block that the client wrote. Media that no model here takes is a 400."""
+    return _Reader(is_from_tool=False).text(dict(block), path)
 
-    content: ContentBlocks
+
+def returned_text(content: Any, path: str) -> str:
+    """The text of what a tool returned. A note stands for anything that cannot be shown."""
+    return _Reader(is_from_tool=True).text(content, path)
 
 
-class AnthropicMessage(Body):
-    """One message of a conversation."""
+@dataclass(frozen=True)
+class _Reader:
+    """Turns content into text and the markers of images. Errors name the content by its path."""
 
-    role: Annotated[Literal["user", "assistant", "system"], AnyCase]
-    content: ContentBlocks
+    is_from_tool: bool
 
-    def for_template(self, location: _Location) -> list[dict[str, Any]]:
-        """A message for each tool result, and then one for the rest of the content."""
-        tool_results = []
-        calls = []
-        for index, block in enumerate(self.content):
-            block_location = (*location, index)
-            self._check_role_may_send(block, block_location)
-            if block.type == "tool_use":
-                calls.append(_tool_call(block, block_location))
-            elif block.type == "tool_result":
-                tool_results.append(_tool_message(block, block_location))
-        text = text_of_blocks(self.content, location, skipped_types=_ASSISTANT_ONLY_TYPES)
-        if tool_results and not text:
-            return tool_results
-        message: dict[str, Any] = {"role": self.role, "content": text}
-        if calls:
-            message["tool_calls"] = calls
-        thoughts = [block.thinking for block in self.content if block.thinking]
-        if thoughts:
-            message["reasoning_content"] = "\n".join(thoughts)
-        return [*tool_results, message]
+    def text(self, content: Any, path: str) -> str:
+        if isinstance(content, dict):
+            return self._block(content, path)
+        if isinstance(content, list):
+            return _joined([self.text(each, f"{path}[{at}]") for at, each in enumerate(content)])
+        return "" if content is None else str(content)
 
-    def _check_role_may_send(self, block: ContentBlock, location: _Location) -> None:
-        if self.role == "assistant":
-            is_allowed = block.type != "tool_result"
+    def _block(self, block: dict[str, Any], path: str) -> str:
+        block_type = str(block.get("type", "object"))
+        if block_type == "text":
+            if block.get("text") is None:
+                return self._unusable(required(f"{path}.text"), note="")
+            return str(block["text"])
+        if block_type == "image":
+            return self._image(block.get("source"), path)
+        if block_type == "document":
+            return self._document(block, path)
+        if block_type == "search_result":
+            content = self.text(block.get("content"), f"{path}.content")
+            return _joined([*_labelled(block, ("title", "source")), content])
+        if block_type == "tool_reference":
+            return f"The tool {block.get('tool_name')} is now available."
+        if block_type in _MEDIA_TYPES or isinstance(block.get("source"), dict):
+            return self._unusable(unknown_part(path, block_type), part_note(block_type))
+        filled = [name for name in _NESTED_FIELDS if block.get(name)]
+        nested = [self.text(block[name], f"{path}.{name}") for name in filled]
+        return _joined(_labelled(block, _LABELLED_FIELDS) + nested) or part_note(block_type)
+
+    def _image(self, source: Any, path: str) -> str:
+        source = source if isinstance(source, dict) else {}
+        is_url = source.get("type") == "url"
+        given = source.get("url" if is_url else "data")
+        if not isinstance(given, str):
+            error = invalid(f"{path}.source must have base64 data or a url.", f"{path}.source")
+            return self._unusable(error, left_out("An image", "it has neither data nor a URL"))
+        return mark(given if is_url else f"data:;base64,{given}", path)
+
+    def _document(self, block: dict[str, Any], path: str) -> str:
+        source = block.get("source")
+        source = source if isinstance(source, dict) else {}
+        if source.get("type") == "text" and isinstance(source.get("data"), str):
+            text = source["data"]
+        elif source.get("type") == "content":
+            text = self.text(source.get("content"), f"{path}.source.content")
         else:
-            is_allowed = block.type not in _ASSISTANT_ONLY_TYPES
-        if not is_allowed:
-            path = field_path(location)
-            problem = f"{path} is a {quote(block.type)} block, which this role cannot send."
-            raise invalid(problem, f"{path}.type")
+            text = self._unusable(unknown_part(path, "document"), left_out("A document"))
+        return _joined([*_labelled(block, ("title", "context")), text])
+
+    def _unusable(self, error: RequestError, note: str) -> str:
+        if not self.is_from_tool:
+            raise error
+        return note
 
 
-def _tool_call(block: ContentBlock, location: _Location) -> dict[str, Any]:
-    if block.name is None:
-        raise required(f"{field_path(location)}.name")
-    return template_call(block.id, block.name, block.input)
+def _labelled(block: dict[str, Any], names: tuple[str, ...]) -> list[str]:
+    """A line such as "title: Oslo" for each of these fields that has a plain value."""
+    values = {name: block.get(name) for name in names}
+    plain = {name: value for name, value in values.items() if isinstance(value, str | int)}
+    return [f"{name}: {value}" for name, value in plain.items() if value != ""]
 
 
-def _tool_message(block: ContentBlock, location: _Location) -> dict[str, Any]:
-    if block.tool_use_id is None:
-        raise required(f"{field_path(location)}.tool_use_id")
-    result = validate({"content": block.content}, ToolResultContent, within=location)
-    text = text_of_blocks(result.content, (*location, "content"))
-    if block.is_error:
-        text = f"Error: {text}"
-    return {"role": "tool", "tool_call_id": block.tool_use_id, "content": text}
-
-
-def text_of_blocks(
-    blocks: list[ContentBlock], location: _Location, skipped_types: tuple[str, ...] = ()
-) -> str:
-    """Joins the blocks' texts and image markers. A block that cannot be shown is an error."""
-    texts = []
-    for index, block in enumerate(blocks):
-        # The suffix also matches the results of hosted tools, such as web_search_tool_result.
-        is_tool_result = block.type.endswith("tool_result")
-        if is_tool_result or block.type in skipped_types or block.type in _IGNORED_TYPES:
-            continue
-        texts.append(_text_of_block(block, field_path((*location, index))))
-    return join_parts(texts)
-
-
-def _text_of_block(block: ContentBlock, path: str) -> str:
-    source = block.source if isinstance(block.source, dict) else {}
-    if block.type == "text":
-        if block.text is None:
-            raise required(f"{path}.text")
-        return block.text
-    if block.type == "image":
-        return mark(_image_url(source, path), path)
-    if block.type == "document" and source.get("type") == "text":
-        document = source.get("data")
-        if isinstance(document, str):
-            return document
-    raise unknown_part(path, block.type)
-
-
-def _image_url(source: dict[str, Any], path: str) -> str:
-    is_url = source.get("type") == "url"
-    given = source.get("url" if is_url else "data")
-    if not isinstance(given, str):
-        raise invalid(f"{path}.source must have base64 data or a url.", f"{path}.source")
-    return given if is_url else f"data:;base64,{given}"
+def _joined(texts: list[str]) -> str:
+    return join_parts([text for text in texts if text])

@@ -21,6 +21,13 @@ def anthropic_error(failure: Failure) -> dict[str, Any]:
     error_type = _ERROR_TYPES.get(failure.status, general_type)
     message = failure.message
     if failure.code == "context_length_exceeded":
-        # Coding agents compact their history when they see these exact words.
-        message = f"prompt is too long: {message}"
+        message = _too_long(failure)
     return {"type": "error", "error": {"type": error_type, "message": message}}
+
+
+def _too_long(failure: Failure) -> str:
+    """Agents compact their history when they see these exact words, and by these two numbers."""
+    if failure.overflow is None:
+        return f"prompt is too long: {failure.message}"
+    tokens, limit = failure.overflow
+    return f"prompt is too long: {tokens} tokens > {limit} maximum"

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field
 from pydantic_core import from_json
 
-from deployments.config import AnyCase
+from deployments.config import AnyCase, NotBoolean
 from deployments.contracts.failures import invalid
-from deployments.contracts.requests import Chat, Tool, ToolChoice
+from deployments.contracts.requests import Chat, GenerationRequest, Tool, ToolChoice
 from deployments.ingress.api.common.fields import Body, Schema
 from deployments.ingress.http.errors import quote
 from deployments.text import without_lone_surrogates
@@ -25,6 +25,8 @@ def _require_object_type(schema: dict[str, Any]) -> dict[str, Any]:
 ReasoningEffort = Annotated[
     Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"], AnyCase
 ]
+ThinkingBudget = Annotated[int, Field(ge=-1, lt=2**31), NotBoolean]
+"""The most tokens of reasoning. As in vLLM, 0 allows none and -1 sets no limit."""
 ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:/-]{1,128}$")]
 ToolParameters = Annotated[Schema, AfterValidator(_require_object_type)]
 
@@ -95,3 +97,10 @@ def thinking_kwargs(effort: str | None, enabled: bool | None = None) -> dict[str
     if effort:
         kwargs["reasoning_effort"] = effort
     return kwargs
+
+
+def with_thinking_budget(request: GenerationRequest, budget: int | None) -> GenerationRequest:
+    """`budget` is a client's `ThinkingBudget`, if it sent one."""
+    if budget in (None, -1):
+        return request
+    return replace(request, sampling=replace(request.sampling, thinking_budget=budget))
