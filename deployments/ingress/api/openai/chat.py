@@ -9,6 +9,7 @@ from deployments.contracts.events import Accepted, CallDelta, Delta
 from deployments.contracts.failures import invalid
 from deployments.contracts.requests import GenerationRequest
 from deployments.ingress.api.common.chat_messages import ChatMessages, ChatOptions
+from deployments.ingress.api.common.chats import ThinkingBudget, with_thinking_budget
 from deployments.ingress.api.common.fields import TopLogprobs, unsupported
 from deployments.ingress.api.common.logprobs import lazy_top_logprobs, logprob_entry
 from deployments.ingress.api.descriptor import Services
@@ -25,6 +26,7 @@ class ChatBody(GenerationBody, ChatOptions):
     messages: ChatMessages
     logprobs: bool = False
     top_logprobs: TopLogprobs = 0
+    thinking_token_budget: ThinkingBudget | None = None
     # This server lacks the features below. Each field is accepted only if it asks for nothing.
     functions: list[Any] = []
     function_call: Any = "auto"
@@ -41,7 +43,8 @@ class ChatBody(GenerationBody, ChatOptions):
         if self.top_logprobs and not self.logprobs:
             raise invalid("top_logprobs needs logprobs to be true.", "top_logprobs")
         logprobs = self.top_logprobs if self.logprobs else None
-        return self.request_for([self.to_chat(self.messages)], "messages", logprobs)
+        request = self.request_for([self.to_chat(self.messages)], "messages", logprobs)
+        return with_thinking_budget(request, self.thinking_token_budget)
 
     def _refuse_unsupported(self) -> None:
         asks_for_feature = {
