@@ -3,12 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoConfig, AutoTokenizer
+from transformers import AutoConfig
 from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 from deployments.contracts.requests import Task
 from deployments.model.checkpoint.errors import LoadError
-from deployments.model.checkpoint.files import has_vocabulary
 
 # An encoder embeds text if it was saved bare or with the head that it was pretrained with.
 _EMBEDDING_CLASS_SUFFIXES = ("Model", "ForMaskedLM", "ForPreTraining")
@@ -19,14 +18,6 @@ def read_model_config(folder: Path) -> Any:
     if not (folder / "config.json").is_file():
         raise LoadError(f"{folder} has no config.json")
     return AutoConfig.from_pretrained(folder, trust_remote_code=False)
-
-
-def read_tokenizer(folder: Path) -> Any:
-    """Returns the checkpoint's tokenizer, without running any code from its files."""
-    # For many families transformers would make up a tokenizer that knows no word.
-    if not has_vocabulary(folder):
-        raise LoadError(f"{folder} has no tokenizer, such as a tokenizer.json")
-    return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
 
 
 def task_of(folder: Path) -> Task:

@@ -7,8 +7,9 @@ from deployments.kernels.program import Program
 from deployments.model.checkpoint.described import describe_checkpoint
 from deployments.model.checkpoint.files import read_json
 from deployments.model.checkpoint.gguf.model import GgufModel
-from deployments.model.checkpoint.inspection import read_model_config, read_tokenizer
+from deployments.model.checkpoint.inspection import read_model_config
 from deployments.model.checkpoint.quantized.settings import is_quantized
+from deployments.model.checkpoint.tokenizer import read_tokenizer
 
 
 class StoredModel(Protocol):

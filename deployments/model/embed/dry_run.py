@@ -7,8 +7,8 @@ from deployments.contracts.adapters import ONLY_GENERATORS_TAKE_ADAPTERS
 from deployments.contracts.requests import Task
 from deployments.model.checkpoint.errors import LoadError
 from deployments.model.checkpoint.files import read_json
-from deployments.model.checkpoint.inspection import read_tokenizer
 from deployments.model.checkpoint.preview import Preview
+from deployments.model.checkpoint.tokenizer import read_tokenizer
 from deployments.model.checkpoint.weights import check_weights, empty_model
 from deployments.model.embed import loading
 from deployments.model.embed.heads import EmbeddingHead

@@ -16,7 +16,8 @@ from deployments.engine.gpu_memory import DoesNotFitError, GpuMemory
 from deployments.kernels.cpu.library import best_cpu_kernels
 from deployments.model.checkpoint.errors import LoadError
 from deployments.model.checkpoint.files import read_json
-from deployments.model.checkpoint.inspection import read_model_config, read_tokenizer
+from deployments.model.checkpoint.inspection import read_model_config
+from deployments.model.checkpoint.tokenizer import read_tokenizer
 from deployments.model.checkpoint.weights import (
     gpu_dtype,
     load_weights,
