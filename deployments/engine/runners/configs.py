@@ -47,15 +47,44 @@ def window_sizes(config: Any) -> set[int]:
     }
 
 
+def stated_context(config: Any) -> int | None:
+    """The positions that the model is meant for, if the config says.
+
+    YaRN stretches the original context by its factor. Some configs count that into
+    `max_position_embeddings`, as gpt-oss's and DeepSeek's do, and Qwen's do not.
+    """
+    lengths = [getattr(config, "max_position_embeddings", None)]
+    for rope in _ropes(config):
+        if rope.get("rope_type") == "yarn" and rope.get("factor"):
+            lengths.append(int(rope["factor"] * rope["original_max_position_embeddings"]))
+    return max((length for length in lengths if length and length > 0), default=None)
+
+
 def longest_context(config: Any) -> int | None:
     """The most tokens that the paged runners compute exactly, if the config says."""
-    limits = [
-        getattr(config, "max_position_embeddings", None),
-        getattr(config, "attention_chunk_size", None),
-    ]
-    rope = getattr(config, "rope_parameters", None) or {}
-    for parameters in (rope, *(value for value in rope.values() if isinstance(value, dict))):
+    limits = [_stretched_context(config), getattr(config, "attention_chunk_size", None)]
+    for rope in _ropes(config):
         # Past this length LongRoPE changes every position's frequencies, and so the cached keys.
-        if parameters.get("rope_type") == "longrope":
-            limits.append(parameters["original_max_position_embeddings"])
+        if rope.get("rope_type") == "longrope":
+            limits.append(rope["original_max_position_embeddings"])
     return min((limit for limit in limits if limit and limit > 0), default=None)
+
+
+def default_context(config: Any) -> int | None:
+    """The context of a model for which the operator has set none."""
+    return min(filter(None, [stated_context(config), longest_context(config)]), default=None)
+
+
+def _stretched_context(config: Any) -> int | None:
+    """Linear scaling names no original context, so its factor may or may not be counted already."""
+    stated = stated_context(config)
+    rope = getattr(config, "rope_parameters", None) or {}
+    if stated and rope.get("rope_type") == "linear":
+        return int(stated * max(1, rope["factor"]))
+    return stated
+
+
+def _ropes(config: Any) -> list[dict[str, Any]]:
+    """The model's RoPE parameters, and those of each layer type that has its own."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    return [rope, *(value for value in rope.values() if isinstance(value, dict))]

@@ -13,6 +13,7 @@ from deployments.config import ModelConfig
 from deployments.contracts.requests import Task, Tenant
 from deployments.engine.encoder import CPU_FREE_PADDING, EncoderEngine, Forward
 from deployments.engine.gpu_memory import DoesNotFitError, GpuMemory
+from deployments.engine.runners.configs import stated_context
 from deployments.kernels.cpu.library import best_cpu_kernels
 from deployments.model.checkpoint.errors import LoadError
 from deployments.model.checkpoint.files import read_json
@@ -258,7 +259,7 @@ def _usable_positions(model: Any) -> int | None:
     table = getattr(embeddings, "position_embeddings", None)
     if isinstance(table, torch.nn.Embedding) and table.padding_idx is not None:
         return table.num_embeddings - table.padding_idx - 1
-    return getattr(model.config, "max_position_embeddings", None)
+    return stated_context(model.config)
 
 
 def _start_engine(

@@ -15,7 +15,7 @@ from deployments.engine.gpu_memory import GpuMemory
 from deployments.engine.images.encoder import ImageEncoder
 from deployments.engine.models.errors import UnsupportedModelError
 from deployments.engine.runners.base import Runner
-from deployments.engine.runners.configs import longest_context
+from deployments.engine.runners.configs import default_context, longest_context
 from deployments.engine.speculation.draft_model import DraftModel
 from deployments.engine.speculation.drafter import Drafter
 from deployments.kernels.cache import BLOCK_TOKENS
@@ -109,14 +109,14 @@ def _cache_bytes(
 
 
 def wanted_context(config: ModelConfig, text_config: Any) -> int:
-    """Returns the context length that the operator set, or else the model's longest."""
+    """Returns the context length that the operator set, or else the model's own."""
     longest = longest_context(text_config)
     if config.max_context and longest and config.max_context > longest:
         raise LoadError(
             f"max_context is {config.max_context}, "
             f"but the model can be served up to {longest} tokens"
         )
-    return config.max_context or longest or _CONTEXT_IF_UNSTATED
+    return config.max_context or default_context(text_config) or _CONTEXT_IF_UNSTATED
 
 
 def _load_draft_runner(
