@@ -34,6 +34,10 @@ class Accepted:
     """The version of the weights. A replica with another version refuses to resume."""
     fingerprint: str
     """What clients see as `system_fingerprint`."""
+    temperature: float | None = None
+    """What the reply is sampled with: the request's value, or else the model's default."""
+    top_p: float | None = None
+    """Likewise. Both are None if an earlier release accepted the request."""
 
     def call_id(self, choice: int, position: int) -> str:
         """The id of a tool call, which stays the same if another replica takes over."""

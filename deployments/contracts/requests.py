@@ -36,6 +36,9 @@ class Tool:
     parameters: dict[str, Any]
     strict: bool = False
     """Whether to refuse the request if the tool's schema cannot be enforced in full."""
+    grammar: str | None = None
+    """For a custom tool, the grammar of the one string in `parameters`."""
+    grammar_syntax: Literal["lark", "regex"] = "lark"
 
 
 @dataclass(frozen=True)

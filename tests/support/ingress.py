@@ -22,7 +22,7 @@ from tests.support.channels import FakeHandle, until_sent
 ADMIN = {"x-api-key": "admin"}
 USER = {"x-api-key": "user"}
 COMPLETION = {"model": "m", "prompt": "Count"}
-ACCEPTED = Accepted("0" * 32, [AcceptedPrompt([7, 8, 9], seed=5)], "commit", "fp")
+ACCEPTED = Accepted("0" * 32, [AcceptedPrompt([7, 8, 9], seed=5)], "commit", "fp", 0.7, 0.9)
 SERVING = ModelStatus(
     versions={"app": 1},
     deployment="model-m",

@@ -47,7 +47,11 @@ def prepare(
             choices[index] = choice
     if resume:
         return resume.accepted, choices
-    return Accepted(request_id, prompts, revision, fingerprint), choices
+    params = plan.params  # All of a request's prompts are sampled alike.
+    accepted = Accepted(
+        request_id, prompts, revision, fingerprint, params.temperature, params.top_p
+    )
+    return accepted, choices
 
 
 def _identify_weights(model: LoadedModel, adapter: LoadedAdapter | None) -> tuple[str, str]:
