@@ -16,6 +16,7 @@ from deployments.ingress.api.common.chats import (
     thinking_kwargs,
 )
 from deployments.ingress.api.common.content_parts import ContentPart, reasoning_text
+from deployments.ingress.api.common.custom_tools import CustomDefinition, custom_template_call
 from deployments.ingress.api.common.fields import (
     MAX_MESSAGES,
     MAX_PARTS,
@@ -43,13 +44,25 @@ class CalledFunction(Body):
     arguments: Any = "{}"
 
 
+class CalledCustomTool(Body):
+    """The custom tool that an earlier reply called, and its input."""
+
+    name: str
+    input: str = ""
+
+
 class ChatToolCall(Body):
     """A tool call in an earlier reply."""
 
     id: str | None = None
-    function: CalledFunction
+    function: CalledFunction | None = None
+    custom: CalledCustomTool | None = None
 
-    def for_template(self) -> dict[str, Any]:
+    def for_template(self, path: str) -> dict[str, Any]:
+        if self.custom:
+            return custom_template_call(self.id, self.custom.name, self.custom.input)
+        if self.function is None:
+            raise required(f"{path}.function")
         return template_call(self.id, self.function.name, self.function.arguments)
 
 
@@ -82,7 +95,10 @@ class ChatMessage(Body):
         if self.tool_call_id:
             message["tool_call_id"] = self.tool_call_id
         if self.tool_calls:
-            message["tool_calls"] = [call.for_template() for call in self.tool_calls]
+            message["tool_calls"] = [
+                call.for_template(f"{path}.tool_calls[{index}]")
+                for index, call in enumerate(self.tool_calls)
+            ]
         reasoning = self._reasoning()
         if reasoning:
             message["reasoning_content"] = reasoning
@@ -116,8 +132,15 @@ ChatMessages = Annotated[
 class ChatTool(Body):
     """A tool that the model may call."""
 
-    type: Literal["function"] = "function"
-    function: FunctionDefinition
+    type: Literal["function", "custom"] = "function"
+    function: FunctionDefinition | None = None
+    custom: CustomDefinition | None = None
+
+    def definition(self, path: str) -> FunctionDefinition | CustomDefinition:
+        definition = self.custom if self.type == "custom" else self.function
+        if definition is None:
+            raise required(f"{path}.{self.type}")
+        return definition
 
 
 class ChatOptions(Body):
@@ -130,6 +153,10 @@ class ChatOptions(Body):
     chat_template_kwargs: dict[str, Any] = {}
     add_generation_prompt: bool | None = None
     continue_final_message: bool = False
+
+    @property
+    def custom_tool_names(self) -> set[str]:
+        return {tool.custom.name for tool in self.tools if tool.type == "custom" and tool.custom}
 
     def to_chat(self, messages: list[ChatMessage]) -> Chat:
         if self.continue_final_message and self.add_generation_prompt:
@@ -144,6 +171,6 @@ class ChatOptions(Body):
             continue_final_message=self.continue_final_message,
             template_kwargs=thinking_kwargs(self.reasoning_effort) | self.chat_template_kwargs,
         )
-        functions = [tool.function for tool in self.tools]
+        tools = [tool.definition(f"tools[{index}]") for index, tool in enumerate(self.tools)]
         choice = self.tool_choice.to_choice(self.parallel_tool_calls)
-        return chat_with_tools(chat, functions, choice)
+        return chat_with_tools(chat, tools, choice)

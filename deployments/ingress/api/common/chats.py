@@ -1,7 +1,8 @@
 """What chat protocols share on the way in: tools, calls in the history, and thinking settings."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Protocol
 
 from pydantic import AfterValidator, Field
 from pydantic_core import from_json
@@ -31,6 +32,13 @@ ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:/-]{1,128}$")]
 ToolParameters = Annotated[Schema, AfterValidator(_require_object_type)]
 
 
+class ToolDefinition(Protocol):
+    """A tool in the form of any protocol."""
+
+    def to_tool(self) -> Tool:
+        """The function that the model sees."""
+
+
 class FunctionDefinition(Body):
     """A function that the model may call."""
 
@@ -44,9 +52,10 @@ class FunctionDefinition(Body):
         return Tool(self.name, self.description, parameters, self.strict)
 
 
-def chat_with_tools(chat: Chat, functions: list[FunctionDefinition], choice: ToolChoice) -> Chat:
+def chat_with_tools(chat: Chat, given: Sequence[ToolDefinition], choice: ToolChoice) -> Chat:
     """Adds tools to a chat. Refuses repeated names, and a choice that the tools cannot meet."""
-    names = [function.name for function in functions]
+    tools = tuple(definition.to_tool() for definition in given)
+    names = [tool.name for tool in tools]
     for name in names:
         if names.count(name) > 1:
             raise invalid(f"Two tools have the name {quote(name)}.", "tools")
@@ -54,7 +63,6 @@ def chat_with_tools(chat: Chat, functions: list[FunctionDefinition], choice: Too
     if unknown:
         message = f"tool_choice names {quote(min(unknown))}, which is not among the function tools."
         raise invalid(message, "tool_choice")
-    tools = tuple(function.to_tool() for function in functions)
     chat = replace(chat, tools=tools, tool_choice=choice)
     if choice.mode == "required" and not chat.callable_tools:
         message = "tool_choice requires a call, but there is no function tool to call."

@@ -17,7 +17,14 @@ class FunctionName(Body):
 class AllowedTool(Body):
     """One of the tools that the model may call."""
 
-    function: FunctionName
+    function: FunctionName | None = None
+    custom: FunctionName | None = None
+
+    def name(self, path: str) -> str:
+        named = self.function or self.custom
+        if named is None:
+            raise required(f"{path}.function")
+        return named.name
 
 
 class AllowedTools(Body):
@@ -30,8 +37,11 @@ class AllowedTools(Body):
 class ChatToolChoice(Body):
     """Whether the model must call a tool, and which tools it may call."""
 
-    type: Annotated[Literal["none", "auto", "required", "function", "allowed_tools"], AnyCase]
+    type: Annotated[
+        Literal["none", "auto", "required", "function", "custom", "allowed_tools"], AnyCase
+    ]
     function: FunctionName | None = None
+    custom: FunctionName | None = None
     allowed_tools: AllowedTools | None = None
 
     def to_choice(self, parallel: bool) -> ToolChoice:
@@ -39,10 +49,17 @@ class ChatToolChoice(Body):
             if self.function is None:
                 raise required("tool_choice.function")
             return force_call(self.function.name)
+        if self.type == "custom":
+            if self.custom is None:
+                raise required("tool_choice.custom")
+            return force_call(self.custom.name)
         if self.type == "allowed_tools":
             if self.allowed_tools is None:
                 raise required("tool_choice.allowed_tools")
-            names = frozenset(tool.function.name for tool in self.allowed_tools.tools)
+            names = frozenset(
+                tool.name(f"tool_choice.allowed_tools.tools[{index}]")
+                for index, tool in enumerate(self.allowed_tools.tools)
+            )
             return ToolChoice(self.allowed_tools.mode, names, parallel)
         return ToolChoice(self.type, parallel=parallel)
 

@@ -1,6 +1,6 @@
 """POST /v1/chat/completions."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from fastapi import Request, Response
@@ -10,6 +10,7 @@ from deployments.contracts.failures import invalid
 from deployments.contracts.requests import GenerationRequest
 from deployments.ingress.api.common.chat_messages import ChatMessages, ChatOptions
 from deployments.ingress.api.common.chats import ThinkingBudget, with_thinking_budget
+from deployments.ingress.api.common.custom_tools import InputReader
 from deployments.ingress.api.common.fields import TopLogprobs, unsupported
 from deployments.ingress.api.common.logprobs import lazy_top_logprobs, logprob_entry
 from deployments.ingress.api.descriptor import Services
@@ -70,7 +71,12 @@ class ChatFormat:
     unary_object = "chat.completion"
     chunk_object = "chat.completion.chunk"
 
-    def __init__(self, accepted: Accepted, with_logprobs: bool) -> None:
+    def __init__(
+        self, accepted: Accepted, with_logprobs: bool, custom_tools: Collection[str] = ()
+    ) -> None:
+        self._custom_tools = custom_tools
+        self._custom_inputs: dict[tuple[int, int], InputReader] = {}
+        """The input of each call of a custom tool, by its choice and its position."""
         self._accepted = accepted
         self._with_logprobs = with_logprobs
         self._started_choices: set[int] = set()
@@ -119,12 +125,19 @@ class ChatFormat:
         return additions
 
     def _tool_call(self, choice_index: int, call: CallDelta) -> dict[str, Any]:
+        place = (choice_index, call.position)
+        if call.name in self._custom_tools:
+            self._custom_inputs[place] = InputReader()
+        if place in self._custom_inputs:
+            call_type, piece = "custom", {"input": self._custom_inputs[place].add(call.arguments)}
+        else:
+            call_type, piece = "function", {"arguments": call.arguments}
         if call.name is None:  # Only the first piece of a call has its name and id.
-            return {"function": {"arguments": call.arguments}}
+            return {call_type: piece}
         return {
             "id": f"call_{self._accepted.call_id(choice_index, call.position)}",
-            "type": "function",
-            "function": {"name": call.name, "arguments": call.arguments},
+            "type": call_type,
+            call_type: {"name": call.name} | piece,
         }
 
     def _logprobs(self, delta: Delta) -> dict[str, Any] | None:
@@ -150,7 +163,7 @@ def chat_routes(services: Services) -> Routes:
         context = RequestContext.of(http)
         body = await read_body(http, ChatBody)
         generation = await services.dispatcher.generate(context, body.model, body.to_request())
-        form = ChatFormat(generation.accepted, with_logprobs=body.logprobs)
+        form = ChatFormat(generation.accepted, body.logprobs, body.custom_tool_names)
         return await reply(context, body, generation, form)
 
     return routes
