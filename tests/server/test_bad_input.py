@@ -83,7 +83,8 @@ BAD_FIELDS = [
     ("/tokenize", {"prompt": None}, "prompt"),
     (RESPONSES, {"input": None}, "input"),
     (RESPONSES, {"input": "word " * 200}, "input"),
-    (RESPONSES, {"input": [{"type": "wish"}]}, "input[0].type"),
+    (RESPONSES, {"input": [{"type": "wish"}]}, "input"),
+    (RESPONSES, {"input": [{"type": 5}]}, "input[0].type"),
     (RESPONSES, {"input": [{"type": "function_call", "name": "f"}]}, "input[0].call_id"),
     (
         RESPONSES,

@@ -1,18 +1,12 @@
 """The body of POST /v1/responses, and its translation."""
 
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from pydantic import Field
-
-from deployments.config import AnyCase
-from deployments.contracts.requests import Chat, Constraint, GenerationRequest, ToolChoice
+from deployments.contracts.requests import Chat, Constraint, GenerationRequest
 from deployments.ingress.api.common.chats import (
-    MAX_TOOLS,
-    FunctionDefinition,
     ReasoningEffort,
     chat_with_tools,
-    force_call,
     thinking_kwargs,
 )
 from deployments.ingress.api.common.constraints import FormatType, NamedSchema, format_constraint
@@ -34,63 +28,26 @@ from deployments.ingress.api.common.fields import (
 )
 from deployments.ingress.api.responses.items import InputItems, StoredItem
 from deployments.ingress.api.responses.messages import to_messages
-from deployments.ingress.http.body import validate
-from deployments.ingress.http.errors import quote
+from deployments.ingress.api.responses.tool_choice import ResponseToolChoice
+from deployments.ingress.api.responses.tools import ToolList, offered_tools, tools_for_reply
 
 _REPEATED_AS_GIVEN = {
     "instructions",
     "previous_response_id",
     "parallel_tool_calls",
     "max_output_tokens",
-    "reasoning",
+    "max_tool_calls",
     "store",
     "background",
     "metadata",
     "temperature",
     "top_p",
     "top_logprobs",
+    "frequency_penalty",
+    "presence_penalty",
+    "safety_identifier",
+    "prompt_cache_key",
 }
-
-
-class ToolReference(Body):
-    """Names one of the request's tools."""
-
-    type: str
-    name: str | None = None
-
-
-class ResponseToolChoice(ToolReference):
-    """Whether the model must call a tool, and which tools it may call."""
-
-    mode: Annotated[Literal["auto", "required"], AnyCase] = "auto"
-    tools: Annotated[list[ToolReference], at_most(MAX_TOOLS)] = []
-
-    @property
-    def normalized_type(self) -> str:
-        return self.type.strip().lower()
-
-    def to_choice(self, parallel: bool) -> ToolChoice:
-        match self.normalized_type:
-            case "none" | "auto" | "required" as mode:
-                return ToolChoice(mode, parallel=parallel)
-            case "function":
-                if self.name is None:
-                    raise required("tool_choice.name")
-                return force_call(self.name)
-            case "allowed_tools":
-                names = frozenset(tool.name or "" for tool in self.tools if tool.type == "function")
-                return ToolChoice(self.mode, names, parallel)
-        reason = f"{quote(self.type)} is not a function, and this server hosts no tools"
-        raise unsupported("tool_choice", reason)
-
-    def for_reply(self) -> str | dict[str, Any]:
-        """The choice in OpenAI's own shape, with only the fields that its type has."""
-        if self.normalized_type == "function":
-            return {"name": self.name, "type": "function"}
-        if self.normalized_type == "allowed_tools":
-            tools = [tool.model_dump(exclude_none=True) for tool in self.tools]
-            return {"mode": self.mode, "tools": tools, "type": "allowed_tools"}
-        return self.normalized_type
 
 
 class TextFormat(NamedSchema):
@@ -103,7 +60,8 @@ class TextFormat(NamedSchema):
 
     def for_reply(self) -> dict[str, Any]:
         if self.type == "json_schema":
-            return self.model_dump(by_alias=True, exclude_none=True)
+            defaults = {"description": "", "strict": False}
+            return defaults | self.model_dump(by_alias=True, exclude_none=True)
         return {"type": self.type}
 
 
@@ -126,13 +84,14 @@ class ResponseBody(SamplingFields):
     input: InputItems = []
     instructions: str | None = None
     previous_response_id: str | None = None
-    tools: Annotated[list[dict[str, Any]], Field(fail_fast=True), at_most(MAX_TOOLS)] = []
+    tools: ToolList = []
     tool_choice: Annotated[ResponseToolChoice, string_as_object("type")] = ResponseToolChoice(
         type="auto"
     )
     parallel_tool_calls: bool = True
     text: TextOptions = TextOptions()
     reasoning: ReasoningOptions = ReasoningOptions()
+    thinking_token_budget: TokenCount | None = None
     chat_template_kwargs: dict[str, Any] = {}
     max_output_tokens: TokenCount | None = None
     truncation: TruncationMode | None = None
@@ -147,6 +106,10 @@ class ResponseBody(SamplingFields):
     seed: Seed | None = None
     stop: Stops = []
     ignore_eos: bool = False
+    # The fields below are only repeated. `max_tool_calls` counts hosted tools, which never run.
+    max_tool_calls: TokenCount | None = None
+    safety_identifier: str | None = None
+    prompt_cache_key: str | None = None
     # This server lacks the features below. Each field is accepted only if it is empty.
     conversation: Any = None
     prompt: Any = None
@@ -167,8 +130,9 @@ class ResponseBody(SamplingFields):
             messages.insert(0, {"role": "system", "content": self.instructions})
         template_kwargs = thinking_kwargs(self.reasoning.effort) | self.chat_template_kwargs
         chat = Chat(messages, template_kwargs=template_kwargs)
-        choice = self.tool_choice.to_choice(self.parallel_tool_calls)
-        return chat_with_tools(chat, self._functions(), choice)
+        tools = offered_tools(self.tools, conversation)
+        choice = self.tool_choice.to_choice(tools, self.parallel_tool_calls)
+        return chat_with_tools(chat, tools, choice)
 
     def to_request(self, conversation: list[StoredItem]) -> GenerationRequest:
         sampling = replace(
@@ -179,6 +143,7 @@ class ResponseBody(SamplingFields):
             seed=self.seed,
             stop=tuple(self.stop),
             ignore_eos=self.ignore_eos,
+            thinking_budget=self.thinking_token_budget,
         )
         wants_logprobs = self.top_logprobs > 0 or "message.output_text.logprobs" in self.include
         return GenerationRequest(
@@ -191,20 +156,13 @@ class ResponseBody(SamplingFields):
             field_names={"prompt": "input", "max_tokens": "max_output_tokens"},
         )
 
-    def settings_for_reply(self) -> dict[str, Any]:
+    def settings_for_reply(self, conversation: list[StoredItem]) -> dict[str, Any]:
         """The fields of this request that a response object repeats."""
-        tools = [{"type": "function"} | function.model_dump() for function in self._functions()]
         return self.model_dump(include=_REPEATED_AS_GIVEN) | {
-            "tools": tools,
+            "tools": tools_for_reply(offered_tools(self.tools, conversation)),
             "tool_choice": self.tool_choice.for_reply(),
             "text": {"format": self.text.format.for_reply()},
+            "reasoning": {"effort": self.reasoning.effort, "summary": None},
             "truncation": self.truncation or "disabled",
+            "service_tier": "default",
         }
-
-    def _functions(self) -> list[FunctionDefinition]:
-        """Leaves out hosted tools, which coding agents send whether or not they need them."""
-        return [
-            validate(tool, FunctionDefinition, within=("tools", index))
-            for index, tool in enumerate(self.tools)
-            if tool.get("type", "function") == "function"
-        ]

@@ -8,18 +8,22 @@ from deployments.contracts.failures import Failure
 from deployments.contracts.records import Record, RecordState
 from deployments.ingress.api.responses.output import OutputItems, ResponseEvent
 from deployments.ingress.api.responses.records import RESPONSE
+from deployments.ingress.http.errors import envelope
 from deployments.ingress.jobs.journal import JobStart
 from deployments.ingress.jobs.tally import Tally
 
 
 def error_event(failure: Failure) -> ResponseEvent:
-    """The event that reports a failure in a stream, before it is given a sequence number."""
+    """The event that reports a failure in a stream, before it is given a sequence number.
+
+    OpenAI describes the fields at the top level, and Open Responses inside `error`.
+    """
     return {
         "type": "error",
         "code": failure.code,
         "message": failure.message,
         "param": failure.param,
-    }
+    } | envelope(failure)
 
 
 class ResponseBuilder:
@@ -31,7 +35,7 @@ class ResponseBuilder:
         """`settings` are the fields of the request that the response repeats."""
         self.tally = Tally(accepted)
         self._key_id = key_id
-        self._output = OutputItems(accepted)
+        self._output = OutputItems(accepted, settings["tools"])
         self._next_sequence_number = 0
         self.fields: dict[str, Any] = settings | {
             "id": f"resp_{accepted.id}",
@@ -45,6 +49,8 @@ class ResponseBuilder:
             "usage": None,
         }
         """Every field of the response object but its `output`."""
+        if accepted.temperature is not None:
+            self.fields.update(temperature=accepted.temperature, top_p=accepted.top_p)
 
     @staticmethod
     def for_job(start: JobStart) -> "ResponseBuilder":

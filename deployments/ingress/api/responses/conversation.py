@@ -22,8 +22,8 @@ async def gather_conversation(
         path = f"input[{index}]"
         if item.item_type == "item_reference":
             items.append(await references.resolve(item.id or "", path))
-        elif stored := item.to_stored(path):
-            items.append(stored)
+        else:
+            items += item.to_stored(path)
     if len(items) > MAX_MESSAGES:
         message = f"The conversation has {len(items)} items, but the limit is {MAX_MESSAGES}."
         raise invalid(message, "input")

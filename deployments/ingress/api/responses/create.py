@@ -40,7 +40,7 @@ def response_routes(services: Services) -> Routes:
         body.refuse_unsupported()
         conversation = await gather_conversation(records, context.caller.id, body)
         request = body.to_request(conversation)
-        settings = body.settings_for_reply()
+        settings = body.settings_for_reply(conversation)
 
         async def store(record: Record, job: JournalEntry | None = None) -> None:
             """A background response is stored before it runs, and any other after it has ended."""

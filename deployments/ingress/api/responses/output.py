@@ -6,16 +6,14 @@ from typing import Any
 from deployments.contracts.events import Accepted, Delta, TokenLogprobs
 from deployments.ingress.api.common.blocks import BlockSplitter, ReplyBlock
 from deployments.ingress.api.common.logprobs import logprob_entry
+from deployments.ingress.api.responses.calls import Call, start_call
 from deployments.ingress.api.responses.items import ID_PREFIXES, StoredItem
+from deployments.ingress.api.responses.tools import Callee, callees_by_flat_name
 
 ResponseEvent = dict[str, Any]
 
-_ITEM_TYPES = {"reasoning": "reasoning", "text": "message", "call": "function_call"}
-_EVENT_PREFIXES = {
-    "reasoning": "response.reasoning_text",
-    "text": "response.output_text",
-    "call": "response.function_call_arguments",
-}
+_ITEM_TYPES = {"reasoning": "reasoning", "text": "message"}
+_EVENT_PREFIXES = {"reasoning": "response.reasoning_text", "text": "response.output_text"}
 _GENERATION_ID_LENGTH = 32
 
 
@@ -28,7 +26,11 @@ def response_id_of_item(item_id: str) -> str:
 class OutputItems:
     """Turns a generation's deltas into output items, with one item for each `ReplyBlock`."""
 
-    def __init__(self, accepted: Accepted) -> None:
+    def __init__(self, accepted: Accepted, tools: list[dict[str, Any]]) -> None:
+        """`tools` are as the response object shows them."""
+        self._callees = callees_by_flat_name(tools)
+        self._calls: dict[int, Call] = {}
+        """The call of each block that is one, by the block's index."""
         self._generation_id = accepted.id
         self._splitter = BlockSplitter(accepted)
         self._tokens: list[TokenLogprobs] = []
@@ -50,19 +52,25 @@ class OutputItems:
         for action, block, added_text in self._splitter.add(delta):
             if action == "open":
                 yield from self._opening_events(block)
+            elif action == "grow" and block.kind == "call":
+                yield from self._call_events(block, self._calls[block.index].add(added_text))
             elif action == "grow":
                 yield self._delta_event(block, added_text)
             else:
                 yield from self._closing_events(block)
 
     def _opening_events(self, block: ReplyBlock) -> Iterator[ResponseEvent]:
-        item = self._item(block, "in_progress")
         if block.kind == "call":
-            yield _item_event("added", block, item)
+            callee = self._callees.get(block.tool_name, Callee("function", block.tool_name))
+            self._calls[block.index] = start_call(callee)
+            yield _item_event("added", block, self._item(block, "in_progress"))
         else:
             # The item is announced without its one part, which has an event of its own.
-            yield _item_event("added", block, item | {"content": []})
+            yield _item_event("added", block, self._item(block, "in_progress") | {"content": []})
             yield self._part_event("added", block)
+
+    def _call_events(self, block: ReplyBlock, events: list[ResponseEvent]) -> list[ResponseEvent]:
+        return [self._content_event(event["type"], block) | event for event in events]
 
     def _delta_event(self, block: ReplyBlock, text: str) -> ResponseEvent:
         event = self._content_event(f"{_EVENT_PREFIXES[block.kind]}.delta", block)
@@ -72,10 +80,10 @@ class OutputItems:
         return event
 
     def _closing_events(self, block: ReplyBlock) -> Iterator[ResponseEvent]:
-        done = self._content_event(f"{_EVENT_PREFIXES[block.kind]}.done", block)
         if block.kind == "call":
-            yield done | {"arguments": block.text, "name": block.tool_name}
+            yield from self._call_events(block, self._calls[block.index].closing_events())
         else:
+            done = self._content_event(f"{_EVENT_PREFIXES[block.kind]}.done", block)
             done["text"] = block.text
             if block.kind == "text":
                 done["logprobs"] = list(self._shown_logprobs)
@@ -102,18 +110,22 @@ class OutputItems:
             event["content_index"] = 0
         return event
 
+    def _item_type(self, block: ReplyBlock) -> str:
+        if block.kind == "call":
+            return self._calls[block.index].item_type
+        return _ITEM_TYPES[block.kind]
+
     def _item_id(self, block: ReplyBlock) -> str:
-        prefix = ID_PREFIXES[_ITEM_TYPES[block.kind]]
+        prefix = ID_PREFIXES[self._item_type(block)]
         return f"{prefix}_{self._generation_id}{block.index:02x}"
 
     def _item(self, block: ReplyBlock, status: str) -> StoredItem:
-        item = {"id": self._item_id(block), "type": _ITEM_TYPES[block.kind], "status": status}
+        item = {"id": self._item_id(block), "type": self._item_type(block), "status": status}
         if block.kind == "text":
             return item | {"role": "assistant", "content": [self._part(block)]}
         if block.kind == "reasoning":
             return item | {"summary": [], "content": [self._part(block)]}
-        call_id = f"call_{block.call_id}"
-        return item | {"call_id": call_id, "name": block.tool_name, "arguments": block.text}
+        return item | {"call_id": f"call_{block.call_id}"} | self._calls[block.index].item_fields()
 
     def _part(self, block: ReplyBlock) -> dict[str, Any]:
         if block.kind == "reasoning":
