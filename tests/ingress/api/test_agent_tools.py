@@ -243,12 +243,6 @@ async def test_reasoning_inside_a_message_is_reasoning(fields):
     assert chat.messages == [{"role": "assistant", "content": "Seen", "reasoning_content": "Hm"}]
 
 
-@pytest.mark.parametrize("budget", [0, 7])
-async def test_the_thinking_budget_reaches_the_replica(budget):
-    _, (request,) = await post(RESPONSES, ASK | {"thinking_token_budget": budget}, GREETING)
-    assert request.sampling.thinking_budget == budget
-
-
 CHAT_FORMAT = {"type": "grammar", "grammar": {"syntax": "regex", "definition": "(?s).*"}}
 CHAT_ASK = {
     "messages": user("Hi"),

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.ingress.api.scripts import GREETING, post
-from tests.support.wire import CHAT, MESSAGES, user
+from tests.support.wire import CHAT, MESSAGES, RESPONSES, user
 
 pytestmark = pytest.mark.anyio
 
@@ -14,6 +14,7 @@ HI = {"messages": user("Hi"), "max_tokens": 9}
 async def test_a_budget_reaches_the_replica(given, expected):
     fields = {
         CHAT: {"thinking_token_budget": given},
+        RESPONSES: {"input": "Hi", "thinking_token_budget": given},
         MESSAGES: {"thinking": {"type": "enabled", "budget_tokens": given}},
     }
     for path, field in fields.items():

@@ -6,8 +6,10 @@ from typing import Annotated, Any
 from deployments.contracts.requests import Chat, Constraint, GenerationRequest
 from deployments.ingress.api.common.chats import (
     ReasoningEffort,
+    ThinkingBudget,
     chat_with_tools,
     thinking_kwargs,
+    with_thinking_budget,
 )
 from deployments.ingress.api.common.constraints import FormatType, NamedSchema, format_constraint
 from deployments.ingress.api.common.fields import (
@@ -91,7 +93,7 @@ class ResponseBody(SamplingFields):
     parallel_tool_calls: bool = True
     text: TextOptions = TextOptions()
     reasoning: ReasoningOptions = ReasoningOptions()
-    thinking_token_budget: TokenCount | None = None
+    thinking_token_budget: ThinkingBudget | None = None
     chat_template_kwargs: dict[str, Any] = {}
     max_output_tokens: TokenCount | None = None
     truncation: TruncationMode | None = None
@@ -143,10 +145,9 @@ class ResponseBody(SamplingFields):
             seed=self.seed,
             stop=tuple(self.stop),
             ignore_eos=self.ignore_eos,
-            thinking_budget=self.thinking_token_budget,
         )
         wants_logprobs = self.top_logprobs > 0 or "message.output_text.logprobs" in self.include
-        return GenerationRequest(
+        request = GenerationRequest(
             prompts=[self.to_chat(conversation)],
             sampling=sampling,
             constraint=self.text.format.constraint(),
@@ -155,6 +156,7 @@ class ResponseBody(SamplingFields):
             truncate=wants_truncation(self.truncation),
             field_names={"prompt": "input", "max_tokens": "max_output_tokens"},
         )
+        return with_thinking_budget(request, self.thinking_token_budget)
 
     def settings_for_reply(self, conversation: list[StoredItem]) -> dict[str, Any]:
         """The fields of this request that a response object repeats."""
