@@ -127,10 +127,11 @@ def with_vocab_txt(folder):
 
 
 @pytest.mark.parametrize("save", [with_tokenizer_model, with_vocab_and_merges, with_vocab_txt])
-def test_a_hub_repository_passes_the_check_and_loads(hub, tmp_path_factory, save):
+def test_a_hub_repository_passes_the_check_and_loads(request, tmp_path_factory, save):
     folder = tmp_path_factory.mktemp("model")
     encode = save(folder)
-    name = publish(hub, folder)
+    # The mock Hub comes second, since it would hide the real tokenizer that `save` may read.
+    name = publish(request.getfixturevalue("hub"), folder)
     assert [finding.verdict for finding in check(name)] == [Verdict.NO_FAULT]
     assert load(name).vocabulary.encoding_of("The keys").ids == encode("The keys")
 
