@@ -11,7 +11,7 @@ Serve pickles this module by value for `IngressRouter`, so it imports nothing of
 from typing import Any
 
 import httptools
-from ray.serve._private.request_router import PowerOfTwoChoicesRequestRouter
+from ray.serve._private.request_router.pow_2_router import PowerOfTwoChoicesRequestRouter
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 
@@ -31,7 +31,6 @@ class IngressRouter(PowerOfTwoChoicesRequestRouter):
     """
 
     def initialize_state(self, **settings: Any) -> None:
-        super().initialize_state(**settings)
         decline_upgrades()
 
 
