@@ -18,7 +18,13 @@ from deployments.model.output.formats import GENERIC
 from deployments.model.output.schemas import function_definition
 from deployments.model.prompt.history import Message
 from deployments.model.prompt.images import content_parts, with_special_tokens_escaped
-from deployments.model.prompt.traits import SAMPLE_QUESTION, SAMPLE_TOOL, lists_tools, probe_traits
+from deployments.model.prompt.traits import (
+    SAMPLE_QUESTION,
+    SAMPLE_TOOL,
+    lists_tools,
+    prints_results,
+    probe_traits,
+)
 
 _FALLBACK_TEMPLATE = (
     "{% for message in messages %}"
@@ -65,7 +71,9 @@ class ChatTemplate:
         """Stop strings that every chat reply needs with this template."""
         self.added_token_pattern = _added_token_pattern(tokenizer)
         """Matches all that `render_tokens` may tokenize differently when a client wrote it."""
+        self._wants_results_as_text = False
         self._require_working(is_configured=bool(configured))
+        self._wants_results_as_text = self.takes_images and prints_results(self._try_render)
         self._reserved_kwargs = _renderer_parameters(tokenizer, processor)
         self.markup = detect_markup(
             self._sources.for_tools,
@@ -176,14 +184,16 @@ class ChatTemplate:
             definitions = [function_definition(tool) for tool in tools]
         if self.takes_images:
             # A vision model's template expects each message's content as a list of parts.
-            messages = [
-                message | {"content": content_parts(message["content"], pictures, decoded=tokenize)}
-                for message in messages
-            ]
+            messages = [self._in_parts(message, pictures, tokenize) for message in messages]
         renderer = self._processor if pictures else self._tokenizer
         return renderer.apply_chat_template(
             messages, tools=definitions, chat_template=source, tokenize=tokenize, **options
         )
+
+    def _in_parts(self, message: Message, pictures: tuple[Picture, ...], decoded: bool) -> Message:
+        if message["role"] == "tool" and self._wants_results_as_text:
+            return message
+        return message | {"content": content_parts(message["content"], pictures, decoded=decoded)}
 
     def _require_working(self, *, is_configured: bool) -> None:
         """Fails the load if the template is plainly broken."""

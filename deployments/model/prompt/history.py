@@ -85,6 +85,17 @@ def with_developer_as_system(messages: list[Message]) -> list[Message]:
     ]
 
 
+def without_empty_replies(messages: list[Message]) -> list[Message]:
+    """Drops earlier replies that have no text and no call, as when a model only thought."""
+    *earlier, last = messages
+    kept = [
+        message
+        for message in earlier
+        if message["role"] != "assistant" or message["content"] or message.get("tool_calls")
+    ]
+    return [*kept, last]
+
+
 def with_tool_prompt(messages: list[Message], tools: list[Tool]) -> list[Message]:
     """Describes the tools in the system message, for a template that knows no tools."""
     listed = json.dumps([function_definition(tool) for tool in tools], ensure_ascii=False)

@@ -28,6 +28,7 @@ class TemplateTraits:
     takes_first_system: bool
     takes_later_system: bool
     takes_parallel_calls: bool
+    takes_empty_replies: bool
     keeps_system_in_tool_loops: bool
     """False for a template that drops the system message when a tool's result comes last."""
     needs_alternating_roles: bool
@@ -36,6 +37,8 @@ class TemplateTraits:
         """Rewrites a conversation so that the template accepts it and shows all of it."""
         if not self.knows_developer_role:
             messages = history.with_developer_as_system(messages)
+        if not self.takes_empty_replies:
+            messages = history.without_empty_replies(messages)
         messages = history.with_named_results(messages)
 
         would_lose_system = False
@@ -67,6 +70,11 @@ def lists_tools(render: TryRender) -> bool:
     return SAMPLE_TOOL.name in render([SAMPLE_QUESTION], [SAMPLE_TOOL])
 
 
+def prints_results(render: TryRender) -> bool:
+    """Whether a vision template writes a result's list of parts as Python would, like Mistral's."""
+    return "'text': 'Done'" in render(_sample_tool_loop(call_count=1), [SAMPLE_TOOL])
+
+
 def probe_traits(render: TryRender, source: str, call_format: ToolCallFormat) -> TemplateTraits:
     """Tries the template, whose Jinja text is `source`, on each kind of conversation."""
 
@@ -90,12 +98,14 @@ def probe_traits(render: TryRender, source: str, call_format: ToolCallFormat) ->
     takes_user_after_result = call_format is GENERIC or bool(
         render([*tool_loop, *_sample_messages("user")], [SAMPLE_TOOL])
     )
+    empty_reply = [SAMPLE_QUESTION, {"role": "assistant", "content": ""}, SAMPLE_QUESTION]
     return TemplateTraits(
         call_format=call_format,
         knows_developer_role="'developer'" in source or '"developer"' in source,
         takes_first_system=takes_first_system,
         takes_later_system=takes_later_system,
         takes_parallel_calls="probe2" in with_two_calls,
+        takes_empty_replies=bool(render(empty_reply, [])),
         keeps_system_in_tool_loops="Rules" in with_system,
         needs_alternating_roles=not (takes_two_user_messages and takes_user_after_result),
     )
