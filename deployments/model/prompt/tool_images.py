@@ -7,7 +7,7 @@ cannot use must not refuse the chat, as an image that a user attaches does.
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 from typing import TypeVar
 
@@ -19,12 +19,13 @@ from deployments.model.prompt.history import Message
 from deployments.model.workers import Job
 
 _Encoded = TypeVar("_Encoded")
+_Placement = Callable[[list[Message]], list[Message]]
 
 _MARKED_NUMBER = re.compile(f"{IMAGE_MARK}([0-9]+){IMAGE_MARK}")
 _FIRST_PICTURE = f"{IMAGE_MARK}0{IMAGE_MARK}"
 _MOVED = "[The image follows.]"
-# Many templates want the assistant to speak between a tool's result and the user.
-_BEFORE_MOVED = "I will look at what the tool returned."
+# Some templates want the assistant to speak between a tool's result and the user.
+_ACKNOWLEDGEMENT = {"role": "assistant", "content": "I will look at what the tool returned."}
 
 
 class ToolImages:
@@ -51,9 +52,9 @@ class ToolImages:
         return (yield from encode(self._placed(chat)))
 
     def _placed(self, chat: Chat) -> Chat:
-        if self._shows_images_in_results or not chat.pictures:
+        if not chat.pictures:
             return chat
-        return replace(chat, messages=_with_images_after_results(chat.messages))
+        return replace(chat, messages=self._placement(chat.messages))
 
     def _unusable(self, chat: Chat, numbers: set[int]) -> Job[set[int]]:
         unusable = set()
@@ -67,28 +68,39 @@ class ToolImages:
         return unusable
 
     @cached_property
-    def _shows_images_in_results(self) -> bool:
+    def _placement(self) -> _Placement:
+        """The smallest change to a chat with which the template shows a tool's image."""
+        in_results: _Placement = list
+        after_results = partial(_with_images_after_results, between=[])
+        for placement in (in_results, after_results):
+            if self._shows_images(placement):
+                return placement
+        return partial(_with_images_after_results, between=[_ACKNOWLEDGEMENT])
+
+    def _shows_images(self, placement: _Placement) -> bool:
         """Whether a tool's image adds as much to the template's text as a user's image does."""
-        call = {"type": "function", "id": "1" * 9, "function": {"name": "probe", "arguments": {}}}
-        before_result = [
-            _from_user("Hello"),
-            {"role": "assistant", "content": "", "tool_calls": [call]},
-        ]
-        result = {"role": "tool", "tool_call_id": call["id"]}
         try:
-            in_result = self._placeholder_length(before_result, result)
-            return in_result == self._placeholder_length([], {"role": "user"})
+            from_tool = self._image_length(lambda images: placement(_sample_tool_loop(images)))
+            return from_tool == self._image_length(lambda images: [_from_user(images)])
         except RequestError:
             return False
 
-    def _placeholder_length(self, earlier: list[Message], message: Message) -> int:
-        """How many characters one more image in a message adds."""
+    def _image_length(self, messages_with: Callable[[str], list[Message]]) -> int:
+        """How many characters a second image adds to the text of some messages."""
         lengths = []
         for count in (1, 2):
-            messages = [*earlier, message | {"content": _FIRST_PICTURE * count}]
-            chat = Chat(messages, pictures=(Picture(b"", "probe"),))
+            chat = Chat(messages_with(_FIRST_PICTURE * count), pictures=(Picture(b"", "probe"),))
             lengths.append(len(self._template.render_text(chat)))
         return lengths[1] - lengths[0]
+
+
+def _sample_tool_loop(result: str) -> list[Message]:
+    call = {"type": "function", "id": "1" * 9, "function": {"name": "probe", "arguments": {}}}
+    return [
+        _from_user("Hello"),
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": call["id"], "content": result},
+    ]
 
 
 def _numbers_in_results(chat: Chat) -> set[int]:
@@ -116,19 +128,22 @@ def _with_notes(chat: Chat, numbers: set[int], why: str) -> Chat:
     return replace(chat, messages=messages, pictures=tuple(kept))
 
 
-def _with_images_after_results(messages: list[Message]) -> list[Message]:
+def _with_images_after_results(messages: list[Message], between: list[Message]) -> list[Message]:
     """Moves the images of each run of results into a user message that follows the run."""
     moved: list[Message] = []
     for are_results, run in groupby(messages, lambda message: message["role"] == "tool"):
         if not are_results:
             moved += run
             continue
-        images = ""
+        images = []
         for result in run:
-            images += "".join(marked[0] for marked in _MARKED_NUMBER.finditer(result["content"]))
-            moved.append(result | {"content": _MARKED_NUMBER.sub(_MOVED, result["content"])})
+            images += [marked[0] for marked in _MARKED_NUMBER.finditer(result["content"])]
+            text = _MARKED_NUMBER.sub("", result["content"])
+            if text != result["content"]:
+                text += _MOVED
+            moved.append(result | {"content": text})
         if images:
-            moved += [{"role": "assistant", "content": _BEFORE_MOVED}, _from_user(images)]
+            moved += [*between, _from_user("".join(images))]
     return moved
 
 

@@ -15,15 +15,27 @@ RED = Picture(file_of(drawing("red")), "red")
 DAMAGED = Picture(RED.data[:120], "damaged")
 
 
-def template_with_images_for(roles):
-    """A template that knows tools, and writes an image's placeholder only for these roles."""
+PARTS = (
+    "{% for part in message.content %}{{ part.text }}"
+    "{{ '<image>' if part.type == 'image' }}{% endfor %}"
+)
+PRINTED_RESULTS = (
+    "{% if message.role == 'tool' %}{{ message.content | string }}"
+    "{% else %}" + PARTS + "{% endif %}"
+)
+NO_USER_AFTER_RESULT = (
+    "{% if message.role == 'user' and not loop.first and loop.previtem.role == 'tool' %}"
+    "{{ raise_exception('Roles must alternate') }}{% endif %}"
+)
+
+
+def template_writing(content):
+    """A template that knows tools. `content` is the Jinja that writes a message's content."""
     return (
         "{{ tools | tojson if tools }}"
         "{% for message in messages %}<{{ message.role }}>"
-        "{% for part in message.content %}{{ part.text }}"
-        f"{{{{ '<image>' if part.type == 'image' and message.role in {roles} }}}}"
-        "{% endfor %}"
-        "{% for call in message.tool_calls %}"
+        + content
+        + "{% for call in message.tool_calls %}"
         '<tool_call>\n{"name": "{{ call.function.name }}", '
         '"arguments": {{ call.function.arguments | tojson }}}\n</tool_call>'
         "{% endfor %}<end_of_utterance>{% endfor %}"
@@ -73,19 +85,23 @@ def test_a_text_model_still_refuses_an_image_that_a_user_attaches():
 
 
 @pytest.mark.parametrize(
-    ("template", "is_moved"),
+    ("content", "before_image"),
     [
-        (None, False),
-        (template_with_images_for(["user", "tool"]), False),
-        (template_with_images_for(["user"]), True),
+        (None, "returned: Seen"),
+        (PARTS, "<tool>Seen"),
+        (PRINTED_RESULTS, "<tool>Seen[The image follows.]<end_of_utterance><user>"),
+        (NO_USER_AFTER_RESULT + PRINTED_RESULTS, "the tool returned.<end_of_utterance><user>"),
     ],
-    ids=["no tools", "images in results", "images from the user only"],
+    ids=["no tools", "images in results", "images from the user", "alternating roles"],
 )
-def test_a_vision_model_sees_the_image(vision_prompt, template, is_moved):
-    prompt = vision_prompt(tool_loop(RED), template)
+def test_a_vision_model_sees_the_image(vision_prompt, content, before_image):
+    prompt = vision_prompt(tool_loop(RED), content and template_writing(content))
     assert prompt.count("<global-img>") == 1
-    assert ("The image follows" in prompt) == is_moved
-    assert ("<tool>Seen" in prompt) == bool(template)
+    assert f"{before_image}<fake_token_around_image>" in prompt
+
+
+def test_a_template_that_prints_a_result_gets_its_text(vision_prompt):
+    assert "<tool>Seen<end" in vision_prompt(tool_loop(), template_writing(PRINTED_RESULTS))
 
 
 def test_a_damaged_image_becomes_a_note_and_the_others_stay(vision_prompt):

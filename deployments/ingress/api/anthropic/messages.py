@@ -116,7 +116,7 @@ def _user_messages(blocks: list[_Located]) -> list[_Message]:
         if block.type == "tool_result":
             results.append(_tool_message(block, path))
         elif results and block.type in ("image", "document"):
-            # Claude Code puts a PDF that its tool has read, or its pages, after the tool's result.
+            # Earlier versions of Claude Code put a PDF that a tool has read after its result.
             media = returned_text(dict(block), path)
             results[-1]["content"] = join_parts([results[-1]["content"], media])
         else:
