@@ -203,12 +203,26 @@ def test_messages_add_and_remove_tools():
         {"type": "tool_addition", "tool": {"type": "tool_reference", "name": "grep"}},
         {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": tool("new")}},
         {"type": "tool_addition", "tool": {"type": "mcp_toolset_reference", "server_name": "s"}},
+        {"type": "tool_removal", "tool": {"type": "mcp_tool_reference", "name": "grep"}},
     ]
     tools = [tool("read"), tool("grep", defer_loading=True)]
     in_place = [*user("Hi"), {"role": "system", "content": changes}]
     compacted = [assistant({"type": "compaction", "content": "We met.", "tool_changes": changes})]
     assert offered(in_place, tools) == offered(compacted, tools) == ["grep", "new"]
     assert turns(in_place) == [("user", "Hi")]
+
+
+def test_added_tools_count_towards_the_limit():
+    definitions = [{"definition": tool(f"t{number}")} for number in range(513)]
+    additions = [{"type": "tool_addition", "tool": each} for each in definitions]
+    with pytest.raises(RequestError, match="513 tools"):
+        chat_for([*user("Hi"), {"role": "system", "content": additions}])
+
+
+def test_a_result_that_is_not_made_of_blocks_is_noted_once():
+    ((_, returned),) = turns(user([result([text("Rain"), 1, 2])]))
+    assert returned.startswith("Rain\n[Content that is not in a block")
+    assert returned.count("was left out") == 1
 
 
 def test_a_schema_is_enforced_under_its_earlier_name():

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from deployments.contracts.failures import RequestError, invalid
 from deployments.contracts.notes import left_out
-from deployments.ingress.api.common.content_parts import part_note, unknown_part
+from deployments.ingress.api.common.content_parts import blocks_in, part_note, unknown_part
 from deployments.ingress.api.common.fields import MAX_PARTS, Body, at_most, required, text_as_parts
 from deployments.ingress.http.images import join_parts, mark
 
@@ -33,7 +33,7 @@ _LABELLED_FIELDS = (
     "error_code",
     "error_message",
 )
-_NESTED_FIELDS = ("text", "content", "lines", "tabs", "tool_references")
+_NESTED_FIELDS = ("text", "content", "tabs", "tool_references")
 
 
 class ContentBlock(Body):
@@ -93,8 +93,17 @@ class _Reader:
         if isinstance(content, dict):
             return self._block(content, path)
         if isinstance(content, list):
-            return _joined([self.text(each, f"{path}[{at}]") for at, each in enumerate(content)])
+            return self._blocks(content, path)
         return "" if content is None else str(content)
+
+    def _blocks(self, content: list[Any], path: str) -> str:
+        blocks = blocks_in(content)
+        texts = [self._block(block, f"{path}[{index}]") for index, block in enumerate(blocks)]
+        if len(blocks) < len(content):
+            param = f"{path}[{len(blocks)}]"
+            error = invalid(f"{param}: Input should be an object.", param)
+            texts.append(self._unusable(error, left_out("Content that is not in a block")))
+        return _joined(texts)
 
     def _block(self, block: dict[str, Any], path: str) -> str:
         block_type = str(block.get("type", "object"))

@@ -120,8 +120,8 @@ class ChatMessage(Body):
             return self.reasoning_content or ""
         in_parts = [part.to_reasoning() for part in self.content or [] if part.is_reasoning]
         forms = (self.reasoning, self.reasoning_details, self.thinking, self.thinking_blocks)
-        texts = map(reasoning_text, (*forms, in_parts))
-        return next(filter(None, texts), "")
+        in_fields = filter(None, map(reasoning_text, forms))
+        return next(in_fields, "\n".join(filter(None, in_parts)))
 
 
 ChatMessages = Annotated[

@@ -1,5 +1,6 @@
 """The parts of a message's content, in the form of OpenAI's chat and Assistants APIs."""
 
+from itertools import takewhile
 from typing import Annotated, Any
 
 from deployments.contracts.failures import RequestError, invalid
@@ -70,7 +71,17 @@ def part_note(part_type: str) -> str:
 def reasoning_text(given: Any) -> str:
     """The readable text of reasoning that a client sends back: a string, a block, or a list."""
     if isinstance(given, list):
-        return "\n".join(filter(None, map(reasoning_text, given)))
+        return "\n".join(filter(None, map(reasoning_text, blocks_in(given))))
     if isinstance(given, dict):
         return reasoning_text(given.get("thinking") or given.get("text") or given.get("summary"))
     return given if isinstance(given, str) else ""
+
+
+def blocks_in(given: Any) -> list[dict[str, Any]]:
+    """The objects in a list that no schema has checked, up to the first item that is not one.
+
+    A body's objects are limited in number, but it may hold millions of other items.
+    """
+    if not isinstance(given, list):
+        return []
+    return list(takewhile(lambda item: isinstance(item, dict), given))
