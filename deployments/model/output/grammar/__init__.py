@@ -2,6 +2,9 @@
 
 lark.py          writes the Lark grammar of a request's constraint and tool calls
 arguments.py     writes the part of that grammar for one tool's arguments
+custom_input.py  writes the part for a custom tool's input, from the client's own grammar
+client_lark.py   reads such a grammar
+client_regex.py  checks the regular expressions in it
 json_values.py   writes the part for a JSON value
 wide_objects.py  writes that part for objects with thousands of properties
 lexemes.py       writes literals and regular expressions, and collects rules
