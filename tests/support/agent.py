@@ -33,6 +33,17 @@ _SCRIPTS = [
         *('\n<tool_call>\n{"name": "get_time", "arguments": {"offset": 1', "2}}\n</tool_call>"),
     ],
     ["SUNNY", "It is sunny", " in Paris."],
+    # These call tools of Codex CLI. Each call's result ends with the word for the next script.
+    [
+        *("EDITING", "I will edit.\n<tool_call>"),
+        '\n{"name": "apply_patch", "arguments": {"input": "*** Begin Patch\\n'
+        '*** Add File: RUNNING\\n+say \\"SUNNY\\"\\n*** End Patch"}}\n</tool_call>',
+    ],
+    [
+        *("RUNNING", "I will run.\n<tool_call>"),
+        '\n{"name": "exec_command", "arguments": {"cmd": "echo SUNNY", "login": false, '
+        '"yield_time_ms": 30000}}\n</tool_call>',
+    ],
 ]
 _TEMPLATE = (
     "{% if tools %}<|im_start|>system\n{{ tools | tojson }}<|im_end|>\n{% endif %}"
@@ -51,4 +62,4 @@ def save(path, scripts=_SCRIPTS):
     words = AutoTokenizer.from_pretrained(models.folder(models.SMOL))
     words.add_tokens([piece for script in scripts for piece in script])
     words.chat_template = _TEMPLATE
-    return models.save_scripted(path, words, ["".join(script) for script in scripts], context=1024)
+    return models.save_scripted(path, words, ["".join(script) for script in scripts], context=2**15)

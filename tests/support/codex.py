@@ -1,5 +1,15 @@
 """Codex CLI: what it sends, and a way to run it where it can reach only a test's server."""
 
+import json
+import subprocess
+import sys
+import tempfile
+
+from tests.support import needs, relay
+
+PORT = 8000
+"""Where Codex finds the server, inside its own network."""
+
 PATCH_GRAMMAR = """
 start: "*** Begin Patch" LF hunk+ "*** End Patch" LF?
 
@@ -23,3 +33,43 @@ APPLY_PATCH = {
     "description": "Edits files.",
     "format": {"type": "grammar", "syntax": "lark", "definition": PATCH_GRAMMAR},
 }
+
+
+def _as_flags(settings, prefix=""):
+    """What config.toml would hold, as overrides on the command line."""
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            yield from _as_flags(value, f"{prefix}{name}.")
+        else:
+            yield f"--config={prefix}{name}={json.dumps(value)}"
+
+
+def run(server, folder, prompt, settings):
+    """Runs one turn in `folder`/project, and returns the events that Codex prints.
+
+    Codex gets an empty home, and no variable but the one that names it. Its network has only
+    loopback, where a relay passes its connections through a Unix socket to the server.
+    """
+    command = [needs.program("unshare"), "--map-root-user", "--net"]
+    if subprocess.run([*command, "true"], capture_output=True, check=False).returncode:
+        needs.lacking("this user may not create a network namespace")
+    codex = [needs.program("node"), needs.program("codex"), "exec", "--json"]
+    codex += _as_flags(settings)
+    codex += ["--skip-git-repo-check", "--sandbox", "danger-full-access", prompt]
+    (folder / "project").mkdir()
+    (folder / "home").mkdir()
+    # A socket's path must be short, and pytest's folders are not.
+    with tempfile.TemporaryDirectory() as sockets:
+        path = f"{sockets}/server"
+        with relay.relaying(path, ("127.0.0.1", server.port)):
+            ended = subprocess.run(
+                [*command, sys.executable, "-I", relay.__file__, path, str(PORT), *codex],
+                cwd=folder / "project",
+                env={"HOME": str(folder / "home")},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                check=False,
+            )
+    assert ended.returncode == 0, ended.stdout + ended.stderr
+    return [json.loads(line) for line in ended.stdout.splitlines()]
