@@ -98,7 +98,9 @@ def _message(item: InputItem, path: str) -> list[StoredItem]:
 def _assistant_message(item: InputItem, parts: list[InputPart]) -> list[StoredItem]:
     """Reasoning that a client has put in the message, as chat has it, gets an item of its own."""
     texts = [part.to_text() for part in parts if not part.is_reasoning]
-    content = [part | {"annotations": [], "logprobs": []} for part in _typed("output_text", texts)]
+    content = _typed("output_text", texts)
+    for part in content:
+        part.update(annotations=[], logprobs=[])
     message = _stored("message", item.id, role="assistant", content=content)
     in_parts = [part.to_reasoning() for part in parts if part.is_reasoning]
     thought = reasoning_text(item.reasoning_content or item.reasoning or in_parts)
