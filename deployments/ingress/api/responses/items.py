@@ -103,7 +103,8 @@ def _assistant_message(item: InputItem, parts: list[InputPart]) -> list[StoredIt
         part.update(annotations=[], logprobs=[])
     message = _stored("message", item.id, role="assistant", content=content)
     in_parts = [part.to_reasoning() for part in parts if part.is_reasoning]
-    thought = reasoning_text(item.reasoning_content or item.reasoning or in_parts)
+    thought = reasoning_text(item.reasoning_content or item.reasoning)
+    thought = thought or "\n".join(filter(None, in_parts))
     if not thought:
         return [message]
     reasoning = _stored("reasoning", None, summary=[], content=_typed("reasoning_text", [thought]))
