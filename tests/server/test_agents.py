@@ -161,7 +161,10 @@ def test_json_after_thinking(server):
 def test_an_unenforceable_schema_is_refused_before_any_frame(server):
     form = {
         "type": "json_schema",
-        "json_schema": {"name": "a", "schema": {"type": "array", "uniqueItems": True}},
+        "json_schema": {
+            "name": "a",
+            "schema": {"type": "array", "uniqueItems": True, "minItems": 2},
+        },
     }
     error = error_of(
         server.http.post(CHAT, json=ASK | {"response_format": form, "stream": True}), 400

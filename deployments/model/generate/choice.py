@@ -207,3 +207,4 @@ def _parse(parser: ReplyParser, token: int | None, delta: Delta) -> None:
         delta.finish_reason = "stop"
     if delta.finish_reason:
         parser.finish(delta, cut_short=delta.finish_reason == "length")
+    parser.sets.drop_repeats(delta)

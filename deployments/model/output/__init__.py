@@ -6,6 +6,8 @@
     reply.py     runs those parsers and that grammar over one reply, a token at a time
     parsers/     split a reply's text into reasoning, content and tool calls
     grammar/     restricts the next token, so that a reply obeys its schema
+    rewriting/   rewrites a client's schema in the keywords that a grammar can enforce
+    sets.py      drops the repeated items of a set, which no grammar can forbid
     schemas.py   reads JSON schemas, for both the parsers and the grammars
     stops.py     finds stop strings
 

@@ -107,6 +107,7 @@ class ReplyPlanner:
         tools = chat.callable_tools
         if tools and chat.tool_choice.mode == "required":
             constraint = None
+        constraint = self.compiler.rewritten(constraint)
         prompt_end = self.vocabulary.decode(token_ids[-_PROMPT_END_TOKENS:]) + implied_tag
         plan = ReplyPlan(chat, markup, prompt_end, constraint, tools)
         if not constraint and not tools:

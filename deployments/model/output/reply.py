@@ -7,6 +7,7 @@ from deployments.model.output.parsers.answer import AnswerParser
 from deployments.model.output.parsers.reasoning import ReasoningParser, ReasoningTagParser
 from deployments.model.output.parsers.response_template import ResponseTemplateParser
 from deployments.model.output.planning import ReplyPlan, ReplyPlanner
+from deployments.model.output.sets import ReplySets
 from deployments.model.tokens.vocabulary import ByteDecoder
 
 
@@ -30,6 +31,7 @@ class ReplyParser:
         self._decoder = _decoder_for(planner, plan, continues_prompt)
         self._reasoning = _reasoning_parser_for(plan)
         self._answer = _answer_parser_for(plan)
+        self.sets = ReplySets(plan.constraint, plan.tools)
         self._grammar: GrammarState | None = None
         if plan.grammar:
             param = plan.constraint.param if plan.constraint else "tools"

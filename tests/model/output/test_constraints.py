@@ -52,13 +52,13 @@ def test_what_each_kind_allows(kind, value, good, bad):
 @pytest.mark.parametrize(
     ("schema", "words"),
     [
-        ({"type": "array", "uniqueItems": True}, "uniqueItems"),
-        ({"not": {"type": "string"}}, "not"),
-        ({"type": "string", "format": "riddle"}, "format"),
-        ({"type": "string", "pattern": "(?=a)"}, "pattern"),
+        ({"type": "array", "uniqueItems": True, "minItems": 2}, "uniqueItems"),
+        ({"not": {"multipleOf": 2}}, "not"),
+        ({"type": "string", "format": 5}, "format"),
+        ({"type": "string", "pattern": "(?<=a)b"}, "pattern"),
         ({"oneOf": [{"type": "number"}, {"type": "integer"}]}, "oneOf"),
         ({"type": "integer", "minimum": 5, "maximum": 1}, "minimum"),
-        ({"type": "array", "uniqueItems": True, "x-guidance": {"lenient": True}}, "uniqueItems"),
+        ({"contains": {"const": 1}, "x-guidance": {"lenient": True}}, "contains"),
         ({"$ref": "#"}, "no text can match"),
     ],
 )

@@ -200,8 +200,8 @@ def test_stop_strings_apply_to_the_text_alone():
 @pytest.mark.parametrize(
     ("schema", "keyword"),
     [
-        ({"type": "array", "uniqueItems": True}, "uniqueItems"),
-        ({"type": "string", "pattern": "^(?!a)"}, "pattern"),
+        ({"type": "array", "uniqueItems": True, "minItems": 2}, "uniqueItems"),
+        ({"type": "string", "pattern": "(?<!a)b"}, "pattern"),
     ],
 )
 def test_only_a_strict_tool_is_refused_for_a_keyword_we_cannot_enforce(name, schema, keyword):

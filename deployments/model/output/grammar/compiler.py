@@ -26,6 +26,8 @@ from deployments.model.output.grammar.checker import (
 )
 from deployments.model.output.grammar.errors import refusing_as
 from deployments.model.output.grammar.lark import write_grammar
+from deployments.model.output.rewriting.rewrite import rewrite_parameters, rewrite_schema
+from deployments.model.output.sets import has_sets
 from deployments.model.tokens.vocabulary import Vocabulary
 
 COMPILE_LIMIT_S = 10.0
@@ -103,6 +105,14 @@ class GrammarCompiler:
         )
         return LLTokenizer(TokenizerWrapper(tokens), eos_token=self.end_ids)
 
+    def rewritten(self, constraint: Constraint | None) -> Constraint | None:
+        """The constraint as `compile` takes it: with its schema in llguidance's keywords."""
+        if constraint is None or constraint.kind != "json_schema":
+            return constraint
+        with refusing_as(constraint.param):
+            schema = rewrite_schema(constraint.value, strict=True, limit_s=COMPILE_LIMIT_S)
+        return replace(constraint, value=schema)
+
     def compile(
         self,
         constraint: Constraint | None,
@@ -138,7 +148,9 @@ class GrammarCompiler:
             if not tools:
                 return matcher, []
         with contextlib.suppress(GrammarError):
-            return matcher_with(tools), tools
+            deadline = time.monotonic() + COMPILE_LIMIT_S
+            rewritten = [_rewritten_tool(tool, deadline) for tool in tools]
+            return matcher_with(rewritten), rewritten
         with refusing_as("tools"):
             tools = self._cached_relaxed_tools(json.dumps([vars(tool) for tool in tools]))
             return matcher_with(tools), tools
@@ -150,9 +162,16 @@ class GrammarCompiler:
 
     def _relaxed_tool(self, tool: Tool, deadline: float) -> Tool:
         """Keeps as much of a tool's schema as can be enforced. A strict tool must keep it all."""
-        schemas = [tool.parameters]
+        schemas = []
+        try:
+            schemas.append(_rewritten_tool(tool, deadline).parameters)
+        except GrammarError as error:
+            problem = f"in the parameters of {tool.name}, {error}"
         if not tool.strict:
-            schemas += [_without_patterns(tool.parameters), {}]
+            # Only the rewriting may mark a set, because the mark promises a well-formed schema.
+            if not has_sets(tool.parameters):
+                schemas.append(tool.parameters)
+            schemas += [*map(_without_patterns, schemas), {}]
         for schema in schemas:
             if time.monotonic() > deadline:
                 raise GrammarError(f"they take over {COMPILE_LIMIT_S:g} s to compile")
@@ -191,6 +210,12 @@ class GrammarCompiler:
             return str(error)
         finally:
             self._idle_checkers.put(checker)
+
+
+def _rewritten_tool(tool: Tool, deadline: float) -> Tool:
+    limit_s = deadline - time.monotonic()
+    parameters = rewrite_parameters(tool.parameters, strict=tool.strict, limit_s=limit_s)
+    return replace(tool, parameters=parameters)
 
 
 def _without_patterns(schema: dict[str, Any]) -> Any:
