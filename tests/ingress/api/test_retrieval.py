@@ -43,3 +43,28 @@ async def test_the_best_documents_come_first_and_ties_keep_their_order():
         {"index": 1, "relevance_score": 0.5, "document": {"text": "b"}},
         {"index": 0, "relevance_score": 0.25, "document": {"text": "a"}},
     ]
+    assert reply.json()["usage"] == {"prompt_tokens": 6, "total_tokens": 6}
+
+
+@pytest.mark.parametrize("path", ["/rerank", "/v1/rerank"])
+async def test_texts_are_ranked_in_teis_form(path):
+    body = {"query": "q", "texts": ["a", "b"], "raw_scores": False, "truncation_direction": "Right"}
+    scores = [Encodings(packed(0.25, 0.5), [2, 2])]
+    reply, _ = await post(path, body, scores)
+    assert reply.json() == [{"index": 1, "score": 0.5}, {"index": 0, "score": 0.25}]
+    reply, _ = await post(path, body | {"return_text": True}, scores)
+    assert reply.json()[0] == {"index": 1, "score": 0.5, "text": "b"}
+
+
+@pytest.mark.parametrize(
+    ("fields", "param"),
+    [
+        ({}, "documents"),
+        ({"texts": ["a"], "documents": ["b"]}, "texts"),
+        ({"texts": ["a"], "raw_scores": True}, "raw_scores"),
+        ({"texts": ["a"], "truncation_direction": "Left"}, "truncation_direction"),
+    ],
+)
+async def test_what_a_ranking_cannot_honour_is_named(fields, param):
+    reply, _ = await post("/rerank", {"query": "q"} | fields)
+    assert error_of(reply, 400)["param"] == param
