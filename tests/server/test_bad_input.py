@@ -22,7 +22,7 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
 BAD_ANYWHERE = [
     ("temperature", -1), ("temperature", "hot"), ("temperature", True),
     ("top_p", 1.5), ("top_k", -2), ("min_p", 2), ("n", 0), ("n", 129),
-    ("max_tokens", -1), ("max_tokens", 1.5), ("max_tokens", 51), ("max_tokens", 10**30),
+    ("max_tokens", -2), ("max_tokens", 1.5), ("max_tokens", 51), ("max_tokens", 10**30),
     ("min_tokens", 2), ("seed", 2**70), ("frequency_penalty", 3), ("repetition_penalty", 0),
     ("model", 5), ("stop", ["a"] * 65), ("stop", {"a": 1}), ("stop_token_ids", [49152]),
     ("logit_bias", {"-1": 1}), ("logit_bias", {"99999999999999999999": 1}), ("logit_bias", [1]),
@@ -63,7 +63,6 @@ BAD_FIELDS = [
     (CHAT, {"reasoning_effort": "utmost"}, "reasoning_effort"),
     (CHAT, {"chat_template_kwargs": {"chat_template": "{{ 1 }}"}}, "chat_template_kwargs"),
     (CHAT, {"modalities": ["audio"]}, "modalities"),
-    (CHAT, {"store": True}, "store"),
     (CHAT, {"generation_config": {"num_beams": 4}}, "generation_config.num_beams"),
     (COMPLETIONS, {"prompt": None}, "prompt"),
     (COMPLETIONS, {"prompt": [5, "a"]}, "prompt"),

@@ -13,6 +13,9 @@ from deployments.ingress.dispatch.aliases import conversation_of, models_in_orde
 from deployments.ingress.dispatch.gates import Gate, Gates, load_failed, not_found
 from deployments.ingress.http.errors import quote
 
+# What huggingface_hub and TGI's examples send when they know only a server's address.
+_PLACEHOLDER_NAMES = ("dummy", "tgi")
+
 
 @dataclass(frozen=True)
 class NamedModel:
@@ -76,8 +79,7 @@ class Catalog:
 
     async def resolve(self, key: Key, name: str | None) -> NamedModel:
         """What a request names or, if it names nothing, the first model that the key may use."""
-        if name is None:
-            name = self._default_name(key)
+        name = self._meant_name(key, name)
         first, *_ = await self.candidates(key, name)
         if first.name == name:
             return first
@@ -87,8 +89,7 @@ class Catalog:
         self, key: Key, name: str | None, prompt: Prompt | None = None
     ) -> list[NamedModel]:
         """The models and adapters that may answer, in order. Only an alias has more than one."""
-        if name is None:
-            name = self._default_name(key)
+        name = self._meant_name(key, name)
         models = self._candidates(key, name, prompt)
         if not any(model.is_serving for model in models):
             # An admin may have loaded the model a moment ago, through another ingress.
@@ -112,6 +113,20 @@ class Catalog:
         if not states or "loading" in states:
             return "loading"
         return "failed" if "failed" in states else "ready"
+
+    def _meant_name(self, key: Key, name: str | None) -> str:
+        """A placeholder means the key's only model. Any other unknown name stays an error."""
+        if name is None:
+            return self._default_name(key)
+        if (
+            name in _PLACEHOLDER_NAMES
+            and not self._find(name)
+            and name not in self._control.aliases
+        ):
+            allowed = self.allowed(key)
+            if len(allowed) == 1:
+                return allowed[0].name
+        return name
 
     def _default_name(self, key: Key) -> str:
         if key.limits.models is not None and (allowed := self.allowed(key)):

@@ -20,14 +20,18 @@ from deployments.ingress.api.common.chats import (
     thinking_kwargs,
     with_thinking_budget,
 )
-from deployments.ingress.api.common.constraints import WithSchema, format_constraint
+from deployments.ingress.api.common.constraints import (
+    ConstraintFields,
+    WithSchema,
+    format_constraint,
+)
 from deployments.ingress.api.common.fields import (
     MAX_MESSAGES,
     Body,
+    ReplyLimit,
     SamplingFields,
     Seed,
     Stops,
-    TokenCount,
     at_most,
     required,
     unsupported,
@@ -119,10 +123,10 @@ class CountTokensBody(Body):
         return self.output_config.effort
 
 
-class MessagesBody(CountTokensBody, SamplingFields):
+class MessagesBody(CountTokensBody, SamplingFields, ConstraintFields):
     """A request for the next message of a conversation."""
 
-    max_tokens: TokenCount
+    max_tokens: ReplyLimit
     stream: bool = False
     stop_sequences: Stops = []
     seed: Seed | None = None
@@ -143,13 +147,13 @@ class MessagesBody(CountTokensBody, SamplingFields):
         request = GenerationRequest(
             prompts=[self.to_chat()],
             sampling=sampling,
-            constraint=self._constraint(),
+            constraint=self.constraint(self._output_format()),
             stream=self.stream,
             field_names={"prompt": "messages"},
         )
         return with_thinking_budget(request, self.thinking.budget_tokens)
 
-    def _constraint(self) -> Constraint | None:
+    def _output_format(self) -> Constraint | None:
         """`output_format` is the earlier name of `output_config.format`."""
         formats = {
             "output_config.format": self.output_config.format,

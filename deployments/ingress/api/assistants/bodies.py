@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, field_serializer, model_validator
 from deployments.config import AnyCase
 from deployments.ingress.api.assistants.objects import THREAD, new_message, new_object, text_block
 from deployments.ingress.api.common.chats import MAX_TOOLS, FunctionDefinition, ReasoningEffort
-from deployments.ingress.api.common.constraints import ResponseFormat
+from deployments.ingress.api.common.constraints import ResponseFormat, WithoutConstraints
 from deployments.ingress.api.common.content_parts import ContentPart
 from deployments.ingress.api.common.fields import (
     MAX_PARTS,
@@ -62,7 +62,7 @@ class WithMetadata(Body):
         return self.model_dump(mode="json", include=only, exclude_unset=True, by_alias=True)
 
 
-class AssistantSettings(WithMetadata):
+class AssistantSettings(WithMetadata, WithoutConstraints):
     """The settings that an assistant has and that a run may override."""
 
     model: str | None = None

@@ -7,7 +7,7 @@ from pydantic import Field
 from deployments.config import AnyCase, PositiveCount
 from deployments.ingress.api.assistants.bodies import AssistantSettings, NewMessages, NewThread
 from deployments.ingress.api.assistants.objects import RUN, new_object
-from deployments.ingress.api.common.fields import MAX_PARTS, Body, at_most
+from deployments.ingress.api.common.fields import MAX_PARTS, NO_LIMIT_AS_NONE, Body, at_most
 from deployments.ingress.api.common.tool_choice import ChatToolChoice, ToolChoiceField
 
 _FROM_ASSISTANT = (
@@ -37,7 +37,7 @@ class RunBody(AssistantSettings):
     additional_messages: NewMessages = []
     stream: bool = False
     max_prompt_tokens: _Limit | None = None
-    max_completion_tokens: _Limit | None = None
+    max_completion_tokens: Annotated[_Limit | None, NO_LIMIT_AS_NONE] = None
     truncation_strategy: TruncationStrategy = TruncationStrategy()
     tool_choice: ToolChoiceField = ChatToolChoice(type="auto")
     parallel_tool_calls: bool = True

@@ -87,6 +87,10 @@ def _refuse_zero(count: int) -> int:
     return count
 
 
+def _minus_one_as_none(count: Any) -> Any:
+    return None if count == -1 else count
+
+
 def _without_empty_strings(strings: list[str]) -> list[str]:
     return [string for string in strings if string]
 
@@ -95,6 +99,11 @@ Schema = Annotated[
     dict[str, Any], AfterValidator(_require_finite_numbers), BeforeValidator(parse_if_string)
 ]
 TokenCount = Annotated[int, Field(ge=0, lt=2**31), NotBoolean]
+NO_LIMIT_AS_NONE = BeforeValidator(
+    _minus_one_as_none, json_schema_input_type=Annotated[int, Field(ge=-1, lt=2**31)] | None
+)
+"""Clients of llama.cpp and LM Studio send -1 to set no limit on a reply's tokens."""
+ReplyLimit = Annotated[TokenCount | None, NO_LIMIT_AS_NONE]
 KeptTokens = Annotated[int, Field(ge=-1, lt=2**31), NotBoolean, AfterValidator(_refuse_zero)]
 """How many tokens of a long input to keep. -1 keeps as many as fit the model's context."""
 TruncationMode = Annotated[Literal["auto", "disabled"], AnyCase]

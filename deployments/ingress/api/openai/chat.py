@@ -28,6 +28,8 @@ class ChatBody(GenerationBody, ChatOptions):
     logprobs: bool = False
     top_logprobs: TopLogprobs = 0
     thinking_token_budget: ThinkingBudget | None = None
+    store: bool = False
+    """Accepted, because it does not change the reply. Chat completions are never stored."""
     # This server lacks the features below. Each field is accepted only if it asks for nothing.
     functions: list[Any] = []
     function_call: Any = "auto"
@@ -37,7 +39,6 @@ class ChatBody(GenerationBody, ChatOptions):
     prediction: Any = None
     web_search_options: Any = None
     verbosity: str = "medium"
-    store: bool = False
 
     def to_request(self) -> GenerationRequest:
         self._refuse_unsupported()
@@ -57,7 +58,6 @@ class ChatBody(GenerationBody, ChatOptions):
             "prediction": self.prediction is not None,
             "web_search_options": self.web_search_options is not None,
             "verbosity": self.verbosity != "medium",
-            "store": self.store,
         }
         for name, asks in asks_for_feature.items():
             if asks:

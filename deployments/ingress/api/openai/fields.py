@@ -13,6 +13,7 @@ from deployments.ingress.api.common.fields import (
     KeptTokens,
     LogitBias,
     Penalty,
+    ReplyLimit,
     SamplingFields,
     Seed,
     Stops,
@@ -29,7 +30,7 @@ class TransformersDefaults(SamplingFields):
     """Values for fields that the request leaves out, as `transformers serve` clients send them."""
 
     do_sample: bool = True
-    max_new_tokens: TokenCount | None = None
+    max_new_tokens: ReplyLimit = None
     min_new_tokens: TokenCount = 0
     eos_token_id: StopTokenIds = []
     stop_strings: Stops = []
@@ -49,8 +50,8 @@ class GenerationBody(SamplingFields, ConstraintFields):
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     n: ChoiceCount = 1
-    max_tokens: TokenCount | None = None
-    max_completion_tokens: TokenCount | None = None
+    max_tokens: ReplyLimit = None
+    max_completion_tokens: ReplyLimit = None
     min_tokens: TokenCount | None = None
     frequency_penalty: Penalty = 0
     presence_penalty: Penalty = 0

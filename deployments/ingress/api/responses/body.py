@@ -11,11 +11,17 @@ from deployments.ingress.api.common.chats import (
     thinking_kwargs,
     with_thinking_budget,
 )
-from deployments.ingress.api.common.constraints import FormatType, NamedSchema, format_constraint
+from deployments.ingress.api.common.constraints import (
+    ConstraintFields,
+    FormatType,
+    NamedSchema,
+    format_constraint,
+)
 from deployments.ingress.api.common.fields import (
     Body,
     Metadata,
     Penalty,
+    ReplyLimit,
     SamplingFields,
     Seed,
     Stops,
@@ -79,7 +85,7 @@ class ReasoningOptions(Body):
     effort: ReasoningEffort | None = None
 
 
-class ResponseBody(SamplingFields):
+class ResponseBody(SamplingFields, ConstraintFields):
     """A request for a response, which may continue a stored response."""
 
     model: str | None = None
@@ -95,7 +101,7 @@ class ResponseBody(SamplingFields):
     reasoning: ReasoningOptions = ReasoningOptions()
     thinking_token_budget: ThinkingBudget | None = None
     chat_template_kwargs: dict[str, Any] = {}
-    max_output_tokens: TokenCount | None = None
+    max_output_tokens: ReplyLimit = None
     truncation: TruncationMode | None = None
     stream: bool = False
     store: bool = True
@@ -150,7 +156,7 @@ class ResponseBody(SamplingFields):
         request = GenerationRequest(
             prompts=[self.to_chat(conversation)],
             sampling=sampling,
-            constraint=self.text.format.constraint(),
+            constraint=self.constraint(self.text.format.constraint()),
             logprobs=self.top_logprobs if wants_logprobs else None,
             stream=self.stream or self.background,
             truncate=wants_truncation(self.truncation),

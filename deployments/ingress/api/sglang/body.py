@@ -9,16 +9,16 @@ from pydantic import BeforeValidator, Field, PlainValidator
 
 from deployments.config import NotBoolean
 from deployments.contracts.failures import invalid
-from deployments.contracts.requests import Constraint, GenerationRequest, Sampling, Text
-from deployments.ingress.api.common.constraints import only_constraint
+from deployments.contracts.requests import GenerationRequest, Sampling, Text
+from deployments.ingress.api.common.constraints import ConstraintFields, WithoutConstraints
 from deployments.ingress.api.common.fields import (
     MAX_CHOICES,
     Body,
     ChoiceCount,
     LogitBias,
     Penalty,
+    ReplyLimit,
     SamplingFields,
-    Schema,
     Seed,
     Stops,
     StopTokenIds,
@@ -60,11 +60,11 @@ _PerItem = Annotated[Any, at_most(MAX_CHOICES)]
 """A field of `ItemOptions`, given once for all prompts or as a list with a value for each."""
 
 
-class SglangSamplingParams(SamplingFields):
+class SglangSamplingParams(SamplingFields, ConstraintFields):
     """The `sampling_params` of one prompt."""
 
     temperature: Annotated[float, Field(ge=0, le=100), NotBoolean] | None = None
-    max_new_tokens: TokenCount | None = None
+    max_new_tokens: ReplyLimit = None
     min_new_tokens: TokenCount = 0
     frequency_penalty: Penalty = 0
     presence_penalty: Penalty = 0
@@ -76,23 +76,12 @@ class SglangSamplingParams(SamplingFields):
     no_stop_trim: bool = False
     n: ChoiceCount = 1
     sampling_seed: Seed | None = None
-    json_schema: Schema | None = None
-    regex: str | None = None
-    ebnf: str | None = None
     stop_regex: _Unsupported = None
     structural_tag: _Unsupported = None
 
-    def constraint(self) -> Constraint | None:
-        candidates = (
-            Constraint("json_schema", self.json_schema, "json_schema"),
-            Constraint("regex", self.regex, "regex"),
-            Constraint("grammar", self.ebnf, "ebnf"),
-        )
-        return only_constraint(candidates)
-
     def sampling(self) -> Sampling:
         max_tokens = self.max_new_tokens
-        if max_tokens is None:
+        if "max_new_tokens" not in self.model_fields_set:
             max_tokens = max(_DEFAULT_MAX_NEW_TOKENS, self.min_new_tokens)
         return replace(
             self.common_sampling(),
@@ -131,7 +120,7 @@ class BatchItem(NamedTuple):
     request: GenerationRequest
 
 
-class GenerateBody(Body):
+class GenerateBody(WithoutConstraints):
     """A request to continue one prompt or several, without a chat template."""
 
     model: str | None = None
