@@ -210,6 +210,8 @@ def test_a_reply_cannot_enter_a_dead_end(name, beginning):
         ({"propertyNames": {"format": "duration"}}, "propertyNames"),
         (STRING | {"pattern": "^(?!.*a.{30}$)"}, "too complex"),
         (STRING | {"pattern": "^(?!((a{999}){999}){999})"}, "too complex"),
+        (SET | {"const": [1, 1]}, "uniqueItems"),
+        ({"dependentRequired": {"a": {"pattern": 5}}}, "dependentRequired"),
         ({"properties": []}, "properties"),
         ({"$ref": "#/$defs/endless", "$defs": {"endless": ENDLESS}}, "no text"),
     ],
@@ -274,3 +276,21 @@ def test_a_set_that_the_client_began_goes_on():
     sets = SetFilter(rewrite_schema(SET, strict=True, limit_s=300))
     sets.skip('["a", "b')
     assert sets.feed('c", "a", "bc", "d"]') == 'c", "d"]'
+
+
+def test_a_replayed_reply_does_not_spoil_its_grammar():
+    words = STRING | {"pattern": r"^(?:\S+\s+){0,29}\S+$", "maxLength": 300}
+    constraint = as_format({"type": "array", "items": words})
+    model = fake_model("generic")
+    text = json.dumps([" ".join(["word"] * 30)] * 2)
+    choice = model.choice(CHAT, constraint)
+    choice.replay(model.tokenizer.encode(text[:-2]))
+    assert model.write(CHAT, '["a b"]', constraint).text == '["a b"]'
+
+
+@pytest.mark.parametrize("family", ["qwen_xml", "gemma4"])
+def test_a_librarys_schema_is_enforced_where_arguments_are_not_json(family):
+    model = fake_model(family)
+    for name in CASES:
+        if name.startswith("pydantic"):
+            model.choice(with_tool(CASES[name].schema, strict=True))

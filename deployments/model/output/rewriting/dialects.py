@@ -60,7 +60,9 @@ def _is_well_formed(keyword: str, value: Any) -> bool:
         return False
     if keyword in ("type", "required"):
         return all(isinstance(name, str) for name in value)
-    if keyword in ("dependencies", "dependentRequired"):
+    if keyword == "dependentRequired":
+        return all(_is_well_formed("required", names) for names in value.values())
+    if keyword == "dependencies":
         lists = [each for each in value.values() if not isinstance(each, dict | bool)]
         return all(_is_well_formed("required", names) for names in lists)
     if keyword in MAPS_OF_SCHEMAS:

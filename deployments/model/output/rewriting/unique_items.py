@@ -39,6 +39,8 @@ def rewrite_unique_items(schema: Schema, document: Document) -> Schema:
     values = _few_values(items)
     if values is None or "prefixItems" in schema or math.comb(len(values), least) > _MAX_BEGINNINGS:
         raise GrammarError("uniqueItems with minItems above 1 needs items from a short enum")
+    if least > len(values):
+        return {"anyOf": []}
     in_any_order = math.perm(len(values), least) <= _MAX_BEGINNINGS
     choose = itertools.permutations if in_any_order else itertools.combinations
     options = []
@@ -68,6 +70,9 @@ def require_sets_can_shrink(schema: Schema, document: Document) -> None:
 
 
 def _counts_items(schema: Schema) -> bool:
+    for value in enum_values(schema) or ():
+        if isinstance(value, list) and len(set(map(comparable, value))) < len(value):
+            return True
     if SET_MARK in schema:
         return False
     return bool(schema.get("minItems", 0) > 1 or len(schema.get("prefixItems", ())) > 1)
