@@ -24,6 +24,7 @@ class GrammarState:
         # The matcher is also None while the reply is in a prefix that the grammar does not allow.
         self._matcher: LLMatcher | None = None
         self._rest_of_prefix: Sequence[int] = ()
+        self._has_new_mask = False
 
     @property
     def complete(self) -> bool:
@@ -57,6 +58,11 @@ class GrammarState:
 
     def advance(self, token: int) -> None:
         """Advances over a token that the last mask allowed."""
+        if not self._has_new_mask:
+            # Only a mask renews llguidance's budget for work. A replay needs none, but if it used
+            # the budget up, it would break the lexer that all copies of the grammar share.
+            self.mask()
+        self._has_new_mask = False
         if self._rest_of_prefix and token == self._rest_of_prefix[0]:
             self._rest_of_prefix = self._rest_of_prefix[1:]
             if not self._rest_of_prefix:
@@ -72,6 +78,7 @@ class GrammarState:
 
     def mask(self) -> bytes:
         """The tokens that may come next."""
+        self._has_new_mask = True
         if self._matcher:
             mask = bytearray(self._matcher.compute_bitmask())
             if self._matcher.is_error():
