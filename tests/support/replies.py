@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import json
 
 import numpy as np
 from transformers import AutoTokenizer
@@ -10,8 +11,8 @@ from deployments.contracts.events import Delta
 from deployments.contracts.requests import GenerationRequest, Sampling
 from deployments.engine.output import Output
 from deployments.model.generate.choice import Choice
-from deployments.model.output.detect import Markup
-from deployments.model.output.formats import GENERIC
+from deployments.model.output.known_formats import GENERIC
+from deployments.model.output.markup import Markup
 from deployments.model.output.planning import ReplyPlanner
 from deployments.model.prompt.admission import Admission, Defaults, Limits
 from deployments.model.prompt.encoder import PromptEncoder
@@ -50,15 +51,21 @@ def _tokenizer_with(special_tokens):
 class FakeModel:
     """All of a loaded model but its engine: SmolLM2's tokenizer, with any templates."""
 
-    def __init__(self, template=None, special_tokens=(), response_template=None, context=8192):
+    def __init__(
+        self, template=None, special_tokens=(), response_template=None, context=8192, words=None
+    ):
+        """`words` is a tokenizer to use in place of SmolLM2's."""
         self.template = template
-        tokenizer, self.vocabulary = _tokenizer_with(tuple(special_tokens))
+        if words:
+            tokenizer, self.vocabulary = words, Vocabulary(words)
+        else:
+            tokenizer, self.vocabulary = _tokenizer_with(tuple(special_tokens))
         self.tokenizer = copy.copy(tokenizer)
         self.tokenizer.response_template = response_template
         # Real models pad their vocabulary with ids that the tokenizer does not have.
         vocab_size = len(self.tokenizer) + 3
-        end_ids = frozenset([END])
         self.encoder = PromptEncoder(self.tokenizer, self.vocabulary, template)
+        end_ids = frozenset([END]) | self.encoder.template.end_ids
         markup = self.encoder.template.markup
         self.planner = ReplyPlanner(self.vocabulary, markup, vocab_size, end_ids)
         limits = Limits(context, prompt_tokens=None, generation_tokens=None, vocab_size=vocab_size)
@@ -130,3 +137,32 @@ def allowed(choice):
     mask = np.frombuffer(choice.sequence.allowed, dtype=np.uint8)
     # NumPy searches booleans many times faster than bytes.
     return np.flatnonzero(np.unpackbits(mask, bitorder="little").view(bool)).tolist()
+
+
+def calls_of(delta):
+    assert [call.position for call in delta.calls] == list(range(len(delta.calls)))
+    return [(call.name, json.loads(call.arguments)) for call in delta.calls]
+
+
+def random_reply(model, chat, generator):
+    """Picks allowed tokens at random. In free text it tries to close whatever is open."""
+    markup = model.planner.markup
+    closers = ['"', "'", "}", "]"]
+    if pairs := markup.call_format.key_values:
+        around = (pairs.around_string, pairs.around_special_string)
+        closers += [each.close for each in around if each]
+    if markup.turn.reasoning_tags:
+        closers.append(markup.turn.reasoning_tags.close)
+    choice = model.choice(chat, max_tokens=3000)
+    reply = Delta(0)
+    preferred = []
+    while not reply.finish_reason:
+        allowed_share = int.from_bytes(choice.sequence.allowed).bit_count() / len(model.tokenizer)
+        if not preferred and allowed_share > 0.5:
+            preferred = model.tokenizer.encode(generator.choice(closers))
+        token = preferred.pop(0) if preferred else END
+        if not allows(choice, token):
+            token = generator.choice(allowed(choice))
+            preferred = []
+        reply.extend(step(choice, token))
+    return reply

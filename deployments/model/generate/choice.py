@@ -62,7 +62,7 @@ class Choice:
         """Separates reasoning, text and tool calls. A reply that is only free text needs none."""
         if plan.structure:
             self._parser = ReplyParser(replies, plan.structure, plan.continues_prompt)
-            self.sequence.follows_grammar = plan.structure.grammar is not None
+            self.sequence.follows_grammar = plan.structure.uses_masks
         self._needs_no_single_tokens = (
             plan.params.logprobs is None and not self.sequence.follows_grammar
         )

@@ -99,7 +99,7 @@ def load_model(
 
     vocab_size = runner.vocab_size
     limits = Limits(context, config.max_prompt_tokens, config.max_generation_tokens, vocab_size)
-    defaults = _read_defaults(config, stored, tokenizer)
+    defaults = _read_defaults(config, stored, tokenizer, encoder.template.end_ids)
     replies = ReplyPlanner(vocabulary, encoder.template.markup, vocab_size, defaults.eos_token_ids)
     return LoadedModel(
         config=config,
@@ -176,13 +176,16 @@ def _fingerprint(revision: str, runner: Runner, config: ModelConfig) -> str:
     return "fp_" + hashlib.sha256(build.encode()).hexdigest()[:10]
 
 
-def _read_defaults(config: ModelConfig, stored: StoredModel, tokenizer: Any) -> Defaults:
+def _read_defaults(
+    config: ModelConfig, stored: StoredModel, tokenizer: Any, template_end_ids: frozenset[int]
+) -> Defaults:
     """Returns the values that apply to a request that does not give its own."""
     generation_config = stored.generation_config()
     return Defaults(
         _default_sampling(config, generation_config),
         generation_config.get("max_new_tokens"),
-        _eos_token_ids(generation_config, stored.config.get_text_config(), tokenizer),
+        _eos_token_ids(generation_config, stored.config.get_text_config(), tokenizer)
+        | template_end_ids,
         config.truncation == "auto",
     )
 

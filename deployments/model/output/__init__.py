@@ -1,17 +1,26 @@
 """From generated tokens to a reply: stop strings, reasoning, tool calls and grammars.
 
-    formats.py   describes how each model family writes reasoning and tool calls
-    detect.py    picks a model's formats from its templates, when the model loads
-    planning.py  decides, for each prompt, which parsers and which grammar its replies need
-    reply.py     runs those parsers and that grammar over one reply, a token at a time
-    parsers/     split a reply's text into reasoning, content and tool calls
-    grammar/     restricts the next token, so that a reply obeys its schema
-    rewriting/   rewrites a client's schema in the keywords that a grammar can enforce
-    sets.py      drops the repeated items of a set, which no grammar can forbid
-    schemas.py   reads JSON schemas, for both the parsers and the grammars
-    stops.py     finds stop strings
+When a model loads:
 
-To parse a new model family's output, describe its format in formats.py. Both the parser and the
-grammar follow that description. Only a format that cannot be described there needs a new module in
-parsers/, which reply.py then has to choose.
+    detect.py              picks the model's formats, and gives them as a `Markup` (markup.py)
+    learning/              works formats out from what the chat template renders
+    formats.py             what a format describes; its texts are patterns (patterns.py)
+    known_formats.py       the formats that have names; harmony.py has that of gpt-oss
+    response_templates.py  fills gaps from a tokenizer's response template
+
+For each request:
+
+    planning.py            decides which parsers and which grammar a prompt's replies need
+    prefill.py             starts that grammar after what the client has written of the answer
+    reply.py               runs the parsers and the grammar over one reply, a token at a time
+    parsers/               split a reply's text into reasoning, content and tool calls
+    grammar/               restricts the next token (masks.py), so that a reply obeys its schema
+    thinking_budget.py     closes reasoning that has used up its tokens
+    schemas.py             reads JSON schemas, for both the parsers and the grammars
+    argument_types.py      does so for arguments that are not written as JSON
+    rewriting/             rewrites a client's schema in the keywords that a grammar can enforce
+    sets.py                drops the repeated items of a set, which no grammar can forbid
+    stops.py               finds stop strings
+
+Both the parser and the grammar follow a format, so a new model family usually needs no code.
 """

@@ -1,148 +1,109 @@
 """Works out from a model's templates how the model writes reasoning and tool calls.
 
-A chat template is searched for the markers of known formats. Some tokenizers also have a response
-template, which tells transformers how to parse replies; that template has the last word.
+Sample turns are rendered through the chat template, and a format counts only if it reads the
+template's calls back. A tokenizer's response template fills in what the chat template leaves open.
 """
 
+import contextlib
 import logging
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import Any
 
-from transformers.utils.chat_parsing import parse_response
-from transformers.utils.chat_parsing.response_templates import (
-    ResponseTemplate,
-    load_response_template,
-)
-
-from deployments.model.output.formats import (
-    BARE_JSON,
+from deployments.model.output.formats import Delimiters, ToolCallFormat
+from deployments.model.output.harmony import HARMONY, HARMONY_TURN
+from deployments.model.output.known_formats import (
     FORMATS_BY_TEMPLATE_MARKERS,
+    FORMATS_BY_TOKEN,
     GENERIC,
+    NAMED_FORMATS,
     REASONING_TAGS,
-    Delimiters,
-    ToolCallFormat,
-    json_list_format,
-    json_object_format,
 )
-from deployments.model.output.parsers.response_template import REASONING_FIELDS, parsed_calls
+from deployments.model.output.learning.calls import CallLearner
+from deployments.model.output.learning.check import reads_back
+from deployments.model.output.learning.probes import VALUE, MessageShape, Probes, Render
+from deployments.model.output.learning.texts import Splitter, UnlearnableError
+from deployments.model.output.learning.turns import ONE_CALL, Turns, find_reasoning_field
+from deployments.model.output.markup import Markup
+from deployments.model.output.response_templates import with_response_template
 
 logger = logging.getLogger(__name__)
 
-_SAMPLE_REASONING = "hm"
-_SAMPLE_CALLS = [("first", {"text": "a b"}), ("second", {"one": "c", "two": "d"})]
+
+def detect_markup(
+    render: Render,
+    source: str,
+    added_tokens: Collection[str],
+    *,
+    lists_tools: bool,
+    response_template: Any,
+) -> Markup:
+    """`source` is the chat template's text, and `lists_tools` says whether it shows the tools."""
+    splitter = Splitter(added_tokens)
+    known_tags = _reasoning_tags_in(source)
+    plain_shape = find_reasoning_field(render)
+    writes_calls = False
+    for shape in _shapes_of_calls(plain_shape):
+        probes = Probes(render, shape)
+        if VALUE not in probes.turn(calls=ONE_CALL):
+            continue
+        writes_calls = True
+        turns = Turns(probes, splitter, known_tags)
+        if call_format := _format_that_reads_back(CallLearner(probes, turns, splitter)):
+            turn = HARMONY_TURN if call_format is HARMONY else turns.format
+            learned = Markup(call_format, turn, shape)
+            if turn.reasoning_tags:
+                return learned
+            return with_response_template(learned, response_template, for_calls=False)
+
+    call_format = GENERIC
+    if lists_tools and not writes_calls:
+        call_format = _format_by_markers(source, added_tokens)
+    turn = Turns(Probes(render, plain_shape), splitter, known_tags).format
+    guess = Markup(call_format, turn, plain_shape)
+    markup = with_response_template(guess, response_template, for_calls=lists_tools)
+    if markup.call_format is GENERIC and (writes_calls or lists_tools):
+        logger.warning(
+            "The chat template knows tools, but no syntax of calls could be learned from it. "
+            "The model gets Rayloom's own tool prompt, and the tool_format generic."
+        )
+    return markup
 
 
-@dataclass(frozen=True)
-class Markup:
-    """The formats in which one model writes tool calls and reasoning."""
-
-    call_format: ToolCallFormat
-    reasoning_tags: Delimiters | None = None
-    response_template: ResponseTemplate | None = None
-    """Set only if none of Rayloom's formats describes the model's replies.
-
-    transformers then parses them, and `call_format` is used when a request forces a tool call.
-    """
-
-    @property
-    def tool_format(self) -> str:
-        """The name of the tool-call format, as /admin/models shows it."""
-        if self.response_template and self.call_format is not GENERIC:
-            return "response_template"
-        return self.call_format.name
+def _shapes_of_calls(shape: MessageShape) -> list[MessageShape]:
+    """The ways in which templates want their calls, the most usual first."""
+    return [
+        replace(shape, arguments_as_text=as_text, named_ids=named_ids)
+        for named_ids in (False, True)
+        for as_text in (False, True)
+    ]
 
 
-def detect_markup(chat_template: str, lists_tools: bool, response_template: Any) -> Markup:
-    """Picks a model's formats. `lists_tools` says whether its chat template shows it the tools."""
-    call_format = _call_format_in(chat_template) if lists_tools else GENERIC
-    guess = Markup(call_format, _reasoning_tags_in(chat_template))
-    if not response_template:
-        return guess
-    try:
-        return _corrected(guess, load_response_template(response_template), lists_tools)
-    except ValueError as error:
-        logger.warning("The model's response template is ignored: %s", error)
-        return guess
+def _format_that_reads_back(learner: CallLearner) -> ToolCallFormat | None:
+    return next((each for each in _candidates(learner) if reads_back(each, learner.written)), None)
 
 
-def _call_format_in(chat_template: str) -> ToolCallFormat:
+def _candidates(learner: CallLearner) -> Iterator[ToolCallFormat]:
+    yield from NAMED_FORMATS
+    yield HARMONY
+    for learn in (learner.json_format, learner.key_value_format):
+        with contextlib.suppress(UnlearnableError):
+            yield learn()
+
+
+def _format_by_markers(source: str, added_tokens: Collection[str]) -> ToolCallFormat:
+    """For a template that leaves it to the client to write earlier calls into the messages."""
     for markers, call_format in FORMATS_BY_TEMPLATE_MARKERS.items():
-        if all(marker in chat_template for marker in markers):
+        if all(marker in source for marker in markers):
+            return call_format
+    for token, call_format in FORMATS_BY_TOKEN.items():
+        if token in added_tokens:
             return call_format
     return GENERIC
 
 
-def _reasoning_tags_in(chat_template: str) -> Delimiters | None:
+def _reasoning_tags_in(source: str) -> Delimiters | None:
     for tags in REASONING_TAGS:
-        if tags.open.strip() in chat_template or tags.close in chat_template:
+        if tags.open.strip() in source or tags.close in source:
             return tags
     return None
-
-
-def _corrected(guess: Markup, template: ResponseTemplate, lists_tools: bool) -> Markup:
-    """Corrects the formats guessed from the chat template, by the model's response template.
-
-    Rayloom's own formats are preferred wherever the response template agrees with them, because
-    their calls can be constrained and streamed.
-    """
-    reasoning_tags = guess.reasoning_tags
-    call_format = guess.call_format
-    # Rayloom's parsers assume that text outside any markers is the content.
-    own_parsers_suffice = template.implicit == "content"
-
-    reasoning_fields = [name for name in REASONING_FIELDS if name in template.fields]
-    if reasoning_fields:
-        reasoning_tags = _agreeing_reasoning_tags(template, reasoning_fields[0])
-        if reasoning_tags is None:
-            own_parsers_suffice = False
-
-    if "tool_calls" in template.fields and lists_tools:
-        agreeing = _agreeing_call_format(template, guess.call_format)
-        if agreeing and own_parsers_suffice:
-            call_format = agreeing
-        else:
-            call_format = BARE_JSON
-            own_parsers_suffice = False
-
-    return Markup(call_format, reasoning_tags, None if own_parsers_suffice else template)
-
-
-def _agreeing_reasoning_tags(template: ResponseTemplate, field: str) -> Delimiters | None:
-    """Finds tags between which the response template reads a sample as reasoning."""
-    for tags in [*_delimiters_of(template, field), *REASONING_TAGS]:
-        if _parse(template, tags.wrap(_SAMPLE_REASONING)).get(field) == _SAMPLE_REASONING:
-            return tags
-    return None
-
-
-def _agreeing_call_format(
-    template: ResponseTemplate, guess: ToolCallFormat
-) -> ToolCallFormat | None:
-    """Finds a format in which the response template reads sample calls correctly."""
-    candidates = [guess, *FORMATS_BY_TEMPLATE_MARKERS.values()]
-    for markers in _delimiters_of(template, "tool_calls"):
-        candidates.append(json_object_format(markers, "response_template"))
-        candidates.append(json_list_format(markers, "response_template"))
-    for candidate in candidates:
-        message = _parse(template, candidate.write(_SAMPLE_CALLS))
-        if parsed_calls(message.get("tool_calls")) == _SAMPLE_CALLS:
-            return candidate
-    return None
-
-
-def _delimiters_of(template: ResponseTemplate, field_name: str) -> list[Delimiters]:
-    """Every pair of fixed texts that can open and close a field of the response template."""
-    field = template.fields[field_name]
-    return [
-        Delimiters(opener, closer)
-        for opener in field.open_literals or ()
-        for closer in field.close_literals or ()
-    ]
-
-
-def _parse(template: ResponseTemplate, reply: str) -> dict[str, Any]:
-    """Returns the fields that the response template finds in a reply, or none if it fails."""
-    try:
-        return parse_response(reply, template, prefix="")
-    except (ValueError, KeyError):
-        return {}

@@ -1,15 +1,20 @@
-"""How each model family writes reasoning and tool calls.
+"""Describes how a model writes reasoning and tool calls.
 
-The parsers and the grammars are both driven by these descriptions. To add a tool-call format,
-define a `ToolCallFormat`, list it in `FORMATS_BY_TEMPLATE_MARKERS`, and add a sample reply to
-tests/support/families.py. To add reasoning tags, extend `REASONING_TAGS`.
-
-A model may leave out the whitespace in a format's fixed texts, except around a string value.
+The parsers and the grammars are both driven by these descriptions. A format's fixed texts are
+patterns (see patterns.py). A model may leave out their whitespace, except around a string value.
 """
 
 import json
-from dataclasses import astuple, dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass, field, replace
+from typing import Any, Literal, NamedTuple
+
+from deployments.model.output.patterns import filled
+
+NamedCall = tuple[str, dict[str, Any]]
+"""A tool's name, and the arguments that it is called with."""
+
+_TYPE_NAMES = {bool: "boolean", int: "number", float: "number", list: "array", dict: "object"}
 
 
 class Delimiters(NamedTuple):
@@ -22,45 +27,49 @@ class Delimiters(NamedTuple):
         return self.open + text + self.close
 
 
-REASONING_TAGS = (
-    Delimiters("<think>", "</think>"),
-    Delimiters("[THINK]", "[/THINK]"),
-    Delimiters("<seed:think>", "</seed:think>"),
-    Delimiters("<|channel>thought\n", "<channel|>"),
-)
-"""The first pair is the default, for a model whose template names none."""
+NO_DELIMITERS = Delimiters("", "")
 
 
 @dataclass(frozen=True)
 class KeyValueFormat:
-    """Describes arguments that are not a JSON object, but pairs whose strings are not escaped.
+    """Describes arguments that are not a JSON object, but a list of pairs.
 
     For example, Gemma 4 writes `city:<|"|>Oslo<|"|>,days:3}`.
     """
 
     around_key: Delimiters
-    around_string: Delimiters
+    around_string: Delimiters | None
+    """Encloses a string, which is not escaped. None means quotes and escapes, as in Python."""
     around_json: Delimiters
-    """Encloses every value that is not a string."""
+    """Encloses every other value."""
     separator: str
     close: str
     """Follows the last argument."""
-    recursive: bool = False
-    """Whether keys and strings inside lists and objects are written in this format too.
+    nested: Literal["json", "python", "pairs"] = "json"
+    """How lists and objects are written: `["a"]`, `['a']`, or with this format's own delimiters."""
+    around_special_string: Delimiters | None = None
+    """Encloses a string that has characters such as `<`, in a format that sets those apart."""
 
-    In a recursive format the delimiters show which values are strings. In any other, only the
-    tool's schema does.
-    """
+    @property
+    def shows_types(self) -> bool:
+        """Whether the text tells a string from other values. If not, only the schema does."""
+        if self.around_string is None:
+            return True
+        return self.around_string.open.strip() != self.around_json.open.strip()
 
     def write(self, arguments: dict[str, Any]) -> str:
-        pairs = []
-        for key, value in arguments.items():
-            if isinstance(value, str):
-                written = self.around_string.wrap(value)
-            else:
-                written = self.around_json.wrap(json.dumps(value))
-            pairs.append(self.around_key.wrap(key) + written)
+        pairs = [
+            self.around_key.wrap(key) + self._write_value(value) for key, value in arguments.items()
+        ]
         return self.separator.join(pairs) + self.close
+
+    def _write_value(self, value: Any) -> str:
+        if isinstance(value, str) and self.around_string:
+            return self.around_string.wrap(value)
+        opener = filled(self.around_json.open, value_type=_TYPE_NAMES.get(type(value), "null"))
+        if self.nested == "python":
+            return opener + repr(value) + self.around_json.close
+        return opener + json.dumps(value, ensure_ascii=False) + self.around_json.close
 
 
 @dataclass(frozen=True)
@@ -77,147 +86,79 @@ class ToolCallFormat:
     triggers: dict[str, str]
     """Maps each text that shows that the calls have begun to its prefix before the first name."""
     after_name: str
-    between: str
+    between: str | None
+    """None if a reply can have only one call."""
     end: str
     key_values: KeyValueFormat | None = None
     """How the arguments are written, or None if they are a JSON object."""
     closing_markers: tuple[str, ...] = ()
     """Markup that is dropped from the content if the model writes it outside a call."""
-    only_at_start: bool = False
-    """Whether calls count only at the start of the answer.
+    start_triggers: dict[str, str] = field(default_factory=dict)
+    """Triggers that count only at the start of the answer, and only with a tool's name after them.
 
-    Calls that have no marker could not be told from JSON in the middle of a sentence.
+    They have no marker, and so could not be told from JSON in the middle of a sentence.
     """
+
+    @property
+    def all_triggers(self) -> dict[str, str]:
+        return self.triggers | self.start_triggers
 
     @property
     def all_text(self) -> str:
         """Every fixed text of the format in one string, to look for special tokens in."""
         return repr(astuple(self))
 
-    def write(self, calls: list[tuple[str, dict[str, Any]]]) -> str:
-        """Writes calls, given as names and arguments, as the model would."""
-        trigger, prefix = next(iter(self.triggers.items()))
-        written = [name + self.after_name + self._write_arguments(args) for name, args in calls]
-        return trigger + prefix + self.between.join(written) + self.end
+    def write(self, calls: list[NamedCall]) -> str:
+        """Writes calls as the model would."""
+        trigger, prefix = next(iter(self.all_triggers.items()))
+        between = self.between or f"{self.end}\n{trigger}{prefix}"
+        text = ""
+        for index, (name, arguments) in enumerate(calls):
+            before_name = between if index else trigger + prefix
+            text += filled(before_name + name + self.after_name, name, index)
+            text += self._write_arguments(arguments)
+        return text + filled(self.end)
 
-    def _write_arguments(self, arguments: dict[str, Any]) -> str:
+    def stopping_at(self, end_tokens: Iterable[str]) -> "ToolCallFormat":
+        """Leaves out what a model cannot write, because one of these tokens ends its reply."""
+        end = self.end
+        between = self.between
+        for token in end_tokens:
+            end = end.partition(token)[0]
+            if between and token in between:
+                between = None
+        if (end, between) == (self.end, self.between):
+            return self
+        return replace(self, end=end, between=between)
+
+    def _write_arguments(self, arguments: Any) -> str:
         if self.key_values:
-            return self.key_values.write(arguments)
+            return self.key_values.write(arguments if isinstance(arguments, dict) else {})
         return json.dumps(arguments, ensure_ascii=False)
 
 
-_BEFORE_JSON_NAME = '{"name": "'
-_AFTER_JSON_NAME = '", "arguments": '
+@dataclass(frozen=True)
+class TurnFormat:
+    """Describes the markup of an assistant's turn, apart from its tool calls.
 
+    Command R's turns have every part, each with its own marker:
 
-def json_object_format(markers: Delimiters, name: str) -> ToolCallFormat:
-    """A format with markers around each call: `<call>{"name": "f", "arguments": {}}</call>`."""
-    prefix = "\n" + _BEFORE_JSON_NAME
-    end = "}\n" + markers.close
-    return ToolCallFormat(
-        name=name,
-        triggers={markers.open: prefix},
-        after_name=_AFTER_JSON_NAME,
-        between=end + "\n" + markers.open + prefix,
-        end=end,
-        closing_markers=(markers.close,),
-    )
+        <|START_THINKING|>Hm.<|END_THINKING|><|START_RESPONSE|>Hi<|END_RESPONSE|><|END_OF_TURN_TOKEN|>
+    """
 
+    reasoning_tags: Delimiters | None = None
+    before_reasoning: str = ""
+    """The whitespace that the model writes before it opens its reasoning."""
+    reasoning_repeats: bool = False
+    """Whether one block of reasoning may follow another."""
+    answer_opener: str = ""
+    other_markers: tuple[str, ...] = ()
+    """Further markup that is dropped from the content, such as the marker that closes it."""
+    end_markers: tuple[str, ...] = ()
+    """What ends a turn, and then what ends a turn with calls, if that differs."""
 
-def json_list_format(markers: Delimiters, name: str, gap: str = " ") -> ToolCallFormat:
-    """A format with markers around one list: `<calls> [{"name": "f", "arguments": {}}]</calls>`."""
-    return ToolCallFormat(
-        name=name,
-        triggers={markers.open: gap + "[" + _BEFORE_JSON_NAME},
-        after_name=_AFTER_JSON_NAME,
-        between="}, " + _BEFORE_JSON_NAME,
-        end="}]" + markers.close,
-        closing_markers=(markers.close,) if markers.close else (),
-    )
-
-
-# <tool_call>
-# {"name": "weather", "arguments": {"city": "Oslo"}}
-# </tool_call>
-HERMES = json_object_format(Delimiters("<tool_call>", "</tool_call>"), "hermes")
-
-# <tool_call>
-# <function=weather>
-# <parameter=city>
-# Oslo
-# </parameter>
-# </function>
-# </tool_call>
-QWEN_XML = ToolCallFormat(
-    name="qwen_xml",
-    triggers={"<tool_call>": "\n<function=", "<function=": ""},
-    after_name=">\n",
-    between="\n</tool_call>\n<tool_call>\n<function=",
-    end="\n</tool_call>",
-    key_values=KeyValueFormat(
-        around_key=Delimiters("<parameter=", ">"),
-        around_string=Delimiters("\n", "\n</parameter>"),
-        around_json=Delimiters("\n", "\n</parameter>"),
-        separator="\n",
-        close="\n</function>",
-    ),
-    closing_markers=("</tool_call>",),
-)
-
-# {"name": "weather", "parameters": {"city": "Oslo"}}
-LLAMA3 = ToolCallFormat(
-    name="llama3_json",
-    triggers={'{"name":': ' "', '{"type": "function",': ' "name": "'},
-    after_name='", "parameters": ',
-    between="}; " + _BEFORE_JSON_NAME,
-    end="}",
-    only_at_start=True,
-)
-
-# {"name": "weather", "arguments": {"city": "Oslo"}}
-BARE_JSON = replace(LLAMA3, name="bare_json", after_name=_AFTER_JSON_NAME)
-
-# [TOOL_CALLS] [{"name": "weather", "arguments": {"city": "Oslo"}}]
-MISTRAL = json_list_format(Delimiters("[TOOL_CALLS]", ""), "mistral")
-
-# [TOOL_CALLS]weather[ARGS]{"city": "Oslo"}
-MISTRAL_ARGS = ToolCallFormat(
-    name="mistral_args",
-    triggers={"[TOOL_CALLS]": ""},
-    after_name="[ARGS]",
-    between="[TOOL_CALLS]",
-    end="",
-    closing_markers=("[ARGS]",),
-)
-
-# <|tool_call>call:weather{city:<|"|>Oslo<|"|>}<tool_call|>
-GEMMA4 = ToolCallFormat(
-    name="gemma4",
-    triggers={"<|tool_call>": "call:"},
-    after_name="{",
-    between="<tool_call|><|tool_call>call:",
-    end="<tool_call|>",
-    key_values=KeyValueFormat(
-        around_key=Delimiters("", ":"),
-        around_string=Delimiters('<|"|>', '<|"|>'),
-        around_json=Delimiters("", ""),
-        separator=",",
-        close="}",
-        recursive=True,
-    ),
-    closing_markers=("<tool_call|>",),
-)
-
-# <tool_call>[{"name": "weather", "arguments": {"city": "Oslo"}}]</tool_call>
-GENERIC = json_list_format(Delimiters("<tool_call>", "</tool_call>"), "generic", gap="")
-"""The format that Rayloom's own tool prompt asks of a model whose template knows no tools."""
-
-FORMATS_BY_TEMPLATE_MARKERS: dict[tuple[str, ...], ToolCallFormat] = {
-    ("<tool_call>", "<function=", "<parameter="): QWEN_XML,
-    ("[TOOL_CALLS]", "[ARGS]"): MISTRAL_ARGS,
-    ("[TOOL_CALLS]",): MISTRAL,
-    ("<|tool_call>", '<|"|>'): GEMMA4,
-    ("<tool_call>", '"name'): HERMES,
-    ("ipython", '"parameters'): LLAMA3,
-}
-"""A model gets the first format whose markers all occur in the source of its chat template."""
+    @property
+    def dropped_markers(self) -> tuple[str, ...]:
+        """All that is never part of the content."""
+        markers = (*(self.reasoning_tags or ()), self.answer_opener, *self.other_markers)
+        return tuple(marker for marker in markers if marker)

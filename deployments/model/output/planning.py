@@ -1,14 +1,17 @@
 """Decides, once for each prompt, which parsers and which grammar the prompt's replies need."""
 
+import re
 from dataclasses import dataclass, replace
 
 from llguidance import LLMatcher
 
 from deployments.contracts.requests import Chat, Constraint, Prompt, Tool
-from deployments.model.output.detect import Markup
-from deployments.model.output.formats import GENERIC, REASONING_TAGS
 from deployments.model.output.grammar.compiler import GrammarCompiler
+from deployments.model.output.known_formats import GENERIC, REASONING_TAGS
+from deployments.model.output.markup import Markup
 from deployments.model.output.parsers.reasoning import Stage
+from deployments.model.output.patterns import MARKER
+from deployments.model.output.prefill import after_prefill
 from deployments.model.tokens.vocabulary import Vocabulary
 
 # This many tokens cover the header with which a chat template opens the assistant's turn.
@@ -30,6 +33,12 @@ class ReplyPlan:
     grammar: LLMatcher | None = None
     leading_space: bool = False
     """Whether the grammar allows a space before the answer, which is not shown to the client."""
+    thinking_budget: int | None = None
+
+    @property
+    def uses_masks(self) -> bool:
+        """Whether some tokens may be ruled out, at any point of the reply."""
+        return self.grammar is not None or self.thinking_budget is not None
 
     @property
     def constrained(self) -> bool:
@@ -40,7 +49,7 @@ class ReplyPlan:
     @property
     def first_stage(self) -> Stage:
         """Whether the reply starts inside the reasoning, after it, or is free to open it."""
-        tags = self.markup.reasoning_tags
+        tags = self.markup.turn.reasoning_tags
         if tags is None:
             return "answer"
         if self.chat.continue_final_message:
@@ -50,9 +59,21 @@ class ReplyPlan:
         prompt_end = self.prompt_end.rstrip()
         if prompt_end.endswith(tags.open.rstrip()):
             return "reasoning"
-        if prompt_end.endswith(tags.close):
+        # A closer of several markers, as gpt-oss has, also starts every turn.
+        if prompt_end.endswith(tags.close) and re.fullmatch(MARKER, tags.close):
             return "answer"
         return "undecided"
+
+    @property
+    def answer_so_far(self) -> str:
+        """What the client has written of the answer, if the reply continues the last message."""
+        if not self.chat.continue_final_message or self.first_stage != "answer":
+            return ""
+        begun: str = self.chat.messages[-1]["content"]
+        if tags := self.markup.turn.reasoning_tags:
+            begun = begun.rpartition(tags.close)[2]
+        # Some templates cut the whitespace off a message's end.
+        return begun if self.prompt_end[-1:].isspace() else begun.rstrip()
 
 
 class ReplyPlanner:
@@ -62,7 +83,10 @@ class ReplyPlanner:
         self, vocabulary: Vocabulary, markup: Markup, vocab_size: int, end_ids: frozenset[int]
     ) -> None:
         self.vocabulary = vocabulary
-        self.markup = markup
+        self.vocab_size = vocab_size
+        end_tokens = [vocabulary.special[token] for token in end_ids & vocabulary.special.keys()]
+        call_format = markup.call_format.stopping_at(end_tokens)
+        self.markup = replace(markup, call_format=call_format)
 
         def special_tokens_in(markup_text: str) -> set[int]:
             found = {token for token, text in vocabulary.special.items() if text in markup_text}
@@ -73,7 +97,7 @@ class ReplyPlanner:
         self.markup_ids = self.reasoning_ids | special_tokens_in(markup.call_format.all_text)
         """The special tokens that are decoded in a reply that has tools or a constraint."""
         self.compiler = GrammarCompiler(
-            vocabulary, markup.call_format, vocab_size, end_ids, self.markup_ids
+            vocabulary, call_format, vocab_size, end_ids, self.markup_ids, markup.turn.answer_opener
         )
 
     def plan(
@@ -82,6 +106,7 @@ class ReplyPlanner:
         token_ids: list[int],
         constraint: Constraint | None,
         opens_thinking: bool = False,
+        thinking_budget: int | None = None,
     ) -> ReplyPlan | None:
         """Returns None if the reply is free text, which needs neither parser nor grammar.
 
@@ -97,11 +122,11 @@ class ReplyPlanner:
             opens_thinking = False
         implied_tag = ""
         if opens_thinking:
-            tags = markup.reasoning_tags or REASONING_TAGS[0]
-            markup = replace(markup, reasoning_tags=tags)
+            tags = markup.turn.reasoning_tags or REASONING_TAGS[0]
+            markup = replace(markup, turn=replace(markup.turn, reasoning_tags=tags))
             implied_tag = tags.open
-        may_reason = bool(markup.reasoning_tags or markup.response_template)
-        if not (constraint or chat.tools or may_reason):
+        may_reason = bool(markup.turn.reasoning_tags or markup.response_template)
+        if not (constraint or chat.tools or may_reason or markup.turn.dropped_markers):
             return None
 
         tools = chat.callable_tools
@@ -110,6 +135,8 @@ class ReplyPlanner:
         constraint = self.compiler.rewritten(constraint)
         prompt_end = self.vocabulary.decode(token_ids[-_PROMPT_END_TOKENS:]) + implied_tag
         plan = ReplyPlan(chat, markup, prompt_end, constraint, tools)
+        if plan.first_stage != "answer" or markup.response_template:
+            plan = replace(plan, thinking_budget=thinking_budget)
         if not constraint and not tools:
             return plan
 
@@ -123,12 +150,15 @@ class ReplyPlanner:
         grammar, tools = self.compiler.compile(
             constraint, tools, parallel=chat.tool_choice.parallel, leading_space=leading_space
         )
+        if constraint and plan.answer_so_far:
+            tokenizer = self.compiler.tokenizer
+            grammar = after_prefill(grammar, tokenizer, constraint, plan.answer_so_far)
         return replace(plan, grammar=grammar, tools=tools, leading_space=leading_space)
 
 
 def _reasoning_parser_markup(markup: Markup) -> str:
-    """All the markers that the model's reasoning parser looks for, in one string."""
-    texts = [repr(markup.reasoning_tags and tuple(markup.reasoning_tags))]
+    """All the markers that are looked for in a reply without tools, in one string."""
+    texts = list(markup.turn.dropped_markers)
     if markup.response_template:
         for field in markup.response_template.fields.values():
             texts.append(repr(field.content_args))

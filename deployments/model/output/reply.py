@@ -1,20 +1,23 @@
 """Parses one reply as it is generated, and says which tokens its grammar allows next."""
 
 from deployments.contracts.events import Delta
-from deployments.model.output.formats import GENERIC, ToolCallFormat
+from deployments.model.output.formats import ToolCallFormat
 from deployments.model.output.grammar.state import GrammarState
+from deployments.model.output.known_formats import GENERIC
+from deployments.model.output.masks import mask_of_only, mask_without
 from deployments.model.output.parsers.answer import AnswerParser
 from deployments.model.output.parsers.reasoning import ReasoningParser, ReasoningTagParser
 from deployments.model.output.parsers.response_template import ResponseTemplateParser
 from deployments.model.output.planning import ReplyPlan, ReplyPlanner
 from deployments.model.output.sets import ReplySets
+from deployments.model.output.thinking_budget import ThinkingBudget
 from deployments.model.tokens.vocabulary import ByteDecoder
 
 
 class ReplyParser:
     """Turns one choice's tokens into reasoning, content and tool calls.
 
-    Reasoning is never constrained. The grammar becomes active where the answer begins if the
+    Only a budget limits the reasoning. The grammar becomes active where the answer begins if the
     request has a constraint or requires a call, and otherwise where a tool call begins.
 
     The parser's state depends on the tokens alone, so another replica can restore it from them.
@@ -24,6 +27,7 @@ class ReplyParser:
         self.ended = False
         """Whether the reply has to stop here, because nothing more is allowed."""
         self._vocabulary = planner.vocabulary
+        self._vocab_size = planner.vocab_size
         self._end_ids = planner.compiler.end_ids
         self._constrained = plan.constrained
         self._uncounted_tokens = 0
@@ -32,6 +36,9 @@ class ReplyParser:
         self._reasoning = _reasoning_parser_for(plan)
         self._answer = _answer_parser_for(plan)
         self.sets = ReplySets(plan.constraint, plan.tools)
+        self._budget: ThinkingBudget | None = None
+        if plan.thinking_budget is not None:
+            self._budget = ThinkingBudget(plan.thinking_budget, self._reasoning, self._vocabulary)
         self._grammar: GrammarState | None = None
         if plan.grammar:
             param = plan.constraint.param if plan.constraint else "tools"
@@ -41,10 +48,11 @@ class ReplyParser:
 
     def _constrain_first_token(self, grammar: GrammarState, plan: ReplyPlan) -> None:
         """Activates the grammar if the answer can begin at once, leaving a way into reasoning."""
-        tags = plan.markup.reasoning_tags
+        turn = plan.markup.turn
         stage = self._reasoning.stage
-        if stage == "undecided" and tags:
-            grammar.activate(optional_prefix=self._vocabulary.encode(tags.open))
+        if stage == "undecided" and turn.reasoning_tags:
+            opening = turn.before_reasoning + turn.reasoning_tags.open
+            grammar.activate(optional_prefix=self._vocabulary.encode(opening))
         elif stage in ("undecided", "answer"):
             grammar.activate()
 
@@ -52,6 +60,9 @@ class ReplyParser:
         """Parses the next token, and adds whatever it completes to the delta."""
         grammar = self._grammar
         was_reasoning = self._reasoning.stage == "reasoning"
+        if self._forced_token is not None and self._vocabulary.piece(token)[:1].isascii():
+            # The budget may have run out in the middle of a character.
+            self._decoder.drop_unfinished_character()
         if grammar and grammar.active:
             self._add_under_grammar(grammar, token, delta)
         elif grammar or self._answer.looks_for_calls:
@@ -60,6 +71,8 @@ class ReplyParser:
             self.parse_text(self._decoder.add(token), delta)
         if grammar and grammar.complete:
             self.ended = True
+        if self._budget:
+            self._budget.count_token(was_reasoning)
 
         # The tokens of an opening tag count as reasoning too, once the whole tag has been seen.
         self._uncounted_tokens += 1
@@ -80,6 +93,8 @@ class ReplyParser:
 
     def mask(self) -> bytes | None:
         """A bit for each token that may come next, or None if every token may."""
+        if self._forced_token is not None:
+            return mask_of_only(self._forced_token, self._vocab_size)
         if self._grammar is None:
             return None
         if self._grammar.active:
@@ -88,8 +103,12 @@ class ReplyParser:
             return None
         # The request was promised an answer, so the model may not stop during its reasoning.
         if self._mask_without_end is None:
-            self._mask_without_end = self._grammar.mask_without(self._end_ids)
+            self._mask_without_end = mask_without(self._end_ids, self._vocab_size)
         return self._mask_without_end
+
+    @property
+    def _forced_token(self) -> int | None:
+        return self._budget.forced_token if self._budget else None
 
     def _add_under_grammar(self, grammar: GrammarState, token: int, delta: Delta) -> None:
         if token in self._end_ids:
@@ -147,18 +166,15 @@ def _reasoning_parser_for(plan: ReplyPlan) -> ReasoningParser:
             parallel_calls=plan.chat.tool_choice.parallel,
             constrained=plan.constrained,
         )
-    call_triggers: tuple[str, ...] = ()
-    if plan.tools and not markup.call_format.only_at_start:
-        call_triggers = tuple(markup.call_format.triggers)
-    return ReasoningTagParser(markup.reasoning_tags, plan.first_stage, call_triggers)
+    call_triggers = tuple(markup.call_format.triggers) if plan.tools else ()
+    # A grammar takes over where the first block of reasoning ends.
+    repeats = markup.turn.reasoning_repeats and not plan.constrained
+    return ReasoningTagParser(markup.turn.reasoning_tags, plan.first_stage, call_triggers, repeats)
 
 
 def _answer_parser_for(plan: ReplyPlan) -> AnswerParser:
     call_format = _call_format_to_look_for(plan)
-    dropped_markers: tuple[str, ...] = tuple(plan.markup.reasoning_tags or ())
-    if call_format:
-        dropped_markers += call_format.closing_markers
-    return AnswerParser(call_format, plan.tools, dropped_markers, constrained=plan.constrained)
+    return AnswerParser(call_format, plan.tools, plan.markup.turn, constrained=plan.constrained)
 
 
 def _call_format_to_look_for(plan: ReplyPlan) -> ToolCallFormat | None:
@@ -169,6 +185,6 @@ def _call_format_to_look_for(plan: ReplyPlan) -> ToolCallFormat | None:
     if plan.tools:
         return call_format
     # Under `tool_choice: none` a model may still begin a call, whose markup is not content.
-    if plan.chat.tools and not plan.constrained and not call_format.only_at_start:
+    if plan.chat.tools and not plan.constrained and call_format.triggers:
         return call_format
     return None

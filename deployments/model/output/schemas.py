@@ -78,14 +78,6 @@ class SchemaDocument:
             keywords -= {"format", "nullable"}
         return alternative.get("type") == "string" and keywords <= _PLAIN_STRING_KEYWORDS
 
-    def is_raw_text(self, schema: Any) -> bool:
-        """Whether a value is read as text, and not as JSON, where no quotes tell the two apart."""
-        not_null = [each for each in self.alternatives(schema) if each.get("type") != "null"]
-        return bool(not_null) and all(map(self.is_plain_string, not_null))
-
-    def allows_null(self, schema: Any) -> bool:
-        return any(each.get("type") == "null" for each in self.alternatives(schema))
-
 
 def function_definition(tool: Tool) -> dict[str, Any]:
     """A tool in OpenAI's form, which chat templates and response templates expect."""

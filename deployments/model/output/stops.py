@@ -43,6 +43,11 @@ class StopMatcher:
         self._held = text[hold_from:]
         return text[:hold_from]
 
+    @property
+    def held(self) -> str:
+        """The text that may be the start of a stop string."""
+        return self._held
+
     def would_match(self, text: str) -> bool:
         """Whether `add` would find a stop string in this text."""
         text = self._held + text

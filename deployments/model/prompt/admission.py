@@ -156,7 +156,11 @@ class Admission:
         continues_prompt = not isinstance(prompt, Chat) or prompt.continue_final_message
         if isinstance(prompt, Chat):
             reply_plan = self.replies.plan(
-                prompt, encoded.token_ids, request.constraint, request.load_options.opens_thinking
+                prompt,
+                encoded.token_ids,
+                request.constraint,
+                request.load_options.opens_thinking,
+                sampling.thinking_budget,
             )
         else:
             reply_plan = plain_reply()

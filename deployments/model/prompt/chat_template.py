@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +14,6 @@ from deployments.contracts.failures import RequestError, invalid
 from deployments.contracts.requests import Chat, Picture, Tool
 from deployments.model.checkpoint.download import LoadError
 from deployments.model.output.detect import detect_markup
-from deployments.model.output.formats import GENERIC
 from deployments.model.output.schemas import function_definition
 from deployments.model.prompt.history import Message
 from deployments.model.prompt.images import content_parts, with_special_tokens_escaped
@@ -25,6 +24,7 @@ from deployments.model.prompt.traits import (
     prints_results,
     probe_traits,
 )
+from deployments.model.prompt.plain_tools import with_plain_parameters
 
 _FALLBACK_TEMPLATE = (
     "{% for message in messages %}"
@@ -67,22 +67,32 @@ class ChatTemplate:
         self._processor = processor
         self.takes_images = processor is not None
         self._sources = _choose_sources(tokenizer, configured, processor)
-        self.stops = self._sources.stops
-        """Stop strings that every chat reply needs with this template."""
         self.added_token_pattern = _added_token_pattern(tokenizer)
         """Matches all that `render_tokens` may tokenize differently when a client wrote it."""
         self._wants_results_as_text = False
+        self._wants_tool_list = False
         self._require_working(is_configured=bool(configured))
+        if not self._try_render([SAMPLE_QUESTION], []):
+            # A template that is meant only for chats with tools loops over them without asking.
+            self._wants_tool_list = bool(self._try_render([SAMPLE_QUESTION], [SAMPLE_TOOL]))
         self._wants_results_as_text = self.takes_images and prints_results(self._try_render)
         self._reserved_kwargs = _renderer_parameters(tokenizer, processor)
+        added_tokens = tokenizer.get_added_vocab()
         self.markup = detect_markup(
+            self._try_render,
             self._sources.for_tools,
-            lists_tools(self._try_render),
-            getattr(tokenizer, "response_template", None),
+            added_tokens,
+            lists_tools=lists_tools(self._try_render),
+            response_template=getattr(tokenizer, "response_template", None),
         )
-        self._traits = probe_traits(
-            self._try_render, self._sources.default, self.markup.call_format
-        )
+        self._traits = probe_traits(self._try_render, self._sources.default, self.markup)
+
+        end_markers = self.markup.turn.end_markers
+        self.end_ids = frozenset(added_tokens[each] for each in end_markers if each in added_tokens)
+        """The tokens with which the template ends a turn. A checkpoint's configs may omit them."""
+        spelled_ends = [each for each in end_markers[:1] if each not in added_tokens]
+        self.stops = (*self._sources.stops, *spelled_ends)
+        """Stop strings that every chat reply needs with this template."""
 
     def render_text(self, chat: Chat) -> str:
         """Returns a chat's text, in which an image is only the template's placeholder."""
@@ -120,18 +130,16 @@ class ChatTemplate:
     def _render(self, chat: Chat, **options: Any) -> Any:
         """Adapts and renders a client's chat. Whatever the template refuses becomes a 400."""
         self._require_allowed(chat)
-        try:
-            return self._adapt_and_apply(chat, **options)
-        except RequestError:
-            raise
-        except Exception as error:  # A template can raise any kind of exception.
-            if "reasoning_effort" not in chat.template_kwargs:
-                message = f"The model's chat template refused the messages: {str(error)[:500]}"
-                raise invalid(message, "messages") from error
-        # Each model knows only some levels of effort, so the chat is tried again without its level.
-        kwargs = dict(chat.template_kwargs)
-        del kwargs["reasoning_effort"]
-        return self._render(replace(chat, template_kwargs=kwargs), **options)
+        errors = []
+        for attempt in _with_fallbacks(chat):
+            try:
+                return self._adapt_and_apply(attempt, **options)
+            except RequestError:
+                raise
+            except Exception as error:  # A template can raise any kind of exception.
+                errors.append(error)
+        message = f"The model's chat template refused the messages: {str(errors[-1])[:500]}"
+        raise invalid(message, "messages") from errors[-1]
 
     def _require_allowed(self, chat: Chat) -> None:
         if chat.pictures and not self.takes_images:
@@ -153,7 +161,7 @@ class ChatTemplate:
             chat = with_special_tokens_escaped(chat, special_tokens)
         tools = list(chat.tools)
         messages = self._traits.adapt(chat.messages, tools)
-        if self.markup.call_format is GENERIC:
+        if not self._traits.lists_tools:
             # The adapted messages already describe the tools.
             tools = []
         return self._apply(
@@ -180,7 +188,7 @@ class ChatTemplate:
         source = self._sources.for_tools if uses_tools else self._sources.default
         # A default template tests whether `tools` is None, but one for tools always loops over it.
         definitions = None
-        if tools or source != self._sources.default:
+        if tools or source != self._sources.default or self._wants_tool_list:
             definitions = [function_definition(tool) for tool in tools]
         if self.takes_images:
             # A vision model's template expects each message's content as a list of parts.
@@ -207,11 +215,25 @@ class ChatTemplate:
                 message = f"chat_template fails on a single user message: {error.message}"
                 raise LoadError(message) from error
 
-    def _try_render(self, messages: list[Message], tools: list[Tool]) -> str:
+    def _try_render(self, messages: list[Message], tools: list[Tool], **options: Any) -> str:
+        options.setdefault("add_generation_prompt", True)
         try:
-            return str(self._apply(messages, tools, tokenize=False, add_generation_prompt=True))
+            return str(self._apply(messages, tools, tokenize=False, **options))
         except Exception:
             return ""
+
+
+def _with_fallbacks(chat: Chat) -> Iterator[Chat]:
+    """Yields the chat, and then simpler ones for a template that refuses it."""
+    yield chat
+    if "reasoning_effort" in chat.template_kwargs:
+        # Each model knows only some levels of effort.
+        kwargs = dict(chat.template_kwargs)
+        del kwargs["reasoning_effort"]
+        chat = replace(chat, template_kwargs=kwargs)
+        yield chat
+    if chat.tools:
+        yield replace(chat, tools=tuple(map(with_plain_parameters, chat.tools)))
 
 
 def _choose_sources(tokenizer: Any, configured: str | None, processor: Any) -> _Sources:

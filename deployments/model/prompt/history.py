@@ -3,17 +3,14 @@
 Each function returns new messages and leaves the ones it was given unchanged.
 """
 
-import contextlib
-import hashlib
 import json
 from collections import OrderedDict, defaultdict, deque
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Any
 
-from pydantic_core import from_json
-
 from deployments.contracts.requests import Tool
-from deployments.model.output.formats import GENERIC
+from deployments.model.output.formats import ToolCallFormat
+from deployments.model.output.known_formats import GENERIC
 from deployments.model.output.schemas import function_definition
 
 Message = dict[str, Any]
@@ -24,7 +21,7 @@ _TOOL_PROMPT = """You can call these functions:
 <tools>{tools}</tools>
 
 To call functions, answer in exactly this form:
-<tool_call>[{{"name": "function_name", "arguments": {{"parameter": "value"}}}}]</tool_call>
+{example}
 When you have their results, or need no function, answer in plain words."""
 # A result is written as a sentence, because small models copy results that stand in tags.
 _RESULT = "The function {name} returned: {content}\n\n"
@@ -96,10 +93,13 @@ def without_empty_replies(messages: list[Message]) -> list[Message]:
     return [*kept, last]
 
 
-def with_tool_prompt(messages: list[Message], tools: list[Tool]) -> list[Message]:
-    """Describes the tools in the system message, for a template that knows no tools."""
+def with_tool_prompt(
+    messages: list[Message], tools: list[Tool], call_format: ToolCallFormat
+) -> list[Message]:
+    """Describes the tools in the system message, for a template that does not list them."""
     listed = json.dumps([function_definition(tool) for tool in tools], ensure_ascii=False)
-    prompt = _TOOL_PROMPT.format(tools=listed)
+    example = call_format.write([("function_name", {"parameter": "value"})])
+    prompt = _TOOL_PROMPT.format(tools=listed, example=example)
     first, *rest = messages
     if first["role"] in INSTRUCTION_ROLES:
         return [first | {"content": f"{first['content']}\n\n{prompt}"}, *rest]
@@ -114,7 +114,7 @@ def with_calls_as_text(messages: list[Message]) -> list[Message]:
             conversation.add_user_text("".join(map(_result_as_text, run)) + _AFTER_RESULTS)
         else:
             for message in run:
-                conversation.append(_with_calls_in_content(message))
+                conversation.append(with_calls_in_content(message, GENERIC))
     return conversation.finish()
 
 
@@ -122,11 +122,11 @@ def _result_as_text(result: Message) -> str:
     return _RESULT.format(name=result.get("name", "call"), content=result["content"])
 
 
-def _with_calls_in_content(message: Message) -> Message:
+def with_calls_in_content(message: Message, call_format: ToolCallFormat) -> Message:
     if not message.get("tool_calls"):
         return message
     functions = [call["function"] for call in message["tool_calls"]]
-    calls = GENERIC.write([(function["name"], function["arguments"]) for function in functions])
+    calls = call_format.write([(function["name"], function["arguments"]) for function in functions])
     return {"role": "assistant", "content": f"{message['content']}\n{calls}".lstrip("\n")}
 
 
@@ -185,21 +185,28 @@ def with_named_results(messages: list[Message]) -> list[Message]:
     return [named(message) for message in messages]
 
 
-def with_short_ids(messages: list[Message]) -> list[Message]:
-    """Hashes the calls' ids, because Mistral's templates take only nine letters and digits."""
+def with_stray_results_as_text(messages: list[Message]) -> list[Message]:
+    """Makes user text of a result that follows no call, as in a history that a client has cut."""
+    conversation = _Conversation()
+    may_have_result = False
+    for message in messages:
+        if message["role"] != "tool":
+            may_have_result = bool(message.get("tool_calls"))
+            conversation.append(message)
+        elif may_have_result:
+            conversation.append(message)
+        else:
+            conversation.add_user_text(_result_as_text(message).rstrip())
+    return conversation.finish()
 
-    def short(call_id: str) -> str:
-        return hashlib.sha256(call_id.encode()).hexdigest()[:9]
 
-    def shortened(message: Message) -> Message:
-        if message.get("tool_calls"):
-            calls = [call | {"id": short(call.get("id", ""))} for call in message["tool_calls"]]
-            return message | {"tool_calls": calls}
-        if message["role"] == "tool":
-            return message | {"tool_call_id": short(message.get("tool_call_id", ""))}
-        return message
-
-    return [shortened(message) for message in messages]
+def with_user_first(messages: list[Message]) -> list[Message]:
+    """Adds an empty user message after the instructions, unless the user speaks there."""
+    instructions = list(takewhile(lambda message: message["role"] in INSTRUCTION_ROLES, messages))
+    rest = messages[len(instructions) :]
+    if rest and rest[0]["role"] == "user":
+        return messages
+    return [*instructions, {"role": "user", "content": ""}, *rest]
 
 
 def with_instructions_placed(
@@ -244,26 +251,3 @@ def with_alternating_roles(messages: list[Message]) -> list[Message]:
         else:
             conversation.append(message)
     return conversation.finish()
-
-
-def with_object_arguments(messages: list[Message]) -> list[Message]:
-    """Makes every call's arguments an object, because templates loop over them."""
-
-    def repaired(call: Call) -> Call:
-        return call | {"function": call["function"] | {"arguments": arguments_object(call)}}
-
-    def with_repaired_calls(message: Message) -> Message:
-        if "tool_calls" not in message:
-            return message
-        return message | {"tool_calls": [repaired(call) for call in message["tool_calls"]]}
-
-    return [with_repaired_calls(message) for message in messages]
-
-
-def arguments_object(call: Call) -> dict[str, Any]:
-    """A call's arguments. If its JSON was cut short, these are the arguments that are complete."""
-    arguments = call["function"]["arguments"]
-    if isinstance(arguments, str):
-        with contextlib.suppress(ValueError):
-            arguments = from_json(arguments, allow_partial=True)
-    return arguments if isinstance(arguments, dict) else {}

@@ -1,7 +1,6 @@
 """Every tool format: what is read from a reply, and what its grammar lets a model write."""
 
 import functools
-import json
 import random
 from dataclasses import replace
 from itertools import pairwise
@@ -16,7 +15,7 @@ from deployments.contracts.failures import RequestError
 from deployments.contracts.requests import Chat, Constraint, Tool, ToolChoice
 from deployments.model.output.reply import ReplyParser
 from tests.support.families import CALLS, CONSTRAINED, FAMILIES, SEARCH, TOOLS, fake_model
-from tests.support.replies import END, allowed, allows, step
+from tests.support.replies import calls_of, random_reply, step
 
 CHAT = Chat([{"role": "user", "content": "Hi"}], tools=TOOLS)
 PERSON = Constraint(
@@ -26,11 +25,6 @@ PERSON = Constraint(
 
 def choosing(*choice, **options):
     return replace(CHAT, tool_choice=ToolChoice(*choice, **options))
-
-
-def calls_of(delta):
-    assert [call.position for call in delta.calls] == list(range(len(delta.calls)))
-    return [(call.name, json.loads(call.arguments)) for call in delta.calls]
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -109,26 +103,6 @@ def test_an_open_call_is_held_to_its_schema(name, right, wrong):
 def test_without_parallel_calls_there_is_one(name):
     reply = fake_model(name).write(choosing(parallel=False), FAMILIES[name].reply)
     assert reply is None or calls_of(reply) == CALLS[:1]
-
-
-def random_reply(model, chat, generator):
-    """Picks allowed tokens at random. In free text it tries to close whatever is open."""
-    closers = ['"', "}", "]", "\n</parameter>", '<|"|>']
-    if model.planner.markup.reasoning_tags:
-        closers.append(model.planner.markup.reasoning_tags.close)
-    choice = model.choice(chat, max_tokens=3000)
-    reply = Delta(0)
-    preferred = []
-    while not reply.finish_reason:
-        in_free_text = int.from_bytes(choice.sequence.allowed).bit_count() > 1000
-        if not preferred and in_free_text:
-            preferred = model.tokenizer.encode(generator.choice(closers))
-        token = preferred.pop(0) if preferred else END
-        if not allows(choice, token):
-            token = generator.choice(allowed(choice))
-            preferred = []
-        reply.extend(step(choice, token))
-    return reply
 
 
 @pytest.mark.parametrize("name", FAMILIES)

@@ -5,6 +5,9 @@ arguments.py     writes the part of that grammar for one tool's arguments
 custom_input.py  writes the part for a custom tool's input, from the client's own grammar
 client_lark.py   reads such a grammar
 client_regex.py  checks the regular expressions in it
+key_values.py    writes that part for arguments in tags or in Python's syntax
+members.py       writes the part for an object's members, in any order
+strings.py       writes the part for a string that is not JSON
 json_values.py   writes the part for a JSON value
 wide_objects.py  writes that part for objects with thousands of properties
 lexemes.py       writes literals and regular expressions, and collects rules

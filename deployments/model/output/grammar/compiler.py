@@ -81,7 +81,9 @@ class GrammarCompiler:
         vocab_size: int,
         end_ids: Collection[int],
         markup_ids: Collection[int],
+        answer_opener: str = "",
     ) -> None:
+        self._answer_opener = answer_opener
         self.end_ids = sorted(token for token in end_ids if 0 <= token < vocab_size)
         self._vocabulary = vocabulary
         self._call_format = call_format
@@ -131,7 +133,12 @@ class GrammarCompiler:
 
         def matcher_with(tools: list[Tool]) -> LLMatcher:
             grammar = write_grammar(
-                constraint, self._call_format, tools, parallel=parallel, leading_space=leading_space
+                constraint,
+                self._call_format,
+                tools,
+                parallel=parallel,
+                leading_space=leading_space,
+                answer_opener=self._answer_opener,
             )
             return self._matcher(grammar)
 

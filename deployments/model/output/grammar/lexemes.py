@@ -2,15 +2,18 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from deployments.model.output.grammar.checker import require_short
+from deployments.model.output.patterns import MARKER, pattern_regex
 
 # These patterns allow indentation, but too little whitespace for a small model to get lost in.
 JSON_SPACE = r" |\n[ \t]{0,24}"
 OPTIONAL_JSON_SPACE = f"(?:{JSON_SPACE})?"
-MARKUP_SPACE = r"[ \n]{0,4}"
+_MOST_MARKUP_SPACES = 4
+MARKUP_SPACE = rf"[ \n]{{0,{_MOST_MARKUP_SPACES}}}"
 
+_WHITESPACE_OR_MARKER = re.compile(rf"(\s+|{MARKER})")
 _REGEX_ESCAPES = {"/": "\\/", "\n": "\\n", "\r": "\\r", "\\\n": "\\n"}
 
 
@@ -20,7 +23,8 @@ class Rules:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self._length = 0
-        self._name_of_body: dict[str, str] = {}
+        self._name_of_body: dict[tuple[str, str], str] = {}
+        self._claimed: set[str] = set()
 
     def new_name(self, stem: str) -> str:
         """Returns an unused name, which the caller must define before it asks for another."""
@@ -33,16 +37,29 @@ class Rules:
         require_short(self._length)
         self.lines.append(line)
 
-    def define_once(self, head: str, body: str) -> None:
-        if f"{head}: {body}" not in self.lines:
-            self.define(head, body)
+    def claim(self, name: str) -> bool:
+        """True for the first caller that asks for this name, who then has to define its rule."""
+        is_first = name not in self._claimed
+        self._claimed.add(name)
+        return is_first
 
     def name_for(self, body: str) -> str:
         """Makes a rule of an expression, unless it has one, and returns the rule's name."""
-        if body not in self._name_of_body:
-            self._name_of_body[body] = self.new_name("value")
-            self.define(self._name_of_body[body], body)
-        return self._name_of_body[body]
+        return self._named("value", body)
+
+    def terminal_for(self, body: str) -> str:
+        """Like `name_for`, but makes one pattern. Only there does llguidance allow `&` and `~`."""
+        return self._named("TEXT", body)
+
+    def shortest_match_of(self, terminal: str) -> str:
+        """Names a rule that stops where the terminal first matches, and not where it last does."""
+        return self._named("shortest", terminal, attributes="[lazy]")
+
+    def _named(self, stem: str, body: str, attributes: str = "") -> str:
+        if (stem, body) not in self._name_of_body:
+            self._name_of_body[stem, body] = self.new_name(stem)
+            self.define(self._name_of_body[stem, body] + attributes, body)
+        return self._name_of_body[stem, body]
 
     def one_of(self, texts: Iterable[str]) -> str:
         """Returns a name that matches any one of the texts.
@@ -60,13 +77,37 @@ def literal(text: str) -> str:
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
-def loosely_spaced(text: str, before: str = "", after: str = "") -> str:
-    """A Lark regex for the text, with a little whitespace or none wherever the text has some.
+def loosely_spaced(pattern: str, before: str = "", after: str = "", name: str = "") -> str:
+    """A Lark regex for one of a format's patterns, between the regexes `before` and `after`.
 
-    `before` and `after` are patterns to put around the text.
+    `name` is the name of the tool. The result is empty if there is nothing to match.
     """
-    words = [escaped(word) for word in re.split(r"[ \n]+", text)]
-    return f"/{before}{MARKUP_SPACE.join(words)}{after}/"
+    whole = before + loose_pattern(pattern, name) + after
+    return f"/{whole}/" if whole else ""
+
+
+def loose_pattern(pattern: str, name: str = "") -> str:
+    """Allows a little whitespace or none where the pattern has some, and beside its markers."""
+    return pattern_regex(pattern, _loose_text, escaped(name))
+
+
+def _loose_text(text: str) -> str:
+    regexes = []
+    previous = ""
+    for piece in filter(None, _WHITESPACE_OR_MARKER.split(text)):
+        if piece.isspace():
+            regexes.append(rf"[ \n\t]{{0,{max(len(piece), _MOST_MARKUP_SPACES)}}}")
+        elif previous.strip():
+            regexes.append(MARKUP_SPACE + escaped(piece))
+        else:
+            regexes.append(escaped(piece))
+        previous = piece
+    return "".join(regexes)
+
+
+def any_of(texts: Sequence[str]) -> str:
+    """A regex for exactly one of the texts."""
+    return "(?:" + "|".join(map(escaped, texts)) + ")"
 
 
 def escaped(text: str) -> str:

@@ -1,19 +1,16 @@
 """Follows one reply through its grammar, and says which tokens may come next."""
 
-import math
 from collections.abc import Sequence
 
 from llguidance import LLMatcher, LLTokenizer
 
 from deployments.contracts.failures import RequestError
 from deployments.model.output.grammar.errors import failure_during_reply
+from deployments.model.output.masks import mask_bytes
 
 
 class GrammarState:
-    """One reply's position in a grammar. Until it is activated, it allows anything at no cost.
-
-    A mask has a bit for each token id, lowest bit first, and a set bit allows the token.
-    """
+    """One reply's position in a grammar. Until it is activated, it allows anything at no cost."""
 
     def __init__(self, tokenizer: LLTokenizer, grammar: LLMatcher, param: str) -> None:
         """`grammar` is shared and never advanced. `param` is the request field that errors name."""
@@ -84,24 +81,11 @@ class GrammarState:
             if self._matcher.is_error():
                 raise self._failure(self._matcher)
         else:
-            mask = bytearray(self._mask_bytes)
+            mask = bytearray(mask_bytes(self._tokenizer.vocab_size))
         if self._rest_of_prefix:
             byte, bit = divmod(self._rest_of_prefix[0], 8)
             mask[byte] |= 1 << bit
         return bytes(mask)
-
-    def mask_without(self, token_ids: Sequence[int]) -> bytes:
-        """A mask that allows every token but these."""
-        mask = bytearray(b"\xff" * self._mask_bytes)
-        for token in token_ids:
-            byte, bit = divmod(token, 8)
-            mask[byte] &= ~(1 << bit)
-        return bytes(mask)
-
-    @property
-    def _mask_bytes(self) -> int:
-        """The length of llguidance's masks, which are made of whole 32-bit words."""
-        return 4 * math.ceil(self._tokenizer.vocab_size / 32)
 
     def _failure(self, matcher: LLMatcher) -> RequestError:
         return failure_during_reply(self._param, matcher.get_error())

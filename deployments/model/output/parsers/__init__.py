@@ -5,5 +5,5 @@ the `AnswerParser` splits the rest into content and tool calls. Every parser tak
 and must give the same result however the text was split.
 
 A new parser is a module in this folder, chosen in `ReplyParser` (output/reply.py). Most model
-families need only an entry in output/formats.py.
+families need none, as their formats are learned from their chat templates.
 """

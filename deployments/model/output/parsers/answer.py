@@ -4,9 +4,13 @@ from collections.abc import Sequence
 
 from deployments.contracts.events import Delta
 from deployments.contracts.requests import Tool
-from deployments.model.output.formats import ToolCallFormat
-from deployments.model.output.parsers.tool_calls import ToolCallParser, without_whitespace
+from deployments.model.output.formats import ToolCallFormat, TurnFormat
+from deployments.model.output.parsers.reading import without_whitespace
+from deployments.model.output.parsers.tool_calls import ToolCallParser
+from deployments.model.output.patterns import fixed_start
 from deployments.model.output.stops import StopMatcher
+
+_NO_MARKUP = TurnFormat()
 
 
 class AnswerParser:
@@ -20,14 +24,14 @@ class AnswerParser:
         self,
         call_format: ToolCallFormat | None,
         tools: Sequence[Tool],
-        dropped_markers: tuple[str, ...],
+        turn: TurnFormat = _NO_MARKUP,
         *,
         constrained: bool,
     ) -> None:
         """Without a `call_format` the whole answer is content.
 
-        `dropped_markers` are removed from the content. A `constrained` answer obeys a grammar from
-        its first character, so its content is never changed and never followed by a call.
+        The markers of the `turn` are removed from the content. A `constrained` answer obeys a
+        grammar from its first character, so its content is never changed or followed by a call.
         """
         self.call_start: str | None = None
         """The text that began the calls, as the grammar spells it. None until they begin."""
@@ -36,13 +40,18 @@ class AnswerParser:
         self._calls: ToolCallParser | None = None
         self._held_whitespace = ""
         self._held_start = ""
-        self._possible_starts = _call_starts(call_format, tools, constrained)
+        self._possible_starts: dict[str, str | None] = {}
+        """Maps each markup that the answer may start with to its trigger, if it starts a call."""
+        if call_format:
+            self._possible_starts.update(_call_starts(call_format, tools, constrained))
+        if turn.answer_opener:
+            self._possible_starts[turn.answer_opener] = None
 
-        self._markers = () if constrained else dropped_markers
+        self._markers = () if constrained else turn.dropped_markers
         self._calls_may_follow_content = False
-        if call_format and not constrained and not self._possible_starts:
-            self._calls_may_follow_content = True
-            self._markers += tuple(call_format.triggers)
+        if call_format and not constrained:
+            self._calls_may_follow_content = bool(call_format.triggers)
+            self._markers += (*call_format.closing_markers, *call_format.triggers)
         self._matcher = StopMatcher(self._markers)
 
     @property
@@ -52,7 +61,7 @@ class AnswerParser:
     def feed(self, text: str, delta: Delta) -> None:
         """Adds the content and the calls that this piece of text completes to the delta."""
         if self._possible_starts:
-            text = self._look_for_call_at_start(text)
+            text = self._look_for_markup_at_start(text)
         while text and not self._calls:
             self._add_content(self._matcher.add(text), delta)
             marker = self._matcher.matched
@@ -70,10 +79,10 @@ class AnswerParser:
         if not cut_short and not self._calls:
             delta.text += self._held_start + self._held_whitespace + self._matcher.finish()
 
-    def _look_for_call_at_start(self, text: str) -> str:
-        """Holds the answer's start until it is clear whether a call begins there.
+    def _look_for_markup_at_start(self, text: str) -> str:
+        """Holds the answer's start until it is clear whether markup stands there.
 
-        Returns the text that is released, without the trigger if a call did begin.
+        Returns the text that is released, without a call's trigger or the answer's opener.
         """
         self._held_start += text
         seen = without_whitespace(self._held_start)
@@ -81,8 +90,10 @@ class AnswerParser:
         for start, trigger in self._possible_starts.items():
             wanted = without_whitespace(start)
             if seen.startswith(wanted):
+                if trigger is None:
+                    return _after(self._release_start(), start)
                 self._begin_calls(trigger, call_start=start)
-                return _after_trigger(self._release_start(), trigger)
+                return _after(self._release_start(), trigger)
             if wanted.startswith(seen):
                 still_possible[start] = trigger
         if not still_possible:
@@ -110,28 +121,22 @@ class AnswerParser:
 
 
 def _call_starts(
-    call_format: ToolCallFormat | None, tools: Sequence[Tool], constrained: bool
+    call_format: ToolCallFormat, tools: Sequence[Tool], constrained: bool
 ) -> dict[str, str]:
-    """Maps each text that makes a call of an answer that starts with it, to the trigger in it.
-
-    The map is empty if calls may also begin later in the answer, or not at all.
-    """
-    if call_format is None:
-        return {}
-    if call_format.only_at_start:
-        # These calls have no marker, so only a tool's name tells them from other JSON.
-        return {
-            trigger + prefix + tool.name + call_format.after_name.rstrip(): trigger
-            for trigger, prefix in call_format.triggers.items()
-            for tool in tools
-        }
+    """Maps each text that makes a call only of an answer that starts with it, to its trigger."""
+    # These calls have no marker, so only a tool's name tells them from other text.
+    starts = {
+        fixed_start(trigger + prefix + tool.name + call_format.after_name).rstrip(): trigger
+        for trigger, prefix in call_format.start_triggers.items()
+        for tool in tools
+    }
     if constrained:
-        return {trigger: trigger for trigger in call_format.triggers}
-    return {}
+        starts |= {trigger: trigger for trigger in call_format.triggers}
+    return starts
 
 
-def _after_trigger(text: str, trigger: str) -> str:
-    """Removes a trigger from the front of the text, however the model spaced the trigger."""
-    for _ in without_whitespace(trigger):
+def _after(text: str, start: str) -> str:
+    """Removes a start from the front of the text, however the model spaced it."""
+    for _ in without_whitespace(start):
         text = text.lstrip()[1:]
     return text

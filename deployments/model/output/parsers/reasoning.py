@@ -25,6 +25,9 @@ class ReasoningParser(Protocol):
     def finish(self, delta: Delta, cut_short: bool) -> str:
         """Returns the answer's text that was held back. `cut_short` means a length limit hit."""
 
+    def text_that_closes(self) -> str:
+        """What the model would have to write next to end its reasoning."""
+
 
 class ReasoningTagParser:
     """Parses reasoning that stands between two tags.
@@ -35,12 +38,18 @@ class ReasoningTagParser:
     """
 
     def __init__(
-        self, tags: Delimiters | None, stage: Stage, call_triggers: tuple[str, ...]
+        self,
+        tags: Delimiters | None,
+        stage: Stage,
+        call_triggers: tuple[str, ...],
+        repeats: bool = False,
     ) -> None:
+        """With `repeats`, more reasoning may follow the closing tag."""
         self.stage: Stage = stage if tags else "answer"
         self._tags = tags or Delimiters("", "")
-        calls_on_new_line = ["\n" + trigger for trigger in call_triggers]
-        self._end = StopMatcher((self._tags.close, *calls_on_new_line))
+        self._stage_after_tag: Stage = "undecided" if repeats else "answer"
+        self._ends = (self._tags.close, *("\n" + trigger for trigger in call_triggers))
+        self._end = StopMatcher(self._ends)
         # Held text may be the start of the opening tag, or line breaks before the closing tag.
         self._held = ""
         self._just_after_tag = self.stage == "reasoning"
@@ -50,12 +59,17 @@ class ReasoningTagParser:
             text = self._look_for_opening_tag(text)
         if self.stage == "reasoning":
             text = self._read_reasoning(text, delta)
+            if text:
+                return self.feed(text, delta)
         return self._without_line_breaks_after_tag(text)
 
     def finish(self, delta: Delta, cut_short: bool) -> str:
         if self.stage == "undecided" and not cut_short:
             return self._held
         return ""
+
+    def text_that_closes(self) -> str:
+        return self._tags.close.removeprefix(self._end.held)
 
     def _look_for_opening_tag(self, text: str) -> str:
         """Leaves the undecided stage if the text allows, and returns text for the next stage."""
@@ -78,15 +92,18 @@ class ReasoningTagParser:
         shown = reasoning.rstrip("\n")
         self._held = reasoning[len(shown) :]
         delta.reasoning += shown
-        if not self._end.matched:
+        end = self._end
+        if not end.matched:
             return ""
-        self.stage = "answer"
+        self._end = StopMatcher(self._ends)
         self._held = ""
         self._just_after_tag = True
-        if self._end.matched == self._tags.close:
-            return self._end.rest
+        if end.matched == self._tags.close:
+            self.stage = self._stage_after_tag
+            return end.rest
         # A tool call ended the reasoning, and the answer's parser has to see the call's trigger.
-        return self._end.matched + self._end.rest
+        self.stage = "answer"
+        return end.matched + end.rest
 
     def _without_line_breaks_after_tag(self, text: str) -> str:
         if self._just_after_tag:

@@ -1,4 +1,4 @@
-"""Parses a reply with the model's response template, where no format in formats.py describes it."""
+"""Parses a reply with the model's response template, where no format of Rayloom's describes it."""
 
 import json
 from collections.abc import Sequence
@@ -55,6 +55,8 @@ class ResponseTemplateParser:
         self._at_field_start = True
         self._held_whitespace = ""
         self._failed = False
+        reasoning = [template.fields[name] for name in REASONING_FIELDS if name in template.fields]
+        self._closers = [closer for field in reasoning for closer in field.close_literals or ()]
         self.stage: Stage = "header" if self._answer_has_header else "undecided"
         self._handle(self._parser.initial_events, Delta(0))
 
@@ -82,6 +84,10 @@ class ResponseTemplateParser:
             return self._handle(events, delta)
         except (ValueError, KeyError):
             return ""
+
+    def text_that_closes(self) -> str:
+        """Returns "" if only a regex describes the end of the reasoning."""
+        return self._closers[0] if self._closers else ""
 
     def _handle(self, events: list[dict[str, Any]], delta: Delta) -> str:
         """Adds the reasoning and calls in the parser's events to the delta. Returns the content."""

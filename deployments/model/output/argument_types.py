@@ -1,0 +1,180 @@
+"""What a tool's schema says of arguments that are written one by one, and not as a JSON object.
+
+In `<parameter=count>5</parameter>`, only the schema says whether 5 is a number or a string.
+"""
+
+import itertools
+from typing import Any
+
+from deployments.model.output.schemas import (
+    Schema,
+    SchemaDocument,
+    allows_extra_arguments,
+    enum_values,
+    keywords_of,
+    properties_of,
+    required_of,
+)
+
+UNLISTED_ARGUMENT = {"type": "string"}
+"""An argument of which the schema says nothing is taken as the text that it is."""
+
+_CONTAINER_OPENERS = {"array": "[", "object": "{"}
+_ALL_TYPES = ["string", "number", "boolean", "null", "array", "object"]
+_MAX_BRANCHES = 64
+_MAX_COMBINATOR_DEPTH = 3
+_NUMBER_BOUNDS = {
+    "minimum": lambda value, bound: value >= bound,
+    "maximum": lambda value, bound: value <= bound,
+    "exclusiveMinimum": lambda value, bound: value > bound,
+    "exclusiveMaximum": lambda value, bound: value < bound,
+}
+_TYPES_OF_VALUE: dict[type, tuple[str, ...]] = {
+    bool: ("boolean",),
+    int: ("integer", "number"),
+    float: ("number",),
+    type(None): ("null",),
+    list: ("array",),
+    dict: ("object",),
+    str: ("string",),
+}
+
+
+def object_branches(document: SchemaDocument, schema: Any, depth: int = 0) -> list[Schema]:
+    """Splits an object's `anyOf`, `oneOf` and `allOf` into a plain object for each possibility.
+
+    A combinator that is too deep or too wide stays where it is.
+    """
+    whole = document.resolve(schema)
+    branches = [whole]
+    for keyword in ("allOf", "anyOf", "oneOf"):
+        members = whole.get(keyword)
+        if not isinstance(members, list) or depth >= _MAX_COMBINATOR_DEPTH:
+            continue
+        if not 0 < len(members) <= _MAX_BRANCHES:
+            return [whole]
+        factors = [object_branches(document, member, depth + 1) for member in members]
+        if keyword != "allOf":
+            factors = [list(itertools.chain(*factors))]
+        branches = [_without(branch, keyword) for branch in branches]
+        for options in factors:
+            if len(branches) * len(options) > _MAX_BRANCHES:
+                return [whole]
+            branches = [_merged(branch, option) for branch in branches for option in options]
+    return branches
+
+
+def may_overlap(branches: list[Schema]) -> bool:
+    """Whether arguments written for one branch could fit another, which `oneOf` forbids."""
+    return any(_may_fit(*pair) for pair in itertools.permutations(branches, 2))
+
+
+def schema_of_argument(branch: Schema, key: str) -> Any:
+    if key in properties_of(branch):
+        return properties_of(branch)[key]
+    extra = branch.get("additionalProperties")
+    return extra if isinstance(extra, dict) else UNLISTED_ARGUMENT
+
+
+class ValueTypes:
+    """The alternatives of one value's schema, sorted by how they are written."""
+
+    def __init__(self, document: SchemaDocument, schema: Any) -> None:
+        if not keywords_of(document.resolve(schema)):
+            schema = {"type": _ALL_TYPES}
+        alternatives = document.alternatives(schema)
+        self.strings = [each for each in alternatives if document.is_plain_string(each)]
+        """The strings that a grammar can enforce without JSON's quotes."""
+        self.others = [each for each in alternatives if not document.is_plain_string(each)]
+
+    @property
+    def has_free_text(self) -> bool:
+        return any(enum_values(each) is None for each in self.strings)
+
+    @property
+    def allows_null(self) -> bool:
+        return any(each.get("type") == "null" for each in self.others)
+
+    @property
+    def is_text_or_null(self) -> bool:
+        return bool(self.strings) and all(each.get("type") == "null" for each in self.others)
+
+    @property
+    def containers(self) -> list[Schema]:
+        return [each for each in self.others if each.get("type") in ("array", "object")]
+
+    @property
+    def container_openers(self) -> list[str]:
+        """A value that starts with one of these is a list or an object, and never text."""
+        return sorted({_CONTAINER_OPENERS[each["type"]] for each in self.containers})
+
+    def lists_text(self, text: str) -> bool:
+        return any(text in (enum_values(each) or ()) for each in self.strings)
+
+    def may_be(self, value: Any) -> bool:
+        """Whether the type, the listed values and the bounds of any non-string allow the value."""
+        return any(_allows(each, value) for each in self.others)
+
+
+def _allows(schema: Schema, value: Any) -> bool:
+    listed = enum_values(schema)
+    if listed is not None and value not in listed:
+        return False
+    if "type" in schema and schema["type"] not in _TYPES_OF_VALUE[type(value)]:
+        return False
+    if type(value) not in (int, float):
+        return True
+    bounds = {key: schema[key] for key in _NUMBER_BOUNDS if type(schema.get(key)) in (int, float)}
+    if not all(_NUMBER_BOUNDS[key](value, bound) for key, bound in bounds.items()):
+        return False
+    step = schema.get("multipleOf")
+    return not (type(step) is int and step and value % step)
+
+
+def _without(schema: Schema, keyword: str) -> Schema:
+    return {key: value for key, value in schema.items() if key != keyword}
+
+
+def _merged(first: Schema, second: Schema) -> Schema:
+    """An object that obeys both schemas."""
+    merged = first | second
+    properties = properties_of(first) | properties_of(second)
+    for name in properties_of(first).keys() & properties_of(second).keys():
+        properties[name] = _both(properties_of(first)[name], properties_of(second)[name])
+    if "properties" in merged:
+        merged["properties"] = properties
+    merged["required"] = list(dict.fromkeys(required_of(first) + required_of(second)))
+    return merged
+
+
+def _both(first: Any, second: Any) -> Any:
+    """Joins two schemas in a plain one if it can, as `{"type": "string"}` and `{"const": "a"}`."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        shared = keywords_of(first) & keywords_of(second)
+        if all(first[keyword] == second[keyword] for keyword in shared):
+            return first | second
+    return {"allOf": [first, second]}
+
+
+def _may_fit(written_for: Schema, other: Schema) -> bool:
+    properties = properties_of(written_for)
+    if not allows_extra_arguments(written_for) and set(required_of(other)) - properties.keys():
+        return False
+    for key in required_of(written_for):
+        if key not in properties_of(other):
+            if other.get("additionalProperties") is False:
+                return False
+        elif _lists_differ(properties.get(key), properties_of(other)[key]):
+            return False
+    return True
+
+
+def _lists_differ(first: Any, second: Any) -> bool:
+    """Whether both schemas list their values, and have none in common."""
+    if not isinstance(first, dict) or not isinstance(second, dict):
+        return False
+    values = enum_values(first)
+    other_values = enum_values(second)
+    if values is None or other_values is None:
+        return False
+    return {repr(each) for each in values}.isdisjoint(map(repr, other_values))

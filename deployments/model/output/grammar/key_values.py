@@ -1,0 +1,192 @@
+"""Writes the grammar of arguments that are written as pairs, and of the values in them."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from deployments.model.output.argument_types import UNLISTED_ARGUMENT, ValueTypes
+from deployments.model.output.formats import KeyValueFormat
+from deployments.model.output.grammar.lexemes import (
+    MARKUP_SPACE,
+    OPTIONAL_JSON_SPACE,
+    Rules,
+    any_of,
+    literal,
+    loose_pattern,
+    loosely_spaced,
+)
+from deployments.model.output.grammar.members import MemberSyntax, members_in_any_order
+from deployments.model.output.grammar.strings import (
+    quoted_pattern,
+    quoted_spellings,
+    quoted_text,
+    raw_text,
+)
+from deployments.model.output.schemas import (
+    Schema,
+    SchemaDocument,
+    advanced_keywords,
+    allows_extra_arguments,
+    keywords_of,
+    properties_of,
+)
+
+# A value that a schema describes at a greater depth is written as JSON, in every format.
+_MAX_OWN_DEPTH = 5
+_ANY_VALUE = "any_value"
+
+
+def unenforceable_keywords(schema: Schema) -> list[str]:
+    """The keywords of an object that a list of pairs cannot express."""
+    return [keyword for keyword in advanced_keywords(schema) if keyword != "additionalProperties"]
+
+
+class KeyValueGrammar:
+    """Its methods return Lark expressions. A value's `depth` is 0 if it is an argument."""
+
+    def __init__(
+        self,
+        pairs: KeyValueFormat,
+        document: SchemaDocument,
+        rules: Rules,
+        json_grammar: Callable[[Any], str],
+    ) -> None:
+        self._pairs = pairs
+        self._document = document
+        self._rules = rules
+        self._json_grammar = json_grammar
+
+    def arguments(self, schema: Schema) -> str:
+        """Matches the arguments of a plain object's schema, and the text that closes them."""
+        if self._pairs.shows_types:
+            members = self._own_members(schema, partial(self._marked_value, depth=0), {})
+        else:
+            members = self._own_members(schema, self._unmarked_value, UNLISTED_ARGUMENT)
+        return f"{members} {loosely_spaced(self._pairs.close, before=MARKUP_SPACE)}"
+
+    def _own_members(self, schema: Schema, value: Callable[[Any], str], unlisted: Schema) -> str:
+        around = self._pairs.around_key
+
+        def key_pattern(names: list[str]) -> str:
+            key = any_of(names) if names else r"[\w.-]+"
+            return MARKUP_SPACE + loose_pattern(around.open) + key + loose_pattern(around.close)
+
+        syntax = MemberSyntax(loose_pattern(self._pairs.separator.strip()), key_pattern, value)
+        return self._members(schema, syntax, unlisted)
+
+    def _members(self, schema: Schema, syntax: MemberSyntax, unlisted: Schema) -> str:
+        """`unlisted` is the schema of an extra member, unless the object has one for those."""
+        extra_values = None
+        # A strict tool that lists properties gets only those, even if it allows more.
+        if allows_extra_arguments(schema) and not (self._document.strict and properties_of(schema)):
+            stated = schema.get("additionalProperties")
+            extra_values = stated if isinstance(stated, dict) else unlisted
+        return members_in_any_order(schema, syntax, self._rules, extra_values)
+
+    def _unmarked_value(self, schema: Any) -> str:
+        """Matches a value in a format where only the schema tells text from JSON, as in Qwen's."""
+        types = ValueTypes(self._document, schema)
+        opener, closer = self._pairs.around_json
+        spellings = self._strings(types, never_starts_with=types.container_openers)
+        if types.has_free_text:
+            # Free text can already spell every number, boolean and null.
+            if types.containers:
+                value = self._other_values(types.containers, depth=0)
+                spellings.append(f"{literal(opener)} {value} {loosely_spaced(closer)}")
+        elif types.is_text_or_null:
+            if types.allows_null:
+                spellings += [literal(opener + word + closer) for word in ("null", "None")]
+        else:
+            spellings.append(self._delimited(types.others, depth=0))
+        return " | ".join(spellings)
+
+    def _marked_value(self, schema: Any, depth: int) -> str:
+        """Matches a value in a format whose delimiters show the type, as in Gemma's."""
+        types = ValueTypes(self._document, schema)
+        spellings = self._strings(types)
+        if types.others:
+            spellings.append(self._delimited(types.others, depth))
+        return " | ".join(spellings)
+
+    def _delimited(self, alternatives: list[Schema], depth: int) -> str:
+        opener, closer = map(loosely_spaced, self._pairs.around_json)
+        return f"{opener} {self._other_values(alternatives, depth)} {closer}"
+
+    def _strings(self, types: ValueTypes, never_starts_with: list[str] | None = None) -> list[str]:
+        plain = self._pairs.around_string
+        special = self._pairs.around_special_string
+        if plain is None:
+            return [quoted_text(each, self._rules) for each in types.strings]
+        starts = list(never_starts_with or ())
+        spellings = []
+        if special:
+            starts.append(special.open.removeprefix(plain.open))
+            spellings = [raw_text(each, special, self._rules) for each in types.strings]
+        return spellings + [raw_text(each, plain, self._rules, starts) for each in types.strings]
+
+    def _other_values(self, alternatives: list[Schema], depth: int) -> str:
+        """Matches all but plain strings. JSON serves where the format's syntax cannot enforce."""
+        spellings = _python_words(alternatives)
+        as_json = []
+        for schema in alternatives:
+            if own := self._container(schema, depth):
+                spellings.append(own)
+            else:
+                as_json.append(schema)
+        if as_json:
+            union = as_json[0] if len(as_json) == 1 else {"anyOf": as_json}
+            spellings.append(self._rules.name_for(self._json_grammar(union)))
+        return f"({' | '.join(spellings)})"
+
+    def _container(self, schema: Schema, depth: int) -> str | None:
+        """Matches a plain list or object in the format's own syntax, if it has one."""
+        if self._pairs.nested == "json" or depth >= _MAX_OWN_DEPTH:
+            return None
+        inner_value = partial(self._inner_value, depth=depth + 1)
+        if schema.get("type") == "array" and keywords_of(schema) <= {"type", "items"}:
+            item = self._rules.name_for(inner_value(schema.get("items", {})))
+            return f'"[" ({item} (/, ?/ {item})*)? "]"'
+        if schema.get("type") != "object" or unenforceable_keywords(schema):
+            return None
+        if self._pairs.nested == "pairs":
+            members = self._own_members(schema, inner_value, unlisted={})
+        else:
+            members = self._members(schema, MemberSyntax(",", _python_key, inner_value), {})
+        return f'"{{" {members} /{OPTIONAL_JSON_SPACE}\\}}/'
+
+    def _inner_value(self, schema: Any, depth: int) -> str:
+        """Matches a value within a list or an object."""
+        if keywords_of(self._document.resolve(schema)):
+            return self._described_inner_value(schema, depth)
+        # This rule refers to itself, so that a value without a schema may have any depth.
+        if self._rules.claim(_ANY_VALUE):
+            self._rules.define(_ANY_VALUE, self._described_inner_value({}, depth=0))
+        return _ANY_VALUE
+
+    def _described_inner_value(self, schema: Any, depth: int) -> str:
+        if self._pairs.nested == "pairs":
+            return self._marked_value(schema, depth)
+        types = ValueTypes(self._document, schema)
+        spellings = [quoted_text(each, self._rules) for each in types.strings]
+        if types.others:
+            spellings.append(self._other_values(types.others, depth))
+        return " | ".join(spellings)
+
+
+def _python_key(names: list[str]) -> str:
+    spellings = [spelling for name in names for spelling in quoted_spellings(name)]
+    key = any_of(spellings) if names else quoted_pattern()
+    return f"{OPTIONAL_JSON_SPACE}{key}: ?"
+
+
+def _python_words(alternatives: list[Schema]) -> list[str]:
+    """Matches `None`, `True` and `False` where they fit, since chat templates print them so."""
+    words = []
+    for schema in alternatives:
+        if keywords_of(schema) != {"type"}:
+            continue
+        if schema["type"] == "null":
+            words += ["None"]
+        elif schema["type"] == "boolean":
+            words += ["True", "False"]
+    return [literal(word) for word in words]

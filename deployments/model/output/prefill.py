@@ -1,0 +1,36 @@
+"""Starts a constraint's grammar part of the way in, for a message that the client has begun."""
+
+import re
+
+from llguidance import LLMatcher, LLTokenizer
+
+from deployments.contracts.failures import invalid
+from deployments.contracts.requests import Constraint
+
+_START_OF_JSON = re.compile(r"[{\[]")
+
+
+def after_prefill(
+    grammar: LLMatcher, tokenizer: LLTokenizer, constraint: Constraint, begun: str
+) -> LLMatcher:
+    """Returns the grammar's state after `begun`, which is the answer so far.
+
+    Words such as "Here it is: " are no part of what the constraint describes, and are passed over.
+    """
+    begun = begun.lstrip()
+    starts = [0]
+    json_start = _START_OF_JSON.search(begun) if constraint.kind == "json_schema" else None
+    if json_start:
+        starts.append(json_start.start())
+    for start in starts:
+        token_ids = tokenizer.greedy_tokenize(begun[start:])
+        state = grammar.deep_copy()
+        if state.consume_tokens(token_ids):
+            return state
+    if json_start and json_start.start() == 0:
+        message = (
+            f"The last message begins JSON that {constraint.param} does not allow, so it cannot be "
+            "continued. Properties come in the schema's order."
+        )
+        raise invalid(message, "messages")
+    return grammar
