@@ -53,6 +53,12 @@ def test_a_reply_cut_anywhere(server, max_tokens):
     assert len(calls_in(choice)) == (max_tokens >= 8) + (max_tokens >= 11)
 
 
+def test_a_budget_closes_the_thinking_and_the_answer_follows(server):
+    (choice,) = both_ways(server, CHAT, **ASK, thinking_token_budget=1)["choices"]
+    assert choice["message"]["reasoning_content"] == "They ask"
+    assert (choice["message"]["content"], calls_in(choice)) == (agent.TEXT, agent.CALLS)
+
+
 def test_tool_choice(server):
     def choice(**options):
         return unary(server, CHAT, **ASK | options)["choices"][0]

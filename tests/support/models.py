@@ -117,7 +117,8 @@ def save_scripted(path, words=None, scripts=None, context=128):
     for parameter in model.parameters():
         parameter.data.fill_(float(parameter.ndim == 1))
     chains = [
-        [*words.encode(script), SCRIPTED_END_OF_TURN] for script in scripts or SCRIPTS.values()
+        [*(words.encode(script) if isinstance(script, str) else script), SCRIPTED_END_OF_TURN]
+        for script in scripts or SCRIPTS.values()
     ]
     steps = [step for chain in chains for step in pairwise(chain)]
     assert len(dict(steps)) == len(steps), "a token can have only one successor"

@@ -27,7 +27,6 @@ class Template(NamedTuple):
     reasoning_field: str | None = None
     """Set if the template writes the reasoning that comes before a call."""
     most_calls: int = 3
-    escapes_strings: bool = True
     source: str | None = None
     """The Jinja text, if the template is not one of the real ones."""
 
@@ -139,7 +138,6 @@ MADE_UP = {
     ),
     "no marker at all": Template(
         "learned_json",
-        most_calls=3,
         source=_chatml('{"tool": "{{ f.name }}", "input": {{ f.arguments | tojson }}}', "\\n"),
     ),
 }

@@ -17,6 +17,7 @@ from deployments.model.output.detect import detect_markup
 from deployments.model.output.schemas import function_definition
 from deployments.model.prompt.history import Message
 from deployments.model.prompt.images import content_parts, with_special_tokens_escaped
+from deployments.model.prompt.plain_tools import with_plain_parameters
 from deployments.model.prompt.traits import (
     SAMPLE_QUESTION,
     SAMPLE_TOOL,
@@ -24,7 +25,6 @@ from deployments.model.prompt.traits import (
     prints_results,
     probe_traits,
 )
-from deployments.model.prompt.plain_tools import with_plain_parameters
 
 _FALLBACK_TEMPLATE = (
     "{% for message in messages %}"

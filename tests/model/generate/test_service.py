@@ -119,6 +119,13 @@ def test_thinking_and_half_a_call_survive_a_resume(agent_model, monkeypatch):
     assert (choice.reasoning, [call[1:] for call in choice.calls]) == (agent.THOUGHT, agent.CALLS)
 
 
+def test_a_thinking_budget_survives_a_resume(agent_model, monkeypatch):
+    chat = Chat([{"role": "user", "content": "WEATHER"}])
+    request = GenerationRequest([chat], Sampling(thinking_budget=1, max_tokens=5))
+    (choice,) = assert_resumes_anywhere(agent_model, request, monkeypatch)
+    assert (choice.reasoning, choice.text.strip()) == ("They ask", agent.TEXT)
+
+
 @pytest.fixture(scope="module")
 def unspeculating():
     yield from serving(models.SMOL, speculation="none")

@@ -9,7 +9,7 @@ from deployments.contracts.events import Delta
 from deployments.contracts.failures import RequestError
 from deployments.contracts.requests import Chat, Constraint
 from tests.support.families import fake_model
-from tests.support.replies import allowed, step
+from tests.support.replies import allowed, allows, step
 from tests.support.templates import QUESTION, THINKING, model_for
 
 CHAT = Chat([QUESTION], template_kwargs=THINKING)
@@ -49,10 +49,11 @@ def think_for_ever(model, choice, opening):
     reply = Delta(0)
     while not reply.text and len(reply.token_ids) < 100:
         only = choice.sequence.allowed and allowed(choice)
-        if wanted:
+        if wanted and allows(choice, wanted[0]):
             token = wanted.pop(0)
         elif only and len(only) == 1:
             token = only[0]
+            wanted = []
         else:
             token = model.tokenizer.convert_tokens_to_ids("a")
         reply.extend(step(choice, token))

@@ -169,7 +169,7 @@ def test_text_before_a_call_is_kept(name):
     calls = [("edit_nothing", {})]
     text = written_by(name, PLAIN_TOOLS, calls, text="One moment.")
     # Gemma's template takes the text for what the model says after the result.
-    text = text.removesuffix("One moment.<turn|>\n")
+    text = text.removesuffix("One moment.")
     reply = model_for(name).write(CHAT, text)
     if name == "no marker at all":
         assert (reply.text, reply.calls) == (text, [])
