@@ -34,6 +34,8 @@ class ReplyPlan:
     leading_space: bool = False
     """Whether the grammar allows a space before the answer, which is not shown to the client."""
     thinking_budget: int | None = None
+    prefill: str = ""
+    """What the client has written of the constrained text. The grammar starts after it."""
 
     @property
     def uses_masks(self) -> bool:
@@ -152,7 +154,8 @@ class ReplyPlanner:
         )
         if constraint and plan.answer_so_far:
             tokenizer = self.compiler.tokenizer
-            grammar = after_prefill(grammar, tokenizer, constraint, plan.answer_so_far)
+            grammar, prefill = after_prefill(grammar, tokenizer, constraint, plan.answer_so_far)
+            plan = replace(plan, prefill=prefill)
         return replace(plan, grammar=grammar, tools=tools, leading_space=leading_space)
 
 

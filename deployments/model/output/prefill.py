@@ -12,8 +12,8 @@ _START_OF_JSON = re.compile(r"[{\[]")
 
 def after_prefill(
     grammar: LLMatcher, tokenizer: LLTokenizer, constraint: Constraint, begun: str
-) -> LLMatcher:
-    """Returns the grammar's state after `begun`, which is the answer so far.
+) -> tuple[LLMatcher, str]:
+    """Returns the grammar's state after `begun`, the answer so far, and the text that it took.
 
     Words such as "Here it is: " are no part of what the constraint describes, and are passed over.
     """
@@ -26,11 +26,11 @@ def after_prefill(
         token_ids = tokenizer.greedy_tokenize(begun[start:])
         state = grammar.deep_copy()
         if state.consume_tokens(token_ids):
-            return state
+            return state, begun[start:]
     if json_start and json_start.start() == 0:
         message = (
             f"The last message begins JSON that {constraint.param} does not allow, so it cannot be "
             "continued. Properties come in the schema's order."
         )
         raise invalid(message, "messages")
-    return grammar
+    return grammar, ""

@@ -36,6 +36,7 @@ class ReplyParser:
         self._reasoning = _reasoning_parser_for(plan)
         self._answer = _answer_parser_for(plan)
         self.sets = ReplySets(plan.constraint, plan.tools)
+        self.sets.continue_after(plan.prefill)
         self._budget: ThinkingBudget | None = None
         if plan.thinking_budget is not None:
             self._budget = ThinkingBudget(plan.thinking_budget, self._reasoning, self._vocabulary)

@@ -32,6 +32,12 @@ def test_the_same_object_goes_on(before, cut):
     assert fake_model("hermes").write(chat, whole, SCHEMA) is None
 
 
+def test_a_begun_set_repeats_no_item():
+    words = Constraint("json_schema", {"items": {"type": "string"}, "uniqueItems": True}, "schema")
+    reply = fake_model("generic").write(begun_with('["a", "b'), '", "a", "c"]', words)
+    assert reply.text == '", "c"]'
+
+
 def test_words_before_the_answer_are_passed_over():
     choice = Constraint("choice", ["Oslo", "Rome"], "choice")
     assert fake_model("generic").write(begun_with("City:"), "Rome", choice).text == "Rome"
