@@ -10,6 +10,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
+from decimal import Decimal
 from itertools import islice
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -68,6 +69,7 @@ PositiveCount = Annotated[int, Field(ge=1), NotBoolean]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False), NotBoolean]
 PositiveAmount = Annotated[float, Field(gt=0, allow_inf_nan=False), NotBoolean]
 Resource = Annotated[Amount, AfterValidator(_refuse_tiny_resource)]
+Money = Annotated[Decimal, Field(ge=0, max_digits=18, decimal_places=6), NotBoolean]
 Name = Annotated[str, Field(min_length=1, max_length=512, pattern=r"^[^\x00-\x1f\x7f]*$")]
 
 
@@ -414,6 +416,13 @@ Limit = Annotated[PositiveCount, Field(lt=2**63)]
 """A limit of an API key, which must fit the database's 64-bit integers."""
 
 
+class Budget(Section):
+    """The most that may be spent in each UTC day or calendar month."""
+
+    amount: Money
+    period: Annotated[Literal["day", "month"], AnyCase]
+
+
 class KeyLimits(Section):
     """What an API key may use.
 
@@ -424,6 +433,9 @@ class KeyLimits(Section):
     requests_per_minute: Limit | None = None
     tokens_per_day: Limit | None = None
     max_concurrent: Limit | None = None
+    tokens_per_minute: Limit | None = None
+    budget: Budget | None = None
+    storage_mb: PositiveAmount | None = None
 
 
 class IngressConfig(Section):

@@ -17,6 +17,17 @@ def hash_key(secret: str) -> str:
 
 
 @dataclass(frozen=True)
+class Team:
+    """Owns keys. Its limits and its share hold for all of them together."""
+
+    id: str
+    name: str
+    limits: KeyLimits = field(default_factory=KeyLimits)
+    weight: float = 1.0
+    created: int | None = None
+
+
+@dataclass(frozen=True)
 class Key:
     """An API key, without its secret."""
 
@@ -32,6 +43,7 @@ class Key:
     """When the key was made, in Unix seconds."""
     error: str | None = None
     """Why the key's row cannot be read, for a key in `KeySet.unreadable`."""
+    team: Team | None = None
 
     @property
     def tenant(self) -> Tenant:

@@ -8,6 +8,7 @@ from deployments.contracts.failures import invalid
 from deployments.contracts.requests import Constraint
 
 _START_OF_JSON = re.compile(r"[{\[]")
+_TOKENS_FOR_EACH_MASK = 16
 
 
 def after_prefill(
@@ -23,9 +24,8 @@ def after_prefill(
     if json_start:
         starts.append(json_start.start())
     for start in starts:
-        token_ids = tokenizer.greedy_tokenize(begun[start:])
         state = grammar.deep_copy()
-        if state.consume_tokens(token_ids):
+        if _consume(state, tokenizer.greedy_tokenize(begun[start:])):
             return state, begun[start:]
     if json_start and json_start.start() == 0:
         message = (
@@ -34,3 +34,12 @@ def after_prefill(
         )
         raise invalid(message, "messages")
     return grammar, ""
+
+
+def _consume(state: LLMatcher, token_ids: list[int]) -> bool:
+    for start in range(0, len(token_ids), _TOKENS_FOR_EACH_MASK):
+        # Only a mask renews llguidance's budget for work, which all copies of a grammar share.
+        state.compute_bitmask()
+        if not state.consume_tokens(token_ids[start : start + _TOKENS_FOR_EACH_MASK]):
+            return False
+    return True
