@@ -7,6 +7,7 @@ from deployments.contracts.requests import Tool
 from deployments.model.output.argument_types import may_overlap, object_branches
 from deployments.model.output.formats import KeyValueFormat
 from deployments.model.output.grammar.checker import GrammarError
+from deployments.model.output.grammar.custom_input import input_schema
 from deployments.model.output.grammar.key_values import KeyValueGrammar, unenforceable_keywords
 from deployments.model.output.grammar.lexemes import OPTIONAL_JSON_SPACE, Rules, any_of
 from deployments.model.output.grammar.members import (
@@ -64,6 +65,8 @@ class ArgumentsGrammar:
         if self._tool.strict:
             self._require_enforceable(branches)
         grammar = KeyValueGrammar(pairs, self._document, self._rules, self._json)
+        if self._tool.grammar is not None:
+            return grammar.custom_arguments(self._tool)
         return "(" + " | ".join(map(grammar.arguments, branches)) + ")"
 
     def _require_enforceable(self, branches: list[Schema]) -> None:
@@ -82,6 +85,8 @@ class ArgumentsGrammar:
         schema = self._document.root | {"type": "object"}
         if not allows_extra_arguments(self._document.root):
             schema["additionalProperties"] = False
+        if self._tool.grammar is not None:
+            schema["properties"] = dict.fromkeys(properties_of(schema), input_schema(self._tool))
         return schema
 
     def _json(self, schema: Any) -> str:

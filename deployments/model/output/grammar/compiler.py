@@ -179,10 +179,12 @@ class GrammarCompiler:
             if not has_sets(tool.parameters):
                 schemas.append(tool.parameters)
             schemas += [*map(_without_patterns, schemas), {}]
-        for schema in schemas:
+        candidates = [replace(tool, parameters=schema, grammar=None) for schema in schemas]
+        if tool.grammar is not None:
+            candidates.insert(0, tool)
+        for candidate in candidates:
             if time.monotonic() > deadline:
                 raise GrammarError(f"they take over {COMPILE_LIMIT_S:g} s to compile")
-            candidate = replace(tool, parameters=schema)
             try:
                 self._matcher(write_grammar(None, self._call_format, [candidate], parallel=False))
                 return candidate

@@ -38,21 +38,20 @@ class _TooLongError(GrammarError):
         super().__init__("its grammar is too large")
 
 
-def with_input_pattern(schema: Schema, tool: Tool) -> Schema:
-    """For arguments in JSON: the schema, with the tool's grammar as its string's `pattern`."""
-    if tool.grammar is None:
-        return schema
-    string = {"type": "string", "pattern": f"^{_input_regex(tool)}$"}
-    return schema | {"properties": dict.fromkeys(schema["properties"], string)}
+def input_schema(tool: Tool) -> Schema:
+    """The schema of the input as a JSON string."""
+    return {"type": "string", "pattern": f"^{_input_regex(tool)}$"}
 
 
-def raw_input(tool: Tool, delimiters: Delimiters, rules: Rules) -> str:
+def raw_input(
+    tool: Tool, around: Delimiters, rules: Rules, never_starts_with: str | None = None
+) -> str:
     """Matches the input unescaped, with its delimiters. It cannot hold the closing one."""
-    without_end = f"~/(?s:.*){escaped(delimiters.close.strip())}(?s:.*)/"
-    text = f"({regex(_input_regex(tool))} & {without_end})"
-    name = rules.new_name("INPUT")
-    rules.define(name, f"{text} {literal(delimiters.close)}")
-    return f"{literal(delimiters.open)} {name}"
+    conditions = [regex(_input_regex(tool)), f"~/(?s:.*){escaped(around.close.strip())}(?s:.*)/"]
+    if never_starts_with:
+        conditions.append(f"~/{escaped(never_starts_with)}(?s:.*)/")
+    rest = rules.terminal_for(f"({' & '.join(conditions)}) {literal(around.close)}")
+    return f"{literal(around.open)} {rest}" if around.open else rest
 
 
 def _input_regex(tool: Tool) -> str:

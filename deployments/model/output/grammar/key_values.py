@@ -4,8 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from deployments.contracts.requests import Tool
 from deployments.model.output.argument_types import UNLISTED_ARGUMENT, ValueTypes
 from deployments.model.output.formats import KeyValueFormat
+from deployments.model.output.grammar.custom_input import input_schema, raw_input
 from deployments.model.output.grammar.lexemes import (
     MARKUP_SPACE,
     OPTIONAL_JSON_SPACE,
@@ -63,6 +65,23 @@ class KeyValueGrammar:
         else:
             members = self._own_members(schema, self._unmarked_value, UNLISTED_ARGUMENT)
         return f"{members} {loosely_spaced(self._pairs.close, before=MARKUP_SPACE)}"
+
+    def custom_arguments(self, tool: Tool) -> str:
+        """Likewise for a custom tool, whose one string must follow the tool's grammar."""
+        members = self._own_members(self._document.root, lambda _: self._custom_input(tool), {})
+        return f"{members} {loosely_spaced(self._pairs.close, before=MARKUP_SPACE)}"
+
+    def _custom_input(self, tool: Tool) -> str:
+        plain = self._pairs.around_string
+        special = self._pairs.around_special_string
+        if (
+            plain is None
+        ):  # llguidance escapes patterns only for JSON, whose strings are Python's too.
+            return self._json_grammar(input_schema(tool))
+        if special is None:
+            return raw_input(tool, plain, self._rules)
+        as_plain = raw_input(tool, plain, self._rules, special.open.removeprefix(plain.open))
+        return f"{raw_input(tool, special, self._rules)} | {as_plain}"
 
     def _own_members(self, schema: Schema, value: Callable[[Any], str], unlisted: Schema) -> str:
         around = self._pairs.around_key
