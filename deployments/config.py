@@ -21,6 +21,7 @@ from pydantic import (
     ConfigDict,
     Field,
     IPvAnyNetwork,
+    PlainSerializer,
     ValidationError,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
@@ -35,6 +36,8 @@ MAX_RANKS = 64
 _MAX_ALIAS_MODELS = 32
 _MAX_UNKNOWN_KEYS_REPORTED = 5
 _MAX_KEY_LENGTH_REPORTED = 80
+_NEAR_SPELLING = 0.7
+"""The share of their letters that two words must have in common, in order."""
 
 
 class ConfigError(ValueError):
@@ -62,6 +65,13 @@ def _refuse_tiny_resource(amount: float) -> float:
     return amount
 
 
+def _require_exact_as_float(amount: Decimal) -> Decimal:
+    """JSON's numbers are read as 64-bit floats, which hold any 15 digits exactly."""
+    if len(amount.normalize().as_tuple().digits) > 15:
+        raise ValueError("should have at most 15 significant digits")
+    return amount
+
+
 NotBoolean = BeforeValidator(_refuse_boolean)
 AnyCase = BeforeValidator(_fold_case)
 Count = Annotated[int, Field(ge=0), NotBoolean]
@@ -69,19 +79,34 @@ PositiveCount = Annotated[int, Field(ge=1), NotBoolean]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False), NotBoolean]
 PositiveAmount = Annotated[float, Field(gt=0, allow_inf_nan=False), NotBoolean]
 Resource = Annotated[Amount, AfterValidator(_refuse_tiny_resource)]
-Money = Annotated[Decimal, Field(ge=0, max_digits=18, decimal_places=6), NotBoolean]
+Money = Annotated[
+    Decimal,
+    Field(ge=0, max_digits=18, decimal_places=6),
+    NotBoolean,
+    AfterValidator(_require_exact_as_float),
+    PlainSerializer(float, return_type=float, when_used="json"),
+]
 Name = Annotated[str, Field(min_length=1, max_length=512, pattern=r"^[^\x00-\x1f\x7f]*$")]
 
 
+def near_spelling(word: str, known: Iterable[str]) -> str | None:
+    """The known word that `word` is probably a misspelling of, if there is one."""
+    by_lower_case = {each.lower(): each for each in known}
+    matches = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=_NEAR_SPELLING)
+    return by_lower_case[matches[0]] if matches else None
+
+
 def describe_unknown_keys(given: Iterable[Any], known: Iterable[str]) -> list[str]:
-    """Returns a message for each of the first few unknown keys, with the nearest valid key."""
+    """Returns a message for each of the first few unknown keys, with any near spelling."""
     valid_keys = list(known)
     unknown_keys = (key for key in given if key not in valid_keys)
     messages = []
     for key in islice(unknown_keys, _MAX_UNKNOWN_KEYS_REPORTED):
         shown = str(key)[:_MAX_KEY_LENGTH_REPORTED]
-        (nearest,) = difflib.get_close_matches(shown.lower(), valid_keys, n=1, cutoff=0)
-        messages.append(f"unknown key {shown!r}; the nearest valid key is {nearest!r}")
+        message = f"unknown key {shown!r}"
+        if nearest := near_spelling(shown, valid_keys):
+            message += f"; the nearest valid key is {nearest!r}"
+        messages.append(message)
     return messages
 
 
@@ -405,11 +430,13 @@ def _check_aliases(aliases: list[AliasConfig], models: list[ModelConfig]) -> Non
         taken.add(alias.name)
         for path, name in alias.named_models():
             if name not in names:
-                (nearest,) = difflib.get_close_matches(name, names, n=1, cutoff=0)
-                raise ValueError(
-                    f"{path} of {alias.name!r} is {name!r}, which is no model or adapter of this "
-                    f"file; the nearest is {nearest!r}"
+                message = (
+                    f"{path} of {alias.name!r} is {name!r}, "
+                    "which is no model or adapter of this file"
                 )
+                if nearest := near_spelling(name, names):
+                    message += f"; the nearest is {nearest!r}"
+                raise ValueError(message)
 
 
 Limit = Annotated[PositiveCount, Field(lt=2**63)]
@@ -436,6 +463,10 @@ class KeyLimits(Section):
     tokens_per_minute: Limit | None = None
     budget: Budget | None = None
     storage_mb: PositiveAmount | None = None
+
+    def only_limits(self) -> "KeyLimits":
+        """The limits without the fields that a subclass adds."""
+        return KeyLimits(**{name: getattr(self, name) for name in KeyLimits.model_fields})
 
 
 class IngressConfig(Section):
