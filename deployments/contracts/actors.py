@@ -10,7 +10,7 @@ from deployments.contracts.calls import Call
 from deployments.contracts.channels import Destination
 from deployments.contracts.events import Encodings, Event, Tokenized
 from deployments.contracts.failures import Failure
-from deployments.contracts.keys import Key
+from deployments.contracts.keys import Key, KeyTerms, Team
 from deployments.contracts.records import RecordCalls
 from deployments.contracts.reports import (
     ClusterView,
@@ -28,17 +28,38 @@ from deployments.contracts.usage import Timing
 class AdminCalls(Protocol):
     """What the admin routes ask of Control. Each call goes inside `ControlCalls.administer`."""
 
-    async def list_keys(self) -> list[Key]: ...
+    async def list_keys(self, include_revoked: bool = False) -> list[Key]: ...
 
     async def create_key(
-        self, name: str, admin: bool, limits: KeyLimits, weight: float
-    ) -> tuple[Key, str]:
-        """Returns the key and its secret, which is never shown again."""
+        self,
+        name: str,
+        admin: bool,
+        limits: KeyLimits,
+        weight: float,
+        terms: KeyTerms | None = None,
+        imported_hash: str | None = None,
+    ) -> tuple[Key, str | None]:
+        """Returns the key and its secret, which is never shown again.
+
+        An imported secret never leaves the ingress: only its hash comes, and None goes back.
+        """
 
     async def change_key(self, key_id: str, changes: dict[str, Any]) -> Key:
-        """Sets the key's `name`, `weight` or limits. A limit of None is removed."""
+        """Sets the key's `name`, `weight`, limits or `KeyTerms` to JSON values. None clears."""
+
+    async def rotate_key(self, key_id: str, grace_s: float) -> str:
+        """Returns the key's new secret. Its earlier ones work for at most `grace_s` more."""
 
     async def revoke_key(self, key_id: str) -> None: ...
+
+    async def list_teams(self) -> list[Team]: ...
+
+    async def create_team(self, name: str, limits: KeyLimits, weight: float) -> Team: ...
+
+    async def change_team(self, team_id: str, changes: dict[str, Any]) -> Team:
+        """Sets the team's `name`, `weight` or limits to JSON values. None clears a limit."""
+
+    async def delete_team(self, team_id: str) -> None: ...
 
     async def usage(
         self, key_id: str | None, model: str | None, start: str, end: str

@@ -12,7 +12,7 @@ from prometheus_client import Metric
 from deployments.config import AliasConfig, ModelConfig
 from deployments.contracts.adapters import Adapter, AdapterStatus
 from deployments.contracts.failures import Failure
-from deployments.contracts.keys import KeySet
+from deployments.contracts.keys import KeyChanges, KeySet
 from deployments.contracts.requests import LoadOptions, Task
 from deployments.contracts.usage import KeyLoad, Usage, UsageScope
 
@@ -256,8 +256,8 @@ class ModelStatus:
 class ClusterView:
     """Control's answer to an ingress's report."""
 
-    keys: KeySet | None
-    """None if the ingress already has the current keys."""
+    keys: KeySet | KeyChanges | None
+    """None if the ingress has the current keys. All keys if its version is unknown."""
     models: dict[str, ModelStatus]
     ingresses: int
     """How many ingresses are running."""

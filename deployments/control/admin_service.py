@@ -1,5 +1,6 @@
 """What Control does for the admin routes."""
 
+import contextlib
 import time
 from typing import Any, final
 
@@ -7,7 +8,8 @@ from prometheus_client import Metric
 
 from deployments.config import AdapterConfig, AliasConfig, AppConfig, KeyLimits, ModelConfig
 from deployments.contracts.actors import AdminCalls
-from deployments.contracts.keys import Key
+from deployments.contracts.failures import RequestError
+from deployments.contracts.keys import Key, KeyTerms, Team
 from deployments.control.aliases import AliasAdmin
 from deployments.control.gauges import own_gauges
 from deployments.control.models.adapter_admin import AdapterAdmin
@@ -17,6 +19,7 @@ from deployments.control.models.changes import ModelChanger
 from deployments.control.models.listing import describe_models
 from deployments.control.models.versions import version_of
 from deployments.control.state import ControlState
+from deployments.control.store.queries import Store
 
 
 @final
@@ -36,23 +39,58 @@ class AdminService(AdminCalls):
             write_store=state.write_store,
         )
 
-    async def list_keys(self) -> list[Key]:
-        return self._state.keys.all()
+    async def list_keys(self, include_revoked: bool = False) -> list[Key]:
+        if not include_revoked:
+            return self._state.keys.all()
+        revoked = await self._state.store.run(Store.read_revoked_keys)
+        await self._state.reread_store()
+        return self._state.keys.all() + revoked
 
     async def create_key(
-        self, name: str, admin: bool, limits: KeyLimits, weight: float
-    ) -> tuple[Key, str]:
-        key, secret = await self._state.keys.create(name, admin, limits, weight)
+        self,
+        name: str,
+        admin: bool,
+        limits: KeyLimits,
+        weight: float,
+        terms: KeyTerms | None = None,
+        imported_hash: str | None = None,
+    ) -> tuple[Key, str | None]:
+        terms = terms or KeyTerms()
+        created = await self._state.keys.create(name, admin, limits, weight, terms, imported_hash)
         await self._state.reread_store()
-        return key, secret
+        return created
 
     async def change_key(self, key_id: str, changes: dict[str, Any]) -> Key:
         await self._state.keys.change(key_id, changes)
         await self._state.reread_store()
         return self._state.keys.stored_key(key_id)
 
+    async def rotate_key(self, key_id: str, grace_s: float) -> str:
+        secret = await self._state.keys.rotate(key_id, grace_s)
+        # The old secret may be gone already, so a failed read must not lose the new one.
+        with contextlib.suppress(RequestError):
+            await self._state.reread_store()
+        return secret
+
     async def revoke_key(self, key_id: str) -> None:
         await self._state.keys.revoke(key_id)
+        await self._state.reread_store()
+
+    async def list_teams(self) -> list[Team]:
+        return list(self._state.keys.teams.by_id.values())
+
+    async def create_team(self, name: str, limits: KeyLimits, weight: float) -> Team:
+        team = await self._state.keys.teams.create(name, limits, weight)
+        await self._state.reread_store()
+        return team
+
+    async def change_team(self, team_id: str, changes: dict[str, Any]) -> Team:
+        await self._state.keys.teams.change(team_id, changes)
+        await self._state.reread_store()
+        return self._state.keys.teams.get(team_id)
+
+    async def delete_team(self, team_id: str) -> None:
+        await self._state.keys.teams.delete(team_id)
         await self._state.reread_store()
 
     async def usage(

@@ -124,9 +124,8 @@ class Control(ControlCalls):
         if not self._is_ready:
             return None
         state.advance()
-        keys = state.keys.current
         return ClusterView(
-            keys=None if keys.version == report.keys_version else keys,
+            keys=state.keys.versions.update_for(report.keys_version),
             models=state.model_statuses(),
             ingresses=len(state.ingresses.live(now)),
             loads_elsewhere=state.ingresses.loads_beside(report.id, now),

@@ -169,12 +169,12 @@ async def test_an_unknown_load_option_is_ignored_and_kept(cluster, store):
 
 async def test_a_key_with_an_unknown_limit_is_refused_and_can_be_revoked(cluster, store):
     await cluster.start_control()
-    write(store, "UPDATE keys SET limits = :value WHERE name = 'user'", '{"disabled": true}')
+    write(store, "UPDATE keys SET limits = :value WHERE name = 'user'", '{"networks": []}')
     await cluster.reread()
     keys = (await cluster.view()).keys
     assert (set(keys.by_hash), set(keys.unreadable)) == ({"admin hash"}, {"user hash"})
     _, user = await cluster.admin(AdminCalls.list_keys)
-    assert "unknown key 'disabled'" in user.error
+    assert "unknown key 'networks'" in user.error
     refusal = await cluster.admin(AdminCalls.change_key, "key_user", {"name": "other"})
     assert code_of(refusal) == (409, "key_unreadable")
     assert await cluster.admin(AdminCalls.revoke_key, "key_user") is None
@@ -191,7 +191,7 @@ def test_changing_a_key_keeps_a_limit_that_was_added_since_control_read_it(open_
 
 async def test_control_restarts_on_a_schema_that_a_newer_release_has_added_to(cluster, store):
     write(store, "ALTER TABLE keys ADD COLUMN team VARCHAR")
-    write(store, "CREATE TABLE teams (id VARCHAR)")
+    write(store, "CREATE TABLE projects (id VARCHAR)")
     write(store, "UPDATE rayloom_schema SET version_num = '999'")
     await cluster.start_control()
     key, _ = await cluster.admin(AdminCalls.create_key, "third", False, KeyLimits(), 1)

@@ -41,6 +41,7 @@ def contents(url):
             found[table] = sorted(
                 (dict(zip(names, row, strict=True)) for row in cursor), key=_order
             )
+    found.pop("key_stamp", None)  # It is random, and a backup leaves it out.
     return found
 
 

@@ -7,10 +7,11 @@ from typing import Any
 from sqlalchemy import Connection, Engine, Table, delete, func, select, tuple_, update
 from sqlalchemy.dialects import postgresql, sqlite
 
-from deployments.config import AliasConfig, KeyLimits, ModelConfig
-from deployments.contracts.keys import Key
+from deployments.config import AliasConfig, ModelConfig
+from deployments.contracts.keys import Key, Team
 from deployments.contracts.usage import Usage, UsageScope
-from deployments.control.store import reading
+from deployments.control.store import key_writing, reading
+from deployments.control.store.key_reading import KeyReader, read_revoked_keys
 from deployments.control.store.rows import AdapterEntry, Override, StoredState, UsageRows
 from deployments.control.store.tables import (
     adapters,
@@ -33,10 +34,11 @@ class Store:
     def __init__(self, engine: Engine, unreadable: UnreadableRows | None = None) -> None:
         self.engine = engine
         self._unreadable = unreadable or UnreadableRows()
+        self._key_reader = KeyReader(self._unreadable)
 
     def read_state(self) -> StoredState:
         with self.engine.connect() as connection:
-            readable_keys, unreadable_keys, key_causes = reading.read_keys(connection)
+            stored_keys = self._key_reader.read(connection)
             known_facts = connection.scalars(select(facts.c.name)).all()
             readable_overrides, override_causes = reading.read_overrides(connection)
             readable_models, model_causes = reading.read_added_models(connection)
@@ -45,16 +47,16 @@ class Store:
             readable_aliases, alias_causes = reading.read_entries(connection, aliases, AliasConfig)
         for table, causes in ((model_changes, change_causes), (aliases, alias_causes)):
             self._unreadable.update(table, {name: cause for (name, _), cause in causes.items()})
-        self._unreadable.update(keys, key_causes)
         self._unreadable.update(overrides, override_causes)
         self._unreadable.update(added_models, model_causes)
         self._unreadable.update(adapters, adapter_causes)
         return StoredState(
-            keys=readable_keys,
+            keys=stored_keys.readable,
             had_key=_HAD_KEY in known_facts,
             overrides=readable_overrides,
             added_models=readable_models,
-            unreadable_keys=unreadable_keys,
+            unreadable_keys=stored_keys.unreadable,
+            teams=stored_keys.teams,
             unreadable_overrides=override_causes,
             unreadable_models=model_causes,
             adapters=readable_adapters,
@@ -65,36 +67,25 @@ class Store:
             unreadable_aliases=alias_causes,
         )
 
+    def read_revoked_keys(self) -> list[Key]:
+        with self.engine.connect() as connection:
+            return read_revoked_keys(connection)
+
     def add_key(self, secret_hash: str, key: Key) -> None:
-        insert = keys.insert().values(
-            id=key.id,
-            hash=secret_hash,
-            name=key.name,
-            admin=key.admin,
-            limits=key.limits.model_dump(exclude_none=True),
-            weight=key.weight,
-            created=key.created,
-        )
         with self.engine.begin() as connection:
-            connection.execute(insert)
+            key_writing.add_key(connection, secret_hash, key)
             self._mark_had_key(connection)
 
-    def change_key(self, key_id: str, changes: dict[str, Any]) -> None:
-        """`changes` may hold `name`, `weight` and any limits. A limit of None is removed."""
-        is_the_key = keys.c.id == key_id
+    def change_key(
+        self, key_id: str, changes: dict[str, Any], needs_stored_admin: bool = False
+    ) -> None:
+        """`changes` holds JSON values for `name`, `weight`, limits or `KeyTerms`. None clears."""
         with self.engine.begin() as connection:
-            limits = connection.scalars(
-                select(keys.c.limits).where(is_the_key).with_for_update()
-            ).one()
-            columns = {}
-            for name, value in changes.items():
-                if name not in KeyLimits.model_fields:
-                    columns[name] = value
-                elif value is None:
-                    limits.pop(name, None)
-                else:
-                    limits[name] = value
-            connection.execute(update(keys).where(is_the_key).values(limits=limits, **columns))
+            key_writing.change_key(connection, key_id, changes, needs_stored_admin)
+
+    def rotate_key(self, key_id: str, secret_hash: str, grace_ends_at: float) -> None:
+        with self.engine.begin() as connection:
+            key_writing.rotate_key(connection, key_id, secret_hash, grace_ends_at)
 
     def mark_had_key(self) -> None:
         """Remembers that there has been a key, after which the server never runs keyless again."""
@@ -102,10 +93,20 @@ class Store:
             self._mark_had_key(connection)
 
     def revoke_key(self, key_id: str) -> None:
-        """Marks the key as revoked. Its row stays, so that usage reports can still name the key."""
-        revoke = update(keys).where(keys.c.id == key_id).values(revoked=int(time.time()))
         with self.engine.begin() as connection:
-            connection.execute(revoke)
+            key_writing.revoke_key(connection, key_id)
+
+    def add_team(self, team: Team) -> None:
+        with self.engine.begin() as connection:
+            key_writing.add_team(connection, team)
+
+    def change_team(self, team_id: str, changes: dict[str, Any]) -> None:
+        with self.engine.begin() as connection:
+            key_writing.change_team(connection, team_id, changes)
+
+    def delete_team(self, team_id: str) -> None:
+        with self.engine.begin() as connection:
+            key_writing.delete_team(connection, team_id)
 
     def set_override(self, name: str, override: Override) -> None:
         """Stores an admin's load or unload of the named model, in place of any earlier one."""

@@ -1,4 +1,4 @@
-"""Reads keys, models and usage row by row, so that one unreadable row never hides the others.
+"""Reads models and usage row by row, so that one unreadable row never hides the others.
 
 Two releases share the database during an upgrade, so a row may hold what only the newer one
 understands. Each `read_` function returns what it could read, and for each other row the cause.
@@ -17,18 +17,14 @@ from deployments.config import (
     AdapterConfig,
     AliasConfig,
     Count,
-    KeyLimits,
     ModelConfig,
-    PositiveAmount,
     PositiveCount,
     describe_errors,
 )
-from deployments.contracts.keys import Key
 from deployments.contracts.requests import LoadOptions
 from deployments.contracts.usage import Usage, UsageScope
 from deployments.control.store.rows import AdapterEntry, NameAndDigest, Override, UsageRows
-from deployments.control.store.tables import adapters, added_models, keys, overrides, usage
-from deployments.control.store.unreadable import explain_unreadable
+from deployments.control.store.tables import adapters, added_models, overrides, usage
 
 Causes = dict[str, str]
 """Why each unreadable row is so, by the row's name or id."""
@@ -38,16 +34,6 @@ _Config = TypeVar("_Config", ModelConfig, AliasConfig)
 _MAX_CAUSE_CHARACTERS = 300
 _KNOWN_OPTIONS = {field.name for field in fields(LoadOptions)}
 _USAGE = TypeAdapter(Usage)
-
-
-class _KeyRow(BaseModel):
-    """What a readable row of `keys` holds."""
-
-    name: str
-    admin: bool
-    limits: Json[KeyLimits]
-    weight: PositiveAmount
-    created: int
 
 
 class _OverrideRow(BaseModel):
@@ -82,24 +68,6 @@ def select_raw(table: Table) -> Select[Any]:
     return select(*columns)
 
 
-def read_keys(connection: Connection) -> tuple[dict[str, Key], dict[str, Key], Causes]:
-    """The readable keys by hash, the unreadable keys by hash, and the causes. None is revoked."""
-    readable = {}
-    unreadable = {}
-    causes = {}
-    query = select_raw(keys).where(keys.c.revoked.is_(None)).order_by(keys.c.created, keys.c.id)
-    for row in connection.execute(query):
-        try:
-            valid = _KeyRow(**row._asdict())
-        except ValidationError as error:
-            causes[row.id] = _describe(error)
-            message = explain_unreadable("this key", causes[row.id])
-            unreadable[row.hash] = Key(row.id, str(row.name), admin=False, error=message)
-        else:
-            readable[row.hash] = Key(row.id, **dict(valid))
-    return readable, unreadable, causes
-
-
 def read_overrides(connection: Connection) -> tuple[dict[str, Override], Causes]:
     """The overrides by model name.
 
@@ -112,7 +80,7 @@ def read_overrides(connection: Connection) -> tuple[dict[str, Override], Causes]
         try:
             valid = _OverrideRow(**row._asdict())
         except ValidationError as error:
-            causes[row.name] = _describe(error)
+            causes[row.name] = describe_cause(error)
             continue
         options = valid.model_dump(exclude_defaults=True)["options"]
         readable[row.name] = Override(
@@ -143,7 +111,7 @@ def read_added_models(connection: Connection) -> tuple[list[ModelConfig], Causes
         try:
             config = ModelConfig.model_validate_json(row.config)
         except ValidationError as error:
-            causes[row.name] = _describe(error)
+            causes[row.name] = describe_cause(error)
             continue
         if config.name == row.name:
             readable.append(config)
@@ -161,7 +129,7 @@ def read_adapters(connection: Connection) -> tuple[list[AdapterEntry], Causes]:
         try:
             entry = AdapterEntry(**dict(_AdapterRow(**row._asdict())))
         except ValidationError as error:
-            causes[row.name] = _describe(error)
+            causes[row.name] = describe_cause(error)
             continue
         if entry.config.name == row.name:
             readable.append(entry)
@@ -181,7 +149,7 @@ def read_entries(
         try:
             config = schema.model_validate_json(row.config)
         except ValidationError as error:
-            causes[key] = _describe(error)
+            causes[key] = describe_cause(error)
             continue
         if config.name == row.name:
             readable[key] = config
@@ -200,10 +168,10 @@ def read_usage(connection: Connection, day: str) -> tuple[UsageRows, Causes]:
         try:
             readable[row.ingress, scope] = _USAGE.validate_python(counts)
         except ValidationError as error:
-            causes[f"{row.day} {row.key_id} {row.model} {row.ingress}"] = _describe(error)
+            causes[f"{row.day} {row.key_id} {row.model} {row.ingress}"] = describe_cause(error)
     return readable, causes
 
 
-def _describe(error: ValidationError) -> str:
+def describe_cause(error: ValidationError) -> str:
     """One short line, as the error may quote a large value."""
     return describe_errors(error).replace("\n", "; ")[:_MAX_CAUSE_CHARACTERS]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from deployments.config import AdapterConfig, AliasConfig, ModelConfig
-from deployments.contracts.keys import Key
+from deployments.contracts.keys import Key, Team
 from deployments.contracts.usage import Usage, UsageScope
 
 UsageRows = dict[tuple[str, UsageScope], Usage]
@@ -74,3 +74,5 @@ class StoredState:
     unreadable_changes: dict[NameAndDigest, str] = field(default_factory=dict)
     aliases: dict[NameAndDigest, AliasConfig] = field(default_factory=dict)
     unreadable_aliases: dict[NameAndDigest, str] = field(default_factory=dict)
+    teams: dict[str, Team] = field(default_factory=dict)
+    """The teams by id. One that this release cannot read has an error."""

@@ -36,7 +36,34 @@ keys = Table(
     Column("created", BigInteger, nullable=False),
     # When the key was revoked, in Unix seconds. Null for a key that is in force.
     Column("revoked", BigInteger),
+    Column("metadata", JSON),
 )
+
+# A key names its team in `keys.limits`. A deleted team's row stays, so that reports can name it.
+teams = Table(
+    "teams",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("name", String, nullable=False),
+    Column("limits", JSON, nullable=False),
+    Column("weight", Float, nullable=False),
+    Column("created", BigInteger, nullable=False),
+    Column("deleted", BigInteger),
+)
+
+# The secrets that rotation has replaced. A row stays after its grace period, so that neither an
+# import nor a restore brings the secret back.
+retired_secrets = Table(
+    "retired_secrets",
+    metadata,
+    Column("hash", String, primary_key=True),
+    Column("key_id", String, nullable=False),
+    Column("grace_ends_at", Float, nullable=False),
+)
+
+# One row, to which triggers give a new random value whenever one of the three tables above is
+# written. So it also shows the writes of an older release, of a restore, and of a person.
+key_stamp = Table("key_stamp", metadata, Column("stamp", String, primary_key=True))
 
 # A row records that something has happened. The only one is "had_key".
 facts = Table("facts", metadata, Column("name", String, primary_key=True))

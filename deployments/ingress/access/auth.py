@@ -1,11 +1,12 @@
 """Finds the key that a request presents, and holds it to the route's access level."""
 
 import asyncio
+import time
 from dataclasses import replace
 
 from starlette.requests import Request
 
-from deployments.config import AppConfig
+from deployments.config import AppConfig, KeyLimits
 from deployments.contracts.failures import Failure, RequestError
 from deployments.contracts.keys import Key, KeySet, hash_key
 from deployments.ingress.cluster.client import ControlClient
@@ -27,6 +28,9 @@ _KEY_UNREADABLE = Failure(
     "release. An admin can see why in GET /admin/keys.",
     "key_unreadable",
 )
+_WRONG_KEY = Failure(401, "The API key is wrong or has been revoked.", "invalid_api_key")
+_KEY_DISABLED = Failure(401, "The API key is disabled.", "key_disabled")
+_KEY_EXPIRED = Failure(401, "The API key has expired.", "key_expired")
 
 
 class Authenticator:
@@ -60,24 +64,25 @@ class Authenticator:
         keys = self._control.keys
         if keys is None:
             raise RequestError(_KEYS_UNKNOWN)
-        in_force = list(keys.by_hash.values())
+        known = keys.all()
         if self._config.auth == "disabled" or not keys.ever_had_key:
-            in_force.append(_KEYLESS)
-        for key in in_force:
-            if key.id == key_id:
-                return self._with_default_limits(key)
-        if any(key.id == key_id for key in keys.unreadable.values()):
+            known.append(_KEYLESS)
+        key = next((key for key in known if key.id == key_id), None)
+        if key is None:
+            raise _unauthorized("The API key is no longer in force.", "invalid_api_key")
+        if key.error:
             raise RequestError(_KEY_UNREADABLE)
-        raise _unauthorized("The API key is no longer in force.", "invalid_api_key")
+        if refusal := _refusal(key):
+            raise RequestError(refusal)
+        return self._with_default_limits(key)
 
     def _with_default_limits(self, key: Key) -> Key:
         if self._completed_from is not self._control.keys:
             self._completed_from = self._control.keys
             self._completed = {}
         if key.id not in self._completed:
-            own_limits = key.limits.model_dump(exclude_none=True)
-            limits = self._config.key_defaults.model_copy(update=own_limits)
-            self._completed[key.id] = replace(key, limits=limits)
+            limits = _limits_in_force(key, self._config.key_defaults)
+            self._completed[key.id] = replace(key, limits=limits, grace_ends_at=None)
         return self._completed[key.id]
 
     async def _identify(self, request: Request, may_ask_control: bool) -> Key:
@@ -90,8 +95,10 @@ class Authenticator:
         if self._config.auth == "disabled":
             return _KEYLESS
         hashes = [hash_key(secret) for secret in _presented_secrets(request)]
-        if hashes and keys.ever_had_key and not _find(keys, hashes) and may_ask_control:
-            # The key may have been created a moment ago, through another ingress.
+        if key := _find(keys, hashes):
+            return key
+        if hashes and keys.ever_had_key and may_ask_control:
+            # The key may have been created or enabled a moment ago, through another ingress.
             await self._control.refresh()
             keys = self._control.keys or keys
         if key := _find(keys, hashes):
@@ -102,7 +109,7 @@ class Authenticator:
             await self._require_loopback_server(request)
             self._require_local_page(request)
             return _KEYLESS
-        raise _no_valid_key(keys, presented_any=bool(hashes))
+        raise _no_valid_key(keys, hashes)
 
     async def _require_loopback_server(self, request: Request) -> None:
         local_address, port = request.scope.get("server") or (None, 0)
@@ -144,16 +151,47 @@ def _presented_secrets(request: Request) -> list[str]:
     return [candidate for candidate in candidates if candidate]
 
 
+def _limits_in_force(key: Key, defaults: KeyLimits) -> KeyLimits:
+    """The key's own limits or else the defaults, with only the models that its team may use."""
+    own_limits = {name: value for name, value in key.limits if value is not None}
+    limits = defaults.model_copy(update=own_limits)
+    if key.team is None or key.team.limits.models is None:
+        return limits
+    models = key.team.limits.models
+    if limits.models is not None:
+        models = [name for name in limits.models if name in models]
+    return limits.model_copy(update={"models": models})
+
+
+def _refusal(key: Key) -> Failure | None:
+    """Times are checked here and not in Control, so that they hold while Control is away."""
+    if key.grace_ends_at is not None and key.grace_ends_at <= time.time():
+        return _WRONG_KEY
+    if key.disabled:
+        return _KEY_DISABLED
+    if key.expires_at is not None and key.expires_at <= time.time():
+        return _KEY_EXPIRED
+    return None
+
+
 def _find(keys: KeySet, hashes: list[str]) -> Key | None:
-    return next((keys.by_hash[digest] for digest in hashes if digest in keys.by_hash), None)
+    """The first of the presented keys that is in force."""
+    for digest in hashes:
+        key = keys.by_hash.get(digest)
+        if key and not _refusal(key):
+            return key
+    return None
 
 
-def _no_valid_key(keys: KeySet, presented_any: bool) -> RequestError:
+def _no_valid_key(keys: KeySet, hashes: list[str]) -> RequestError:
     if not keys.by_hash:
         message = "This server has had keys, and now has none. Set RAYLOOM_ADMIN_KEYS."
         return _unauthorized(message, "invalid_api_key")
-    if presented_any:
-        return _unauthorized("The API key is wrong or has been revoked.", "invalid_api_key")
+    for digest in hashes:
+        if digest in keys.by_hash and (refusal := _refusal(keys.by_hash[digest])):
+            return RequestError(refusal)
+    if hashes:
+        return RequestError(_WRONG_KEY)
     message = "Send an API key, as Authorization: Bearer KEY or x-api-key: KEY."
     return _unauthorized(message, "missing_api_key")
 

@@ -19,7 +19,7 @@ from deployments.config import AliasConfig
 from deployments.contracts.actors import AdminCalls, ControlCalls
 from deployments.contracts.calls import Call, ask
 from deployments.contracts.failures import CONTROL_STARTING, Failure, RequestError
-from deployments.contracts.keys import KeySet
+from deployments.contracts.keys import KeyChanges, KeySet
 from deployments.contracts.records import RecordCalls
 from deployments.contracts.reports import (
     REPORT_INTERVAL_S,
@@ -178,11 +178,18 @@ class ControlClient:
                 )
         self.reachable = view is not None
         if view:
-            self.keys = view.keys or self.keys
+            self._adopt_keys(view.keys)
             self.aliases = view.aliases
             self.has_jobs_to_adopt = view.has_jobs_to_adopt
             self._ledger.adopt(view)
             self._gates.adopt(view.models)
+
+    def _adopt_keys(self, update: KeySet | KeyChanges | None) -> None:
+        if isinstance(update, KeySet):
+            self.keys = update
+        # The last sync of a stopping ingress may overlap another, which has moved the keys on.
+        elif update and self.keys and update.since == self.keys.version:
+            self.keys = update.apply_to(self.keys)
 
     async def _pause_between_syncs(self) -> None:
         await asyncio.sleep(_SHORTEST_SYNC_INTERVAL_S if self.reachable else _FAST_SYNC_INTERVAL_S)

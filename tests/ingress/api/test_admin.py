@@ -6,7 +6,7 @@ import pytest
 
 from deployments.config import KeyLimits
 from deployments.contracts.failures import CONTROL_STARTING
-from deployments.contracts.keys import Key
+from deployments.contracts.keys import Key, KeyTerms
 from tests.support.ingress import ADMIN, running_ingress
 from tests.support.wire import error_of
 
@@ -26,7 +26,7 @@ async def administer(path, body, result=None):
 async def test_a_new_key_is_shown_with_its_limits_and_its_secret():
     body = {"name": "app", "requests_per_minute": 5}
     reply, (call,) = await administer("keys", body, result=(KEY, "secret"))
-    assert call.arguments == ("app", False, KEY.limits, 1)
+    assert call.arguments == ("app", False, KEY.limits, 1, KeyTerms())
     assert (reply.json()["key"], reply.json()["requests_per_minute"]) == ("secret", 5)
 
 

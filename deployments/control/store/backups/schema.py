@@ -3,7 +3,7 @@
 from sqlalchemy import Connection, MetaData, Table, create_engine, inspect
 
 from deployments.control.store.database import known_versions, upgrade
-from deployments.control.store.tables import VERSION_TABLE
+from deployments.control.store.tables import VERSION_TABLE, key_stamp
 
 
 def own_tables(connection: Connection, version: str) -> dict[str, Table]:
@@ -11,7 +11,8 @@ def own_tables(connection: Connection, version: str) -> dict[str, Table]:
 
     Nothing tells a newer release's tables from another program's, so then all of them count.
     """
-    names = set(inspect(connection).get_table_names()) - {VERSION_TABLE}
+    # The stamp is not data. If it were restored, Control might not notice the restore.
+    names = set(inspect(connection).get_table_names()) - {VERSION_TABLE, key_stamp.name}
     if version in known_versions():
         names &= _tables_that_migrations_make(version)
     reflected = MetaData()

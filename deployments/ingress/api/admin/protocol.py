@@ -4,11 +4,19 @@ from deployments.ingress.api.admin.adapters import adapter_admin_routes
 from deployments.ingress.api.admin.aliases import alias_admin_routes
 from deployments.ingress.api.admin.keys import key_routes
 from deployments.ingress.api.admin.models import model_admin_routes
+from deployments.ingress.api.admin.teams import team_routes
 from deployments.ingress.api.admin.usage import usage_routes
 from deployments.ingress.api.descriptor import WireProtocol
 
 ADMIN = WireProtocol(
     "Admin",
-    (model_admin_routes, adapter_admin_routes, alias_admin_routes, key_routes, usage_routes),
+    (
+        model_admin_routes,
+        adapter_admin_routes,
+        alias_admin_routes,
+        key_routes,
+        team_routes,
+        usage_routes,
+    ),
     prefixes=("/admin",),
 )
