@@ -15,6 +15,7 @@ from deployments.ingress.http.routes import Access
 
 _KEYLESS = Key("keyless", "keyless", admin=True, source="keyless")
 """Stands for the caller when auth is disabled, or on a loopback server that never had a key."""
+ADMIN_KEY_REQUIRED = Failure(403, "This route needs an admin key.", "admin_key_required")
 _KEYS_UNKNOWN = Failure(
     503,
     "The server has not learned its keys yet. If this lasts, its log says why.",
@@ -31,6 +32,14 @@ _KEY_UNREADABLE = Failure(
 _WRONG_KEY = Failure(401, "The API key is wrong or has been revoked.", "invalid_api_key")
 _KEY_DISABLED = Failure(401, "The API key is disabled.", "key_disabled")
 _KEY_EXPIRED = Failure(401, "The API key has expired.", "key_expired")
+
+
+class KeyRefusedError(RequestError):
+    """Refuses a key that is known, so that the access log and the audit log can name it."""
+
+    def __init__(self, failure: Failure, key: Key) -> None:
+        super().__init__(failure)
+        self.key = key
 
 
 class Authenticator:
@@ -55,7 +64,7 @@ class Authenticator:
                 return None
             raise
         if access == Access.ADMIN and not key.admin:
-            raise RequestError(Failure(403, "This route needs an admin key.", "admin_key_required"))
+            raise KeyRefusedError(ADMIN_KEY_REQUIRED, key)
         return self._with_default_limits(key)
 
     async def key_by_id(self, key_id: str) -> Key:
