@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from deployments.cli import adapters, aliases, backups, bench, chat, keys, local, models
+from deployments.cli import adapters, aliases, audit, backups, bench, chat, keys, local, models
 from deployments.cli.client import Client
 from deployments.cli.output import CommandError, help_if_bare, printable
 
@@ -19,6 +19,7 @@ app = typer.Typer(
 )
 for command in (local.serve, local.init, local.check, chat.chat, keys.usage, bench.bench):
     app.command()(command)
+app.command()(audit.audit)
 app.command()(backups.backup)
 app.command()(backups.restore)
 app.add_typer(models.app, name="models")

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from prometheus_client import Metric
 
 from deployments.config import AdapterConfig, AliasConfig, KeyLimits, ModelConfig
+from deployments.contracts.audit import Attempt, AuditFilter, Outcome
 from deployments.contracts.calls import Call
 from deployments.contracts.channels import Destination
 from deployments.contracts.events import Encodings, Event, Tokenized
@@ -102,6 +103,9 @@ class AdminCalls(Protocol):
 
     async def remove_alias(self, name: str) -> None: ...
 
+    async def list_audit_entries(self, wanted: AuditFilter) -> tuple[list[dict[str, Any]], bool]:
+        """A page of the audit log, newest first, and whether more follow."""
+
     async def metrics(self) -> list[Metric]:
         """The metrics of all processes, added up."""
 
@@ -124,8 +128,16 @@ class ControlCalls(Protocol):
     async def startup_state(self, startup_gate: str) -> StartupState:
         """The state of the config that has this gate. An earlier Control knows nothing of it."""
 
-    async def administer(self, call: Call[AdminCalls, Awaitable[Any]]) -> Any:
-        """Returns the call's result, or a `Failure` that says why there is none."""
+    async def administer(
+        self, call: Call[AdminCalls, Awaitable[Any]], attempt: Attempt | None = None
+    ) -> Any:
+        """Returns the call's result, or a `Failure` that says why there is none.
+
+        Whatever the call changes in the database is added to the attempt's audit entry.
+        """
+
+    async def audit(self, outcomes: list[Outcome]) -> Failure | None:
+        """Stores how attempts have ended."""
 
     async def query_records(self, call: Call[RecordCalls, Any]) -> Any:
         """Returns the call's result, or a `Failure` that says why there is none."""

@@ -8,6 +8,7 @@ from prometheus_client import Metric
 
 from deployments.config import AdapterConfig, AliasConfig, AppConfig, KeyLimits, ModelConfig
 from deployments.contracts.actors import AdminCalls
+from deployments.contracts.audit import AuditFilter
 from deployments.contracts.failures import RequestError
 from deployments.contracts.keys import Key, KeyTerms, Team
 from deployments.control.aliases import AliasAdmin
@@ -19,6 +20,7 @@ from deployments.control.models.changes import ModelChanger
 from deployments.control.models.listing import describe_models
 from deployments.control.models.versions import version_of
 from deployments.control.state import ControlState
+from deployments.control.store import audit_log
 from deployments.control.store.queries import Store
 
 
@@ -156,6 +158,9 @@ class AdminService(AdminCalls):
     async def remove_alias(self, name: str) -> None:
         await self._alias_admin.remove(name)
         await self._state.ingresses.wait_until_all_synced()
+
+    async def list_audit_entries(self, wanted: AuditFilter) -> tuple[list[dict[str, Any]], bool]:
+        return await self._state.store.run(lambda store: audit_log.read_page(store.engine, wanted))
 
     async def metrics(self) -> list[Metric]:
         now = time.monotonic()

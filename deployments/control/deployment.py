@@ -17,6 +17,7 @@ from ray.serve.schema import ApplicationStatus
 
 from deployments.config import AppConfig, ModelConfig
 from deployments.contracts.actors import AdminCalls, ControlCalls
+from deployments.contracts.audit import Attempt, Outcome
 from deployments.contracts.calls import Call
 from deployments.contracts.failures import CONTROL_STARTING, Failure, RequestError
 from deployments.contracts.records import RecordCalls
@@ -35,6 +36,8 @@ from deployments.control.lapses import delete_lapsed_changes, delete_lapsed_over
 from deployments.control.loops import repeat, retry_until_done, wait_until
 from deployments.control.models.slow_loads import Download
 from deployments.control.state import Application, ControlState
+from deployments.control.store.audit_capture import current_attempt
+from deployments.control.store.audit_log import add_outcomes
 from deployments.control.store.queries import Store
 from deployments.logs import configure_logging
 from deployments.watchdog import start_watchdog
@@ -146,7 +149,10 @@ class Control(ControlCalls):
         ]
         return StartupState(self._state.has_started, tuple(causes))
 
-    async def administer(self, call: Call[AdminCalls, Awaitable[Any]]) -> Any:
+    async def administer(
+        self, call: Call[AdminCalls, Awaitable[Any]], attempt: Attempt | None = None
+    ) -> Any:
+        earlier_attempt = current_attempt.set(attempt)
         try:
             if not self._is_ready:
                 # If the database is what delays the start, this raises an error that says so.
@@ -157,6 +163,15 @@ class Control(ControlCalls):
             return await asyncio.shield(self._while_leading(call.run_on(self._admin)))
         except RequestError as error:
             return error.failure
+        finally:
+            current_attempt.reset(earlier_attempt)
+
+    async def audit(self, outcomes: list[Outcome]) -> Failure | None:
+        try:
+            await self._state.store.run(lambda store: add_outcomes(store.engine, outcomes))
+        except RequestError as error:
+            return error.failure
+        return None
 
     async def query_records(self, call: Call[RecordCalls, Any]) -> Any:
         # Records need only the database, so clients never wait for a handover.

@@ -12,6 +12,7 @@ from deployments.ingress.api.descriptor import Services, WireProtocol
 from deployments.ingress.http.route_table import METHODS, RouteTable
 from deployments.ingress.metrics import IngressMetrics
 from deployments.ingress.middleware.access_check import AccessCheckMiddleware
+from deployments.ingress.middleware.audit import AuditMiddleware
 from deployments.ingress.middleware.context import ContextMiddleware
 from deployments.ingress.middleware.drain import DrainMiddleware
 from deployments.ingress.middleware.observe import ObserveMiddleware
@@ -55,6 +56,7 @@ def build_asgi_app(
             allow_headers=["*"],
             expose_headers=_EXPOSED_HEADERS,
         ),
+        Middleware(AuditMiddleware, outbox=services.audit),
         Middleware(AccessCheckMiddleware, authenticator=Authenticator(config, services.control)),
         Middleware(DrainMiddleware, drain=services.drain),
         Middleware(ShortcutMiddleware),

@@ -18,6 +18,7 @@ from deployments.ingress.access.limits import Limiter
 from deployments.ingress.api.descriptor import Pull, Services
 from deployments.ingress.api.registry import PROTOCOLS
 from deployments.ingress.asgi import build_asgi_app
+from deployments.ingress.cluster.audit import AuditOutbox
 from deployments.ingress.cluster.client import ControlClient
 from deployments.ingress.cluster.records import Records
 from deployments.ingress.direct.server import DirectServer
@@ -75,6 +76,7 @@ class Ingress(IngressCalls):
             activity=activity,
             prober=Prober(catalog, config),
             control=control,
+            audit=AuditOutbox(control),
             pull=pull,
             drain=Drain(),
         )
@@ -90,6 +92,7 @@ class Ingress(IngressCalls):
             await asyncio.sleep(REPORT_INTERVAL_S)
             await control.sync()
         self._syncing = asyncio.create_task(control.run())
+        self._auditing = asyncio.create_task(self._services.audit.run())
         if ledger.ingresses > 1:
             # An ingress that believes it is alone lets a key use its whole limit. So this new
             # ingress takes no requests until the others have had time to hear of it.
@@ -105,6 +108,8 @@ class Ingress(IngressCalls):
         self._services.background.begin_handover()
         await self._services.background.finish_handover()
         self._adopting.cancel()
+        await self._services.audit.flush()
+        self._auditing.cancel()
         self._syncing.cancel()
         await self._services.control.sync(stopping=True)
         # With no gate left, no channel stays open and none is opened.

@@ -27,6 +27,7 @@ async def stop_serving(services: Services, direct: DirectServer, ledger: Ledger)
                 await asyncio.sleep(_POLL_S)
             await direct.drain()
     await services.background.finish_handover()
+    await services.audit.flush()
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_USAGE_WAIT_S):
             while ledger.has_unstored_usage:

@@ -11,6 +11,7 @@ from openai.types.responses import ResponseStreamEvent
 from tests.cluster.jobs import EndlessResponse
 from tests.cluster.processes import frozen, named_processes
 from tests.support import freezes, models
+from tests.support.audit import check_audit_log
 from tests.support.cases import ENDLESS_FORMAT, Client
 from tests.support.server import bearer, eventually, serve, within
 from tests.support.traffic import at_once, traffic
@@ -229,6 +230,10 @@ def test_halting_aborting_and_stats_reach_the_callers_own_requests_on_both(serve
     ) == (True, 0)
     server.http.post("/abort_request", json={"abort_all": True}, headers=theirs).raise_for_status()
     eventually(lambda: not other.is_alive())
+
+
+def test_the_audit_log(server):
+    check_audit_log(server)
 
 
 def test_one_keys_assistants_and_threads_are_not_found_by_another(server):

@@ -11,6 +11,7 @@ import pytest
 
 from tests.operator.conftest import ADMIN, FROM_ENV, FROM_FILE, ORIGIN
 from tests.support import needs
+from tests.support.audit import check_audit_log
 from tests.support.server import bearer, eventually
 from tests.support.traffic import at_once
 from tests.support.wire import CHAT, COMPLETIONS, error_of, frames, user
@@ -196,6 +197,10 @@ def test_a_key_sees_and_uses_only_its_models(server):
         server.http.post("/tokenize", json={"model": "smol", "prompt": "a"}, headers=headers), 403
     )
     assert ask(server, headers, model=None).json()["model"] == "scripted"
+
+
+def test_the_audit_log(server):
+    check_audit_log(server)
 
 
 def test_requests_a_minute(server):

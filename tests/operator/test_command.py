@@ -32,6 +32,13 @@ def test_the_url_and_the_key_come_from_options_too(server):
     assert "needs an admin key" in error_line(run("--url", server.url, "--key", FROM_ENV, "usage"))
 
 
+def test_the_audit_log_is_shown(rayloom, server):
+    key_id, _ = server.new_key()
+    server.http.post(f"/admin/keys/{key_id}", json={"max_concurrent": 3}).raise_for_status()
+    _, changed = output_of(rayloom("audit", "--target", key_id, "--limit", 1)).splitlines()
+    assert changed.split()[-6:] == [key_id, "200", "max_concurrent:", "null", "->", "3"]
+
+
 def test_a_models_whole_life(rayloom, server, agent_folder):
     name = "team/[new] one?"
 

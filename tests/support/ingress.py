@@ -63,6 +63,8 @@ class FakeControl:
         self.calls = []
         self.reported_usage = {}
         self.last_report = None
+        self.outcomes = []
+        self.audit = SimpleNamespace(remote=self._start_audit)
         self.sync = SimpleNamespace(remote=self._sync)
         self.administer = self.query_records = SimpleNamespace(remote=self._start_call)
 
@@ -97,7 +99,11 @@ class FakeControl:
         view = ClusterView(keys, models, 1, {}, today(), {}, report.sequence, self.aliases)
         return replace(view, has_jobs_to_adopt=self.has_jobs_to_adopt)
 
-    def _start_call(self, call):
+    def _start_audit(self, outcomes):
+        self.outcomes += outcomes
+        return asyncio.ensure_future(asyncio.sleep(0))
+
+    def _start_call(self, call, attempt=None):
         self.calls.append(call.method_name)
         return asyncio.ensure_future(self.answer(call))
 

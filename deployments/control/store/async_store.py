@@ -1,6 +1,7 @@
 """Lets Control's event loop use the database without blocking."""
 
 import asyncio
+import contextvars
 import logging
 import sqlite3
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from deployments.config import ConfigError
 from deployments.contracts.failures import Failure, RequestError
+from deployments.control.store.audit_capture import capture_changes
 from deployments.control.store.database import connect, database_url, migrate
 from deployments.control.store.queries import Store
 from deployments.control.store.unreadable import UnreadableRows
@@ -33,9 +35,11 @@ class AsyncStore:
 
     async def run(self, work: Callable[[Store], _Result]) -> _Result:
         """Returns the work's result. Raises a 503 `RequestError` if the database cannot be used."""
+        # The context says for which admin the work is done, which the audit log needs to know.
+        context = contextvars.copy_context()
         try:
             async with asyncio.timeout(_TIMEOUT_S):
-                running = self._thread.submit(lambda: work(self._open()))
+                running = self._thread.submit(lambda: self._run_in(context, work))
                 result = await asyncio.wrap_future(running)
         # OSError includes the TimeoutError that `asyncio.timeout` raises.
         except (SQLAlchemyError, ConfigError, OSError) as error:
@@ -51,11 +55,16 @@ class AsyncStore:
             self.problem = None
         return result
 
+    def _run_in(self, context: contextvars.Context, work: Callable[[Store], _Result]) -> _Result:
+        store = self._open()
+        return context.run(work, store)
+
     def _open(self) -> Store:
         """Connects and migrates at the first use, and at each later use until that has worked."""
         if self._store is None:
             engine = connect(database_url())
             migrate(engine)
+            capture_changes(engine)
             self._store = Store(engine, self.unreadable)
         return self._store
 

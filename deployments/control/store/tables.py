@@ -183,3 +183,26 @@ job_journal = Table(
     Column("position", Integer, primary_key=True),
     Column("entry", Text, nullable=False),
 )
+
+# An entry for each attempt to change something. Ids sort by time. `request` and `changes` are JSON
+# escaped to ASCII, as in `records`.
+audit_log = Table(
+    "audit_log",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("time", BigInteger, nullable=False),
+    Column("key_id", String, nullable=False),
+    Column("key_name", String, nullable=False),
+    Column("client", String),
+    Column("action", String, nullable=False),
+    Column("target", String),
+    Column("request", Text),
+    Column("changes", Text, nullable=False),
+    # The reply's HTTP status. Null from the first change until the reply.
+    Column("status", Integer),
+    Column("error", String),
+    # How many attempts the entry stands for.
+    Column("count", BigInteger, nullable=False),
+    Index("audit_log_by_key", "key_id", "id"),
+    Index("audit_log_by_target", "target", "id"),
+)

@@ -198,7 +198,7 @@ def _no_valid_key(keys: KeySet, hashes: list[str]) -> RequestError:
         return _unauthorized(message, "invalid_api_key")
     for digest in hashes:
         if digest in keys.by_hash and (refusal := _refusal(keys.by_hash[digest])):
-            return RequestError(refusal)
+            return KeyRefusedError(refusal, keys.by_hash[digest])
     if hashes:
         return RequestError(_WRONG_KEY)
     message = "Send an API key, as Authorization: Bearer KEY or x-api-key: KEY."

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from deployments.config import AppConfig, ModelConfig
 from deployments.contracts.reports import Commits, PullProgress
+from deployments.ingress.cluster.audit import AuditOutbox
 from deployments.ingress.cluster.client import ControlClient
 from deployments.ingress.cluster.records import Records
 from deployments.ingress.dispatch.activity import Activity
@@ -39,6 +40,8 @@ class Services:
     """Checks that the models really produce output."""
     control: ControlClient
     """Passes admin operations to Control."""
+    audit: AuditOutbox
+    """Sends entries to the audit log."""
     pull: Pull
     """Downloads a model without loading it."""
     drain: Drain

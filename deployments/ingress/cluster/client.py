@@ -17,6 +17,7 @@ from ray.serve.handle import DeploymentHandle
 
 from deployments.config import AliasConfig
 from deployments.contracts.actors import AdminCalls, ControlCalls
+from deployments.contracts.audit import Attempt, Outcome
 from deployments.contracts.calls import Call, ask
 from deployments.contracts.failures import CONTROL_STARTING, Failure, RequestError
 from deployments.contracts.keys import KeyChanges, KeySet
@@ -146,14 +147,19 @@ class ControlClient:
         """
         async with context.within_deadline():
             await self.refresh()
-            result = await self.ask_admin(call)
+            result = await self.ask_admin(call, context.attempt)
             if changes:
                 await self.refresh()
             return result
 
-    async def ask_admin(self, call: Call[AdminCalls, Awaitable[_Result]]) -> _Result:
-        result: _Result = await self._send(Call(ControlCalls.administer, call))
+    async def ask_admin(
+        self, call: Call[AdminCalls, Awaitable[_Result]], attempt: Attempt | None = None
+    ) -> _Result:
+        result: _Result = await self._send(Call(ControlCalls.administer, call, attempt))
         return result
+
+    async def audit(self, outcomes: list[Outcome]) -> None:
+        await self._send(Call(ControlCalls.audit, outcomes))
 
     async def query_records(self, call: Call[RecordCalls, _Result]) -> _Result:
         # A client's request outlasts a restart of Control, but does not wait out a long outage.

@@ -45,8 +45,13 @@ async def read_body(request: Request, schema: type[_Body], required: bool = True
         return validate(_parse(plain), schema)
 
     if encoding or len(raw) > _PARSED_INLINE_BYTES:
-        return await asyncio.to_thread(parse)
-    return parse()
+        body = await asyncio.to_thread(parse)
+    else:
+        body = parse()
+    context = RequestContext.of(request)
+    if context.attempt:
+        context.body = body
+    return body
 
 
 def validate(

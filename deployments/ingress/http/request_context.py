@@ -5,9 +5,11 @@ import logging
 import time
 from dataclasses import dataclass, field
 
+from pydantic import BaseModel
 from starlette.requests import HTTPConnection
 
 from deployments.config import AppConfig
+from deployments.contracts.audit import Attempt
 from deployments.contracts.failures import Failure, RequestError
 from deployments.contracts.keys import Key
 from deployments.contracts.usage import Usage
@@ -36,6 +38,10 @@ class RequestContext:
     """Whether this is one item of a batched request, which has passed the limits as a whole."""
     names: tuple[str, ...] = ()
     """The ids by which the client can stop this request, as with SGLang's /abort_request."""
+    attempt: Attempt | None = None
+    """What the audit log says of this request, if it tries to change something."""
+    body: BaseModel | None = None
+    """An attempt's body, once it has passed its checks."""
 
     # These are filled in along the way, for the access log and the metrics.
     model: str | None = None

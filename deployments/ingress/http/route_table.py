@@ -6,7 +6,7 @@ is checked is always the route that runs.
 """
 
 import inspect
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fastapi import FastAPI, Request
 from starlette.routing import BaseRoute, Match, compile_path
@@ -35,6 +35,10 @@ class RouteMatch:
     """A 404 or a 405, if no route takes this path with this method."""
     allowed_methods: list[str] = field(default_factory=list)
     """With a 405, the methods that the path does take."""
+    action: str | None = None
+    """The audit log's name for the route, if it changes something."""
+    path_parameters: dict[str, str] = field(default_factory=dict)
+    """Filled in only with an `action`, whose target they name."""
 
     @property
     def goes_first(self) -> bool:
@@ -68,7 +72,10 @@ class RouteTable:
             openapi_extra=describe_inputs(route),
         )
         _, pattern, _ = compile_path(route.path)
-        match = RouteMatch(pattern, route.access, error_form, route.polled, _plain_handler(route))
+        handler = _plain_handler(route)
+        match = RouteMatch(
+            pattern, route.access, error_form, route.polled, handler, action=route.action
+        )
         self._entries.append(_Entry(route, self._app.routes[-1], match))
 
     def match(self, scope: Scope) -> RouteMatch:
@@ -78,10 +85,12 @@ class RouteTable:
             return self._known[target]
         with_other_methods = []
         for entry in self._entries:
-            outcome, _ = entry.matcher.matches(scope)
+            outcome, found = entry.matcher.matches(scope)
             if outcome == Match.FULL:
                 if "{" not in entry.route.path:
                     self._known[target] = entry.match
+                elif entry.match.action:
+                    return replace(entry.match, path_parameters=found["path_params"])
                 return entry.match
             if outcome == Match.PARTIAL:
                 with_other_methods.append(entry)

@@ -40,6 +40,8 @@ class Route:
     """Whether /openapi.json lists the route."""
     polled: bool = False
     """Whether probes or the console call it all the time. The access log shows only failures."""
+    changes_by_get: bool = False
+    """Whether a GET changes something, as some other servers' protocols have it."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.access, Access):
@@ -48,6 +50,14 @@ class Route:
         # matching would take time quadratic in the length of a stranger's URL.
         if self.path.count(":path}") > 1:
             raise ValueError(f"{self.path} may have only one parameter that spans slashes")
+
+    @property
+    def action(self) -> str | None:
+        """The audit log's name for an admin route that changes something: that of its handler."""
+        only_reads = self.method in ("GET", "HEAD") and not self.changes_by_get
+        if self.access != Access.ADMIN or only_reads:
+            return None
+        return self.handler.__name__
 
 
 class Routes:
@@ -75,10 +85,18 @@ class Routes:
         with_head: bool = False,
         documented: bool = True,
         polled: bool = False,
+        changes: bool = False,
     ) -> Callable[[_Handler], _Handler]:
         """`with_head` also answers HEAD, which load balancers send to health checks."""
         return self._adder(
-            "GET", path, access, with_head, query=query, documented=documented, polled=polled
+            "GET",
+            path,
+            access,
+            with_head,
+            query=query,
+            documented=documented,
+            polled=polled,
+            changes_by_get=changes,
         )
 
     def post(

@@ -6,9 +6,10 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from deployments.contracts.failures import RequestError
-from deployments.ingress.access.auth import Authenticator
+from deployments.ingress.access.auth import Authenticator, KeyRefusedError
 from deployments.ingress.http.errors import error_response
 from deployments.ingress.http.request_context import RequestContext
+from deployments.ingress.middleware.audit import begin_attempt
 from deployments.ingress.middleware.backlog import Backlog
 
 
@@ -35,7 +36,7 @@ class AccessCheckMiddleware:
 
         try:
             async with context.cleanup:
-                context.key = await self._authenticator.authorize(request, context.route.access)
+                await self._authorize(request, context)
                 _require_route(context)
                 if not context.route.goes_first:
                     await self._backlog.wait_for_turn(context.caller.id)
@@ -47,6 +48,16 @@ class AccessCheckMiddleware:
                 raise
             response = error_response(context.fail(error), context.route.error_form)
             await response(scope, receive, send)
+
+    async def _authorize(self, request: Request, context: RequestContext) -> None:
+        try:
+            context.key = await self._authenticator.authorize(request, context.route.access)
+        except KeyRefusedError as error:
+            context.key = error.key
+            raise
+        finally:
+            if context.key:
+                begin_attempt(request, context.key)
 
 
 def _require_route(context: RequestContext) -> None:

@@ -32,3 +32,11 @@ async def test_requests_that_end_together_get_a_line_each(tmp_path):
         ids = [str(number) for number in range(5)]
         await asyncio.gather(*(ingress.http.get("/x", headers={"x-request-id": n}) for n in ids))
     assert [json.loads(line)["request_id"] for line in log.read_text().splitlines()] == ids
+
+
+async def test_a_key_that_is_refused_is_named(tmp_path):
+    log = tmp_path / "access.log"
+    async with running_ingress(access_log=True, access_log_file=str(log)) as ingress:
+        await ingress.http.get("/admin/keys", headers=USER)
+    line = json.loads(log.read_text())
+    assert (line["status"], line["key_id"]) == (403, "key_user")

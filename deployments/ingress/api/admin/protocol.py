@@ -2,6 +2,7 @@
 
 from deployments.ingress.api.admin.adapters import adapter_admin_routes
 from deployments.ingress.api.admin.aliases import alias_admin_routes
+from deployments.ingress.api.admin.audit import audit_routes
 from deployments.ingress.api.admin.keys import key_routes
 from deployments.ingress.api.admin.models import model_admin_routes
 from deployments.ingress.api.admin.teams import team_routes
@@ -17,6 +18,7 @@ ADMIN = WireProtocol(
         key_routes,
         team_routes,
         usage_routes,
+        audit_routes,
     ),
     prefixes=("/admin",),
 )

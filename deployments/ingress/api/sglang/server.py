@@ -45,7 +45,7 @@ def server_routes(services: Services) -> Routes:
             await services.activity.halt(key_id, body.rid)
         return Response()
 
-    @routes.get("/flush_cache", access=Access.ADMIN)
+    @routes.get("/flush_cache", access=Access.ADMIN, changes=True)
     @routes.post("/flush_cache", access=Access.ADMIN)
     async def flush_cache(http: Request, model: str | None = None) -> Response:
         gates = catalog.serving()
