@@ -115,6 +115,8 @@ class Delta:
     calls: list[CallDelta] = field(default_factory=list)
     waits_s: list[float] = field(default_factory=list, compare=False)
     """For each token, the seconds since the previous token, or since the choice was created."""
+    queue_and_prefill_s: tuple[float, float] | None = field(default=None, compare=False)
+    """In a choice's first delta from each replica: the seconds that each took, for traces."""
 
     @property
     def shows_something(self) -> bool:
@@ -133,6 +135,7 @@ class Delta:
         """Merges the same choice's next delta into this delta."""
         self.token_ids += later.token_ids
         self.waits_s += later.waits_s
+        self.queue_and_prefill_s = self.queue_and_prefill_s or later.queue_and_prefill_s
         self.text += later.text
         self.logprobs += later.logprobs
         self.cached_tokens += later.cached_tokens

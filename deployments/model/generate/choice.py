@@ -51,6 +51,8 @@ class Choice:
         self.echo = echo
         self.started = False
         """Whether the choice has had an output, on this replica or before a failover."""
+        self.started_here = False
+        """Whether the choice has had an output on this replica."""
         self._index = index
         self._vocabulary = replies.vocabulary
         self._detokenizer = Detokenizer(
@@ -90,6 +92,7 @@ class Choice:
     def advance(self, output: Output) -> Delta:
         """Takes the engine's next output, and returns what the client should receive for it."""
         delta = self._delta_for_run(output) if output.gathered else self._delta_for(output)
+        self.started_here = True
         now = time.monotonic()
         if count := len(delta.token_ids):
             delta.waits_s = [(now - self._last_output_at) / count] * count

@@ -245,15 +245,19 @@ class ModelService(ServiceCalls):
         if output.error:
             mailbox.put(Failure(500, f"Generation failed: {output.error}", "generation_failed"))
             return True
-        if not choice.started and (scheduled_at := choice.sequence.scheduled_at):
+        queue_and_prefill_s = None
+        if not choice.started_here and (scheduled_at := choice.sequence.scheduled_at):
             queued_s = scheduled_at - submitted_at
             prefill_s = time.monotonic() - scheduled_at
-            self._metrics.first_output(queued_s, prefill_s)
+            queue_and_prefill_s = (queued_s, prefill_s)
+            if not choice.started:
+                self._metrics.first_output(queued_s, prefill_s)
         try:
             delta = choice.advance(output)
         except RequestError as error:
             mailbox.put(error.failure)
             return True
+        delta.queue_and_prefill_s = queue_and_prefill_s
         self._metrics.generated.inc(len(delta.token_ids))
         mailbox.put(delta)
         return delta.finish_reason is not None

@@ -86,6 +86,15 @@ def assert_resumes_anywhere(service, request, monkeypatch, stride=1):
     return expected
 
 
+def test_the_first_delta_from_each_replica_has_the_times_of_queue_and_prefill(tiny, monkeypatch):
+    request = GenerationRequest([[5]], Sampling(max_tokens=4, ignore_eos=True), logprobs=0)
+    (accepted,), deltas = token_by_token(tiny, request, monkeypatch)
+    assert [bool(delta.queue_and_prefill_s) for delta in deltas] == [True, False, False, False]
+    resumed = replace(request, resume=Resume(accepted, {0: deltas[0].token_ids}))
+    _, (first,), *_ = events_of(tiny, resumed)
+    assert first.queue_and_prefill_s
+
+
 def test_an_unseeded_generation_resumes_from_its_events(tiny, monkeypatch):
     sampling = Sampling(
         max_tokens=12, ignore_eos=True, frequency_penalty=1.5, repetition_penalty=1.2
