@@ -17,6 +17,7 @@ from deployments.ingress.middleware.context import ContextMiddleware
 from deployments.ingress.middleware.drain import DrainMiddleware
 from deployments.ingress.middleware.observe import ObserveMiddleware
 from deployments.ingress.middleware.shortcut import ShortcutMiddleware
+from deployments.ingress.tracing.spans import NO_TRACER, Tracer
 
 # A browser hides a reply's headers from another origin's scripts unless they are listed.
 _EXPOSED_HEADERS = [
@@ -32,13 +33,21 @@ _EXPOSED_HEADERS = [
 
 
 def build_asgi_app(
-    protocols: Iterable[WireProtocol], services: Services, metrics: IngressMetrics
+    protocols: Iterable[WireProtocol],
+    services: Services,
+    metrics: IngressMetrics,
+    tracer: Tracer = NO_TRACER,
 ) -> FastAPI:
     config = services.config
     # FastAPI's own documentation routes are off. They would have no access level, and /docs loads
     # its scripts from another site. api/operations serves /openapi.json instead.
     app = FastAPI(
-        title="Rayloom", version=version("rayloom"), openapi_url=None, redirect_slashes=False
+        title="Rayloom",
+        version=version("rayloom"),
+        openapi_url=None,
+        redirect_slashes=False,
+        # FastAPI's own telemetry would repeat our spans, and export URLs and errors' messages.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     table = RouteTable(app)
     for protocol in protocols:
@@ -48,7 +57,7 @@ def build_asgi_app(
     # browser's preflight needs no key and a 401 carries the CORS headers.
     app.user_middleware = [
         Middleware(ContextMiddleware, config=config, routes=table),
-        Middleware(ObserveMiddleware, config=config, metrics=metrics),
+        Middleware(ObserveMiddleware, config=config, metrics=metrics, tracer=tracer),
         Middleware(
             CORSMiddleware,
             allow_origins=config.cors_origins,

@@ -36,6 +36,7 @@ from deployments.ingress.jobs.generating import Resumer
 from deployments.ingress.metrics import IngressMetrics
 from deployments.ingress.scaling import REQUESTS_STAT
 from deployments.ingress.stopping import stop_serving
+from deployments.ingress.tracing.start import start_tracer
 from deployments.logs import configure_logging
 from deployments.watchdog import start_watchdog
 
@@ -55,6 +56,7 @@ class Ingress(IngressCalls):
         configure_logging(config.log_level)
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         self._metrics = IngressMetrics()
+        self._tracer = start_tracer()
         gates = Gates(connect=lambda handle: Replicas(handle, control.id, config.stall_timeout_s))
         self._gates = gates
         ledger = Ledger()
@@ -72,7 +74,7 @@ class Ingress(IngressCalls):
             dispatcher=dispatcher,
             catalog=catalog,
             records=records,
-            background=Background(job_kinds, dispatcher, resumer, control, ledger),
+            background=Background(job_kinds, dispatcher, resumer, control, ledger, self._tracer),
             activity=activity,
             prober=Prober(catalog, config),
             control=control,
@@ -81,7 +83,7 @@ class Ingress(IngressCalls):
             drain=Drain(),
         )
         self._direct = DirectServer(
-            build_asgi_app(PROTOCOLS, self._services, self._metrics),
+            build_asgi_app(PROTOCOLS, self._services, self._metrics, self._tracer),
             app_name=serve.get_replica_context().app_name,
             folder=socket_folder(ray.get_runtime_context().get_node_id()),
             count_ingresses=lambda: ledger.ingresses,
@@ -114,6 +116,7 @@ class Ingress(IngressCalls):
         await self._services.control.sync(stopping=True)
         # With no gate left, no channel stays open and none is opened.
         self._gates.adopt({})
+        await self._tracer.close()
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
         """Serve calls this after `__init__`, and sends HTTP requests to the app."""
@@ -138,7 +141,9 @@ class Ingress(IngressCalls):
 
     async def stop_here(self) -> bool:
         await self.drain_here()
-        return await stop_serving(self._services, self._direct, self._ledger)
+        is_usage_stored = await stop_serving(self._services, self._direct, self._ledger)
+        await self._tracer.close()
+        return is_usage_stored
 
 
 async def _does_another_ingress_run() -> bool:

@@ -16,6 +16,7 @@ from deployments.contracts.usage import Usage
 from deployments.ingress.http.deadline import BoundedWait, Deadline
 from deployments.ingress.http.errors import INTERNAL_ERROR
 from deployments.ingress.http.route_table import RouteMatch
+from deployments.ingress.tracing.spans import NO_SPAN, Span
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +43,8 @@ class RequestContext:
     """What the audit log says of this request, if it tries to change something."""
     body: BaseModel | None = None
     """An attempt's body, once it has passed its checks."""
+    span: Span = NO_SPAN
+    """The parent of the spans that the request starts now."""
 
     # These are filled in along the way, for the access log and the metrics.
     model: str | None = None

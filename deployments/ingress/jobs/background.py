@@ -21,6 +21,8 @@ from deployments.ingress.jobs.generating import Resumer, generate
 from deployments.ingress.jobs.job import MakeJob, NewJob
 from deployments.ingress.jobs.journal import JobStart, decode_start, encode_start
 from deployments.ingress.jobs.writer import JobWriter
+from deployments.ingress.tracing.spans import NO_SPAN, Tracer
+from deployments.logs import TRACE_ID
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +41,7 @@ class Background:
         resumer: Resumer,
         control: ControlClient,
         ledger: Ledger,
+        tracer: Tracer,
     ) -> None:
         """`kinds` says how to make the job of each kind of record."""
         self._kinds = kinds
@@ -47,6 +50,7 @@ class Background:
         self._control = control
         self._records = Records(control)
         self._ledger = ledger
+        self._tracer = tracer
         self._jobs: set[asyncio.Task[Any]] = set()
         self._generating: set[asyncio.Task[None]] = set()
         """The part of each job that a handover cancels. The rest then writes what there is."""
@@ -56,7 +60,7 @@ class Background:
         """Returns once the job is stored. A refusal before that is raised here."""
         stored: asyncio.Future[Record] = asyncio.get_running_loop().create_future()
         context = RequestContext(
-            request.config, key=request.key, reply_headers=request.reply_headers
+            request.config, key=request.key, reply_headers=request.reply_headers, span=request.span
         )
         task = self._spawn(self._run_new(context, new, stored))
         try:
@@ -100,10 +104,11 @@ class Background:
     async def _run_new(
         self, context: RequestContext, new: NewJob, stored: asyncio.Future[Record]
     ) -> None:
+        TRACE_ID.set(context.span.trace_id)
         async with context.cleanup:
             try:
                 generation = await self._dispatcher.generate(context, new.named_model, new.request)
-                record, writer = await self._store(context.caller.id, new, generation)
+                record, writer = await self._store(context, new, generation)
             except Exception as error:
                 stored.set_exception(error)
                 return
@@ -111,8 +116,9 @@ class Background:
             await self._run(writer, generate(writer, context, generation), context.cleanup)
 
     async def _store(
-        self, key_id: str, new: NewJob, generation: Generation
+        self, context: RequestContext, new: NewJob, generation: Generation
     ) -> tuple[Record, JobWriter]:
+        key_id = context.caller.id
         start = JobStart(
             kind=new.kind,
             key_id=key_id,
@@ -122,6 +128,7 @@ class Background:
             accepted=generation.accepted,
             started_at=int(time.time()),
             details=new.details,
+            traceparent=context.span.traceparent,
         )
         text = encode_start(start)
         job = self._kinds[start.kind](start)
@@ -152,9 +159,11 @@ class Background:
             # the error is left out, as it could quote the prompt.
             logger.error("The journal of %s cannot be read (%s)", record_id, type(error).__name__)
             return
+        span = self._tracer.remote_span(start.traceparent) if start.traceparent else NO_SPAN
+        TRACE_ID.set(span.trace_id)
         logger.info("Adopted %s", record_id)
         async with contextlib.AsyncExitStack() as cleanup:
-            await self._run(writer, self._resumer.resume(writer, resume, cleanup), cleanup)
+            await self._run(writer, self._resumer.resume(writer, resume, cleanup, span), cleanup)
 
     async def _run(
         self,

@@ -16,6 +16,7 @@ from deployments.ingress.dispatch.generation import Generation
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.jobs.journal import JobStart
 from deployments.ingress.jobs.writer import JobWriter
+from deployments.ingress.tracing.spans import Span
 
 _RETRY_PAUSE_S = 2
 # A job waits out a key's rate limit, but not its limit for the day.
@@ -42,9 +43,9 @@ class Resumer:
         self._authenticator = authenticator
 
     async def resume(
-        self, writer: JobWriter, resume: Resume, cleanup: contextlib.AsyncExitStack
+        self, writer: JobWriter, resume: Resume, cleanup: contextlib.AsyncExitStack, span: Span
     ) -> None:
-        context = RequestContext(self._config, cleanup=cleanup)
+        context = RequestContext(self._config, cleanup=cleanup, span=span)
         request = replace(writer.start.request, resume=resume)
         try:
             generation = await self._wait_for_admission(context, writer.start, request)

@@ -36,6 +36,8 @@ class JobStart(BaseModel):
     started_at: int
     details: dict[str, Any]
     """What the protocol needs besides. Only the protocol understands it."""
+    traceparent: str | None = None
+    """The span of the request that started the job. An adopted job goes on in the same trace."""
 
 
 class Output(NamedTuple):

@@ -35,6 +35,7 @@ class AccessLog:
         entry = {
             "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
             "request_id": request.headers.get("x-request-id", "")[:_LONGEST_REQUEST_ID],
+            "trace_id": context.span.trace_id,
             "client": client_address(request, self._trusted_proxies),
             "method": request.method,
             "route": context.route.pattern,

@@ -1,4 +1,4 @@
-"""The middleware that sees every reply. It adds headers, and records metrics and the access log."""
+"""The middleware that sees every reply. It adds headers, and records metrics, log and trace."""
 
 import time
 
@@ -9,6 +9,8 @@ from deployments.config import AppConfig
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.metrics import IngressMetrics
 from deployments.ingress.middleware.access_log import AccessLog
+from deployments.ingress.middleware.request_span import end_request_span, start_request_span
+from deployments.ingress.tracing.spans import Tracer
 
 _SECURITY_HEADERS = {
     "x-content-type-options": "nosniff",
@@ -48,9 +50,12 @@ class _ObservedReply:
 class ObserveMiddleware:
     """Records each request when it ends, however it ends."""
 
-    def __init__(self, app: ASGIApp, config: AppConfig, metrics: IngressMetrics) -> None:
+    def __init__(
+        self, app: ASGIApp, config: AppConfig, metrics: IngressMetrics, tracer: Tracer
+    ) -> None:
         self._app = app
         self._metrics = metrics
+        self._tracer = tracer
         self._access_log = AccessLog(config) if config.access_log else None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -60,12 +65,16 @@ class ObserveMiddleware:
         request = Request(scope)
         context = RequestContext.of(request)
         reply = _ObservedReply(send, context)
+        if self._tracer.is_on and not context.route.polled:
+            context.span = start_request_span(self._tracer, request)
         self._metrics.active.inc()
         try:
             await self._app(scope, receive, reply.send)
         finally:
             self._metrics.active.dec()
             self._record_metrics(context, reply)
+            if context.span.is_sampled:
+                end_request_span(context, reply.status)
             if self._access_log:
                 self._access_log.write(request, reply.status)
 
