@@ -25,6 +25,7 @@ from deployments.ingress.dispatch.catalog import Catalog, NamedModel
 from deployments.ingress.dispatch.failover import FailoverStream, OpenStream
 from deployments.ingress.dispatch.gates import Gate
 from deployments.ingress.dispatch.generation import Generation
+from deployments.ingress.dispatch.operation_spans import trace_encoding, trace_generation
 from deployments.ingress.http.images import with_pictures
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.metrics import IngressMetrics
@@ -97,7 +98,8 @@ class Dispatcher:
             await generation.accept()
             return generation
 
-        return await self._dispatch(context, model, start, request, request.prompts[0])
+        dispatch = self._dispatch(context, model, start, request, request.prompts[0])
+        return await trace_generation(context, model, request, dispatch)
 
     async def encode(
         self, context: RequestContext, model: str | None, request: EncodeRequest
@@ -113,7 +115,8 @@ class Dispatcher:
             self._metrics.prompt_tokens.labels(name).inc(context.usage.prompt_tokens)
             return result
 
-        return await self._dispatch(context, model, run, request)
+        dispatch = self._dispatch(context, model, run, request)
+        return await trace_encoding(context, model, request, dispatch)
 
     async def tokenize(
         self,
@@ -145,10 +148,11 @@ class Dispatcher:
 
     async def admit_batch(self, context: RequestContext, model: str | None) -> Gate:
         """Counts a batched request once. Each item then generates in a context with `is_part`."""
-        async with context.within_deadline():
-            first, *_ = await self._find_models(context, model)
-            await self._apply_key_limits(context, first.gate, request=None)
-            await self._limiter.admit_to_server(context.caller, context.cleanup)
+        with context.span.child("queue limits"):
+            async with context.within_deadline():
+                first, *_ = await self._find_models(context, model)
+                await self._apply_key_limits(context, first.gate, request=None)
+                await self._limiter.admit_to_server(context.caller, context.cleanup)
         return first.gate
 
     async def _dispatch(
@@ -160,9 +164,10 @@ class Dispatcher:
         prompt: Prompt | None = None,
     ) -> _Result:
         """Does the work on the model, or on the first of an alias's models that can take it."""
-        async with context.within_deadline():
-            candidates = await self._find_models(context, model, prompt)
-            await self._apply_key_limits(context, candidates[0].gate, request)
+        with context.span.child("queue limits"):
+            async with context.within_deadline():
+                candidates = await self._find_models(context, model, prompt)
+                await self._apply_key_limits(context, candidates[0].gate, request)
         has_server_place = context.is_part
         while True:
             named = candidates.pop(0)
@@ -178,7 +183,7 @@ class Dispatcher:
                         # one model to load take no room from requests for other models.
                         if not has_server_place:
                             may_fall_back = False
-                            await self._limiter.admit_to_server(context.caller, context.cleanup)
+                            await self._admit_to_server(context)
                             has_server_place = True
                             may_fall_back = bool(candidates)
                     result = await work(admitted)
@@ -204,11 +209,18 @@ class Dispatcher:
     async def _enter(
         self, context: RequestContext, named: NamedModel, places: ExitStack, may_wait: bool
     ) -> _Admitted:
-        replicas = await named.gate.enter(context, places, may_wait)
-        adapter = await named.gate.pinned_adapter(named.name) if named.adapter else None
+        with context.span.child("queue model") as span:
+            span.set({"rayloom.model": named.name, "rayloom.model.state": named.gate.status.state})
+            replicas = await named.gate.enter(context, places, may_wait)
+            adapter = await named.gate.pinned_adapter(named.name) if named.adapter else None
         count_failover = self._metrics.failovers.labels(named.name).inc
         open_stream = partial(FailoverStream, context, replicas, count_failover)
         return _Admitted(named, adapter, open_stream, places)
+
+    async def _admit_to_server(self, context: RequestContext) -> None:
+        if context.config.max_concurrent_requests:
+            with context.span.child("queue server"):
+                await self._limiter.admit_to_server(context.caller, context.cleanup)
 
     async def _apply_key_limits(
         self, context: RequestContext, gate: Gate, request: _Billable | None

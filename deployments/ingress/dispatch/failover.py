@@ -13,6 +13,7 @@ from deployments.contracts.failures import REPLICA_LOST, REPLICA_UNFIT, Failure,
 from deployments.ingress.dispatch.channel import CallStream
 from deployments.ingress.dispatch.gates import load_failed
 from deployments.ingress.dispatch.ranking import Affinity
+from deployments.ingress.dispatch.replica_spans import ReplicaSpans
 from deployments.ingress.dispatch.replicas import Replicas
 from deployments.ingress.http.request_context import RequestContext
 
@@ -51,19 +52,30 @@ class FailoverStream:
         self._has_output = False
         self._too_late_to_refuse = context.is_part
         """Once the client has been told that its request runs, a full queue means waiting."""
+        self._spans: ReplicaSpans | None = None
+        if context.span.is_sampled:
+            self._spans = ReplicaSpans(context.span)
+            context.cleanup.callback(self._spans.end)
 
     async def next(self) -> Any:
         """The next event. After a failover, `Accepted` comes again."""
         while True:
             async with self._context.within_deadline():
                 event = await self._receive()
+            if self._spans:
+                self._spans.note_event(event)
             if not isinstance(event, Failure):
                 self._note_progress(event)
                 return event
-            self.cancel()
+            self._cancel_call()
             await self._recover_or_raise(event)
 
     def cancel(self) -> None:
+        self._cancel_call()
+        if self._spans:
+            self._spans.end()
+
+    def _cancel_call(self) -> None:
         if self._events is not None:
             self._events.cancel()
             self._events = None
@@ -71,7 +83,10 @@ class FailoverStream:
     async def _receive(self) -> Any:
         while self._events is None:
             if channel := self._replicas.choose(self._affinity):
-                self._events = channel.start_call(self._options(), self._next_call())
+                call = self._next_call()
+                self._events = channel.start_call(self._options(), call)
+                if self._spans:
+                    self._spans.note_call(call.method_name, channel.replica)
             elif not await self._replicas.wait_for_replica():
                 return _NO_REPLICA
         return await self._events.next()

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from deployments.contracts.failures import overloaded
+from deployments.ingress.tracing.spans import NO_SPAN, Span
 
 STARTS_PER_ROUND = 32
 MOST_WAITING_PER_KEY = 2000
@@ -38,7 +39,7 @@ class Backlog:
         self._busy_s = 0.0
         """The lengths of all rounds added up, which is the time that waits are measured in."""
 
-    async def wait_for_turn(self, key_id: str) -> None:
+    async def wait_for_turn(self, key_id: str, span: Span = NO_SPAN) -> None:
         """Returns at once unless the ingress is busy. Raises a 503 if the wait is too long."""
         if self._starts < STARTS_PER_ROUND:
             self._count_start()
@@ -48,8 +49,9 @@ class Backlog:
             raise overloaded(_TOO_BUSY)
         waiter = _Waiter(self._busy_s, asyncio.get_running_loop().create_future())
         queue.append(waiter)
-        if not await waiter.may_start:
-            raise overloaded(_TOO_BUSY)
+        with span.child("queue ingress"):
+            if not await waiter.may_start:
+                raise overloaded(_TOO_BUSY)
 
     def _count_start(self) -> None:
         if not self._starts:

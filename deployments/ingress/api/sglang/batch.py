@@ -78,7 +78,12 @@ class GenerateBatch:
             names.append(self._body.rid)
         request = self._context
         return RequestContext(
-            request.config, request.started, key=request.key, is_part=True, names=tuple(names)
+            request.config,
+            request.started,
+            key=request.key,
+            is_part=True,
+            names=tuple(names),
+            span=request.span,
         )
 
     async def _stop(self) -> None:
