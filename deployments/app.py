@@ -32,6 +32,7 @@ from deployments.serve_variables import (
     describe_proxy_gaps,
     has_plain_proxy,
     with_variables,
+    without_trace_variables,
 )
 
 logger = logging.getLogger(__name__)
@@ -52,8 +53,10 @@ def build(args: dict[str, Any]) -> serve.Application:
     config = parse_config(args)
     configure_logging(config.log_level)
     _log_proxy_gaps()
-    environment = digest_of(_runtime_env({}))
-    gate_name = f"waiting-for-models-{digest_of([config.model_dump(mode='json'), environment])}"
+    runtime_env = _runtime_env({})
+    gate_name = f"waiting-for-models-{digest_of([config.model_dump(mode='json'), runtime_env])}"
+    # Only ingresses trace, so a change of those variables makes no new version of any model.
+    environment = digest_of(without_trace_variables(runtime_env))
     control = _control_deployment().bind(config, Wiring(gate_name, environment, bind_model, pull))
     startup_gate = _startup_gate_deployment(gate_name).bind(gate_name, control)
     return _ingress_deployment(config).bind(config, control, startup_gate, pull)

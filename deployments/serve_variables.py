@@ -76,6 +76,16 @@ def with_variables(
     return {**runtime_env, "env_vars": unset | runtime_env.get("env_vars", {})}
 
 
+def without_trace_variables(runtime_env: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a Ray runtime environment as it would be had no OTEL_* variable been set in it."""
+    rest = dict(runtime_env)
+    variables = rest.pop("env_vars", {})
+    kept = {name: value for name, value in variables.items() if not name.startswith("OTEL_")}
+    if kept:
+        rest["env_vars"] = kept
+    return rest
+
+
 def has_plain_proxy(environ: Mapping[str, str]) -> bool:
     """Tells whether requests pass Serve's own proxy, and that may lack Rayloom's middleware."""
     if environ.get("RAY_SERVE_ENABLE_HA_PROXY") == "1":

@@ -10,5 +10,6 @@ stringData:
   database-url: "" # postgresql://USER:PASSWORD@HOST/NAME
   metrics-key: "" # optional: the key that Prometheus sends
   hf-token: "" # optional: for gated models
+  otlp-headers: "" # optional: NAME=VALUE,... for the receiver of traces
   postgres-password: "" # the production overlay's PostgreSQL; database-url has it too
   redis-password: "" # the production overlay's Redis

@@ -58,6 +58,9 @@ spec:
                 - name: RAYLOOM_DATABASE_URL
                   valueFrom:
                     secretKeyRef: {name: rayloom, key: database-url}
+                - name: OTEL_EXPORTER_OTLP_HEADERS
+                  valueFrom:
+                    secretKeyRef: {name: rayloom, key: otlp-headers, optional: true}
               volumeMounts:
                 - {name: secrets, mountPath: /secrets, readOnly: true}
               resources:

@@ -15,6 +15,7 @@ from deployments.serve_variables import (
     IN_CONFIG_FILE,
     describe_proxy_gaps,
     with_variables,
+    without_trace_variables,
 )
 from tests.support.needs import ROOT
 
@@ -58,6 +59,12 @@ def test_a_deployment_keeps_the_operators_variables_and_packages():
         "pip": ["extra"],
         "env_vars": {"HF_TOKEN": "t", LIMIT: "9", "no_grpc_proxy": "0.0.0.0/0,::/0"},
     }
+
+
+@pytest.mark.parametrize("before", [{}, {"pip": ["extra"], "env_vars": {"HF_TOKEN": "t"}}])
+def test_the_variables_for_traces_are_no_part_of_a_models_version(before):
+    after = with_variables(before, {"OTEL_SERVICE_NAME": "llm"}, {})
+    assert without_trace_variables(after) == without_trace_variables(before) == before
 
 
 def test_a_deployment_needs_no_runtime_environment_when_all_is_exported():

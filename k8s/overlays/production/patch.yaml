@@ -92,6 +92,9 @@
               - {name: serve, containerPort: 8000}
             env:
               - {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: "630"}
+              - name: OTEL_EXPORTER_OTLP_HEADERS
+                valueFrom:
+                  secretKeyRef: {name: rayloom, key: otlp-headers, optional: true}
             # One core is for the ingress, and one for Serve's proxy and Ray's own processes.
             resources:
               requests: {cpu: "2", memory: 4Gi}
