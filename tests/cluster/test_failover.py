@@ -13,6 +13,7 @@ from tests.support import described, models
 from tests.support.cases import Client, cases
 from tests.support.faults import Endless, freeze_in_mid_stream, until_it_hits
 from tests.support.server import eventually, serve
+from tests.support.traces import ON_A_REPLICA, names, new_trace, receiving
 from tests.support.traffic import ROUTING_BAR, at_once, conversations
 from tests.support.wire import CHAT, COMPLETIONS, unary, user
 
@@ -27,7 +28,13 @@ ENDLESS = {
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
+def receiver():
+    with receiving() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, receiver):
     smol = {
         "name": "smol",
         "source": models.SMOL,
@@ -37,7 +44,7 @@ def server(tmp_path_factory):
     }
     settings = {"models": [smol], "drain_timeout_s": 1, "share_prefix_cache": True}
     settings |= {"health_generates": True, "health_generate_timeout_s": 5}
-    env = {"RAYLOOM_ADMIN_KEYS": "boss", "RAYLOOM_CLIENT_TIMEOUT_S": "3"}
+    env = {"RAYLOOM_ADMIN_KEYS": "boss", "RAYLOOM_CLIENT_TIMEOUT_S": "3"} | receiver.variables
     with serve(tmp_path_factory.mktemp("failover"), env=env, key="boss", **settings) as started:
         until_serving(started, 2)
         yield started
@@ -87,7 +94,9 @@ def assert_cases_survive(server, undisturbed, fault, *, replicas, sides, hit):
     """Each case must give its undisturbed result after a fault in mid-stream, and be billed once.
 
     `fault` gets a replica that has at least `hit` of the cases, and that many must then fail over.
+    Returns the ids of the cases' traces.
     """
+    trace_ids = []
 
     def attempt():
         scale_to(server, replicas)
@@ -96,7 +105,9 @@ def assert_cases_survive(server, undisturbed, fault, *, replicas, sides, hit):
         clients = {}
         for side in sides:
             for name, case in CASES[side].items():
-                clients[side, name] = Client(server, *case, headers)
+                trace_id, traceparent = new_trace()
+                trace_ids.append(trace_id)
+                clients[side, name] = Client(server, *case, headers | traceparent)
 
         def is_too_late():
             return not any(client.is_alive() for client in clients.values())
@@ -116,6 +127,7 @@ def assert_cases_survive(server, undisturbed, fault, *, replicas, sides, hit):
         eventually(lambda: billed() == [(len(results), total_tokens)])
 
     until_it_hits(server, "smol", hit, attempt)
+    return trace_ids
 
 
 def kill(replica, afterwards):
@@ -163,9 +175,19 @@ def test_a_client_that_stops_reading_loses_its_slot(server, two_replicas):
         eventually(lambda: server.load_of("smol") == (0, 0))
 
 
-def test_a_kill(server, undisturbed):
-    assert_cases_survive(server, undisturbed, kill, replicas=2, sides=["left"], hit=5)
+def test_a_kill(server, undisturbed, receiver):
+    trace_ids = assert_cases_survive(server, undisturbed, kill, replicas=2, sides=["left"], hit=5)
     until_serving(server, 2)
+
+    traces = [receiver.generation(trace_id) for trace_id in trace_ids]
+    moved = [(operation, spans) for operation, spans in traces if "failover" in names(spans)]
+    assert len(moved) >= 5
+    for operation, spans in moved:
+        assert names(spans[-4:]) == ["failover", *ON_A_REPLICA]
+        assert (spans[-5].error, spans[-1].error, operation.error) == ("replica_lost", None, None)
+        assert len({span.attributes.get("rayloom.replica.id") for span in spans} - {None}) == 2
+        tokens = sum(span.attributes.get("rayloom.output_tokens", 0) for span in spans)
+        assert tokens == operation.attributes["gen_ai.usage.output_tokens"]
 
 
 def test_an_adapters_requests_go_to_its_holder_and_survive_its_death(

@@ -14,6 +14,7 @@ from tests.support import freezes, models
 from tests.support.audit import check_audit_log
 from tests.support.cases import ENDLESS_FORMAT, Client
 from tests.support.server import bearer, eventually, serve, within
+from tests.support.traces import assert_a_request_is_traced, receiving
 from tests.support.traffic import at_once, traffic
 from tests.support.wire import COMPLETIONS, RESPONSES, error_of, frames, named_events, user
 
@@ -29,7 +30,13 @@ ENDLESS = {
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory, scripted_folder, postgres):
+def receiver():
+    with receiving() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, scripted_folder, postgres, receiver):
     settings = {
         "models": [
             {"name": "scripted", "source": str(scripted_folder), "num_threads": 1},
@@ -41,6 +48,7 @@ def server(tmp_path_factory, scripted_folder, postgres):
         "trusted_proxies": ["127.0.0.1"],
     }
     env = {"RAYLOOM_ADMIN_KEYS": "boss", "RAYLOOM_DATABASE_URL": postgres.new_database()}
+    env |= receiver.variables
     with serve(tmp_path_factory.mktemp("ingresses"), env=env, key="boss", **settings) as started:
         eventually(lambda: started.metric("rayloom_ingress_replicas") == 1)
         with traffic(started, 6, **ENDLESS | {"max_tokens": 20}):
@@ -63,6 +71,10 @@ def until_both_serve(server, key_id, route, send):
 
     eventually(both_have_served, seconds=150)
     return results
+
+
+def test_a_request_is_traced(server, receiver):
+    assert_a_request_is_traced(server, receiver, "scripted")
 
 
 def assert_limit_holds(server, limit, check):

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support import models
 from tests.support.server import serve
+from tests.support.traces import receiving
 
 ADMIN, FROM_ENV, FROM_FILE = "admin-secret", "env-secret", "file-secret"
 ORIGIN = "https://chat.example.com"
@@ -15,12 +16,19 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="package")
-def server(folder, scripted_folder):
+def receiver():
+    with receiving() as started:
+        yield started
+
+
+@pytest.fixture(scope="package")
+def server(folder, scripted_folder, receiver):
     (folder / "keys").write_text(FROM_FILE)
     env = {
         "RAYLOOM_ADMIN_KEYS": ADMIN,
         "RAYLOOM_API_KEYS": FROM_ENV,
         "RAYLOOM_API_KEYS_FILE": str(folder / "keys"),
+        **receiver.variables,
     }
     settings = {
         "models": [

@@ -19,6 +19,7 @@ from tests.support import models
 from tests.support.freezes import frozen_ingress
 from tests.support.ray_nodes import ray_cluster
 from tests.support.server import bearer, eventually, serve_config
+from tests.support.traces import assert_a_request_is_traced, receiving
 from tests.support.wire import COMPLETIONS, RESPONSES
 
 OLD, NEW, CANARY = " the", " and", " for"
@@ -152,9 +153,11 @@ class Traffic:
 class Operator:
     """Each step makes one change, waits until it is in force, and checks what it was to do."""
 
-    def __init__(self, cluster, server, folder):
+    def __init__(self, cluster, server, folder, receiver):
         self.cluster = cluster
         self.server = server
+        self.receiver = receiver
+        self.variables = {}
         self.traffic = None
         self.sources = {
             word: save_repeater(folder / word.strip(), word) for word in (OLD, NEW, CANARY)
@@ -179,7 +182,10 @@ class Operator:
         """Like `apply`, but runs the block before it waits."""
         self.args |= changes
         earlier = self.application()
-        self.cluster.deploy(serve_config(self.cluster.http_port, **self.args))
+        document = serve_config(self.cluster.http_port, **self.args)
+        if self.variables:
+            document["applications"][0]["runtime_env"] = {"env_vars": self.variables}
+        self.cluster.deploy(document)
         yield
 
         def has_settled():
@@ -210,9 +216,12 @@ class Operator:
             return "access-control-allow-origin" in reply.headers
 
         assert not allows_the_origin()
+        # Turning traces on restarts no model either.
+        self.variables = self.receiver.variables
         with self._keeping("main"):
             self.apply(cors_origins=[_ORIGIN], log_level="warning")
         assert allows_the_origin()
+        assert_a_request_is_traced(self.server, self.receiver, "main")
 
     def add_a_model(self):
         with self._keeping("main"):
@@ -308,8 +317,8 @@ STEPS = (
 def operated_cluster(folder, **traffic):
     """Starts a cluster with `ray start`, and deploys one model. Its `traffic` is yet to start."""
     env = {"RAYLOOM_ADMIN_KEYS": _KEY, "RAYLOOM_CLIENT_TIMEOUT_S": "300"}
-    with ray_cluster(folder, env) as cluster, cluster.head() as head:
-        operator = Operator(cluster, head.server(_KEY), folder)
+    with receiving() as receiver, ray_cluster(folder, env) as cluster, cluster.head() as head:
+        operator = Operator(cluster, head.server(_KEY), folder, receiver)
         operator.apply()
         assert operator.server.http.get("/ready", headers=bearer(_KEY)).status_code == 200
         operator.traffic = Traffic(operator.server, **traffic)

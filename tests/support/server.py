@@ -70,7 +70,7 @@ def ray_environment():
     inherited = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(("RAY", "XDG_DATA"))
+        if not name.startswith(("RAY", "XDG_DATA", "OTEL_"))
     }
     try:
         yield (
