@@ -22,6 +22,14 @@ class StoredLimits(KeyLimits):
     disabled: bool = False
     team: Name | None = None
 
+    @property
+    def is_in_force(self) -> bool:
+        return not self.disabled and (self.expires_at is None or self.expires_at > time.time())
+
+    @property
+    def is_permanent(self) -> bool:
+        return not self.disabled and self.expires_at is None and self.team is None
+
 
 class _KeyRow(BaseModel):
     """What a readable row of `keys` holds."""

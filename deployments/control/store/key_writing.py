@@ -58,7 +58,7 @@ def change_key(
     _hash_of(connection, key_id)
     _require_team(connection, changes.get("team"))
     _change_row(connection, keys, key_id, changes)
-    if needs_stored_admin and not any(map(_is_permanent, admin_keys_limits(connection))):
+    if needs_stored_admin and not any(each.is_permanent for each in admin_keys_limits(connection)):
         raise RequestError(_LAST_ADMIN_KEY)
 
 
@@ -124,10 +124,6 @@ def admin_keys_limits(connection: Connection) -> list[StoredLimits]:
         with contextlib.suppress(ValidationError):
             readable.append(StoredLimits.model_validate_json(text))
     return readable
-
-
-def _is_permanent(limits: StoredLimits) -> bool:
-    return not limits.disabled and limits.expires_at is None and limits.team is None
 
 
 def _keep_other_writers_out(connection: Connection) -> None:

@@ -8,9 +8,10 @@ from collections.abc import Collection
 
 from sqlalchemy import Connection, select, update
 
+from deployments.control.store.backups.withdrawn_secrets import WithdrawnSecrets
 from deployments.control.store.queries import upsert
 from deployments.control.store.record_rows import columns_for_state
-from deployments.control.store.tables import facts, keys, records
+from deployments.control.store.tables import facts, keys, records, retired_secrets
 
 
 class CarriedOver:
@@ -21,6 +22,9 @@ class CarriedOver:
         self._facts = connection.scalars(select(facts.c.name)).all()
         revoked = select(keys.c.id, keys.c.revoked).where(keys.c.revoked.is_not(None))
         self._revocations = connection.execute(revoked).all()
+        self._withdrawn_secrets = None
+        if retired_secrets.name in table_names:
+            self._withdrawn_secrets = WithdrawnSecrets(connection)
         self._running_jobs = []
         # The first schema has no records.
         if records.name in table_names:
@@ -31,6 +35,8 @@ class CarriedOver:
         """Returns how many keys stay revoked although the backup has them in force."""
         self._keep_facts()
         self._end_rewound_jobs()
+        if self._withdrawn_secrets:
+            self._withdrawn_secrets.apply()
         return self._keep_revocations()
 
     def _keep_facts(self) -> None:

@@ -28,7 +28,8 @@ from deployments.control.store.database import (
     take_migration_lock,
     upgrade,
 )
-from deployments.control.store.tables import facts, keys
+from deployments.control.store.key_writing import admin_keys_limits
+from deployments.control.store.tables import facts
 from deployments.control.store.timeouts import FOR_MIGRATIONS, with_migration_timeouts
 
 
@@ -155,5 +156,5 @@ def _replace_rows(
 
 def _lacks_admin_key(connection: Connection) -> bool:
     had_key = connection.scalar(select(exists().where(facts.c.name == "had_key")))
-    has_admin = connection.scalar(select(exists().where(keys.c.admin, keys.c.revoked.is_(None))))
+    has_admin = any(limits.is_in_force for limits in admin_keys_limits(connection))
     return bool(had_key and not has_admin)
