@@ -6,7 +6,18 @@ from typing import Annotated
 
 import typer
 
-from deployments.cli import adapters, aliases, audit, backups, bench, chat, keys, local, models
+from deployments.cli import (
+    adapters,
+    aliases,
+    audit,
+    backups,
+    bench,
+    chat,
+    keys,
+    local,
+    models,
+    teams,
+)
 from deployments.cli.client import Client
 from deployments.cli.output import CommandError, help_if_bare, printable
 
@@ -26,6 +37,7 @@ app.add_typer(models.app, name="models")
 app.add_typer(adapters.app, name="adapters")
 app.add_typer(aliases.app, name="aliases")
 app.add_typer(keys.app, name="keys")
+app.add_typer(teams.app, name="teams")
 
 
 def _print_version(wanted: bool) -> None:

@@ -44,6 +44,11 @@ def print_result(result: Any, as_json: bool, text: str) -> None:
         print(printable(text))
 
 
+def print_warnings(result: dict[str, Any]) -> None:
+    for warning in result.get("warnings", []):
+        print("Warning:", printable(warning), file=sys.stderr)
+
+
 def print_list(listed: dict[str, Any], as_json: bool, columns: Columns, if_empty: str) -> None:
     """Prints a list that the admin API returned, as JSON or as a table."""
     rows = [[value_of(item) for value_of in columns.values()] for item in listed["data"]]
