@@ -3,7 +3,13 @@
 import pytest
 
 from deployments.cli.settings import parse_settings
-from deployments.config import AdapterConfig, ConfigError, ModelConfig, parse_config
+from deployments.config import (
+    AdapterConfig,
+    ConfigError,
+    ModelConfig,
+    describe_unknown_keys,
+    parse_config,
+)
 from deployments.contracts.reports import PinKey
 
 LEGAL = {"name": "legal", "source": "/adapters/legal"}
@@ -100,3 +106,15 @@ def test_a_bad_alias_is_refused_with_its_cause(alias, words):
     with pytest.raises(ConfigError) as refusal:
         parse_config({"models": [{"name": "house", "adapters": [LEGAL]}], "aliases": aliases})
     assert words in str(refusal.value)
+
+
+def test_a_hint_names_only_a_near_spelling():
+    assert describe_unknown_keys(["owner", "team_id", "Budgets"], ["name", "team", "budget"]) == [
+        "unknown key 'owner'",
+        "unknown key 'team_id'; the nearest valid key is 'team'",
+        "unknown key 'Budgets'; the nearest valid key is 'budget'",
+    ]
+    with pytest.raises(ConfigError, match=r"no model or adapter of this file$"):
+        parse_config(
+            {"models": [{"name": "m"}], "aliases": [{"name": "a", "targets": [{"model": "other"}]}]}
+        )

@@ -13,6 +13,7 @@ from tests.cluster.processes import frozen, named_processes
 from tests.support import freezes, models
 from tests.support.audit import check_audit_log
 from tests.support.cases import ENDLESS_FORMAT, Client
+from tests.support.key_life_cycle import check_key_life_cycle
 from tests.support.server import bearer, eventually, serve, within
 from tests.support.traces import assert_a_request_is_traced, receiving
 from tests.support.traffic import at_once, traffic
@@ -133,6 +134,10 @@ def test_the_ingress_scaled_to_two_and_both_take_a_new_key_and_its_revocation(se
     assert set(results) == {200}
     server.admin("DELETE", f"keys/{key_id}")
     eventually(lambda: statuses(server, headers, 16) == [401] * 16, seconds=20)
+
+
+def test_a_key_is_imported_rotated_disabled_and_expires(server):
+    check_key_life_cycle(server)
 
 
 @pytest.mark.parametrize("limit", [{"requests_per_minute": 20}, {"tokens_per_day": 120}])

@@ -12,6 +12,7 @@ import pytest
 from tests.operator.conftest import ADMIN, FROM_ENV, FROM_FILE, ORIGIN
 from tests.support import needs
 from tests.support.audit import check_audit_log
+from tests.support.key_life_cycle import check_key_life_cycle
 from tests.support.server import bearer, eventually
 from tests.support.traffic import at_once
 from tests.support.wire import CHAT, COMPLETIONS, error_of, frames, user
@@ -130,6 +131,10 @@ def test_a_created_key_works_at_once_is_never_shown_again_and_can_be_revoked(ser
     assert (
         error_of(server.http.delete(f"/admin/keys/{created['id']}"), 404)["code"] == "key_not_found"
     )
+
+
+def test_a_key_is_imported_rotated_disabled_and_expires(server):
+    check_key_life_cycle(server)
 
 
 def test_a_keys_limits_are_changed_kept_or_removed(server):
