@@ -31,6 +31,8 @@ class ReplyPlan:
     tools: list[Tool]
     """The tools that may be called, with the schemas that the grammar enforces."""
     grammar: LLMatcher | None = None
+    cached_grammar: LLMatcher | None = None
+    """The grammar as the compiler keeps it, before any prefill."""
     leading_space: bool = False
     """Whether the grammar allows a space before the answer, which is not shown to the client."""
     thinking_budget: int | None = None
@@ -152,6 +154,7 @@ class ReplyPlanner:
         grammar, tools = self.compiler.compile(
             constraint, tools, parallel=chat.tool_choice.parallel, leading_space=leading_space
         )
+        plan = replace(plan, cached_grammar=grammar)
         if constraint and plan.answer_so_far:
             tokenizer = self.compiler.tokenizer
             grammar, prefill = after_prefill(grammar, tokenizer, constraint, plan.answer_so_far)

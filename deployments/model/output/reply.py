@@ -1,5 +1,7 @@
 """Parses one reply as it is generated, and says which tokens its grammar allows next."""
 
+from functools import partial
+
 from deployments.contracts.events import Delta
 from deployments.model.output.formats import ToolCallFormat
 from deployments.model.output.grammar.state import GrammarState
@@ -39,11 +41,17 @@ class ReplyParser:
         self.sets.continue_after(plan.prefill)
         self._budget: ThinkingBudget | None = None
         if plan.thinking_budget is not None:
-            self._budget = ThinkingBudget(plan.thinking_budget, self._reasoning, self._vocabulary)
+            self._budget = ThinkingBudget(
+                plan.thinking_budget,
+                self._reasoning,
+                self._vocabulary,
+                plan.markup.turn.answer_opener,
+            )
         self._grammar: GrammarState | None = None
-        if plan.grammar:
+        if plan.grammar and plan.cached_grammar:
             param = plan.constraint.param if plan.constraint else "tools"
-            self._grammar = GrammarState(planner.compiler.tokenizer, plan.grammar, param)
+            forget = partial(planner.compiler.forget, plan.cached_grammar)
+            self._grammar = GrammarState(planner.compiler.tokenizer, plan.grammar, param, forget)
             if plan.constrained:
                 self._constrain_first_token(self._grammar, plan)
 
@@ -124,11 +132,13 @@ class ReplyParser:
     def _parse_until_grammar_starts(self, text: str, delta: Delta) -> None:
         """Parses a token's text by characters, because the grammar can start inside a token."""
         for index, character in enumerate(text):
-            self.parse_text(character, delta)
+            # The parsers may release text that they held back, and a call may begin within that.
+            answer_text = self._reasoning.feed(character, delta)
+            after_call_start = self._answer.feed_until_calls(answer_text, delta)
             call_began = self._answer.call_start is not None
             constrained_answer_began = self._constrained and self._reasoning.stage == "answer"
             if call_began or constrained_answer_began:
-                self._start_grammar(text[index + 1 :], delta)
+                self._start_grammar(after_call_start + text[index + 1 :], delta)
                 return
 
     def _start_grammar(self, rest_of_token: str, delta: Delta) -> None:

@@ -10,7 +10,11 @@ class ThinkingBudget:
     Its state depends on the tokens alone, so it is the same on a replica that takes the reply over.
     """
 
-    def __init__(self, tokens: int, parser: ReasoningParser, vocabulary: Vocabulary) -> None:
+    def __init__(
+        self, tokens: int, parser: ReasoningParser, vocabulary: Vocabulary, answer_opener: str
+    ) -> None:
+        self._answer_opener = answer_opener
+        self._has_closed = False
         self._tokens_left = tokens
         self._parser = parser
         self._vocabulary = vocabulary
@@ -32,4 +36,9 @@ class ThinkingBudget:
 
     def _close_if_spent(self) -> None:
         if self._tokens_left <= 0 and self._parser.stage == "reasoning" and not self._closing:
-            self._closing = self._vocabulary.encode(self._parser.text_that_closes())
+            text = self._parser.text_that_closes()
+            if self._has_closed:
+                # gpt-oss may open its reasoning again and again, and so is led into its answer.
+                text += self._answer_opener
+            self._closing = self._vocabulary.encode(text)
+            self._has_closed = True

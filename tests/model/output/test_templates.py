@@ -191,6 +191,55 @@ def test_an_end_of_turn_that_is_no_token_is_a_stop_string():
     assert (reply.text, reply.stopped_by) == ("Yes", "</turn>")
 
 
+def template_whose_turn_is(turn, call="", opening=""):
+    return (
+        "{{ tools | tojson }}{% for m in messages %}<|from|>{{ m.role }}\n"
+        "{% if m.role != 'assistant' %}{{ m.content }}<|im_end|>{% else %}"
+        "{% set f = m.tool_calls[0].function if m.tool_calls else none %}"
+        + turn.replace("CALL", "{% if f %}" + call + "{% endif %}")
+        + "{% endif %}{% endfor %}"
+        "{% if add_generation_prompt %}<|from|>assistant\n" + opening + "{% endif %}"
+    )
+
+
+ACT = "<|act|>{{ f.name }}<|with|>{{ f.arguments | tojson }}<|done|>"
+SAY = "{% if m.content %}<|say|>{{ m.content }}<|done|>{% endif %}"
+
+
+def test_a_marker_between_a_text_and_its_call_ends_no_reply():
+    model = FakeModel(words=tokenizer_for(template_whose_turn_is(SAY + "CALL<|over|>", ACT)))
+    reply = model.write(CHAT, "<|say|>Wait.<|done|><|act|>edit_nothing<|with|>{}<|done|><|over|>")
+    assert (reply.text, calls_of(reply)) == ("Wait.", [("edit_nothing", {})])
+
+
+def test_a_marker_that_closes_the_reasoning_of_a_prompt_ends_no_reply():
+    empty_reasoning = "{% if not enable_thinking %}<|muse|><|done|>{% endif %}"
+    source = template_whose_turn_is(SAY + "<|over|>", opening=empty_reasoning)
+    model = FakeModel(words=tokenizer_for(source))
+    assert model.encoder.template.end_ids == {model.tokenizer.convert_tokens_to_ids("<|over|>")}
+
+
+@pytest.mark.parametrize("other_part", ["thought", "content"])
+def test_a_call_may_open_with_the_same_marker_as_another_part(other_part):
+    part = "{% if m.PART %}<|part|><|say|>{{ m.PART }}<|done|>{% endif %}".replace(
+        "PART", other_part
+    )
+    text = "" if other_part == "content" else "{{ m.content }}"
+    source = template_whose_turn_is(part + text + "CALL<|over|>", ACT.replace("act", "part"))
+    reply = FakeModel(words=tokenizer_for(source)).write(
+        CHAT, "<|part|>edit_nothing<|with|>{}<|done|>"
+    )
+    assert calls_of(reply) == [("edit_nothing", {})]
+
+
+def test_reasoning_that_opens_again_after_its_budget_is_led_into_the_answer():
+    model = model_for("openai-gpt-oss-120b")
+    again = f"<|channel|>analysis<|message|>{NEXT}" * 2
+    answer = model.write(CHAT, again + "<|channel|>final<|message|>Hi", thinking_budget=0)
+    assert answer.text == "Hi"
+    assert model.write(CHAT, again * 2, thinking_budget=0) is None
+
+
 CALL = {
     "role": "assistant",
     "content": "Let me see.",

@@ -11,7 +11,8 @@ strings.py       writes the part for a string that is not JSON
 json_values.py   writes the part for a JSON value
 wide_objects.py  writes that part for objects with thousands of properties
 lexemes.py       writes literals and regular expressions, and collects rules
-compiler.py      compiles and caches grammars
+compiler.py      compiles grammars
+cache.py         keeps the ones that were used last
 checker.py       tries each grammar in a child process first
 errors.py        explains to the client why a grammar was refused
 state.py         follows one reply through its grammar, and gives the token masks

@@ -17,6 +17,7 @@ from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 from deployments.contracts.failures import invalid, overloaded
 from deployments.contracts.requests import Constraint, Tool
 from deployments.model.output.formats import ToolCallFormat
+from deployments.model.output.grammar.cache import GrammarCache
 from deployments.model.output.grammar.checker import (
     GrammarChecker,
     GrammarError,
@@ -93,10 +94,8 @@ class GrammarCompiler:
         self._idle_checkers: queue.LifoQueue[GrammarChecker] = queue.LifoQueue()
         for _ in range(_CHECKER_PROCESSES):
             self._idle_checkers.put(GrammarChecker())
-        self._cached_matcher = functools.lru_cache(_CACHED_GRAMMARS)(self._matcher_or_problem)
-        self._cached_long_matcher = functools.lru_cache(_CACHED_LONG_GRAMMARS)(
-            self._matcher_or_problem
-        )
+        self._short_grammars = GrammarCache(_CACHED_GRAMMARS)
+        self._long_grammars = GrammarCache(_CACHED_LONG_GRAMMARS)
         self._cached_relaxed_tools = functools.lru_cache(_CACHED_GRAMMARS)(self._relaxed_tools)
 
     @functools.cached_property
@@ -162,6 +161,11 @@ class GrammarCompiler:
             tools = self._cached_relaxed_tools(json.dumps([vars(tool) for tool in tools]))
             return matcher_with(tools), tools
 
+    def forget(self, matcher: LLMatcher) -> None:
+        """Call this if a copy of the matcher fails, which may break the lexer of all copies."""
+        self._short_grammars.forget(matcher)
+        self._long_grammars.forget(matcher)
+
     def _relaxed_tools(self, tools_json: str) -> list[Tool]:
         """Relaxes each tool's schema until it compiles. The tools are JSON, to be a cache key."""
         deadline = time.monotonic() + COMPILE_LIMIT_S
@@ -195,8 +199,11 @@ class GrammarCompiler:
     def _matcher(self, grammar: str, *, from_client: bool = False) -> LLMatcher:
         require_short(len(grammar))
         is_long = len(grammar) > _LONG_GRAMMAR_CHARACTERS
-        cached = self._cached_long_matcher if is_long else self._cached_matcher
-        compiled = cached(grammar, from_client)
+        cache = self._long_grammars if is_long else self._short_grammars
+        compiled = cache.get((grammar, from_client))
+        if compiled is None:
+            compiled = self._matcher_or_problem(grammar, from_client)
+            cache.put((grammar, from_client), compiled)
         if isinstance(compiled, str):
             raise GrammarError(compiled)
         return compiled

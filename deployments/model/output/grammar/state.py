@@ -1,6 +1,6 @@
 """Follows one reply through its grammar, and says which tokens may come next."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from llguidance import LLMatcher, LLTokenizer
 
@@ -12,8 +12,11 @@ from deployments.model.output.masks import mask_bytes
 class GrammarState:
     """One reply's position in a grammar. Until it is activated, it allows anything at no cost."""
 
-    def __init__(self, tokenizer: LLTokenizer, grammar: LLMatcher, param: str) -> None:
+    def __init__(
+        self, tokenizer: LLTokenizer, grammar: LLMatcher, param: str, on_failure: Callable[[], None]
+    ) -> None:
         """`grammar` is shared and never advanced. `param` is the request field that errors name."""
+        self._on_failure = on_failure
         self.active = False
         self._tokenizer = tokenizer
         self._grammar = grammar
@@ -88,4 +91,5 @@ class GrammarState:
         return bytes(mask)
 
     def _failure(self, matcher: LLMatcher) -> RequestError:
+        self._on_failure()
         return failure_during_reply(self._param, matcher.get_error())

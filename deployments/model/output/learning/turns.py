@@ -46,6 +46,7 @@ class Turns:
         self._reasoned_text = cut(probes.turn(TEXT, REASONING), REASONING, TEXT)
         self._reasoned_call = cut(probes.turn("", REASONING, ONE_CALL), REASONING, FIRST_NAME)
         self._two_calls = cut(probes.turn(calls=TWO_CALLS), VALUE, SECOND_NAME)
+        self._text_and_call = cut(probes.turn(TEXT, calls=ONE_CALL), TEXT, FIRST_NAME)
 
         samples = [*self._prompts, self._with_text, self._answered, *self._reasoned_text[:1]]
         # With thinking off, some templates add a word to the question itself.
@@ -126,6 +127,9 @@ class Turns:
         if not markers:
             return self.after_answer.strip()
         candidates = list(filter(self._only_ends_turns, markers))
+        # A marker between a text and its call would end a reply before the call.
+        before_call = "".join(self._text_and_call[1:2])
+        candidates = [each for each in candidates if each not in before_call] or candidates
         # A marker that never follows a call closes only the answer.
         shared = [each for each in candidates if each in self._with_call.partition(VALUE)[2]]
         return next(iter(shared + candidates), "")
@@ -145,6 +149,10 @@ class Turns:
     def _only_ends_turns(self, marker: str) -> bool:
         """False for a marker that also stands after the reasoning, or between two calls."""
         inner_texts = self._reasoned_text[1:2] + self._two_calls[1:2]
+        thinking_on, thinking_off, _ = self._prompts
+        # With thinking off, a prompt holds reasoning that is empty and closed.
+        if thinking_on and thinking_off.count(marker) > thinking_on.count(marker):
+            return False
         return not any(marker in text for text in inner_texts)
 
     def _around_answer(self) -> Delimiters:

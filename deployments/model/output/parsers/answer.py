@@ -60,29 +60,35 @@ class AnswerParser:
 
     def feed(self, text: str, delta: Delta) -> None:
         """Adds the content and the calls that this piece of text completes to the delta."""
+        if not self._calls:
+            text = self.feed_until_calls(text, delta)
+        if self._calls:
+            self._calls.feed(text, delta)
+
+    def feed_until_calls(self, text: str, delta: Delta) -> str:
+        """Like `feed`, but returns what follows `call_start`, so that a grammar can check it."""
         if self._possible_starts:
-            text = self._look_for_markup_at_start(text)
+            text = self._look_for_markup_at_start(text, delta)
         while text and not self._calls:
             self._add_content(self._matcher.add(text), delta)
             marker = self._matcher.matched
             if marker is None:
-                return
+                return ""
             text = self._matcher.rest
             self._matcher = StopMatcher(self._markers)
             if self._call_format and marker in self._call_format.triggers:
-                self._begin_calls(marker, call_start=marker)
-        if self._calls:
-            self._calls.feed(text, delta)
+                self._begin_calls(marker, marker, delta)
+        return text
 
     def finish(self, delta: Delta, cut_short: bool) -> None:
         """Adds held text to the content, unless the reply was cut short: it might be markup."""
         if not cut_short and not self._calls:
             delta.text += self._held_start + self._held_whitespace + self._matcher.finish()
 
-    def _look_for_markup_at_start(self, text: str) -> str:
+    def _look_for_markup_at_start(self, text: str, delta: Delta) -> str:
         """Holds the answer's start until it is clear whether markup stands there.
 
-        Returns the text that is released, without a call's trigger or the answer's opener.
+        Returns the text that is released, without the start of a call or the answer's opener.
         """
         self._held_start += text
         seen = without_whitespace(self._held_start)
@@ -90,10 +96,9 @@ class AnswerParser:
         for start, trigger in self._possible_starts.items():
             wanted = without_whitespace(start)
             if seen.startswith(wanted):
-                if trigger is None:
-                    return _after(self._release_start(), start)
-                self._begin_calls(trigger, call_start=start)
-                return _after(self._release_start(), trigger)
+                if trigger is not None:
+                    self._begin_calls(trigger, start, delta)
+                return _after(self._release_start(), start)
             if wanted.startswith(seen):
                 still_possible[start] = trigger
         if not still_possible:
@@ -107,10 +112,11 @@ class AnswerParser:
         self._possible_starts = {}
         return text
 
-    def _begin_calls(self, trigger: str, call_start: str) -> None:
+    def _begin_calls(self, trigger: str, call_start: str, delta: Delta) -> None:
         assert self._call_format is not None
         self.call_start = call_start
         self._calls = ToolCallParser(self._call_format, trigger, self._tools)
+        self._calls.feed(call_start.removeprefix(trigger), delta)
 
     def _add_content(self, text: str, delta: Delta) -> None:
         """Holds trailing whitespace back, because whitespace before a call is the call's markup."""
