@@ -150,7 +150,7 @@ def random_reply(model, chat, generator):
     closers = ['"', "'", "}", "]"]
     if pairs := markup.call_format.key_values:
         around = (pairs.around_string, pairs.around_special_string)
-        closers += [each.close for each in around if each]
+        closers += [each.close for each in (pairs.around_key, *around) if each]
     if markup.turn.reasoning_tags:
         closers.append(markup.turn.reasoning_tags.close)
     choice = model.choice(chat, max_tokens=3000)

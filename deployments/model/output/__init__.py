@@ -18,6 +18,7 @@ For each request:
     thinking_budget.py     closes reasoning that has used up its tokens
     schemas.py             reads JSON schemas, for both the parsers and the grammars
     argument_types.py      does so for arguments that are not written as JSON
+    string_rules.py        does so for the lengths, patterns and formats of their strings
     rewriting/             rewrites a client's schema in the keywords that a grammar can enforce
     sets.py                drops the repeated items of a set, which no grammar can forbid
     stops.py               finds stop strings

@@ -7,6 +7,8 @@ import itertools
 from typing import Any
 
 from deployments.model.output.schemas import (
+    ALL_TYPES,
+    TYPES_OF_VALUE,
     Schema,
     SchemaDocument,
     allows_extra_arguments,
@@ -15,12 +17,12 @@ from deployments.model.output.schemas import (
     properties_of,
     required_of,
 )
+from deployments.model.output.string_rules import StringRules, string_rules
 
 UNLISTED_ARGUMENT = {"type": "string"}
 """An argument of which the schema says nothing is taken as the text that it is."""
 
 _CONTAINER_OPENERS = {"array": "[", "object": "{"}
-_ALL_TYPES = ["string", "number", "boolean", "null", "array", "object"]
 _MAX_BRANCHES = 64
 _MAX_COMBINATOR_DEPTH = 3
 _NUMBER_BOUNDS = {
@@ -28,15 +30,6 @@ _NUMBER_BOUNDS = {
     "maximum": lambda value, bound: value <= bound,
     "exclusiveMinimum": lambda value, bound: value > bound,
     "exclusiveMaximum": lambda value, bound: value < bound,
-}
-_TYPES_OF_VALUE: dict[type, tuple[str, ...]] = {
-    bool: ("boolean",),
-    int: ("integer", "number"),
-    float: ("number",),
-    type(None): ("null",),
-    list: ("array",),
-    dict: ("object",),
-    str: ("string",),
 }
 
 
@@ -79,17 +72,28 @@ def schema_of_argument(branch: Schema, key: str) -> Any:
 class ValueTypes:
     """The alternatives of one value's schema, sorted by how they are written."""
 
-    def __init__(self, document: SchemaDocument, schema: Any) -> None:
+    def __init__(self, document: SchemaDocument, schema: Any, *, quoted: bool = False) -> None:
+        """`quoted` says that the format writes this value's strings as Python does."""
         if not keywords_of(document.resolve(schema)):
-            schema = {"type": _ALL_TYPES}
-        alternatives = document.alternatives(schema)
-        self.strings = [each for each in alternatives if document.is_plain_string(each)]
+            schema = {"type": ALL_TYPES}
+        read = [(each, string_rules(each)) for each in document.alternatives(schema)]
+        # Python reads JSON's strings too. And beside those, bare text could not be told from them.
+        patterns_need_json = quoted or any(
+            rules is None and each.get("type", "string") == "string" for each, rules in read
+        )
+        self.strings: list[StringRules] = []
         """The strings that a grammar can enforce without JSON's quotes."""
-        self.others = [each for each in alternatives if not document.is_plain_string(each)]
+        self.others: list[Schema] = []
+        for alternative, rules in read:
+            if rules is None or (rules.patterns and patterns_need_json):
+                self.others.append(alternative)
+            else:
+                self.strings.append(rules)
 
     @property
     def has_free_text(self) -> bool:
-        return any(enum_values(each) is None for each in self.strings)
+        """Whether a string may be one that the schema does not list."""
+        return any(each.listed is None for each in self.strings)
 
     @property
     def allows_null(self) -> bool:
@@ -104,12 +108,16 @@ class ValueTypes:
         return [each for each in self.others if each.get("type") in ("array", "object")]
 
     @property
+    def numbers(self) -> list[Schema]:
+        return [each for each in self.others if each.get("type") in ("integer", "number")]
+
+    @property
     def container_openers(self) -> list[str]:
         """A value that starts with one of these is a list or an object, and never text."""
         return sorted({_CONTAINER_OPENERS[each["type"]] for each in self.containers})
 
     def lists_text(self, text: str) -> bool:
-        return any(text in (enum_values(each) or ()) for each in self.strings)
+        return any(text in (each.listed or ()) for each in self.strings)
 
     def may_be(self, value: Any) -> bool:
         """Whether the type, the listed values and the bounds of any non-string allow the value."""
@@ -120,7 +128,7 @@ def _allows(schema: Schema, value: Any) -> bool:
     listed = enum_values(schema)
     if listed is not None and value not in listed:
         return False
-    if "type" in schema and schema["type"] not in _TYPES_OF_VALUE[type(value)]:
+    if "type" in schema and schema["type"] not in TYPES_OF_VALUE[type(value)]:
         return False
     if type(value) not in (int, float):
         return True
@@ -149,6 +157,8 @@ def _merged(first: Schema, second: Schema) -> Schema:
 
 def _both(first: Any, second: Any) -> Any:
     """Joins two schemas in a plain one if it can, as `{"type": "string"}` and `{"const": "a"}`."""
+    if first is False or second is False:
+        return False
     if isinstance(first, dict) and isinstance(second, dict):
         shared = keywords_of(first) & keywords_of(second)
         if all(first[keyword] == second[keyword] for keyword in shared):

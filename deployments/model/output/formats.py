@@ -49,6 +49,8 @@ class KeyValueFormat:
     """How lists and objects are written: `["a"]`, `['a']`, or with this format's own delimiters."""
     around_special_string: Delimiters | None = None
     """Encloses a string that has characters such as `<`, in a format that sets those apart."""
+    careless_quotes: bool = False
+    """Whether a string in quotes may have quotes and backslashes that are not escaped."""
 
     @property
     def shows_types(self) -> bool:
@@ -63,9 +65,18 @@ class KeyValueFormat:
         ]
         return self.separator.join(pairs) + self.close
 
+    def can_spell(self, key: str) -> bool:
+        """False for a key that could not be told from the markup around it."""
+        looks_like_end = not self.around_key.open and key.startswith(self.close.strip())
+        return bool(key) and key == key.strip() and not looks_like_end
+
     def _write_value(self, value: Any) -> str:
         if isinstance(value, str) and self.around_string:
             return self.around_string.wrap(value)
+        if self.nested == "pairs" and isinstance(value, list):
+            return "[" + ",".join(map(self._write_value, value)) + "]"
+        if self.nested == "pairs" and isinstance(value, dict):
+            return "{" + replace(self, close="}").write(value)
         opener = filled(self.around_json.open, value_type=_TYPE_NAMES.get(type(value), "null"))
         if self.nested == "python":
             return opener + repr(value) + self.around_json.close

@@ -145,6 +145,7 @@ LFM2 = ToolCallFormat(
         separator=", ",
         close=")",
         nested="python",
+        careless_quotes=True,
     ),
     closing_markers=("<|tool_call_end|>",),
 )

@@ -11,9 +11,19 @@ Schema = dict[str, Any]
 _ANNOTATIONS = {"title", "description", "default", "examples", "deprecated"}
 _BOOKKEEPING = {"$schema", "$id", "$defs", "definitions"}
 _PLAIN_OBJECT_KEYWORDS = {"type", "properties", "required", "additionalProperties"}
-_PLAIN_STRING_KEYWORDS = {"type", "enum", "const", "minLength", "maxLength"}
 _MAX_REFERENCE_CHAIN = 8
 _MAX_ANY_OF_DEPTH = 2
+
+ALL_TYPES = ["string", "number", "boolean", "null", "array", "object"]
+TYPES_OF_VALUE: dict[type, tuple[str, ...]] = {
+    bool: ("boolean",),
+    int: ("integer", "number"),
+    float: ("number",),
+    type(None): ("null",),
+    list: ("array",),
+    dict: ("object",),
+    str: ("string",),
+}
 
 
 class SchemaDocument:
@@ -56,27 +66,42 @@ class SchemaDocument:
         return target
 
     def alternatives(self, schema: Any, depth: int = 0) -> list[Schema]:
-        """Splits a plain `anyOf`, or a list of types, into a schema for each alternative."""
+        """Splits a plain `anyOf`, a list of types or an `enum` into schemas of one type each."""
         schema = self.resolve(schema)
-        is_union = keywords_of(schema) == {"anyOf"} and isinstance(schema["anyOf"], list)
-        if is_union and depth < _MAX_ANY_OF_DEPTH:
-            found = []
-            for branch in schema["anyOf"]:
-                found += self.alternatives(branch, depth + 1)
-            return found
+        branches = self._branches(schema) if depth < _MAX_ANY_OF_DEPTH else None
+        if branches is not None:
+            return [each for branch in branches for each in self.alternatives(branch, depth + 1)]
+        if enum_values(schema):
+            return _listed_by_type(schema) or [schema]
         if isinstance(schema.get("type"), list):
             return [schema | {"type": name} for name in schema["type"]]
-        values = enum_values(schema)
-        if values and all(isinstance(value, str) for value in values):
-            return [{"type": "string"} | schema]
         return [schema]
 
-    def is_plain_string(self, alternative: Schema) -> bool:
-        """Whether a grammar can enforce this schema on a string that has no JSON quotes."""
-        keywords = keywords_of(alternative)
-        if not self.strict:
-            keywords -= {"format", "nullable"}
-        return alternative.get("type") == "string" and keywords <= _PLAIN_STRING_KEYWORDS
+    def _branches(self, schema: Schema) -> list[Any] | None:
+        """The members of a union that says no more than they do. None for any other schema."""
+        keywords = keywords_of(schema)
+        members = schema.get("anyOf", schema.get("allOf"))
+        if not isinstance(members, list):
+            return None
+        # pydantic 1 wraps a `$ref` in an `allOf`, to give it a description.
+        if keywords == {"anyOf"} or (keywords == {"allOf"} and len(members) == 1):
+            return members
+        if keywords != {"anyOf", "type"} or schema["type"] != "string":
+            return None
+        strings = [{"type": "string"} | self.resolve(member) for member in members]
+        return strings if all(each["type"] == "string" for each in strings) else None
+
+
+def _listed_by_type(schema: Schema) -> list[Schema]:
+    """`{"enum": ["a", 1]}` gives a string that is "a", and a number that is 1."""
+    stated = schema.get("type", ALL_TYPES)
+    rest = {keyword: value for keyword, value in schema.items() if keyword != "const"}
+    values = enum_values(schema) or []
+    found = []
+    for name in stated if isinstance(stated, list) else [stated]:
+        if listed := [value for value in values if name in TYPES_OF_VALUE[type(value)]]:
+            found.append(rest | {"type": name, "enum": listed})
+    return found
 
 
 def function_definition(tool: Tool) -> dict[str, Any]:

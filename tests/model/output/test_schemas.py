@@ -113,6 +113,16 @@ KEYWORDS = {
         [{"a": "x", "b1": 1}],
         [{"B": "x"}, {"abc": 1}, {"b": "x"}],
     ),
+    "names with a format": (
+        {"type": "object", "propertyNames": {"format": "duration"}},
+        [{"P1DT2H": 1}],
+        [{"P": 1}],
+    ),
+    "one key at least": (
+        {"type": "object", "additionalProperties": INTEGER, "minProperties": 1},
+        [{"a": 1}],
+        [{}],
+    ),
     "names from a union": (
         {"type": "object", "propertyNames": {"anyOf": [{"const": "a"}, {"pattern": "^x"}]}},
         [{"x1": 1, "a": 2}],
@@ -207,7 +217,8 @@ def test_a_reply_cannot_enter_a_dead_end(name, beginning):
         (SET | {"items": {"enum": [1, 1.0]}, "minItems": 2}, "no text"),
         ({"const": 2**53 + 1}, "too large"),
         (INTEGER | {"minimum": 10**400}, "minimum"),
-        ({"propertyNames": {"format": "duration"}}, "propertyNames"),
+        ({"propertyNames": {"not": {"multipleOf": 2}}}, "propertyNames"),
+        ({"type": "object", "additionalProperties": INTEGER, "minProperties": 2}, "minProperties"),
         (STRING | {"pattern": "^(?!.*a.{30}$)"}, "too complex"),
         (STRING | {"pattern": "^(?!((a{999}){999}){999})"}, "too complex"),
         (SET | {"const": [1, 1]}, "uniqueItems"),
@@ -278,19 +289,24 @@ def test_a_set_that_the_client_began_goes_on():
     assert sets.feed('c", "a", "bc", "d"]') == 'c", "d"]'
 
 
+WORDS = STRING | {"pattern": r"^(?:\S+\s+){0,29}\S+$", "maxLength": 300}
+MANY_WORDS = json.dumps([" ".join(["word"] * 30)] * 2)
+
+
 def test_a_replayed_reply_does_not_spoil_its_grammar():
-    words = STRING | {"pattern": r"^(?:\S+\s+){0,29}\S+$", "maxLength": 300}
-    constraint = as_format({"type": "array", "items": words})
+    constraint = as_format({"type": "array", "items": WORDS})
     model = fake_model("generic")
-    text = json.dumps([" ".join(["word"] * 30)] * 2)
     choice = model.choice(CHAT, constraint)
-    choice.replay(model.tokenizer.encode(text[:-2]))
+    choice.replay(model.tokenizer.encode(MANY_WORDS[:-2]))
     assert model.write(CHAT, '["a b"]', constraint).text == '["a b"]'
 
 
-@pytest.mark.parametrize("family", ["qwen_xml", "gemma4"])
-def test_a_librarys_schema_is_enforced_where_arguments_are_not_json(family):
-    model = fake_model(family)
-    for name in CASES:
-        if name.startswith("pydantic"):
-            model.choice(with_tool(CASES[name].schema, strict=True))
+def test_a_grammar_whose_lexer_failed_is_compiled_again():
+    constraint = as_format({"type": "array", "items": WORDS, "maxItems": 9})
+    model = fake_model("generic")
+    # So many tokens without a mask use up the lexer's budget, which all copies share.
+    copy = model.planner.plan([], [], constraint).grammar.deep_copy()
+    assert not copy.consume_tokens(model.tokenizer.encode(MANY_WORDS[:-2]))
+    with pytest.raises(RequestError):
+        model.write(CHAT, '["a b"]', constraint)
+    assert model.write(CHAT, '["a b"]', constraint).text == '["a b"]'

@@ -22,7 +22,14 @@ from deployments.model.output.grammar.client_lark import (
     read_lark,
 )
 from deployments.model.output.grammar.client_regex import enclosed
-from deployments.model.output.grammar.lexemes import Rules, escaped, literal, regex
+from deployments.model.output.grammar.lexemes import (
+    Rules,
+    escaped,
+    literal,
+    not_holding,
+    not_starting_with,
+    regex,
+)
 from deployments.model.output.schemas import Schema
 
 _MAX_CHARACTERS = 2**16
@@ -47,9 +54,9 @@ def raw_input(
     tool: Tool, around: Delimiters, rules: Rules, never_starts_with: str | None = None
 ) -> str:
     """Matches the input unescaped, with its delimiters. It cannot hold the closing one."""
-    conditions = [regex(_input_regex(tool)), f"~/(?s:.*){escaped(around.close.strip())}(?s:.*)/"]
+    conditions = [regex(_input_regex(tool)), not_holding(around.close.strip())]
     if never_starts_with:
-        conditions.append(f"~/{escaped(never_starts_with)}(?s:.*)/")
+        conditions.append(not_starting_with(escaped(never_starts_with)))
     rest = rules.terminal_for(f"({' & '.join(conditions)}) {literal(around.close)}")
     return f"{literal(around.open)} {rest}" if around.open else rest
 

@@ -13,6 +13,9 @@ OPTIONAL_JSON_SPACE = f"(?:{JSON_SPACE})?"
 _MOST_MARKUP_SPACES = 4
 MARKUP_SPACE = rf"[ \n]{{0,{_MOST_MARKUP_SPACES}}}"
 
+# llguidance sees at once that the opposite of this matches nothing. With `.*` it would have to
+# search, which takes more steps than it may if a long `maxLength` applies too.
+_ANY_BYTES = r"(~/[^\s\S]/)"
 _WHITESPACE_OR_MARKER = re.compile(rf"(\s+|{MARKER})")
 _REGEX_ESCAPES = {"/": "\\/", "\n": "\\n", "\r": "\\r", "\\\n": "\\n"}
 
@@ -103,6 +106,16 @@ def _loose_text(text: str) -> str:
             regexes.append(escaped(piece))
         previous = piece
     return "".join(regexes)
+
+
+def not_starting_with(start: str) -> str:
+    """A part of a terminal that matches any text, unless the regex `start` matches at its start."""
+    return f"~(/{start}/ {_ANY_BYTES})"
+
+
+def not_holding(text: str) -> str:
+    """A part of a terminal that matches any text in which this one does not occur."""
+    return f"~({_ANY_BYTES} {literal(text)} {_ANY_BYTES})"
 
 
 def any_of(texts: Sequence[str]) -> str:

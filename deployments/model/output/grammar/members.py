@@ -46,14 +46,16 @@ def members_in_any_order(
     properties = properties_of(schema)
     required = [name for name in required_of(schema) if name in properties]
     required = required[:MAX_TRACKED_MEMBERS]
-    names = required + [name for name in properties if name not in required]
+    optional = [name for name in properties if name not in required]
+    # The schema `false` forbids a property.
+    names = required + [name for name in optional if properties[name] is not False]
     values = [rules.name_for(syntax.value_grammar(properties[name])) for name in names]
 
     extra_members = {}
     if extra_values is not None:
         extra_value = rules.name_for(syntax.value_grammar(extra_values))
         for before_key in ("", syntax.separator):
-            extra_key = _unlisted_key(before_key, names, syntax, rules)
+            extra_key = _unlisted_key(before_key, list(properties), syntax, rules)
             extra_members[before_key] = f"{extra_key} {extra_value}"
     if not names and not extra_members:
         return ""

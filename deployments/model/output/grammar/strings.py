@@ -4,9 +4,16 @@ import json
 from collections.abc import Sequence
 
 from deployments.model.output.formats import Delimiters
-from deployments.model.output.grammar.checker import GrammarError
-from deployments.model.output.grammar.lexemes import Rules, any_of, escaped, literal
-from deployments.model.output.schemas import Schema, enum_values
+from deployments.model.output.grammar.lexemes import (
+    Rules,
+    any_of,
+    escaped,
+    literal,
+    not_holding,
+    not_starting_with,
+)
+from deployments.model.output.rewriting.regex_syntax import write
+from deployments.model.output.string_rules import StringRules, may_hold
 
 _HEX = "[0-9a-fA-F]"
 # Half of a surrogate pair is no character, so the two halves count as one escape.
@@ -22,28 +29,29 @@ _ESCAPE = "|".join(
 
 
 def raw_text(
-    schema: Schema, around: Delimiters, rules: Rules, never_starts_with: Sequence[str] = ()
+    string: StringRules, around: Delimiters, rules: Rules, never_starts_with: Sequence[str] = ()
 ) -> str:
     """Matches an unescaped string with its delimiters, such as `<|"|>Oslo<|"|>`."""
-    if (texts := _listed_texts(schema)) is not None:
-        return rules.one_of(map(around.wrap, texts))
-    end = escaped(around.close.strip())
-    allowed_start = ""
-    if never_starts_with:
-        allowed_start = f" & ~/{any_of(never_starts_with)}(?s:.*)/"
-    if "minLength" in schema or "maxLength" in schema:
-        text = f"/(?s:.){_length_bounds(schema)}/ & ~/(?s:.*){end}(?s:.*)/{allowed_start}"
-        rest = rules.terminal_for(f"({text}) {literal(around.close)}")
+    if string.listed is not None:
+        rest = rules.one_of(text + around.close for text in string.listed)
     else:
-        rest = rules.shortest_match_of(rules.terminal_for(f"/(?s:.*){end}/{allowed_start}"))
+        starts = [not_starting_with(any_of(never_starts_with))] if never_starts_with else []
+        write_rest = _text_of_patterns if string.patterns else _text_of_any_kind
+        rest = write_rest(string, around.close, starts, rules)
+    # The lexer never goes back, so every spelling of a value needs the same first lexeme.
     return f"{literal(around.open)} {rest}" if around.open else rest
 
 
-def quoted_text(schema: Schema, rules: Rules) -> str:
-    """Matches a string in single or double quotes, with the escapes of Python or of JSON."""
-    if (texts := _listed_texts(schema)) is not None:
-        return rules.one_of(spelling for text in texts for spelling in quoted_spellings(text))
-    return f"/{quoted_pattern(_length_bounds(schema))}/"
+def quoted_text(string: StringRules, rules: Rules, *, careless: bool) -> str:
+    """Matches a string in single or double quotes, with the escapes of Python or of JSON.
+
+    A `careless` string may also have quotes and backslashes that are not escaped: `'it's'`.
+    """
+    if string.listed is not None:
+        return rules.one_of(each for text in string.listed for each in quoted_spellings(text))
+    if careless and string.allow_any_text:
+        return "/" + "|".join(map(_careless_pattern, "'\"")) + "/"
+    return f"/{quoted_pattern(_length_bounds(string))}/"
 
 
 def quoted_pattern(bounds: str = "*") -> str:
@@ -55,18 +63,31 @@ def quoted_spellings(text: str) -> list[str]:
     return [repr(text), json.dumps(text, ensure_ascii=False)]
 
 
-def _listed_texts(schema: Schema) -> list[str] | None:
-    values = enum_values(schema)
-    if values is None:
-        return None
-    texts = [value for value in values if isinstance(value, str)]
-    if not texts:
-        raise GrammarError("the enum of a string lists no string")
-    return texts
+def _careless_pattern(quote: str) -> str:
+    """A quote is part of the text if another quote follows it, or a word does."""
+    after_backslash = rf"""{_ESCAPE}|[^\\'"\/bfnrtxuU]"""
+    return rf"{quote}(?:[^{quote}\\]|\\(?:{after_backslash})|{quote}+ ?[A-Za-z0-9])*{quote}+"
 
 
-def _length_bounds(schema: Schema) -> str:
-    bounds = f"{schema.get('minLength', 0)},{schema.get('maxLength', '')}"
-    if not bounds.replace(",", "").isdecimal():
-        raise GrammarError("minLength and maxLength must be whole numbers")
-    return f"{{{bounds}}}"
+def _text_of_any_kind(string: StringRules, close: str, conditions: list[str], rules: Rules) -> str:
+    """Matches up to the first closing delimiter, whose whitespace may be left out."""
+    space, marker, _ = close.partition(close.strip())
+    end = f"(?:{escaped(space)})?{escaped(marker)}"
+    if string.shortest:
+        conditions = [*conditions, not_starting_with(f"(?s:.){{0,{string.shortest - 1}}}{end}")]
+    text = f"/(?s:.){_length_bounds(string)}{end}/"
+    return rules.shortest_match_of(rules.terminal_for(" & ".join([text, *conditions])))
+
+
+def _text_of_patterns(string: StringRules, close: str, conditions: list[str], rules: Rules) -> str:
+    marker = close.strip()
+    conditions = [*(f"/(?:{write(pattern)})/" for pattern in string.patterns), *conditions]
+    if string.shortest or string.longest is not None:
+        conditions.append(f"/(?s:.){_length_bounds(string)}/")
+    if all(may_hold(pattern, character) for pattern in string.patterns for character in marker):
+        conditions.append(not_holding(marker))
+    return rules.terminal_for(f"({' & '.join(conditions)}) {literal(close)}")
+
+
+def _length_bounds(string: StringRules) -> str:
+    return f"{{{string.shortest},{'' if string.longest is None else string.longest}}}"

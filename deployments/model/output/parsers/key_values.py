@@ -40,7 +40,7 @@ class KeyValueReader:
         self._pairs = pairs
         self._characters = characters
         self._emit = emit
-        self._literals = LiteralReader(characters, emit)
+        self._literals = LiteralReader(characters, emit, careless_quotes=pairs.careless_quotes)
 
     def read(self, document: SchemaDocument) -> Reader[None]:
         branches = object_branches(document, document.root)
@@ -78,7 +78,20 @@ class KeyValueReader:
 
         markers = (pairs.close, pairs.around_key.close)
         text, marker = yield from read_until(*markers, accept=is_real_marker)
-        return None if marker == pairs.close else key_in(text)
+        if marker == pairs.close:
+            return None
+        return (yield from self._read_rest_of_key(key_in(text), branches))
+
+    def _read_rest_of_key(self, key: str, branches: list[Schema]) -> Reader[str]:
+        """Reads on if a longer key is listed, such as `xml:lang` where `xml` is a key too."""
+        closer = self._pairs.around_key.close
+        start = key + closer
+        names = [name for branch in branches for name in properties_of(branch)]
+        rests = [name.removeprefix(start) + closer for name in names if name.startswith(start)]
+        rest = yield from self._characters.take_if(*rests)
+        if rest is None:
+            return key
+        return (yield from self._read_rest_of_key(start + rest.removesuffix(closer), branches))
 
     def _read_marked_value(self) -> Reader[None]:
         """Reads a value whose delimiters show its type."""

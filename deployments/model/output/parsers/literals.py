@@ -9,12 +9,17 @@ from deployments.model.output.parsers.reading import Characters, Reader
 # Chat templates print values as Python does, so models learn these spellings.
 _JSON_FOR_PYTHON_WORD = {"True": "true", "False": "false", "None": "null"}
 _DIGITS_OF_PYTHON_ESCAPE = {"x": 2, "U": 8}
+_LETTERS_OF_JSON_ESCAPES = '"\\/bfnrtu'
 
 
 class LiteralReader:
     """`[True, 'a']` gives `[true, "a"]`. JSON passes through unchanged."""
 
-    def __init__(self, characters: Characters, emit: Callable[[str], None]) -> None:
+    def __init__(
+        self, characters: Characters, emit: Callable[[str], None], *, careless_quotes: bool = False
+    ) -> None:
+        """With `careless_quotes`, `'it's'` is one string."""
+        self._careless_quotes = careless_quotes
         self._characters = characters
         self._emit = emit
 
@@ -55,7 +60,7 @@ class LiteralReader:
 
     def _read_rest_of_string(self, quote: str) -> Reader[None]:
         self._emit('"')
-        while (character := (yield)) != quote:
+        while (character := (yield)) != quote or (yield from self._string_goes_on(quote)):
             if character == "\\":
                 yield from self._read_rest_of_escape()
             elif character == '"' or character < " ":
@@ -63,6 +68,16 @@ class LiteralReader:
             else:
                 self._emit(character)
         self._emit('"')
+
+    def _string_goes_on(self, quote: str) -> Reader[bool]:
+        """Looks past a quote that is not escaped. `_careless_pattern` is the grammar's side."""
+        if not self._careless_quotes:
+            return False
+        following = yield
+        if following == " ":
+            following += yield
+        self._characters.put_back(following)
+        return following == quote or (following[-1].isascii() and following[-1].isalnum())
 
     def _read_rest_of_escape(self) -> Reader[None]:
         letter = yield
@@ -73,8 +88,11 @@ class LiteralReader:
             for _ in range(_DIGITS_OF_PYTHON_ESCAPE[letter]):
                 digits += yield
             self._emit(json_escaped(chr(int(digits, 16))))
-        else:
+        elif letter in _LETTERS_OF_JSON_ESCAPES:
             self._emit("\\" + letter)
+        else:
+            # As in Python, a backslash that escapes nothing stands for itself.
+            self._emit(json_escaped("\\" + letter))
 
 
 def json_escaped(text: str) -> str:

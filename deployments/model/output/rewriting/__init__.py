@@ -7,6 +7,7 @@ keywords can say the same.
 - `references`, `dialects`: one spelling for every draft, and every `$ref` in one place.
 - `unions`, `negation`: `oneOf`, `not`, `if` and dependencies, as `anyOf` and `allOf`.
 - `keys`, `scalars`, `unique_items`: the keywords of objects, of strings and numbers, and of sets.
+- `formats`: a pattern for each `format`.
 - `recursion`: takes out what could be begun and never finished.
 - `patterns`, `regex_syntax`, `automata`: regular expressions without look-ahead.
 """

@@ -4,24 +4,16 @@ from typing import Any
 
 from deployments.model.output.grammar.checker import GrammarError
 from deployments.model.output.rewriting.document import Document, also, without
+from deployments.model.output.rewriting.formats import FORMAT_PATTERNS
 from deployments.model.output.rewriting.patterns import exactly, one_plain_pattern, words_of
-from deployments.model.output.rewriting.scalars import DATE, LLGUIDANCE_FORMATS
-from deployments.model.output.schemas import Schema, enum_values, keywords_of, properties_of
+from deployments.model.output.schemas import (
+    Schema,
+    enum_values,
+    keywords_of,
+    properties_of,
+    required_of,
+)
 
-_LABEL = "[a-zA-Z0-9](?:[a-zA-Z0-9-]*[a-zA-Z0-9])?"
-_BYTE = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
-_TIME = r"(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d+)?(?:Z|[+-](?:[01]\d|2[0-3]):[0-5]\d)"
-# llguidance has formats only for values. These match the usual texts of each format, for keys.
-_KEY_FORMATS = {
-    "uuid": "^[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$",
-    "date": f"^{DATE}$",
-    "time": f"^{_TIME}$",
-    "date-time": f"^{DATE}T{_TIME}$",
-    "email": rf"^[\w+'-]+(?:\.[\w+'-]+)*@{_LABEL}(?:\.{_LABEL})+$",
-    "hostname": rf"^{_LABEL}(?:\.{_LABEL})*$",
-    "ipv4": rf"^{_BYTE}(?:\.{_BYTE}){{3}}$",
-    "uri": rf"^[a-z][a-z0-9+.-]*://{_LABEL}(?:\.{_LABEL})*(?::\d{{1,4}})?(?:[/?][\w.~/?&=+-]*)?$",
-}
 _KEY_KEYWORDS = {"type", "anyOf", "enum", "const", "pattern", "format", "minLength", "maxLength"}
 
 
@@ -45,6 +37,14 @@ def rewrite_pattern_properties(schema: Schema, document: Document) -> Schema:
     for pattern, value in schema["patternProperties"].items():
         _add(patterns, one_plain_pattern([pattern]), value)
     return schema | {"patternProperties": patterns}
+
+
+def require_countable_keys(schema: Schema, document: Document) -> Schema:
+    """A grammar cannot keep an unlisted key from repeating, so only the first is sure to count."""
+    is_closed = schema.get("additionalProperties") is False and "patternProperties" not in schema
+    if not is_closed and schema["minProperties"] > len(required_of(schema)) + 1:
+        raise GrammarError("minProperties can ask for only one key beyond the required ones")
+    return schema
 
 
 def without_spent_patterns(schema: Schema, names: set[str]) -> Schema:
@@ -77,10 +77,8 @@ def _key_patterns(rule: Schema, document: Document) -> list[str]:
         patterns.append(exactly(value for value in values if isinstance(value, str)))
     if "pattern" in rule:
         patterns.append(rule["pattern"])
-    if rule.get("format") in LLGUIDANCE_FORMATS:
-        if rule["format"] not in _KEY_FORMATS:
-            raise GrammarError(f"propertyNames cannot have the format {rule['format']}")
-        patterns.append(_KEY_FORMATS[rule["format"]])
+    if rule.get("format") in FORMAT_PATTERNS:
+        patterns.append(FORMAT_PATTERNS[rule["format"]])
     if rule.get("minLength") or "maxLength" in rule:
         patterns.append(rf"^[\s\S]{{{rule.get('minLength', 0)},{rule.get('maxLength', '')}}}$")
     return patterns

@@ -27,6 +27,7 @@ _STEPS: list[tuple[set[str], _Step]] = [
     ({"if", "then", "else"}, negation.rewrite_if),
     ({"propertyNames"}, keys.rewrite_property_names),
     ({"patternProperties"}, keys.rewrite_pattern_properties),
+    ({"minProperties"}, keys.require_countable_keys),
     ({"pattern"}, scalars.rewrite_pattern),
     ({"format"}, scalars.rewrite_format),
     ({"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}, scalars.rewrite_bounds),

@@ -39,8 +39,7 @@ def rewrite_format(schema: Schema, document: Document) -> Schema:
         return _with_patterns(schema | {"format": "uuid"}, _VERSIONED_UUIDS[name])
     if name not in LLGUIDANCE_FORMATS:
         return without(schema, "format")
-    # In a tool that is not strict, a date stays a plain string, which more formats write natively.
-    if name in _REAL_MOMENTS and document.strict:
+    if name in _REAL_MOMENTS:
         return _with_patterns(schema, _REAL_MOMENTS[name])
     return schema
 
