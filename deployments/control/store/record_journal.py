@@ -3,10 +3,11 @@
 from sqlalchemy import Connection, delete, exists, select
 
 from deployments.contracts.records import JournalEntry
-from deployments.contracts.usage import Usage, UsageScope, today
+from deployments.contracts.usage import UsageScope, today
 from deployments.control.store.queries import upsert
 from deployments.control.store.rows import UsageRows
-from deployments.control.store.tables import job_journal, records, usage
+from deployments.control.store.tables import job_journal, records
+from deployments.control.store.usage_queries import add_to_total
 
 # All jobs share the usage rows that have this name in place of an ingress's id.
 _ALL_JOBS = "jobs"
@@ -27,7 +28,8 @@ def add_entry(connection: Connection, entry: JournalEntry) -> UsageRows | None:
         return None
     if not any(entry.used):
         return {}
-    return _bill(connection, UsageScope(today(), entry.key_id, entry.model), entry.used)
+    scope = UsageScope(today(), entry.key_id, entry.model, entry.team, entry.user)
+    return add_to_total(connection, _ALL_JOBS, scope, entry.used)
 
 
 def would_leave_gap(connection: Connection, entry: JournalEntry) -> bool:
@@ -55,13 +57,3 @@ def delete_ended(connection: Connection) -> None:
     ended = select(job_journal.c.record_id).where(job_journal.c.position == 0, ~may_go_on)
     for record_id in connection.scalars(ended).all():
         delete_entries(connection, record_id)
-
-
-def _bill(connection: Connection, scope: UsageScope, used: Usage) -> UsageRows:
-    insert = upsert(connection.engine, usage).values(
-        ingress=_ALL_JOBS, **scope._asdict(), **used._asdict()
-    )
-    sums = {name: usage.c[name] + insert.excluded[name] for name in Usage._fields}
-    add = insert.on_conflict_do_update(index_elements=list(usage.primary_key), set_=sums)
-    total = connection.execute(add.returning(*(usage.c[name] for name in Usage._fields))).one()
-    return {(_ALL_JOBS, scope): Usage(*total)}

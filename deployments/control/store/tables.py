@@ -71,6 +71,9 @@ facts = Table("facts", metadata, Column("name", String, primary_key=True))
 # Each ingress process has rows of its own, which hold its running totals. So writers never
 # overwrite each other, and a repeated write counts nothing twice. Background jobs add to rows of
 # their own, together with their journals' entries.
+#
+# An older release needs the primary key as it is. So in a row with a team or a user, `ingress` ends
+# in a slash and a hash of the two.
 usage = Table(
     "usage",
     metadata,
@@ -82,6 +85,17 @@ usage = Table(
     Column("prompt_tokens", BigInteger, nullable=False),
     Column("completion_tokens", BigInteger, nullable=False),
     Column("cached_tokens", BigInteger, nullable=False),
+    Column("team_id", String, nullable=False, server_default=""),
+    Column("end_user", String, nullable=False, server_default=""),
+    # The cost is the sum of these three. SQLite adds up only 64-bit integers exactly, and one of
+    # those could not hold both a fraction of a cent and a year's spending in a small currency.
+    Column("cost_units", BigInteger, nullable=False, server_default="0"),
+    Column("cost_millionths", BigInteger, nullable=False, server_default="0"),
+    Column("cost_trillionths", BigInteger, nullable=False, server_default="0"),
+    # When the row last changed, in Unix seconds. 0 if an older release wrote it.
+    Column("written", BigInteger, nullable=False, server_default="0"),
+    Index("usage_by_time_written", "day", "written"),
+    Index("usage_by_key", "key_id", "day"),
 )
 
 # An admin's latest load or unload of each model.

@@ -1,26 +1,46 @@
-"""The most tokens that a request can be billed, for reserving them under `tokens_per_day`.
+"""The most tokens that a request can be billed, for reserving them under limits and budgets.
 
 The ingress has no tokenizer, so it counts bytes: a token is never shorter than one byte.
 """
 
+from collections.abc import Iterable
+
+from deployments.contracts.money import TokenPrices
 from deployments.contracts.requests import Chat, EncodeRequest, GenerationRequest, Prompt, Text
+from deployments.contracts.usage import Reservation
 from deployments.ingress.http.images import count_images
 
 # Generous allowances for the tokens that a tokenizer or a chat template adds.
 _SPECIAL_TOKENS_AN_INPUT = 4
 _TEMPLATE_TOKENS_A_MESSAGE = 64
 _TOOL_PROMPT_TOKENS = 256
+# A whole context is often more than a minute's tokens. If a request without `max_tokens` reserved
+# it under `tokens_per_minute`, its key could run only one request at a time.
+_EXPECTED_REPLY_TOKENS = 1024
 
 
-def most_tokens(request: GenerationRequest | EncodeRequest, max_context: int) -> int:
+def reservation_for(
+    request: GenerationRequest | EncodeRequest, max_context: int, prices: Iterable[TokenPrices]
+) -> Reservation:
+    """`prices` has those of every model that may serve the request."""
     if isinstance(request, EncodeRequest):
         extra = _size(request.query or "") + _SPECIAL_TOKENS_AN_INPUT
-        return sum(min(_size(each) + extra, max_context) for each in request.inputs)
-    reply = max_context
-    if request.sampling.max_tokens is not None:
-        reply = min(request.sampling.max_tokens, max_context)
-    prompts = sum(min(_prompt_size(each, max_context), max_context) for each in request.prompts)
-    return prompts + len(request.prompts) * request.n * reply
+        prompts = sum(min(_size(each) + extra, max_context) for each in request.inputs)
+        most_output = 0
+        expected_output = 0
+    else:
+        prompts = sum(min(_prompt_size(each, max_context), max_context) for each in request.prompts)
+        choices = len(request.prompts) * request.n
+        longest = request.sampling.max_tokens
+        most_output = choices * min(max_context if longest is None else longest, max_context)
+        expected_output = most_output
+        if longest is None:
+            expected_output = choices * min(_EXPECTED_REPLY_TOKENS, max_context)
+    return Reservation(
+        tokens=prompts + most_output,
+        minute_tokens=prompts + expected_output,
+        cost=max(each.most_for(prompts, most_output) for each in prices),
+    )
 
 
 def _prompt_size(prompt: Prompt, max_context: int) -> int:

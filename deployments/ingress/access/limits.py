@@ -1,4 +1,4 @@
-"""Holds each key to its limits across all ingresses.
+"""Holds each key and each team to its limits across all ingresses.
 
 An ingress decides from its own counts plus the other ingresses' counts as last heard. Between two
 syncs it admits at most its share of a tenth of a limit, or one request. So all ingresses together
@@ -14,21 +14,34 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from deployments.config import KeyLimits
 from deployments.contracts.failures import Failure, RequestError, overloaded
 from deployments.contracts.keys import Key
-from deployments.contracts.usage import ALL_KEYS, RATE_WINDOW_S, KeyLoad
+from deployments.contracts.money import format_cost, to_trillionths
+from deployments.contracts.usage import ALL_KEYS, KeyLoad, Reservation
+from deployments.ingress.access.accounts import (
+    Account,
+    Standing,
+    calendar_standings,
+    limited_accounts,
+    seconds_until_fewer_than,
+    standings,
+)
 from deployments.ingress.access.ledger import Ledger
 from deployments.shares import Shares
 
 _ALLOWED_OVERSHOOT = 0.1
-_SECONDS_A_DAY = 86400
 _POLL_S = 0.1
 # How long a key that is below its fair share waits for a place on a full server.
 _PLACE_WAIT_S = 5
 _MOST_WAITING_REQUESTS = 256
+_HEADER_UNITS = {
+    "requests_per_minute": "requests",
+    "tokens_per_minute": "tokens",
+    "tokens_per_day": "tokens",
+}
 
 
 class ControlSync(Protocol):
@@ -41,50 +54,26 @@ class ControlSync(Protocol):
     async def refresh(self) -> None: ...
 
 
-class _Claim(NamedTuple):
-    """What one request asks of its key's limits."""
-
-    key_id: str
-    limits: KeyLimits
-    tokens: int
-    """The most that the request can be billed. They stay reserved until it ends."""
-    requests: int
-
-
 class Limiter:
-    """Admits or refuses requests under a key's limits and under `max_concurrent_requests`."""
+    """Admits or refuses requests under keys' and teams' limits and `max_concurrent_requests`."""
 
     def __init__(self, ledger: Ledger, control: ControlSync, max_concurrent: int | None) -> None:
         self._ledger = ledger
         self._control = control
         self._waiting: Counter[str] = Counter()
-        # The server's own cap is counted as the limit of one more key, which all requests share.
-        self._server = Key(ALL_KEYS, "server", False, KeyLimits(max_concurrent=max_concurrent))
+        # The server's own cap is counted as the limit of one more account, shared by all.
+        self._server = Account(ALL_KEYS, "server", KeyLimits(max_concurrent=max_concurrent))
         self._server_shares = Shares()
 
-    async def admit(self, key: Key, most_tokens: int, counts: bool = True) -> Callable[[], None]:
+    async def admit(self, key: Key, wanted: Reservation) -> Callable[[], None]:
         """Raises a 429, or returns the function to call when the request ends.
 
-        Without `counts`, only tokens are reserved: a batched request counts once for all its items.
+        An item of a batched request wants no `requests`, as the whole has been counted once.
         """
-        if not _has_limits(key.limits):
+        accounts = limited_accounts(key)
+        if not accounts:
             return lambda: None
-        claim = _Claim(key.id, key.limits, most_tokens, requests=int(counts))
-        just_synced = False
-        while True:
-            others_count_too = self._ledger.ingresses > 1 and self._control.reachable
-            refusal = self._refusal(claim)
-            if refusal and (just_synced or not others_count_too):
-                raise RequestError(refusal)
-            if refusal or (others_count_too and self._allowance_spent(claim)):
-                await self._control.refresh()
-                just_synced = True
-            elif self._remaining_tokens_are_reserved(claim):
-                await self._wait_for_reservations(claim)
-                just_synced = False
-            else:
-                self._take(claim)
-                return lambda: self._release(claim)
+        return await self._admit(accounts, wanted)
 
     async def admit_to_server(self, key: Key, cleanup: contextlib.AsyncExitStack) -> None:
         """Holds a request to the cap on all keys together.
@@ -104,92 +93,125 @@ class Limiter:
         give_up_at = time.monotonic() + _PLACE_WAIT_S
         while True:
             try:
-                cleanup.callback(await self.admit(self._server, most_tokens=0))
+                cleanup.callback(await self._admit([self._server], Reservation(requests=1)))
                 return
             except RequestError:
                 if not may_wait or time.monotonic() > give_up_at:
                     raise
             await self._wait_a_moment(ALL_KEYS)
 
+    def standings(self, account: Account) -> list[Standing]:
+        return standings(self._ledger, account)
+
     def headers(self, key: Key) -> dict[str, str]:
-        """OpenAI's x-ratelimit headers, for the limits that the key has."""
-        headers: dict[str, str] = {}
-        if rate := key.limits.requests_per_minute:
-            load = self._ledger.total_load(key.id)
-            reset_s = _seconds_until_fewer_than(1, load)
-            headers |= _limit_headers("requests", rate, load.started.total(), reset_s)
-        if daily := key.limits.tokens_per_day:
-            used = self._ledger.tokens_today(key.id)
-            headers |= _limit_headers("tokens", daily, used, _seconds_until_midnight())
+        """OpenAI's x-ratelimit headers. Of several limits in one unit, they show the nearest."""
+        nearest: dict[str, Standing] = {}
+        for account in limited_accounts(key):
+            for standing in self.standings(account):
+                unit = _HEADER_UNITS.get(standing.name)
+                if unit and standing.remaining <= nearest.get(unit, standing).remaining:
+                    nearest[unit] = standing
+        headers = {}
+        for unit, standing in nearest.items():
+            headers[f"x-ratelimit-limit-{unit}"] = str(standing.limit)
+            headers[f"x-ratelimit-remaining-{unit}"] = str(standing.remaining)
+            headers[f"x-ratelimit-reset-{unit}"] = f"{standing.reset_s}s"
         return headers
 
-    def _refusal(self, claim: _Claim) -> Failure | None:
-        """The limit that the key has reached, if any."""
-        daily = claim.limits.tokens_per_day
-        if daily and self._ledger.tokens_today(claim.key_id) >= daily:
-            return _limit_reached("tokens_per_day", daily, _seconds_until_midnight())
-        refusal = _load_refusal(claim, self._ledger.total_load(claim.key_id), sharers=1)
-        if refusal is None and not self._control.reachable:
-            # The other ingresses' counts are going stale, so each keeps to an equal share.
-            own_load = self._ledger.own_load(claim.key_id)
-            return _load_refusal(claim, own_load, sharers=self._ledger.ingresses)
-        return refusal
+    async def _admit(self, accounts: list[Account], wanted: Reservation) -> Callable[[], None]:
+        """Takes from all the accounts or from none, so a team's refusal costs its key nothing."""
+        just_synced = False
+        while True:
+            others_count_too = self._ledger.ingresses > 1 and self._control.reachable
+            refusal = self._refusal(accounts, wanted)
+            if refusal and (just_synced or not others_count_too):
+                raise RequestError(refusal)
+            if refusal or (others_count_too and any(map(self._allowance_spent, accounts))):
+                await self._control.refresh()
+                just_synced = True
+            elif reserved := self._fully_reserved_limit(accounts):
+                await self._wait_for_reservations(*reserved)
+                just_synced = False
+            else:
+                self._take(accounts, wanted)
+                return lambda: self._release(accounts, wanted)
 
-    def _remaining_tokens_are_reserved(self, claim: _Claim) -> bool:
-        """Whether the key's running requests could use up all that is left of today's tokens."""
-        daily = claim.limits.tokens_per_day
-        if not daily:
-            return False
-        if self._control.reachable:
-            load = self._ledger.total_load(claim.key_id)
-        else:
-            load = self._ledger.own_load(claim.key_id)
-        return self._ledger.tokens_today(claim.key_id) + load.reserved_tokens >= daily
+    def _refusal(self, accounts: list[Account], wanted: Reservation) -> Failure | None:
+        """A limit that has been reached, if any. Those that last longest are named first."""
+        for account in accounts:
+            for standing in calendar_standings(self._ledger, account):
+                if not standing.remaining:
+                    return _used_up(account, standing)
+        for account in accounts:
+            total_load = self._ledger.total_load(account.id)
+            refusal = _load_refusal(account, wanted, total_load, sharers=1)
+            if refusal is None and not self._control.reachable:
+                # The other ingresses' counts are going stale, so each keeps to an equal share.
+                own_load = self._ledger.own_load(account.id)
+                refusal = _load_refusal(account, wanted, own_load, self._ledger.ingresses)
+            if refusal:
+                return refusal
+        return None
 
-    def _allowance_spent(self, claim: _Claim) -> bool:
+    def _fully_reserved_limit(self, accounts: list[Account]) -> tuple[Account, str] | None:
+        """A limit of which the running requests could use up all that is left, if any."""
+        for account in accounts:
+            if not _reserves_tokens(account.limits):
+                continue
+            if self._control.reachable:
+                load = self._ledger.total_load(account.id)
+            else:
+                load = self._ledger.own_load(account.id)
+            reserved = {"budget": load.reserved.cost, "tokens_per_day": load.reserved.tokens}
+            for standing in calendar_standings(self._ledger, account):
+                if reserved[standing.name] >= standing.remaining:
+                    return account, standing.name
+            rate = account.limits.tokens_per_minute
+            if rate and load.tokens.total() + load.reserved.minute_tokens >= rate:
+                return account, "tokens_per_minute"
+        return None
+
+    def _allowance_spent(self, account: Account) -> bool:
         """Whether this ingress has admitted all that it may without telling the others."""
-        requests = self._ledger.unsynced_requests[claim.key_id]
-        tokens = self._ledger.unsynced_tokens[claim.key_id]
+        unsynced = self._ledger.unsynced(account.id)
+        limits = account.limits
         share = _ALLOWED_OVERSHOOT / self._ledger.ingresses
         admitted_and_limit = (
-            (requests, claim.limits.requests_per_minute),
-            (requests, claim.limits.max_concurrent),
-            (tokens, claim.limits.tokens_per_day),
+            (unsynced.requests, limits.requests_per_minute),
+            (unsynced.requests, limits.max_concurrent),
+            (unsynced.minute_tokens, limits.tokens_per_minute),
+            (unsynced.tokens, limits.tokens_per_day),
+            (unsynced.cost, to_trillionths(limits.budget.amount) if limits.budget else None),
         )
         return any(limit and admitted > limit * share for admitted, limit in admitted_and_limit)
 
-    async def _wait_for_reservations(self, claim: _Claim) -> None:
-        """Requests seldom use all the tokens that they reserve, so a new one waits for them."""
-        if self._waiting[claim.key_id] >= _MOST_WAITING_REQUESTS:
+    async def _wait_for_reservations(self, account: Account, name: str) -> None:
+        """Requests seldom use all that they reserve, so a new one waits for them."""
+        if self._waiting[account.id] >= _MOST_WAITING_REQUESTS:
             message = (
-                "This key's running requests could use up its tokens_per_day, "
+                f"{_subject(account)}'s running requests could use up its {name}, "
                 "and too many more are waiting."
             )
-            failure = Failure(429, message, "rate_limit_exceeded", "tokens_per_day", 1)
-            raise RequestError(failure)
-        await self._wait_a_moment(claim.key_id)
+            raise RequestError(Failure(429, message, "rate_limit_exceeded", name, 1))
+        await self._wait_a_moment(account.id)
 
-    async def _wait_a_moment(self, key_id: str) -> None:
-        self._waiting[key_id] += 1
+    async def _wait_a_moment(self, account_id: str) -> None:
+        self._waiting[account_id] += 1
         try:
             await asyncio.sleep(_POLL_S)
         finally:
-            self._waiting[key_id] -= 1
+            self._waiting[account_id] -= 1
 
-    def _take(self, claim: _Claim) -> None:
-        load = self._ledger.loads[claim.key_id]
-        load.active += claim.requests
-        load.reserved_tokens += claim.tokens
-        if claim.limits.requests_per_minute:
-            load.started[int(time.time())] += 1
-        self._ledger.unsynced_requests[claim.key_id] += claim.requests
-        self._ledger.unsynced_tokens[claim.key_id] += claim.tokens
+    def _take(self, accounts: list[Account], wanted: Reservation) -> None:
+        for account in accounts:
+            self._ledger.reserve(account.id, wanted)
+            if wanted.requests and account.limits.requests_per_minute:
+                self._ledger.load_to_change(account.id).started[int(time.time())] += 1
         self._tell_other_ingresses()
 
-    def _release(self, claim: _Claim) -> None:
-        load = self._ledger.loads[claim.key_id]
-        load.active -= claim.requests
-        load.reserved_tokens -= claim.tokens
+    def _release(self, accounts: list[Account], wanted: Reservation) -> None:
+        for account in accounts:
+            self._ledger.release(account.id, wanted)
         self._tell_other_ingresses()
 
     def _tell_other_ingresses(self) -> None:
@@ -197,32 +219,33 @@ class Limiter:
             self._control.hurry()
 
 
-def for_part_of_batch(limits: KeyLimits) -> KeyLimits:
-    """The limits on one item of a batch. The whole request has passed the limits on requests."""
-    return limits.model_copy(update={"requests_per_minute": None, "max_concurrent": None})
+def reserves_tokens(key: Key) -> bool:
+    """Whether `admit` needs to know how many tokens a request can use, and what they cost."""
+    return _reserves_tokens(key.limits) or bool(key.team and _reserves_tokens(key.team.limits))
 
 
-def reserves_tokens(limits: KeyLimits) -> bool:
-    """Whether `admit` needs to know the most tokens that a request can use."""
-    return limits.tokens_per_day is not None
+def _reserves_tokens(limits: KeyLimits) -> bool:
+    return bool(limits.tokens_per_day or limits.tokens_per_minute or limits.budget)
 
 
-def _has_limits(limits: KeyLimits) -> bool:
-    # The list of models is not an amount, and is applied where a model's name is resolved.
-    return any(limit for name, limit in vars(limits).items() if name != "models")
-
-
-def _load_refusal(claim: _Claim, load: KeyLoad, sharers: int) -> Failure | None:
-    """Checks the rate and the concurrency, with each limit divided among `sharers` ingresses."""
-    rate = claim.limits.requests_per_minute
-    if rate and load.started.total() * sharers >= rate:
-        retry_after_s = _seconds_until_fewer_than(math.ceil(rate / sharers), load)
-        return _limit_reached("requests_per_minute", rate, retry_after_s)
-    concurrent = claim.limits.max_concurrent
-    if concurrent and load.active * sharers >= concurrent:
-        if claim.key_id == ALL_KEYS:
+def _load_refusal(
+    account: Account, wanted: Reservation, load: KeyLoad, sharers: int
+) -> Failure | None:
+    """Checks the rates and the concurrency, with each limit divided among `sharers` ingresses."""
+    limits = account.limits
+    rates = (
+        ("requests_per_minute", wanted.requests and limits.requests_per_minute, load.started),
+        ("tokens_per_minute", limits.tokens_per_minute, load.tokens),
+    )
+    for name, rate, by_second in rates:
+        if rate and by_second.total() * sharers >= rate:
+            retry_after_s = seconds_until_fewer_than(math.ceil(rate / sharers), by_second)
+            return _limit_reached(account, name, rate, retry_after_s)
+    concurrent = limits.max_concurrent
+    if wanted.requests and concurrent and load.reserved.requests * sharers >= concurrent:
+        if account.kind == "server":
             return _server_full(concurrent).failure
-        return _limit_reached("max_concurrent", concurrent, retry_after_s=1)
+        return _limit_reached(account, "max_concurrent", concurrent, retry_after_s=1)
     return None
 
 
@@ -230,30 +253,19 @@ def _server_full(cap: int) -> RequestError:
     return overloaded(f"The server is at its limit of {cap} requests.")
 
 
-def _limit_reached(name: str, limit: int, retry_after_s: int) -> Failure:
-    message = f"This key has reached its {name} limit of {limit}."
+def _used_up(account: Account, standing: Standing) -> Failure:
+    budget = account.limits.budget
+    if budget is None or standing.name != "budget":
+        return _limit_reached(account, standing.name, standing.limit, standing.reset_s or 1)
+    amount = format_cost(standing.limit)
+    message = f"{_subject(account)} has spent its budget of {amount} a {budget.period}."
+    return Failure(429, message, "insufficient_quota", "budget", standing.reset_s, final=True)
+
+
+def _limit_reached(account: Account, name: str, limit: int, retry_after_s: int) -> Failure:
+    message = f"{_subject(account)} has reached its {name} limit of {limit}."
     return Failure(429, message, "rate_limit_exceeded", name, max(1, retry_after_s))
 
 
-def _limit_headers(unit: str, limit: int, used: int, reset_s: int) -> dict[str, str]:
-    return {
-        f"x-ratelimit-limit-{unit}": str(limit),
-        f"x-ratelimit-remaining-{unit}": str(max(0, limit - used)),
-        f"x-ratelimit-reset-{unit}": f"{reset_s}s",
-    }
-
-
-def _seconds_until_fewer_than(count: int, load: KeyLoad) -> int:
-    """How long until fewer than `count` of the load's requests lie within the last minute."""
-    remaining = load.started.total()
-    wait_s = 0
-    for second in sorted(load.started):
-        if remaining < count:
-            break
-        remaining -= load.started[second]
-        wait_s = second + RATE_WINDOW_S + 1 - int(time.time())
-    return wait_s
-
-
-def _seconds_until_midnight() -> int:
-    return _SECONDS_A_DAY - int(time.time()) % _SECONDS_A_DAY
+def _subject(account: Account) -> str:
+    return "This key's team" if account.kind == "team" else "This key"

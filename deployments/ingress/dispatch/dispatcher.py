@@ -16,10 +16,11 @@ from deployments.contracts.calls import Call
 from deployments.contracts.events import Encodings, Tokenized
 from deployments.contracts.failures import Failure, RequestError
 from deployments.contracts.requests import Chat, EncodeRequest, GenerationRequest, Prompt, Text
-from deployments.contracts.usage import Usage
-from deployments.ingress.access.estimate import most_tokens
+from deployments.contracts.usage import Reservation, Usage
+from deployments.ingress.access.estimate import reservation_for
 from deployments.ingress.access.ledger import Ledger
-from deployments.ingress.access.limits import Limiter, for_part_of_batch, reserves_tokens
+from deployments.ingress.access.limits import Limiter, reserves_tokens
+from deployments.ingress.access.meter import Meter
 from deployments.ingress.dispatch.activity import Activity
 from deployments.ingress.dispatch.catalog import Catalog, NamedModel
 from deployments.ingress.dispatch.failover import FailoverStream, OpenStream
@@ -35,6 +36,7 @@ _Billable = GenerationRequest | EncodeRequest
 
 # A model's context length is unknown until it has been loaded once.
 _ASSUMED_MAX_CONTEXT = 2**17
+_ONE_REQUEST = Reservation(requests=1)
 # These say that a model is failed, unloaded or full, and nothing about the request itself.
 _CODES_THAT_FALL_BACK = frozenset(
     {
@@ -71,7 +73,7 @@ class Dispatcher:
         activity: Activity,
     ) -> None:
         self._catalog = catalog
-        self._limiter = limiter
+        self.limiter = limiter
         self._ledger = ledger
         self._metrics = metrics
         self.activity = activity
@@ -90,8 +92,8 @@ class Dispatcher:
             request = await _with_all_pictures(context, request)
             load_options = admitted.model.gate.status.load_options
             bound = replace(request, load_options=load_options, adapter=admitted.adapter)
-            name = admitted.model.name
-            generation = Generation(context, name, bound, admitted.open_stream, self._ledger)
+            meter = self._meter(context, admitted.model)
+            generation = Generation(context, bound, admitted.open_stream, meter)
             admitted.places.enter_context(self.activity.timing(key.id, generation.timing))
             admitted.places.callback(self._record_metrics, context, generation)
             admitted.places.callback(generation.cancel)
@@ -108,10 +110,10 @@ class Dispatcher:
         request = replace(request, tenant=context.caller.tenant)
 
         async def run(admitted: _Admitted) -> Encodings:
+            meter = self._meter(context, admitted.model)
             result = await _single_result(admitted, Call(ServiceCalls.encode, request))
             name = admitted.model.name
-            context.usage = Usage(requests=1, prompt_tokens=sum(result.lengths))
-            self._ledger.bill(context.caller.id, name, context.usage)
+            context.usage = meter.record(Usage(requests=1, prompt_tokens=sum(result.lengths)))
             self._metrics.prompt_tokens.labels(name).inc(context.usage.prompt_tokens)
             return result
 
@@ -151,8 +153,8 @@ class Dispatcher:
         with context.span.child("queue limits"):
             async with context.within_deadline():
                 first, *_ = await self._find_models(context, model)
-                await self._apply_key_limits(context, first.gate, request=None)
-                await self._limiter.admit_to_server(context.caller, context.cleanup)
+                await self._apply_key_limits(context, [first], request=None)
+                await self.limiter.admit_to_server(context.caller, context.cleanup)
         return first.gate
 
     async def _dispatch(
@@ -167,7 +169,7 @@ class Dispatcher:
         with context.span.child("queue limits"):
             async with context.within_deadline():
                 candidates = await self._find_models(context, model, prompt)
-                await self._apply_key_limits(context, candidates[0].gate, request)
+                await self._apply_key_limits(context, candidates, request)
         has_server_place = context.is_part
         while True:
             named = candidates.pop(0)
@@ -220,22 +222,28 @@ class Dispatcher:
     async def _admit_to_server(self, context: RequestContext) -> None:
         if context.config.max_concurrent_requests:
             with context.span.child("queue server"):
-                await self._limiter.admit_to_server(context.caller, context.cleanup)
+                await self.limiter.admit_to_server(context.caller, context.cleanup)
 
     async def _apply_key_limits(
-        self, context: RequestContext, gate: Gate, request: _Billable | None
+        self, context: RequestContext, candidates: list[NamedModel], request: _Billable | None
     ) -> None:
         key = context.caller
-        if context.is_part:
-            key = replace(key, limits=for_part_of_batch(key.limits))
-        tokens = 0
-        if request and reserves_tokens(key.limits):
-            tokens = most_tokens(request, gate.status.max_context or _ASSUMED_MAX_CONTEXT)
+        wanted = Reservation()
+        if request and reserves_tokens(key):
+            statuses = [each.gate.status for each in candidates]
+            max_context = statuses[0].max_context or _ASSUMED_MAX_CONTEXT
+            wanted = reservation_for(request, max_context, [each.prices for each in statuses])
+        if not context.is_part:
+            wanted = wanted.plus(_ONE_REQUEST)
         try:
-            release = await self._limiter.admit(key, tokens, counts=not context.is_part)
-            context.cleanup.callback(release)
+            context.cleanup.callback(await self.limiter.admit(key, wanted))
         finally:
-            context.reply_headers |= self._limiter.headers(key)
+            context.reply_headers |= self.limiter.headers(key)
+
+    def _meter(self, context: RequestContext, model: NamedModel) -> Meter:
+        """An adapter has its base's gate, and so its base's prices."""
+        prices = model.gate.status.prices
+        return Meter(self._ledger, context.caller, context.user, model.name, prices)
 
     def _record_metrics(self, context: RequestContext, generation: Generation) -> None:
         usage = context.usage

@@ -12,7 +12,7 @@ from deployments.contracts.events import Accepted, Delta, PromptLogprobs
 from deployments.contracts.failures import HALTED, RequestError
 from deployments.contracts.requests import GenerationRequest, Resume
 from deployments.contracts.usage import Timing, Usage
-from deployments.ingress.access.ledger import Ledger
+from deployments.ingress.access.meter import Meter
 from deployments.ingress.dispatch.failover import OpenStream
 from deployments.ingress.dispatch.prefixes import prefix_hashes
 from deployments.ingress.dispatch.prompt_logprobs import ReceivedPromptLogprobs
@@ -47,12 +47,12 @@ class Generation:
     def __init__(
         self,
         context: RequestContext,
-        model: str,
         request: GenerationRequest,
         open_stream: OpenStream,
-        ledger: Ledger,
+        meter: Meter,
     ) -> None:
-        self.model = model
+        self.model = meter.model
+        self.meter = meter
         self.request = request
         self.prompt_tokens = 0
         self.completion_tokens = 0
@@ -63,7 +63,6 @@ class Generation:
         """Whether its key stopped it. The reply then ends normally, with what was written."""
         self.timing = Timing()
         self._context = context
-        self._ledger = ledger
         adapter_version = request.adapter.version if request.adapter else None
         self._progress = _Progress(request)
         prefixes = prefix_hashes(request)
@@ -159,9 +158,7 @@ class Generation:
     def _note_usage(self, bills: bool) -> None:
         """Bills tokens as they arrive, so that a long stream is not free if its ingress dies."""
         usage = Usage(1, self.prompt_tokens, self.completion_tokens, self.cached_tokens)
-        if bills:
-            already_billed = self._context.usage or Usage()
-            self._ledger.bill(self._context.caller.id, self.model, usage.minus(already_billed))
+        usage = self.meter.record(usage, bills)
         self._context.usage = usage
         self.timing.usage = usage
         if not self.unfinished:

@@ -1,0 +1,119 @@
+"""Adds usage rows up for a report, one page at a time."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Select,
+    Subquery,
+    case,
+    func,
+    literal,
+    select,
+    tuple_,
+)
+
+from deployments.contracts.usage_reports import UsagePage, UsageSelection
+from deployments.control.store.queries import Store
+from deployments.control.store.tables import keys, teams, usage
+from deployments.control.store.usage_queries import (
+    AMOUNT_COLUMNS,
+    COST_COLUMNS,
+    join_cost,
+    sums_of,
+)
+
+ROWS_A_PAGE = 20_000
+_COLUMNS = {
+    "day": usage.c.day,
+    "key": usage.c.key_id,
+    "team": usage.c.team_id,
+    "model": usage.c.model,
+    "user": usage.c.end_user,
+}
+
+
+def read_page(store: Store, selection: UsageSelection, after: tuple[str, ...] | None) -> UsagePage:
+    labels = tuple(_labels(_totals(selection, after).subquery()))
+    rows: list[tuple[Any, ...]] = []
+    with store.engine.connect() as connection:
+        for part in _parts(connection, selection, after):
+            rows += _read_rows(connection, part, after, most=ROWS_A_PAGE - len(rows))
+            if len(rows) == ROWS_A_PAGE:
+                last = dict(zip(labels, rows[-1], strict=False))
+                last["key"] = last.get("key_id")
+                next_after = tuple(last[name] or "" for name in selection.group_by)
+                return UsagePage(labels, rows, next_after)
+    return UsagePage(labels, rows, None)
+
+
+def _parts(
+    connection: Connection, selection: UsageSelection, after: tuple[str, ...] | None
+) -> Iterator[UsageSelection]:
+    """Splits a report by day where it can, or each page would sort all the days after it."""
+    if "day" not in selection.group_by or selection.key_id:
+        yield selection
+        return
+    first_day = select(func.min(usage.c.day)).where(usage.c.day <= selection.end)
+    start = after[0] if after else selection.start
+    day = connection.scalar(first_day.where(usage.c.day >= start))
+    while day:
+        yield selection._replace(start=day, end=day)
+        day = connection.scalar(first_day.where(usage.c.day > day))
+
+
+def _read_rows(
+    connection: Connection, selection: UsageSelection, after: tuple[str, ...] | None, most: int
+) -> list[tuple[Any, ...]]:
+    totals = _totals(selection, after).limit(most).subquery()
+    labels = _labels(totals)
+    query = select(*labels.values(), *totals.c[AMOUNT_COLUMNS]).select_from(totals)
+    if "key_name" in labels:
+        query = query.outerjoin(keys, keys.c.id == totals.c.key_id)
+    if "team_name" in labels:
+        query = query.outerjoin(teams, teams.c.id == totals.c.team_id)
+    groups = [totals.c[_COLUMNS[name].name] for name in selection.group_by]
+    found = connection.execute(query.order_by(*groups)).all()
+    cost_at = -len(COST_COLUMNS)
+    return [(*row[:cost_at], join_cost(*row[cost_at:])) for row in found]
+
+
+def _totals(selection: UsageSelection, after: tuple[str, ...] | None) -> Select[Any]:
+    groups = [_COLUMNS[name] for name in selection.group_by]
+    query = select(*groups, *sums_of(AMOUNT_COLUMNS))
+    if "key" in selection.group_by and "team" not in selection.group_by:
+        # A key that changed teams still has one row, which then names no team.
+        least = func.min(usage.c.team_id)
+        only_team = case((least == func.max(usage.c.team_id), least), else_="")
+        query = query.add_columns(only_team.label("team_id"))
+    if after:
+        query = query.where(tuple_(*groups) > tuple_(*map(literal, after)))
+    filters = (
+        (usage.c.key_id, selection.key_id),
+        (usage.c.team_id, selection.team),
+        (usage.c.model, selection.model),
+        (usage.c.end_user, selection.user),
+    )
+    query = query.where(usage.c.day.between(selection.start, selection.end))
+    query = query.where(*(column == wanted for column, wanted in filters if wanted))
+    return query.group_by(*groups).order_by(*groups)
+
+
+def _labels(totals: Subquery) -> dict[str, ColumnElement[Any]]:
+    """The columns that say what a row is about, by their names in the report."""
+    labels: dict[str, ColumnElement[Any]] = {}
+    if "day" in totals.c:
+        labels["day"] = totals.c.day
+    if "key_id" in totals.c:
+        labels["key_id"] = totals.c.key_id
+        labels["key_name"] = keys.c.name
+    if "team_id" in totals.c:
+        labels["team"] = func.nullif(totals.c.team_id, "")
+        labels["team_name"] = teams.c.name
+    if "model" in totals.c:
+        labels["model"] = totals.c.model
+    if "end_user" in totals.c:
+        labels["user"] = func.nullif(totals.c.end_user, "")
+    return labels
