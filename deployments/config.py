@@ -204,6 +204,15 @@ class SamplingDefaults(Section):
         return max(top_k, 0)
 
 
+class Price(Section):
+    """What a million tokens of a model cost, in whatever currency the operator thinks in."""
+
+    input: Money = Decimal(0)
+    cached_input: Money | None = None
+    """None stands for the price of `input`."""
+    output: Money = Decimal(0)
+
+
 class AdapterConfig(Section):
     """A LoRA adapter of a model. Its name is a model id of its own."""
 
@@ -253,6 +262,7 @@ class ModelConfig(Section):
     truncation: Annotated[Literal["disabled", "auto"], AnyCase] = "disabled"
     adapters: Annotated[tuple[AdapterConfig, ...], Field(max_length=MAX_ADAPTERS)] = ()
     max_loaded_adapters: Annotated[PositiveCount, Field(le=MAX_ADAPTERS)] = 16
+    price: Price | None = None
 
     @field_validator("num_gpus", mode="wrap")
     @classmethod

@@ -19,6 +19,10 @@ _CONNECT_TIMEOUT_S = 10
 _LOCAL_HOST = re.compile(r"localhost|127(\.\d+){3}|::1|0\.0\.0\.0")
 
 
+class ForbiddenError(CommandError):
+    """The server knows the key, but does not let it do this."""
+
+
 class Client:
     """Calls one server with one API key, and turns every failure into a CommandError."""
 
@@ -51,6 +55,21 @@ class Client:
         given_query = {name: value for name, value in query.items() if value}
         with self._open(method, path, body, given_query) as reply:
             return json.loads(reply.read())
+
+    def download(self, path: str, **query: str | None) -> Iterator[bytes]:
+        """Yields the reply to a GET as it arrives. The query is as for `call`."""
+        given_query = {name: value for name, value in query.items() if value}
+        with self._open("GET", path, None, given_query) as reply:
+            yield from reply.iter_bytes()
+
+    def is_admin(self) -> bool:
+        """False only if the server knows the key, and says that it is no admin."""
+        try:
+            # No usage is this old, so the server has nothing to add up.
+            self.call("GET", "/admin/usage", end="1970-01-01")
+        except ForbiddenError:
+            return False
+        return True
 
     def events(self, path: str, body: dict[str, Any]) -> Iterator[dict[str, Any]]:
         """Posts a streamed request, and yields the JSON payload of each server-sent event."""
@@ -124,6 +143,8 @@ class Client:
             message = f"{reply.url} answered {reply.status_code} {reply.reason_phrase}."
         if reply.status_code == 401 and not self._key:
             message += " Give a key with --key or RAYLOOM_KEY."
+        if reply.status_code == 403:
+            raise ForbiddenError(message)
         raise CommandError(message)
 
 

@@ -1,4 +1,4 @@
-"""`rayloom keys` and `rayloom usage`, which manage API keys through the admin API."""
+"""`rayloom keys`, which manages API keys through the admin API."""
 
 import getpass
 import sys
@@ -29,9 +29,6 @@ app = typer.Typer(
     invoke_without_command=True,
 )
 
-Day = Annotated[
-    str | None, typer.Option(metavar="YYYY-MM-DD", help="A day in UTC, which is included.")
-]
 KeyId = Annotated[str, typer.Argument(metavar="ID", help="As `rayloom keys list` shows it.")]
 Team = Annotated[str | None, typer.Option(help="The id or name of the team that owns it.")]
 ExpiresAt = Annotated[
@@ -263,29 +260,3 @@ def _is_last_admin_key(client: Client, key_id: str) -> bool:
     if admins.pop(key_id, None) is None:
         return False
     return all(key.get("disabled") or key.get("team") or _expiry(key) for key in admins.values())
-
-
-def usage(
-    context: typer.Context,
-    key_id: str | None = None,
-    model: str | None = None,
-    start: Day = None,
-    end: Day = None,
-    as_json: AsJson = False,
-) -> None:
-    """Show requests and tokens by day, key and model."""
-    listed = Client.of(context).call(
-        "GET", "/admin/usage", key_id=key_id, model=model, start=start, end=end
-    )
-    fields = (
-        "day",
-        "key_id",
-        "key_name",
-        "model",
-        "requests",
-        "prompt_tokens",
-        "cached_tokens",
-        "completion_tokens",
-    )
-    columns: Columns = {name.replace("_", " ").upper(): itemgetter(name) for name in fields}
-    print_list(listed, as_json, columns, if_empty="There is no usage to show.")

@@ -17,6 +17,7 @@ from deployments.cli import (
     local,
     models,
     teams,
+    usage,
 )
 from deployments.cli.client import Client
 from deployments.cli.output import CommandError, help_if_bare, printable
@@ -28,7 +29,7 @@ app = typer.Typer(
     # Typer's tracebacks print local variables, and an API key could be among them.
     pretty_exceptions_enable=False,
 )
-for command in (local.serve, local.init, local.check, chat.chat, keys.usage, bench.bench):
+for command in (local.serve, local.init, local.check, chat.chat, usage.usage, bench.bench):
     app.command()(command)
 app.command()(audit.audit)
 app.command()(backups.backup)

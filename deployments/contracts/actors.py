@@ -24,6 +24,7 @@ from deployments.contracts.reports import (
 )
 from deployments.contracts.requests import Chat, EncodeRequest, GenerationRequest, Tenant, Text
 from deployments.contracts.usage import Timing
+from deployments.contracts.usage_reports import UsagePage, UsageSelection
 
 
 class AdminCalls(Protocol):
@@ -62,10 +63,8 @@ class AdminCalls(Protocol):
 
     async def delete_team(self, team_id: str) -> None: ...
 
-    async def usage(
-        self, key_id: str | None, model: str | None, start: str, end: str
-    ) -> list[dict[str, Any]]:
-        """A row for each day, key and model. `start` and `end` are ISO dates, both included."""
+    async def usage(self, selection: UsageSelection, after: tuple[str, ...] | None) -> UsagePage:
+        """A page of a report. `after` is None for the first, and then the last's `next_after`."""
 
     async def list_models(self) -> list[dict[str, Any]]:
         """The entries of `GET /admin/models`."""

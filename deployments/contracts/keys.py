@@ -101,7 +101,12 @@ class Key:
 
     @property
     def tenant(self) -> Tenant:
-        """What a replica needs to know of the key to share its work fairly."""
+        """What a replica needs to know of the key to share its work fairly.
+
+        A team's keys are one tenant, so that making more keys buys no larger share.
+        """
+        if self.team:
+            return Tenant(self.team.id, self.team.weight)
         return Tenant(self.id, self.weight)
 
     @property

@@ -65,6 +65,9 @@ class JournalEntry(NamedTuple):
     model: str
     used: Usage
     """What the job has used since its previous entry. It is billed when the entry is stored."""
+    team: str = ""
+    user: str = ""
+    """This and `team` are as in `UsageScope`."""
 
 
 class LeasedJob(NamedTuple):

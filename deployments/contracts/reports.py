@@ -11,10 +11,12 @@ from prometheus_client import Metric
 
 from deployments.config import AliasConfig, ModelConfig
 from deployments.contracts.adapters import Adapter, AdapterStatus
+from deployments.contracts.changes import Changes, Cursor
 from deployments.contracts.failures import Failure
 from deployments.contracts.keys import KeyChanges, KeySet
+from deployments.contracts.money import FREE, TokenPrices
 from deployments.contracts.requests import LoadOptions, Task
-from deployments.contracts.usage import KeyLoad, Usage, UsageScope
+from deployments.contracts.usage import KeyLoad, Spent, Usage, UsageScope
 
 ModelState = Literal["unloaded", "sleeping", "loading", "serving", "draining", "failed"]
 ReplicaState = Literal["loading", "serving", "failed", "stopped"]
@@ -189,6 +191,17 @@ class Demand(NamedTuple):
     """The application of each version that has requests from the ingress, or may get some."""
 
 
+class LedgerReport(NamedTuple):
+    """The fields of an `IngressReport` that come from the ingress's ledger."""
+
+    sequence: int
+    loads: dict[str, KeyLoad]
+    usage: dict[UsageScope, Usage]
+    has_all_loads: bool
+    loads_cursor: Cursor
+    spent_cursor: Cursor
+
+
 @dataclass(frozen=True)
 class IngressReport:
     """An ingress's state, which the ingress sends to Control about once a second."""
@@ -201,12 +214,18 @@ class IngressReport:
     demand: dict[str, Demand]
     """The ingress's requests, by model name."""
     loads: dict[str, KeyLoad]
-    """What each key is using on this ingress, by key id."""
+    """What keys and teams are using on this ingress, by their ids."""
     usage: dict[UsageScope, Usage]
     """This ingress's totals, for the scopes that changed after the last stored sequence."""
     metrics: list[Metric] | None
     """None in the extra reports that an ingress sends between its regular ones."""
     stopping: bool = False
+    has_all_loads: bool = True
+    """If not, `loads` has only those that have changed since the previous report."""
+    loads_cursor: Cursor = field(default_factory=Cursor)
+    """From the latest `ClusterView.loads_elsewhere` that the ingress has."""
+    spent_cursor: Cursor = field(default_factory=Cursor)
+    """From the latest `ClusterView.spent` that the ingress has."""
 
 
 @dataclass(frozen=True)
@@ -243,6 +262,7 @@ class ModelStatus:
     """By replica, the versions of the adapters that it has in memory."""
     routing_slack: float = 1
     """How many more requests than the others a replica may have, and keep its claim on a prefix."""
+    prices: TokenPrices = FREE
 
     @property
     def accepting(self) -> bool:
@@ -261,12 +281,12 @@ class ClusterView:
     models: dict[str, ModelStatus]
     ingresses: int
     """How many ingresses are running."""
-    loads_elsewhere: dict[str, KeyLoad]
-    """What each key is using on the other ingresses, by key id."""
+    loads_elsewhere: Changes[KeyLoad]
+    """What each key and team is using on the other ingresses."""
     day: str
-    """The UTC date that `tokens_elsewhere` is for."""
-    tokens_elsewhere: dict[str, int]
-    """The tokens that each key has used that day on the other ingresses, by key id."""
+    """The UTC date that `spent` is for."""
+    spent: Changes[Spent]
+    """What each key and team has used on all ingresses, including what this one just reported."""
     stored_sequence: int
     """The number of this ingress's last report whose usage is in the database."""
     aliases: dict[str, AliasConfig] = field(default_factory=dict)

@@ -143,7 +143,7 @@ class Resume:
 
 
 class Tenant(NamedTuple):
-    """The API key that a request is served for. Keys share a busy replica by their weights."""
+    """The team, or the key without one, that a request is served for. Tenants share by weight."""
 
     id: str = ""
     weight: float = 1.0

@@ -11,6 +11,7 @@ from deployments.contracts.actors import AdminCalls
 from deployments.contracts.audit import AuditFilter
 from deployments.contracts.failures import RequestError
 from deployments.contracts.keys import Key, KeyTerms, Team
+from deployments.contracts.usage_reports import UsagePage, UsageSelection
 from deployments.control.aliases import AliasAdmin
 from deployments.control.gauges import own_gauges
 from deployments.control.models.adapter_admin import AdapterAdmin
@@ -95,17 +96,10 @@ class AdminService(AdminCalls):
         await self._state.keys.teams.delete(team_id)
         await self._state.reread_store()
 
-    async def usage(
-        self, key_id: str | None, model: str | None, start: str, end: str
-    ) -> list[dict[str, Any]]:
-        state = self._state
-        await state.usage.flush()
-        rows = await state.store.run(lambda store: store.report_usage(key_id, model, start, end))
+    async def usage(self, selection: UsageSelection, after: tuple[str, ...] | None) -> UsagePage:
         # The database has no name for a key that comes from the environment or from a file.
-        names = {key.id: key.name for key in state.keys.all()}
-        for row in rows:
-            row["key_name"] = row["key_name"] or names.get(row["key_id"])
-        return rows
+        names = {key.id: key.name for key in self._state.keys.all() if key.source != "created"}
+        return await self._state.usage.page(selection, after, names)
 
     async def list_models(self) -> list[dict[str, Any]]:
         return describe_models(self._state.models)

@@ -55,7 +55,7 @@ class ControlState:
         self.store = AsyncStore()
         self.keys = KeyRegistry(self.store)
         self.usage = UsageBook(self.store)
-        self.records = RecordService(on_billed=self.usage.count_for_today)
+        self.records = RecordService(on_billed=self.usage.spending.count)
         self.ingresses = Ingresses()
         self.metrics = MetricTotals()
         names = VersionNames(app.name, app.environment)

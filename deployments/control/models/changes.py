@@ -14,7 +14,7 @@ from deployments.control.loops import POLL_INTERVAL_S
 from deployments.control.models.admin import ModelAdmin, WriteStore, conflict
 from deployments.control.models.entries import Entry
 from deployments.control.models.model import Model, Proposal
-from deployments.control.models.versions import SCALING_KEYS
+from deployments.control.models.versions import SCALING_KEYS, UNVERSIONED_KEYS
 from deployments.control.store.rows import Override
 
 
@@ -43,7 +43,7 @@ class ModelChanger:
 
     async def change(self, name: str, changes: dict[str, Any]) -> None:
         """Returns once every ingress sends new requests to the changed model."""
-        if changes and changes.keys() <= SCALING_KEYS:
+        if changes and changes.keys() <= UNVERSIONED_KEYS:
             await self._scale(name, changes)
         else:
             await self._roll(name, changes)
@@ -59,6 +59,8 @@ class ModelChanger:
             earlier = model.entry
             config = self.changed_config(name, changes)
             await self._store(earlier, config, _override_after(earlier, config, changes))
+        if not changes.keys() & SCALING_KEYS:
+            return  # A new price is no reason to try a failed model again.
         try:
             await self._load_if_wanted(model)
         except RequestError as error:

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from deployments.config import ModelConfig
+from deployments.config import ModelConfig, Price
+from deployments.contracts.money import MILLION, TokenPrices
 from deployments.contracts.reports import ReplicaReport
 from deployments.control.models.entries import Entry
 from deployments.control.models.lifecycle import Lifecycle
@@ -80,8 +81,15 @@ def _describe_model(model: Model, row_error: str | None) -> dict[str, Any]:
         "accelerator_type": current.config.accelerator_type,
         "min_replicas": current.min_replicas,
         "max_replicas": current.max_replicas,
+        "price": _describe_price(model.entry.config.price),
         "replicas": [_describe_replica(replica) for replica in serving],
     }
+
+
+def _describe_price(price: Price | None) -> dict[str, float] | None:
+    if price is None:
+        return None
+    return {name: each / MILLION for name, each in TokenPrices.of(price)._asdict().items()}
 
 
 def _describe_rollout(model: Model) -> dict[str, Any] | None:

@@ -10,6 +10,7 @@ from ray.serve.schema import ServeStatus
 
 from deployments.config import AppConfig, ModelConfig
 from deployments.contracts.failures import Failure, RequestError
+from deployments.contracts.money import TokenPrices
 from deployments.contracts.reports import Commits, ModelStatus, PinKey, ReplicaReport
 from deployments.control.ingresses import Ingresses
 from deployments.control.models.applications import Applications, BindModel
@@ -71,7 +72,11 @@ class ModelManager:
     def statuses(self) -> dict[str, ModelStatus]:
         """What the ingresses are told about each model, by name."""
         return {
-            name: replace(model.status, commits=self.pins.get(PinKey.of(model.current.config)))
+            name: replace(
+                model.status,
+                commits=self.pins.get(PinKey.of(model.current.config)),
+                prices=TokenPrices.of(model.entry.config.price),
+            )
             for name, model in self.by_name.items()
         }
 

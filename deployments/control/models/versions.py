@@ -12,7 +12,9 @@ from deployments.config import ModelConfig
 SCALING_KEYS = frozenset(
     {"load", "min_replicas", "max_replicas", "target_ongoing_requests", "scale_down_after_s"}
 )
-"""The settings that say how many replicas run. A change of any other makes a new version."""
+"""The settings that say how many replicas run."""
+UNVERSIONED_KEYS = SCALING_KEYS | {"price"}
+"""The settings that no replica depends on. A change of any other makes a new version."""
 
 _DIGEST_LENGTH = 16
 
@@ -44,5 +46,5 @@ def version_of(app: str) -> str:
 
 
 def with_scaling_of(scaled: ModelConfig, config: ModelConfig) -> ModelConfig:
-    """Returns `config` with the replica counts and other scaling settings of `scaled`."""
-    return config.model_copy(update={key: getattr(scaled, key) for key in SCALING_KEYS})
+    """Returns `config` with the replica counts and other unversioned settings of `scaled`."""
+    return config.model_copy(update={key: getattr(scaled, key) for key in UNVERSIONED_KEYS})

@@ -1,27 +1,24 @@
-"""The reads and writes of keys, models, adapters, aliases and usage."""
+"""The reads and writes of keys, models, adapters and aliases."""
 
 import time
 from dataclasses import asdict
 from typing import Any
 
-from sqlalchemy import Connection, Engine, Table, delete, func, select, tuple_, update
+from sqlalchemy import Connection, Engine, Table, delete, select, update
 from sqlalchemy.dialects import postgresql, sqlite
 
 from deployments.config import AliasConfig, ModelConfig
 from deployments.contracts.keys import Key, Team
-from deployments.contracts.usage import Usage, UsageScope
 from deployments.control.store import key_writing, reading
 from deployments.control.store.key_reading import KeyReader, read_revoked_keys
-from deployments.control.store.rows import AdapterEntry, Override, StoredState, UsageRows
+from deployments.control.store.rows import AdapterEntry, Override, StoredState
 from deployments.control.store.tables import (
     adapters,
     added_models,
     aliases,
     facts,
-    keys,
     model_changes,
     overrides,
-    usage,
 )
 from deployments.control.store.unreadable import UnreadableRows
 
@@ -33,8 +30,8 @@ class Store:
 
     def __init__(self, engine: Engine, unreadable: UnreadableRows | None = None) -> None:
         self.engine = engine
-        self._unreadable = unreadable or UnreadableRows()
-        self._key_reader = KeyReader(self._unreadable)
+        self.unreadable = unreadable or UnreadableRows()
+        self._key_reader = KeyReader(self.unreadable)
 
     def read_state(self) -> StoredState:
         with self.engine.connect() as connection:
@@ -46,10 +43,10 @@ class Store:
             changes, change_causes = reading.read_entries(connection, model_changes, ModelConfig)
             readable_aliases, alias_causes = reading.read_entries(connection, aliases, AliasConfig)
         for table, causes in ((model_changes, change_causes), (aliases, alias_causes)):
-            self._unreadable.update(table, {name: cause for (name, _), cause in causes.items()})
-        self._unreadable.update(overrides, override_causes)
-        self._unreadable.update(added_models, model_causes)
-        self._unreadable.update(adapters, adapter_causes)
+            self.unreadable.update(table, {name: cause for (name, _), cause in causes.items()})
+        self.unreadable.update(overrides, override_causes)
+        self.unreadable.update(added_models, model_causes)
+        self.unreadable.update(adapters, adapter_causes)
         return StoredState(
             keys=stored_keys.readable,
             had_key=_HAD_KEY in known_facts,
@@ -188,59 +185,6 @@ class Store:
     def remove_adapter(self, name: str) -> None:
         with self.engine.begin() as connection:
             connection.execute(delete(adapters).where(adapters.c.name == name))
-
-    def write_usage(self, rows: UsageRows) -> None:
-        """Stores running totals. A total below the stored one is older, and is dropped."""
-        insert = upsert(self.engine, usage)
-        stored = {name: usage.c[name] for name in Usage._fields}
-        offered = {name: insert.excluded[name] for name in Usage._fields}
-        statement = insert.on_conflict_do_update(
-            index_elements=list(usage.primary_key),
-            set_=offered,
-            where=tuple_(*stored.values()) < tuple_(*offered.values()),
-        )
-        values = [
-            {"ingress": ingress, **scope._asdict(), **used._asdict()}
-            for (ingress, scope), used in rows.items()
-        ]
-        with self.engine.begin() as connection:
-            connection.execute(statement, values)
-
-    def read_day(self, day: str) -> UsageRows:
-        """Every ingress's usage on one day."""
-        with self.engine.connect() as connection:
-            rows, causes = reading.read_usage(connection, day)
-        self._unreadable.update(usage, causes)
-        return rows
-
-    def report_usage(
-        self, key_id: str | None, model: str | None, start: str, end: str
-    ) -> list[dict[str, Any]]:
-        """The rows of `GET /admin/usage`: all ingresses' usage, added up by day, key and model."""
-        groups = (usage.c.day, usage.c.key_id, usage.c.model, keys.c.name)
-        sums = [func.sum(usage.c[name]).label(name) for name in Usage._fields]
-        query = (
-            select(*groups, *sums)
-            .outerjoin(keys, keys.c.id == usage.c.key_id)
-            .where(usage.c.day.between(start, end))
-            .group_by(*groups)
-            .order_by(*groups)
-        )
-        if key_id:
-            query = query.where(usage.c.key_id == key_id)
-        if model:
-            query = query.where(usage.c.model == model)
-        with self.engine.connect() as connection:
-            rows = connection.execute(query).mappings().all()
-        report = []
-        for row in rows:
-            # PostgreSQL gives a sum of integers as a decimal.
-            used = Usage(*(int(row[name]) for name in Usage._fields))
-            scope = {name: row[name] for name in UsageScope._fields}
-            report.append(
-                {**scope, "key_name": row["name"], **used._asdict(), "total_tokens": used.tokens}
-            )
-        return report
 
     def _put_override(self, connection: Connection, name: str, override: Override | None) -> None:
         """Stored options that this release does not know stay, for the release that wrote them."""

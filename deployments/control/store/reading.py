@@ -8,7 +8,7 @@ import json
 from dataclasses import fields
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, Field, Json, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, Json, ValidationError
 from sqlalchemy import JSON, Connection, Label, Select, Table, Text, cast, select, type_coerce
 from sqlalchemy.types import NullType
 
@@ -22,9 +22,8 @@ from deployments.config import (
     describe_errors,
 )
 from deployments.contracts.requests import LoadOptions
-from deployments.contracts.usage import Usage, UsageScope
-from deployments.control.store.rows import AdapterEntry, NameAndDigest, Override, UsageRows
-from deployments.control.store.tables import adapters, added_models, overrides, usage
+from deployments.control.store.rows import AdapterEntry, NameAndDigest, Override
+from deployments.control.store.tables import adapters, added_models, overrides
 
 Causes = dict[str, str]
 """Why each unreadable row is so, by the row's name or id."""
@@ -33,7 +32,6 @@ _Config = TypeVar("_Config", ModelConfig, AliasConfig)
 
 _MAX_CAUSE_CHARACTERS = 300
 _KNOWN_OPTIONS = {field.name for field in fields(LoadOptions)}
-_USAGE = TypeAdapter(Usage)
 
 
 class _OverrideRow(BaseModel):
@@ -155,20 +153,6 @@ def read_entries(
             readable[key] = config
         else:
             causes[key] = f"the entry is for another name, {config.name!r}"
-    return readable, causes
-
-
-def read_usage(connection: Connection, day: str) -> tuple[UsageRows, Causes]:
-    """Every ingress's usage on one day."""
-    readable = {}
-    causes = {}
-    for row in connection.execute(select_raw(usage).where(usage.c.day == day)):
-        scope = UsageScope(row.day, row.key_id, row.model)
-        counts = {name: getattr(row, name) for name in Usage._fields}
-        try:
-            readable[row.ingress, scope] = _USAGE.validate_python(counts)
-        except ValidationError as error:
-            causes[f"{row.day} {row.key_id} {row.model} {row.ingress}"] = describe_cause(error)
     return readable, causes
 
 

@@ -1,6 +1,6 @@
 """Every protocol that the ingress serves. To serve a new one, add it here."""
 
-from deployments.ingress.api.admin.protocol import ADMIN
+from deployments.ingress.api.admin.protocol import ADMIN, USAGE
 from deployments.ingress.api.anthropic.protocol import ANTHROPIC
 from deployments.ingress.api.assistants.protocol import ASSISTANTS
 from deployments.ingress.api.console.protocol import CONSOLE
@@ -23,6 +23,7 @@ PROTOCOLS = (
     RETRIEVAL,
     TOKENIZER,
     OPERATIONS,
+    USAGE,
     ADMIN,
     CONSOLE,
 )

@@ -27,9 +27,9 @@ from deployments.contracts.reports import (
     ClusterView,
     Demand,
     IngressReport,
+    LedgerReport,
     ModelStatus,
 )
-from deployments.contracts.usage import KeyLoad, Usage, UsageScope
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.metrics import IngressMetrics
 
@@ -71,7 +71,7 @@ class ModelGates(Protocol):
 class UsageCounts(Protocol):
     """What a sync needs of the usage ledger (access/ledger.py)."""
 
-    def report(self) -> tuple[int, dict[str, KeyLoad], dict[UsageScope, Usage]]: ...
+    def report(self) -> LedgerReport: ...
 
     def adopt(self, view: ClusterView) -> None: ...
 
@@ -207,16 +207,13 @@ class ControlClient:
                 await self._sync_wanted.wait()
 
     def _build_report(self, stopping: bool) -> IngressReport:
-        sequence, loads, usage = self._ledger.report()
         return IngressReport(
             id=self.id,
-            sequence=sequence,
             keys_version=self.keys.version if self.keys else None,
             demand=self._gates.report(),
-            loads=loads,
-            usage=usage,
             metrics=self._metrics_if_due(stopping),
             stopping=stopping,
+            **self._ledger.report()._asdict(),
         )
 
     def _metrics_if_due(self, stopping: bool) -> list[Metric] | None:

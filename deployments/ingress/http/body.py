@@ -11,6 +11,7 @@ from starlette.requests import Request
 from deployments.config import field_path
 from deployments.contracts.failures import Failure, RequestError, invalid
 from deployments.ingress.http.compression import ENCODINGS, CorruptBodyError, expand
+from deployments.ingress.http.end_user import named_user
 from deployments.ingress.http.errors import quote
 from deployments.ingress.http.request_context import RequestContext
 from deployments.text import decode_text, without_lone_surrogates
@@ -42,7 +43,9 @@ async def read_body(request: Request, schema: type[_Body], required: bool = True
         plain = _expand(request, raw, encoding) if raw and encoding else raw
         if not required and not plain.strip():
             return schema()
-        return validate(_parse(plain), schema)
+        value = _parse(plain)
+        RequestContext.of(request).user = named_user(value)
+        return validate(value, schema)
 
     if encoding or len(raw) > _PARSED_INLINE_BYTES:
         body = await asyncio.to_thread(parse)

@@ -21,8 +21,8 @@ async def paced_writes(context: RequestContext, pieces: Iterator[str]) -> AsyncI
     text = _next_write(pieces)
     while len(text) >= _WRITE_CHARACTERS:
         yield text
-        # A key builds one write in each round of the event loop, however many replies it has.
-        lock = _locks_by_key.setdefault(context.caller.id, asyncio.Lock())
+        # A tenant builds one write in each round of the event loop, however many replies it has.
+        lock = _locks_by_key.setdefault(context.caller.tenant.id, asyncio.Lock())
         async with lock:
             await asyncio.sleep(0)
             text = _next_write(pieces)
@@ -36,7 +36,8 @@ def large_json_response(context: RequestContext, value: Any) -> Response:
     beginning = _next_write(pieces)
     if len(beginning) < _WRITE_CHARACTERS:
         return Response(beginning, media_type="application/json")
-    return _ChunkedJson(paced_writes(context, chain([beginning], pieces)))
+    writes = paced_writes(context, chain([beginning], pieces))
+    return ChunkedResponse(writes, {"content-type": "application/json"})
 
 
 def _next_write(pieces: Iterator[str]) -> str:
@@ -51,12 +52,12 @@ def _next_write(pieces: Iterator[str]) -> str:
     return "".join(taken)
 
 
-class _ChunkedJson(Response):
+class ChunkedResponse(Response):
     """Unlike Starlette's StreamingResponse, this leaves it to the proxy to notice a hang-up."""
 
-    def __init__(self, writes: AsyncIterator[str]) -> None:
+    def __init__(self, writes: AsyncIterator[str], headers: dict[str, str]) -> None:
         self.status_code = 200
-        self.raw_headers = [(b"content-type", b"application/json")]
+        self.raw_headers = [(name.encode(), value.encode()) for name, value in headers.items()]
         self.background = None
         self._writes = writes
 

@@ -45,6 +45,8 @@ class RequestContext:
     """An attempt's body, once it has passed its checks."""
     span: Span = NO_SPAN
     """The parent of the spans that the request starts now."""
+    user: str = ""
+    """The user that the body names, whom the request's usage is put down to."""
 
     # These are filled in along the way, for the access log and the metrics.
     model: str | None = None

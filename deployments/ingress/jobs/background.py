@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from deployments.contracts.failures import RequestError
 from deployments.contracts.records import LEASE_S, JournalEntry, Lease, LeasedJob, Record
+from deployments.contracts.usage import accounts_of
 from deployments.ingress.access.ledger import Ledger
 from deployments.ingress.cluster.client import ControlClient
 from deployments.ingress.cluster.records import Records
@@ -60,7 +61,11 @@ class Background:
         """Returns once the job is stored. A refusal before that is raised here."""
         stored: asyncio.Future[Record] = asyncio.get_running_loop().create_future()
         context = RequestContext(
-            request.config, key=request.key, reply_headers=request.reply_headers, span=request.span
+            request.config,
+            key=request.key,
+            reply_headers=request.reply_headers,
+            span=request.span,
+            user=request.user,
         )
         task = self._spawn(self._run_new(context, new, stored))
         try:
@@ -129,12 +134,17 @@ class Background:
             started_at=int(time.time()),
             details=new.details,
             traceparent=context.span.traceparent,
+            team=generation.meter.team,
+            user=generation.meter.user,
+            prices=generation.meter.prices,
         )
         text = encode_start(start)
         job = self._kinds[start.kind](start)
         (record,) = job.current_records(ended=False)
         lease = Lease(record.id, _new_holder())
-        await new.store(record, JournalEntry(lease, 0, text, key_id, start.model, job.tally.usage))
+        used = start.prices.applied_to(job.tally.usage)
+        first = JournalEntry(lease, 0, text, key_id, start.model, used, start.team, start.user)
+        await new.store(record, first)
         leased = LeasedJob(lease, record.event_count, [text])
         return record, JobWriter(self._records, leased, start, job)
 
@@ -182,7 +192,8 @@ class Background:
             generating.cancel()
         await asyncio.wait([generating])
         # The store has billed the job, which the key's limits learn only from the next sync.
-        with self._ledger.reserving(writer.start.key_id, writer.billed.tokens):
+        accounts = accounts_of(writer.start.key_id, writer.start.team)
+        with self._ledger.reserving(accounts, writer.billed):
             await cleanup.aclose()
             await self._control.refresh()
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 from deployments.contracts.events import Accepted, Delta
+from deployments.contracts.money import FREE, TokenPrices
 from deployments.contracts.requests import GenerationRequest
 
 # Images and tokens' pieces are bytes, and a logprob may be minus infinity.
@@ -38,6 +39,10 @@ class JobStart(BaseModel):
     """What the protocol needs besides. Only the protocol understands it."""
     traceparent: str | None = None
     """The span of the request that started the job. An adopted job goes on in the same trace."""
+    team: str = ""
+    user: str = ""
+    prices: TokenPrices = FREE
+    """The whole job is billed at these, to that team and that user, whoever goes on with it."""
 
 
 class Output(NamedTuple):

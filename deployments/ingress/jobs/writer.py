@@ -26,7 +26,7 @@ class JobWriter:
 
     def __init__(self, records: Records, leased: LeasedJob, start: JobStart, job: Job) -> None:
         self.start = start
-        self.billed = job.tally.usage
+        self.billed = start.prices.applied_to(job.tally.usage)
         """What the store has billed for the job. The first entry has billed the prompt."""
         self._records = records
         self._job = job
@@ -46,7 +46,7 @@ class JobWriter:
             for deltas, at in decode_outputs(entry):
                 self._job.add(deltas, at)
             await asyncio.sleep(0)  # A long journal must not pause the other streams.
-        self.billed = self._job.tally.usage
+        self.billed = self.start.prices.applied_to(self._job.tally.usage)
         return Resume(self.start.accepted, {0: list(self._job.tally.token_ids)})
 
     def add(self, deltas: list[Delta], halted: bool) -> None:
@@ -88,7 +88,7 @@ class JobWriter:
     async def _write(self) -> bool:
         """Returns whether the lease is still held, which it is not after the job's last write."""
         is_last = self._has_ended
-        usage = self._job.tally.usage
+        usage = self.start.prices.applied_to(self._job.tally.usage)
         events = self._unwritten_events
         entry = JournalEntry(
             lease=self._lease,
@@ -97,6 +97,8 @@ class JobWriter:
             key_id=self.start.key_id,
             model=self.start.model,
             used=usage.minus(self.billed),
+            team=self.start.team,
+            user=self.start.user,
         )
         changed = self._job.current_records(is_last)
         self._unwritten_events = []

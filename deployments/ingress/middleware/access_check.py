@@ -39,7 +39,7 @@ class AccessCheckMiddleware:
                 await self._authorize(request, context)
                 _require_route(context)
                 if not context.route.goes_first:
-                    await self._backlog.wait_for_turn(context.caller.id, context.span)
+                    await self._backlog.wait_for_turn(context.caller.tenant.id, context.span)
                 await self._app(scope, receive, send_reply)
         except ClientDisconnect:
             pass

@@ -1,7 +1,7 @@
 """Keeps a flood of new requests from holding up everything else that the ingress does.
 
 Streams, probes, admin calls and the syncs with Control share one event loop with new requests. So
-only a few requests begin in each round of the loop. The others wait here, and keys take turns.
+only a few requests begin in each round of the loop. The others wait here, and tenants take turns.
 """
 
 import asyncio
@@ -32,19 +32,19 @@ class Backlog:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._waiting: dict[str, deque[_Waiter]] = {}
-        """By key id, with the key whose turn is next first. No queue is empty."""
+        """By tenant, with the one whose turn is next first. No queue is empty."""
         self._starts = 0
         """How many requests have begun in this round. Above 0, the next round is scheduled."""
         self._round_began_at = 0.0
         self._busy_s = 0.0
         """The lengths of all rounds added up, which is the time that waits are measured in."""
 
-    async def wait_for_turn(self, key_id: str, span: Span = NO_SPAN) -> None:
+    async def wait_for_turn(self, tenant_id: str, span: Span = NO_SPAN) -> None:
         """Returns at once unless the ingress is busy. Raises a 503 if the wait is too long."""
         if self._starts < STARTS_PER_ROUND:
             self._count_start()
             return
-        queue = self._waiting.setdefault(key_id, deque())
+        queue = self._waiting.setdefault(tenant_id, deque())
         if len(queue) >= MOST_WAITING_PER_KEY:
             raise overloaded(_TOO_BUSY)
         waiter = _Waiter(self._busy_s, asyncio.get_running_loop().create_future())
@@ -70,19 +70,19 @@ class Backlog:
                 self._count_start()
 
     def _take_next(self) -> _Waiter:
-        """The oldest request of the key whose turn it is. That key then goes to the back."""
-        key_id = next(iter(self._waiting))
-        queue = self._waiting.pop(key_id)
+        """The oldest request of the tenant whose turn it is. That tenant then goes to the back."""
+        tenant_id = next(iter(self._waiting))
+        queue = self._waiting.pop(tenant_id)
         waiter = queue.popleft()
         if queue:
-            self._waiting[key_id] = queue
+            self._waiting[tenant_id] = queue
         return waiter
 
     def _refuse_overdue(self) -> None:
-        for key_id, queue in list(self._waiting.items()):
+        for tenant_id, queue in list(self._waiting.items()):
             while queue and self._busy_s - queue[0].since_s > LONGEST_WAIT_S:
                 may_start = queue.popleft().may_start
                 if not may_start.cancelled():
                     may_start.set_result(False)
             if not queue:
-                del self._waiting[key_id]
+                del self._waiting[tenant_id]

@@ -6,7 +6,7 @@ from deployments.ingress.api.admin.audit import audit_routes
 from deployments.ingress.api.admin.keys import key_routes
 from deployments.ingress.api.admin.models import model_admin_routes
 from deployments.ingress.api.admin.teams import team_routes
-from deployments.ingress.api.admin.usage import usage_routes
+from deployments.ingress.api.admin.usage import own_usage_routes, usage_routes
 from deployments.ingress.api.descriptor import WireProtocol
 
 ADMIN = WireProtocol(
@@ -22,3 +22,4 @@ ADMIN = WireProtocol(
     ),
     prefixes=("/admin",),
 )
+USAGE = WireProtocol("Usage", (own_usage_routes,), prefixes=("/v1",))

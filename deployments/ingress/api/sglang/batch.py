@@ -84,6 +84,7 @@ class GenerateBatch:
             is_part=True,
             names=tuple(names),
             span=request.span,
+            user=request.user,
         )
 
     async def _stop(self) -> None:
