@@ -10,7 +10,7 @@ from openai.types.responses import ResponseStreamEvent
 
 from tests.cluster.jobs import EndlessResponse
 from tests.cluster.processes import frozen, named_processes
-from tests.support import freezes, models
+from tests.support import freezes, models, money
 from tests.support.audit import check_audit_log
 from tests.support.cases import ENDLESS_FORMAT, Client
 from tests.support.key_life_cycle import check_key_life_cycle
@@ -140,7 +140,9 @@ def test_a_key_is_imported_rotated_disabled_and_expires(server):
     check_key_life_cycle(server)
 
 
-@pytest.mark.parametrize("limit", [{"requests_per_minute": 20}, {"tokens_per_day": 120}])
+@pytest.mark.parametrize(
+    "limit", [{"requests_per_minute": 20}, {"tokens_per_day": 120}, {"tokens_per_minute": 120}]
+)
 def test_a_limit_of_twenty_requests_holds_across_both(server, limit):
     def check(key_id, headers):
         def send():
@@ -152,6 +154,35 @@ def test_a_limit_of_twenty_requests_holds_across_both(server, limit):
         assert 20 <= results.count(200) <= 24
 
     assert_limit_holds(server, limit, check)
+
+
+def test_a_teams_budget_of_twenty_requests_holds_across_both_and_all_its_keys(server):
+    def check(key_id, headers):
+        budget = {"amount": 20, "period": "month"}
+        team = server.admin("POST", "teams", name=f"of {key_id}", budget=budget)["id"]
+        server.admin("POST", f"keys/{key_id}", team=team)
+        teammate_id, teammate = server.new_key(team=team)
+        # An ingress that knows the teammate knows the first key's team too.
+        list_models = functools.partial(server.http.get, "/v1/models", headers=teammate)
+        until_both_serve(server, teammate_id, "/v1/models", lambda: at_once(4, list_models))
+
+        def send():
+            return statuses(server, headers, 15) + statuses(server, teammate, 30)
+
+        results = until_both_serve(server, key_id, COMPLETIONS, send)
+        assert set(results) == {200, 429}
+        assert 20 <= results.count(200) <= 24
+
+    with money.priced(server, money.ONE_A_REQUEST):
+        assert_limit_holds(server, {}, check)
+
+
+def test_the_csv_has_the_cost_of_the_replies(server):
+    money.check_that_the_csv_has_the_cost_of_the_replies(server)
+
+
+def test_a_spent_budget_refuses_all_of_a_teams_keys(server):
+    money.check_that_a_spent_budget_refuses_all_of_a_teams_keys(server)
 
 
 def test_a_concurrency_limit_holds_across_both(server):

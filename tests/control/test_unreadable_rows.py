@@ -12,6 +12,7 @@ from deployments.contracts.requests import LoadOptions
 from deployments.contracts.usage import Usage, UsageScope, today
 from deployments.control.shared_state import Writer
 from deployments.control.store.rows import Override
+from deployments.control.store.usage_queries import write_totals
 from tests.control.cluster import APP, code_of
 
 pytestmark = pytest.mark.anyio
@@ -98,7 +99,7 @@ async def test_a_model_with_an_unknown_key_is_reported_and_keys_are_still_revoke
     ],
 )
 async def test_control_starts_beside_a_corrupt_row(cluster, store, damage):
-    store.write_usage({("gone", UsageScope(today(), "key_user", "m")): Usage(1, 2, 3)})
+    write_totals(store, {("gone", UsageScope(today(), "key_user", "m")): Usage(1, 2, 3)})
     write(store, damage)
     await cluster.start_control()
     view = await cluster.view()

@@ -29,7 +29,8 @@ def test_the_url_and_the_key_come_from_options_too(server):
     )
     assert [model["name"] for model in listed["data"]] == ["smol", "scripted"]
     assert "RAYLOOM_KEY" in error_line(run("--url", server.url, "models", "list"))
-    assert "needs an admin key" in error_line(run("--url", server.url, "--key", FROM_ENV, "usage"))
+    anothers_usage = run("--url", server.url, "--key", FROM_ENV, "usage", "--key-id", "another")
+    assert "needs an admin key" in error_line(anothers_usage)
 
 
 def test_the_audit_log_is_shown(rayloom, server):
@@ -85,6 +86,11 @@ def test_a_keys_whole_life(rayloom, server):
     assert "reached the token limit" in reply.stderr
     used = output_of(rayloom("usage", "--key-id", row[0])).splitlines()[1].split()
     assert used[2:] == ["[red]bot", "smol", "1", str(expected["usage"]["prompt_tokens"]), "0", "5"]
+    own = output_of(rayloom("--key", secret, "usage", "--group-by", "model")).splitlines()
+    assert own[1].split() == used[3:]
+    assert own[-1].split()[:3] == ["key", "tokens_per_day", "900"]
+    as_csv = output_of(rayloom("usage", "--key-id", row[0], "--group-by", "key", "--csv"))
+    assert as_csv.splitlines()[1].startswith(f"{row[0]},[red]bot,,,1,")
     output_of(rayloom("keys", "revoke", row[0]))
     assert "revoked" in error_line(rayloom("--key", secret, "chat", "Hi"))
 

@@ -11,11 +11,13 @@ from ray import serve
 from ray.serve.schema import ServeStatus
 
 from deployments.config import AppConfig, KeyLimits
+from deployments.contracts.changes import Changes, Cursor
 from deployments.contracts.events import Accepted, AcceptedPrompt, Delta
 from deployments.contracts.keys import Key, KeySet, hash_key
 from deployments.contracts.reports import ClusterView, ModelStatus
 from deployments.contracts.requests import LoadOptions
 from deployments.contracts.usage import Usage, today
+from deployments.control.spending import Spending
 from deployments.ingress.deployment import Ingress
 from tests.support.channels import FakeHandle, until_sent
 
@@ -62,6 +64,7 @@ class FakeControl:
         self.syncs_to_miss = 0
         self.calls = []
         self.reported_usage = {}
+        self.spending = Spending()
         self.last_report = None
         self.outcomes = []
         self.audit = SimpleNamespace(remote=self._start_audit)
@@ -96,7 +99,10 @@ class FakeControl:
             str(self.syncs), dict(self.keys), ever_had_key=True, unreadable=self.unreadable_keys
         )
         models = {"m": self.status} | self.other_models
-        view = ClusterView(keys, models, 1, {}, today(), {}, report.sequence, self.aliases)
+        self.spending.count({(report.id, scope): used for scope, used in report.usage.items()})
+        spent = self.spending.since(report.spent_cursor)
+        no_loads = Changes(Cursor(), True, {})
+        view = ClusterView(keys, models, 1, no_loads, today(), spent, report.sequence, self.aliases)
         return replace(view, has_jobs_to_adopt=self.has_jobs_to_adopt)
 
     def _start_audit(self, outcomes):

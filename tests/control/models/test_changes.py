@@ -159,6 +159,19 @@ async def test_a_bad_change_names_its_cause(cluster, body, param, words):
 
 
 @sqlite_only
+async def test_a_price_is_stored_and_reaches_the_ingress_without_a_new_version(cluster):
+    await cluster.start_control(OLD)
+    await report(cluster, OLD)
+    version = (await listed(cluster))["version"]
+    assert await patch(cluster, {"price": {"input": 0.1, "output": 2}}) == version
+    assert (await cluster.view()).models["m"].prices == (100_000, 100_000, 2_000_000)
+    stored = await on_a_new_cluster(cluster, OLD)
+    assert stored["price"] == {"input": 0.1, "cached_input": 0.1, "output": 2}
+    assert (await on_a_new_cluster(cluster, OLD | {"price": {"input": 3}}))["version"] == version
+    assert ModelConfig(**OLD).as_written == OLD
+
+
+@sqlite_only
 async def test_adapters_in_a_change_become_the_models_adapters(cluster):
     fixed, first, second = ({"name": name, "source": f"/{name}"} for name in "abc")
     await cluster.start_control(OLD | {"load": "manual", "adapters": [fixed]})

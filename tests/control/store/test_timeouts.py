@@ -19,6 +19,7 @@ from deployments.control.store.database import connect, database_url, migrate
 from deployments.control.store.queries import Store
 from deployments.control.store.record_queries import RecordQueries
 from deployments.control.store.timeouts import Timeouts
+from deployments.control.store.usage_queries import read_days, write_totals
 from tests.support.postgres import running_pgbouncer
 
 # A missing limit shows as a hang, which this turns into a failure.
@@ -136,9 +137,9 @@ def test_two_controls_share_a_server_connection_through_pgbouncer(pooled_engine)
     for number, engine in enumerate([pooled_engine, other_engine] * 8):
         store = Store(engine)
         store.add_key(f"hash {number}", Key(f"key_{number}", "name", admin=True, created=1))
-        store.write_usage({("ingress", scope): Usage(number) for scope in scopes})
+        write_totals(store, {("ingress", scope): Usage(number) for scope in scopes})
     assert len(store.read_state().keys) == 16
-    assert list(store.read_day("2027-01-02").values()) == [Usage(15)] * 2
+    assert list(read_days(store, ["2027-01-02"])[0].values()) == [Usage(15)] * 2
     other_engine.dispose()
 
 

@@ -10,6 +10,7 @@ from deployments.contracts.failures import Failure
 from deployments.contracts.usage import Usage
 from deployments.control.store import tables
 from deployments.control.store.record_queries import RecordQueries
+from deployments.control.store.usage_queries import AMOUNT_COLUMNS, usage_from
 from tests.support.ingress import USER, running_ingress
 from tests.support.wire import RESPONSES, named_events
 
@@ -40,8 +41,8 @@ class SharedStore:
 
     def billed(self):
         with self.engine.connect() as connection:
-            row = connection.execute(select(*tables.usage.c[Usage._fields])).one_or_none()
-        return Usage(*row) if row else Usage()
+            row = connection.execute(select(*tables.usage.c[AMOUNT_COLUMNS])).one_or_none()
+        return usage_from(row) if row else Usage()
 
     async def wait_for_tokens(self, count):
         await until(lambda: self.billed().completion_tokens == count)

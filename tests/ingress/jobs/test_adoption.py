@@ -12,7 +12,8 @@ from sqlalchemy import update
 from deployments.config import AliasConfig
 from deployments.contracts.events import CallDelta, Candidate, Delta, TokenLogprobs
 from deployments.contracts.failures import Failure, overloaded
-from deployments.contracts.keys import hash_key
+from deployments.contracts.keys import Team, hash_key
+from deployments.contracts.money import TokenPrices
 from deployments.contracts.records import MOST_LAPSES
 from deployments.contracts.requests import Resume
 from deployments.contracts.usage import Usage
@@ -80,6 +81,20 @@ async def test_a_response_that_is_handed_over_anywhere_equals_an_undisturbed_one
     resumed = second.model.requests[0]
     assert resumed.resume.accepted == ACCEPTED
     assert replace(resumed, resume=None) == first.model.requests[0]
+
+
+async def test_an_adopted_job_keeps_the_prices_the_team_and_the_user_that_it_began_with(store):
+    async with store.ingress([ACCEPTED, EVERY_KIND[0], hang]) as first:
+        first.control.status = replace(SERVING, prices=TokenPrices(100, 10, 1000))
+        key = first.control.keys[hash_key("user")]
+        first.control.keys[hash_key("user")] = replace(key, team=Team("team_1", "search"))
+        await first.control.wait_for_syncs(2)
+        await first.http.post(RESPONSES, json=BODY | {"user": "ann"}, headers=USER)
+        await store.wait_for_tokens(1)
+    async with store.ingress(THE_REST, adopts=True) as second:
+        await events_of(second, RESPONSE_ID)
+    assert store.billed() == Usage(1, 3, 3, 2, cost=3120)
+    assert {(scope.team, scope.user) for _, scope in store.queries.billed} == {("team_1", "ann")}
 
 
 @pytest.mark.parametrize("cut", [0, 2, 5])

@@ -53,7 +53,7 @@ async def test_a_jobs_tokens_stay_reserved_until_a_sync_has_brought_their_bill(s
         async def note_reservation(report):
             if store.billed().completion_tokens == 2 and "key_user" in report.loads:
                 load = report.loads["key_user"]
-                reserved_after_end.append((load.active, load.reserved_tokens))
+                reserved_after_end.append((load.reserved.requests, load.reserved.tokens))
             return await sync(report)
 
         ingress.control.limit_user(tokens_per_day=1000)

@@ -7,6 +7,7 @@ from deployments.contracts.keys import Key
 from deployments.contracts.usage import Usage, UsageScope
 from deployments.control.store.record_queries import RecordQueries
 from deployments.control.store.rows import Override
+from deployments.control.store.usage_queries import write_totals
 from tests.control.store import AWKWARD
 from tests.control.store.backups import JOB, journal_entry, store_at
 
@@ -38,7 +39,7 @@ def filled(empty):
             store.add_model(ModelConfig(name="added", load="manual", adapters=(adapter,)))
             store.set_override("added", Override("digest", loaded=False))
             scope = UsageScope("2026-01-01", "key_user", "m")
-            store.write_usage({("ingress", scope): Usage(1, 2**53 + 1, 3)})
+            write_totals(store, {("ingress", scope): Usage(1, 2**53 + 1, 3)})
             records = RecordQueries(store.engine)
             records.add([JOB], 60, journal_entry(0))
             records.append(journal_entry(1), 0, ["first", "second"], [JOB])

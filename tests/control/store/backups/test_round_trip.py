@@ -205,7 +205,7 @@ def test_a_server_writes_during_a_backup_which_holds_none_of_it(filled, empty, k
 def test_neither_holds_the_whole_database_in_memory(filled, empty, tmp_path, monkeypatch):
     monkeypatch.setattr("deployments.control.store.backups.inserting._CHARACTERS_PER_BATCH", 2**18)
     source = filled()
-    size = 8 * 2**20
+    size = 16 * 2**20  # Running the migrations takes some megabytes, whatever the data.
     with connected(source) as connection:
         rows = [("r", number, "a" * (size // 1000)) for number in range(1000)]
         connection.execute("BEGIN")

@@ -10,6 +10,7 @@ from deployments.contracts.keys import Key
 from deployments.contracts.usage import Usage, UsageScope
 from deployments.control.store.backups import restoring, write_ahead_log
 from deployments.control.store.record_queries import RecordQueries
+from deployments.control.store.usage_queries import read_days, write_totals
 from tests.control.store.backups import JOB, KINDS, back_up, journal_entry, restore, store_at
 from tests.support.databases import connected, contents
 from tests.support.server import eventually
@@ -56,13 +57,13 @@ def test_an_ingress_writes_its_total_again_and_nothing_counts_twice(filled):
     url = filled()
     row = ("ingress", UsageScope("2026-01-02", "key_user", "m"))
     with store_at(url) as server:
-        server.write_usage({row: Usage(1, 10)})
+        write_totals(server, {row: Usage(1, 10)})
         backup = back_up(url)
-        server.write_usage({row: Usage(2, 20)})
+        write_totals(server, {row: Usage(2, 20)})
         restore(url, backup, replace=True)
-        assert server.read_day("2026-01-02") == {row: Usage(1, 10)}
-        server.write_usage({row: Usage(3, 30)})
-        assert server.read_day("2026-01-02") == {row: Usage(3, 30)}
+        assert read_days(server, ["2026-01-02"])[0] == {row: Usage(1, 10)}
+        write_totals(server, {row: Usage(3, 30)})
+        assert read_days(server, ["2026-01-02"])[0] == {row: Usage(3, 30)}
 
 
 @pytest.mark.parametrize("kind", KINDS)
