@@ -212,6 +212,22 @@ def test_a_marker_between_a_text_and_its_call_ends_no_reply():
     assert (reply.text, calls_of(reply)) == ("Wait.", [("edit_nothing", {})])
 
 
+@pytest.mark.parametrize(
+    ("opener", "closer", "tokens"),
+    [
+        ("◁use▷", "◁/use▷", ["◁use▷", "◁/use▷"]),
+        ("[[call]]", "[[/call]]", []),
+        ("```tool\n", "```", []),
+    ],
+)
+def test_a_call_whose_marker_is_no_tag_may_follow_text(opener, closer, tokens):
+    call = opener + "{{ f.name }} {{ f.arguments | tojson }}" + closer
+    source = template_whose_turn_is("{{ m.content }}CALL<|over|>", call)
+    model = FakeModel(words=tokenizer_for(source, tokens))
+    reply = model.write(CHAT, f"Wait.\n{opener}edit_nothing {{}}{closer}")
+    assert (reply.text, calls_of(reply)) == ("Wait.", [("edit_nothing", {})])
+
+
 def test_a_marker_that_closes_the_reasoning_of_a_prompt_ends_no_reply():
     empty_reasoning = "{% if not enable_thinking %}<|muse|><|done|>{% endif %}"
     source = template_whose_turn_is(SAY + "<|over|>", opening=empty_reasoning)

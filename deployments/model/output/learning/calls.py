@@ -38,6 +38,8 @@ SPECIAL_VALUE = 'a <b> & "c"\nd'
 _NUMBER = 987654
 _JSON_ARGUMENTS = re.compile(rf'\{{\s*"{FIRST_KEY}"\s*:\s*"{VALUE}"\s*\}}')
 _SMALL_NUMBER = re.compile(r"(?<!\w)[012](?!\w)")
+# No ordinary text has a tag, or signs before a word for a call, as in `[[call` or a `tool` fence.
+_START_OF_MARKUP = re.compile(r"""<|[^\w\s{"']{2,}(?i:tool|call|function_call)""")
 # A longer text after the calls is no markup, but something like an instruction for the next turn.
 _LONGEST_END = 120
 
@@ -137,7 +139,7 @@ class CallLearner:
         start_triggers: dict[str, str] = {}
         for opening in self._openings():
             trigger = self._trigger_of(opening)
-            has_marker = trigger.startswith("<") or self._splitter.markers(trigger)
+            has_marker = _START_OF_MARKUP.match(trigger) or self._splitter.markers(trigger)
             kind = triggers if has_marker else start_triggers
             kind.setdefault(trigger, opening.removeprefix(trigger))
         return ToolCallFormat(

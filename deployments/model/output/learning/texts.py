@@ -6,6 +6,8 @@ from itertools import takewhile
 
 from deployments.model.output.patterns import MARKER
 
+_WORD_BETWEEN_SIGNS = re.compile(r"[^\w\s]+\w+[^\w\s]+")
+
 
 class UnlearnableError(Exception):
     """The template's calls have no description. The message says what stands in the way."""
@@ -15,12 +17,7 @@ class Splitter:
     """Knows one model's markers, so that `<think>` and `<tool_call>` have no start in common."""
 
     def __init__(self, added_tokens: Iterable[str]) -> None:
-        # Some models' markers look like no tag, such as `[e~[`.
-        odd_markers = [
-            token
-            for token in added_tokens
-            if token.startswith(("<", "[", "]")) and not re.match(MARKER, token) and len(token) > 2
-        ]
+        odd_markers = list(filter(_is_odd_marker, added_tokens))
         odd_markers.sort(key=len, reverse=True)
         marker = "|".join([*map(re.escape, odd_markers), MARKER])
         self._marker = re.compile(marker)
@@ -41,6 +38,13 @@ class Splitter:
         columns = zip(*map(self.pieces, texts), strict=False)
         shared = takewhile(lambda column: len(set(column)) == 1, columns)
         return "".join(column[0] for column in shared)
+
+
+def _is_odd_marker(token: str) -> bool:
+    """Some models' markers look like no tag, such as `[e~[` and `◁think▷`."""
+    if re.match(MARKER, token) or len(token) <= 2:
+        return False
+    return token.startswith(("<", "[", "]")) or bool(_WORD_BETWEEN_SIGNS.fullmatch(token))
 
 
 def cut(text: str, *words: str) -> list[str]:
