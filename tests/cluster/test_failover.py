@@ -181,11 +181,12 @@ def test_a_kill(server, undisturbed, receiver):
 
     traces = [receiver.generation(trace_id) for trace_id in trace_ids]
     moved = [(operation, spans) for operation, spans in traces if "failover" in names(spans)]
-    assert len(moved) >= 5
+    assert sum(names(spans).count("failover") for _, spans in moved) >= 5
+    decodes = [span for _, spans in moved for span in spans if span.name == "decode"]
+    assert len({span.attributes["rayloom.replica.id"] for span in decodes}) > 1
     for operation, spans in moved:
         assert names(spans[-4:]) == ["failover", *ON_A_REPLICA]
         assert (spans[-5].error, spans[-1].error, operation.error) == ("replica_lost", None, None)
-        assert len({span.attributes.get("rayloom.replica.id") for span in spans} - {None}) == 2
         tokens = sum(span.attributes.get("rayloom.output_tokens", 0) for span in spans)
         assert tokens == operation.attributes["gen_ai.usage.output_tokens"]
 

@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExport
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from deployments.ingress.tracing.sdk_log import adopt_sdk_log
-from deployments.ingress.tracing.spans import Attributes, Kind, Span, Tracer
+from deployments.ingress.tracing.spans import NO_SPAN, Attributes, Kind, Span, Tracer
 
 _LAST_EXPORT_WAIT_S = 2
 _POLL_S = 0.01
@@ -39,6 +39,9 @@ class _SdkSpan(Span):
         return headers.get("traceparent")
 
     def child(self, name: str, kind: Kind = "internal", start_ns: int | None = None) -> Span:
+        # The sampler decides once, for the first span that this process has in a trace.
+        if not self.is_sampled and self._ids.is_valid and not self._ids.is_remote:
+            return NO_SPAN
         span_kind = trace.SpanKind[kind.upper()]
         span = self._tracer.start_span(name, self._as_parent(), span_kind, start_time=start_ns)
         return _SdkSpan(self._tracer, span)
@@ -47,11 +50,13 @@ class _SdkSpan(Span):
         self._span.update_name(name)
 
     def set(self, attributes: Attributes) -> None:
+        kept = {}
         for name, value in attributes.items():
             # A client may send a number, such as a seed, that is too large for OTLP.
             is_too_large = isinstance(value, int) and value not in _OTLP_INTEGERS
             if value is not None and not is_too_large:
-                self._span.set_attribute(name, value)
+                kept[name] = value
+        self._span.set_attributes(kept)
 
     def end(self, error_type: str | None = None, end_ns: int | None = None) -> None:
         if error_type:

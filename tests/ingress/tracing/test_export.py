@@ -87,6 +87,16 @@ async def test_the_sampler_is_the_variables(receiver, monkeypatch):
     assert {span.trace_id for span in receiver.spans} == {trace_id}
 
 
+async def test_the_last_spans_are_sent_before_rayloom_serve_kills_the_ingress(
+    receiver, monkeypatch
+):
+    export(monkeypatch, BSP_SCHEDULE_DELAY="3600000")
+    async with running_ingress() as ingress:
+        await ingress.http.get("/v1/models", headers=USER)
+        await ingress.replica.stop_here()
+        assert names(receiver.spans) == ["GET /v1/models"]
+
+
 async def test_spans_go_by_grpc(monkeypatch):
     receiver = Receiver()
 
