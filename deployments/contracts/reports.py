@@ -263,6 +263,8 @@ class ModelStatus:
     routing_slack: float = 1
     """How many more requests than the others a replica may have, and keep its claim on a prefix."""
     prices: TokenPrices = FREE
+    low_priority_capacity: int = 1
+    """How many low-priority requests keep the replicas busy, and call for one more if allowed."""
 
     @property
     def accepting(self) -> bool:

@@ -147,6 +147,8 @@ class Tenant(NamedTuple):
 
     id: str = ""
     weight: float = 1.0
+    is_low_priority: bool = False
+    """Whether it gets only what the others leave. A key's batches are such a tenant."""
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ This module calls neither Ray nor the clock. Loading and unloading only change `
 and the autoscaling policy then starts or stops the replicas.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -27,6 +28,8 @@ LONGEST_BACKOFF_S = 600
 # A model stays up for longer than an ingress's report interval, so that the request that woke
 # the model gets to use it.
 _SHORTEST_IDLE_S = 2
+# An ingress holds each of them in memory.
+_MOST_LOW_PRIORITY_REQUESTS = 4096
 
 
 @dataclass
@@ -179,7 +182,18 @@ class Lifecycle:
             error=self.error,
             held_adapters={each.id: each.adapters for each in self.replicas("serving")},
             routing_slack=max(1, comfortable_load / 2),
+            low_priority_capacity=self.low_priority_capacity(self.serving_count),
         )
+
+    def low_priority_capacity(self, replicas: int) -> int:
+        """Enough requests to fill that many replicas, and to make the policy start another."""
+        config = self.config
+        replicas = max(1, replicas)
+        # A second batch waits in each replica, so that no slot is empty while replies travel.
+        wanted = 2 * config.max_batch_size * replicas
+        if replicas < self.max_replicas:
+            wanted = max(wanted, math.ceil(config.target_ongoing_requests * (replicas + 1)))
+        return min(wanted, config.max_in_flight * replicas, _MOST_LOW_PRIORITY_REQUESTS)
 
     def replicas(self, state: ReplicaState | None = None) -> list[ReplicaReport]:
         """The latest report of each replica, or of each replica that is in the given state."""

@@ -130,6 +130,7 @@ class Model:
             versions=shares | retiring,
             state="serving" if replica_count else "loading",
             capacity=self.current.config.max_in_flight * max(1, replica_count),
+            low_priority_capacity=self.current.low_priority_capacity(replica_count),
             held_adapters=old.status.held_adapters | new.status.held_adapters,
         )
 

@@ -15,6 +15,7 @@ from deployments.contracts.adapters import Adapter
 from deployments.contracts.calls import Call
 from deployments.contracts.events import Encodings, Tokenized
 from deployments.contracts.failures import Failure, RequestError
+from deployments.contracts.keys import Key
 from deployments.contracts.requests import Chat, EncodeRequest, GenerationRequest, Prompt, Text
 from deployments.contracts.usage import Reservation, Usage
 from deployments.ingress.access.estimate import reservation_for
@@ -84,7 +85,7 @@ class Dispatcher:
         """Returns once a replica has accepted the request, so a refusal is still an HTTP error."""
         key = context.caller
         cache_scope = "" if context.config.share_prefix_cache else key.id
-        request = replace(request, cache_scope=cache_scope, tenant=key.tenant)
+        request = replace(request, cache_scope=cache_scope, tenant=context.tenant)
         self.activity.track(context)
 
         async def start(admitted: _Admitted) -> Generation:
@@ -107,7 +108,7 @@ class Dispatcher:
         self, context: RequestContext, model: str | None, request: EncodeRequest
     ) -> Encodings:
         """Embeds or ranks the request's inputs."""
-        request = replace(request, tenant=context.caller.tenant)
+        request = replace(request, tenant=context.tenant)
 
         async def run(admitted: _Admitted) -> Encodings:
             meter = self._meter(context, admitted.model)
@@ -134,7 +135,7 @@ class Dispatcher:
             if isinstance(prompt, Chat):
                 async with context.within_deadline():
                     prompt = await with_pictures(prompt, context.config.images)
-            call = Call(ServiceCalls.tokenize, prompt, with_pieces, context.caller.tenant)
+            call = Call(ServiceCalls.tokenize, prompt, with_pieces, context.tenant)
             return await _single_result(admitted, call)
 
         return await self._dispatch(context, model, run, prompt=prompt)
@@ -143,7 +144,7 @@ class Dispatcher:
         self, context: RequestContext, model: str | None, token_ids: list[int]
     ) -> str:
         async def run(admitted: _Admitted) -> str:
-            call = Call(ServiceCalls.detokenize, token_ids, context.caller.tenant)
+            call = Call(ServiceCalls.detokenize, token_ids, context.tenant)
             return await _single_result(admitted, call)
 
         return await self._dispatch(context, model, run)
@@ -156,6 +157,11 @@ class Dispatcher:
                 await self._apply_key_limits(context, [first], request=None)
                 await self.limiter.admit_to_server(context.caller, context.cleanup)
         return first.gate
+
+    async def low_priority_capacity(self, key: Key, model: str | None) -> int:
+        """How many requests a batch should keep in flight. It changes as the model scales."""
+        named = await self._catalog.resolve(key, model)
+        return named.gate.status.low_priority_capacity
 
     async def _dispatch(
         self,

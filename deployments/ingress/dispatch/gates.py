@@ -56,8 +56,8 @@ class Gate:
 
         Closing `places` gives the place back. With `may_wait`, a full queue is no refusal.
         """
-        await self._wait_for_room(context.caller.tenant, may_wait)
-        places.enter_context(self._queue_shares.place(context.caller.tenant))
+        await self._wait_for_room(context.tenant, may_wait)
+        places.enter_context(self._queue_shares.place(context.tenant))
         if self.status.state != "serving":
             await self._wait_until_serving()
         self.used_since_report = True

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import time
 from dataclasses import dataclass, field
 
@@ -12,6 +13,7 @@ from deployments.config import AppConfig
 from deployments.contracts.audit import Attempt
 from deployments.contracts.failures import Failure, RequestError
 from deployments.contracts.keys import Key
+from deployments.contracts.requests import Tenant
 from deployments.contracts.usage import Usage
 from deployments.ingress.http.deadline import BoundedWait, Deadline
 from deployments.ingress.http.errors import INTERNAL_ERROR
@@ -37,6 +39,11 @@ class RequestContext:
     reply_headers: dict[str, str] = field(default_factory=dict)
     is_part: bool = False
     """Whether this is one item of a batched request, which has passed the limits as a whole."""
+    is_low_priority: bool = False
+    """Whether this is a line of a batch, which uses only the capacity that live requests leave.
+
+    It waits for room instead of being refused, and has no deadline.
+    """
     names: tuple[str, ...] = ()
     """The ids by which the client can stop this request, as with SGLang's /abort_request."""
     attempt: Attempt | None = None
@@ -55,7 +62,8 @@ class RequestContext:
     failure: Failure | None = None
 
     def __post_init__(self) -> None:
-        self._deadline = Deadline(self.started, self.config.request_timeout_s)
+        timeout_s = math.inf if self.is_low_priority else self.config.request_timeout_s
+        self._deadline = Deadline(self.started, timeout_s)
 
     @staticmethod
     def of(request: HTTPConnection) -> "RequestContext":
@@ -67,6 +75,12 @@ class RequestContext:
         """The key, for routes that are not public."""
         assert self.key is not None, "only public routes run without a key"
         return self.key
+
+    @property
+    def tenant(self) -> Tenant:
+        """Whose share of each queue the request takes."""
+        tenant = self.caller.tenant
+        return tenant._replace(is_low_priority=True) if self.is_low_priority else tenant
 
     @property
     def elapsed_s(self) -> float:
