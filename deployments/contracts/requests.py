@@ -90,6 +90,8 @@ class Text:
 
     text: str
     add_special_tokens: bool = True
+    suffix: str = ""
+    """If there is one, the reply fills the gap between `text` and this."""
 
 
 Prompt = Chat | Text | list[int]

@@ -14,6 +14,7 @@ from deployments.ingress.http.images import count_images
 _SPECIAL_TOKENS_AN_INPUT = 4
 _TEMPLATE_TOKENS_A_MESSAGE = 64
 _TOOL_PROMPT_TOKENS = 256
+_INFILLING_TOKENS = 4
 # A whole context is often more than a minute's tokens. If a request without `max_tokens` reserved
 # it under `tokens_per_minute`, its key could run only one request at a time.
 _EXPECTED_REPLY_TOKENS = 1024
@@ -44,6 +45,8 @@ def reservation_for(
 
 
 def _prompt_size(prompt: Prompt, max_context: int) -> int:
+    if isinstance(prompt, Text) and prompt.suffix:
+        return _INFILLING_TOKENS + _size(prompt.text) + _size(prompt.suffix)
     if not isinstance(prompt, Chat):
         start_token = 1
         return start_token + _size(prompt.text if isinstance(prompt, Text) else prompt)

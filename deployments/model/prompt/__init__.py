@@ -9,6 +9,7 @@ traits.py         finds out which conversations that template accepts
 history.py        rewrites a conversation into one that the template accepts
 message_shapes.py gives earlier calls and reasoning the form that the template expects
 plain_tools.py    simplifies tools whose schemas the template fails on
+infilling.py      encodes the code before and after a gap, for completions with a suffix
 images.py         decodes a chat's images
 tool_images.py    shows the images in tools' results to the model, or puts notes in their place
 tokenizing.py     answers /tokenize and /detokenize

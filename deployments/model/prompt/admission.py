@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from deployments.contracts.failures import Overflow, RequestError, invalid
-from deployments.contracts.requests import Chat, GenerationRequest, Prompt, Sampling
+from deployments.contracts.requests import Chat, GenerationRequest, Prompt, Sampling, Text
 from deployments.engine.sequence import SamplingParams
 from deployments.model.output.planning import ReplyPlan, ReplyPlanner
 from deployments.model.prompt.encoder import Encoded, PromptEncoder
@@ -149,6 +149,9 @@ class Admission:
             if accepted.token_ids != encoded.token_ids:
                 encoded = Encoded(accepted.token_ids, media=encoded.media)
         params = self._sampling_params(request, limits, len(encoded.token_ids), seed)
+        if isinstance(prompt, Text) and prompt.suffix and not sampling.ignore_eos:
+            end_ids = params.stop_token_ids | self.encoder.infilling.end_ids
+            params = replace(params, stop_token_ids=end_ids)
 
         stops = sampling.stop
         if isinstance(prompt, Chat) and not request.constraint:

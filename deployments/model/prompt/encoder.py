@@ -11,6 +11,7 @@ from typing import Any
 from deployments.contracts.requests import Chat, Text
 from deployments.model.prompt.chat_template import ChatTemplate, Media
 from deployments.model.prompt.history import INSTRUCTION_ROLES
+from deployments.model.prompt.infilling import Infilling
 from deployments.model.prompt.oversize import (
     OversizeError,
     end_of,
@@ -56,6 +57,7 @@ class PromptEncoder:
         tokenizer.encode("a")
         self.template = ChatTemplate(tokenizer, configured_template, processor)
         self._tool_images = ToolImages(self.template)
+        self.infilling = Infilling(vocabulary)
 
     def encode(self, prompt: Chat | Text, limit: int) -> Job[Encoded]:
         """Encodes a whole prompt, or raises OversizeError if it is far past `limit` tokens.
@@ -65,6 +67,8 @@ class PromptEncoder:
         if isinstance(prompt, Chat):
             encode_chat = partial(self._encode_chat, limit=limit)
             return (yield from self._tool_images.encode(prompt, encode_chat))
+        if prompt.suffix:
+            return Encoded((yield from self.infilling.encode(prompt, limit)))
         yield from require_tokenizable(self._vocabulary, prompt.text, limit)
         return self._encode_text(prompt)
 
@@ -77,7 +81,9 @@ class PromptEncoder:
         return encoded if len(encoded.token_ids) <= limit else None
 
     def encode_end(self, prompt: Text, limit: int) -> Job[Encoded]:
-        """Encodes the last `limit` tokens of a text."""
+        """Encodes the last `limit` tokens of a text, or with a suffix those nearest the gap."""
+        if prompt.suffix:
+            return Encoded((yield from self.infilling.encode_near_cursor(prompt, limit)))
         text = yield from end_of(self._vocabulary, prompt.text, limit)
         token_ids = self._encode_text(replace(prompt, text=text)).token_ids
         return self.keep_end(token_ids, limit)

@@ -107,7 +107,8 @@ async def test_logprobs_spell_out_what_json_cannot_hold():
         (CHAT, HI | {"top_logprobs": 2}, "top_logprobs"),
         (CHAT, HI | {"modalities": ["audio"]}, "modalities"),
         (COMPLETIONS, {"prompt": [True]}, "prompt"),
-        (COMPLETIONS, {"prompt": "a", "suffix": "b"}, "suffix"),
+        (COMPLETIONS, {"prompt": [1], "suffix": "b"}, "suffix"),
+        (COMPLETIONS, {"prompt": "a", "suffix": "b", "echo": True}, "suffix"),
         (COMPLETIONS, {"prompt": ["a"] * 17, "n": 128}, "n"),
     ],
 )

@@ -36,8 +36,8 @@ class CompletionBody(GenerationBody):
     suffix: str = ""
 
     def to_request(self) -> GenerationRequest:
-        if self.suffix:
-            raise unsupported("suffix")
+        if self.suffix and self.echo:
+            raise unsupported("suffix", "it cannot be combined with echo")
         if self.best_of not in (None, 1, self.n):
             raise unsupported("best_of", "it can only equal n")
         prompts = [self._to_prompt(given) for given in self.prompt]
@@ -45,7 +45,9 @@ class CompletionBody(GenerationBody):
 
     def _to_prompt(self, given: str | list[int]) -> Prompt:
         if isinstance(given, str):
-            return Text(given, self.add_special_tokens)
+            return Text(given, self.add_special_tokens, self.suffix)
+        if self.suffix:
+            raise unsupported("suffix", "it needs a prompt of text, and not of token ids")
         return given
 
 
