@@ -1,6 +1,7 @@
 """What 10,000 keys and a million usage rows cost: a request's CPU, a sync's size, a report's time.
 
-The rows lie on the last 30 days. The measured key is in a team, and both have every kind of limit.
+The rows lie on the last 30 days. The measured key is in a team, and both have rate limits,
+a daily limit and a budget.
 """
 
 import argparse
@@ -20,7 +21,7 @@ from deployments.control.store.async_store import AsyncStore
 from deployments.control.store.database import connect, database_url, migrate
 from deployments.control.usage import UsageBook
 from tests.drills.feather import feather
-from tests.drills.request_path import cpu_during
+from tests.drills.request_path import ON_THE_PATH, cpu_during
 from tests.drills.stage import stage
 from tests.support.databases import execute
 from tests.support.postgres import running_postgres
@@ -93,7 +94,7 @@ def report_requests(server):
     target = Target(f"{server.url}/v1", headers, "smol")
     measure(target, replace(BURST, requests=128))
     run, cpu_s, _ = cpu_during(server, lambda: measure(target, BURST))
-    costs = [f"{name} {1000 * seconds / run['requests']:.2f}" for name, seconds in cpu_s.items()]
+    costs = [f"{name} {1000 * cpu_s[name] / run['requests']:.2f}" for name in ON_THE_PATH]
     print(f"  ms of CPU a request: {', '.join(costs)}", flush=True)
 
 
