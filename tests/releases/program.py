@@ -69,7 +69,9 @@ def _settings_under(path, section):
     for name, field in section.model_fields.items():
         facts = []
         if not field.is_required() and not isinstance(field.default, BaseModel):
-            facts.append(f"defaults to {json.dumps(field.get_default(call_default_factory=True))}")
+            default = field.get_default(call_default_factory=True)
+            # An amount of money is a Decimal.
+            facts.append(f"defaults to {json.dumps(default, default=float)}")
         for part in _parts_of(field.annotation):
             if isinstance(part, str):
                 facts.append(f"takes {part}")
