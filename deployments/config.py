@@ -33,6 +33,7 @@ MAX_REPLICAS = 1000
 MAX_ADAPTERS = 1000
 MAX_ALIASES = 1000
 MAX_RANKS = 64
+DEFAULT_STORAGE_MB = 1024
 _MAX_ALIAS_MODELS = 32
 _MAX_UNKNOWN_KEYS_REPORTED = 5
 _MAX_KEY_LENGTH_REPORTED = 80
@@ -463,7 +464,8 @@ class Budget(Section):
 class KeyLimits(Section):
     """What an API key may use.
 
-    In `key_defaults`, None means no limit. In a key, None means the value from `key_defaults`.
+    In `key_defaults`, None means no limit, except for `storage_mb`, which always has one.
+    In a key, None means the value from `key_defaults`.
     """
 
     models: Annotated[list[Name], Field(max_length=1000)] | None = None
@@ -535,7 +537,7 @@ class AppConfig(Section):
     ingress: IngressConfig = IngressConfig()
     images: ImageConfig = ImageConfig()
     auth: Annotated[Literal["auto", "disabled"], AnyCase] = "auto"
-    key_defaults: KeyLimits = KeyLimits()
+    key_defaults: KeyLimits = KeyLimits(storage_mb=DEFAULT_STORAGE_MB)
     share_prefix_cache: bool = False
     incremental_streaming_output: bool = False
     health_generate_timeout_s: PositiveAmount = 20
@@ -553,6 +555,12 @@ class AppConfig(Section):
     def _check_names(cls, models: list[ModelConfig]) -> list[ModelConfig]:
         _require_unique_names(models)
         return models
+
+    @field_validator("key_defaults")
+    @classmethod
+    def _bound_storage(cls, defaults: KeyLimits) -> KeyLimits:
+        """Setting another default must not let every key fill the disk."""
+        return defaults.model_copy(update={"storage_mb": defaults.storage_mb or DEFAULT_STORAGE_MB})
 
     @field_validator("aliases")
     @classmethod

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
+from deployments.contracts.storage import Quota, StorageUse
 from deployments.contracts.usage import Usage
 
 RecordState = Literal["running", "waiting", "done", "cancelled", "lost"]
@@ -85,12 +86,17 @@ class RecordCalls(Protocol):
     """
 
     def add(
-        self, new: list[Record], keep_s: float | None = None, job: JournalEntry | None = None
+        self,
+        new: list[Record],
+        keep_s: float | None = None,
+        job: JournalEntry | None = None,
+        quota: Quota | None = None,
     ) -> bool:
         """Stores all the records or none, for `keep_s` seconds or else for ever.
 
         `job` begins the journal and the lease of the running record among them.
         Returns False if a parent is gone, or already has a running or waiting child.
+        Fails with a 429 if the records do not fit in the `quota`.
         """
 
     def get(
@@ -113,9 +119,17 @@ class RecordCalls(Protocol):
         """
 
     def edit(
-        self, key_id: str, kind: str, record_id: str, changes: dict[str, Any]
+        self,
+        key_id: str,
+        kind: str,
+        record_id: str,
+        changes: dict[str, Any],
+        quota: Quota | None = None,
     ) -> Record | None:
         """Applies a client's changes to the body. Later writes by a running job keep them."""
+
+    def storage_use(self, quota: Quota) -> StorageUse:
+        """What the quota's key and its team have stored."""
 
     def remove(self, key_id: str, kind: str, record_id: str) -> bool:
         """Deletes the record with its children and events. Returns False if there was none."""

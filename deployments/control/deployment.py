@@ -215,6 +215,7 @@ class Control(ControlCalls):
             repeat(state.keys.reread_configured, interval_s=1),
             repeat(state.reread_store, interval_s=1),
             repeat(state.records.sweep, interval_s=2),
+            repeat(state.records.recount, interval_s=2),
             repeat(state.usage.reread, interval_s=5),
             repeat(state.save_metrics, interval_s=5),
         )

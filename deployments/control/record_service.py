@@ -11,6 +11,8 @@ from deployments.control.store.queries import Store
 from deployments.control.store.record_queries import RecordQueries
 from deployments.control.store.rows import UsageRows
 
+_RECOUNT_PAUSE_S = 600
+
 
 class RecordService:
     """Control's access to records, such as stored responses and threads."""
@@ -23,6 +25,8 @@ class RecordService:
         # A store of its own has a thread of its own, so clients' data never delays keys and usage.
         self._store = AsyncStore()
         self._reachable_since: float | None = None
+        self._recounted_up_to = ""
+        self._recount_due_at = 0.0
 
     async def run(self, call: Call[RecordQueries, Any]) -> Any:
         def query(store: Store) -> tuple[Any, UsageRows]:
@@ -32,6 +36,15 @@ class RecordService:
         result, billed = await self._store.run(query)
         self._on_billed(billed)
         return result
+
+    async def recount(self) -> None:
+        """Takes one step of a pass over all records, which corrects their keys' storage counts."""
+        if time.monotonic() < self._recount_due_at:
+            return
+        last_id = await self.run(Call(RecordQueries.recount, self._recounted_up_to))
+        self._recounted_up_to = last_id or ""
+        if last_id is None:
+            self._recount_due_at = time.monotonic() + _RECOUNT_PAUSE_S
 
     async def sweep(self) -> None:
         """Deletes expired records, and ends the leases that have run out.

@@ -21,6 +21,7 @@ from deployments.ingress.asgi import build_asgi_app
 from deployments.ingress.cluster.audit import AuditOutbox
 from deployments.ingress.cluster.client import ControlClient
 from deployments.ingress.cluster.records import Records
+from deployments.ingress.cluster.storage import Storage
 from deployments.ingress.direct.server import DirectServer
 from deployments.ingress.direct.sockets import socket_folder
 from deployments.ingress.dispatch.activity import Activity
@@ -75,6 +76,7 @@ class Ingress(IngressCalls):
             catalog=catalog,
             records=records,
             background=Background(job_kinds, dispatcher, resumer, control, ledger, self._tracer),
+            storage=Storage(control),
             activity=activity,
             prober=Prober(catalog, config),
             control=control,

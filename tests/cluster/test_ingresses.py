@@ -15,6 +15,7 @@ from tests.support.audit import check_audit_log
 from tests.support.cases import ENDLESS_FORMAT, Client
 from tests.support.key_life_cycle import check_key_life_cycle
 from tests.support.server import bearer, eventually, serve, within
+from tests.support.storage import check_storage_quota
 from tests.support.traces import assert_a_request_is_traced, receiving
 from tests.support.traffic import at_once, traffic
 from tests.support.wire import COMPLETIONS, RESPONSES, error_of, frames, named_events, user
@@ -278,6 +279,10 @@ def test_halting_aborting_and_stats_reach_the_callers_own_requests_on_both(serve
     ) == (True, 0)
     server.http.post("/abort_request", json={"abort_all": True}, headers=theirs).raise_for_status()
     eventually(lambda: not other.is_alive())
+
+
+def test_the_storage_quota(server):
+    check_storage_quota(server)
 
 
 def test_the_audit_log(server):

@@ -14,6 +14,7 @@ from tests.support import needs
 from tests.support.audit import check_audit_log
 from tests.support.key_life_cycle import check_key_life_cycle
 from tests.support.server import bearer, eventually
+from tests.support.storage import check_storage_quota
 from tests.support.traffic import at_once
 from tests.support.wire import CHAT, COMPLETIONS, error_of, frames, user
 
@@ -202,6 +203,10 @@ def test_a_key_sees_and_uses_only_its_models(server):
         server.http.post("/tokenize", json={"model": "smol", "prompt": "a"}, headers=headers), 403
     )
     assert ask(server, headers, model=None).json()["model"] == "scripted"
+
+
+def test_the_storage_quota(server):
+    check_storage_quota(server)
 
 
 def test_the_audit_log(server):

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Collection
 from typing import Any, final
 
 from sqlalchemy import (
@@ -12,6 +13,7 @@ from sqlalchemy import (
     and_,
     case,
     delete,
+    exists,
     or_,
     select,
     update,
@@ -27,7 +29,8 @@ from deployments.contracts.records import (
     Record,
     RecordCalls,
 )
-from deployments.control.store import record_journal, record_leases
+from deployments.contracts.storage import Quota, StorageUse
+from deployments.control.store import record_journal, record_leases, storage
 from deployments.control.store.queries import upsert
 from deployments.control.store.record_pages import cursor_conditions, read_page
 from deployments.control.store.record_rows import (
@@ -38,6 +41,7 @@ from deployments.control.store.record_rows import (
     rows_from_records,
     select_records,
 )
+from deployments.control.store.record_sizes import RECORDS
 from deployments.control.store.rows import UsageRows
 from deployments.control.store.tables import record_events, records
 
@@ -58,7 +62,11 @@ class RecordQueries(RecordCalls):
         self._engine = engine
 
     def add(
-        self, new: list[Record], keep_s: float | None = None, job: JournalEntry | None = None
+        self,
+        new: list[Record],
+        keep_s: float | None = None,
+        job: JournalEntry | None = None,
+        quota: Quota | None = None,
     ) -> bool:
         new_ids = {record.id for record in new}
         stored_parents = {record.parent for record in new if record.parent} - new_ids
@@ -71,13 +79,13 @@ class RecordQueries(RecordCalls):
                     return False
                 if starts_a_job:
                     # Clients read the events of a parent's latest job only, so earlier ones can go.
-                    is_sibling = records.c.parent.in_(stored_parents)
-                    _delete_events(connection, _ids(is_sibling, records.c.id.not_in(new_ids)))
+                    _delete_siblings_events(connection, stored_parents, new_ids)
                 rows = rows_from_records(new, expires)
                 for row in rows:
                     if job and row["id"] == job.lease.record_id:
                         row["holder"] = job.lease.holder
                 connection.execute(insert, rows)
+                _count_within(connection, new_ids, quota)
                 billed = record_journal.add_entry(connection, job) if job else None
         except IntegrityError:
             # Another cluster's Control gave the parent an active child after the check above.
@@ -126,7 +134,12 @@ class RecordQueries(RecordCalls):
         return found, has_more
 
     def edit(
-        self, key_id: str, kind: str, record_id: str, changes: dict[str, Any]
+        self,
+        key_id: str,
+        kind: str,
+        record_id: str,
+        changes: dict[str, Any],
+        quota: Quota | None = None,
     ) -> Record | None:
         is_the_record = _visible_to(key_id, kind, record_id)
         find = select_records(with_context=False).where(is_the_record)
@@ -137,7 +150,12 @@ class RecordQueries(RecordCalls):
                 record_from_row(row)
                 edits = json.dumps(json.loads(row.edits) | changes)
                 connection.execute(update(records).where(is_the_record).values(edits=edits))
+                _count_within(connection, [record_id], quota)
         return self.get(key_id, kind, record_id)
+
+    def storage_use(self, quota: Quota) -> StorageUse:
+        with self._engine.connect() as connection:
+            return storage.read_use(connection, quota)
 
     def remove(self, key_id: str, kind: str, record_id: str) -> bool:
         with self._engine.begin() as connection:
@@ -147,7 +165,8 @@ class RecordQueries(RecordCalls):
         is_active = records.c.lease_ends.is_not(None)
         cancel = update(records).where(_visible_to(key_id, kind, record_id), _IS_KNOWN, is_active)
         with self._engine.begin() as connection:
-            connection.execute(cancel.values(columns_for_state("cancelled")))
+            if connection.execute(cancel.values(columns_for_state("cancelled"))).rowcount:
+                storage.count(connection, RECORDS, [record_id])
             record_journal.delete_ended(connection)
         return self.get(key_id, kind, record_id)
 
@@ -190,8 +209,12 @@ class RecordQueries(RecordCalls):
                 return True
             _insert_events(connection, record.id, first_sequence, events)
             _insert_or_rewrite(connection, made)
+            written_ids = [each.id for each in made]
             if record.state != "running":
                 record_journal.delete_entries(connection, record.id)
+                # Counting adds up all of a record's events, so it is not done at every write.
+                written_ids.append(record.id)
+            storage.count(connection, RECORDS, written_ids)
             connection.commit()
         self.billed |= billed
         return True
@@ -248,6 +271,11 @@ class RecordQueries(RecordCalls):
             record_journal.delete_ended(connection)
             return record_leases.any_unheld(connection)
 
+    def recount(self, after: str) -> str | None:
+        """Corrects the counts of the next few records, as `storage.recount` describes."""
+        with self._engine.begin() as connection:
+            return storage.recount(connection, RECORDS, after)
+
 
 def _ids(*conditions: ColumnElement[bool]) -> Select[Any]:
     """Selects the ids of the records that meet all the conditions."""
@@ -268,6 +296,13 @@ def _can_take_children(connection: Connection, parents: set[str], new_ids: set[s
         return False
     active_children = _ids(records.c.active_in.in_(parents), records.c.id.not_in(new_ids))
     return connection.execute(active_children).first() is None
+
+
+def _count_within(connection: Connection, ids: Collection[str], quota: Quota | None) -> None:
+    """A write that adds nothing always passes. So does a repeat, whose first try has worked."""
+    growth = storage.count(connection, RECORDS, ids)
+    if quota and growth > 0:
+        storage.require_room(connection, quota)
 
 
 def _insert_events(
@@ -295,12 +330,21 @@ def _delete_events(connection: Connection, record_ids: Select[Any] | list[str]) 
     connection.execute(delete(record_events).where(record_events.c.record_id.in_(record_ids)))
 
 
+def _delete_siblings_events(connection: Connection, parents: set[str], new_ids: set[str]) -> None:
+    has_events = exists().where(record_events.c.record_id == records.c.id)
+    siblings = _ids(records.c.parent.in_(parents), records.c.id.not_in(new_ids), has_events)
+    sibling_ids = list(connection.scalars(siblings))
+    _delete_events(connection, sibling_ids)
+    storage.count(connection, RECORDS, sibling_ids)
+
+
 def _delete_with_children(connection: Connection, which: ColumnElement[bool]) -> bool:
     """Deletes records, their children and the events of both. Returns whether any matched."""
     deleted_ids = list(connection.scalars(delete(records).where(which).returning(records.c.id)))
     is_child = records.c.parent.in_(deleted_ids)
     _delete_events(connection, deleted_ids)
     _delete_events(connection, _ids(is_child))
-    connection.execute(delete(records).where(is_child))
+    child_ids = connection.scalars(delete(records).where(is_child).returning(records.c.id)).all()
+    storage.count(connection, RECORDS, [*deleted_ids, *child_ids])
     record_journal.delete_ended(connection)
     return bool(deleted_ids)

@@ -198,6 +198,25 @@ job_journal = Table(
     Column("entry", Text, nullable=False),
 )
 
+# The size at which each stored object was last counted. `source` is the name of its table. The row
+# outlives an object that an older release deletes, and so shows what to take off the total.
+storage_objects = Table(
+    "storage_objects",
+    metadata,
+    Column("source", String, primary_key=True),
+    Column("id", String, primary_key=True),
+    Column("key_id", String, nullable=False),
+    Column("bytes", BigInteger, nullable=False),
+)
+
+# The sum of each key's rows in `storage_objects`.
+storage_totals = Table(
+    "storage_totals",
+    metadata,
+    Column("key_id", String, primary_key=True),
+    Column("bytes", BigInteger, nullable=False),
+)
+
 # An entry for each attempt to change something. Ids sort by time. `request` and `changes` are JSON
 # escaped to ASCII, as in `records`.
 audit_log = Table(

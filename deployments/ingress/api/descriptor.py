@@ -8,6 +8,7 @@ from deployments.contracts.reports import Commits, PullProgress
 from deployments.ingress.cluster.audit import AuditOutbox
 from deployments.ingress.cluster.client import ControlClient
 from deployments.ingress.cluster.records import Records
+from deployments.ingress.cluster.storage import Storage
 from deployments.ingress.dispatch.activity import Activity
 from deployments.ingress.dispatch.catalog import Catalog
 from deployments.ingress.dispatch.dispatcher import Dispatcher
@@ -32,6 +33,8 @@ class Services:
     """Finds the models that a key may use."""
     records: Records
     """Keeps objects for a key in the database."""
+    storage: Storage
+    """Knows how much a key may keep there."""
     background: Background
     """Runs a generation past the end of its HTTP request."""
     activity: Activity

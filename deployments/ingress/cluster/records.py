@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from deployments.contracts.calls import Call
 from deployments.contracts.failures import invalid
 from deployments.contracts.records import JournalEntry, Lease, LeasedJob, Page, Record, RecordCalls
+from deployments.contracts.storage import Quota
 from deployments.ingress.cluster.client import ControlClient
 
 _Result = TypeVar("_Result")
@@ -27,9 +28,13 @@ class Records:
         self._control = control
 
     async def add(
-        self, records: list[Record], keep_s: float | None = None, job: JournalEntry | None = None
+        self,
+        records: list[Record],
+        keep_s: float | None = None,
+        job: JournalEntry | None = None,
+        quota: Quota | None = None,
     ) -> bool:
-        return await self._control.query_records(Call(RecordCalls.add, records, keep_s, job))
+        return await self._control.query_records(Call(RecordCalls.add, records, keep_s, job, quota))
 
     async def get(
         self, key_id: str, kind: str, record_id: str, with_context: bool = False
@@ -59,9 +64,14 @@ class Records:
         return found
 
     async def edit(
-        self, key_id: str, kind: str, record_id: str, changes: dict[str, Any]
+        self,
+        key_id: str,
+        kind: str,
+        record_id: str,
+        changes: dict[str, Any],
+        quota: Quota | None = None,
     ) -> Record | None:
-        call = Call(RecordCalls.edit, key_id, kind, record_id, changes)
+        call = Call(RecordCalls.edit, key_id, kind, record_id, changes, quota)
         return await self._look_up(record_id, call)
 
     async def remove(self, key_id: str, kind: str, record_id: str) -> bool:

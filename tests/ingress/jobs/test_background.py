@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from deployments.contracts.records import Record
+from deployments.contracts.storage import StorageUse
 from deployments.contracts.usage import Usage
 from tests.ingress.jobs.shared_store import STORE_AWAY, events_of, text_of
 from tests.support.ingress import ACCEPTED, USER, running_ingress, token
@@ -66,7 +67,7 @@ async def test_a_jobs_tokens_stay_reserved_until_a_sync_has_brought_their_bill(s
 
 async def test_a_response_that_the_store_refuses_is_cancelled_and_not_billed():
     async def refuse(call):
-        return STORE_AWAY
+        return StorageUse(0, 0) if call.method_name == "storage_use" else STORE_AWAY
 
     never_ends = [ACCEPTED, token(1), asyncio.Event().wait]
     async with running_ingress(never_ends) as ingress:
@@ -83,6 +84,7 @@ async def test_a_run_that_loses_the_race_for_its_thread_is_not_billed():
     answers = {
         "get": Record("asst_1", "assistant", "key_user", assistant),
         "children": ([], False),
+        "storage_use": StorageUse(0, 0),
         "add": False,
     }
 

@@ -14,7 +14,6 @@ from deployments.ingress.http.routes import Access, Routes
 
 
 def assistant_routes(services: Services) -> Routes:
-    records = services.records
     routes = Routes(prefix="/v1/assistants")
 
     async def resolve_model(http: Request, name: str | None) -> str:
@@ -39,17 +38,17 @@ def assistant_routes(services: Services) -> Routes:
         )
         assistant.update(body.sent_fields())
         assistant["model"] = await resolve_model(http, body.model)
-        await CallerObjects(records, http).add(assistant)
+        await CallerObjects(services, http).add(assistant)
         return json_response(assistant)
 
     @routes.get("", access=Access.KEY, query=PageQuery)
     async def list_assistants(http: Request) -> Response:
-        assistants, has_more = await CallerObjects(records, http).page(ASSISTANT, read_page(http))
+        assistants, has_more = await CallerObjects(services, http).page(ASSISTANT, read_page(http))
         return page_reply([assistant.body for assistant in assistants], has_more)
 
     @routes.get("/{assistant_id}", access=Access.KEY)
     async def retrieve_assistant(http: Request, assistant_id: str) -> Response:
-        assistant = await CallerObjects(records, http).get(ASSISTANT, assistant_id)
+        assistant = await CallerObjects(services, http).get(ASSISTANT, assistant_id)
         return json_response(assistant.body)
 
     @routes.post("/{assistant_id}", access=Access.KEY, body=AssistantBody)
@@ -58,12 +57,12 @@ def assistant_routes(services: Services) -> Routes:
         changes = body.sent_fields()
         if body.model is not None:
             changes["model"] = await resolve_model(http, body.model)
-        assistant = await CallerObjects(records, http).edit(ASSISTANT, assistant_id, changes)
+        assistant = await CallerObjects(services, http).edit(ASSISTANT, assistant_id, changes)
         return json_response(assistant.body)
 
     @routes.delete("/{assistant_id}", access=Access.KEY)
     async def delete_assistant(http: Request, assistant_id: str) -> Response:
-        await CallerObjects(records, http).remove(ASSISTANT, assistant_id)
+        await CallerObjects(services, http).remove(ASSISTANT, assistant_id)
         return json_response(deletion_object(ASSISTANT, assistant_id))
 
     return routes

@@ -38,7 +38,7 @@ class RunStarter:
     def __init__(self, services: Services, http: Request) -> None:
         self._services = services
         self._context = RequestContext.of(http)
-        self._objects = CallerObjects(services.records, http)
+        self._objects = CallerObjects(services, http)
 
     async def start_on_new_thread(self, body: ThreadAndRunBody) -> Response:
         thread, messages = body.thread.to_objects()
@@ -79,6 +79,9 @@ class RunStarter:
         history = await self._objects.history(run.body["thread_id"])
         history += [record for record in new_records if record.kind == MESSAGE]
         request = next_request(run.body, history, config.images.max_count)
+        # Checking before the model starts means that a refused run costs nothing.
+        bodies = [record.body for record in (run, *new_records)]
+        await self._services.storage.require_room(self._context.caller, bodies)
 
         async def store(running: Record, job: JournalEntry) -> None:
             records = self._services.records

@@ -21,7 +21,6 @@ from deployments.ingress.http.routes import Access, Routes
 
 
 def run_routes(services: Services) -> Routes:
-    records = services.records
     routes = Routes(prefix="/v1/threads")
 
     @routes.post("/runs", access=Access.KEY, body=ThreadAndRunBody)
@@ -32,7 +31,7 @@ def run_routes(services: Services) -> Routes:
     @routes.post("/{thread_id}/runs", access=Access.KEY, body=RunBody)
     async def create_run(http: Request, thread_id: str) -> Response:
         body = await read_body(http, RunBody)
-        objects = CallerObjects(records, http)
+        objects = CallerObjects(services, http)
         await objects.get(THREAD, thread_id)
         # The store also refuses a second active run, but only once a replica has begun the prompt.
         latest, _ = await objects.page(RUN, Page(limit=1, descending=True), thread_id)
@@ -45,7 +44,7 @@ def run_routes(services: Services) -> Routes:
     )
     async def submit_tool_outputs(http: Request, thread_id: str, run_id: str) -> Response:
         body = await read_body(http, ToolOutputsBody)
-        run = await CallerObjects(records, http).get(RUN, run_id, thread_id)
+        run = await CallerObjects(services, http).get(RUN, run_id, thread_id)
         if run.state != "waiting":
             status = run_object(run)["status"]
             raise invalid(f"This run is {status}, and is not waiting for tool outputs.")
@@ -53,25 +52,25 @@ def run_routes(services: Services) -> Routes:
 
     @routes.get("/{thread_id}/runs", access=Access.KEY, query=PageQuery)
     async def list_runs(http: Request, thread_id: str) -> Response:
-        objects = CallerObjects(records, http)
+        objects = CallerObjects(services, http)
         await objects.get(THREAD, thread_id)
         runs, has_more = await objects.page(RUN, read_page(http), thread_id)
         return page_reply([run_object(run) for run in runs], has_more)
 
     @routes.get("/{thread_id}/runs/{run_id}", access=Access.KEY)
     async def retrieve_run(http: Request, thread_id: str, run_id: str) -> Response:
-        run = await CallerObjects(records, http).get(RUN, run_id, thread_id)
+        run = await CallerObjects(services, http).get(RUN, run_id, thread_id)
         return run_reply(run)
 
     @routes.post("/{thread_id}/runs/{run_id}", access=Access.KEY, body=WithMetadata)
     async def modify_run(http: Request, thread_id: str, run_id: str) -> Response:
         body = await read_body(http, WithMetadata)
-        run = await CallerObjects(records, http).edit(RUN, run_id, body.sent_fields(), thread_id)
+        run = await CallerObjects(services, http).edit(RUN, run_id, body.sent_fields(), thread_id)
         return run_reply(run)
 
     @routes.post("/{thread_id}/runs/{run_id}/cancel", access=Access.KEY)
     async def cancel_run(http: Request, thread_id: str, run_id: str) -> Response:
-        objects = CallerObjects(records, http)
+        objects = CallerObjects(services, http)
         run = await objects.get(RUN, run_id, thread_id)
         if run.state not in ACTIVE_STATES:
             raise invalid(f"This run is {run_object(run)['status']}, and cannot be cancelled.")
@@ -81,7 +80,7 @@ def run_routes(services: Services) -> Routes:
 
     @routes.get("/{thread_id}/runs/{run_id}/steps", access=Access.KEY, query=PageQuery)
     async def list_run_steps(http: Request, thread_id: str, run_id: str) -> Response:
-        run = await CallerObjects(records, http).get(RUN, run_id, thread_id)
+        run = await CallerObjects(services, http).get(RUN, run_id, thread_id)
         steps, has_more = select_page(step_objects(run), read_page(http))
         return page_reply(steps, has_more)
 
@@ -89,7 +88,7 @@ def run_routes(services: Services) -> Routes:
     async def retrieve_run_step(
         http: Request, thread_id: str, run_id: str, step_id: str
     ) -> Response:
-        run = await CallerObjects(records, http).get(RUN, run_id, thread_id)
+        run = await CallerObjects(services, http).get(RUN, run_id, thread_id)
         for step in step_objects(run):
             if step["id"] == step_id:
                 return json_response(step)

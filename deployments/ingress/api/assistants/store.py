@@ -8,7 +8,7 @@ from deployments.contracts.records import Page, Record
 from deployments.ingress.api.assistants.errors import no_such_object
 from deployments.ingress.api.assistants.objects import MESSAGE, RUN
 from deployments.ingress.api.common.fields import MAX_MESSAGES
-from deployments.ingress.cluster.records import Records
+from deployments.ingress.api.descriptor import Services
 from deployments.ingress.http.request_context import RequestContext
 
 
@@ -18,16 +18,19 @@ class CallerObjects:
     A message or a run is found only together with the `thread_id` of its own thread.
     """
 
-    def __init__(self, records: Records, http: Request) -> None:
-        self._records = records
-        self._key_id = RequestContext.of(http).caller.id
+    def __init__(self, services: Services, http: Request) -> None:
+        key = RequestContext.of(http).caller
+        self._records = services.records
+        self._key_id = key.id
+        self._quota = services.storage.quota_of(key)
 
     def to_record(self, body: dict[str, Any]) -> Record:
         return Record(body["id"], body["object"], self._key_id, body, parent=body.get("thread_id"))
 
     async def add(self, *bodies: dict[str, Any]) -> bool:
         """Stores all of the objects or none. False if their thread has an active run or is gone."""
-        return await self._records.add([self.to_record(body) for body in bodies])
+        new = [self.to_record(body) for body in bodies]
+        return await self._records.add(new, quota=self._quota)
 
     async def get(self, kind: str, object_id: str, thread_id: str | None = None) -> Record:
         record = await self._records.get(self._key_id, kind, object_id)
@@ -53,7 +56,7 @@ class CallerObjects:
         self, kind: str, object_id: str, changes: dict[str, Any], thread_id: str | None = None
     ) -> Record:
         before = await self.get(kind, object_id, thread_id)
-        after = await self._records.edit(self._key_id, kind, object_id, changes)
+        after = await self._records.edit(self._key_id, kind, object_id, changes, self._quota)
         return after or before  # Another request may have deleted the object in between.
 
     async def remove(self, kind: str, object_id: str, thread_id: str | None = None) -> None:

@@ -26,38 +26,37 @@ async def _message_object(objects: CallerObjects, message: Record) -> dict[str, 
 
 
 def thread_routes(services: Services) -> Routes:
-    records = services.records
     routes = Routes(prefix="/v1/threads")
 
     @routes.post("", access=Access.KEY, body=NewThread, body_required=False)
     async def create_thread(http: Request) -> Response:
         body = await read_body(http, NewThread, required=False)
         thread, messages = body.to_objects()
-        await CallerObjects(records, http).add(thread, *messages)
+        await CallerObjects(services, http).add(thread, *messages)
         return json_response(thread)
 
     @routes.get("/{thread_id}", access=Access.KEY)
     async def retrieve_thread(http: Request, thread_id: str) -> Response:
-        thread = await CallerObjects(records, http).get(THREAD, thread_id)
+        thread = await CallerObjects(services, http).get(THREAD, thread_id)
         return json_response(thread.body)
 
     @routes.post("/{thread_id}", access=Access.KEY, body=NewThread)
     async def modify_thread(http: Request, thread_id: str) -> Response:
         body = await read_body(http, NewThread)
         changes = body.sent_fields(only={"metadata"})
-        thread = await CallerObjects(records, http).edit(THREAD, thread_id, changes)
+        thread = await CallerObjects(services, http).edit(THREAD, thread_id, changes)
         return json_response(thread.body)
 
     @routes.delete("/{thread_id}", access=Access.KEY)
     async def delete_thread(http: Request, thread_id: str) -> Response:
-        await CallerObjects(records, http).remove(THREAD, thread_id)
+        await CallerObjects(services, http).remove(THREAD, thread_id)
         return json_response(deletion_object(THREAD, thread_id))
 
     @routes.post("/{thread_id}/messages", access=Access.KEY, body=NewMessage)
     async def create_message(http: Request, thread_id: str) -> Response:
         body = await read_body(http, NewMessage)
         message = body.to_object(thread_id)
-        objects = CallerObjects(records, http)
+        objects = CallerObjects(services, http)
         await objects.get(THREAD, thread_id)
         if not await objects.add(message):
             raise thread_is_busy()
@@ -65,7 +64,7 @@ def thread_routes(services: Services) -> Routes:
 
     @routes.get("/{thread_id}/messages", access=Access.KEY, query=PageQuery)
     async def list_messages(http: Request, thread_id: str, run_id: str | None = None) -> Response:
-        objects = CallerObjects(records, http)
+        objects = CallerObjects(services, http)
         await objects.get(THREAD, thread_id)
         messages, has_more = await objects.page(MESSAGE, read_page(http), thread_id, run_id)
         shown = [await _message_object(objects, message) for message in messages]
@@ -73,20 +72,20 @@ def thread_routes(services: Services) -> Routes:
 
     @routes.get("/{thread_id}/messages/{message_id}", access=Access.KEY)
     async def retrieve_message(http: Request, thread_id: str, message_id: str) -> Response:
-        objects = CallerObjects(records, http)
+        objects = CallerObjects(services, http)
         message = await objects.get(MESSAGE, message_id, thread_id)
         return json_response(await _message_object(objects, message))
 
     @routes.post("/{thread_id}/messages/{message_id}", access=Access.KEY, body=WithMetadata)
     async def modify_message(http: Request, thread_id: str, message_id: str) -> Response:
         body = await read_body(http, WithMetadata)
-        objects = CallerObjects(records, http)
+        objects = CallerObjects(services, http)
         message = await objects.edit(MESSAGE, message_id, body.sent_fields(), thread_id)
         return json_response(await _message_object(objects, message))
 
     @routes.delete("/{thread_id}/messages/{message_id}", access=Access.KEY)
     async def delete_message(http: Request, thread_id: str, message_id: str) -> Response:
-        await CallerObjects(records, http).remove(MESSAGE, message_id, thread_id)
+        await CallerObjects(services, http).remove(MESSAGE, message_id, thread_id)
         return json_response(deletion_object(MESSAGE, message_id))
 
     return routes

@@ -8,7 +8,9 @@ from dataclasses import replace
 from fastapi import Request, Response
 
 from deployments.contracts.failures import Failure, RequestError, invalid
+from deployments.contracts.keys import Key
 from deployments.contracts.records import JournalEntry, Record
+from deployments.contracts.storage import QUOTA_EXCEEDED, Quota
 from deployments.ingress.api.descriptor import Services
 from deployments.ingress.api.responses.body import ResponseBody
 from deployments.ingress.api.responses.builder import ResponseBuilder
@@ -42,10 +44,12 @@ def response_routes(services: Services) -> Routes:
         request = body.to_request(conversation)
         settings = body.settings_for_reply(conversation)
 
+        quota = await _quota_left_to_check(services, context.caller, body, conversation)
+
         async def store(record: Record, job: JournalEntry | None = None) -> None:
             """A background response is stored before it runs, and any other after it has ended."""
             with_input = replace(record, context=conversation)
-            await records.add([with_input], context.config.keep_responses_s, job)
+            await records.add([with_input], context.config.keep_responses_s, job, quota)
 
         if not body.background:
             generation = await services.dispatcher.generate(context, body.model, request)
@@ -77,6 +81,32 @@ def response_routes(services: Services) -> Routes:
         return json_response({"object": "response.input_tokens", "input_tokens": count})
 
     return routes
+
+
+async def _quota_left_to_check(
+    services: Services, key: Key, body: ResponseBody, conversation: object
+) -> Quota | None:
+    """A client that asks for storage is refused now, before anything is generated or billed.
+
+    If its input fits, its response is stored whatever the output adds, and None is returned.
+    A client that leaves `store` out only wants an answer, so its quota is checked at the end.
+    """
+    storage = services.storage
+    if body.store and body.background:
+        await storage.require_room(key, conversation)
+        return None
+    if body.store and "store" in body.model_fields_set and services.control.reachable:
+        try:
+            async with asyncio.timeout(_STORE_TIMEOUT_S):
+                await storage.require_room(key, conversation)
+            return None
+        except TimeoutError:
+            pass
+        except RequestError as error:
+            # Generation goes on while the database is away.
+            if error.failure.code == QUOTA_EXCEEDED:
+                raise
+    return storage.quota_of(key)
 
 
 async def _events_before_last(
