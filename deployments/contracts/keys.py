@@ -98,6 +98,12 @@ class Key:
     """When the key was revoked. A `KeySet` never holds such a key."""
     grace_ends_at: float | None = None
     """Set only under the hash of a secret that was rotated out: when that secret stops working."""
+    scrapes_only: bool = False
+    """Whether it opens /metrics and nothing else."""
+
+    def may_use(self, model: str) -> bool:
+        """It holds for a request's key, whose limits include its team's and the default models."""
+        return self.limits.models is None or model in self.limits.models
 
     @property
     def tenant(self) -> Tenant:

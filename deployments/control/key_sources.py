@@ -14,8 +14,13 @@ from typing import Literal, NamedTuple
 from deployments.contracts.keys import Key, hash_key
 from deployments.text import decode_text
 
-# Admin keys are read last, so that a key that is in both lists is an admin's.
-_GRANTS_ADMIN = {"RAYLOOM_API_KEYS": False, "RAYLOOM_ADMIN_KEYS": True}
+_Role = Literal["scraper", "client", "admin"]
+# A key that is in several lists gets the role that is read last.
+_ROLES: dict[str, _Role] = {
+    "RAYLOOM_METRICS_KEYS": "scraper",
+    "RAYLOOM_API_KEYS": "client",
+    "RAYLOOM_ADMIN_KEYS": "admin",
+}
 # A "#" inside a key is part of the key.
 _COMMENT = re.compile(r"(^|\s)#.*")
 _VISIBLE_ASCII = re.compile(r"[!-~]+")
@@ -32,13 +37,13 @@ class ConfiguredKeys(NamedTuple):
 def read_configured_keys() -> ConfiguredKeys:
     """Reads each key variable, and the file named by the same variable with `_FILE` added."""
     found = ConfiguredKeys(by_hash={}, problems=[])
-    for variable, admin in _GRANTS_ADMIN.items():
-        _add_keys(found, os.environ.get(variable, ""), variable, admin, "environment")
-        _add_keys_from_file(found, f"{variable}_FILE", admin)
+    for variable, role in _ROLES.items():
+        _add_keys(found, os.environ.get(variable, ""), variable, role, "environment")
+        _add_keys_from_file(found, f"{variable}_FILE", role)
     return found
 
 
-def _add_keys_from_file(found: ConfiguredKeys, variable: str, admin: bool) -> None:
+def _add_keys_from_file(found: ConfiguredKeys, variable: str, role: _Role) -> None:
     path = os.environ.get(variable, "").strip()
     if not path:
         return
@@ -49,7 +54,7 @@ def _add_keys_from_file(found: ConfiguredKeys, variable: str, admin: bool) -> No
     except UnicodeError:
         found.problems.append(f"{variable}: {path}: it is not UTF-8")
     else:
-        if _add_keys(found, text, variable, admin, "file") == 0:
+        if _add_keys(found, text, variable, role, "file") == 0:
             found.problems.append(f"{variable}: {path} holds no key")
 
 
@@ -57,14 +62,20 @@ def _add_keys(
     found: ConfiguredKeys,
     text: str,
     variable: str,
-    admin: bool,
+    role: _Role,
     source: Literal["environment", "file"],
 ) -> int:
     """Adds the keys in the text to `found`, and returns how many were valid."""
     count = 0
     for line_number, secret in _secrets_in(text):
         if _VISIBLE_ASCII.fullmatch(secret):
-            key = Key(_public_id(secret), name=variable, admin=admin, source=source)
+            key = Key(
+                _public_id(secret),
+                name=variable,
+                admin=role == "admin",
+                source=source,
+                scrapes_only=role == "scraper",
+            )
             found.by_hash[hash_key(secret)] = key
             count += 1
         else:

@@ -12,6 +12,13 @@ def key_file(tmp_path, monkeypatch):
     return tmp_path / "keys"
 
 
+def test_a_scrape_key_that_is_also_an_ordinary_key_keeps_its_rights(key_file, monkeypatch):
+    key_file.write_text("both")
+    monkeypatch.setenv("RAYLOOM_METRICS_KEYS", "both,scraper")
+    keys, _ = read_configured_keys()
+    assert [keys[hash_key(secret)].scrapes_only for secret in ("both", "scraper")] == [False, True]
+
+
 @pytest.mark.parametrize(
     "content",
     [

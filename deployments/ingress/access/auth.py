@@ -30,6 +30,7 @@ _KEY_UNREADABLE = Failure(
     "key_unreadable",
 )
 _WRONG_KEY = Failure(401, "The API key is wrong or has been revoked.", "invalid_api_key")
+_SCRAPES_ONLY = Failure(403, "This key opens only /metrics.", "metrics_key")
 _KEY_DISABLED = Failure(401, "The API key is disabled.", "key_disabled")
 _KEY_EXPIRED = Failure(401, "The API key has expired.", "key_expired")
 
@@ -65,6 +66,10 @@ class Authenticator:
             raise
         if access == Access.ADMIN and not key.admin:
             raise KeyRefusedError(ADMIN_KEY_REQUIRED, key)
+        if key.scrapes_only and access == Access.PUBLIC:
+            return None
+        if key.scrapes_only and access != Access.SCRAPE:
+            raise KeyRefusedError(_SCRAPES_ONLY, key)
         return self._with_default_limits(key)
 
     async def key_by_id(self, key_id: str) -> Key:

@@ -17,8 +17,10 @@ class Access(Enum):
 
     PUBLIC = "public"
     """Anyone. A valid key is still recognised, so that the route can tell its holder more."""
+    SCRAPE = "scrape"
+    """Any valid key. It is the only level that lets a scrape key in."""
     KEY = "key"
-    """Any valid key."""
+    """Any valid key but a scrape key."""
     ADMIN = "admin"
     """An admin key."""
 
