@@ -18,6 +18,8 @@ class UsageSelection(NamedTuple):
     team: str | None = None
     model: str | None = None
     user: str | None = None
+    visible_models: tuple[str, ...] | None = None
+    """If given, all other models are reported as one, whose name is "(other)"."""
 
 
 class UsagePage(NamedTuple):

@@ -19,6 +19,8 @@ def check_storage_quota(server):
 
     # The team's 10 KiB hold one such thread, whichever of its keys stores it.
     thread = new_thread(first).raise_for_status().json()
+    own = server.http.get("/v1/usage", headers=first).json()
+    assert 6000 < own["storage"]["used_bytes"] == own["team"]["storage"]["used_bytes"]
     assert error_of(new_thread(second), 429)["param"] == "storage_mb"
     server.http.delete(f"/v1/threads/{thread['id']}", headers=first).raise_for_status()
     new_thread(second).raise_for_status()

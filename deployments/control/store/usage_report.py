@@ -81,7 +81,9 @@ def _read_rows(
 
 
 def _totals(selection: UsageSelection, after: tuple[str, ...] | None) -> Select[Any]:
-    groups = [_COLUMNS[name] for name in selection.group_by]
+    model = _shown_model(selection)
+    columns = _COLUMNS | {"model": model}
+    groups = [columns[name] for name in selection.group_by]
     query = select(*groups, *sums_of(AMOUNT_COLUMNS))
     if "key" in selection.group_by and "team" not in selection.group_by:
         # A key that changed teams still has one row, which then names no team.
@@ -93,12 +95,20 @@ def _totals(selection: UsageSelection, after: tuple[str, ...] | None) -> Select[
     filters = (
         (usage.c.key_id, selection.key_id),
         (usage.c.team_id, selection.team),
-        (usage.c.model, selection.model),
+        (model, selection.model),
         (usage.c.end_user, selection.user),
     )
     query = query.where(usage.c.day.between(selection.start, selection.end))
     query = query.where(*(column == wanted for column, wanted in filters if wanted))
     return query.group_by(*groups).order_by(*groups)
+
+
+def _shown_model(selection: UsageSelection) -> ColumnElement[Any]:
+    """An alias is billed to its targets, of which the key may have no right to learn."""
+    if selection.visible_models is None:
+        return usage.c.model
+    is_visible = usage.c.model.in_(selection.visible_models)
+    return case((is_visible, usage.c.model), else_="(other)").label("model")
 
 
 def _labels(totals: Subquery) -> dict[str, ColumnElement[Any]]:

@@ -87,6 +87,15 @@ def test_every_grouping_adds_up_across_pages(open_store, monkeypatch):
     }
 
 
+def test_hidden_models_are_one_row_and_no_filter_finds_them(open_store, monkeypatch):
+    monkeypatch.setattr(usage_report, "ROWS_A_PAGE", 1)
+    store = open_store()
+    write_totals(store, {("ingress", SCOPE._replace(model=name)): Usage(1) for name in "abc"})
+    rows = report(store, visible_models=("b",))
+    assert {row["model"]: row["used"].requests for row in rows} == {"(other)": 2, "b": 1}
+    assert report(store, visible_models=(), model="a") == []
+
+
 def test_a_later_read_gets_only_new_rows_and_those_of_an_older_release(open_store):
     store = open_store()
     write_totals(store, {("earlier", SCOPE): Usage(1)})

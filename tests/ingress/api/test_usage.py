@@ -13,6 +13,7 @@ from deployments.contracts.events import Delta, Encodings
 from deployments.contracts.keys import Team, hash_key
 from deployments.contracts.money import TRILLION, TokenPrices, format_cost
 from deployments.contracts.requests import GenerationRequest, Sampling, Tenant
+from deployments.contracts.storage import StorageUse
 from deployments.contracts.usage import Reservation, Usage
 from deployments.contracts.usage_reports import UsagePage
 from deployments.ingress.access import ledger
@@ -42,6 +43,8 @@ def answer_with(ingress, *pages):
     calls = []
 
     async def answer(call):
+        if call.method_name == "storage_use":
+            return StorageUse(key_bytes=24, team_bytes=0)
         calls.append(call.arguments)
         number = int(call.arguments[1][0]) if call.arguments[1] else 0
         next_after = (str(number + 1),) if number + 1 < len(pages) else None
@@ -149,6 +152,7 @@ async def test_a_key_reads_its_own_rows_and_what_is_left_of_its_teams_budget(mon
     assert [selection.key_id for selection, _ in calls] == ["key_user"]
     rate = {"limit": 10, "used": 4, "remaining": 6, "reset_s": 61}
     assert (found["data"], found["limits"]) == ([], {"tokens_per_minute": rate})
+    assert list(found["storage"].values()) == [2**30, 24, 2**30 - 24]
     assert found["team"]["limits"]["budget"]["remaining"] == Decimal("999999999.99999999888")
 
 

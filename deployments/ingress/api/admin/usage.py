@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from datetime import date
+from decimal import Decimal
 from typing import Annotated, Any, Literal, TypeVar
 from weakref import WeakValueDictionary
 
@@ -13,6 +14,7 @@ from deployments.config import AnyCase, Name, Section
 from deployments.contracts.actors import AdminCalls
 from deployments.contracts.calls import Call
 from deployments.contracts.money import format_cost
+from deployments.contracts.storage import MIB
 from deployments.contracts.usage_reports import (
     DEFAULT_DIMENSIONS,
     DIMENSIONS,
@@ -102,16 +104,22 @@ def own_usage_routes(services: Services) -> Routes:
         key = context.caller
         query = _read_query(http, OwnUsageQuery)
         selection = query.selection(key.id)
+        if key.limits.models is not None:
+            selection = selection._replace(visible_models=tuple(key.limits.models))
         first_page = await reports.read_page(context, selection)
+        async with context.within_deadline():
+            stored = await services.storage.use_of(key)
         members = {
             "key_id": to_json(key.id),
             "key_name": to_json(key.name),
             "limits": describe_limits(Account(key.id, "key", key.limits)),
+            "storage": _describe_storage(stored.key_bytes, key.limits.storage_mb),
             "team": "null",
         }
         if team := key.team:
             limits = describe_limits(Account(team.id, "team", team.limits))
             described = {"id": to_json(team.id), "name": to_json(team.name), "limits": limits}
+            described["storage"] = _describe_storage(stored.team_bytes, team.limits.storage_mb)
             members["team"] = _json_object(described)
         return reports.reply(context, selection, first_page, query.format, members)
 
@@ -187,6 +195,15 @@ def _describe_standing(account: Account, standing: Standing) -> str:
     else:
         members = {name: str(amount) for name, amount in amounts.items()}
     return _json_object(members | {"reset_s": to_json(standing.reset_s)})
+
+
+def _describe_storage(used_bytes: int, limit_mb: float | None) -> str:
+    if limit_mb is None:
+        return "null"
+    limit_bytes = int(Decimal(limit_mb) * MIB)
+    remaining = max(limit_bytes - used_bytes, 0)
+    amounts = {"limit_bytes": limit_bytes, "used_bytes": used_bytes, "remaining_bytes": remaining}
+    return to_json(amounts)
 
 
 def _json_object(members: dict[str, str]) -> str:
