@@ -543,6 +543,7 @@ class AppConfig(Section):
     health_generate_timeout_s: PositiveAmount = 20
     health_generates: bool = False
     public_metrics: bool = False
+    admin_metrics: bool = False
     console: bool = True
     cors_origins: list[Annotated[str, AfterValidator(_normalize_origin)]] = []
     trusted_proxies: list[Annotated[IPvAnyNetwork, AnyCase]] = []
@@ -555,6 +556,13 @@ class AppConfig(Section):
     def _check_names(cls, models: list[ModelConfig]) -> list[ModelConfig]:
         _require_unique_names(models)
         return models
+
+    @field_validator("admin_metrics")
+    @classmethod
+    def _check_metrics_access(cls, admin_metrics: bool, info: ValidationInfo) -> bool:
+        if admin_metrics and info.data.get("public_metrics"):
+            raise ValueError("cannot be set together with public_metrics")
+        return admin_metrics
 
     @field_validator("key_defaults")
     @classmethod

@@ -52,7 +52,7 @@ spec:
               env:
                 - {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: "0"}
                 - {name: RAYLOOM_ADMIN_KEYS_FILE, value: /secrets/admin-keys}
-                - name: RAYLOOM_API_KEYS
+                - name: RAYLOOM_METRICS_KEYS
                   valueFrom:
                     secretKeyRef: {name: rayloom, key: metrics-key, optional: true}
                 - name: RAYLOOM_DATABASE_URL

@@ -18,6 +18,7 @@ from tests.support.server import bearer, eventually, serve, within
 from tests.support.storage import check_storage_quota
 from tests.support.traces import assert_a_request_is_traced, receiving
 from tests.support.traffic import at_once, traffic
+from tests.support.visibility import SCRAPE_KEY, check_who_sees_what
 from tests.support.wire import COMPLETIONS, RESPONSES, error_of, frames, named_events, user
 
 CONTROL_LOST = "Control does not answer"
@@ -49,7 +50,11 @@ def server(tmp_path_factory, scripted_folder, postgres, receiver):
         "incremental_streaming_output": True,
         "trusted_proxies": ["127.0.0.1"],
     }
-    env = {"RAYLOOM_ADMIN_KEYS": "boss", "RAYLOOM_DATABASE_URL": postgres.new_database()}
+    env = {
+        "RAYLOOM_ADMIN_KEYS": "boss",
+        "RAYLOOM_METRICS_KEYS": SCRAPE_KEY,
+        "RAYLOOM_DATABASE_URL": postgres.new_database(),
+    }
     env |= receiver.variables
     with serve(tmp_path_factory.mktemp("ingresses"), env=env, key="boss", **settings) as started:
         eventually(lambda: started.metric("rayloom_ingress_replicas") == 1)
@@ -283,6 +288,10 @@ def test_halting_aborting_and_stats_reach_the_callers_own_requests_on_both(serve
 
 def test_the_storage_quota(server):
     check_storage_quota(server)
+
+
+def test_who_sees_what(server):
+    check_who_sees_what(server)
 
 
 def test_the_audit_log(server):

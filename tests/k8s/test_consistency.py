@@ -55,7 +55,7 @@ def test_selectors_and_ports(overlay):
 def test_secrets_and_volumes(overlay):
     head, worker, *_ = pod_templates(overlay)
     (scrape,) = render("monitoring")["PodMonitor/rayloom"]["spec"]["podMetricsEndpoints"]
-    metrics_key = environment(head)["RAYLOOM_API_KEYS"]["secretKeyRef"]
+    metrics_key = environment(head)["RAYLOOM_METRICS_KEYS"]["secretKeyRef"]
     assert scrape["authorization"]["credentials"].items() <= metrics_key.items()
 
     (volume,) = head["spec"]["volumes"]

@@ -5,6 +5,7 @@ import pytest
 from tests.support import models
 from tests.support.server import serve
 from tests.support.traces import receiving
+from tests.support.visibility import SCRAPE_KEY
 
 ADMIN, FROM_ENV, FROM_FILE = "admin-secret", "env-secret", "file-secret"
 ORIGIN = "https://chat.example.com"
@@ -27,6 +28,7 @@ def server(folder, scripted_folder, receiver):
     env = {
         "RAYLOOM_ADMIN_KEYS": ADMIN,
         "RAYLOOM_API_KEYS": FROM_ENV,
+        "RAYLOOM_METRICS_KEYS": SCRAPE_KEY,
         "RAYLOOM_API_KEYS_FILE": str(folder / "keys"),
         **receiver.variables,
     }

@@ -16,6 +16,7 @@ from tests.support.key_life_cycle import check_key_life_cycle
 from tests.support.server import bearer, eventually
 from tests.support.storage import check_storage_quota
 from tests.support.traffic import at_once
+from tests.support.visibility import check_who_sees_what
 from tests.support.wire import CHAT, COMPLETIONS, error_of, frames, user
 
 SHORT = {"model": "scripted", "prompt": "Now start"}  # 2 tokens in, 4 out
@@ -207,6 +208,10 @@ def test_a_key_sees_and_uses_only_its_models(server):
 
 def test_the_storage_quota(server):
     check_storage_quota(server)
+
+
+def test_who_sees_what(server):
+    check_who_sees_what(server)
 
 
 def test_the_audit_log(server):

@@ -1,6 +1,6 @@
 """Which models, adapters and aliases exist, and which of them a key can see and use."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from deployments.config import AliasConfig
@@ -28,11 +28,20 @@ class NamedModel:
     gate: Gate
     """The gate of the model itself, of the adapter's base, or of the alias's main target."""
     adapter: AdapterStatus | None = None
+    hides_gate: bool = False
+    """Whether the key may not use the gate's own model, and so must not learn of it."""
+    shown_as: str | None = None
+    """For an alias's target that the key may not use by its own name: the alias's name."""
 
     @property
     def parent(self) -> str | None:
         """The name of an adapter's base."""
-        return self.gate.name if self.adapter else None
+        return self.gate.name if self.adapter and not self.hides_gate else None
+
+    @property
+    def source(self) -> str:
+        """Where its weights are from. That is often the name of the gate's model."""
+        return self.name if self.hides_gate else self.gate.status.source
 
     @property
     def refusal(self) -> Failure | None:
@@ -66,7 +75,7 @@ class Catalog:
 
     def allowed(self, key: Key) -> list[NamedModel]:
         """What the key's `models` limit lets it use, whatever its state."""
-        return [model for model in self.all() if _may_use(key, model.name)]
+        return [_as_seen_by(key, model) for model in self.all() if key.may_use(model.name)]
 
     def usable(self, key: Key) -> list[NamedModel]:
         """The allowed models that take requests, which includes those that would load first."""
@@ -75,21 +84,25 @@ class Catalog:
     def serving(self, key: Key | None = None) -> list[Gate]:
         """The models that have a replica now: the key's, or all without a key. No adapters."""
         gates = [gate for gate in self._gates.by_name.values() if gate.status.state == "serving"]
-        return [gate for gate in gates if key is None or _may_use(key, gate.name)]
+        return [gate for gate in gates if key is None or key.may_use(gate.name)]
 
     async def resolve(self, key: Key, name: str | None) -> NamedModel:
         """What a request names or, if it names nothing, the first model that the key may use."""
         name = self._meant_name(key, name)
         first, *_ = await self.candidates(key, name)
         if first.name == name:
-            return first
-        return self._alias_as_model(self._control.aliases[name]) or first
+            return _as_seen_by(key, first)
+        alias = self._alias_as_model(self._control.aliases[name]) or NamedModel(name, first.gate)
+        return _as_seen_by(key, alias)
 
     async def candidates(
         self, key: Key, name: str | None, prompt: Prompt | None = None
     ) -> list[NamedModel]:
         """The models and adapters that may answer, in order. Only an alias has more than one."""
         name = self._meant_name(key, name)
+        # This comes first, so that the answer does not tell a hidden model from a missing one.
+        if not key.may_use(name):
+            raise _not_allowed(quote(name))
         models = self._candidates(key, name, prompt)
         if not any(model.is_serving for model in models):
             # An admin may have loaded the model a moment ago, through another ingress.
@@ -97,9 +110,6 @@ class Catalog:
             models = self._candidates(key, name, prompt)
         if not models and name not in self._control.aliases:
             raise not_found(name)
-        if not _may_use(key, name):
-            message = f"This key may not use {quote(name)}."
-            raise RequestError(Failure(403, message, "model_not_allowed", "model"))
         if not models:
             message = f"All the models of the alias {quote(name)} have been removed."
             raise RequestError(Failure(503, message, "model_not_loaded", "model"))
@@ -118,20 +128,18 @@ class Catalog:
         """A placeholder means the key's only model. Any other unknown name stays an error."""
         if name is None:
             return self._default_name(key)
-        if (
-            name in _PLACEHOLDER_NAMES
-            and not self._find(name)
-            and name not in self._control.aliases
-        ):
+        if name in _PLACEHOLDER_NAMES:
             allowed = self.allowed(key)
             if len(allowed) == 1:
                 return allowed[0].name
         return name
 
     def _default_name(self, key: Key) -> str:
-        if key.limits.models is not None and (allowed := self.allowed(key)):
+        if key.limits.models is None:
+            return next(iter(self._gates.by_name))
+        if allowed := self.allowed(key):
             return allowed[0].name
-        return next(iter(self._gates.by_name))
+        raise _not_allowed("any of this server's models")
 
     def _candidates(self, key: Key, name: str, prompt: Prompt | None) -> list[NamedModel]:
         if model := self._find(name):
@@ -139,7 +147,10 @@ class Catalog:
         alias = self._control.aliases.get(name)
         if alias is None:
             return []
-        return self._existing(models_in_order(alias, conversation_of(key.id, prompt)))
+        targets = self._existing(models_in_order(alias, conversation_of(key.id, prompt)))
+        return [
+            each if key.may_use(each.name) else replace(each, shown_as=name) for each in targets
+        ]
 
     def _alias_as_model(self, alias: AliasConfig) -> NamedModel | None:
         """An alias is described by its heaviest target that takes requests."""
@@ -164,5 +175,10 @@ class Catalog:
         return None
 
 
-def _may_use(key: Key, name: str) -> bool:
-    return key.limits.models is None or name in key.limits.models
+def _as_seen_by(key: Key, model: NamedModel) -> NamedModel:
+    return model if key.may_use(model.gate.name) else replace(model, hides_gate=True)
+
+
+def _not_allowed(what: str) -> RequestError:
+    message = f"This key may not use {what}. GET /v1/models lists the models that it may use."
+    return RequestError(Failure(403, message, "model_not_allowed", "model"))

@@ -179,7 +179,7 @@ class Dispatcher:
         has_server_place = context.is_part
         while True:
             named = candidates.pop(0)
-            context.model = named.name
+            _note_model(context, named)
             # An item of a batched request waits for room, as the request was admitted whole.
             may_wait = context.is_part and not candidates
             may_fall_back = bool(candidates)
@@ -209,7 +209,7 @@ class Dispatcher:
         candidates = await self._catalog.candidates(context.caller, model, prompt)
         accepting = [each for each in candidates if each.refusal is None]
         first = (accepting or candidates)[0]
-        context.model = first.name
+        _note_model(context, first)
         if first.refusal:
             raise RequestError(first.refusal)
         return accepting
@@ -276,6 +276,12 @@ class Dispatcher:
         if tokens_a_choice > 1:
             decoding_s = context.elapsed_s - context.first_token_s
             metrics.per_token.labels(model).observe(decoding_s / (tokens_a_choice - 1))
+
+
+def _note_model(context: RequestContext, named: NamedModel) -> None:
+    context.model = named.name
+    # An adopted job asks for its target by name, and has set the alias itself.
+    context.model_shown_as = named.shown_as or context.model_shown_as
 
 
 async def _with_all_pictures(

@@ -52,6 +52,8 @@ class Generation:
         meter: Meter,
     ) -> None:
         self.model = meter.model
+        self.shown_model = context.model_shown_as or meter.model
+        """What the reply calls the model."""
         self.meter = meter
         self.request = request
         self.prompt_tokens = 0

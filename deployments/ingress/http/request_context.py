@@ -17,6 +17,7 @@ from deployments.contracts.requests import Tenant
 from deployments.contracts.usage import Usage
 from deployments.ingress.http.deadline import BoundedWait, Deadline
 from deployments.ingress.http.errors import INTERNAL_ERROR
+from deployments.ingress.http.hidden_models import naming_only
 from deployments.ingress.http.route_table import RouteMatch
 from deployments.ingress.tracing.spans import NO_SPAN, Span
 
@@ -46,6 +47,8 @@ class RequestContext:
     """
     names: tuple[str, ...] = ()
     """The ids by which the client can stop this request, as with SGLang's /abort_request."""
+    model_shown_as: str | None = None
+    """The alias that replies name in place of `model`, if the key may not learn of that."""
     attempt: Attempt | None = None
     """What the audit log says of this request, if it tries to change something."""
     body: BaseModel | None = None
@@ -83,6 +86,11 @@ class RequestContext:
         return tenant._replace(is_low_priority=True) if self.is_low_priority else tenant
 
     @property
+    def shown_model(self) -> str | None:
+        """What replies call the model."""
+        return self.model_shown_as or self.model
+
+    @property
     def elapsed_s(self) -> float:
         return time.monotonic() - self.started
 
@@ -101,8 +109,14 @@ class RequestContext:
     def fail(self, error: Exception) -> Failure:
         """Records what went wrong, and returns what the client may be told."""
         if isinstance(error, RequestError):
-            self.failure = error.failure
+            self.failure = self._without_hidden_models(error.failure)
         else:
             logger.error("A request failed", exc_info=error)
             self.failure = INTERNAL_ERROR
         return self.failure
+
+    def _without_hidden_models(self, failure: Failure) -> Failure:
+        is_limited = self.key and self.key.limits.models is not None and not self.key.admin
+        if is_limited and self.shown_model:
+            return naming_only(self.shown_model, failure)
+        return failure

@@ -75,6 +75,7 @@ class Background:
             raise
         finally:
             request.model = context.model
+            request.model_shown_as = context.model_shown_as
 
     async def keep_adopting(self) -> None:
         """Takes on the jobs that no ingress holds, until this one hands its own over."""
@@ -129,6 +130,7 @@ class Background:
             key_id=key_id,
             named_model=new.named_model,
             model=generation.model,
+            shown_model=generation.shown_model,
             request=generation.request,
             accepted=generation.accepted,
             started_at=int(time.time()),

@@ -46,6 +46,7 @@ class Resumer:
         self, writer: JobWriter, resume: Resume, cleanup: contextlib.AsyncExitStack, span: Span
     ) -> None:
         context = RequestContext(self._config, cleanup=cleanup, span=span)
+        context.model_shown_as = writer.start.shown_model
         request = replace(writer.start.request, resume=resume)
         try:
             generation = await self._wait_for_admission(context, writer.start, request)

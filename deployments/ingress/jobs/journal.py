@@ -31,6 +31,8 @@ class JobStart(BaseModel):
     """The name that the client used, which its key's rights go by. It may be an alias."""
     model: str
     """The model that accepted the request, and the only one that can go on with it."""
+    shown_model: str | None = None
+    """What replies call that model. An older release's journal does not say."""
     request: GenerationRequest
     """With its images fetched, as their URLs may give others later."""
     accepted: Accepted

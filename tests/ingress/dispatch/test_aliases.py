@@ -79,14 +79,14 @@ async def complete(ingress, model="chat"):
 
 
 async def assert_answered_once_by(ingress, reply, model):
-    assert reply.json()["model"] == model
+    assert reply.json()["model"] == "chat"
     assert reply.headers["x-ratelimit-remaining-requests"] == "8"
     await ingress.control.billed()
     assert {scope.model for scope in ingress.control.reported_usage} == {model}
     assert not any(demand.running for demand in ingress.control.last_report.demand.values())
 
 
-async def test_a_key_needs_the_alias_alone_and_the_reply_names_the_model():
+async def test_a_key_needs_the_alias_alone_and_usage_names_the_model():
     async with with_fallback(ANSWER, ANSWER) as ingress:
         await assert_answered_once_by(ingress, await complete(ingress), "m")
         batch = {"model": "chat", "text": ["Count"]}
@@ -132,6 +132,7 @@ async def test_a_bad_request_is_not_tried_on_the_fallback():
 async def test_an_alias_with_nothing_to_answer_is_a_503_that_clients_retry():
     async with with_fallback(state="failed", error="it has no weights") as ingress:
         ingress.control.other_models = {}
+        ingress.control.limit_user(models=None)
         await ingress.control.wait_for_syncs(3)
         assert error_of(await complete(ingress), 503)["message"].endswith("it has no weights")
         ingress.control.aliases = {"chat": alias(removed=1)}

@@ -48,7 +48,7 @@ def _empty_message(generation: Generation) -> dict[str, Any]:
         "id": f"msg_{generation.accepted.id}",
         "type": "message",
         "role": "assistant",
-        "model": generation.model,
+        "model": generation.shown_model,
         "content": [],
         "stop_reason": None,
         "stop_sequence": None,

@@ -4,6 +4,7 @@ from typing import Any
 
 from deployments.ingress.api.descriptor import Services
 from deployments.ingress.api.openai.models import model_object, model_routes
+from deployments.ingress.dispatch.catalog import NamedModel
 from deployments.ingress.dispatch.gates import Gate
 from deployments.ingress.http.routes import Routes
 
@@ -20,6 +21,8 @@ def checkpoint_and_recipe(gate: Gate) -> dict[str, Any]:
 
 def lemonade_model_routes(services: Services) -> Routes:
     """OpenAI's model routes, with Lemonade's two fields added. An adapter shows its base's."""
-    return model_routes(
-        services, lambda model: model_object(model) | checkpoint_and_recipe(model.gate)
-    )
+    return model_routes(services, _lemonade_model_object)
+
+
+def _lemonade_model_object(model: NamedModel) -> dict[str, Any]:
+    return model_object(model) | {"checkpoint": model.source, "recipe": recipe_of(model.gate)}

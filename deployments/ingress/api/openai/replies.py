@@ -39,7 +39,7 @@ async def reply(
         "id": f"{form.id_prefix}-{generation.accepted.id}",
         "object": form.chunk_object if body.stream else form.unary_object,
         "created": int(time.time()),
-        "model": generation.model,
+        "model": generation.shown_model,
         "system_fingerprint": generation.accepted.fingerprint,
     }
     if body.stream:

@@ -8,8 +8,10 @@ from prometheus_client import Metric, generate_latest
 
 from deployments.contracts.actors import AdminCalls
 from deployments.contracts.calls import Call
-from deployments.contracts.failures import invalid
+from deployments.contracts.failures import RequestError, invalid
+from deployments.ingress.access.auth import ADMIN_KEY_REQUIRED
 from deployments.ingress.api.descriptor import Services
+from deployments.ingress.api.operations.visible_metrics import visible_metrics
 from deployments.ingress.http.errors import json_response
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routes import Access, Routes
@@ -56,15 +58,19 @@ def operation_routes(services: Services) -> Routes:
         status = 200 if readiness == "ready" else 503
         return json_response({"status": readiness, "models": [gate.name for gate in gates]}, status)
 
-    metrics_access = Access.PUBLIC if services.config.public_metrics else Access.KEY
+    metrics_access = Access.PUBLIC if services.config.public_metrics else Access.SCRAPE
 
     @routes.get("/metrics", access=metrics_access, polled=True)
-    async def metrics(format: str = "prometheus") -> Response:
+    async def metrics(http: Request, format: str = "prometheus") -> Response:
+        key = RequestContext.of(http).key
+        if services.config.admin_metrics and not (key and (key.admin or key.scrapes_only)):
+            raise RequestError(ADMIN_KEY_REQUIRED)
         format = format.lower()
         if format not in ("prometheus", "json"):
             raise invalid("format should be prometheus or json.", "format")
         await services.control.refresh(with_metrics=True)
         families = await services.control.ask_admin(Call(AdminCalls.metrics))
+        families = visible_metrics(families, key)
         if format == "json":
             return json_response({"metrics": [_family_object(family) for family in families]})
         text = generate_latest(_FixedCollector(families))

@@ -56,7 +56,11 @@ class ResponseBuilder:
     def for_job(start: JobStart) -> "ResponseBuilder":
         settings = start.details
         return ResponseBuilder(
-            start.key_id, start.model, start.accepted, settings, start.started_at
+            start.key_id,
+            start.shown_model or start.model,
+            start.accepted,
+            settings,
+            start.started_at,
         )
 
     def snapshot(self) -> dict[str, Any]:

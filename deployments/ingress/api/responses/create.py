@@ -54,7 +54,11 @@ def response_routes(services: Services) -> Routes:
         if not body.background:
             generation = await services.dispatcher.generate(context, body.model, request)
             builder = ResponseBuilder(
-                context.caller.id, generation.model, generation.accepted, settings, int(time.time())
+                context.caller.id,
+                generation.shown_model,
+                generation.accepted,
+                settings,
+                int(time.time()),
             )
             if body.stream:
                 return _streamed_reply(context, generation, builder, store)

@@ -75,6 +75,6 @@ def embedding_routes(services: Services) -> Routes:
         context = RequestContext.of(http)
         body = await read_body(http, EmbeddingBody)
         result = await services.dispatcher.encode(context, body.model, body.to_request())
-        return large_json_response(context, _embedding_list(body, context.model, result))
+        return large_json_response(context, _embedding_list(body, context.shown_model, result))
 
     return routes

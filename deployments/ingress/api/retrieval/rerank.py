@@ -113,6 +113,6 @@ def rerank_routes(services: Services) -> Routes:
         result = await services.dispatcher.encode(context, body.model, body.to_request())
         if body.documents is None:
             return large_json_response(context, _tei_ranking(body, result))
-        return large_json_response(context, _ranking(body, context.model, result))
+        return large_json_response(context, _ranking(body, context.shown_model, result))
 
     return routes

@@ -90,8 +90,8 @@ async def _flush_caches(gates: list[Gate]) -> bool:
 def _model_info(model: NamedModel) -> dict[str, Any]:
     gate = model.gate
     return {
-        "model_path": gate.status.source,
-        "tokenizer_path": gate.status.source,
+        "model_path": model.source,
+        "tokenizer_path": model.source,
         "served_model_name": model.name,
         # A model's task and context length are unknown until it has loaded.
         "is_generation": gate.status.task in (None, "generate"),
