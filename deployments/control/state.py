@@ -28,6 +28,7 @@ from deployments.control.policy import NO_REPLICAS
 from deployments.control.record_service import RecordService
 from deployments.control.shared_state import SharedStateClient
 from deployments.control.store.async_store import AsyncStore
+from deployments.control.store.audit_capture import file_entries
 from deployments.control.store.queries import Store
 from deployments.control.store.rows import StoredState
 from deployments.control.usage import UsageBook
@@ -52,7 +53,7 @@ class ControlState:
 
     def __init__(self, config: AppConfig, app: Application) -> None:
         self.app = app
-        self.store = AsyncStore()
+        self.store = AsyncStore(file_entries(config))
         self.keys = KeyRegistry(self.store)
         self.usage = UsageBook(self.store)
         self.records = RecordService(on_billed=self.usage.spending.count)

@@ -27,7 +27,7 @@ ATTEMPT = Attempt("key_admin", "admin", None, "test", None)
 @pytest.fixture
 async def server(cluster, open_store, monkeypatch):
     monkeypatch.setenv("RAYLOOM_ADMIN_KEYS", "admin")
-    await cluster.start_control({"name": "m", "load": "manual"})
+    await cluster.start_control({"name": "m", "load": "manual", "max_replicas": 2})
     control = cluster.control
     # No ingress reports to this Control, so it would wait for the silent one to be lost.
     monkeypatch.setattr(control._state.ingresses, "wait_until_all_synced", lambda: asyncio.sleep(0))
@@ -61,6 +61,16 @@ async def test_a_change_has_its_old_and_new_values(server):
     old = {"tokens_per_day": 5, "weight": 1}
     new = {"tokens_per_day": None, "weight": 2}
     assert changed["changes"] == [{"table": "keys", "id": key["id"], "old": old, "new": new}]
+
+
+async def test_the_old_values_of_a_configured_model_are_the_files(server):
+    (await server.http.patch("/admin/models/m", json={"max_replicas": 3})).raise_for_status()
+    await server.http.post("/api/v1/unload", json={"model_name": "m"})
+    unloaded, changed = await entries(server)
+    (change,) = changed["changes"]
+    assert (change["old"], change["new"]) == ({"max_replicas": 2}, {"max_replicas": 3})
+    assert (unloaded["action"], unloaded["target"]) == ("unload_model", "m")
+    assert unloaded["changes"][0]["new"]["loaded"] is False
 
 
 async def test_teams_and_rotation(server, database):

@@ -12,7 +12,7 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from deployments.config import ConfigError
 from deployments.contracts.failures import Failure, RequestError
-from deployments.control.store.audit_capture import capture_changes
+from deployments.control.store.audit_capture import FileEntries, capture_changes
 from deployments.control.store.database import connect, database_url, migrate
 from deployments.control.store.queries import Store
 from deployments.control.store.unreadable import UnreadableRows
@@ -26,10 +26,12 @@ _TIMEOUT_S = 10
 class AsyncStore:
     """Runs work on a `Store` in one thread, in order, and limits how long a caller waits."""
 
-    def __init__(self) -> None:
+    def __init__(self, from_file: FileEntries | None = None) -> None:
+        """`from_file` gives the audit log the old values of what an admin changes first."""
         self.problem: str | None = None
         """Why the latest use of the database failed. None if it worked."""
         self.unreadable = UnreadableRows()
+        self._from_file = from_file or {}
         self._store: Store | None = None
         self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="store")
 
@@ -64,7 +66,7 @@ class AsyncStore:
         if self._store is None:
             engine = connect(database_url())
             migrate(engine)
-            capture_changes(engine)
+            capture_changes(engine, self._from_file)
             self._store = Store(engine, self.unreadable)
         return self._store
 

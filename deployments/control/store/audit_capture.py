@@ -6,6 +6,7 @@ The entry is written on the statement's connection, and so commits or rolls back
 
 import json
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from sqlalchemy import (
@@ -25,10 +26,19 @@ from sqlalchemy import (
     tuple_,
 )
 
+from deployments.config import AppConfig
 from deployments.contracts.audit import Attempt
 from deployments.contracts.redaction import REDACTED, is_secret_name, redact, redact_text
 from deployments.control.store.audit_log import Change, add_changes
-from deployments.control.store.tables import audit_log, facts, key_stamp, retired_secrets, usage
+from deployments.control.store.tables import (
+    aliases,
+    audit_log,
+    facts,
+    key_stamp,
+    model_changes,
+    retired_secrets,
+    usage,
+)
 
 current_attempt: ContextVar[Attempt | None] = ContextVar("current_attempt", default=None)
 """The attempt for which the running task works. `AsyncStore` carries it to the store's thread."""
@@ -42,11 +52,18 @@ _ROWS_BEFORE = "rayloom_rows_before"
 
 _Row = dict[str, Any]
 _PrimaryKey = tuple[Any, ...]
+FileEntries = dict[tuple[Table, str], _Row]
+"""The config file's entries, by the table and the name of the row that can take their place."""
 
 
-def capture_changes(engine: Engine) -> None:
+def file_entries(config: AppConfig) -> FileEntries:
+    models = {(model_changes, each.name): each.as_written for each in config.models}
+    return models | {(aliases, each.name): each.as_written for each in config.aliases}
+
+
+def capture_changes(engine: Engine, from_file: FileEntries) -> None:
     event.listen(engine, "before_execute", _read_old_rows)
-    event.listen(engine, "after_execute", _log_changed_rows)
+    event.listen(engine, "after_execute", partial(_log_changed_rows, from_file))
 
 
 def _audited_table(statement: Any) -> Table | None:
@@ -75,7 +92,9 @@ def _read_old_rows(
     connection.info[_ROWS_BEFORE] = before
 
 
-def _log_changed_rows(connection: Connection, statement: Any, *_: Any) -> None:
+def _log_changed_rows(
+    from_file: FileEntries, connection: Connection, statement: Any, *_: Any
+) -> None:
     table = _audited_table(statement)
     attempt = current_attempt.get()
     if table is None or attempt is None:
@@ -84,7 +103,10 @@ def _log_changed_rows(connection: Connection, statement: Any, *_: Any) -> None:
     for primary_key, old in connection.info.pop(_ROWS_BEFORE).items():
         new = _read_row(connection, table, primary_key)
         if new != old:
-            changes.append(_describe(table, old, new))
+            # Where an admin has stored no row, the file's entry is what is in force.
+            written = from_file.get((table, primary_key[0]))
+            in_file = (old or new or {}) | {"config": json.dumps(written)} if written else None
+            changes.append(_describe(table, old or in_file, new or in_file))
     if changes:
         add_changes(connection, attempt, changes)
 
