@@ -83,8 +83,8 @@ def _read_old_rows(
     before: dict[_PrimaryKey, _Row | None] = {}
     for parameters in many or [single]:
         if isinstance(statement, Insert):
-            values = statement.compile(connection).construct_params(_check=False) | parameters
-            primary_key = _primary_key(table, values)
+            values = statement.compile(dialect=connection.dialect).params
+            primary_key = _primary_key(table, {**values, **parameters})
             before[primary_key] = _read_row(connection, table, primary_key)
         else:
             matching = true() if statement.whereclause is None else statement.whereclause

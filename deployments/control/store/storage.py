@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
+    BindParameter,
     Column,
     ColumnElement,
     Connection,
@@ -95,7 +96,9 @@ def recount(connection: Connection, source: Source, after: str) -> str | None:
 
 def _total_of(connection: Connection, key_ids: Collection[str]) -> int:
     # A team may have more keys than a statement may have parameters.
-    listed = bindparam("key_ids", list(key_ids), expanding=True, literal_execute=True)
+    listed: BindParameter[Any] = bindparam(
+        "key_ids", list(key_ids), expanding=True, literal_execute=True
+    )
     total = select(func.sum(storage_totals.c.bytes)).where(storage_totals.c.key_id.in_(listed))
     return int(connection.scalar(total) or 0)
 
