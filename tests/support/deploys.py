@@ -79,9 +79,9 @@ class Traffic:
         self.excused = Counter()
         self.longest_wait_s = 0
         """The longest that a short request has taken."""
-        self._http = httpx.Client(
-            base_url=server.url, headers=server.new_key(models=["chat"])[1], timeout=240
-        )
+        # A reply names the model that answered only to a key that may use that model.
+        _, headers = server.new_key(models=["chat", "main", "canary"])
+        self._http = httpx.Client(base_url=server.url, headers=headers, timeout=240)
         self._stream_tokens = stream_tokens
         self._pause_s = pause_s
         self._numbers = itertools.count()

@@ -11,6 +11,7 @@ from psycopg.errors import DeadlockDetected, LockNotAvailable
 from sqlalchemy import Connection, Engine, Table, delete, exists, select
 from sqlalchemy.exc import OperationalError
 
+from deployments.control.store import storage
 from deployments.control.store.backups.carried_over import CarriedOver
 from deployments.control.store.backups.errors import (
     BackupError,
@@ -29,7 +30,8 @@ from deployments.control.store.database import (
     upgrade,
 )
 from deployments.control.store.key_writing import admin_keys_limits
-from deployments.control.store.tables import facts
+from deployments.control.store.record_sizes import RECORDS
+from deployments.control.store.tables import facts, storage_totals
 from deployments.control.store.timeouts import FOR_MIGRATIONS, with_migration_timeouts
 
 
@@ -72,6 +74,8 @@ def restore(engine: Engine, file: IO[bytes], replace: bool = False) -> Restored:
                 _require_no_data(connection, tables.values())
             carried_over = CarriedOver(connection, tables)
             rows, left_out = _replace_rows(connection, tables, backup)
+            if storage_totals.name in tables and storage_totals.name not in rows:
+                _count_storage(connection)
             still_revoked = carried_over.apply()
             lacks_admin_key = _lacks_admin_key(connection)
     return Restored(backup.created, schema, rows, left_out, still_revoked, lacks_admin_key)
@@ -152,6 +156,13 @@ def _replace_rows(
         else:
             left_out.append(stored.name)
     return rows, left_out
+
+
+def _count_storage(connection: Connection) -> None:
+    """A backup from before there were quotas holds records, but no count of them."""
+    after: str | None = ""
+    while after is not None:
+        after = storage.recount(connection, RECORDS, after)
 
 
 def _lacks_admin_key(connection: Connection) -> bool:
