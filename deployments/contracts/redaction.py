@@ -12,6 +12,7 @@ _SECRET_NAME = re.compile(
 )
 # A password may hold any character, so everything up to the last "@" goes.
 _URL_USER = re.compile(r"(?<=://)\S*@")
+_USER_WITHOUT_SCHEME = re.compile(r"^[^\s:/@]+:(?!//)\S*@")
 # Signed URLs carry their tokens in the query, under names that differ with each provider.
 _URL_QUERY = re.compile(r"(?<=[?#])\S+")
 _ISSUED_TOKEN = re.compile(r"\b(rl-|sk-|hf_)[\w-]{20,}")
@@ -39,6 +40,7 @@ def redact_text(text: str) -> str:
     if len(text) > _LONGEST_TEXT:
         # Cutting the text short could remove the "@" that shows what comes before to be a password.
         return f"[{len(text)} characters]"
+    text = _USER_WITHOUT_SCHEME.sub(f"{REDACTED}@", text)
     if "://" in text:
         text = _URL_USER.sub(f"{REDACTED}@", text)
         text = _URL_QUERY.sub(REDACTED, text)

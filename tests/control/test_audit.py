@@ -143,6 +143,8 @@ async def test_no_secret_is_stored(server, database):
         ("POST", "/admin/keys", {"name": "app", "weight": "hunter2", "hunter2": 1}),
         ("POST", "/admin/adapters", {"name": "a", "model": "m", "source": source}),
         ("POST", "/admin/adapters", {"name": "b", "model": "missing", "source": source}),
+        ("POST", "/admin/adapters", {"name": "c", "model": "m", "source": "me:hunter2@host/c"}),
+        ("PATCH", "/admin/models/m", {"max_replicas": "hunter2"}),
         ("PATCH", "/admin/models/m", {"sampling": {"hf_token": "hunter2"}}),
     ]
     for method, path, body in requests:

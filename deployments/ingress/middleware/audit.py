@@ -74,7 +74,9 @@ def _outcome(context: RequestContext, attempt: Attempt, status: int) -> Outcome:
 
 def _requested_fields(context: RequestContext) -> dict[str, Any] | None:
     """Nothing is kept of a body that failed its checks, as a secret could be anywhere in it."""
-    if context.body is None:
+    # Control checks some values only after the ingress has read the body.
+    is_invalid = context.failure is not None and context.failure.code == "invalid_value"
+    if context.body is None or is_invalid:
         return None
     given = context.body.model_dump(mode="json", exclude_unset=True)
     fields: dict[str, Any] = redact(given)
