@@ -97,6 +97,10 @@ def _columns(rows: list[dict[str, Any]]) -> Columns:
 def _limit_rows(report: dict[str, Any]) -> list[list[str]]:
     team = report.get("team") or {}
     rows = []
+    for owner, storage in (("key", report.get("storage")), ("team", team.get("storage"))):
+        if storage:
+            amounts = [str(storage[f"{each}_bytes"]) for each in ("limit", "used", "remaining")]
+            rows.append([owner, "stored bytes", *amounts])
     for owner, limits in (("key", report.get("limits", {})), ("team", team.get("limits", {}))):
         for name, limit in limits.items():
             label = f"budget a {limit['period']}" if name == "budget" else name

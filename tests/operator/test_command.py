@@ -88,6 +88,7 @@ def test_a_keys_whole_life(rayloom, server):
     assert used[2:] == ["[red]bot", "smol", "1", str(expected["usage"]["prompt_tokens"]), "0", "5"]
     own = output_of(rayloom("--key", secret, "usage", "--group-by", "model")).splitlines()
     assert own[1].split() == used[3:]
+    assert ["key", "stored", "bytes", str(2**30), "0", str(2**30)] in map(str.split, own)
     assert own[-1].split()[:3] == ["key", "tokens_per_day", "900"]
     as_csv = output_of(rayloom("usage", "--key-id", row[0], "--group-by", "key", "--csv"))
     assert as_csv.splitlines()[1].startswith(f"{row[0]},[red]bot,,,1,")
