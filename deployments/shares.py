@@ -12,7 +12,40 @@ OVERFLOW = 2
 
 
 class Shares:
-    """Counts each tenant's places, so that a full queue refuses only the tenants that filled it."""
+    """Counts each tenant's places, so that a full queue refuses only the tenants that filled it.
+
+    Tenants of low priority have the whole capacity once more, so they take no live request's place.
+    """
+
+    def __init__(self) -> None:
+        self.live = _Places()
+        self._low = _Places()
+
+    @property
+    def total(self) -> int:
+        return self.live.total + self._low.total
+
+    def is_under_share(self, tenant: Tenant, capacity: int) -> bool:
+        """A share is the capacity divided, by weight, among this tenant and those with a place."""
+        return self._places_of(tenant).is_under_share(tenant, capacity)
+
+    def has_room(self, tenant: Tenant, capacity: int) -> bool:
+        """Whether a queue of this capacity should admit one more request from the tenant."""
+        taken = self._places_of(tenant).total
+        if taken < capacity:
+            return True
+        return taken < OVERFLOW * capacity and self.is_under_share(tenant, capacity)
+
+    def place(self, tenant: Tenant) -> contextlib.AbstractContextManager[None]:
+        """Holds a place for the tenant until the block ends. The caller checks for room first."""
+        return self._places_of(tenant).place(tenant)
+
+    def _places_of(self, tenant: Tenant) -> "_Places":
+        return self._low if tenant.is_low_priority else self.live
+
+
+class _Places:
+    """The places of the tenants of one priority."""
 
     def __init__(self) -> None:
         self.total = 0
@@ -21,22 +54,14 @@ class Shares:
         """Of the tenants with a place. As a float, it would drift as they come and go."""
 
     def is_under_share(self, tenant: Tenant, capacity: int) -> bool:
-        """A share is the capacity divided, by weight, among this tenant and those with a place."""
         total_weight = float(self._total_weight)
         if tenant not in self._held:
             total_weight += tenant.weight
         share = capacity * tenant.weight / total_weight
         return self._held[tenant] < share
 
-    def has_room(self, tenant: Tenant, capacity: int) -> bool:
-        """Whether a queue of this capacity should admit one more request from the tenant."""
-        if self.total < capacity:
-            return True
-        return self.total < OVERFLOW * capacity and self.is_under_share(tenant, capacity)
-
     @contextlib.contextmanager
     def place(self, tenant: Tenant) -> Iterator[None]:
-        """Holds a place for the tenant until the block ends. The caller checks for room first."""
         if tenant not in self._held:
             self._total_weight += Fraction(tenant.weight)
         self._held[tenant] += 1

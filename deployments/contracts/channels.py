@@ -27,6 +27,7 @@ class CallOptions(NamedTuple):
     """The version of the LoRA adapter that the call needs."""
     delay_s: float = 0.0
     """How long the replica should wait before it starts the call."""
+    is_low_priority: bool = False
 
 
 class NewCall(NamedTuple):
@@ -55,6 +56,8 @@ class EventBatch(NamedTuple):
     """False while the replica can serve nothing, as when its engine is stuck."""
     other_calls: int
     """How many calls the replica is running for other ingresses."""
+    other_low_priority_calls: int = 0
+    """How many of `other_calls` have low priority."""
 
 
 RoutingStats = dict[str, Any]

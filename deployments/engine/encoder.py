@@ -172,9 +172,12 @@ class EncoderEngine:
             request = self._requests.pop()
         if request is None:
             return []
+        # Inputs of low priority would make a live request's batch take longer.
+        is_low = request.tenant.is_low_priority
+        peers = (each for each in self._requests if each.tenant.is_low_priority == is_low)
         candidates = [
             *islice(_waiting_inputs([request]), _LOOKAHEAD),
-            *islice(_waiting_inputs(self._requests), _LOOKAHEAD),
+            *islice(_waiting_inputs(peers), _LOOKAHEAD),
         ]
         length = len(candidates[0].token_ids)
         candidates.sort(key=lambda entry: abs(len(entry.token_ids) - length))

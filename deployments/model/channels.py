@@ -40,6 +40,7 @@ class _OpenChannel:
     def __init__(self, serve: Serve) -> None:
         self.opened_at = time.monotonic()
         self.calls: dict[int, asyncio.Task[None]] = {}
+        self.low_priority_calls: set[int] = set()
         self._serve = serve
         self._next_number = 0
         self._unsent: list[tuple[int, Any]] = []
@@ -48,13 +49,13 @@ class _OpenChannel:
     def submit(self, batch: CallBatch) -> None:
         # Cancellations come first, as the ingress may have given their places to the new calls.
         for number in batch.cancelled:
-            if task := self.calls.pop(number, None):
+            if task := self._forget(number):
                 task.cancel()
         for call in batch.started:
             # Serve sends a batch again if a connection breaks before it hears the answer.
             if call.number >= self._next_number:
                 self._next_number = call.number + 1
-                self.calls[call.number] = asyncio.create_task(self._run(call))
+                self._start(call)
 
     async def next_events(self) -> list[tuple[int, Any]]:
         """Waits for events. Returns an empty list when it is time for a heartbeat."""
@@ -78,6 +79,16 @@ class _OpenChannel:
             task.cancel()
             self._post(number, REPLICA_UNFIT)
         self.calls.clear()
+        self.low_priority_calls.clear()
+
+    def _start(self, call: NewCall) -> None:
+        self.calls[call.number] = asyncio.create_task(self._run(call))
+        if call.options.is_low_priority:
+            self.low_priority_calls.add(call.number)
+
+    def _forget(self, number: int) -> "asyncio.Task[None] | None":
+        self.low_priority_calls.discard(number)
+        return self.calls.pop(number, None)
 
     async def _run(self, call: NewCall) -> None:
         try:
@@ -90,7 +101,7 @@ class _OpenChannel:
                 raise
             logger.exception("A request failed")
             self._post(call.number, _CALL_FAILED)
-        self.calls.pop(call.number, None)
+        self._forget(call.number)
         self._post(call.number, END_OF_CALL)
 
     def _post(self, number: int, event: Any) -> None:
@@ -145,7 +156,9 @@ class Channels:
     ) -> bytes:
         is_working = not is_closing and self._is_working()
         other_calls = self.running_calls - len(channel.calls)
-        return pickle.dumps(EventBatch(events, is_working, other_calls))
+        others = [each for each in self._open.values() if each is not channel]
+        low_priority_calls = sum(len(each.low_priority_calls) for each in others)
+        return pickle.dumps(EventBatch(events, is_working, other_calls, low_priority_calls))
 
     def _is_orphaned(self, ingress: str, channel: _OpenChannel) -> bool:
         return channel.opened_at <= self._lost_since.get(ingress, -math.inf) + _LOSS_MARGIN_S

@@ -1,8 +1,11 @@
 """The Prometheus metrics of one replica, which pushes their totals to Control."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from deployments.contracts.reports import SECONDS_BUCKETS
+from deployments.contracts.requests import Tenant
 
 _NAMESPACE = "rayloom"
 _BATCH_SIZE_BUCKETS = tuple(2**power for power in range(10))
@@ -25,7 +28,7 @@ class ReplicaMetrics:
         )
         self.batch_size = self._histogram("batch_size", "Sequences in a step.", _BATCH_SIZE_BUCKETS)
         self.running = self._gauge("running_sequences", "Sequences in the running batch.")
-        self.waiting = self._gauge("waiting_sequences", "Sequences queued in schedulers.")
+        self.waiting = self._gauge("waiting_sequences", "Live sequences queued in schedulers.")
         self.kv_blocks = self._gauge("kv_blocks", "Blocks in the KV caches.")
         self.kv_blocks_used = self._gauge(
             "kv_blocks_used", "KV blocks that running sequences hold."
@@ -56,6 +59,10 @@ class ReplicaMetrics:
             self.preemptions.inc(preemptions)
         if fairness_preemptions:
             self.fairness_preemptions.inc(fairness_preemptions)
+
+    def timing_tokenize(self, tenant: Tenant) -> AbstractContextManager[object]:
+        """Leaves out a request of low priority, whose time is mostly spent giving way."""
+        return nullcontext() if tenant.is_low_priority else self.tokenize.time()
 
     def first_output(self, queued_s: float, prefill_s: float) -> None:
         """Records the two parts of a sequence's time to first token."""

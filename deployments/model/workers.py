@@ -28,6 +28,8 @@ A piece should take a few milliseconds. A piece that cannot be made so short mus
 _THREADS = 8
 # One tenant's long pieces can occupy only this many threads, which leaves the rest to the others.
 _THREADS_PER_TENANT = 2
+# All tenants of low priority together can occupy only this many.
+_LOW_PRIORITY_THREADS = 2
 # Once a piece has run for this long, the next piece starts beside it in another thread.
 _LONG_PIECE_S = 0.02
 # A job keeps its turn until it has run for this long, so a short request needs only one.
@@ -113,7 +115,9 @@ class FairWorkers:
             return None
         threads_held = Counter(task.tenant for task in self._running)
         at_limit = {tenant for tenant, held in threads_held.items() if held >= _THREADS_PER_TENANT}
-        task = self._waiting.pop(skipping=at_limit)
+        low_priority_threads = sum(task.tenant.is_low_priority for task in self._running)
+        live_only = low_priority_threads >= _LOW_PRIORITY_THREADS
+        task = self._waiting.pop(skipping=at_limit, live_only=live_only)
         if task:
             self._running[task] = time.monotonic()
         return task

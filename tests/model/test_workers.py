@@ -107,3 +107,36 @@ def test_every_queued_job_starts_while_the_earlier_ones_block():
         return await asyncio.gather(*(pool.run(Tenant(name), job()) for name in "abcdef"))
 
     assert sorted(asyncio.run(scenario())) == list(range(6))
+
+
+def test_low_priority_pieces_run_only_when_no_live_one_waits(clock):
+    jobs = [(Tenant("a"), 20, 9), (Tenant("b", 100, is_low_priority=True), 20, 1)]
+    assert order_of_pieces(clock, jobs) == "a" * 20 + "b" * 20
+
+
+def test_long_pieces_of_low_priority_never_take_all_threads():
+    release = threading.Event()
+    started = []
+
+    def job():
+        started.append(1)
+        release.wait()
+        yield
+
+    def count_started():
+        yield
+        return len(started)
+
+    async def scenario():
+        pool = FairWorkers(threads=3)
+        tenants = [Tenant(name, is_low_priority=True) for name in "abc"]
+        flood = asyncio.gather(*(pool.run(tenant, job()) for tenant in tenants))
+        while len(started) < 2:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(0.1)  # A third piece would start by now.
+        assert len(started) == 2
+        assert await pool.run(Tenant("live"), count_started()) == 2
+        release.set()
+        await flood
+
+    asyncio.run(scenario())

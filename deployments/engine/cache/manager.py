@@ -78,6 +78,12 @@ class CacheManager:
                 return None
         return hit
 
+    def awaits_snapshot(self, sequence: Sequence) -> bool:
+        """Whether a waiting sequence cannot start in this step, however much room is made."""
+        if self._states is None:
+            return False
+        return not self._states.is_ready(sequence, self._longest_hit(sequence))
+
     def start(self, sequence: Sequence, hit: Hit) -> None:
         """Admits a sequence. Its cached prefix counts as computed."""
         for part in self._parts:

@@ -22,6 +22,10 @@ class VirtualTokenCounters:
         self._floor = 0.0
 
     @property
+    def has_tenants(self) -> bool:
+        return bool(self._sequence_counts)
+
+    @property
     def contended(self) -> bool:
         """Whether more than one tenant has sequences running or waiting."""
         return len(self._sequence_counts) > 1

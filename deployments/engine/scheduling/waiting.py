@@ -70,6 +70,12 @@ class WaitingQueue:
     def __contains__(self, sequence: Sequence) -> bool:
         return sequence in self.by_tenant.get(sequence.tenant, ())
 
+    @property
+    def live_count(self) -> int:
+        """The length without the sequences of low priority. Any thread may ask."""
+        queues = self.by_tenant.copy()
+        return sum(len(queue) for tenant, queue in queues.items() if not tenant.is_low_priority)
+
     def add(self, sequence: Sequence, *, first: bool = False) -> None:
         """Queues the sequence behind its tenant's others or, with `first`, ahead of them."""
         queue = self.by_tenant.setdefault(sequence.tenant, _TenantQueue())

@@ -37,6 +37,9 @@ _POLL_S = 0.1
 # How long a key that is below its fair share waits for a place on a full server.
 _PLACE_WAIT_S = 5
 _MOST_WAITING_REQUESTS = 256
+# Low-priority requests leave the rest of a `tokens_per_minute` limit to the key's live requests.
+_LOW_PRIORITY_SHARE_OF_RATE = 0.8
+_LOW_PRIORITY_POLL_S = 0.5
 _HEADER_UNITS = {
     "requests_per_minute": "requests",
     "tokens_per_minute": "tokens",
@@ -99,6 +102,17 @@ class Limiter:
                 if not may_wait or time.monotonic() > give_up_at:
                     raise
             await self._wait_a_moment(ALL_KEYS)
+
+    def free_server_places(self) -> int:
+        """How many places of `max_concurrent_requests` no live request holds."""
+        cap = self._server.limits.max_concurrent or 0
+        return cap - self._ledger.total_load(ALL_KEYS).reserved.requests
+
+    async def wait_for_spare_tokens(self, key: Key, wanted: Reservation) -> None:
+        """Holds a low-priority request back while it would crowd out the key's live ones."""
+        accounts = limited_accounts(key)
+        while self._is_short_of_tokens(accounts, wanted):  # noqa: ASYNC110
+            await asyncio.sleep(_LOW_PRIORITY_POLL_S)
 
     def standings(self, account: Account) -> list[Standing]:
         return standings(self._ledger, account)
@@ -170,6 +184,21 @@ class Limiter:
             if rate and load.tokens.total() + load.reserved.minute_tokens >= rate:
                 return account, "tokens_per_minute"
         return None
+
+    def _is_short_of_tokens(self, accounts: list[Account], wanted: Reservation) -> bool:
+        """Whether a limit is nearly reached, in a way that soon passes."""
+        for account in accounts:
+            if any(not each.remaining for each in calendar_standings(self._ledger, account)):
+                return False
+        for account in accounts:
+            if rate := account.limits.tokens_per_minute:
+                load = self._ledger.total_load(account.id)
+                taken = load.tokens.total() + load.reserved.minute_tokens
+                share = _LOW_PRIORITY_SHARE_OF_RATE * rate
+                # A request that wants most of the share would otherwise wait for an idle minute.
+                if taken + min(wanted.minute_tokens, share / 2) > share:
+                    return True
+        return self._fully_reserved_limit(accounts) is not None
 
     def _allowance_spent(self, account: Account) -> bool:
         """Whether this ingress has admitted all that it may without telling the others."""

@@ -75,7 +75,10 @@ class Channel:
         self._id = uuid.uuid4().hex
         self._numbers = itertools.count()
         self._streams: dict[int, CallStream] = {}
+        self._low_priority: set[int] = set()
+        """The numbers of the streams whose calls have low priority."""
         self._other_calls = 0
+        self._other_low_priority_calls = 0
         self._unsent: dict[int, NewCall] = {}
         self._unsent_cancellations: list[int] = []
         self._being_sent: list[int] = []
@@ -90,6 +93,11 @@ class Channel:
         return len(self._streams) + self._other_calls
 
     @property
+    def live_load(self) -> int:
+        """The load without the calls of low priority."""
+        return self.load - len(self._low_priority) - self._other_low_priority_calls
+
+    @property
     def is_suspect(self) -> bool:
         return self._silent_ticks >= _MISSED_HEARTBEATS_UNTIL_SUSPECT
 
@@ -100,16 +108,19 @@ class Channel:
         self._has_unsent.set()
         stream = CallStream(on_cancel=lambda: self._cancel(number))
         self._streams[number] = stream
+        if options.is_low_priority:
+            self._low_priority.add(number)
         return stream
 
     def retire(self) -> None:
         """Lets the running calls end, and then closes the channel, which lets the replica stop.
 
         This is for a replica that Serve has taken out of service. It is sent only cancellations.
+        Calls of low priority move to another replica, so that they do not hold this one up.
         """
         self.is_ready = False
         self._is_retired = True
-        for number in (*self._being_sent, *self._unsent):
+        for number in (*self._being_sent, *self._unsent, *self._low_priority):
             if stream := self._streams.get(number):
                 stream.put(REPLICA_UNFIT)
                 stream.cancel()
@@ -149,6 +160,7 @@ class Channel:
             elif stream := self._streams.get(number):
                 stream.put(event)
         self._other_calls = batch.other_calls
+        self._other_low_priority_calls = batch.other_low_priority_calls
         # A replica that takes no new calls may still be finishing those that it has.
         if batch.is_working or batch.events:
             self._silent_ticks = 0
@@ -208,6 +220,7 @@ class Channel:
                 self._is_finished.set()
 
     def _cancel(self, number: int) -> None:
+        self._low_priority.discard(number)
         if self._streams.pop(number, None) is None:
             return
         if self._unsent.pop(number, None) is None:
@@ -216,6 +229,7 @@ class Channel:
         self._finish_if_drained()
 
     def _end_call(self, number: int, last_event: Any) -> None:
+        self._low_priority.discard(number)
         if stream := self._streams.pop(number, None):
             stream.put(last_event)
             self._finish_if_drained()

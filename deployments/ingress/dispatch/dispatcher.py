@@ -28,6 +28,7 @@ from deployments.ingress.dispatch.failover import FailoverStream, OpenStream
 from deployments.ingress.dispatch.gates import Gate
 from deployments.ingress.dispatch.generation import Generation
 from deployments.ingress.dispatch.operation_spans import trace_encoding, trace_generation
+from deployments.ingress.dispatch.spare_places import SparePlaces
 from deployments.ingress.http.images import with_pictures
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.metrics import IngressMetrics
@@ -78,6 +79,7 @@ class Dispatcher:
         self._ledger = ledger
         self._metrics = metrics
         self.activity = activity
+        self._spare_server_places = SparePlaces(limiter.free_server_places)
 
     async def generate(
         self, context: RequestContext, model: str | None, request: GenerationRequest
@@ -86,7 +88,8 @@ class Dispatcher:
         key = context.caller
         cache_scope = "" if context.config.share_prefix_cache else key.id
         request = replace(request, cache_scope=cache_scope, tenant=context.tenant)
-        self.activity.track(context)
+        if not context.is_low_priority:  # A halt must not cut the lines of a batch short.
+            self.activity.track(context)
 
         async def start(admitted: _Admitted) -> Generation:
             nonlocal request
@@ -95,7 +98,8 @@ class Dispatcher:
             bound = replace(request, load_options=load_options, adapter=admitted.adapter)
             meter = self._meter(context, admitted.model)
             generation = Generation(context, bound, admitted.open_stream, meter)
-            admitted.places.enter_context(self.activity.timing(key.id, generation.timing))
+            if not context.is_low_priority:
+                admitted.places.enter_context(self.activity.timing(key.id, generation.timing))
             admitted.places.callback(self._record_metrics, context, generation)
             admitted.places.callback(generation.cancel)
             await generation.accept()
@@ -189,7 +193,9 @@ class Dispatcher:
                         admitted = await self._enter(context, named, places, may_wait)
                         # The server's cap comes after the gate, so that requests that wait for
                         # one model to load take no room from requests for other models.
-                        if not has_server_place:
+                        if context.is_low_priority:
+                            await self._wait_for_spare_server_place(context, places)
+                        elif not has_server_place:
                             may_fall_back = False
                             await self._admit_to_server(context)
                             has_server_place = True
@@ -230,6 +236,14 @@ class Dispatcher:
             with context.span.child("queue server"):
                 await self.limiter.admit_to_server(context.caller, context.cleanup)
 
+    async def _wait_for_spare_server_place(
+        self, context: RequestContext, places: ExitStack
+    ) -> None:
+        """The place does not count against the cap, so it keeps no live request out."""
+        if context.config.max_concurrent_requests:
+            with context.span.child("queue server"):
+                await self._spare_server_places.take(context.tenant, places)
+
     async def _apply_key_limits(
         self, context: RequestContext, candidates: list[NamedModel], request: _Billable | None
     ) -> None:
@@ -239,7 +253,9 @@ class Dispatcher:
             statuses = [each.gate.status for each in candidates]
             max_context = statuses[0].max_context or _ASSUMED_MAX_CONTEXT
             wanted = reservation_for(request, max_context, [each.prices for each in statuses])
-        if not context.is_part:
+        if context.is_low_priority:
+            await self.limiter.wait_for_spare_tokens(key, wanted)
+        elif not context.is_part:
             wanted = wanted.plus(_ONE_REQUEST)
         try:
             context.cleanup.callback(await self.limiter.admit(key, wanted))
@@ -266,6 +282,8 @@ class Dispatcher:
             metrics.finishes.labels(model, reason).inc()
         if generation.unfinished:
             metrics.finishes.labels(model, "abort").inc(generation.unfinished)
+        if context.is_low_priority:  # Its times say only how long it gave way.
+            return
         # The tokens of a reply that is not streamed arrive in bulk, so their times say nothing.
         if not generation.request.stream or not context.first_token_s:
             return

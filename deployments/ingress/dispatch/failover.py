@@ -50,7 +50,7 @@ class FailoverStream:
         self._replicas_lost = 0
         self._lost_without_output = 0
         self._has_output = False
-        self._too_late_to_refuse = context.is_part
+        self._too_late_to_refuse = context.is_part or context.is_low_priority
         """Once the client has been told that its request runs, a full queue means waiting."""
         self._spans: ReplicaSpans | None = None
         if context.span.is_sampled:
@@ -82,7 +82,7 @@ class FailoverStream:
 
     async def _receive(self) -> Any:
         while self._events is None:
-            if channel := self._replicas.choose(self._affinity):
+            if channel := self._replicas.choose(self._affinity, self._context.is_low_priority):
                 call = self._next_call()
                 self._events = channel.start_call(self._options(), call)
                 if self._spans:
@@ -99,7 +99,9 @@ class FailoverStream:
             # This request may be what killed the replica. It starts a little later than the
             # streams that were already running, so that they produce output and are not blamed.
             delay_s = _SUSPECT_REQUEST_DELAY_S
-        return CallOptions(prompt_hash, self._affinity.adapter, delay_s)
+        return CallOptions(
+            prompt_hash, self._affinity.adapter, delay_s, self._context.is_low_priority
+        )
 
     def _note_progress(self, event: Any) -> None:
         self._too_late_to_refuse = True

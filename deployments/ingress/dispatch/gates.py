@@ -11,6 +11,7 @@ from deployments.contracts.failures import Failure, RequestError, overloaded
 from deployments.contracts.reports import Demand, ModelStatus
 from deployments.contracts.requests import Tenant
 from deployments.ingress.dispatch.replicas import Replicas
+from deployments.ingress.dispatch.spare_places import SparePlaces
 from deployments.ingress.dispatch.versions import Connect, Versions
 from deployments.ingress.http.errors import quote
 from deployments.ingress.http.request_context import RequestContext
@@ -42,6 +43,9 @@ class Gate:
     """Set when a new status arrives, and then replaced by a fresh event."""
     _queue_shares: Shares = field(default_factory=Shares)
 
+    def __post_init__(self) -> None:
+        self._spare_places = SparePlaces(lambda: self.status.low_priority_capacity)
+
     @property
     def refusal(self) -> Failure | None:
         """Why the model takes no requests, or None if it does."""
@@ -56,13 +60,17 @@ class Gate:
 
         Closing `places` gives the place back. With `may_wait`, a full queue is no refusal.
         """
-        await self._wait_for_room(context.tenant, may_wait)
-        places.enter_context(self._queue_shares.place(context.tenant))
+        if context.is_low_priority:
+            await self._spare_places.take(context.tenant, places)
+        else:
+            await self._wait_for_room(context.tenant, may_wait)
+            places.enter_context(self._queue_shares.place(context.tenant))
         if self.status.state != "serving":
             await self._wait_until_serving()
         self.used_since_report = True
-        version = self.versions.choose()
-        for running in (self.running, version.running):
+        version = self.versions.choose(context.is_low_priority)
+        peers = version.low_priority if context.is_low_priority else version.live
+        for running in (self.running, peers):
             running.add(context)
             places.callback(running.discard, context)
         return await version.replicas()
@@ -94,6 +102,10 @@ class Gate:
         if status.drain_expired or status.state == "unloaded":
             for context in self.running:
                 context.abort(self._not_loaded)
+        elif status.state == "draining":
+            for context in self.running:
+                if context.is_low_priority:  # An unload waits only for live requests.
+                    context.abort(self._not_loaded)
         elif status.state == "failed" and self.refusal:
             for context in self.running:
                 # A request with no usage yet is still waiting, for a replica that will

@@ -52,13 +52,17 @@ class Replicas:
         self._adopt({})
         self._is_closed = True
 
-    def choose(self, affinity: Affinity) -> Channel | None:
+    def choose(self, affinity: Affinity, is_low_priority: bool = False) -> Channel | None:
         """The channel for a call, or None if no replica is ready for one."""
         ready = [channel for channel in self._channels.values() if channel.is_ready]
         if not ready:
             return None
         trusted = [channel for channel in ready if not channel.is_suspect]
-        loads = {channel.replica: channel.load for channel in trusted or ready}
+        # A live call displaces those of low priority, so they do not make a replica busy for it.
+        loads = {
+            channel.replica: channel.load if is_low_priority else channel.live_load
+            for channel in trusted or ready
+        }
         return self._channels[self._ranking.choose(loads, affinity)]
 
     async def open_channels(self) -> None:

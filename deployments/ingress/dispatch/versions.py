@@ -27,7 +27,8 @@ class Version:
     """One Serve application: its replicas, and the requests that this ingress has on them."""
 
     def __init__(self, app: str, status: ModelStatus, connect: Connect) -> None:
-        self.running: set[RequestContext] = set()
+        self.live: set[RequestContext] = set()
+        self.low_priority: set[RequestContext] = set()
         self._app = app
         self._status = status
         self._connect = connect
@@ -36,9 +37,18 @@ class Version:
         self._opening: asyncio.Task[None] | None = None
 
     @property
+    def running(self) -> set[RequestContext]:
+        return self.live | self.low_priority
+
+    @property
     def share(self) -> int:
         """How many of its replicas take new requests."""
         return self._status.versions.get(self._app, 0)
+
+    def load(self, is_low_priority: bool) -> float:
+        """For each replica, the requests that a new one of this priority would compete with."""
+        rivals = len(self.live) + (len(self.low_priority) if is_low_priority else 0)
+        return rivals / self.share
 
     async def replicas(self) -> Replicas:
         """Call them only while the version serves, or Serve starts a replica."""
@@ -60,6 +70,10 @@ class Version:
             self._opening = self._opening or asyncio.create_task(self._open_channels())
         else:
             self._stop_opening()
+        if not self.share:
+            # A version that is being replaced waits only for its live requests.
+            for context in self.low_priority:
+                context.abort(_VERSION_GONE)
 
     def close(self) -> None:
         self._stop_opening()
@@ -105,9 +119,9 @@ class Versions:
         """The applications of the versions that have requests from here, or may get some."""
         return tuple(app for app, each in self._by_app.items() if each.share or each.running)
 
-    def choose(self) -> Version:
+    def choose(self, is_low_priority: bool = False) -> Version:
         """The open version with the fewest requests for each replica, and the newer of equals."""
-        return min(reversed(self.open), key=lambda version: len(version.running) / version.share)
+        return min(reversed(self.open), key=lambda version: version.load(is_low_priority))
 
     def follow(self, status: ModelStatus) -> None:
         for gone in self._by_app.keys() - status.versions.keys():

@@ -1,8 +1,10 @@
 """Decides which adapters have the runner's slots, and makes requests wait for theirs."""
 
 import asyncio
+import contextlib
 import itertools
 import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Protocol, TypeVar
@@ -42,6 +44,8 @@ class _Slot:
     users: int = 0
     """The requests that have been given the slot, and its load while that runs."""
     last_used: int = 0
+    give_way: set[Callable[[], None]] = field(default_factory=set)
+    """For each user of low priority, the function that makes it leave."""
 
 
 @dataclass(eq=False)
@@ -108,6 +112,19 @@ class AdapterPool:
         """Call this only when the engine can run no more steps with the adapter for the request."""
         self._leave(self._slots[adapter.slot])
 
+    @contextlib.contextmanager
+    def giving_way(self, adapter: LoadedAdapter, leave: Callable[[], None]) -> Iterator[None]:
+        """Within the block, calls `leave` when a live request waits for the adapter's slot."""
+        slot = self._slots[adapter.slot]
+        with self._lock:
+            slot.give_way.add(leave)
+            self._give_out_slots()
+        try:
+            yield
+        finally:
+            with self._lock:
+                slot.give_way.remove(leave)
+
     def _slot_of(self, version: str | None) -> _Slot | None:
         return next((slot for slot in self._slots if slot.version == version), None)
 
@@ -122,11 +139,13 @@ class AdapterPool:
     def _claim(self, adapter: Adapter, tenant: Tenant) -> _Claim:
         """Queues a request behind its tenant's own, so that tenants take turns by their weights."""
         with self._lock:
-            first_turn = self._waiting[0].turn if self._waiting else 0
+            is_low = tenant.is_low_priority
+            peers = (claim for claim in self._waiting if claim.tenant.is_low_priority == is_low)
+            first_turn = next((claim.turn for claim in peers), 0)
             own_turns = (claim.turn for claim in self._waiting if claim.tenant == tenant)
             claim = _Claim(adapter, tenant, max(own_turns, default=first_turn) + 1 / tenant.weight)
             self._waiting.append(claim)
-            self._waiting.sort(key=lambda each: each.turn)
+            self._waiting.sort(key=lambda each: (each.tenant.is_low_priority, each.turn))
             self._give_out_slots()
             return claim
 
@@ -162,6 +181,9 @@ class AdapterPool:
             slot = min(open_slots, key=_eviction_order)
             if slot.users:
                 reserved[version] = slot
+                if not claim.tenant.is_low_priority:
+                    for leave in slot.give_way:
+                        leave()
             else:
                 self._start_loading(claim.adapter, slot)
         self._waiting = [claim for claim in self._waiting if not claim.granted.done()]
@@ -215,9 +237,10 @@ class AdapterPool:
         return True
 
 
-def _eviction_order(slot: _Slot) -> tuple[bool, bool, int]:
-    """Empty slots come first, then idle ones, and among equals the least recently used."""
-    return slot.users > 0, slot.version is not None, slot.last_used
+def _eviction_order(slot: _Slot) -> tuple[bool, bool, bool, int]:
+    """Empty slots, then idle ones, then those with no live user. The least recently used first."""
+    has_live_users = slot.users > len(slot.give_way)
+    return has_live_users, slot.users > 0, slot.version is not None, slot.last_used
 
 
 async def _wait_for(future: "Future[_Result]") -> _Result:

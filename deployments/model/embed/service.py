@@ -113,7 +113,7 @@ class EncoderService(ServiceCalls):
 
     async def _encode(self, request: EncodeRequest) -> Encodings:
         tenant = request.tenant
-        with self._metrics.tokenize.time():
+        with self._metrics.timing_tokenize(tenant):
             encoding = InputEncoder(self._model, request).encode()
             if _is_short(request):
                 inputs = run_at_once(encoding)

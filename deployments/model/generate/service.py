@@ -10,7 +10,13 @@ from typing import Any, final
 from deployments.contracts.actors import ServiceCalls
 from deployments.contracts.adapters import Adapter
 from deployments.contracts.events import Event, Tokenized
-from deployments.contracts.failures import REPLICA_LOST, Failure, RequestError, overloaded
+from deployments.contracts.failures import (
+    REPLICA_LOST,
+    REPLICA_UNFIT,
+    Failure,
+    RequestError,
+    overloaded,
+)
 from deployments.contracts.requests import (
     Chat,
     EncodeRequest,
@@ -87,7 +93,7 @@ class ModelService(ServiceCalls):
         blocks = engine.scheduler.cache.kv_blocks
         blocks_used = engine.scheduler.cache.kv_blocks_used
         self._metrics.running.set(len(engine.scheduler.running))
-        self._metrics.waiting.set(len(engine.scheduler.waiting))
+        self._metrics.waiting.set(engine.scheduler.waiting.live_count)
         self._metrics.kv_blocks.set(blocks)
         self._metrics.kv_blocks_used.set(blocks_used)
         self._metrics.note_drafts(engine.guessed, engine.confirmed)
@@ -118,7 +124,7 @@ class ModelService(ServiceCalls):
             held.enter_context(self._shares.place(request.tenant))
             try:
                 adapter = await held.enter_async_context(self._adapter_for(request))
-                with self._metrics.tokenize.time():
+                with self._metrics.timing_tokenize(request.tenant):
                     job = prepare(self.model, request, adapter)
                     accepted, unfinished = await self._workers.run(request.tenant, job)
             except RequestError as error:
@@ -126,6 +132,10 @@ class ModelService(ServiceCalls):
                 return
             sequences = [choice.sequence for choice in unfinished.values()]
             mailbox = self._submit(unfinished)
+            if adapter and request.tenant.is_low_priority:
+                # The ingress then sends the request again, and it goes on where it stopped.
+                leave = partial(mailbox.put, REPLICA_UNFIT)
+                held.enter_context(self._adapters.giving_way(adapter, leave))
             try:
                 yield accepted
                 async with contextlib.aclosing(self._read(request, mailbox, unfinished)) as events:
@@ -221,7 +231,8 @@ class ModelService(ServiceCalls):
         prompt_logprobs = UnsentPromptLogprobs(self.model.vocabulary.cached_piece)
         text_sent = False
         while not mailbox.drained:
-            not_before = next_send_time(loop.time(), request.stream, text_sent, self.in_flight)
+            streams = self._shares.live.total
+            not_before = next_send_time(loop.time(), request.stream, text_sent, streams)
             deltas = await mailbox.take(not_before)
             for delta in deltas:
                 choice = unfinished[delta.index]
@@ -250,7 +261,7 @@ class ModelService(ServiceCalls):
             queued_s = scheduled_at - submitted_at
             prefill_s = time.monotonic() - scheduled_at
             queue_and_prefill_s = (queued_s, prefill_s)
-            if not choice.started:
+            if not choice.started and not choice.sequence.tenant.is_low_priority:
                 self._metrics.first_output(queued_s, prefill_s)
         try:
             delta = choice.advance(output)

@@ -114,3 +114,20 @@ def test_a_model_that_slept_during_a_backoff_wakes_and_goes_on_loading_past_its_
     assert tick(model, 7, ["serving"]) == ("sleeping", (0, 0))
     assert tick(model, 20, waiting=1) == ("loading", (1, 1))
     assert tick(model, 31, ["loading"], waiting=1) == ("loading", (1, 3))
+
+
+@pytest.mark.parametrize(
+    ("settings", "replicas", "expected"),
+    [
+        ({"load": "on_demand"}, 0, 128),
+        ({"max_replicas": 4}, 3, 384),
+        ({"max_replicas": 2, "target_ongoing_requests": 150}, 1, 300),
+        ({"max_replicas": 2, "target_ongoing_requests": 150}, 2, 256),
+        ({"max_queued_requests": 0}, 1, 64),
+        ({"max_batch_size": 4096}, 1, 4096),
+    ],
+)
+def test_a_batch_fills_the_replicas_and_calls_for_one_more(settings, replicas, expected):
+    model = model_with(**settings)
+    tick(model, 0, ["serving"] * replicas)
+    assert model.status.low_priority_capacity == expected

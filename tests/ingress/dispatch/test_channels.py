@@ -13,6 +13,7 @@ from deployments.contracts.calls import Call
 from deployments.contracts.channels import CallBatch, CallOptions, NewCall
 from deployments.contracts.failures import REPLICA_LOST, REPLICA_UNFIT
 from deployments.contracts.requests import Tenant
+from deployments.ingress.dispatch.channel import Channel
 from deployments.ingress.dispatch.ranking import Affinity
 from deployments.ingress.dispatch.replicas import Replicas
 from deployments.model.channels import Channels
@@ -282,3 +283,24 @@ async def test_a_batch_that_serve_sends_twice_runs_once():
         await until_sent()
     await batches.aclose()
     assert started == ["call"]
+
+
+@pytest.mark.parametrize("from_another_ingress", [False, True])
+async def test_low_priority_calls_make_a_replica_busy_only_for_their_own_kind(from_another_ingress):
+    handle, replicas, _ = await connect("a", "b")
+    live = replicas.choose(Affinity())
+    live.start_call(CallOptions(), Call(ServiceCalls.generate, "live"))
+    filled = replicas.choose(Affinity())
+    sender = filled
+    if from_another_ingress:
+        sender = Channel(handle, filled.replica, STALL_TIMEOUT_S, on_ready=lambda: None)
+        replicas._start(sender.run("another ingress"))
+        await until(lambda: sender.is_ready)
+    low = CallOptions(is_low_priority=True)
+    lines = [sender.start_call(low, Call(ServiceCalls.generate, number)) for number in range(9)]
+    await until(lambda: filled.load == 9)
+    assert replicas.choose(Affinity()) is filled
+    assert replicas.choose(Affinity(), is_low_priority=True) is live
+    for line in lines:
+        line.cancel()
+    await until(lambda: (filled.load, filled.live_load) == (0, 0))

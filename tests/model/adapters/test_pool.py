@@ -185,3 +185,21 @@ async def test_a_bad_adapter_evicts_nothing_and_a_failed_load_frees_its_slot(loa
     assert (pool.versions, pool.bytes_used) == ((), 0)
     await use(pool, "b")
     assert loader.loaded == ["a", "huge", "huge", "b"]
+
+
+async def test_a_live_request_takes_its_slot_from_those_of_low_priority(loader):
+    pool = AdapterPool(loader, slots=2)
+    batch = Tenant("one", is_low_priority=True)
+    await ask(pool, "live")
+    held = await pool.acquire(Adapter("a", "source", version="a"), batch)
+    asked_to_leave = threading.Event()
+    with pool.giving_way(held, asked_to_leave.set):
+        earlier = asyncio.create_task(pool.acquire(Adapter("b", "source", version="b"), batch))
+        await until(lambda: pool._waiting)
+        assert not asked_to_leave.is_set()
+        live = await queued(pool, "c")
+        assert asked_to_leave.is_set()
+    pool.release(held)
+    assert (await live).slot == held.slot
+    assert not earlier.done()
+    earlier.cancel()

@@ -68,3 +68,23 @@ def test_inputs_of_several_requests_are_batched_by_length():
 def test_unlike_lengths_share_a_batch_only_while_the_padding_is_cheap(free_padding, expected):
     shapes = batch_shapes([[10], [80], [30]], batch_tokens=1024, free_padding=free_padding)
     assert shapes == expected
+
+
+def test_live_inputs_go_first_and_share_no_batch_with_those_of_low_priority():
+    batches = []
+    began = threading.Event()
+    release = threading.Event()
+
+    def forward(batch):
+        began.set()
+        release.wait()
+        batches.append(batch["input_ids"].flatten().tolist())
+        return batch["input_ids"]
+
+    engine = EncoderEngine(forward, pad_id=0, workers=1, batch_tokens=4)
+    low = engine.submit(Tenant("key", is_low_priority=True), [([1], [0])] * 6)
+    began.wait()
+    engine.submit(Tenant("key"), [([2], [0])] * 5)
+    release.set()
+    low.result()
+    assert batches == [[1] * 4, [2] * 4, [2], [1] * 2]

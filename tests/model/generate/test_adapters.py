@@ -9,7 +9,8 @@ from dataclasses import replace
 import pytest
 
 from deployments.contracts.adapters import Adapter
-from deployments.contracts.requests import GenerationRequest, Resume, Sampling, Text
+from deployments.contracts.failures import REPLICA_UNFIT
+from deployments.contracts.requests import GenerationRequest, Resume, Sampling, Tenant, Text
 from deployments.model.generate import target
 from tests.model.checkpoint.conftest import hub  # noqa: F401
 from tests.model.generate.services import collect, events_of, serving
@@ -167,3 +168,20 @@ def test_another_runner_refuses_adapters_by_name(tmp_path):
     with contextlib.contextmanager(serving)(tmp_path / "base") as service:
         failure = asyncio.run(service.load_adapter(adapter))
     assert "need the fused runner, and this model has the packed one" in failure.message
+
+
+def test_a_low_priority_request_is_handed_back_when_a_live_one_needs_its_slot(
+    service, adapters, monkeypatch
+):
+    async def scenario():
+        with monkeypatch.context() as patch:
+            # The line never reaches the engine, so it cannot end by itself.
+            patch.setattr(service.thread, "submit", lambda listeners: None)
+            batch = Tenant(is_low_priority=True)
+            line = service.generate(request_for(adapters["a"], tenant=batch))
+            await anext(line)
+        live = asyncio.create_task(collect(service, request_for(adapters["b"])))
+        assert [event async for event in line] == [REPLICA_UNFIT]
+        assert len(tokens_in(await live)) == TOKENS
+
+    asyncio.run(scenario())

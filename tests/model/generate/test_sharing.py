@@ -230,3 +230,26 @@ def test_hanging_up_stops_the_replay_of_a_long_reply(service, monkeypatch):
     monkeypatch.setattr(Sequence, "append", held_append)
     asyncio.run(scenario())
     assert len(replayed) <= 64
+
+
+def test_low_priority_requests_take_no_live_place_and_record_no_latency(service):
+    def observed():
+        samples = (
+            each for metric in service._metrics.registry.collect() for each in metric.samples
+        )
+        return [each.value for each in samples if each.name.endswith("_seconds_count")]
+
+    async def scenario():
+        line = GenerationRequest([ids(5)], ONE_TOKEN, tenant=HEAVY._replace(is_low_priority=True))
+        before = observed()
+        lines = [service.generate(line) for _ in range(8)]
+        for each in lines:
+            await anext(each)
+        assert (await collect(service, line))[0].code == "overloaded"
+        live = await collect(service, GenerationRequest([ids(5)], ONE_TOKEN, tenant=HEAVY))
+        assert live[-1][0].finish_reason
+        for each in lines:
+            assert [event async for event in each][-1][0].finish_reason
+        assert observed() == [count + 1 for count in before]
+
+    asyncio.run(scenario())
