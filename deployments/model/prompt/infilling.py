@@ -96,9 +96,9 @@ class Infilling:
     def _encode_as_text(self, code: str) -> Job[list[int]]:
         """Code that spells a control token is cut within it, so that it stays code."""
         spelled = [re.escape(token) for token in self._control_tokens if token in code]
-        matches = re.finditer("|".join(spelled), code) if spelled else ()
+        matches = re.finditer("|".join(spelled), code) if spelled else iter(())
         cuts = [match.start() + 1 for match in matches]
-        token_ids = []
+        token_ids: list[int] = []
         for start, end in zip([0, *cuts], [*cuts, len(code)], strict=True):
             piece = code[start:end]
             # No tokens spell a text exactly if the tokenizer normalizes it.
