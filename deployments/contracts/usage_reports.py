@@ -1,6 +1,7 @@
 """What a usage report asks of the database, and the pages in which the answer travels."""
 
-from typing import Any, Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 Dimension = Literal["day", "key", "team", "model", "user"]
 DIMENSIONS: tuple[Dimension, ...] = ("day", "key", "team", "model", "user")
@@ -23,11 +24,14 @@ class UsageSelection(NamedTuple):
 
 
 class UsagePage(NamedTuple):
-    """Some rows of a report. Pages keep a large report from filling any process's memory."""
+    """Some rows of a report. Pages keep a large report from filling any process's memory.
 
-    labels: tuple[str, ...]
-    """The names of a row's first values, each of which is a string or None."""
-    rows: list[tuple[Any, ...]]
-    """The labels' values, followed by the fields of `Usage`."""
+    The values are held by column, which is far quicker to build, to send and to write than by row.
+    """
+
+    labels: dict[str, Sequence[str | None]]
+    """The columns that say what each row is about, by their names."""
+    amounts: list[Sequence[int]]
+    """A column for each field of `Usage`."""
     next_after: tuple[str, ...] | None
     """What to ask for the next page with. None on the last page."""

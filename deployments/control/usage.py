@@ -4,8 +4,10 @@ import asyncio
 import math
 import time
 from collections import Counter
+from collections.abc import Mapping
 from datetime import date, timedelta
 from functools import partial
+from typing import Any
 
 from deployments.contracts.reports import IngressReport
 from deployments.contracts.usage import day_at, month_of, today
@@ -106,11 +108,8 @@ class UsageBook:
         self.spending.settle(month, first_open_day, costs)
 
 
-def _with_key_names(page: UsagePage, names: dict[str, str]) -> UsagePage:
+def _with_key_names(page: UsagePage, names: Mapping[Any, str]) -> UsagePage:
     if names and "key_id" in page.labels:
-        id_at = page.labels.index("key_id")
-        name_at = page.labels.index("key_name")
-        for number, row in enumerate(page.rows):
-            if name := names.get(row[id_at]):
-                page.rows[number] = (*row[:name_at], name, *row[name_at + 1 :])
+        stored_names = page.labels["key_name"]
+        page.labels["key_name"] = list(map(names.get, page.labels["key_id"], stored_names))
     return page

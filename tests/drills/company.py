@@ -1,12 +1,13 @@
 """What 10,000 keys and a million usage rows cost: a request's CPU, a sync's size, a report's time.
 
-The rows lie on the last 30 days. The measured key is in a team, and both have rate limits,
-a daily limit and a budget.
+The rows lie on the last 30 days, and then on the last 365. The measured key is in a team, and both
+have rate limits, a daily limit and a budget.
 """
 
 import argparse
 import asyncio
 import contextlib
+import math
 import os
 import pickle
 import tempfile
@@ -28,8 +29,9 @@ from tests.support.postgres import running_postgres
 
 KEYS = 10_000
 TEAMS = 100
-DAYS = 30
-ROWS_A_DAY = 33_334
+ROWS = 1_000_000
+MONTH = 30
+YEAR = 365
 BURST = replace(WORKLOADS["burst"], requests=1024)
 LIMITS = {
     "requests_per_minute": 10**9,
@@ -37,18 +39,21 @@ LIMITS = {
     "tokens_per_day": 10**12,
     "budget": {"amount": 10**9, "period": "month"},
 }
-REPORTS = ("group_by=team", "group_by=key", "key_id=key_7", "format=csv")
+REPORTS_BY_SPAN = {
+    MONTH: ("group_by=team", "group_by=key", "key_id=key_7", "format=csv"),
+    YEAR: ("format=json",),
+}
 
 
 def numbers(count):
     return f"WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i < {count - 1})"
 
 
-def days():
-    return [day_at(time.time() - 86400 * ago) for ago in reversed(range(DAYS))]
+def days(count):
+    return [day_at(time.time() - 86400 * ago) for ago in reversed(range(count))]
 
 
-def fill(url):
+def fill(url, span):
     """Each key has two models, and its usage comes through two ingresses."""
     os.environ["RAYLOOM_DATABASE_URL"] = url
     engine = connect(database_url())
@@ -58,14 +63,15 @@ def fill(url):
         f"{numbers(KEYS)} INSERT INTO keys (id, hash, name, admin, limits, weight, created) "
         "SELECT 'key_' || i, 'hash ' || i, 'name ' || i, false, '{}', 1, 1 FROM n"
     )
+    rows_a_day = math.ceil(ROWS / span)
     usage = [
-        f"{numbers(ROWS_A_DAY)} INSERT INTO usage (day, key_id, model, ingress, team_id, requests, "
+        f"{numbers(rows_a_day)} INSERT INTO usage (day, key_id, model, ingress, team_id, requests, "
         "prompt_tokens, completion_tokens, cached_tokens, cost_units, cost_millionths, "
         f"cost_trillionths, written) SELECT '{day}', 'key_' || (i % {KEYS}), "
         f"'model ' || (i / {KEYS} % 2), 'ingress ' || (i / {2 * KEYS}), "
         f"'team_' || (i % {TEAMS}), "
         "9, 9000 + i, 900, 90, 1, i, i, 1 FROM n"
-        for day in days()
+        for day in days(span)
     ]
     execute(url, keys, *usage)
     if url.startswith("postgresql"):
@@ -98,13 +104,13 @@ def report_requests(server):
     print(f"  ms of CPU a request: {', '.join(costs)}", flush=True)
 
 
-def report_reports(server):
-    for query in REPORTS:
+def report_reports(server, span):
+    for query in REPORTS_BY_SPAN[span]:
         started = time.monotonic()
-        reply = server.http.get(f"/admin/usage?start={days()[0]}&{query}").raise_for_status()
+        reply = server.http.get(f"/admin/usage?start={days(MONTH)[0]}&{query}").raise_for_status()
         elapsed_s = time.monotonic() - started
         rows = reply.text.count("\n") - 1 if "csv" in query else len(reply.json()["data"])
-        print(f"  30 days with {query}: {rows} rows in {elapsed_s:.2f} s", flush=True)
+        print(f"  30 of {span} days with {query}: {rows} rows in {elapsed_s:.2f} s", flush=True)
 
 
 @contextlib.contextmanager
@@ -117,23 +123,33 @@ def new_database(kind):
             yield f"sqlite:///{folder}/rayloom.db"
 
 
+def run(kind, span, model, only_reports):
+    print(kind, flush=True)
+    is_filled = kind != "empty"
+    measures_all = span == MONTH and not only_reports
+    with new_database(kind) as url:
+        if is_filled:
+            fill(url, span)
+        if is_filled and measures_all:
+            asyncio.run(report_syncs())
+        with stage(model=model, env={"RAYLOOM_DATABASE_URL": url}) as server:
+            if measures_all:
+                report_requests(server)
+            if is_filled:
+                report_reports(server, span)
+
+
 def main():
     kinds = ["empty", "sqlite", "postgresql"]
     parser = argparse.ArgumentParser(prog="scripts/drill company", description=__doc__)
     parser.add_argument("--database", nargs="+", choices=kinds, default=kinds)
+    parser.add_argument("--only-reports", action="store_true")
     arguments = parser.parse_args()
     with feather() as folder:
         model = {"source": folder, "price": {"input": 0.1, "output": 0.4}}
         for kind in arguments.database:
-            print(kind, flush=True)
-            with new_database(kind) as url:
-                if kind != "empty":
-                    fill(url)
-                    asyncio.run(report_syncs())
-                with stage(model=model, env={"RAYLOOM_DATABASE_URL": url}) as server:
-                    report_requests(server)
-                    if kind != "empty":
-                        report_reports(server)
+            for span in [MONTH] if kind == "empty" else [MONTH, YEAR]:
+                run(kind, span, model, arguments.only_reports)
 
 
 if __name__ == "__main__":

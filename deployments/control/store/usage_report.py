@@ -1,6 +1,6 @@
 """Adds usage rows up for a report, one page at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sqlalchemy import (
@@ -18,14 +18,11 @@ from sqlalchemy import (
 from deployments.contracts.usage_reports import UsagePage, UsageSelection
 from deployments.control.store.queries import Store
 from deployments.control.store.tables import keys, teams, usage
-from deployments.control.store.usage_queries import (
-    AMOUNT_COLUMNS,
-    COST_COLUMNS,
-    join_cost,
-    sums_of,
-)
+from deployments.control.store.usage_queries import AMOUNT_COLUMNS, join_cost, sums_of
 
 ROWS_A_PAGE = 20_000
+# So few rows are freed before the garbage collector comes to look at them.
+_ROWS_A_FETCH = 100
 _COLUMNS = {
     "day": usage.c.day,
     "key": usage.c.key_id,
@@ -36,17 +33,35 @@ _COLUMNS = {
 
 
 def read_page(store: Store, selection: UsageSelection, after: tuple[str, ...] | None) -> UsagePage:
-    labels = tuple(_labels(_totals(selection, after).subquery()))
-    rows: list[tuple[Any, ...]] = []
+    names = list(_labels(_totals(selection, after).subquery()))
+    columns: list[list[Any]] = [[] for _ in (*names, *AMOUNT_COLUMNS)]
+    room = ROWS_A_PAGE
     with store.engine.connect() as connection:
         for part in _parts(connection, selection, after):
-            rows += _read_rows(connection, part, after, most=ROWS_A_PAGE - len(rows))
-            if len(rows) == ROWS_A_PAGE:
-                last = dict(zip(labels, rows[-1], strict=False))
-                last["key"] = last.get("key_id")
-                next_after = tuple(last[name] or "" for name in selection.group_by)
-                return UsagePage(labels, rows, next_after)
-    return UsagePage(labels, rows, None)
+            for rows in connection.execute(_rows(part, after, room)).partitions(_ROWS_A_FETCH):
+                room -= len(rows)
+                for column, values in zip(columns, zip(*rows, strict=True), strict=True):
+                    column += values
+            if not room:
+                break
+    labels = {name: _sharing_equal_values(columns.pop(0)) for name in names}
+    *counts, units, millionths, trillionths = columns
+    costs = list(map(join_cost, units, millionths, trillionths))
+    next_after = None if room else _last_group(selection, labels)
+    return UsagePage(labels, [*counts, costs], next_after)
+
+
+def _sharing_equal_values(column: list[str | None]) -> Sequence[str | None]:
+    """One object for all equal values is sent only once."""
+    first_of: dict[str | None, str | None] = {}
+    return list(map(first_of.setdefault, column, column))
+
+
+def _last_group(
+    selection: UsageSelection, labels: dict[str, Sequence[str | None]]
+) -> tuple[str, ...]:
+    names = ["key_id" if name == "key" else name for name in selection.group_by]
+    return tuple(labels[name][-1] or "" for name in names)
 
 
 def _parts(
@@ -64,9 +79,7 @@ def _parts(
         day = connection.scalar(first_day.where(usage.c.day > day))
 
 
-def _read_rows(
-    connection: Connection, selection: UsageSelection, after: tuple[str, ...] | None, most: int
-) -> list[tuple[Any, ...]]:
+def _rows(selection: UsageSelection, after: tuple[str, ...] | None, most: int) -> Select[Any]:
     totals = _totals(selection, after).limit(most).subquery()
     labels = _labels(totals)
     query = select(*labels.values(), *totals.c[AMOUNT_COLUMNS]).select_from(totals)
@@ -75,9 +88,7 @@ def _read_rows(
     if "team_name" in labels:
         query = query.outerjoin(teams, teams.c.id == totals.c.team_id)
     groups = [totals.c[_COLUMNS[name].name] for name in selection.group_by]
-    found = connection.execute(query.order_by(*groups)).all()
-    cost_at = -len(COST_COLUMNS)
-    return [(*row[:cost_at], join_cost(*row[cost_at:])) for row in found]
+    return query.order_by(*groups)
 
 
 def _totals(selection: UsageSelection, after: tuple[str, ...] | None) -> Select[Any]:

@@ -32,7 +32,7 @@ def report(store, **selection):
     after = None
     while True:
         page = usage_report.read_page(store, UsageSelection(**selection), after)
-        for row in page.rows:
+        for row in zip(*page.labels.values(), *page.amounts, strict=True):
             used = Usage(*row[len(page.labels) :])
             rows.append(dict(zip(page.labels, row, strict=False)) | {"used": used})
         after = page.next_after

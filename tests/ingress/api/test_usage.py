@@ -1,5 +1,6 @@
 """What each protocol's requests cost, whom they are put down to, and how reports are written."""
 
+import asyncio
 import csv
 import io
 import json
@@ -18,6 +19,7 @@ from deployments.contracts.usage import Reservation, Usage
 from deployments.contracts.usage_reports import UsagePage
 from deployments.ingress.access import ledger
 from deployments.ingress.access.estimate import reservation_for
+from deployments.ingress.api.admin import usage
 from deployments.ingress.middleware.backlog import Backlog
 from tests.support.ingress import ACCEPTED, ADMIN, COMPLETION, SERVING, USER, running_ingress
 from tests.support.wire import COMPLETIONS, error_of, user
@@ -48,7 +50,8 @@ def answer_with(ingress, *pages):
         calls.append(call.arguments)
         number = int(call.arguments[1][0]) if call.arguments[1] else 0
         next_after = (str(number + 1),) if number + 1 < len(pages) else None
-        return UsagePage(("user",), pages[number], next_after)
+        users, *amounts = ([row[at] for row in pages[number]] for at in range(6))
+        return UsagePage({"user": users}, amounts, next_after)
 
     ingress.control.answer = answer
     return calls
@@ -154,6 +157,19 @@ async def test_a_key_reads_its_own_rows_and_what_is_left_of_its_teams_budget(mon
     assert (found["data"], found["limits"]) == ([], {"tokens_per_minute": rate})
     assert list(found["storage"].values()) == [2**30, 24, 2**30 - 24]
     assert found["team"]["limits"]["budget"]["remaining"] == Decimal("999999999.99999999888")
+
+
+async def test_the_next_page_is_read_while_one_is_written(monkeypatch):
+    async def writes_once_both_are_read(context, pieces):
+        while len(calls) < 2:  # noqa: ASYNC110
+            await asyncio.sleep(0.001)
+        yield "".join(pieces)
+
+    monkeypatch.setattr(usage, "paced_writes", writes_once_both_are_read)
+    async with running_ingress() as ingress, asyncio.timeout(60):
+        calls = answer_with(ingress, [("ann", *Usage())], [("bob", *Usage())])
+        reply = await ingress.http.get("/admin/usage", headers=ADMIN)
+    assert [row["user"] for row in reply.json()["data"]] == ["ann", "bob"]
 
 
 async def test_pages_join_into_one_reply_with_exact_costs_and_no_formulas():

@@ -158,14 +158,22 @@ class _Reports:
         """`members` holds further members of a JSON reply, each as JSON text."""
         write_rows = csv_rows if form == "csv" else json_rows
 
+        def writes_of(page: UsagePage) -> AsyncIterator[str]:
+            return paced_writes(context, write_rows(page, page is first_page))
+
         async def rows() -> AsyncIterator[str]:
             page = first_page
-            while True:
-                async for text in paced_writes(context, write_rows(page, page is first_page)):
-                    yield text
-                if page.next_after is None:
-                    return
-                page = await self.read_page(context, selection, page.next_after)
+            while page.next_after is not None:
+                # Control reads the next page while this one is written.
+                reading = asyncio.create_task(self.read_page(context, selection, page.next_after))
+                try:
+                    async for text in writes_of(page):
+                        yield text
+                    page = await reading
+                finally:
+                    reading.cancel()
+            async for text in writes_of(page):
+                yield text
 
         async def json_list() -> AsyncIterator[str]:
             opening = _json_object({"object": '"list"', **(members or {}), "data": "["})

@@ -4,8 +4,9 @@ A JSON encoder would write a cost through a float, so the text is put together h
 """
 
 import functools
+import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from deployments.contracts.money import format_cost
 from deployments.contracts.usage_reports import UsagePage
@@ -28,13 +29,10 @@ _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 def json_rows(page: UsagePage, is_first: bool) -> Iterator[str]:
     """The elements of a JSON array, with the commas between them."""
     members = ",".join(f'"{name}":%s' for name in (*page.labels, *_AMOUNTS))
-    template = "%s{" + members + "}"
-    encode = functools.cache(to_json)
-    separator = "" if is_first else ","
-    for *labels, requests, prompt, completion, cached, cost in page.rows:
-        amounts = (requests, prompt, completion, cached, prompt + completion, format_cost(cost))
-        yield template % (separator, *map(encode, labels), *amounts)
-        separator = ","
+    rows = _fill(",{" + members + "}", page, to_json)
+    if is_first:
+        yield next(rows, "").removeprefix(",")
+    yield from rows
 
 
 def csv_rows(page: UsagePage, is_first: bool) -> Iterator[str]:
@@ -42,11 +40,16 @@ def csv_rows(page: UsagePage, is_first: bool) -> Iterator[str]:
     names = (*page.labels, *_AMOUNTS)
     if is_first:
         yield ",".join(names) + "\r\n"
-    template = ",".join("%s" for _ in names) + "\r\n"
-    encode = functools.cache(_csv_cell)
-    for *labels, requests, prompt, completion, cached, cost in page.rows:
-        amounts = (requests, prompt, completion, cached, prompt + completion, format_cost(cost))
-        yield template % (*map(encode, labels), *amounts)
+    yield from _fill(",".join("%s" for _ in names) + "\r\n", page, _csv_cell)
+
+
+def _fill(template: str, page: UsagePage, encode: Callable[[str | None], str]) -> Iterator[str]:
+    """The template, filled in with each row."""
+    labels = [map(functools.cache(encode), column) for column in page.labels.values()]
+    requests, prompt, completion, cached, cost = page.amounts
+    total = map(operator.add, prompt, completion)
+    amounts = (requests, prompt, completion, cached, total, map(format_cost, cost))
+    return map(template.__mod__, zip(*labels, *amounts, strict=True))
 
 
 def _csv_cell(label: str | None) -> str:
