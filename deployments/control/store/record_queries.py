@@ -257,7 +257,7 @@ class RecordQueries(RecordCalls):
         return more_may_follow, [decode_json(record_id, event) for event in found]
 
     def sweep(self, end_leases: bool) -> bool:
-        """Deletes expired records and, if asked, ends the leases that have run out.
+        """Deletes expired records and revoked keys' ones. If asked, ends leases that have run out.
 
         Returns whether a job waits to be adopted.
         """
@@ -266,6 +266,7 @@ class RecordQueries(RecordCalls):
             expired_ids = connection.scalars(expired.limit(_MAX_DELETED_PER_SWEEP)).all()
             if expired_ids:
                 _delete_with_children(connection, records.c.id.in_(expired_ids))
+            _delete_of_revoked_keys(connection)
             if end_leases:
                 record_leases.end_lapsed(connection)
             record_journal.delete_ended(connection)
@@ -336,6 +337,21 @@ def _delete_siblings_events(connection: Connection, parents: set[str], new_ids: 
     sibling_ids = list(connection.scalars(siblings))
     _delete_events(connection, sibling_ids)
     storage.count(connection, RECORDS, sibling_ids)
+
+
+def _delete_of_revoked_keys(connection: Connection) -> None:
+    """A running job finishes first, as a revoked key's other requests do."""
+    owners = storage.revoked_owners(connection)
+    if not owners:
+        return
+    child = records.alias("child")
+    has_running_child = exists().where(
+        child.c.active_in == records.c.id, child.c.state == "running"
+    )
+    unused = _ids(records.c.parent.is_(None), records.c.key_id.in_(owners), _IS_KNOWN, ~_IS_RUNNING)
+    unused = unused.where(~has_running_child)
+    if unused_ids := connection.scalars(unused.limit(_MAX_DELETED_PER_SWEEP)).all():
+        _delete_with_children(connection, records.c.id.in_(unused_ids))
 
 
 def _delete_with_children(connection: Connection, which: ColumnElement[bool]) -> bool:

@@ -3,6 +3,7 @@
 A table takes part by describing its objects in a `Source`. It calls `count` in each transaction
 that writes or deletes some, and then `require_room` if a quota applies and they have grown.
 A key's total is one row, so a check costs the same however much the key has stored.
+The table's sweep deletes the objects of `revoked_owners`.
 """
 
 import sqlite3
@@ -25,10 +26,11 @@ from sqlalchemy import (
 from deployments.contracts.failures import RequestError
 from deployments.contracts.storage import Quota, StorageUse
 from deployments.control.store.queries import upsert
-from deployments.control.store.tables import storage_objects, storage_totals
+from deployments.control.store.tables import keys, storage_objects, storage_totals
 
 _IDS_PER_STATEMENT = 500
 _IDS_PER_RECOUNT = 250
+_KEYS_PER_SWEEP = 500
 
 
 class Source(NamedTuple):
@@ -76,6 +78,21 @@ def read_use(connection: Connection, quota: Quota) -> StorageUse:
     key_bytes = _total_of(connection, [quota.key_id])
     team_bytes = _total_of(connection, quota.team_key_ids) if quota.team_key_ids else 0
     return StorageUse(key_bytes, team_bytes)
+
+
+def revoked_owners(connection: Connection) -> list[str]:
+    """The ids of some revoked keys that still have objects.
+
+    Nobody can read or delete those, and they no longer count for the key's team. If they stayed,
+    each new key would add to what the team stores.
+    """
+    query = (
+        select(keys.c.id)
+        .join(storage_totals, storage_totals.c.key_id == keys.c.id)
+        .where(keys.c.revoked.is_not(None), keys.c.keeps_objects.is_(None))
+        .where(storage_totals.c.bytes > 0)
+    )
+    return list(connection.scalars(query.limit(_KEYS_PER_SWEEP)))
 
 
 def recount(connection: Connection, source: Source, after: str) -> str | None:

@@ -37,6 +37,8 @@ keys = Table(
     # When the key was revoked, in Unix seconds. Null for a key that is in force.
     Column("revoked", BigInteger),
     Column("metadata", JSON),
+    # True for a key that was revoked before revoking deleted its stored objects.
+    Column("keeps_objects", Boolean),
 )
 
 # A key names its team in `keys.limits`. A deleted team's row stays, so that reports can name it.

@@ -7,12 +7,14 @@ import pytest
 from sqlalchemy import event
 
 from deployments.contracts.failures import RequestError
+from deployments.contracts.keys import Key
 from deployments.contracts.records import JournalEntry, Lease, Record
 from deployments.contracts.storage import MIB, Quota, StorageUse
 from deployments.contracts.usage import Usage
 from deployments.control.store import storage
 from deployments.control.store.database import connect, database_url, migrate
 from deployments.control.store.record_queries import RecordQueries
+from tests.control.store.backups import back_up, restore
 from tests.support.databases import contents, execute
 
 THREAD = Record("thread", "thread", "key", {"text": "é" * 100}, context=["input"])
@@ -104,6 +106,45 @@ def test_a_recount_corrects_what_an_older_release_has_done(open_store, database,
     while after is not None:
         after = records.recount(after)
     assert_counts_are_right(database)
+
+
+def test_a_revoked_keys_objects_are_deleted_once_its_jobs_have_ended(open_store, database):
+    store = open_store()
+    records = RecordQueries(store.engine)
+    for name in ("key", "other key"):
+        store.add_key(name, Key(name, name, False, created=1))
+    run = Record("run", "run", "key", {}, state="running", parent="thread")
+    response = Record("response", "response", "key", {}, state="running")
+    others = Record("other", "thread", "other key", {})
+    records.add([THREAD, Record("assistant", "assistant", "key", {}), others])
+    for job in (run, response):
+        records.add([job], job=entry(job, 0))
+    store.revoke_key("key")
+
+    def left_by_a_sweep():
+        records.sweep(end_leases=False)
+        assert_counts_are_right(database)
+        return {row["id"] for row in contents(database)["records"]}
+
+    assert left_by_a_sweep() == {"thread", "run", "response", "other"}
+    for job in (run, response):
+        records.append(entry(job, 1), 0, ["event"], [replace(job, state="done")])
+    assert left_by_a_sweep() == {"other"}
+
+
+def test_a_key_that_was_revoked_before_the_migration_keeps_its_objects(open_store, database):
+    engine = connect(database_url())
+    migrate(engine, "5")
+    engine.dispose()
+    revoked_key = "INSERT INTO keys VALUES ('key', 'hash', 'name', false, '{}', 1, 1, 2)"
+    execute(database, revoked_key, OLD_RELEASE_ADDS.format("a"))
+    old_backup = back_up(database)
+    records = RecordQueries(open_store().engine)
+    records.sweep(end_leases=False)
+    assert len(contents(database)["records"]) == 1
+    restore(database, old_backup, replace=True)
+    records.sweep(end_leases=False)
+    assert len(contents(database)["records"]) == 1
 
 
 def test_a_check_reads_no_record(open_store):

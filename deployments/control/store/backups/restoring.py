@@ -8,7 +8,7 @@ from collections.abc import Collection
 from typing import IO, NamedTuple
 
 from psycopg.errors import DeadlockDetected, LockNotAvailable
-from sqlalchemy import Connection, Engine, Table, delete, exists, select
+from sqlalchemy import Connection, Engine, Table, delete, exists, select, update
 from sqlalchemy.exc import OperationalError
 
 from deployments.control.store import storage
@@ -31,7 +31,7 @@ from deployments.control.store.database import (
 )
 from deployments.control.store.key_writing import admin_keys_limits
 from deployments.control.store.record_sizes import RECORDS
-from deployments.control.store.tables import facts, storage_totals
+from deployments.control.store.tables import facts, keys, storage_totals
 from deployments.control.store.timeouts import FOR_MIGRATIONS, with_migration_timeouts
 
 
@@ -76,6 +76,7 @@ def restore(engine: Engine, file: IO[bytes], replace: bool = False) -> Restored:
             rows, left_out = _replace_rows(connection, tables, backup)
             if storage_totals.name in tables and storage_totals.name not in rows:
                 _count_storage(connection)
+                _keep_revoked_keys_objects(connection)
             still_revoked = carried_over.apply()
             lacks_admin_key = _lacks_admin_key(connection)
     return Restored(backup.created, schema, rows, left_out, still_revoked, lacks_admin_key)
@@ -163,6 +164,11 @@ def _count_storage(connection: Connection) -> None:
     after: str | None = ""
     while after is not None:
         after = storage.recount(connection, RECORDS, after)
+
+
+def _keep_revoked_keys_objects(connection: Connection) -> None:
+    """Such a backup's revoked keys keep their objects, as they do in an upgrade."""
+    connection.execute(update(keys).where(keys.c.revoked.is_not(None)).values(keeps_objects=True))
 
 
 def _lacks_admin_key(connection: Connection) -> bool:

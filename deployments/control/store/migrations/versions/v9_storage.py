@@ -1,7 +1,7 @@
 """The bytes that each key has stored, counted for the records that exist."""
 
 from alembic import op
-from sqlalchemy import BigInteger, Column, String
+from sqlalchemy import BigInteger, Boolean, Column, String
 
 revision = "9"
 down_revision = "8"
@@ -35,3 +35,6 @@ def upgrade() -> None:
     )
     op.execute(_COUNT_RECORDS)
     op.execute(_ADD_UP)
+    # An upgrade loses nothing, so only later revocations delete a key's objects.
+    op.add_column("keys", Column("keeps_objects", Boolean))
+    op.execute("UPDATE keys SET keeps_objects = true WHERE revoked IS NOT NULL")
