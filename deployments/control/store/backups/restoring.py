@@ -18,7 +18,7 @@ from deployments.control.store.backups.errors import (
     describe_database,
     explain_database_errors,
 )
-from deployments.control.store.backups.file import BackupReader, RowCounts
+from deployments.control.store.backups.file import BackupReader, RowCounts, TableRows
 from deployments.control.store.backups.inserting import insert_rows
 from deployments.control.store.backups.schema import own_tables
 from deployments.control.store.backups.write_ahead_log import use_write_ahead_log
@@ -31,7 +31,7 @@ from deployments.control.store.database import (
 )
 from deployments.control.store.key_writing import admin_keys_limits
 from deployments.control.store.record_sizes import RECORDS
-from deployments.control.store.tables import facts, keys, storage_totals
+from deployments.control.store.tables import audit_log, facts, keys, storage_totals
 from deployments.control.store.timeouts import FOR_MIGRATIONS, with_migration_timeouts
 
 
@@ -148,15 +148,26 @@ def _replace_rows(
     """Returns the rows restored to each table, and the names of the tables that were left out."""
     # TRUNCATE would be quicker, but it blocks readers, and a backup under way would see no rows.
     for table in reversed(tables.values()):
-        connection.execute(delete(table))
+        # The audit log must still show what was changed after the backup.
+        if table.name != audit_log.name:
+            connection.execute(delete(table))
     rows = {}
     left_out = []
     for stored in backup.tables():
         if stored.name in tables:
+            if stored.name == audit_log.name:
+                stored = _missing_entries(connection, stored)
             rows[stored.name] = insert_rows(connection, tables[stored.name], stored)
         else:
             left_out.append(stored.name)
     return rows, left_out
+
+
+def _missing_entries(connection: Connection, stored: TableRows) -> TableRows:
+    """The backup's audit entries that the database does not have."""
+    present = set(connection.scalars(select(audit_log.c.id)))
+    id_at = stored.columns.index("id")
+    return stored._replace(rows=(row for row in stored.rows if row[id_at] not in present))
 
 
 def _count_storage(connection: Connection) -> None:

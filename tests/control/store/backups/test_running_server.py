@@ -6,13 +6,15 @@ from types import SimpleNamespace
 
 import pytest
 
+from deployments.contracts.audit import Attempt, Outcome
 from deployments.contracts.keys import Key
 from deployments.contracts.usage import Usage, UsageScope
+from deployments.control.store.audit_log import add_outcomes
 from deployments.control.store.backups import restoring, write_ahead_log
 from deployments.control.store.record_queries import RecordQueries
 from deployments.control.store.usage_queries import read_days, write_totals
 from tests.control.store.backups import JOB, KINDS, back_up, journal_entry, restore, store_at
-from tests.support.databases import connected, contents
+from tests.support.databases import connected, contents, execute
 from tests.support.server import eventually
 
 
@@ -51,6 +53,23 @@ def test_a_revoked_key_stays_revoked_and_a_newer_key_is_gone(filled, kind):
         server.add_key("newer hash", Key("key_newer", "newer", admin=False, created=3))
         assert restore(url, backup, replace=True).still_revoked == 1
         assert set(server.read_state().keys) == {"admin hash"}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_restore_erases_nothing_from_the_audit_log(filled, kind):
+    lost, earlier, later = (
+        Outcome(Attempt("key_admin", "admin", None, action, None), 200)
+        for action in ("lost", "earlier", "later")
+    )
+    url = filled(kind)
+    with store_at(url) as server:
+        add_outcomes(server.engine, [lost, earlier])
+        backup = back_up(url)
+        add_outcomes(server.engine, [later])
+    execute(url, "DELETE FROM audit_log WHERE action = 'lost'")
+    restore(url, backup, replace=True)
+    actions = sorted(row["action"] for row in contents(url)["audit_log"])
+    assert actions == ["earlier", "later", "lost"]
 
 
 def test_an_ingress_writes_its_total_again_and_nothing_counts_twice(filled):
