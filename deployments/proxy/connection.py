@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import logging
 import uuid
+from functools import partial
 from typing import Any
 
 from starlette.types import Message, Receive, Scope, Send
@@ -115,8 +116,7 @@ class IngressConnection(wire.Connection):
             request.fail()
             self._remove(number)
         elif kind == wire.WINDOW_FULL:
-            # A slow client must not hold a place in the ingress, so its reply waits here.
-            self.post(wire.CONTINUE, number)
+            request.reply.when_ready(partial(self.post, wire.CONTINUE, number))
         elif kind == wire.CONTINUE:
             request.body.resume()
         elif kind == wire.CLAIM:

@@ -25,9 +25,14 @@ class ReplyWriter:
         self._backlog: deque[Message] = deque()
         self._catching_up: asyncio.Task[None] | None = None
         self._is_last_queued = False
+        self._is_download = False
+        self._on_caught_up: Callable[[], None] | None = None
 
     def start(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:
         self.has_started = True
+        self._is_download = any(name == b"content-disposition" for name, _ in headers)
+        if self._is_download and isinstance(self._send, LagLimitedSend):
+            self._send.adds_up_lag = False
         headers.append((b"x-request-id", self._request_id))
         self._write({"type": "http.response.start", "status": status, "headers": headers})
 
@@ -35,6 +40,16 @@ class ReplyWriter:
         self._write({"type": "http.response.body", "body": body, "more_body": not is_last})
         if is_last:
             self._end_after_backlog()
+
+    def when_ready(self, ask_for_more: Callable[[], None]) -> None:
+        """A slow client must not hold a place in a model, so most replies wait here for it.
+
+        A download holds no such place and may be large, so it comes at its client's pace.
+        """
+        if self._is_download and self._catching_up is not None:
+            self._on_caught_up = ask_for_more
+        else:
+            ask_for_more()
 
     def break_off(self) -> None:
         """Ends a reply that has begun, so that the client sees that it is not whole."""
@@ -63,6 +78,9 @@ class ReplyWriter:
             self._give_up()
             return
         self._catching_up = None
+        if ask_for_more := self._on_caught_up:
+            self._on_caught_up = None
+            ask_for_more()
         if self._is_last_queued:
             self._on_end()
 

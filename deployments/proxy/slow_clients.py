@@ -43,6 +43,8 @@ class LagLimitedSend:
     """
 
     def __init__(self, send: Send, transport: asyncio.Transport, flow: Any, max_lag_s: int) -> None:
+        self.adds_up_lag = True
+        """False for a reply that waits for its client. Only a single long stall ends that."""
         self._send = send
         self._transport = transport
         self._flow = flow
@@ -63,7 +65,8 @@ class LagLimitedSend:
         finally:
             abort_timer.cancel()
         self._unblocked_at = time.monotonic()
-        self._lag_s += self._unblocked_at - blocked_at
+        if self.adds_up_lag:
+            self._lag_s += self._unblocked_at - blocked_at
 
     def send_now(self, message: Message) -> bool:
         """Sends a message with no task to await it. Returns False if the client is not ready."""

@@ -45,10 +45,12 @@ class Ingress:
         self.name = name
         self.waiting = 0
         self.cancelled = 0
+        self.sent_bytes = 0
         self.release = asyncio.Event()
         methods = ["GET", "POST"]
         names = "about", "echo", "wait", "stream", "broken", "health", "refuse", "flood"
         routes = [Route(f"/{each}", getattr(self, each), methods=methods) for each in names]
+        routes.append(Route("/download", self.download, methods=methods))
         # These two have no effect in the real ingress, so a proxy may repeat their requests.
         routes.append(Route("/v1/completions", self.wait, methods=methods))
         routes.append(Route("/v1/embeddings", self.read_and_wait, methods=methods))
@@ -108,6 +110,14 @@ class Ingress:
             await self._wait_for_release()
 
         return StreamingResponse(chunks())
+
+    async def download(self, request):
+        async def chunks():
+            while self.sent_bytes < 4 * MORE_THAN_BUFFERS:
+                self.sent_bytes += 2**16
+                yield bytes(2**16)
+
+        return StreamingResponse(chunks(), headers={"content-disposition": "attachment"})
 
     async def _wait_for_release(self):
         self.waiting += 1

@@ -100,6 +100,16 @@ async def test_an_upload_that_is_not_read_stays_with_the_client_and_holds_up_no_
         assert await reader.readexactly(size) == bytes(size)
 
 
+async def test_a_download_comes_at_its_clients_pace_and_holds_up_no_other(rig, ingress):
+    async with rig.raw_request("/download", more_headers="Connection: close\r\n") as (reader, _):
+        await until(lambda: ingress.sent_bytes)
+        # Each of these gives the download time for another window.
+        for _ in range(2 * MORE_THAN_BUFFERS // WINDOW_BYTES):
+            await rig.about()
+        assert ingress.sent_bytes < MORE_THAN_BUFFERS
+        assert (await reader.read()).count(0) == 4 * MORE_THAN_BUFFERS
+
+
 async def test_a_reply_that_breaks_off_is_not_passed_off_as_whole(rig, caplog):
     with pytest.raises(httpx.RemoteProtocolError, match="incomplete"):
         await rig.http.get("/broken")

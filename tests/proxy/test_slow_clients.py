@@ -20,11 +20,12 @@ async def test_a_client_that_is_behind_gets_all_of_its_reply_and_holds_up_no_oth
             assert await reply.aread() == bytes(MORE_THAN_BUFFERS)
 
 
-async def test_a_client_that_stops_reading_is_dropped_and_its_request_cancelled():
+@pytest.mark.parametrize("path", ["/flood", "/download"])
+async def test_a_client_that_stops_reading_is_dropped_and_its_request_cancelled(path):
     async with running_rig(timeout_s=1) as rig:
         ingress = await rig.add_ingress()
         await rig.connect(ingress)
-        async with rig.raw_request("/flood") as (reader, _):
+        async with rig.raw_request(path) as (reader, _):
             assert await reader.readline() == b"HTTP/1.1 200 OK\r\n"
             await until(lambda: ingress.server.ongoing_requests == 0)
             assert not ingress.release.is_set()
