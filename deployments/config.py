@@ -528,6 +528,7 @@ class AppConfig(Section):
     keep_alive_s: PositiveAmount = 10
     keep_responses_s: Annotated[PositiveAmount, Field(le=10**10)] = 30 * 86400
     max_body_mb: PositiveAmount = 16
+    max_file_mb: PositiveAmount = 200
     max_concurrent_requests: PositiveCount | None = None
     drain_timeout_s: Amount = 60
     failover_attempts: Count = 4

@@ -11,9 +11,14 @@ _LONE_HALF = re.compile(f"{_HIGH_HALF}(?!{_LOW_HALF})|(?<!{_HIGH_HALF}){_LOW_HAL
 
 def decode_text(raw: bytes) -> str:
     """Decodes UTF-8, with or without a byte-order mark, or the UTF-16 that PowerShell writes."""
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16")
-    return raw.decode("utf-8-sig")
+    return raw.decode(encoding_of(raw))
+
+
+def encoding_of(beginning: bytes) -> str:
+    """The codec for a text that `decode_text` would take, given at least its first two bytes."""
+    if beginning.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    return "utf-8-sig"
 
 
 def without_lone_surrogates(json_text: str) -> str:

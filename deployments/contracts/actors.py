@@ -7,6 +7,7 @@ from prometheus_client import Metric
 
 from deployments.config import AdapterConfig, AliasConfig, KeyLimits, ModelConfig
 from deployments.contracts.audit import Attempt, AuditFilter, Outcome
+from deployments.contracts.batches import BatchCalls
 from deployments.contracts.calls import Call
 from deployments.contracts.channels import Destination
 from deployments.contracts.events import Encodings, Event, Tokenized
@@ -140,6 +141,9 @@ class ControlCalls(Protocol):
 
     async def query_records(self, call: Call[RecordCalls, Any]) -> Any:
         """Returns the call's result, or a `Failure` that says why there is none."""
+
+    async def query_batches(self, call: Call[BatchCalls, Any]) -> Any:
+        """As `query_records`, for files and batches."""
 
 
 class ServiceCalls(Protocol):

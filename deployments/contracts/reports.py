@@ -294,3 +294,4 @@ class ClusterView:
     aliases: dict[str, AliasConfig] = field(default_factory=dict)
     has_jobs_to_adopt: bool = False
     """Whether the store has a background job that no ingress holds."""
+    has_batches_to_adopt: bool = False

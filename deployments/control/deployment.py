@@ -18,6 +18,7 @@ from ray.serve.schema import ApplicationStatus
 from deployments.config import AppConfig, ModelConfig
 from deployments.contracts.actors import AdminCalls, ControlCalls
 from deployments.contracts.audit import Attempt, Outcome
+from deployments.contracts.batches import BatchCalls
 from deployments.contracts.calls import Call
 from deployments.contracts.failures import CONTROL_STARTING, Failure, RequestError
 from deployments.contracts.records import RecordCalls
@@ -137,6 +138,7 @@ class Control(ControlCalls):
             stored_sequence=state.usage.stored_sequences.get(report.id, 0),
             aliases=state.aliases.by_name,
             has_jobs_to_adopt=state.records.has_jobs_to_adopt,
+            has_batches_to_adopt=state.batches.has_batches_to_adopt,
         )
 
     async def startup_state(self, startup_gate: str) -> StartupState:
@@ -180,6 +182,12 @@ class Control(ControlCalls):
         except RequestError as error:
             return error.failure
 
+    async def query_batches(self, call: Call[BatchCalls, Any]) -> Any:
+        try:
+            return await asyncio.shield(self._state.batches.run(call))
+        except RequestError as error:
+            return error.failure
+
     @property
     def _is_ready(self) -> bool:
         return self._is_started and not self._state.shared.has_lost_lead
@@ -216,6 +224,7 @@ class Control(ControlCalls):
             repeat(state.reread_store, interval_s=1),
             repeat(state.records.sweep, interval_s=2),
             repeat(state.records.recount, interval_s=2),
+            repeat(state.batches.sweep, interval_s=2),
             repeat(state.usage.reread, interval_s=5),
             repeat(state.save_metrics, interval_s=5),
         )

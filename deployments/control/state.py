@@ -14,6 +14,7 @@ from ray import serve
 from deployments.config import AppConfig
 from deployments.contracts.reports import ModelStatus
 from deployments.control.aliases import AliasRegistry
+from deployments.control.batch_service import BatchService
 from deployments.control.ingresses import Ingresses
 from deployments.control.keys import KeyRegistry
 from deployments.control.loops import wait_until
@@ -57,6 +58,7 @@ class ControlState:
         self.keys = KeyRegistry(self.store)
         self.usage = UsageBook(self.store)
         self.records = RecordService(on_billed=self.usage.spending.count)
+        self.batches = BatchService(on_billed=self.usage.spending.count)
         self.ingresses = Ingresses()
         self.metrics = MetricTotals()
         names = VersionNames(app.name, app.environment)

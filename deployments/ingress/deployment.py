@@ -15,9 +15,12 @@ from deployments.contracts.usage import Timing
 from deployments.ingress.access.auth import Authenticator
 from deployments.ingress.access.ledger import Ledger
 from deployments.ingress.access.limits import Limiter
+from deployments.ingress.api.batches.endpoints import endpoint_handlers
 from deployments.ingress.api.descriptor import Pull, Services
 from deployments.ingress.api.registry import PROTOCOLS
 from deployments.ingress.asgi import build_asgi_app
+from deployments.ingress.batches.job import JobParts
+from deployments.ingress.batches.runner import BatchRunner
 from deployments.ingress.cluster.audit import AuditOutbox
 from deployments.ingress.cluster.client import ControlClient
 from deployments.ingress.cluster.records import Records
@@ -68,7 +71,10 @@ class Ingress(IngressCalls):
         activity = Activity()
         dispatcher = Dispatcher(catalog, limiter, ledger, self._metrics, activity)
         job_kinds = {kind: make for each in PROTOCOLS for kind, make in each.jobs.items()}
-        resumer = Resumer(config, dispatcher, Authenticator(config, control))
+        authenticator = Authenticator(config, control)
+        resumer = Resumer(config, dispatcher, authenticator)
+        storage = Storage(control)
+        batch_parts = JobParts(config, control, dispatcher, authenticator, ledger, storage)
         self._ledger = ledger
         self._services = Services(
             config=config,
@@ -76,7 +82,8 @@ class Ingress(IngressCalls):
             catalog=catalog,
             records=records,
             background=Background(job_kinds, dispatcher, resumer, control, ledger, self._tracer),
-            storage=Storage(control),
+            storage=storage,
+            batches=BatchRunner(batch_parts),
             activity=activity,
             prober=Prober(catalog, config),
             control=control,
@@ -104,13 +111,16 @@ class Ingress(IngressCalls):
         self._listening = asyncio.create_task(self._direct.run())
         start_watchdog("ingress", count_kill=lambda role: self._metrics.freezes.labels(role).inc())
         self._adopting = asyncio.create_task(self._services.background.keep_adopting())
+        self._services.batches.start(endpoint_handlers(self._services))
 
     async def __del__(self) -> None:
         """Serve awaits this before it stops the replica."""
         await self._direct.drain()
         # The jobs have run until now, as a request may have been following one.
         self._services.background.begin_handover()
+        self._services.batches.begin_handover()
         await self._services.background.finish_handover()
+        await self._services.batches.finish_handover()
         self._adopting.cancel()
         await self._services.audit.flush()
         self._auditing.cancel()

@@ -18,6 +18,7 @@ async def stop_serving(services: Services, direct: DirectServer, ledger: Ledger)
     """Hands the jobs over and ends the requests. Returns whether all usage is in the database."""
     # The jobs go first, or the next line would end them as failed.
     services.background.begin_handover()
+    services.batches.begin_handover()
     services.activity.abort_all(SERVER_STOPPING)
     for context in services.drain.running:
         context.abort(SERVER_STOPPING)
@@ -27,6 +28,7 @@ async def stop_serving(services: Services, direct: DirectServer, ledger: Ledger)
                 await asyncio.sleep(_POLL_S)
             await direct.drain()
     await services.background.finish_handover()
+    await services.batches.finish_handover()
     await services.audit.flush()
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_USAGE_WAIT_S):

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from openai.types.responses import ResponseStreamEvent
 
+from tests.cluster.batches import PacedBatch
 from tests.cluster.jobs import EndlessResponse
 from tests.cluster.processes import frozen, named_processes
 from tests.support import freezes, models, money
@@ -397,6 +398,8 @@ def test_a_frozen_proxy_and_a_frozen_control_are_replaced_and_nothing_else(serve
 def test_while_the_database_is_down_keys_are_served_and_usage_is_kept(server, postgres, recovery):
     eventually(lambda: server.metric("rayloom_database_up") == 1)
     key_id, headers = server.new_key()
+    batch = PacedBatch(server, "scripted", lines=300)
+    batch.run_towards(server, 0.8)
     postgres.stop()
     try:
         assert statuses(server, headers, 8) == [200] * 8
@@ -428,6 +431,7 @@ def test_while_the_database_is_down_keys_are_served_and_usage_is_kept(server, po
     finally:
         postgres.start()
     eventually(lambda: billed(server, key_id) == 6 * 16)
+    batch.finish_and_check(server)
     assert "hunter2" not in server.log
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import httpx
 import psutil
 
+from tests.cluster.batches import PacedBatch
 from tests.cluster.jobs import EndlessResponse
 from tests.support.command import error_line, output_of, run
 from tests.support.server import RAYLOOM, bearer, eventually, serve
@@ -151,6 +152,12 @@ def test_keyless_mode_fails_closed_and_the_store_survives_a_stop_and_a_restart(t
             model="added/one", input="Hi", max_output_tokens=2
         )
         usage = server.admin("GET", "usage")["data"]
+        batch = PacedBatch(server, "added/one", lines=2000)
+        batch.run_towards(server, 0.4)
+        (ingress,) = server.replica_processes("ingress")
+        ingress.kill()
+        eventually(lambda: "Adopted batch_" in server.log, seconds=200)
+        batch.run_towards(server, 0.9)
         heavy_id, heavy = server.new_key(tokens_per_day=10**9)
         job, streamed_tokens = terminate_in_mid_stream(server, heavy)
 
@@ -161,7 +168,9 @@ def test_keyless_mode_fails_closed_and_the_store_survives_a_stop_and_a_restart(t
         job.wait_until_it_goes_on(server)
         heavy_tokens = streamed_tokens + job.halt_and_check(server)
         eventually(lambda: server.usage(key_id=heavy_id)[0]["total_tokens"] == heavy_tokens)
-        assert [row for row in server.usage() if row["key_id"] != heavy_id] == usage
+        batch.finish_and_check(server)
+        later_keys = (heavy_id, batch.key_id)
+        assert [row for row in server.usage() if row["key_id"] not in later_keys] == usage
 
         states = {name: model["state"] for name, model in server.models().items()}
         assert states == {"kept": "unloaded", "edited": "unloaded", "added/one": "serving"}

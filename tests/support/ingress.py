@@ -60,6 +60,7 @@ class FakeControl:
         self.other_models = {}
         self.aliases = {}
         self.has_jobs_to_adopt = False
+        self.has_batches_to_adopt = False
         self.syncs = 0
         self.syncs_to_miss = 0
         self.calls = []
@@ -70,6 +71,7 @@ class FakeControl:
         self.audit = SimpleNamespace(remote=self._start_audit)
         self.sync = SimpleNamespace(remote=self._sync)
         self.administer = self.query_records = SimpleNamespace(remote=self._start_call)
+        self.query_batches = self.query_records
 
     async def answer(self, call):
         return True
@@ -103,7 +105,11 @@ class FakeControl:
         spent = self.spending.since(report.spent_cursor)
         no_loads = Changes(Cursor(), True, {})
         view = ClusterView(keys, models, 1, no_loads, today(), spent, report.sequence, self.aliases)
-        return replace(view, has_jobs_to_adopt=self.has_jobs_to_adopt)
+        return replace(
+            view,
+            has_jobs_to_adopt=self.has_jobs_to_adopt,
+            has_batches_to_adopt=self.has_batches_to_adopt,
+        )
 
     def _start_audit(self, outcomes):
         self.outcomes += outcomes

@@ -13,6 +13,7 @@ from sqlalchemy import (
     Float,
     Index,
     Integer,
+    LargeBinary,
     MetaData,
     String,
     Table,
@@ -198,6 +199,55 @@ job_journal = Table(
     Column("record_id", String, primary_key=True),
     Column("position", Integer, primary_key=True),
     Column("entry", Text, nullable=False),
+)
+
+# The files that keys have uploaded, and the results of their batches.
+files = Table(
+    "files",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("key_id", String, nullable=False),
+    Column("position", BigInteger, nullable=False),
+    # Null once the file is deleted. The row stays until its chunks are gone.
+    Column("bytes", BigInteger),
+    # These three are null while the file is being written, and its key cannot see it until then.
+    Column("purpose", String),
+    Column("filename", String),
+    Column("created", BigInteger),
+    # Null while a batch writes the file.
+    Column("expires", BigInteger, index=True),
+    Index("files_in_order", "key_id", "position"),
+)
+
+# `start` is the place in the file of a chunk's first byte.
+file_chunks = Table(
+    "file_chunks",
+    metadata,
+    Column("file_id", String, primary_key=True),
+    Column("start", BigInteger, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
+)
+
+# `request` is a `BatchOrder` and `progress` a `Progress`, as JSON escaped to ASCII.
+batches = Table(
+    "batches",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("key_id", String, nullable=False),
+    Column("position", BigInteger, nullable=False, index=True),
+    Column("input_file_id", String, nullable=False, index=True),
+    Column("request", Text, nullable=False),
+    Column("progress", Text, nullable=False),
+    Column("writes", Integer, nullable=False),
+    Column("cancelling_at", BigInteger),
+    # Names the batch's lease. It is empty while the batch waits to be adopted.
+    Column("holder", String, nullable=False),
+    # Null once the batch has ended.
+    Column("lease_ends", Float, index=True),
+    Column("lapses", Integer, nullable=False),
+    # When the completion window ends. Once the batch has ended, when its row is deleted.
+    Column("expires", BigInteger, nullable=False, index=True),
+    Index("batches_in_order", "key_id", "position"),
 )
 
 # The size at which each stored object was last counted. `source` is the name of its table. The row

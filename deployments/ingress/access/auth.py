@@ -75,13 +75,19 @@ class Authenticator:
     async def key_by_id(self, key_id: str) -> Key:
         """The key of an adopted job, as it is now. Raises if it is no longer in force."""
         await self._control.refresh()
+        return self.key_in_force(key_id)
+
+    def key_in_force(self, key_id: str) -> Key:
+        """As `key_by_id`, from the keys that Control last sent. A batch asks for each line."""
         keys = self._control.keys
         if keys is None:
             raise RequestError(_KEYS_UNKNOWN)
-        known = keys.all()
-        if self._config.auth == "disabled" or not keys.ever_had_key:
-            known.append(_KEYLESS)
-        key = next((key for key in known if key.id == key_id), None)
+        key = self._completed.get(key_id) if self._completed_from is keys else None
+        if key is None:
+            known = keys.all()
+            if self._config.auth == "disabled" or not keys.ever_had_key:
+                known.append(_KEYLESS)
+            key = next((key for key in known if key.id == key_id), None)
         if key is None:
             raise _unauthorized("The API key is no longer in force.", "invalid_api_key")
         if key.error:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from deployments.config import AppConfig, ModelConfig
 from deployments.contracts.reports import Commits, PullProgress
+from deployments.ingress.batches.runner import BatchRunner
 from deployments.ingress.cluster.audit import AuditOutbox
 from deployments.ingress.cluster.client import ControlClient
 from deployments.ingress.cluster.records import Records
@@ -37,6 +38,8 @@ class Services:
     """Knows how much a key may keep there."""
     background: Background
     """Runs a generation past the end of its HTTP request."""
+    batches: BatchRunner
+    """Runs the batches that are in the database."""
     activity: Activity
     """Stops a key's generations, and knows how long its last one took."""
     prober: Prober

@@ -3,6 +3,7 @@
 from deployments.ingress.api.admin.protocol import ADMIN, USAGE
 from deployments.ingress.api.anthropic.protocol import ANTHROPIC
 from deployments.ingress.api.assistants.protocol import ASSISTANTS
+from deployments.ingress.api.batches.protocol import BATCHES
 from deployments.ingress.api.console.protocol import CONSOLE
 from deployments.ingress.api.lemonade.protocol import LEMONADE, LEMONADE_OPENAI
 from deployments.ingress.api.openai.protocol import OPENAI
@@ -16,6 +17,7 @@ PROTOCOLS = (
     OPENAI,
     RESPONSES,
     ASSISTANTS,
+    BATCHES,
     ANTHROPIC,
     SGLANG,
     LEMONADE,

@@ -18,6 +18,7 @@ from ray.serve.handle import DeploymentHandle
 from deployments.config import AliasConfig
 from deployments.contracts.actors import AdminCalls, ControlCalls
 from deployments.contracts.audit import Attempt, Outcome
+from deployments.contracts.batches import BatchCalls
 from deployments.contracts.calls import Call, ask
 from deployments.contracts.failures import CONTROL_STARTING, Failure, RequestError
 from deployments.contracts.keys import KeyChanges, KeySet
@@ -96,6 +97,7 @@ class ControlClient:
         self.reachable = False
         """Whether the latest sync brought back a view of the cluster."""
         self.has_jobs_to_adopt = False
+        self.has_batches_to_adopt = False
         self._handle = handle
         self._gates = gates
         self._ledger = ledger
@@ -162,10 +164,13 @@ class ControlClient:
         await self._send(Call(ControlCalls.audit, outcomes))
 
     async def query_records(self, call: Call[RecordCalls, _Result]) -> _Result:
-        # A client's request outlasts a restart of Control, but does not wait out a long outage.
-        while self._missed_syncs and time.monotonic() < self._answered_at + _RESTART_WAIT_S:
-            await self.wait_for_sync()
+        await self._wait_out_restart()
         result: _Result = await self._send(Call(ControlCalls.query_records, call))
+        return result
+
+    async def query_batches(self, call: Call[BatchCalls, _Result]) -> _Result:
+        await self._wait_out_restart()
+        result: _Result = await self._send(Call(ControlCalls.query_batches, call))
         return result
 
     async def sync(self, stopping: bool = False) -> None:
@@ -187,8 +192,14 @@ class ControlClient:
             self._adopt_keys(view.keys)
             self.aliases = view.aliases
             self.has_jobs_to_adopt = view.has_jobs_to_adopt
+            self.has_batches_to_adopt = view.has_batches_to_adopt
             self._ledger.adopt(view)
             self._gates.adopt(view.models)
+
+    async def _wait_out_restart(self) -> None:
+        """A client's request outlasts a restart of Control, but does not wait out a long outage."""
+        while self._missed_syncs and time.monotonic() < self._answered_at + _RESTART_WAIT_S:
+            await self.wait_for_sync()
 
     def _adopt_keys(self, update: KeySet | KeyChanges | None) -> None:
         if isinstance(update, KeySet):

@@ -265,7 +265,7 @@ class Dispatcher:
     def _meter(self, context: RequestContext, model: NamedModel) -> Meter:
         """An adapter has its base's gate, and so its base's prices."""
         prices = model.gate.status.prices
-        return Meter(self._ledger, context.caller, context.user, model.name, prices)
+        return Meter(self._ledger, context.caller, context.user, model.name, prices, context.bill)
 
     def _record_metrics(self, context: RequestContext, generation: Generation) -> None:
         usage = context.usage

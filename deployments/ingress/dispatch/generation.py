@@ -162,6 +162,7 @@ class Generation:
         usage = Usage(1, self.prompt_tokens, self.completion_tokens, self.cached_tokens)
         usage = self.meter.record(usage, bills)
         self._context.usage = usage
+        self._context.reasoning_tokens = self.reasoning_tokens
         self.timing.usage = usage
         if not self.unfinished:
             self.timing.ended_at = time.time()

@@ -21,7 +21,7 @@ _Body = TypeVar("_Body", bound=BaseModel)
 # An empty object or array is two bytes of JSON, but costs far more than that to build and check.
 _MAX_CONTAINERS = 100_000
 # A larger body is parsed in a thread, so that other requests' streams keep flowing meanwhile.
-_PARSED_INLINE_BYTES = 64 * 1024
+PARSED_INLINE_BYTES = 64 * 1024
 _LONGEST_PARAM = 200
 _JSON_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 _LOST_TO_UPGRADE = (
@@ -43,11 +43,11 @@ async def read_body(request: Request, schema: type[_Body], required: bool = True
         plain = _expand(request, raw, encoding) if raw and encoding else raw
         if not required and not plain.strip():
             return schema()
-        value = _parse(plain)
+        value = parse_object(plain)
         RequestContext.of(request).user = named_user(value)
         return validate(value, schema)
 
-    if encoding or len(raw) > _PARSED_INLINE_BYTES:
+    if encoding or len(raw) > PARSED_INLINE_BYTES:
         body = await asyncio.to_thread(parse)
     else:
         body = parse()
@@ -151,19 +151,20 @@ def _unsupported(message: str) -> RequestError:
     return RequestError(Failure(415, message, "unsupported_media_type"))
 
 
-def _parse(raw: bytes) -> dict[str, Any]:
+def parse_object(raw: bytes, subject: str = "The body") -> dict[str, Any]:
+    """Raises a 400, about the `subject`, unless the bytes are a JSON object."""
     try:
         text = decode_text(raw)
         _require_few_containers(text)
         value = from_json(without_lone_surrogates(text), allow_inf_nan=False)
     except UnicodeError as error:
-        raise invalid(f"The body is not UTF-8: {error}.", code="invalid_json") from None
+        raise invalid(f"{subject} is not UTF-8: {error}.", code="invalid_json") from None
     except ValueError as error:
         too_deep = "it is nested more than 200 levels deep"
         reason = str(error).replace("recursion limit exceeded", too_deep)
-        raise invalid(f"The body is not valid JSON: {reason}.", code="invalid_json") from None
+        raise invalid(f"{subject} is not valid JSON: {reason}.", code="invalid_json") from None
     if not isinstance(value, dict):
-        raise invalid("The body must be a JSON object.", code="invalid_json")
+        raise invalid(f"{subject} must be a JSON object.", code="invalid_json")
     return value
 
 

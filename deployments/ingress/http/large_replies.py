@@ -55,7 +55,7 @@ def _next_write(pieces: Iterator[str]) -> str:
 class ChunkedResponse(Response):
     """Unlike Starlette's StreamingResponse, this leaves it to the proxy to notice a hang-up."""
 
-    def __init__(self, writes: AsyncIterator[str], headers: dict[str, str]) -> None:
+    def __init__(self, writes: AsyncIterator[str | bytes], headers: dict[str, str]) -> None:
         self.status_code = 200
         self.raw_headers = [(name.encode(), value.encode()) for name, value in headers.items()]
         self.background = None
@@ -65,6 +65,7 @@ class ChunkedResponse(Response):
         await send(
             {"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers}
         )
-        async for text in self._writes:
-            await send({"type": "http.response.body", "body": text.encode(), "more_body": True})
+        async for piece in self._writes:
+            body = piece.encode() if isinstance(piece, str) else piece
+            await send({"type": "http.response.body", "body": body, "more_body": True})
         await send({"type": "http.response.body", "body": b"", "more_body": False})

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from pydantic import BaseModel
@@ -14,7 +15,7 @@ from deployments.contracts.audit import Attempt
 from deployments.contracts.failures import Failure, RequestError
 from deployments.contracts.keys import Key
 from deployments.contracts.requests import Tenant
-from deployments.contracts.usage import Usage
+from deployments.contracts.usage import Usage, UsageScope
 from deployments.ingress.http.deadline import BoundedWait, Deadline
 from deployments.ingress.http.errors import INTERNAL_ERROR
 from deployments.ingress.http.hidden_models import naming_only
@@ -45,6 +46,8 @@ class RequestContext:
 
     It waits for room instead of being refused, and has no deadline.
     """
+    bill: Callable[[UsageScope, Usage], None] | None = None
+    """Takes the usage in the ledger's place. A batch stores a line's bill with its result."""
     names: tuple[str, ...] = ()
     """The ids by which the client can stop this request, as with SGLang's /abort_request."""
     model_shown_as: str | None = None
@@ -61,6 +64,7 @@ class RequestContext:
     # These are filled in along the way, for the access log and the metrics.
     model: str | None = None
     usage: Usage | None = None
+    reasoning_tokens: int = 0
     first_token_s: float | None = None
     failure: Failure | None = None
 

@@ -7,6 +7,7 @@ from deployments.ingress.api.admin.keys import key_routes
 from deployments.ingress.api.admin.models import model_admin_routes
 from deployments.ingress.api.admin.teams import team_routes
 from deployments.ingress.api.admin.usage import own_usage_routes, usage_routes
+from deployments.ingress.api.batches.batches import batch_admin_routes
 from deployments.ingress.api.descriptor import WireProtocol
 
 ADMIN = WireProtocol(
@@ -19,6 +20,7 @@ ADMIN = WireProtocol(
         team_routes,
         usage_routes,
         audit_routes,
+        batch_admin_routes,
     ),
     prefixes=("/admin",),
 )

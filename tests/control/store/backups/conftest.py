@@ -5,11 +5,13 @@ import pytest
 from deployments.config import AdapterConfig, KeyLimits, ModelConfig
 from deployments.contracts.keys import Key
 from deployments.contracts.usage import Usage, UsageScope
+from deployments.control.store.batch_queries import BatchQueries
 from deployments.control.store.record_queries import RecordQueries
 from deployments.control.store.rows import Override
 from deployments.control.store.usage_queries import write_totals
 from tests.control.store import AWKWARD
 from tests.control.store.backups import JOB, journal_entry, store_at
+from tests.control.store.test_batches import add_running_batch
 
 
 @pytest.fixture
@@ -43,6 +45,7 @@ def filled(empty):
             records = RecordQueries(store.engine)
             records.add([JOB], 60, journal_entry(0))
             records.append(journal_entry(1), 0, ["first", "second"], [JOB])
+            add_running_batch(BatchQueries(store.engine))
         return url
 
     return make

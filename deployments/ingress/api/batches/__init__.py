@@ -1,0 +1,1 @@
+"""OpenAI's Files and Batch APIs. ingress/batches/ runs the batches."""
