@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import typer
@@ -21,6 +21,10 @@ _LOCAL_HOST = re.compile(r"localhost|127(\.\d+){3}|::1|0\.0\.0\.0")
 
 class ForbiddenError(CommandError):
     """The server knows the key, but does not let it do this."""
+
+
+class UnavailableError(CommandError):
+    """The server cannot be reached, or cannot answer for now."""
 
 
 class Client:
@@ -54,6 +58,12 @@ class Client:
         """Returns the JSON reply to a request. Query parameters with no value are left out."""
         given_query = {name: value for name, value in query.items() if value}
         with self._open(method, path, body, given_query) as reply:
+            return json.loads(reply.read())
+
+    def upload(self, path: str, filename: str, file: IO[bytes], **fields: str) -> Any:
+        """Posts a form with a file, which is read as it is sent, and returns the JSON reply."""
+        name = filename.encode(errors="replace").decode()
+        with self._open("POST", path, None, data=fields, files={"file": (name, file)}) as reply:
             return json.loads(reply.read())
 
     def download(self, path: str, **query: str | None) -> Iterator[bytes]:
@@ -115,22 +125,27 @@ class Client:
         path: str,
         body: dict[str, Any] | None,
         query: dict[str, str] | None = None,
+        **form: Any,
     ) -> Iterator["httpx.Response"]:
         """Yields a successful reply, unread. Errors in reading it become CommandErrors too."""
         import httpx
 
         try:
-            with self._http.stream(method, self.url + path, json=body, params=query) as reply:
+            with self._http.stream(
+                method, self.url + path, json=body, params=query, **form
+            ) as reply:
                 self._require_success(reply)
                 yield reply
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            raise CommandError(
+            raise UnavailableError(
                 f"Cannot reach {self.url} ({error}). Start the server, or give --url."
             ) from None
         except json.JSONDecodeError:
             raise CommandError(
                 f"{self.url} did not answer in JSON. Is it a Rayloom server?"
             ) from None
+        except (httpx.NetworkError, httpx.RemoteProtocolError) as error:
+            raise UnavailableError(f"The request to {self.url} failed: {error}") from None
         except (httpx.HTTPError, httpx.InvalidURL, ValueError, OSError, ImportError) as error:
             raise CommandError(f"The request to {self.url} failed: {error}") from None
 
@@ -145,6 +160,8 @@ class Client:
             message += " Give a key with --key or RAYLOOM_KEY."
         if reply.status_code == 403:
             raise ForbiddenError(message)
+        if reply.status_code in (502, 503, 504):
+            raise UnavailableError(message)
         raise CommandError(message)
 
 

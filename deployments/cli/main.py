@@ -11,6 +11,7 @@ from deployments.cli import (
     aliases,
     audit,
     backups,
+    batch,
     bench,
     chat,
     keys,
@@ -31,6 +32,7 @@ app = typer.Typer(
 )
 for command in (local.serve, local.init, local.check, chat.chat, usage.usage, bench.bench):
     app.command()(command)
+app.command()(batch.batch)
 app.command()(audit.audit)
 app.command()(backups.backup)
 app.command()(backups.restore)

@@ -14,7 +14,8 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON."
 Columns = dict[str, Callable[[Any], Any]]
 """Each column's heading, and the function that gives the column's value for one item."""
 ShowProgress = Callable[[int, int], None]
-"""A function that is told how many bytes are done, and how many there are in all."""
+"""A function that is told how much is done, and how much there is in all."""
+DescribeAmount = Callable[[int, int], str]
 
 # Control characters other than tab and newline, and the surrogates that cannot be encoded.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -81,21 +82,25 @@ def _pad(text: str, width: int) -> str:
     return text + " " * (width - cell_len(text))
 
 
-@contextlib.contextmanager
-def progress(title: str) -> Iterator[ShowProgress]:
-    """Shows that a task is under way, and yields a function to which a download can report.
+def _in_megabytes(done: int, total: int) -> str:
+    return f"{done / 1e6:,.0f} of {total / 1e6:,.0f} MB"
 
-    A terminal gets a spinner and a bar. A log or a pipe gets a line for each tenth of a download.
+
+@contextlib.contextmanager
+def progress(title: str, describe: DescribeAmount = _in_megabytes) -> Iterator[ShowProgress]:
+    """Shows that a task is under way, and yields a function to which it can report.
+
+    A terminal gets a spinner and a bar. A log or a pipe gets a line for each tenth of the task.
     """
     if sys.stderr.isatty():
-        with _progress_bar(printable(title)) as show:
+        with _progress_bar(printable(title), describe) as show:
             yield show
     else:
-        yield _progress_lines(printable(title))
+        yield _progress_lines(printable(title), describe)
 
 
 @contextlib.contextmanager
-def _progress_bar(title: str) -> Iterator[ShowProgress]:
+def _progress_bar(title: str, describe: DescribeAmount) -> Iterator[ShowProgress]:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
@@ -115,13 +120,13 @@ def _progress_bar(title: str) -> Iterator[ShowProgress]:
             if total:
                 # The total is one byte too high because Rich stops the spinner at a full bar,
                 # and the model has still to be loaded when its download ends.
-                amount = _describe_amount(done, total)
+                amount = describe(done, total)
                 display.update(task, completed=done, total=total + 1, amount=amount)
 
         yield show
 
 
-def _progress_lines(title: str) -> ShowProgress:
+def _progress_lines(title: str, describe: DescribeAmount) -> ShowProgress:
     shown_tenths: set[int] = set()
 
     def show(done: int, total: int) -> None:
@@ -130,10 +135,6 @@ def _progress_lines(title: str) -> ShowProgress:
         tenth = 10 * done // total
         if tenth not in shown_tenths:
             shown_tenths.add(tenth)
-            print(f"{title}: {_describe_amount(done, total)}", file=sys.stderr)
+            print(f"{title}: {describe(done, total)}", file=sys.stderr)
 
     return show
-
-
-def _describe_amount(done: int, total: int) -> str:
-    return f"{done / 1e6:,.0f} of {total / 1e6:,.0f} MB"
