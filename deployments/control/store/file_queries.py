@@ -59,7 +59,7 @@ class FileQueries(FileCalls):
     def get_file(self, key_id: str, file_id: str) -> StoredFile | None:
         with self._engine.connect() as connection:
             row = connection.execute(_SELECT_FILES.where(is_visible(key_id, file_id))).first()
-        return StoredFile(*row) if row else None
+        return StoredFile._make(row) if row else None
 
     def list_files(
         self, key_id: str, page: Page, purpose: str | None
@@ -72,7 +72,7 @@ class FileQueries(FileCalls):
         if found is None:
             return None
         rows, has_more = found
-        return [StoredFile(*row) for row in rows], has_more
+        return [StoredFile._make(row) for row in rows], has_more
 
     def read_file(self, file_id: str, start: int) -> bytes:
         with self._engine.connect() as connection:

@@ -57,7 +57,8 @@ def batch_object(batch: Batch) -> dict[str, Any]:
 
 def admin_batch_object(batch: Batch) -> dict[str, Any]:
     """It names the batch's key, and leaves out what the key's holder has written."""
-    shown = batch_object(batch) | {"key_id": batch.order.key_id}
+    shown = batch_object(batch)
+    shown["key_id"] = batch.order.key_id
     del shown["metadata"]
     if shown["errors"]:
         for error in shown["errors"]["data"]:

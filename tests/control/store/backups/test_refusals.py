@@ -80,9 +80,8 @@ def test_data_is_replaced_only_on_request(filled, empty, kind):
     restore(target, backup)
 
     execute(target, "UPDATE keys SET name = 'since'", "DELETE FROM adapters")
-    with pytest.raises(
-        BackupError, match=r"has rows in added_models, job_journal, keys, .*--force"
-    ) as caught:
+    tables = "added_models, batches, file_chunks, files, job_journal, keys"
+    with pytest.raises(BackupError, match=f"has rows in {tables}, .*--force") as caught:
         restore(target, backup)
     assert "hunter2" not in str(caught.value)
     assert contents(target)["adapters"] == []
