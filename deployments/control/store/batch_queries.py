@@ -136,6 +136,7 @@ class BatchQueries(FileQueries, BatchCalls):
         is_old = and_(batches.c.expires < time.time(), batches.c.lease_ends.is_(None))
         old = select(batches.c.id).where(is_old).limit(_MAX_DELETED_PER_SWEEP)
         with self._engine.begin() as connection:
+            _expire_of_revoked_keys(connection)
             file_chunks.sweep(connection)
         with self._engine.begin() as connection:
             if old_ids := connection.scalars(old).all():
@@ -144,6 +145,16 @@ class BatchQueries(FileQueries, BatchCalls):
             if end_leases:
                 batch_leases.end_lapsed(connection)
             return batch_leases.any_to_adopt(connection)
+
+
+def _expire_of_revoked_keys(connection: Connection) -> None:
+    """A batch that has not ended keeps its row, and the files that it reads and writes."""
+    if owners := storage.revoked_owners(connection):
+        finished_files = update(files).where(files.c.key_id.in_(owners), files.c.expires > 0)
+        connection.execute(finished_files.values(expires=0))
+        has_ended = batches.c.lease_ends.is_(None)
+        ended_batches = update(batches).where(batches.c.key_id.in_(owners), has_ended)
+        connection.execute(ended_batches.where(batches.c.expires > 0).values(expires=0))
 
 
 def _owned_by(key_id: str | None) -> ColumnElement[bool]:

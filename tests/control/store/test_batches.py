@@ -5,11 +5,13 @@ from dataclasses import replace
 
 from deployments.contracts.batches import BatchOrder, BatchWrite, Progress
 from deployments.contracts.files import StoredFile
+from deployments.contracts.keys import Key
 from deployments.contracts.records import Page
 from deployments.contracts.storage import Quota
 from deployments.contracts.usage import Usage, UsageScope
 from deployments.control.store.batch_queries import BatchQueries
 from tests.control.store import AWKWARD
+from tests.support.databases import contents
 
 QUOTA = Quota("key_user", 1)
 EVERY_BYTE = bytes(range(256))
@@ -58,3 +60,21 @@ def test_a_write_is_stored_once_and_only_under_the_latest_lease(open_store):
     assert queries.delete_file("key_user", "file-1")
     assert not queries.sweep(end_leases=True)
     assert queries.read_file("file-1", 0) == b""
+
+
+def test_a_revoked_keys_files_and_batches_are_deleted_once_the_batch_has_ended(
+    open_store, database
+):
+    store = open_store()
+    store.add_key("hash", Key("key_user", "user", False, created=1))
+    queries = BatchQueries(store.engine)
+    first = add_running_batch(queries)
+    store.revoke_key("key_user")
+    queries.sweep(end_leases=False)
+    assert len(contents(database)["files"]) >= 2
+
+    ended = replace(first.progress, ended_at=int(time.time()))
+    assert queries.write_batch(first._replace(number=2, progress=ended, output=b""))
+    queries.sweep(end_leases=False)
+    left = contents(database)
+    assert left["files"] == left["file_chunks"] == left["batches"] == left["storage_objects"] == []
