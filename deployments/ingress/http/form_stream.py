@@ -1,6 +1,7 @@
 """Reads a multipart form as it arrives, so that its file is never held whole."""
 
-from collections.abc import Awaitable, Callable
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import NamedTuple
 
 from python_multipart import MultipartParser
@@ -13,13 +14,20 @@ from deployments.ingress.http.request_context import RequestContext
 
 # For all that is not the file: the fields, the parts' headers and the boundaries.
 _MOST_OTHER_BYTES = 64 * 1024
+_CHUNK_BYTES = 32 * 1024
 
 
 class Form(NamedTuple):
     """What a form holds besides its file's content."""
 
-    fields: dict[str, str]
+    entries: list[tuple[str, str]]
+    """Each field's name and value, in order. A name may come more than once."""
     filename: str
+
+    @property
+    def fields(self) -> dict[str, str]:
+        """The last value of each name."""
+        return dict(self.entries)
 
 
 async def stream_form(
@@ -37,7 +45,7 @@ async def stream_form(
     body_bytes = 0
     file_bytes = 0
     async with context.within_deadline():
-        async for chunk in request.stream():
+        async for chunk in _short_chunks(request):
             content = parts.feed(chunk)
             body_bytes += len(chunk)
             file_bytes += len(content)
@@ -47,6 +55,14 @@ async def stream_form(
                 raise invalid("The form has too much besides its part named file.", "file")
             await write(content)
     return parts.finish()
+
+
+async def _short_chunks(request: Request) -> AsyncIterator[bytes]:
+    """A body that has already arrived would otherwise be parsed whole, while all streams wait."""
+    async for chunk in request.stream():
+        for start in range(0, len(chunk), _CHUNK_BYTES):
+            yield chunk[start : start + _CHUNK_BYTES]
+            await asyncio.sleep(0)
 
 
 def _boundary_of(request: Request) -> bytes:
@@ -62,7 +78,7 @@ class _Parts:
     """Takes the parser's callbacks."""
 
     def __init__(self, boundary: bytes) -> None:
-        self._fields: dict[bytes, bytearray] = {}
+        self._fields: list[tuple[bytes, bytearray]] = []
         self._filename: bytes | None = None
         self._content = bytearray()
         self._current = bytearray()
@@ -103,8 +119,8 @@ class _Parts:
             raise _malformed("it ends before its last boundary")
         if self._filename is None:
             raise invalid("file is required.", "file", "missing_required_parameter")
-        fields = {_text(name): _text(value) for name, value in self._fields.items()}
-        return Form(fields, _text(self._filename))
+        entries = [(_text(name), _text(value)) for name, value in self._fields]
+        return Form(entries, _text(self._filename))
 
     def _end_header(self) -> None:
         if self._header.lower() == b"content-disposition":
@@ -117,7 +133,8 @@ class _Parts:
         self._disposition = b""
         name = options.get(b"name", b"")
         if name != b"file":
-            self._current = self._fields[name] = bytearray()
+            self._current = bytearray()
+            self._fields.append((name, self._current))
             return
         if self._filename is not None:
             raise invalid("The form has more than one file.", "file")
