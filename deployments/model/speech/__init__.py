@@ -1,0 +1,1 @@
+"""The service that turns speech into text, with a Whisper model."""
