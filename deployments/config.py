@@ -511,6 +511,13 @@ class ImageConfig(Section):
     fetch_timeout_s: PositiveAmount = 10
 
 
+class AudioConfig(Section):
+    """The limits on a file whose speech is to be turned into text."""
+
+    max_mb: PositiveAmount = 25
+    max_duration_s: Annotated[PositiveAmount, Field(le=10**6)] = 3600
+
+
 def _normalize_origin(text: str) -> str:
     """Returns a CORS origin as browsers send it: in lower case, with no trailing slash."""
     origin = text.lower().rstrip("/")
@@ -537,6 +544,7 @@ class AppConfig(Section):
     load_timeout_s: PositiveAmount = 1800
     ingress: IngressConfig = IngressConfig()
     images: ImageConfig = ImageConfig()
+    audio: AudioConfig = AudioConfig()
     auth: Annotated[Literal["auto", "disabled"], AnyCase] = "auto"
     key_defaults: KeyLimits = KeyLimits(storage_mb=DEFAULT_STORAGE_MB)
     share_prefix_cache: bool = False

@@ -24,6 +24,7 @@ from deployments.contracts.reports import (
     StartupState,
 )
 from deployments.contracts.requests import Chat, EncodeRequest, GenerationRequest, Tenant, Text
+from deployments.contracts.speech import SpeechEvent, TranscriptionRequest
 from deployments.contracts.usage import Timing
 from deployments.contracts.usage_reports import UsagePage, UsageSelection
 
@@ -157,6 +158,11 @@ class ServiceCalls(Protocol):
 
     async def encode(self, request: EncodeRequest) -> Encodings | Failure:
         """Computes embeddings or reranking scores."""
+
+    def transcribe(
+        self, request: TranscriptionRequest
+    ) -> AsyncGenerator[SpeechEvent] | Awaitable[Failure]:
+        """Streams the segments of the request's audio."""
 
     async def tokenize(
         self, prompt: Chat | Text, with_pieces: bool, tenant: Tenant

@@ -10,7 +10,7 @@ from deployments.contracts.adapters import Adapter
 from deployments.contracts.events import Accepted
 from deployments.contracts.failures import Failure
 
-Task = Literal["generate", "embed", "rerank"]
+Task = Literal["generate", "embed", "rerank", "transcribe"]
 IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP")
 IMAGE_MARK = "\ufdef"
 """Marks where a picture stands in a message's text.
@@ -212,5 +212,6 @@ def wrong_task(task: Task) -> Failure:
         "generate": "generates text; use /v1/chat/completions or /v1/completions",
         "embed": "makes embeddings; use /v1/embeddings",
         "rerank": "ranks documents; use /v1/rerank",
+        "transcribe": "turns speech into text; use /v1/audio/transcriptions",
     }
     return Failure(400, f"This model {does[task]}.", "wrong_model_task", "model")

@@ -92,6 +92,7 @@ def _check_model(config: ModelConfig, files: Preview, draft: Preview | None) -> 
     from deployments.model.checkpoint.previewed import check_folder
     from deployments.model.embed.dry_run import CheckedEncoder
     from deployments.model.generate.dry_run import CheckedGenerator
+    from deployments.model.speech.dry_run import CheckedSpeechModel
 
     with transformers_silenced():
         if files.is_gguf:
@@ -100,6 +101,8 @@ def _check_model(config: ModelConfig, files: Preview, draft: Preview | None) -> 
         check_folder(files)
         if task == "generate":
             return CheckedGenerator(config, files, draft)
+        if task == "transcribe":
+            return CheckedSpeechModel(config, files)
         return CheckedEncoder(config, files, task)
 
 

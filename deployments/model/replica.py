@@ -45,6 +45,9 @@ from deployments.watchdog import start_watchdog
 if TYPE_CHECKING:
     from deployments.model.embed.service import EncoderService
     from deployments.model.generate.service import ModelService
+    from deployments.model.speech.service import SpeechService
+
+    _Service = ModelService | EncoderService | SpeechService
 
 logger = logging.getLogger(__name__)
 
@@ -164,7 +167,7 @@ class ModelReplica(ReplicaCalls):
     async def _load_adapter(self, adapter: Adapter) -> str | Failure:
         return await self._service.load_adapter(adapter)
 
-    async def _load(self, settings: ReplicaSettings) -> "ModelService | EncoderService":
+    async def _load(self, settings: ReplicaSettings) -> "_Service":
         """Downloads and loads the model in a thread, so that reports keep going out meanwhile."""
         # The GPUs come first, so that a node that cannot serve does not download the model.
         device = await asyncio.to_thread(_choose_device, self._base_report.gpus)
@@ -262,7 +265,7 @@ def _start_service(
     device: str,
     metrics: ReplicaMetrics,
     ranks: RankProcesses | None,
-) -> "ModelService | EncoderService":
+) -> "_Service":
     """Imports torch, loads the checkpoint, and starts the service for the checkpoint's task."""
     # The imports make millions of objects and no garbage, so collecting would only slow them.
     gc.disable()
@@ -277,10 +280,17 @@ def _start_service(
 
     config = settings.model
     task = task_of(checkpoint.folder)
-    service: ModelService | EncoderService
+    service: _Service
     if task == "generate":
         model = load_model(config, checkpoint, device, settings.cache_sharers, ranks)
         service = ModelService(model, config.max_in_flight, metrics)
+    elif task == "transcribe":
+        # Other models' replicas need not load FFmpeg's libraries.
+        from deployments.model.speech.loading import load_speech_model
+        from deployments.model.speech.service import SpeechService
+
+        whisper = load_speech_model(config, checkpoint.folder, device, settings.cache_sharers)
+        service = SpeechService(whisper, config.max_in_flight, metrics)
     else:
         encoder = load_encoder(config, checkpoint.folder, task, device)
         service = EncoderService(encoder, config.max_in_flight, metrics)

@@ -7,6 +7,11 @@ from collections.abc import Iterable
 
 from deployments.contracts.money import TokenPrices
 from deployments.contracts.requests import Chat, EncodeRequest, GenerationRequest, Prompt, Text
+from deployments.contracts.speech import (
+    AUDIO_TOKENS_PER_SECOND,
+    MOST_PROMPT_TOKENS,
+    TranscriptionRequest,
+)
 from deployments.contracts.usage import Reservation
 from deployments.ingress.http.images import count_images
 
@@ -18,12 +23,20 @@ _INFILLING_TOKENS = 4
 # A whole context is often more than a minute's tokens. If a request without `max_tokens` reserved
 # it under `tokens_per_minute`, its key could run only one request at a time.
 _EXPECTED_REPLY_TOKENS = 1024
+# Whisper writes at most 448 tokens for 30 seconds.
+_TEXT_TOKENS_PER_SECOND = 15
+# This is 128 kbit/s.
+_EXPECTED_AUDIO_BYTES_PER_SECOND = 16_000
 
 
 def reservation_for(
-    request: GenerationRequest | EncodeRequest, max_context: int, prices: Iterable[TokenPrices]
+    request: GenerationRequest | EncodeRequest | TranscriptionRequest,
+    max_context: int,
+    prices: Iterable[TokenPrices],
 ) -> Reservation:
     """`prices` has those of every model that may serve the request."""
+    if isinstance(request, TranscriptionRequest):
+        return _audio_reservation(request, prices)
     if isinstance(request, EncodeRequest):
         extra = _size(request.query or "") + _SPECIAL_TOKENS_AN_INPUT
         prompts = sum(min(_size(each) + extra, max_context) for each in request.inputs)
@@ -41,6 +54,18 @@ def reservation_for(
         tokens=prompts + most_output,
         minute_tokens=prompts + expected_output,
         cost=max(each.most_for(prompts, most_output) for each in prices),
+    )
+
+
+def _audio_reservation(request: TranscriptionRequest, prices: Iterable[TokenPrices]) -> Reservation:
+    """A file of any size can be of the longest duration, and only a replica opens it."""
+    most_input = int(request.max_duration_s * AUDIO_TOKENS_PER_SECOND) + MOST_PROMPT_TOKENS
+    most_output = int(request.max_duration_s * _TEXT_TOKENS_PER_SECOND)
+    expected_s = min(len(request.audio) / _EXPECTED_AUDIO_BYTES_PER_SECOND, request.max_duration_s)
+    return Reservation(
+        tokens=most_input + most_output,
+        minute_tokens=int(expected_s * (AUDIO_TOKENS_PER_SECOND + _TEXT_TOKENS_PER_SECOND)),
+        cost=max(each.most_for(most_input, most_output) for each in prices),
     )
 
 

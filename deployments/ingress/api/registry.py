@@ -3,6 +3,7 @@
 from deployments.ingress.api.admin.protocol import ADMIN, USAGE
 from deployments.ingress.api.anthropic.protocol import ANTHROPIC
 from deployments.ingress.api.assistants.protocol import ASSISTANTS
+from deployments.ingress.api.audio.protocol import AUDIO
 from deployments.ingress.api.batches.protocol import BATCHES
 from deployments.ingress.api.console.protocol import CONSOLE
 from deployments.ingress.api.lemonade.protocol import LEMONADE, LEMONADE_OPENAI
@@ -23,6 +24,7 @@ PROTOCOLS = (
     LEMONADE,
     LEMONADE_OPENAI,
     RETRIEVAL,
+    AUDIO,
     TOKENIZER,
     OPERATIONS,
     USAGE,

@@ -9,6 +9,8 @@ from starlette.types import Scope
 GETS_WITH_EFFECT = frozenset({"/api/v0/halt", "/api/v1/halt", "/flush_cache"})
 POSTS_WITHOUT_EFFECT = frozenset(
     {
+        "/v1/audio/transcriptions",
+        "/v1/audio/translations",
         "/v1/chat/completions",
         "/v1/completions",
         "/v1/embeddings",

@@ -17,6 +17,7 @@ from deployments.contracts.events import Encodings, Tokenized
 from deployments.contracts.failures import Failure, RequestError
 from deployments.contracts.keys import Key
 from deployments.contracts.requests import Chat, EncodeRequest, GenerationRequest, Prompt, Text
+from deployments.contracts.speech import TranscriptionRequest
 from deployments.contracts.usage import Reservation, Usage
 from deployments.ingress.access.estimate import reservation_for
 from deployments.ingress.access.ledger import Ledger
@@ -27,14 +28,19 @@ from deployments.ingress.dispatch.catalog import Catalog, NamedModel
 from deployments.ingress.dispatch.failover import FailoverStream, OpenStream
 from deployments.ingress.dispatch.gates import Gate
 from deployments.ingress.dispatch.generation import Generation
-from deployments.ingress.dispatch.operation_spans import trace_encoding, trace_generation
+from deployments.ingress.dispatch.operation_spans import (
+    trace_encoding,
+    trace_generation,
+    trace_transcription,
+)
 from deployments.ingress.dispatch.spare_places import SparePlaces
+from deployments.ingress.dispatch.transcription import Transcription
 from deployments.ingress.http.images import with_pictures
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.metrics import IngressMetrics
 
 _Result = TypeVar("_Result")
-_Billable = GenerationRequest | EncodeRequest
+_Billable = GenerationRequest | EncodeRequest | TranscriptionRequest
 
 # A model's context length is unknown until it has been loaded once.
 _ASSUMED_MAX_CONTEXT = 2**17
@@ -124,6 +130,23 @@ class Dispatcher:
 
         dispatch = self._dispatch(context, model, run, request)
         return await trace_encoding(context, model, request, dispatch)
+
+    async def transcribe(
+        self, context: RequestContext, model: str | None, request: TranscriptionRequest
+    ) -> Transcription:
+        """Like `generate`, this returns once a replica has accepted the request."""
+        request = replace(request, tenant=context.tenant)
+
+        async def start(admitted: _Admitted) -> Transcription:
+            meter = self._meter(context, admitted.model)
+            transcription = Transcription(context, request, admitted.open_stream, meter)
+            admitted.places.callback(self._count_tokens, transcription)
+            admitted.places.callback(transcription.cancel)
+            await transcription.accept()
+            return transcription
+
+        dispatch = self._dispatch(context, model, start, request)
+        return await trace_transcription(context, model, request, dispatch)
 
     async def tokenize(
         self,
@@ -266,6 +289,11 @@ class Dispatcher:
         """An adapter has its base's gate, and so its base's prices."""
         prices = model.gate.status.prices
         return Meter(self._ledger, context.caller, context.user, model.name, prices, context.bill)
+
+    def _count_tokens(self, transcription: Transcription) -> None:
+        usage = transcription.usage
+        self._metrics.prompt_tokens.labels(transcription.model).inc(usage.prompt_tokens)
+        self._metrics.completion_tokens.labels(transcription.model).inc(usage.completion_tokens)
 
     def _record_metrics(self, context: RequestContext, generation: Generation) -> None:
         usage = context.usage

@@ -10,6 +10,7 @@ from deployments.contracts.calls import Call
 from deployments.contracts.channels import CallOptions
 from deployments.contracts.events import Accepted
 from deployments.contracts.failures import REPLICA_LOST, REPLICA_UNFIT, Failure, RequestError
+from deployments.contracts.speech import AudioAccepted
 from deployments.ingress.dispatch.channel import CallStream
 from deployments.ingress.dispatch.gates import load_failed
 from deployments.ingress.dispatch.ranking import Affinity
@@ -105,7 +106,7 @@ class FailoverStream:
 
     def _note_progress(self, event: Any) -> None:
         self._too_late_to_refuse = True
-        if not isinstance(event, Accepted):
+        if not isinstance(event, Accepted | AudioAccepted):
             self._has_output = True
             self._lost_without_output = 0
 

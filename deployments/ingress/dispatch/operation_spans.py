@@ -1,4 +1,4 @@
-"""The span of a generation or an embedding, under OpenTelemetry's GenAI conventions."""
+"""The span of a model's work for a request, under OpenTelemetry's GenAI conventions."""
 
 from collections.abc import Awaitable
 from types import TracebackType
@@ -6,7 +6,9 @@ from typing import TypeVar
 
 from deployments.contracts.events import Encodings
 from deployments.contracts.requests import Chat, EncodeRequest, GenerationRequest
+from deployments.contracts.speech import TranscriptionRequest
 from deployments.ingress.dispatch.generation import Generation
+from deployments.ingress.dispatch.transcription import Transcription
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.tracing.spans import CANCELLED, Attributes, error_type_of
 
@@ -46,11 +48,27 @@ async def trace_encoding(
     return encodings
 
 
+async def trace_transcription(
+    context: RequestContext,
+    model: str | None,
+    request: TranscriptionRequest,
+    dispatch: Awaitable[Transcription],
+) -> Transcription:
+    """As `trace_generation`. The conventions have no name for this either."""
+    if not context.span.is_sampled:
+        return await dispatch
+    operation = _Operation(context, "translation" if request.translate else "transcription", model)
+    operation.span.set({"gen_ai.request.temperature": request.temperature})
+    operation.transcription = await operation.run(dispatch)
+    return operation.transcription
+
+
 class _Operation:
     def __init__(self, context: RequestContext, name: str, named_model: str | None) -> None:
         self.span = context.span.child(name, "client")
         self.span.set({"gen_ai.operation.name": name, "gen_ai.provider.name": "rayloom"})
         self.generation: Generation | None = None
+        self.transcription: Transcription | None = None
         self._context = context
         self._name = name
         self._named_model = named_model
@@ -93,6 +111,11 @@ class _Operation:
                 waited_s = first_token_s - self._began_s
                 self.span.set({"gen_ai.response.time_to_first_chunk": waited_s})
             if generation.unfinished:
+                self._error_type = error_type_of(self._context.failure or error) or CANCELLED
+        if transcription := self.transcription:
+            self.span.set({"gen_ai.usage.input_tokens": transcription.usage.prompt_tokens})
+            self.span.set({"gen_ai.usage.output_tokens": transcription.usage.completion_tokens})
+            if not transcription.is_finished:
                 self._error_type = error_type_of(self._context.failure or error) or CANCELLED
         self.span.end(self._error_type)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from deployments.contracts.events import Accepted, Delta, PromptLogprobs
 from deployments.contracts.failures import REPLICA_LOST, Failure
+from deployments.contracts.speech import AudioAccepted, TranscriptPart
 from deployments.ingress.tracing.spans import Span, error_type_of
 
 _QUEUE = "queue replica"
@@ -39,7 +40,7 @@ class ReplicaSpans:
         if self._phase in (_FAILOVER, _DECODE):
             self._begin(_QUEUE, time.time_ns())
         if method_name != "generate":
-            # A call with one result tells nothing of its phases, so one span covers them all.
+            # Other calls tell nothing of their phases, so one span covers them all.
             self._phase = method_name
         self._replica = replica
         self._tokens = 0
@@ -52,8 +53,8 @@ class ReplicaSpans:
             self._accepted_ns = now_ns
         elif isinstance(event, Failure):
             self._note_failure(event, now_ns)
-        elif not isinstance(event, PromptLogprobs):  # It is the call's one result.
-            self.end()
+        elif not isinstance(event, PromptLogprobs | AudioAccepted | TranscriptPart):
+            self.end()  # It is the call's one result.
 
     def end(self) -> None:
         """Does nothing the second time."""

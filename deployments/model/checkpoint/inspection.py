@@ -11,6 +11,7 @@ from deployments.model.checkpoint.errors import LoadError
 
 # An encoder embeds text if it was saved bare or with the head that it was pretrained with.
 _EMBEDDING_CLASS_SUFFIXES = ("Model", "ForMaskedLM", "ForPreTraining")
+_WHISPER_CLASS = "WhisperForConditionalGeneration"
 
 
 def read_model_config(folder: Path) -> Any:
@@ -21,14 +22,16 @@ def read_model_config(folder: Path) -> Any:
 
 
 def task_of(folder: Path) -> Task:
-    """Tells whether the checkpoint generates text, embeds it or reranks documents."""
+    """Tells whether the checkpoint generates text, embeds it, reranks it or transcribes speech."""
     if folder.is_file():  # A GGUF file is served only to generate text.
         return "generate"
     model_config = read_model_config(folder)
+    class_names = model_config.architectures or []
+    if model_config.model_type == "whisper" and set(class_names) <= {_WHISPER_CLASS}:
+        return "transcribe"
     if model_config.is_encoder_decoder:
         family = model_config.model_type
         raise LoadError(f"this {family} model is not supported: it is an encoder-decoder model")
-    class_names = model_config.architectures or []
     if any(name.endswith("ForSequenceClassification") for name in class_names):
         return "rerank"
     # Only checkpoints that sentence-transformers saved have a modules.json.

@@ -18,6 +18,7 @@ from deployments.contracts.requests import (
     Text,
     wrong_task,
 )
+from deployments.contracts.speech import TranscriptionRequest
 from deployments.model.embed.inputs import InputEncoder
 from deployments.model.embed.loading import LoadedEncoder
 from deployments.model.metrics import ReplicaMetrics
@@ -88,6 +89,9 @@ class EncoderService(ServiceCalls):
                 return error.failure
 
     async def generate(self, request: GenerationRequest) -> Failure:
+        return wrong_task(self._model.task)
+
+    async def transcribe(self, request: TranscriptionRequest) -> Failure:
         return wrong_task(self._model.task)
 
     async def load_adapter(self, adapter: Adapter) -> Failure:

@@ -25,6 +25,7 @@ from deployments.contracts.requests import (
     Text,
     wrong_task,
 )
+from deployments.contracts.speech import TranscriptionRequest
 from deployments.engine.output import Output
 from deployments.engine.sequence import LoadedAdapter, SamplingParams, Sequence
 from deployments.engine.thread import EngineThread
@@ -187,6 +188,9 @@ class ModelService(ServiceCalls):
         return await self._tokenizing.detokenize(token_ids, tenant)
 
     async def encode(self, request: EncodeRequest) -> Failure:
+        return wrong_task("generate")
+
+    async def transcribe(self, request: TranscriptionRequest) -> Failure:
         return wrong_task("generate")
 
     @contextlib.asynccontextmanager

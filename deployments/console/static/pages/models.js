@@ -6,7 +6,7 @@ import { byId, count, el, emptyState, redraw, size, table } from "../dom.js";
 
 export const REFRESH_MS = 1500;
 
-const TASKS = { generate: "Generates text", embed: "Embeds text", rerank: "Reranks" };
+const TASKS = { generate: "Generates text", embed: "Embeds text", rerank: "Reranks", transcribe: "Transcribes speech" };
 const ACCEPTED_MS = 1500;
 let models = [];
 /** What this page has asked of each model and is waiting for, by name. */
