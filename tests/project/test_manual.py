@@ -20,6 +20,7 @@ SECTIONS = {
     "Adapters": config.AdapterConfig,
     "Ingress": config.IngressConfig,
     "Images": config.ImageConfig,
+    "Audio": config.AudioConfig,
     "Key defaults": config.KeyLimits,
 }
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import inspect
 from dataclasses import replace
 from types import SimpleNamespace
 from unittest import mock
@@ -160,7 +161,18 @@ class LocalModel(FakeHandle):
 
     def __init__(self, service):
         super().__init__()
-        self.add_replica("replica", lambda options, call: call.run_on(service))
+        self.add_replica("replica", self._serve)
+        self._service = service
+
+    async def _serve(self, options, call):
+        """As in a replica, a call gives either events or one result."""
+        work = call.run_on(self._service)
+        if inspect.isawaitable(work):
+            yield await work
+            return
+        async with contextlib.aclosing(work):
+            async for event in work:
+                yield event
 
 
 @contextlib.asynccontextmanager

@@ -11,6 +11,7 @@ import pytest
 from deployments.config import AliasConfig
 from deployments.contracts.events import Delta, Encodings
 from deployments.contracts.failures import REPLICA_UNFIT, Failure, overloaded
+from deployments.contracts.speech import AudioAccepted, Progress, Segment, TranscriptPart
 from deployments.ingress.dispatch import replica_spans
 from deployments.ingress.dispatch.generation import Generation
 from deployments.ingress.middleware import backlog
@@ -110,6 +111,26 @@ async def test_an_encoding_is_traced_through_a_failover(receiver, path, body, na
         ("encode", "replica_lost"),
         ("failover", None),
         ("encode", None),
+    ]
+
+
+async def test_a_transcription_is_traced_through_a_failover(receiver):
+    segment = Segment(0, 0, 1, SECRET, [1], -0.1, 0)
+    part = TranscriptPart([segment], Progress(output_tokens=3), "english", 2, prompt_tokens=1)
+    scripts = [AudioAccepted(), part, DEATH], [AudioAccepted(), part._replace(is_last=True)]
+    trace_id, headers = new_trace()
+    async with running_ingress(*scripts) as ingress:
+        upload = {"data": {"prompt": SECRET}, "files": {"file": (SECRET, b"audio")}}
+        await ingress.http.post("/v1/audio/transcriptions", **upload, headers=USER | headers)
+    assert b"private" not in receiver.raw
+    operation, children = receiver.generation(trace_id)
+    assert (operation.name, operation.error) == ("transcription m", None)
+    assert operation.attributes["gen_ai.usage.input_tokens"] == 101
+    assert operation.attributes["gen_ai.usage.output_tokens"] == 3
+    assert [(span.name, span.error) for span in children[2:]] == [
+        ("transcribe", "replica_lost"),
+        ("failover", None),
+        ("transcribe", None),
     ]
 
 
