@@ -1,5 +1,6 @@
 """Loading, unloading and autoscaling under traffic."""
 
+import json
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -98,6 +99,32 @@ def test_an_on_demand_model_wakes_for_requests_and_sleeps_again(server):
         )
     )
     assert server.models()["lazy"]["state"] == "sleeping"
+
+
+def test_a_batch_wakes_a_sleeping_model_and_scales_it_up(server, scripted_folder):
+    entry = {"source": str(scripted_folder), "load": "on_demand", "num_threads": 1}
+    entry |= {"max_replicas": 2, "max_batch_size": 1, "target_ongoing_requests": 2}
+    body = STORY | {"model": "batched", "max_tokens": 100}
+    line = {"method": "POST", "url": COMPLETIONS, "body": body}
+    # These are far more lines than one replica answers while another loads.
+    lines = "\n".join(json.dumps(line | {"custom_id": str(number)}) for number in range(20_000))
+    batches = server.client.batches
+
+    def busy_replicas():
+        return sum(replica["in_flight"] > 0 for replica in server.replicas("batched"))
+
+    with server.added("batched", **entry) as model:
+        assert model["state"] == "sleeping"
+        file = server.client.files.create(file=("in.jsonl", lines.encode()), purpose="batch")
+        batch = batches.create(input_file_id=file.id, endpoint=COMPLETIONS, completion_window="24h")
+        try:
+            eventually(lambda: busy_replicas() == 2, seconds=200)
+            assert text_of(server, "batched") == " red green blue"
+        finally:
+            batches.cancel(batch.id)
+        eventually(lambda: batches.retrieve(batch.id).status == "cancelled")
+    counts = batches.retrieve(batch.id).request_counts
+    assert counts.completed > counts.failed == 0
 
 
 def test_a_model_is_added_and_removed_while_another_streams(server, scripted_folder):
