@@ -12,7 +12,7 @@ import ray
 from ray import serve
 from ray.serve.config import AutoscalingConfig, AutoscalingPolicy, RequestRouterConfig
 
-from deployments.config import MAX_REPLICAS, AppConfig, ModelConfig, digest_of, parse_config
+from deployments.config import MAX_REPLICAS, AppConfig, ModelConfig, parse_config
 from deployments.control.deployment import Control, Wiring
 from deployments.control.models.hardware import accelerator_for, gpus_for
 from deployments.control.policy import IntentPolicy
@@ -34,6 +34,7 @@ from deployments.serve_variables import (
     with_variables,
     without_trace_variables,
 )
+from deployments.validation import digest_of
 
 logger = logging.getLogger(__name__)
 

@@ -3,14 +3,9 @@
 import pytest
 
 from deployments.cli.settings import parse_settings
-from deployments.config import (
-    AdapterConfig,
-    ConfigError,
-    ModelConfig,
-    describe_unknown_keys,
-    parse_config,
-)
+from deployments.config import AdapterConfig, ModelConfig, parse_config
 from deployments.contracts.reports import PinKey
+from deployments.validation import ConfigError, describe_unknown_keys
 
 LEGAL = {"name": "legal", "source": "/adapters/legal"}
 

@@ -82,8 +82,8 @@ def _describe_rows(rows: dict[str, int]) -> str:
 @contextlib.contextmanager
 def _database() -> Iterator["Engine"]:
     """The database that a server would use if it were started in this environment."""
-    from deployments.config import ConfigError
     from deployments.control.store.database import connect, database_url
+    from deployments.validation import ConfigError
 
     try:
         engine = connect(database_url())

@@ -207,7 +207,7 @@ def _quote(name: str) -> str:
 @contextlib.contextmanager
 def _report_config_errors(prefix: str = "") -> Iterator[None]:
     """Turns a ConfigError into a CommandError, which is printed without a traceback."""
-    from deployments.config import ConfigError
+    from deployments.validation import ConfigError
 
     try:
         yield

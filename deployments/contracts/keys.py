@@ -8,8 +8,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from deployments.config import Count, KeyLimits, Name, Section
+from deployments.config import KeyLimits
 from deployments.contracts.requests import Tenant
+from deployments.validation import Count, Name, Section
 
 _END_OF_YEAR_9999 = 253_402_300_799
 _MAX_METADATA_BYTES = 4096

@@ -11,13 +11,8 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from ray.serve.schema import HTTPOptionsSchema, ServeApplicationSchema, ServeDeploySchema
 
-from deployments.config import (
-    AppConfig,
-    ConfigError,
-    describe_errors,
-    describe_unknown_keys,
-    parse_config,
-)
+from deployments.config import AppConfig, parse_config
+from deployments.validation import ConfigError, describe_errors, describe_unknown_keys
 
 _IMPORT_PATHS = ("deployments.app:build", "deployments.app.build")
 

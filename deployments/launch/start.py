@@ -12,7 +12,7 @@ from ray.serve.config import ControllerOptions
 from ray.serve.schema import ServeDeploySchema
 from ray.serve.scripts import cli as serve_cli
 
-from deployments.config import AppConfig, ConfigError
+from deployments.config import AppConfig
 from deployments.control.key_sources import read_configured_keys
 from deployments.control.store.database import database_url
 from deployments.launch.announce import announce
@@ -21,6 +21,7 @@ from deployments.launch.stopping import stopping_on_signal
 from deployments.model.checkpoint.download import LoadError, fetch
 from deployments.proxy import client_timeout_s
 from deployments.serve_variables import IN_CONFIG_FILE
+from deployments.validation import ConfigError
 
 _LOOPBACK_FOR_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 # At Serve's default level, its own log lines would bury Rayloom's.

@@ -12,11 +12,11 @@ import ray
 from starlette.middleware import Middleware
 from starlette.types import ASGIApp
 
-from deployments.config import ConfigError
 from deployments.ingress.direct.sockets import socket_folder
 from deployments.proxy.direct import DirectMiddleware
 from deployments.proxy.slow_clients import SlowClientMiddleware
 from deployments.proxy.upgrades import decline_upgrades
+from deployments.validation import ConfigError
 from deployments.watchdog import start_watchdog
 
 logger = logging.getLogger(__name__)

@@ -4,8 +4,9 @@ import re
 
 import pytest
 
-from deployments.config import ConfigError, SamplingDefaults
+from deployments.config import SamplingDefaults
 from deployments.launch.serve_file import read_serve_file
+from deployments.validation import ConfigError
 from tests.support.needs import ROOT
 
 SHIPPED = (ROOT / "serve_config.yaml").read_text()

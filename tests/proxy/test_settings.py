@@ -4,10 +4,10 @@ from unittest import mock
 
 import pytest
 
-from deployments.config import ConfigError
 from deployments.proxy import middlewares
 from deployments.proxy.slow_clients import SlowClientMiddleware
 from deployments.serve_variables import SLOW_CLIENT_PROTECTION, describe_proxy_gaps
+from deployments.validation import ConfigError
 
 
 @pytest.mark.parametrize("value", ["0", " False ", "OFF"])

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from deployments.config import ModelConfig, describe_errors
+from deployments.config import ModelConfig
 from deployments.contracts.failures import Failure, RequestError, invalid
 from deployments.control.ingresses import Ingresses
 from deployments.control.loops import POLL_INTERVAL_S
@@ -16,6 +16,7 @@ from deployments.control.models.entries import Entry
 from deployments.control.models.model import Model, Proposal
 from deployments.control.models.versions import SCALING_KEYS, UNVERSIONED_KEYS
 from deployments.control.store.rows import Override
+from deployments.validation import describe_errors
 
 
 class ModelChanger:

@@ -10,12 +10,12 @@ from typing import TypeVar
 
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
-from deployments.config import ConfigError
 from deployments.contracts.failures import Failure, RequestError
 from deployments.control.store.audit_capture import FileEntries, capture_changes
 from deployments.control.store.database import connect, database_url, migrate
 from deployments.control.store.queries import Store
 from deployments.control.store.unreadable import UnreadableRows
+from deployments.validation import ConfigError
 
 logger = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ from platformdirs import user_data_path
 from sqlalchemy import URL, Connection, Engine, create_engine, make_url, text
 from sqlalchemy.exc import ArgumentError
 
-from deployments.config import ConfigError
 from deployments.control.store.tables import VERSION_TABLE
 from deployments.control.store.timeouts import enforce_timeouts, with_migration_timeouts
+from deployments.validation import ConfigError
 
 logger = logging.getLogger(__name__)
 

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, Json, ValidationError
 from sqlalchemy import Connection, Row, select
 
-from deployments.config import KeyLimits, Name, PositiveAmount
+from deployments.config import KeyLimits
 from deployments.contracts.keys import Key, Team, UnixTime
 from deployments.control.store.reading import Causes, describe_cause, select_raw
 from deployments.control.store.tables import key_stamp, keys, retired_secrets, teams
 from deployments.control.store.unreadable import UnreadableRows, explain_unreadable
+from deployments.validation import Name, PositiveAmount
 
 
 class StoredLimits(KeyLimits):

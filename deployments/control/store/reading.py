@@ -12,18 +12,11 @@ from pydantic import BaseModel, Field, Json, ValidationError
 from sqlalchemy import JSON, Connection, Label, Select, Table, Text, cast, select, type_coerce
 from sqlalchemy.types import NullType
 
-from deployments.config import (
-    MAX_REPLICAS,
-    AdapterConfig,
-    AliasConfig,
-    Count,
-    ModelConfig,
-    PositiveCount,
-    describe_errors,
-)
+from deployments.config import MAX_REPLICAS, AdapterConfig, AliasConfig, ModelConfig
 from deployments.contracts.requests import LoadOptions
 from deployments.control.store.rows import AdapterEntry, NameAndDigest, Override
 from deployments.control.store.tables import adapters, added_models, overrides
+from deployments.validation import Count, PositiveCount, describe_errors
 
 Causes = dict[str, str]
 """Why each unreadable row is so, by the row's name or id."""

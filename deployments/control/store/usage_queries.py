@@ -6,12 +6,12 @@ from typing import Any
 
 from sqlalchemy import BigInteger, ColumnElement, Connection, cast, extract, func, select, tuple_
 
-from deployments.config import digest_of
 from deployments.contracts.money import MILLION
 from deployments.contracts.usage import Usage, UsageScope
 from deployments.control.store.queries import Store, upsert
 from deployments.control.store.rows import UsageRows
 from deployments.control.store.tables import usage
+from deployments.validation import digest_of
 
 COUNT_COLUMNS = ("requests", "prompt_tokens", "completion_tokens", "cached_tokens")
 COST_COLUMNS = ("cost_units", "cost_millionths", "cost_trillionths")

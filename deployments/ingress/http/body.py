@@ -8,13 +8,13 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails, from_json
 from starlette.requests import Request
 
-from deployments.config import field_path
 from deployments.contracts.failures import Failure, RequestError, invalid
 from deployments.ingress.http.compression import ENCODINGS, CorruptBodyError, expand
 from deployments.ingress.http.end_user import named_user
 from deployments.ingress.http.errors import quote
 from deployments.ingress.http.request_context import RequestContext
 from deployments.text import decode_text, without_lone_surrogates
+from deployments.validation import field_path
 
 _Body = TypeVar("_Body", bound=BaseModel)
 

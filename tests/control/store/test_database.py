@@ -8,10 +8,10 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import text
 
-from deployments.config import ConfigError
 from deployments.control.store import tables, timeouts
 from deployments.control.store.database import connect, database_url, migrate, take_migration_lock
 from deployments.control.store.rows import Override, StoredState
+from deployments.validation import ConfigError
 
 
 @pytest.mark.parametrize(

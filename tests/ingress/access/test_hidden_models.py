@@ -7,11 +7,12 @@ from dataclasses import replace
 import pytest
 from prometheus_client.core import GaugeMetricFamily
 
-from deployments.config import AliasConfig, ConfigError, parse_config
+from deployments.config import AliasConfig, parse_config
 from deployments.contracts.adapters import Adapter, AdapterStatus
 from deployments.contracts.events import Encodings
 from deployments.contracts.keys import Key, hash_key
 from deployments.contracts.storage import StorageUse
+from deployments.validation import ConfigError
 from tests.support.ingress import ACCEPTED, ADMIN, SERVING, USER, running_ingress, token
 from tests.support.wire import CHAT, COMPLETIONS, RESPONSES, error_of, user
 

@@ -2,7 +2,7 @@
 
 from fastapi import Request, Response
 
-from deployments.config import AdapterConfig, Name
+from deployments.config import AdapterConfig
 from deployments.contracts.actors import AdminCalls
 from deployments.contracts.calls import Call
 from deployments.ingress.api.descriptor import Services
@@ -10,6 +10,7 @@ from deployments.ingress.http.body import read_body
 from deployments.ingress.http.errors import json_response
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routes import Access, Routes
+from deployments.validation import Name
 
 
 class AddAdapterBody(AdapterConfig):

@@ -7,7 +7,6 @@ from typing import Annotated
 from fastapi import Request, Response
 from pydantic import Field
 
-from deployments.config import Section
 from deployments.contracts.actors import AdminCalls
 from deployments.contracts.audit import AuditFilter
 from deployments.contracts.calls import Call
@@ -16,6 +15,7 @@ from deployments.ingress.http.body import validate
 from deployments.ingress.http.errors import json_response
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routes import Access, Routes
+from deployments.validation import Section
 
 _DAY_S = 86400
 # PostgreSQL raises an error for a NUL.

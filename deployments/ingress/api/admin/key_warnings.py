@@ -3,10 +3,10 @@
 import time
 from typing import Any
 
-from deployments.config import near_spelling
 from deployments.contracts.keys import Key
 from deployments.ingress.dispatch.catalog import Catalog
 from deployments.ingress.http.errors import quote
+from deployments.validation import near_spelling
 
 _MAX_MODELS_REPORTED = 10
 _FEWEST_CHARACTERS = 24

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from fastapi import Request, Response
 from pydantic import Field, SkipValidation
 
-from deployments.config import Amount, KeyLimits, Name, PositiveAmount, Section
+from deployments.config import KeyLimits
 from deployments.contracts.actors import AdminCalls
 from deployments.contracts.calls import Call
 from deployments.contracts.failures import invalid
@@ -26,6 +26,7 @@ from deployments.ingress.http.body import read_body, validate
 from deployments.ingress.http.errors import json_response
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routes import Access, Routes
+from deployments.validation import Amount, Name, PositiveAmount, Section
 
 _IMPORTABLE_SECRET = re.compile(r"[!-~]{16,512}")
 _LONGEST_GRACE_S = 366 * 86400

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar
 from fastapi import Request, Response
 from pydantic import Field, create_model
 
-from deployments.config import MAX_REPLICAS, Count, ModelConfig, PositiveCount, Section
+from deployments.config import MAX_REPLICAS, ModelConfig
 from deployments.contracts.actors import AdminCalls
 from deployments.contracts.calls import Call
 from deployments.ingress.api.descriptor import Services
@@ -14,6 +14,7 @@ from deployments.ingress.http.body import read_body
 from deployments.ingress.http.errors import json_response
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routes import Access, Routes
+from deployments.validation import Count, PositiveCount, Section
 
 
 class LoadModelBody(Section):

@@ -4,7 +4,7 @@ from typing import Any
 
 from fastapi import Request, Response
 
-from deployments.config import KeyLimits, Name, PositiveAmount
+from deployments.config import KeyLimits
 from deployments.contracts.actors import AdminCalls
 from deployments.contracts.calls import Call
 from deployments.contracts.keys import Team
@@ -14,6 +14,7 @@ from deployments.ingress.http.body import read_body
 from deployments.ingress.http.errors import json_response
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routes import Access, Routes
+from deployments.validation import Name, PositiveAmount
 
 
 class NewTeam(KeyLimits):

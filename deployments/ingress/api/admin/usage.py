@@ -10,7 +10,6 @@ from weakref import WeakValueDictionary
 from fastapi import Request, Response
 from pydantic import BeforeValidator
 
-from deployments.config import AnyCase, Name, Section
 from deployments.contracts.actors import AdminCalls
 from deployments.contracts.calls import Call
 from deployments.contracts.money import format_cost
@@ -30,6 +29,7 @@ from deployments.ingress.http.errors import to_json
 from deployments.ingress.http.large_replies import ChunkedResponse, paced_writes
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routes import Access, Routes
+from deployments.validation import AnyCase, Name, Section
 
 _CSV_HEADERS = {
     "content-type": "text/csv; charset=utf-8",

@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from deployments.config import AnyCase
 from deployments.contracts.failures import invalid
 from deployments.contracts.requests import Chat, Constraint, GenerationRequest, ToolChoice
 from deployments.ingress.api.anthropic.content import ContentBlocks
@@ -36,6 +35,7 @@ from deployments.ingress.api.common.fields import (
     required,
     unsupported,
 )
+from deployments.validation import AnyCase
 
 
 class AnthropicToolChoice(Body):

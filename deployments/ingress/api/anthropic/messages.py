@@ -3,7 +3,6 @@
 import re
 from typing import Annotated, Any, Literal
 
-from deployments.config import AnyCase
 from deployments.contracts.failures import invalid
 from deployments.ingress.api.anthropic.content import (
     ContentBlock,
@@ -15,6 +14,7 @@ from deployments.ingress.api.common.chats import ReasoningEffort, template_call
 from deployments.ingress.api.common.fields import Body, required
 from deployments.ingress.http.errors import quote
 from deployments.ingress.http.images import join_parts
+from deployments.validation import AnyCase
 
 _Message = dict[str, Any]
 _Located = tuple[ContentBlock, str]

@@ -4,7 +4,6 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_serializer, model_validator
 
-from deployments.config import AnyCase
 from deployments.ingress.api.assistants.objects import THREAD, new_message, new_object, text_block
 from deployments.ingress.api.common.chats import MAX_TOOLS, FunctionDefinition, ReasoningEffort
 from deployments.ingress.api.common.constraints import ResponseFormat, WithoutConstraints
@@ -19,6 +18,7 @@ from deployments.ingress.api.common.fields import (
     text_as_parts,
 )
 from deployments.ingress.http.errors import quote
+from deployments.validation import AnyCase
 
 
 def _refuse_hosted_tool(given: Any) -> Any:

@@ -4,11 +4,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from deployments.config import AnyCase, PositiveCount
 from deployments.ingress.api.assistants.bodies import AssistantSettings, NewMessages, NewThread
 from deployments.ingress.api.assistants.objects import RUN, new_object
 from deployments.ingress.api.common.fields import MAX_PARTS, NO_LIMIT_AS_NONE, Body, at_most
 from deployments.ingress.api.common.tool_choice import ChatToolChoice, ToolChoiceField
+from deployments.validation import AnyCase, PositiveCount
 
 _FROM_ASSISTANT = (
     "model",

@@ -4,10 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from deployments.config import AnyCase
 from deployments.contracts.failures import RequestError, invalid
 from deployments.contracts.speech import TranscriptionRequest
 from deployments.ingress.api.common.fields import Body
+from deployments.validation import AnyCase
 
 LIST_FIELDS = (
     "timestamp_granularities",

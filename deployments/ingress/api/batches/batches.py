@@ -7,7 +7,6 @@ from typing import Annotated, Literal
 from fastapi import Request, Response
 from pydantic import Field
 
-from deployments.config import AnyCase
 from deployments.contracts.batches import Batch, BatchCalls, BatchOrder, Progress
 from deployments.contracts.calls import Call
 from deployments.contracts.failures import Failure, RequestError, invalid
@@ -23,6 +22,7 @@ from deployments.ingress.http.body import read_body, validate
 from deployments.ingress.http.errors import json_response
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routes import Access, Routes
+from deployments.validation import AnyCase
 
 _WINDOW_S = 24 * 3600
 

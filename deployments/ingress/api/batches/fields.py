@@ -5,12 +5,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from deployments.config import NotBoolean
 from deployments.contracts.failures import Failure, RequestError
 from deployments.contracts.records import Page
 from deployments.ingress.api.common.fields import Body
 from deployments.ingress.cluster.records import unknown_cursor
 from deployments.ingress.http.errors import quote
+from deployments.validation import NotBoolean
 
 _THIRTY_DAYS_S = 30 * 86400
 # Every id that we make has this form. Any other is answered without a query, because PostgreSQL

@@ -9,7 +9,6 @@ from typing import Annotated, Any, Literal
 from fastapi import Request, Response
 from pydantic import Field
 
-from deployments.config import AnyCase
 from deployments.contracts.calls import Call
 from deployments.contracts.files import FileCalls, StoredFile
 from deployments.ingress.api.batches.fields import ExpiresAfter, checked_page, may_exist, not_found
@@ -24,6 +23,7 @@ from deployments.ingress.http.form_stream import Form, stream_form
 from deployments.ingress.http.large_replies import ChunkedResponse
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routes import Access, Routes
+from deployments.validation import AnyCase
 
 _LONGEST_FILENAME = 255
 # PostgreSQL cannot store the first of these, and the others could steer a terminal.

@@ -4,7 +4,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from deployments.config import AnyCase
 from deployments.contracts.failures import invalid
 from deployments.contracts.requests import Chat
 from deployments.ingress.api.common.chats import (
@@ -27,6 +26,7 @@ from deployments.ingress.api.common.fields import (
 )
 from deployments.ingress.api.common.tool_choice import ChatToolChoice, ToolChoiceField
 from deployments.ingress.http.images import join_parts
+from deployments.validation import AnyCase
 
 _Role = Annotated[Literal["system", "developer", "user", "assistant", "tool", "function"], AnyCase]
 _Content = Annotated[

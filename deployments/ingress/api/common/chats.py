@@ -7,12 +7,12 @@ from typing import Annotated, Any, Literal, Protocol
 from pydantic import AfterValidator, Field
 from pydantic_core import from_json
 
-from deployments.config import AnyCase, NotBoolean
 from deployments.contracts.failures import invalid
 from deployments.contracts.requests import Chat, GenerationRequest, Tool, ToolChoice
 from deployments.ingress.api.common.fields import Body, Schema
 from deployments.ingress.http.errors import quote
 from deployments.text import without_lone_surrogates
+from deployments.validation import AnyCase, NotBoolean
 
 MAX_TOOLS = 512
 

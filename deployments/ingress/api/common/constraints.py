@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from deployments.config import AnyCase
 from deployments.contracts.failures import invalid
 from deployments.contracts.requests import Constraint
 from deployments.ingress.api.common.fields import (
@@ -17,6 +16,7 @@ from deployments.ingress.api.common.fields import (
     required,
     unsupported,
 )
+from deployments.validation import AnyCase
 
 MAX_OPTIONS = 10_000
 

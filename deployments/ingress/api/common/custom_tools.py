@@ -9,10 +9,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import model_validator
 
-from deployments.config import AnyCase
 from deployments.contracts.requests import Tool
 from deployments.ingress.api.common.chats import ToolName, template_call
 from deployments.ingress.api.common.fields import Body
+from deployments.validation import AnyCase
 
 _ARGUMENT = "input"
 _PARAMETERS = {

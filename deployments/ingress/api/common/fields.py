@@ -15,10 +15,10 @@ from pydantic import (
 )
 from pydantic_core import PydanticUndefined, from_json
 
-from deployments.config import AnyCase, NotBoolean
 from deployments.contracts.failures import RequestError, invalid
 from deployments.contracts.requests import Sampling
 from deployments.text import without_lone_surrogates
+from deployments.validation import AnyCase, NotBoolean
 
 MAX_MESSAGES = 10_000
 MAX_PARTS = 1024

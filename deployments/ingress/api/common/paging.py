@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal
 from fastapi import Request, Response
 from pydantic import Field
 
-from deployments.config import AnyCase
 from deployments.contracts.records import Page
 from deployments.ingress.api.common.fields import Body
 from deployments.ingress.cluster.records import unknown_cursor
 from deployments.ingress.http.body import validate
 from deployments.ingress.http.errors import json_response
+from deployments.validation import AnyCase
 
 
 class PageQuery(Body):

@@ -2,10 +2,10 @@
 
 from typing import Annotated, Literal
 
-from deployments.config import AnyCase
 from deployments.contracts.requests import ToolChoice
 from deployments.ingress.api.common.chats import MAX_TOOLS, force_call
 from deployments.ingress.api.common.fields import Body, at_most, required, string_as_object
+from deployments.validation import AnyCase
 
 
 class FunctionName(Body):

@@ -2,13 +2,14 @@
 
 from typing import Annotated, Any
 
-from deployments.config import AnyCase, ModelConfig, Name, PositiveCount
+from deployments.config import ModelConfig
 from deployments.contracts.failures import invalid
 from deployments.ingress.api.common.fields import Body
 from deployments.ingress.api.lemonade.models import GPUS_BY_RECIPE, recipe_of
 from deployments.ingress.dispatch.gates import Gate
 from deployments.ingress.http.body import validate
 from deployments.ingress.http.errors import quote
+from deployments.validation import AnyCase, Name, PositiveCount
 
 
 class UnloadBody(Body):

@@ -11,13 +11,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from deployments.config import AnyCase
 from deployments.contracts.failures import invalid
 from deployments.contracts.notes import left_out
 from deployments.ingress.api.common.content_parts import reasoning_text
 from deployments.ingress.api.common.fields import MAX_MESSAGES, Body, Schema, at_most, required
 from deployments.ingress.api.responses.parts import InputPart, Parts, output_parts
 from deployments.ingress.api.responses.tools import usable_tools
+from deployments.validation import AnyCase
 
 StoredItem = dict[str, Any]
 """An input or output item with every field filled in, as the database and replies hold it."""

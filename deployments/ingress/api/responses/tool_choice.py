@@ -2,12 +2,12 @@
 
 from typing import Annotated, Any, Literal
 
-from deployments.config import AnyCase
 from deployments.contracts.requests import ToolChoice
 from deployments.ingress.api.common.chats import MAX_TOOLS, force_call
 from deployments.ingress.api.common.fields import Body, at_most, required, unsupported
 from deployments.ingress.api.responses.tools import TOOL_SEARCH, OfferedTool, flat_name
 from deployments.ingress.http.errors import quote
+from deployments.validation import AnyCase
 
 
 class ToolReference(Body):

@@ -7,7 +7,6 @@ import numpy as np
 from fastapi import Request, Response
 from numpy.typing import NDArray
 
-from deployments.config import AnyCase, PositiveCount
 from deployments.contracts.events import Encodings
 from deployments.contracts.failures import invalid
 from deployments.contracts.requests import EncodeRequest
@@ -19,6 +18,7 @@ from deployments.ingress.http.json_pieces import LazyArray
 from deployments.ingress.http.large_replies import large_json_response
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routes import Access, Routes
+from deployments.validation import AnyCase, PositiveCount
 
 
 class EmbeddingBody(EncodeBody):

@@ -7,7 +7,6 @@ import numpy as np
 from fastapi import Request, Response
 from pydantic import BeforeValidator, Field
 
-from deployments.config import AnyCase, PositiveCount
 from deployments.contracts.events import Encodings
 from deployments.contracts.failures import invalid
 from deployments.contracts.requests import EncodeRequest
@@ -18,6 +17,7 @@ from deployments.ingress.http.body import read_body
 from deployments.ingress.http.large_replies import large_json_response
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routes import Access, Routes
+from deployments.validation import AnyCase, PositiveCount
 
 
 def _document_text(given: Any) -> Any:

@@ -7,7 +7,6 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field, PlainValidator
 
-from deployments.config import NotBoolean
 from deployments.contracts.failures import invalid
 from deployments.contracts.requests import GenerationRequest, Sampling, Text
 from deployments.ingress.api.common.constraints import ConstraintFields, WithoutConstraints
@@ -29,6 +28,7 @@ from deployments.ingress.api.common.fields import (
 from deployments.ingress.api.common.prompts import as_prompt_list, check_choice_count
 from deployments.ingress.http.body import validate
 from deployments.ingress.http.errors import quote
+from deployments.validation import NotBoolean
 
 _DEFAULT_MAX_NEW_TOKENS = 128
 
