@@ -79,7 +79,7 @@ def test_a_keys_whole_life(rayloom, server):
         for line in output_of(rayloom("keys", "list")).splitlines()
         if "[red]bot" in line
     )
-    assert row[1:] == ["[red]bot", "user", "smol", "-", "900", "-", "1", "created"]
+    assert row[1:] == ["[red]bot", "user", "smol", "-", "900", "-", "1", "created", "-", "-"]
     expected = unary(server, CHAT, messages=user("Hi"), max_tokens=5, temperature=0)
     reply = rayloom("--key", secret, "chat", "Hi", "--max-tokens", 5, "--temperature", 0)
     assert output_of(reply) == expected["choices"][0]["message"]["content"] + "\n"

@@ -145,7 +145,7 @@ def test_late_system_text_and_a_changing_billing_line_leave_the_prefix_cached(se
         ("POST", {"tools": [{"name": "a"}]}, 400, "invalid_request_error", "tools[0].input_schema"),
         (
             "POST",
-            {"messages": user("word " * 2000)},
+            {"messages": user("word " * 40_000)},
             400,
             "invalid_request_error",
             "prompt is too long",

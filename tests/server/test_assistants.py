@@ -228,6 +228,6 @@ def test_refusals_leave_nothing_behind(beta, helper):
     thread = beta.threads.create()
     with pytest.raises(openai.BadRequestError, match="context length"):
         beta.threads.runs.create(
-            thread.id, assistant_id=helper.id, additional_messages=user("word " * 2000)
+            thread.id, assistant_id=helper.id, additional_messages=user("word " * 40_000)
         )
     assert (texts(beta, thread.id), beta.threads.runs.list(thread.id).data) == ([], [])

@@ -261,7 +261,9 @@ def test_a_dense_module_in_pytorch_format_is_fetched_and_applied(hub):
 
 
 def test_a_template_for_tools_is_fetched_and_used(hub, scripted_folder):
-    tool_template = b'tools: {{ tools | tojson }} {{ messages }} Call as <tool_call>{"name": '
+    tool_template = (
+        b'tools: {{ tools | tojson }} {{ messages[-1].content }} As <tool_call>{"name": '
+    )
     templates = {
         "chat_template.jinja": b"plain: {{ messages[-1].content }}",
         "additional_chat_templates/tool_use.jinja": tool_template,
