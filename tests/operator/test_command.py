@@ -79,7 +79,9 @@ def test_a_keys_whole_life(rayloom, server):
         for line in output_of(rayloom("keys", "list")).splitlines()
         if "[red]bot" in line
     )
-    assert row[1:] == ["[red]bot", "user", "smol", "-", "900", "-", "1", "created", "-", "-"]
+    assert row[1:9] == ["[red]bot", "user", "smol", "-", "900", "-", "1", "created"]
+    # Further columns appear once any key on the server has a value for them.
+    assert set(row[9:]) <= {"-"}
     expected = unary(server, CHAT, messages=user("Hi"), max_tokens=5, temperature=0)
     reply = rayloom("--key", secret, "chat", "Hi", "--max-tokens", 5, "--temperature", 0)
     assert output_of(reply) == expected["choices"][0]["message"]["content"] + "\n"
