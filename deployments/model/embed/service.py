@@ -1,30 +1,22 @@
 """Serves embeddings or rankings from a loaded encoder. The replica wraps this for Ray."""
 
 import asyncio
-from typing import Any, NoReturn, final
+from typing import Any, final
 
 import numpy as np
 import torch
 
-from deployments.contracts.actors import ServiceCalls
-from deployments.contracts.adapters import ONLY_GENERATORS_TAKE_ADAPTERS, Adapter
-from deployments.contracts.events import Encodings, Tokenized
-from deployments.contracts.failures import Failure, RequestError, invalid, overloaded
+from deployments.contracts.events import Encodings
+from deployments.contracts.failures import Failure, RequestError, invalid
 from deployments.contracts.requests import (
-    Chat,
     EncodeRequest,
-    GenerationRequest,
-    Tenant,
-    Text,
-    wrong_task,
 )
 from deployments.contracts.speech import TranscriptionRequest
 from deployments.model.embed.inputs import InputEncoder
 from deployments.model.embed.loading import LoadedEncoder
+from deployments.model.fixed_task import QUEUE_FULL, FixedTaskService
 from deployments.model.metrics import ReplicaMetrics
-from deployments.model.prompt.tokenizing import Tokenizing
-from deployments.model.workers import FairWorkers, Job, run_at_once
-from deployments.shares import Shares
+from deployments.model.workers import Job, run_at_once
 
 _ROWS_PER_PIECE = 128
 # Packing this many rows, or tokenizing this many characters, takes less time than handing them to
@@ -34,32 +26,21 @@ _FEW_CHARACTERS = 1024
 
 
 @final
-class EncoderService(ServiceCalls):
+class EncoderService(FixedTaskService):
     """Tokenizes a request's inputs, runs them through the encoder, and packs the resulting rows."""
 
     def __init__(self, model: LoadedEncoder, max_in_flight: int, metrics: ReplicaMetrics) -> None:
+        super().__init__(
+            model.task, model.vocabulary, model.vocab_size, model.context, max_in_flight
+        )
         self._model = model
         model.engine.on_batch = metrics.batch_size.observe
         self._metrics = metrics
-        self._max_in_flight = max_in_flight
-        self._shares = Shares()
-        self._workers = FairWorkers()
-        self._tokenizing = Tokenizing(
-            self._workers,
-            model.vocabulary,
-            vocab_size=model.vocab_size,
-            context=model.context,
-            encode_chat=self._refuse_chat,
-        )
 
     @property
     def problem(self) -> str | None:
         """Why the replica cannot serve, or None if it can."""
         return None if self._model.engine.alive else "the engine's thread has stopped"
-
-    @property
-    def held_adapters(self) -> tuple[str, ...]:
-        return ()
 
     def report(self) -> dict[str, Any]:
         """Returns fields of a ReplicaReport."""
@@ -76,44 +57,26 @@ class EncoderService(ServiceCalls):
     async def encode(self, request: EncodeRequest) -> Encodings | Failure:
         model = self._model
         if request.task != model.task:
-            return wrong_task(model.task)
+            return self._wrong_task
         if request.dimensions and request.dimensions > model.width:
             message = f"dimensions is {request.dimensions}, but this model has {model.width}."
             return invalid(message, "dimensions").failure
         if not self._shares.has_room(request.tenant, self._max_in_flight):
-            return overloaded("The model's queue is full. Try again shortly.").failure
+            return QUEUE_FULL
         with self._shares.place(request.tenant):
             try:
                 return await self._encode(request)
             except RequestError as error:
                 return error.failure
 
-    async def generate(self, request: GenerationRequest) -> Failure:
-        return wrong_task(self._model.task)
-
     async def transcribe(self, request: TranscriptionRequest) -> Failure:
-        return wrong_task(self._model.task)
-
-    async def load_adapter(self, adapter: Adapter) -> Failure:
-        return ONLY_GENERATORS_TAKE_ADAPTERS
-
-    async def tokenize(
-        self, prompt: Chat | Text, with_pieces: bool, tenant: Tenant
-    ) -> Tokenized | Failure:
-        return await self._tokenizing.tokenize(prompt, with_pieces, tenant)
-
-    async def detokenize(self, token_ids: list[int], tenant: Tenant) -> str | Failure:
-        return await self._tokenizing.detokenize(token_ids, tenant)
+        return self._wrong_task
 
     async def probe(self) -> bool:
         """Encodes one short input. A full queue also counts as a sign that the model works."""
         query = "a" if self._model.task == "rerank" else None
         answer = await self.encode(EncodeRequest(["a"], query))
         return not isinstance(answer, Failure) or answer.code == "overloaded"
-
-    async def flush_cache(self) -> bool:
-        """Always succeeds, because an encoder keeps no cache."""
-        return True
 
     async def _encode(self, request: EncodeRequest) -> Encodings:
         tenant = request.tenant
@@ -149,9 +112,6 @@ class EncoderService(ServiceCalls):
             if self._model.normalizes:
                 rows = torch.nn.functional.normalize(rows)
         return rows.numpy().astype("<f4").tobytes()
-
-    def _refuse_chat(self, chat: Chat, limit: int) -> NoReturn:
-        raise RequestError(wrong_task(self._model.task))
 
 
 def _is_short(request: EncodeRequest) -> bool:

@@ -11,11 +11,11 @@ from deployments.model.output.schemas import (
     TYPES_OF_VALUE,
     Schema,
     SchemaDocument,
-    allows_extra_arguments,
     enum_values,
     keywords_of,
     properties_of,
     required_of,
+    without,
 )
 from deployments.model.output.string_rules import StringRules, string_rules
 
@@ -49,17 +49,12 @@ def object_branches(document: SchemaDocument, schema: Any, depth: int = 0) -> li
         factors = [object_branches(document, member, depth + 1) for member in members]
         if keyword != "allOf":
             factors = [list(itertools.chain(*factors))]
-        branches = [_without(branch, keyword) for branch in branches]
+        branches = [without(branch, keyword) for branch in branches]
         for options in factors:
             if len(branches) * len(options) > _MAX_BRANCHES:
                 return [whole]
             branches = [_merged(branch, option) for branch in branches for option in options]
     return branches
-
-
-def may_overlap(branches: list[Schema]) -> bool:
-    """Whether arguments written for one branch could fit another, which `oneOf` forbids."""
-    return any(_may_fit(*pair) for pair in itertools.permutations(branches, 2))
 
 
 def schema_of_argument(branch: Schema, key: str) -> Any:
@@ -139,10 +134,6 @@ def _allows(schema: Schema, value: Any) -> bool:
     return not (type(step) is int and step and value % step)
 
 
-def _without(schema: Schema, keyword: str) -> Schema:
-    return {key: value for key, value in schema.items() if key != keyword}
-
-
 def _merged(first: Schema, second: Schema) -> Schema:
     """An object that obeys both schemas."""
     merged = first | second
@@ -164,27 +155,3 @@ def _both(first: Any, second: Any) -> Any:
         if all(first[keyword] == second[keyword] for keyword in shared):
             return first | second
     return {"allOf": [first, second]}
-
-
-def _may_fit(written_for: Schema, other: Schema) -> bool:
-    properties = properties_of(written_for)
-    if not allows_extra_arguments(written_for) and set(required_of(other)) - properties.keys():
-        return False
-    for key in required_of(written_for):
-        if key not in properties_of(other):
-            if other.get("additionalProperties") is False:
-                return False
-        elif _lists_differ(properties.get(key), properties_of(other)[key]):
-            return False
-    return True
-
-
-def _lists_differ(first: Any, second: Any) -> bool:
-    """Whether both schemas list their values, and have none in common."""
-    if not isinstance(first, dict) or not isinstance(second, dict):
-        return False
-    values = enum_values(first)
-    other_values = enum_values(second)
-    if values is None or other_values is None:
-        return False
-    return {repr(each) for each in values}.isdisjoint(map(repr, other_values))

@@ -127,8 +127,12 @@ def objects_in(value: Any) -> Iterator[dict[str, Any]]:
             unread += node
 
 
+def without(schema: Schema, *keywords: str) -> Schema:
+    return {keyword: value for keyword, value in schema.items() if keyword not in keywords}
+
+
 def without_annotations(schema: Schema) -> Schema:
-    return {keyword: value for keyword, value in schema.items() if keyword not in _ANNOTATIONS}
+    return without(schema, *_ANNOTATIONS)
 
 
 def keywords_of(schema: Schema) -> set[str]:

@@ -16,6 +16,7 @@ from deployments.contracts.notes import left_out
 from deployments.contracts.requests import IMAGE_MARK, Chat, Picture
 from deployments.model.prompt.chat_template import ChatTemplate
 from deployments.model.prompt.history import Message
+from deployments.model.prompt.traits import sample_tool_loop
 from deployments.model.workers import Job
 
 _Encoded = TypeVar("_Encoded")
@@ -80,7 +81,7 @@ class ToolImages:
     def _shows_images(self, placement: _Placement) -> bool:
         """Whether a tool's image adds as much to the template's text as a user's image does."""
         try:
-            from_tool = self._image_length(lambda images: placement(_sample_tool_loop(images)))
+            from_tool = self._image_length(lambda images: placement(_loop_with_result(images)))
             return from_tool == self._image_length(lambda images: [_from_user(images)])
         except RequestError:
             return False
@@ -94,13 +95,9 @@ class ToolImages:
         return lengths[1] - lengths[0]
 
 
-def _sample_tool_loop(result: str) -> list[Message]:
-    call = {"type": "function", "id": "1" * 9, "function": {"name": "probe", "arguments": {}}}
-    return [
-        _from_user("Hello"),
-        {"role": "assistant", "content": "", "tool_calls": [call]},
-        {"role": "tool", "tool_call_id": call["id"], "content": result},
-    ]
+def _loop_with_result(content: str) -> list[Message]:
+    *earlier, result = sample_tool_loop(call_count=1)
+    return [*earlier, result | {"content": content}]
 
 
 def _numbers_in_results(chat: Chat) -> set[int]:

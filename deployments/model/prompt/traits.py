@@ -106,7 +106,7 @@ def lists_tools(render: TryRender) -> bool:
 
 def prints_results(render: TryRender) -> bool:
     """Whether a vision template writes a result's list of parts as Python would, like Mistral's."""
-    return "'text': 'Done'" in render(_sample_tool_loop(call_count=1), [SAMPLE_TOOL])
+    return "'text': 'Done'" in render(sample_tool_loop(call_count=1), [SAMPLE_TOOL])
 
 
 def probe_traits(try_render: TryRender, source: str, markup: Markup) -> TemplateTraits:
@@ -135,7 +135,7 @@ def probe_traits(try_render: TryRender, source: str, markup: Markup) -> Template
         takes_later_system = True
 
     tools = [] if is_generic else [SAMPLE_TOOL]
-    question, call, result = _sample_tool_loop(call_count=1)
+    question, call, result = sample_tool_loop(call_count=1)
     rules = {"role": "system", "content": "Rules"}
     opening = [rules] if takes_first_system else []
     (answer,) = _sample_messages("assistant")
@@ -154,7 +154,7 @@ def probe_traits(try_render: TryRender, source: str, markup: Markup) -> Template
         takes_first_system=takes_first_system,
         takes_later_system=takes_later_system,
         takes_empty_replies=bool(render(empty_reply, [])),
-        takes_parallel_calls="probe2" in render(_sample_tool_loop(call_count=2), tools),
+        takes_parallel_calls="probe2" in render(sample_tool_loop(call_count=2), tools),
         keeps_system_in_tool_loops="Rules" in render([rules, question, call, result], tools),
         takes_stray_results="Done" in render([question, result], tools),
         takes_text_and_reasoning_with_calls=bool(
@@ -171,7 +171,7 @@ def _sample_messages(*roles: str) -> list[Message]:
     return [{"role": role, "content": f"probe{index}"} for index, role in enumerate(roles)]
 
 
-def _sample_tool_loop(call_count: int) -> list[Message]:
+def sample_tool_loop(call_count: int) -> list[Message]:
     """A question, one message that calls `probe1`, `probe2` and so on, and the results."""
     calls = []
     results = []

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from deployments.contracts.requests import Tool
-from deployments.model.output.argument_types import may_overlap, object_branches
+from deployments.model.output.argument_types import object_branches
 from deployments.model.output.formats import KeyValueFormat
 from deployments.model.output.grammar.checker import GrammarError
 from deployments.model.output.grammar.custom_input import input_schema
@@ -73,8 +73,6 @@ class ArgumentsGrammar:
         problems = [keyword for branch in branches for keyword in unenforceable_keywords(branch)]
         if any(len(properties_of(branch)) > MAX_TRACKED_MEMBERS for branch in branches):
             problems.append(f"more than {MAX_TRACKED_MEMBERS} properties")
-        if "oneOf" in self._document.root and may_overlap(branches):
-            problems.append("a oneOf whose branches overlap")
         if problems:
             raise GrammarError(
                 f"this model's tool format cannot enforce {problems[0]} at the top level"

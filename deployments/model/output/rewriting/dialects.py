@@ -9,9 +9,8 @@ from deployments.model.output.rewriting.document import (
     MAPS_OF_SCHEMAS,
     ONE_SCHEMA,
     also,
-    without,
 )
-from deployments.model.output.schemas import Schema
+from deployments.model.output.schemas import Schema, without
 
 _COUNTS = (
     *("minLength", "maxLength", "minItems", "maxItems"),

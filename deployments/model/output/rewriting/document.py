@@ -77,10 +77,6 @@ def map_children(schema: Schema, change: Callable[[Any], Any]) -> Schema:
     return copy
 
 
-def without(schema: Schema, *keywords: str) -> Schema:
-    return {keyword: value for keyword, value in schema.items() if keyword not in keywords}
-
-
 def also(schema: Schema, *conditions: Any) -> Schema:
     """A schema whose values fit the conditions too."""
     if not conditions:

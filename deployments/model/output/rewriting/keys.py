@@ -3,7 +3,7 @@
 from typing import Any
 
 from deployments.model.output.grammar.checker import GrammarError
-from deployments.model.output.rewriting.document import Document, also, without
+from deployments.model.output.rewriting.document import Document, also
 from deployments.model.output.rewriting.formats import FORMAT_PATTERNS
 from deployments.model.output.rewriting.patterns import exactly, one_plain_pattern, words_of
 from deployments.model.output.schemas import (
@@ -12,6 +12,7 @@ from deployments.model.output.schemas import (
     keywords_of,
     properties_of,
     required_of,
+    without,
 )
 
 _KEY_KEYWORDS = {"type", "anyOf", "enum", "const", "pattern", "format", "minLength", "maxLength"}

@@ -9,9 +9,15 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from deployments.model.output.grammar.checker import GrammarError
-from deployments.model.output.rewriting.document import Document, also, without
+from deployments.model.output.rewriting.document import Document, also
 from deployments.model.output.rewriting.patterns import exactly, opposite
-from deployments.model.output.schemas import Schema, enum_values, keywords_of, properties_of
+from deployments.model.output.schemas import (
+    Schema,
+    enum_values,
+    keywords_of,
+    properties_of,
+    without,
+)
 
 KINDS = ("object", "array", "string", "number", "boolean", "null")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from deployments.model.output.grammar.checker import GrammarError, require_short
 from deployments.model.output.rewriting import keys, negation, scalars, unions, unique_items
-from deployments.model.output.rewriting.document import ROOT, Document, map_children, without
+from deployments.model.output.rewriting.document import ROOT, Document, map_children
 from deployments.model.output.rewriting.recursion import endless_references
 from deployments.model.output.rewriting.references import read_into
 from deployments.model.output.schemas import (
@@ -15,6 +15,7 @@ from deployments.model.output.schemas import (
     objects_in,
     properties_of,
     required_of,
+    without,
 )
 from deployments.model.output.sets import SET_MARK, has_sets
 

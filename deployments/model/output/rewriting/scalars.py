@@ -4,9 +4,9 @@ import math
 from typing import Any
 
 from deployments.model.output.grammar.checker import GrammarError
-from deployments.model.output.rewriting.document import Document, also, without
+from deployments.model.output.rewriting.document import Document, also
 from deployments.model.output.rewriting.patterns import plain_patterns
-from deployments.model.output.schemas import Schema, enum_values
+from deployments.model.output.schemas import Schema, enum_values, without
 
 LLGUIDANCE_FORMATS = {
     *("date-time", "date", "time", "duration"),

@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from deployments.model.output.grammar.checker import GrammarError
-from deployments.model.output.rewriting.document import DEFINITIONS, Document, also, without
+from deployments.model.output.rewriting.document import DEFINITIONS, Document, also
 from deployments.model.output.rewriting.negation import KINDS, kinds_of, negated
 from deployments.model.output.schemas import (
     Schema,
@@ -13,6 +13,7 @@ from deployments.model.output.schemas import (
     keywords_of,
     properties_of,
     required_of,
+    without,
 )
 from deployments.model.output.sets import comparable
 

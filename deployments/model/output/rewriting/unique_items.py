@@ -9,13 +9,14 @@ import math
 from typing import Any
 
 from deployments.model.output.grammar.checker import GrammarError
-from deployments.model.output.rewriting.document import Document, without
+from deployments.model.output.rewriting.document import Document
 from deployments.model.output.schemas import (
     Schema,
     SchemaDocument,
     enum_values,
     keywords_of,
     properties_of,
+    without,
 )
 from deployments.model.output.sets import SET_MARK, Position, comparable
 
