@@ -2,14 +2,18 @@
 
 import asyncio
 import contextlib
+import functools
 import inspect
 from dataclasses import replace
 from types import SimpleNamespace
 from unittest import mock
 
 import httpx
+from fastapi import FastAPI
+from fastapi.routing import APIRoute
 from ray import serve
 from ray.serve.schema import ServeStatus
+from starlette.routing import compile_path
 
 from deployments.config import AppConfig, KeyLimits
 from deployments.contracts.changes import Changes, Cursor
@@ -200,6 +204,7 @@ async def running_ingress(
             socket_folder=mock.DEFAULT,
             DirectServer=_NoDirectServer,
         ),
+        mock.patch("deployments.ingress.asgi.FastAPI", _app_with_lazy_routes),
         mock.patch("deployments.ingress.dispatch.replicas._REOPEN_PAUSE_S", 0),
         mock.patch.multiple(
             "deployments.ingress.cluster.client",
@@ -218,6 +223,33 @@ async def running_ingress(
             )
         await Ingress.__del__(ingress)
         await asyncio.sleep(0)  # The real Control's last answer would take a round of the loop.
+
+
+class _LazyRoute(APIRoute):
+    """Has what matching a request needs, and becomes a whole route when more is asked of it.
+
+    Analysing every handler is most of the work of starting an app, and a test calls only a few.
+    """
+
+    def __init__(self, path, endpoint, *, methods, **options):
+        self.path = path
+        self.endpoint = endpoint
+        self.methods = set(methods)
+        self.path_regex, self.path_format, self.param_convertors = compile_path(path)
+        self._finish = functools.partial(
+            super().__init__, path, endpoint, methods=methods, **options
+        )
+
+    def __getattr__(self, name):
+        self.__class__ = APIRoute
+        self._finish()
+        return getattr(self, name)
+
+
+def _app_with_lazy_routes(**settings):
+    app = FastAPI(**settings)
+    app.router.route_class = _LazyRoute
+    return app
 
 
 class _NoDirectServer:
