@@ -107,7 +107,8 @@ class FakeModel:
 
     def _next_tokens(self, choice, text):
         """The fewest allowed tokens that spell whole characters from the start of the text."""
-        token_ids = self.tokenizer.encode(text[:200]) if text else [END]
+        # This runs for every token, so it reads little ahead and skips transformers' wrapper.
+        token_ids = self.tokenizer.backend_tokenizer.encode(text[:64]).ids if text else [END]
         if allows(choice, token_ids[0]):
             starts = (token_ids[:count] for count in range(1, 5))
             return next(ids for ids in starts if "\ufffd" not in self.tokenizer.decode(ids))
