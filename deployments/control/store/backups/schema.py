@@ -1,5 +1,7 @@
 """Finds Rayloom's tables in a database, which may also hold other programs' tables."""
 
+import functools
+
 from sqlalchemy import Connection, MetaData, Table, create_engine, inspect
 
 from deployments.control.store.database import known_versions, upgrade
@@ -20,11 +22,12 @@ def own_tables(connection: Connection, version: str) -> dict[str, Table]:
     return {table.name: table for table in reflected.sorted_tables}
 
 
-def _tables_that_migrations_make(version: str) -> set[str]:
+@functools.cache
+def _tables_that_migrations_make(version: str) -> frozenset[str]:
     in_memory = create_engine("sqlite://")
     try:
         with in_memory.begin() as connection:
             upgrade(connection, version)
-            return set(inspect(connection).get_table_names())
+            return frozenset(inspect(connection).get_table_names())
     finally:
         in_memory.dispose()
