@@ -3,15 +3,25 @@ import pytest
 from deployments.control.store.database import connect, database_url, migrate
 from deployments.control.store.queries import Store
 from tests.control.cluster import Cluster
+from tests.support.migrated import migrated_postgres, migrated_sqlite
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def database(request, tmp_path, monkeypatch):
-    """Points Rayloom at an empty database, and gives its URL."""
-    if request.param == "sqlite":
-        url = f"sqlite:///{tmp_path}/new folder/rayloom.db"
+    """Points Rayloom at a database without data, and gives its URL.
+
+    It has the current schema, unless the test is marked `unmigrated`.
+    """
+    is_sqlite = request.param == "sqlite"
+    if request.node.get_closest_marker("unmigrated"):
+        if is_sqlite:
+            url = f"sqlite:///{tmp_path}/new folder/rayloom.db"
+        else:
+            url = request.getfixturevalue("postgres").new_database()
+    elif is_sqlite:
+        url = migrated_sqlite(tmp_path / "rayloom.db")
     else:
-        url = request.getfixturevalue("postgres").new_database()
+        url = migrated_postgres(request.getfixturevalue("postgres"))
     monkeypatch.setenv("RAYLOOM_DATABASE_URL", f" {url}\n")
     return url
 

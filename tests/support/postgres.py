@@ -37,12 +37,13 @@ class Postgres:
     def stop(self):
         self._run("pg_ctl", "stop", "--wait", "--mode=fast")
 
-    def new_database(self):
-        """Creates an empty database, and returns its URL."""
+    def new_database(self, copy_of=None):
+        """Creates a database, and returns its URL. It is empty, unless another's URL is given."""
+        template = make_url(copy_of).database if copy_of else "template1"
         name = f"test_{uuid.uuid4().hex}"
         address = f"postgresql://rayloom:hunter2@127.0.0.1:{self._port}"
         with psycopg.connect(f"{address}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
         return f"{address}/{name}"
 
     def _run(self, program, *arguments):

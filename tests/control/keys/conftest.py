@@ -5,6 +5,7 @@ import pytest
 
 from deployments.ingress.access import auth
 from tests.support.ingress import running_ingress
+from tests.support.migrated import migrated_sqlite
 from tests.support.server import bearer
 from tests.support.wire import error_of
 
@@ -56,7 +57,7 @@ class Server:
 @pytest.fixture
 def database(tmp_path, monkeypatch):
     """SQLite only. store/test_key_rows.py also runs on PostgreSQL."""
-    url = f"sqlite:///{tmp_path}/rayloom.db"
+    url = migrated_sqlite(tmp_path / "rayloom.db")
     monkeypatch.setenv("RAYLOOM_DATABASE_URL", url)
     return url
 

@@ -1,5 +1,6 @@
 """Adapters in the database, on SQLite and on a real PostgreSQL."""
 
+import pytest
 from sqlalchemy import select
 
 from deployments.config import AdapterConfig, ModelConfig
@@ -10,6 +11,7 @@ from deployments.control.store.tables import added_models
 LEGAL = AdapterConfig(name="team/legal", source="org/legal", revision="v2")
 
 
+@pytest.mark.unmigrated
 def test_a_database_without_adapters_is_upgraded_and_keeps_its_models(open_store):
     engine = connect(database_url())
     migrate(engine, "2")

@@ -13,6 +13,8 @@ from deployments.control.store.database import connect, database_url, migrate, t
 from deployments.control.store.rows import Override, StoredState
 from deployments.validation import ConfigError
 
+pytestmark = pytest.mark.unmigrated
+
 
 @pytest.mark.parametrize(
     "url", ["hunter2", "mysql://user:hunter2@host/name", "sqlite://", "postgres://u:hunter2@h:x/n"]

@@ -81,6 +81,7 @@ def test_what_does_not_fit_is_not_stored_but_a_repeat_and_a_shrinking_edit_pass(
     assert records.edit("key", "thread", "thread", {"note": ""}, lowered)
 
 
+@pytest.mark.unmigrated
 def test_records_from_before_the_migration_are_counted(open_store, database):
     engine = connect(database_url())
     migrate(engine, "5")
@@ -132,6 +133,7 @@ def test_a_revoked_keys_objects_are_deleted_once_its_jobs_have_ended(open_store,
     assert left_by_a_sweep() == {"other"}
 
 
+@pytest.mark.unmigrated
 def test_a_key_that_was_revoked_before_the_migration_keeps_its_objects(open_store, database):
     engine = connect(database_url())
     migrate(engine, "5")

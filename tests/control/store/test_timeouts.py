@@ -72,6 +72,7 @@ def test_a_write_gives_up_on_a_lock_and_works_once_it_is_free(open_store, monkey
     assert store.read_state().had_key
 
 
+@pytest.mark.unmigrated
 def test_an_endless_statement_is_stopped_and_the_next_one_runs(database, monkeypatch):
     async_store = AsyncStore()
 
@@ -102,6 +103,7 @@ def test_a_frozen_control_loses_its_locks(postgres, monkeypatch):
     engine.dispose()
 
 
+@pytest.mark.unmigrated
 def test_a_migration_outlasts_the_limits_on_queries(engine, monkeypatch):
     upgrade = command.upgrade
 
@@ -120,6 +122,7 @@ def test_a_migration_outlasts_the_limits_on_queries(engine, monkeypatch):
     assert RecordQueries(engine).add([Record("r", "response", "k", {})])
 
 
+@pytest.mark.unmigrated
 def test_a_migration_gives_up_on_a_lock_and_can_be_tried_again(engine, monkeypatch):
     migrate(engine, "1")
     monkeypatch.setattr(timeouts, "FOR_MIGRATIONS", LONG._replace(lock_s=0.05))

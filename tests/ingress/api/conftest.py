@@ -1,15 +1,13 @@
 import pytest
-from sqlalchemy import URL
 
-from deployments.control.store.database import connect, migrate
 from deployments.control.store.record_queries import RecordQueries
+from tests.support.migrated import sqlite_engine
 
 
 @pytest.fixture
 def answer_from_store(tmp_path):
     """An `answer` for `FakeControl` that runs record queries on a real, empty SQLite file."""
-    engine = connect(URL.create("sqlite", database=str(tmp_path / "rayloom.db")))
-    migrate(engine)
+    engine = sqlite_engine(tmp_path)
     queries = RecordQueries(engine)
 
     async def answer(call):

@@ -1,11 +1,10 @@
 import pytest
-from sqlalchemy import URL
 
-from deployments.control.store.database import connect, migrate
 from deployments.ingress.access import limits
 from deployments.ingress.batches import answering, job, runner
 from deployments.ingress.cluster import files
 from tests.ingress.batches.rig import BatchStore
+from tests.support.migrated import sqlite_engine
 
 
 @pytest.fixture
@@ -19,7 +18,6 @@ def store(tmp_path, monkeypatch):
         (runner, "_ADOPTION_INTERVAL_S"),
     ):
         monkeypatch.setattr(module, pause, 0.005)
-    engine = connect(URL.create("sqlite", database=str(tmp_path / "rayloom.db")))
-    migrate(engine)
+    engine = sqlite_engine(tmp_path)
     yield BatchStore(engine)
     engine.dispose()

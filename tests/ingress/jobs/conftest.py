@@ -1,9 +1,8 @@
 import pytest
-from sqlalchemy import URL
 
-from deployments.control.store.database import connect, migrate
 from deployments.ingress.jobs import background, following, generating, writer
 from tests.ingress.jobs.shared_store import SharedStore
+from tests.support.migrated import sqlite_engine
 
 
 @pytest.fixture
@@ -17,7 +16,6 @@ def store(tmp_path, monkeypatch):
         (background, "_ADOPTION_INTERVAL_S"),
     ):
         monkeypatch.setattr(module, pause, 0.005)
-    engine = connect(URL.create("sqlite", database=str(tmp_path / "rayloom.db")))
-    migrate(engine)
+    engine = sqlite_engine(tmp_path)
     yield SharedStore(engine)
     engine.dispose()
