@@ -1,5 +1,6 @@
 """Synthetic speech, in any container, and transformers' pipeline as the oracle."""
 
+import copy
 import functools
 import io
 import re
@@ -81,7 +82,25 @@ def service(name=WHISPER):
 def _pipeline(name):
     from transformers import pipeline
 
-    return pipeline("automatic-speech-recognition", models.folder(name), device="cpu")
+    recognizer = pipeline("automatic-speech-recognition", models.folder(name), device="cpu")
+    _reuse_last_encoding(recognizer.model.get_encoder())
+    return recognizer
+
+
+def _reuse_last_encoding(encoder):
+    """The pipeline encodes a window twice: to detect its language, and to transcribe it."""
+    encode = encoder.forward
+    last = {}
+
+    @functools.wraps(encode)
+    def forward(input_features, **options):
+        key = input_features.numpy().tobytes()
+        if key not in last:
+            last.clear()
+            last[key] = encode(input_features, **options)
+        return copy.copy(last[key])
+
+    encoder.forward = forward
 
 
 def oracle(mono, name=WHISPER, prompt=None, **options):

@@ -80,7 +80,7 @@ class Vocabulary:
             return self._added_piece(token_id)
         spelling: str = self.backend.id_to_token(token_id) or ""
         if self.byte_level:
-            return b"".join(map(_bytes_of_letter, spelling))
+            return _bytes_of_spelling(spelling)
         if byte_token := _BYTE_TOKEN.fullmatch(spelling):
             return bytes.fromhex(byte_token[1])
         return spelling.replace(_SENTENCEPIECE_SPACE, " ").encode()
@@ -143,6 +143,14 @@ def _decoder_steps(backend: Any) -> set[str]:
     description = json.loads(backend.decoder.__getstate__())
     steps = description.get("decoders", [description])
     return {step.get("type") for step in steps}
+
+
+def _bytes_of_spelling(spelling: str) -> bytes:
+    """Returns the bytes of a byte-level BPE token. The first grammar asks this of every token."""
+    try:
+        return bytes(map(_BYTE_OF_LETTER.__getitem__, spelling))
+    except KeyError:
+        return b"".join(map(_bytes_of_letter, spelling))
 
 
 def _bytes_of_letter(letter: str) -> bytes:
