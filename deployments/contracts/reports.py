@@ -189,6 +189,8 @@ class Demand(NamedTuple):
     """The names of the adapters whose first load requests are waiting for."""
     versions: tuple[str, ...] = ()
     """The application of each version that has requests from the ingress, or may get some."""
+    waiting_for_adapters: int = 0
+    """Those of the running requests that wait for an adapter's first load."""
 
 
 class LedgerReport(NamedTuple):
@@ -253,6 +255,8 @@ class ModelStatus:
     task: Task | None
     """None until the model has been loaded once."""
     load_options: LoadOptions
+    takes_images: bool | None = None
+    """None until the model has been loaded once."""
     error: str | None = None
     commits: Commits = field(default_factory=dict)
     """The commits that the model is pinned to. Empty if it has no pin."""

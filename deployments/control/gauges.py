@@ -6,13 +6,14 @@ from typing import get_args
 from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 
-from deployments.contracts.reports import ModelState
+from deployments.contracts.reports import Demand, ModelState
 from deployments.control.models.adapter_listing import AdapterState, describe_adapters
 from deployments.control.state import ControlState
 
 
 def own_gauges(state: ControlState, now: float) -> Iterator[Metric]:
     yield from _model_gauges(state)
+    yield from _load_gauges(state, now)
     yield from _adapter_gauges(state)
 
     unreadable = GaugeMetricFamily(
@@ -49,6 +50,33 @@ def _model_gauges(state: ControlState) -> list[Metric]:
         for each in get_args(ModelState):
             states.add_metric([name, each], float(each == current_state))
     return [replicas, states, failed_rollouts]
+
+
+def _load_gauges(state: ControlState, now: float) -> list[Metric]:
+    waiting = GaugeMetricFamily(
+        "rayloom_requests_waiting_for_load",
+        "Requests that wait for a model or one of its adapters to load.",
+        labels=["model"],
+    )
+    failed = GaugeMetricFamily(
+        "rayloom_load_failed",
+        "1 from a failed load until a replica serves, also while the model sleeps.",
+        labels=["model"],
+    )
+    for name, model in state.models.by_name.items():
+        demand = state.ingresses.demand(name, now)
+        waiting.add_metric(
+            [name], sum(_waiting_for_load(model.status.state, each) for each in demand)
+        )
+        failed.add_metric([name], float(model.current.last_error is not None))
+    return [waiting, failed]
+
+
+def _waiting_for_load(state: ModelState, demand: Demand) -> int:
+    if state == "loading":
+        # Running requests have lost their replica, and wait for its replacement.
+        return demand.waiting + demand.running
+    return demand.waiting + demand.waiting_for_adapters
 
 
 def _adapter_gauges(state: ControlState) -> list[Metric]:

@@ -18,7 +18,7 @@ async def delete_lapsed_overrides(state: ControlState) -> None:
     for name, entry in state.models.entries.by_name.items():
         lapsed = stored.overrides.get(name)
         # An override that is not fully readable may be in force on a newer release's cluster.
-        if lapsed is None or entry.override or name in stored.unreadable_overrides:
+        if lapsed is None or entry.last_load or name in stored.unreadable_overrides:
             continue
         if lapsed.loaded and entry.config.load == "manual" and name in serving:
             # Otherwise editing the entry of a running model would unload it.

@@ -15,7 +15,7 @@ spec:
             summary: Rayloom's metrics cannot be scraped. The cluster or Control is down, or the key is wrong.
             runbook_url: docs/how-to/alerts.md#rayloomunreachable
         - alert: RayloomModelFailed
-          expr: rayloom_model_state{state="failed"} == 1
+          expr: rayloom_load_failed == 1 and rayloom_replicas == 0
           for: 2m
           labels: {severity: critical}
           annotations:
@@ -50,7 +50,7 @@ spec:
           for: 10m
           labels: {severity: warning}
           annotations:
-            summary: "One in twenty streams of {{ $labels.model }} waits over 10 s for its first token."
+            summary: "One in twenty requests for {{ $labels.model }} waits over 10 s for its first token."
             runbook_url: docs/how-to/alerts.md#rayloomslowfirsttoken
         # Sharing a full batch between keys is normal, so rayloom_fairness_preemptions_total,
         # which counts the preemptions that this takes, has no alert.

@@ -162,7 +162,7 @@ async def test_an_unknown_load_option_is_ignored_and_kept(cluster, store):
     assert "'adapter'" in (await listed(cluster, "m"))["error"]
     assert await cluster.admin(AdminCalls.unload_model, "m") is True
     assert (await cluster.view()).models["m"].state == "unloaded"
-    assert read(store, "options", "model_overrides") == {"{}", '{"adapter": "legal"}'}
+    assert read(store, "options", "model_overrides") == {"{}", json.dumps(options)}
 
     await cluster.start_control({"name": "m", "max_context": 100})
     assert read(store, "name", "model_overrides") == {"added", "m"}

@@ -3,16 +3,18 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Any, Literal
 
 from deployments.config import ModelConfig
 from deployments.contracts.failures import Failure, RequestError, invalid
 from deployments.control.loops import POLL_INTERVAL_S
 from deployments.control.models.adapters import AdapterRegistry
+from deployments.control.models.entries import Entry
 from deployments.control.models.manager import ModelManager
 from deployments.control.models.model import Model
 from deployments.control.store.queries import Store
-from deployments.control.store.rows import Override
+from deployments.control.store.rows import Override, sleeping_digest
 
 WriteStore = Callable[[Callable[[Store], Any]], Awaitable[Any]]
 """Changes the database, and returns once Control has read the change back."""
@@ -144,8 +146,7 @@ class ModelAdmin:
 
     async def _drain(self, model: Model, stay_unloaded: bool) -> bool:
         """Takes the model to zero replicas. Returns whether every running request finished."""
-        if stay_unloaded:
-            override = Override(model.entry.digest, loaded=False)
+        if override := _override_of_unload(model.entry, stay_unloaded):
             await self._write_store(lambda store: store.set_override(model.name, override))
         else:
             await self._write_store(lambda store: store.delete_override(model.name))
@@ -161,6 +162,16 @@ class ModelAdmin:
         while not condition():
             self.require_present(model)
             await asyncio.sleep(POLL_INTERVAL_S)
+
+
+def _override_of_unload(entry: Entry, stay_unloaded: bool) -> Override | None:
+    """It keeps the settings of the last load, so that an admin can load the model as it was."""
+    unloaded = replace(entry.last_load or Override(entry.digest, loaded=False), loaded=False)
+    if stay_unloaded:
+        return replace(unloaded, config_digest=entry.digest)
+    if unloaded.settings:
+        return replace(unloaded, config_digest=sleeping_digest(entry.digest))
+    return None
 
 
 def _load_failed(model: Model) -> RequestError:

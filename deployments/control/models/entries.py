@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from deployments.config import ModelConfig
-from deployments.control.store.rows import Override, StoredState
+from deployments.control.store.rows import Override, StoredState, sleeping_digest
 from deployments.control.store.unreadable import explain_unreadable
 
 
@@ -19,6 +19,8 @@ class Entry(NamedTuple):
     """
     is_added: bool
     override: Override | None
+    last_load: Override | None = None
+    """What holds the settings of an admin's latest load, even if an unload has ended them."""
 
 
 class Entries:
@@ -50,8 +52,7 @@ class Entries:
         for config in stored.added_models:
             # If the config file has a model of the same name, the file wins.
             if config.name not in entries:
-                override = self._override_for(config.name, config.digest, stored)
-                entries[config.name] = Entry(config, config.digest, True, override)
+                entries[config.name] = self._entry(config, config.digest, stored, is_added=True)
         for name, last in self.by_name.items():
             if name in self.unreadable and last.is_added:
                 # The model goes on as it was. Its digest is unknown, so any override is taken.
@@ -67,13 +68,18 @@ class Entries:
             last = self.by_name.get(name)
             if last and last.digest == digest:
                 config = last.config
-        return Entry(config, digest, False, self._override_for(name, digest, stored))
+        return self._entry(config, digest, stored, is_added=False)
 
-    def _override_for(self, name: str, digest: str, stored: StoredState) -> Override | None:
-        """The admin's load or unload that holds for the entry, if any."""
+    def _entry(
+        self, config: ModelConfig, digest: str, stored: StoredState, is_added: bool
+    ) -> Entry:
+        """An entry with the admin's load or unload that holds for it, if any."""
+        name = config.name
         override = stored.overrides.get(name)
         if override is None and name in stored.unreadable_overrides and name in self.by_name:
             override = self.by_name[name].override
         if override and override.config_digest == digest:
-            return override
-        return None
+            return Entry(config, digest, is_added, override, last_load=override)
+        if override and override.config_digest == sleeping_digest(digest):
+            return Entry(config, digest, is_added, override=None, last_load=override)
+        return Entry(config, digest, is_added, override=None)

@@ -71,8 +71,11 @@ class Lifecycle:
         self.has_served = False
         self.drain: Drain | None = None
         self.error: str | None = None
-        """Why the latest load of a replica failed."""
+        """Why a load has just failed. It keeps a model without replicas from taking requests."""
+        self.last_error: str | None = None
+        """As `error`, but it stays while the model sleeps, until a replica serves."""
         self.task: Task | None = None
+        self.takes_images: bool | None = None
         self.in_flight = 0
         self.last_used = now
         self.below_minimum_since: float | None = None
@@ -101,18 +104,25 @@ class Lifecycle:
     @property
     def min_replicas(self) -> int:
         """The admin's minimum, or else the config's. A model whose minimum is 0 may sleep."""
-        if self.override and self.override.min_replicas is not None:
-            return self.override.min_replicas
+        load = self._admins_load
+        if load and load.min_replicas is not None:
+            return load.min_replicas
         return min(self.config.fewest_replicas, self.max_replicas)
 
     @property
     def max_replicas(self) -> int:
         """The admin's maximum, or else the config's, raised to fit the admin's minimum."""
-        if self.override is None:
+        load = self._admins_load
+        if load is None:
             return self.config.most_replicas
-        if self.override.max_replicas:
-            return self.override.max_replicas
-        return max(self.config.most_replicas, self.override.min_replicas or 0)
+        if load.max_replicas:
+            return load.max_replicas
+        return max(self.config.most_replicas, load.min_replicas or 0)
+
+    @property
+    def _admins_load(self) -> Override | None:
+        """An unload keeps the settings of the load before it, but they are not in force."""
+        return self.override if self.override and self.override.loaded else None
 
     @property
     def serving_count(self) -> int:
@@ -163,7 +173,7 @@ class Lifecycle:
         """What the ingresses are told about the model."""
         has_gpu_replica = any(replica.on_gpu for replica in self.replicas())
         asks_for_gpu = bool(self.config.num_gpus or self.config.accelerator_type)
-        options = self.override.options if self.override else {}
+        options = self._admins_load.options if self._admins_load else {}
         comfortable_load = min(self.config.target_ongoing_requests, self.config.max_batch_size)
         return ModelStatus(
             versions={self.app: max(1, self.serving_count)},
@@ -178,6 +188,7 @@ class Lifecycle:
             draft_model=self.config.draft_model,
             on_gpu=asks_for_gpu or has_gpu_replica,
             task=self.task,
+            takes_images=self.takes_images,
             load_options=LoadOptions(**options),
             error=self.error,
             held_adapters={each.id: each.adapters for each in self.replicas("serving")},
@@ -221,6 +232,7 @@ class Lifecycle:
         elif report.state == "serving":
             self.has_served = True
             self.task = report.task
+            self.takes_images = report.takes_images
             self._max_context = report.max_context
             self.last_used = now
             if self.replicas("failed"):
@@ -231,6 +243,7 @@ class Lifecycle:
     def fail(self, cause: str, now: float) -> None:
         """Notes a failed load, and starts a backoff that doubles with each failure in a row."""
         self.error = cause
+        self.last_error = cause
         self.below_minimum_since = None
         self._serving_at_failure = self.serving_count
         self._retry_at = now + self._next_backoff_s
@@ -339,6 +352,7 @@ class Lifecycle:
 
     def _forget_failures(self) -> None:
         self.error = None
+        self.last_error = None
         self._retry_at = None
         self._next_backoff_s = SHORTEST_BACKOFF_S
         self._serving_at_failure = 0

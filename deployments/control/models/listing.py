@@ -48,7 +48,8 @@ def _describe_unreadable(name: str, error: str) -> dict[str, Any]:
     config = ModelConfig.model_construct(name=name, load="manual")
     entry = Entry(config, digest="", is_added=True, override=None)
     never_loaded = Model(entry, app_for=lambda _: "", drain_timeout_s=0, now=0)
-    return _describe_model(never_loaded, error) | {"state": "failed", "source": None}
+    unknown = {"source": None, "entry": None}
+    return _describe_model(never_loaded, error) | {"state": "failed"} | unknown
 
 
 def _describe_model(model: Model, row_error: str | None) -> dict[str, Any]:
@@ -74,9 +75,11 @@ def _describe_model(model: Model, row_error: str | None) -> dict[str, Any]:
         "commit": serving[0].commit if serving else None,
         "runner": serving[0].runner if serving else None,
         "tool_format": serving[0].tool_format if serving else None,
-        "error": current.error or failed_change or row_error,
+        "error": current.last_error or failed_change or row_error,
         "download": downloads[0]._asdict() if downloads else None,
         "added": model.entry.is_added,
+        "entry": model.entry.config.as_written,
+        "load_settings": model.entry.last_load.settings if model.entry.last_load else {},
         "tensor_parallel": current.config.ranks,
         "accelerator_type": current.config.accelerator_type,
         "min_replicas": current.min_replicas,
@@ -93,8 +96,14 @@ def _describe_price(price: Price | None) -> dict[str, float] | None:
 
 
 def _describe_rollout(model: Model) -> dict[str, Any] | None:
-    if model.rollout:
-        return {"state": "rolling", "version": version_of(model.rollout.new.app), "error": None}
+    if rollout := model.rollout:
+        return {
+            "state": "rolling",
+            "version": version_of(rollout.new.app),
+            "error": None,
+            "replicas_done": rollout.new.serving_count,
+            "replicas_total": rollout.wanted_count,
+        }
     if model.failed_change:
         version = version_of(model.entry_app)
         return {"state": "failed", "version": version, "error": model.failed_change}

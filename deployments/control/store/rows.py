@@ -28,6 +28,20 @@ class Override:
     options: dict[str, Any] = field(default_factory=dict)
     """The fields of `LoadOptions` that the admin has set."""
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What the admin's latest load had in its body. An unload keeps this for the next load."""
+        counts = {"min_replicas": self.min_replicas, "max_replicas": self.max_replicas}
+        return {name: count for name, count in counts.items() if count is not None} | self.options
+
+
+def sleeping_digest(digest: str) -> str:
+    """The digest under which an on-demand model that was sent to sleep keeps its load's settings.
+
+    It is no entry's digest, so no release takes that override to be in force.
+    """
+    return f"sleeping:{digest}"
+
 
 @dataclass(frozen=True)
 class AdapterEntry:

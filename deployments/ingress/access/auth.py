@@ -101,7 +101,7 @@ class Authenticator:
             self._completed_from = self._control.keys
             self._completed = {}
         if key.id not in self._completed:
-            limits = _limits_in_force(key, self._config.key_defaults)
+            limits = limits_in_force(key, self._config.key_defaults)
             self._completed[key.id] = replace(key, limits=limits, grace_ends_at=None)
         return self._completed[key.id]
 
@@ -171,7 +171,7 @@ def _presented_secrets(request: Request) -> list[str]:
     return [candidate for candidate in candidates if candidate]
 
 
-def _limits_in_force(key: Key, defaults: KeyLimits) -> KeyLimits:
+def limits_in_force(key: Key, defaults: KeyLimits) -> KeyLimits:
     """The key's own limits or else the defaults, with only the models that its team may use."""
     own_limits = {name: value for name, value in key.limits if value is not None}
     limits = defaults.model_copy(update=own_limits)

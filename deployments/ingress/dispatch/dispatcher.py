@@ -25,6 +25,11 @@ from deployments.ingress.access.limits import Limiter, reserves_tokens
 from deployments.ingress.access.meter import Meter
 from deployments.ingress.dispatch.activity import Activity
 from deployments.ingress.dispatch.catalog import Catalog, NamedModel
+from deployments.ingress.dispatch.counting import (
+    count_first_token,
+    count_generation,
+    count_transcription,
+)
 from deployments.ingress.dispatch.failover import FailoverStream, OpenStream
 from deployments.ingress.dispatch.gates import Gate
 from deployments.ingress.dispatch.generation import Generation
@@ -104,9 +109,10 @@ class Dispatcher:
             bound = replace(request, load_options=load_options, adapter=admitted.adapter)
             meter = self._meter(context, admitted.model)
             generation = Generation(context, bound, admitted.open_stream, meter)
-            if not context.is_low_priority:
+            if not context.is_low_priority:  # A batch's times say only how long it gave way.
+                generation.on_first_token = partial(count_first_token, self._metrics, meter.model)
                 admitted.places.enter_context(self.activity.timing(key.id, generation.timing))
-            admitted.places.callback(self._record_metrics, context, generation)
+            admitted.places.callback(count_generation, self._metrics, context, generation)
             admitted.places.callback(generation.cancel)
             await generation.accept()
             return generation
@@ -140,7 +146,7 @@ class Dispatcher:
         async def start(admitted: _Admitted) -> Transcription:
             meter = self._meter(context, admitted.model)
             transcription = Transcription(context, request, admitted.open_stream, meter)
-            admitted.places.callback(self._count_tokens, transcription)
+            admitted.places.callback(count_transcription, self._metrics, transcription)
             admitted.places.callback(transcription.cancel)
             await transcription.accept()
             return transcription
@@ -289,39 +295,6 @@ class Dispatcher:
         """An adapter has its base's gate, and so its base's prices."""
         prices = model.gate.status.prices
         return Meter(self._ledger, context.caller, context.user, model.name, prices, context.bill)
-
-    def _count_tokens(self, transcription: Transcription) -> None:
-        usage = transcription.usage
-        self._metrics.prompt_tokens.labels(transcription.model).inc(usage.prompt_tokens)
-        self._metrics.completion_tokens.labels(transcription.model).inc(usage.completion_tokens)
-
-    def _record_metrics(self, context: RequestContext, generation: Generation) -> None:
-        usage = context.usage
-        if usage is None:  # The request was refused.
-            return
-        metrics = self._metrics
-        model = generation.model
-        metrics.prompt_tokens.labels(model).inc(usage.prompt_tokens)
-        metrics.completion_tokens.labels(model).inc(usage.completion_tokens)
-        metrics.cached_tokens.labels(model).inc(usage.cached_tokens)
-        for prompt in generation.accepted.prompts:
-            metrics.prompt_length.labels(model).observe(len(prompt.token_ids))
-        for reason in generation.finish_reasons:
-            metrics.finishes.labels(model, reason).inc()
-        if generation.unfinished:
-            metrics.finishes.labels(model, "abort").inc(generation.unfinished)
-        if context.is_low_priority:  # Its times say only how long it gave way.
-            return
-        # The tokens of a reply that is not streamed arrive in bulk, so their times say nothing.
-        if not generation.request.stream or not context.first_token_s:
-            return
-        metrics.first_token.labels(model).observe(context.first_token_s)
-        if generation.unfinished:
-            return
-        tokens_a_choice = usage.completion_tokens / len(generation.finish_reasons)
-        if tokens_a_choice > 1:
-            decoding_s = context.elapsed_s - context.first_token_s
-            metrics.per_token.labels(model).observe(decoding_s / (tokens_a_choice - 1))
 
 
 def _note_model(context: RequestContext, named: NamedModel) -> None:

@@ -167,6 +167,7 @@ class Gates:
                 gate_open=gate.status.state == "serving",
                 awaited_adapters=tuple(gate.awaited_adapters),
                 versions=gate.versions.in_use,
+                waiting_for_adapters=gate.awaited_adapters.total(),
             )
             gate.used_since_report = False
         return demand

@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -64,6 +64,8 @@ class Generation:
         self.halted = False
         """Whether its key stopped it. The reply then ends normally, with what was written."""
         self.timing = Timing()
+        self.on_first_token: Callable[[float], None] | None = None
+        """Is given the seconds from the request's arrival to its first token."""
         self._context = context
         adapter_version = request.adapter.version if request.adapter else None
         self._progress = _Progress(request)
@@ -97,7 +99,7 @@ class Generation:
         while self.unfinished:
             deltas = await self._next_deltas_or_halt()
             if self._context.first_token_s is None:
-                self._context.first_token_s = self._context.elapsed_s
+                self._note_first_token(deltas)
             for delta in deltas:
                 self._count(delta)
             self._note_usage(bills)
@@ -135,6 +137,17 @@ class Generation:
                 self._prompt_logprobs.add(event)
             else:
                 return [self._prompt_logprobs.prepended_to(delta) for delta in event]
+
+    def _note_first_token(self, deltas: list[Delta]) -> None:
+        seconds = self._context.elapsed_s
+        self._context.first_token_s = seconds
+        if self.on_first_token is None or self.halted or self.request.resume:
+            return
+        waits_s = [delta.waits_s[0] for delta in deltas if delta.waits_s]
+        if waits_s and not self.request.stream:
+            # Such a reply's tokens arrive in bulk, so only the replica knows when the first came.
+            seconds = min(seconds, self.timing.first_token_s + min(waits_s))
+        self.on_first_token(seconds)
 
     def _halted_ending(self, index: int) -> Delta:
         if index in self._choices_with_calls:

@@ -90,7 +90,7 @@ def _target_in_url(request: Request) -> str | None:
         # A key's secret is easily given where its id belongs.
         if name.endswith("id") and not _OUR_ID.fullmatch(value):
             return REDACTED
-        return _as_target(value)
+        return _as_target(value.strip())
     model = request.query_params.get("model")
     return _as_target(model) if model else None
 

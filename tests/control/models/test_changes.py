@@ -317,3 +317,27 @@ async def test_the_models_go_only_when_their_application_is_deleted(cluster, sta
     cluster.own_status = status
     await Control.__del__(cluster.control)
     assert len(cluster.apps) == 1 + left
+
+
+@pytest.mark.parametrize(("load", "state"), [("startup", "unloaded"), ("on_demand", "sleeping")])
+async def test_an_unload_ends_a_loads_settings_but_lists_them_for_the_next(cluster, load, state):
+    entry = OLD | {"load": load}
+    settings = {"max_replicas": 3, "max_prompt_tokens": 9}
+
+    async def load_with(max_replicas, options):
+        arguments = ("m", None, max_replicas, options)
+        await call(cluster, AdminCalls.load_model, *arguments, while_reporting=[(entry, "serving")])
+
+    async def listed(*fields):
+        (model,) = await cluster.admin(AdminCalls.list_models)
+        return [model[field] for field in fields]
+
+    await cluster.start_control(entry)
+    await load_with(3, {"max_prompt_tokens": 9})
+    for _ in range(2):
+        await call(cluster, AdminCalls.unload_model, "m", while_reporting=[(entry, "stopped")])
+    await cluster.start_control(entry)
+    assert await listed("state", "max_replicas", "load_settings") == [state, 1, settings]
+    assert (await cluster.view()).models["m"].load_options.max_prompt_tokens is None
+    await load_with(None, {})
+    assert await listed("max_replicas", "load_settings") == [1, {}]

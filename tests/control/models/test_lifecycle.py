@@ -131,3 +131,13 @@ def test_a_batch_fills_the_replicas_and_calls_for_one_more(settings, replicas, e
     model = model_with(**settings)
     tick(model, 0, ["serving"] * replicas)
     assert model.status.low_priority_capacity == expected
+
+
+def test_a_model_that_sleeps_after_a_failure_keeps_the_cause_until_it_serves():
+    model = model_with(load="on_demand")
+    tick(model, 0, waiting=1)
+    assert tick(model, 1, ["failed"])[0] == "failed"
+    assert tick(model, 31)[0] == "sleeping"
+    assert (model.status.accepting, model.last_error) == (True, "no such repo")
+    assert (tick(model, 40, waiting=1)[0], model.last_error) == ("loading", "no such repo")
+    assert (tick(model, 41, ["serving"])[0], model.last_error) == ("serving", None)

@@ -8,6 +8,7 @@ from deployments.contracts.calls import Call
 from deployments.ingress.api.descriptor import Services
 from deployments.ingress.http.body import read_body
 from deployments.ingress.http.errors import json_response
+from deployments.ingress.http.path_names import PathName
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routes import Access, Routes
 from deployments.validation import Name
@@ -23,7 +24,7 @@ def adapter_admin_routes(services: Services) -> Routes:
     control = services.control
     routes = Routes(prefix="/adapters")
 
-    @routes.get("", access=Access.ADMIN)
+    @routes.get("", access=Access.ADMIN, polled=True)
     async def list_adapters(http: Request) -> Response:
         call = Call(AdminCalls.list_adapters)
         adapters = await control.administer(RequestContext.of(http), call, changes=False)
@@ -37,7 +38,7 @@ def adapter_admin_routes(services: Services) -> Routes:
         return json_response(await control.administer(RequestContext.of(http), call))
 
     @routes.delete("/{name:path}", access=Access.ADMIN)
-    async def remove_adapter(http: Request, name: str) -> Response:
+    async def remove_adapter(http: Request, name: PathName) -> Response:
         await control.administer(RequestContext.of(http), Call(AdminCalls.remove_adapter, name))
         return json_response({"status": "removed", "name": name})
 

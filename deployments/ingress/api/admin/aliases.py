@@ -8,6 +8,7 @@ from deployments.contracts.calls import Call
 from deployments.ingress.api.descriptor import Services
 from deployments.ingress.http.body import read_body
 from deployments.ingress.http.errors import json_response
+from deployments.ingress.http.path_names import PathName
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routes import Access, Routes
 
@@ -16,7 +17,7 @@ def alias_admin_routes(services: Services) -> Routes:
     control = services.control
     routes = Routes(prefix="/aliases")
 
-    @routes.get("", access=Access.ADMIN)
+    @routes.get("", access=Access.ADMIN, polled=True)
     async def list_aliases(http: Request) -> Response:
         call = Call(AdminCalls.list_aliases)
         aliases = await control.administer(RequestContext.of(http), call, changes=False)
@@ -28,7 +29,7 @@ def alias_admin_routes(services: Services) -> Routes:
         return json_response(await control.administer(RequestContext.of(http), call))
 
     @routes.delete("/{name:path}", access=Access.ADMIN)
-    async def remove_alias(http: Request, name: str) -> Response:
+    async def remove_alias(http: Request, name: PathName) -> Response:
         await control.administer(RequestContext.of(http), Call(AdminCalls.remove_alias, name))
         return json_response({"status": "removed", "name": name})
 

@@ -15,6 +15,9 @@ from deployments.contracts.actors import AdminCalls
 from deployments.contracts.calls import Call
 from deployments.contracts.failures import invalid
 from deployments.contracts.keys import Key, KeyTerms, hash_key
+from deployments.ingress.access.accounts import Account
+from deployments.ingress.access.auth import limits_in_force
+from deployments.ingress.api.admin.budgets import budget_remaining
 from deployments.ingress.api.admin.key_warnings import (
     unknown_models,
     useless_settings,
@@ -72,13 +75,15 @@ class Rotation(Section):
     grace_s: Annotated[Amount, Field(le=_LONGEST_GRACE_S)] = 0
 
 
-def _key_object(key: Key) -> dict[str, Any]:
+def _key_object(key: Key, services: Services) -> dict[str, Any]:
+    account = Account(key.id, "key", limits_in_force(key, services.config.key_defaults))
     return {
         "id": key.id,
         "name": key.name,
         "admin": key.admin,
         "weight": key.weight,
         **key.limits.model_dump(mode="json"),
+        "budget_remaining": budget_remaining(services.dispatcher.limiter, account),
         "team": key.team.id if key.team else None,
         "expires_at": key.expires_at,
         "disabled": key.disabled,
@@ -100,7 +105,9 @@ def key_routes(services: Services) -> Routes:
         given = {"include_revoked": http.query_params.get("include_revoked")}
         call = Call(AdminCalls.list_keys, validate(given, KeyQuery).include_revoked)
         keys = await control.administer(RequestContext.of(http), call, changes=False)
-        return json_response({"object": "list", "data": [_key_object(key) for key in keys]})
+        return json_response(
+            {"object": "list", "data": [_key_object(key, services) for key in keys]}
+        )
 
     @routes.post("", access=Access.ADMIN, body=NewKey)
     async def create_key(http: Request) -> Response:
@@ -119,7 +126,7 @@ def key_routes(services: Services) -> Routes:
         warnings = unknown_models(body.models, services.catalog) + useless_settings(key)
         if imported:
             warnings += weak_secret(imported)
-        return json_response(with_warnings(_key_object(key) | {"key": secret}, warnings))
+        return json_response(with_warnings(_key_object(key, services) | {"key": secret}, warnings))
 
     @routes.post("/{key_id}", access=Access.ADMIN, body=KeyChange)
     async def change_key(http: Request, key_id: str) -> Response:
@@ -127,7 +134,7 @@ def key_routes(services: Services) -> Routes:
         call = Call(AdminCalls.change_key, key_id, body.model_dump(mode="json", exclude_unset=True))
         key = await control.administer(RequestContext.of(http), call)
         warnings = unknown_models(body.models, services.catalog) + useless_settings(key)
-        return json_response(with_warnings(_key_object(key), warnings))
+        return json_response(with_warnings(_key_object(key, services), warnings))
 
     @routes.post("/{key_id}/rotate", access=Access.ADMIN, body=Rotation)
     async def rotate_key(http: Request, key_id: str) -> Response:

@@ -12,6 +12,7 @@ from deployments.contracts.calls import Call
 from deployments.ingress.api.descriptor import Services
 from deployments.ingress.http.body import read_body
 from deployments.ingress.http.errors import json_response
+from deployments.ingress.http.path_names import PathName
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routes import Access, Routes
 from deployments.validation import Count, PositiveCount, Section
@@ -63,7 +64,7 @@ def model_admin_routes(services: Services) -> Routes:
         return json_response({"status": status, "model": config.name})
 
     @routes.post("/{name:path}/load", access=Access.ADMIN, body=LoadModelBody, body_required=False)
-    async def load_model(http: Request, name: str) -> Response:
+    async def load_model(http: Request, name: PathName) -> Response:
         body = await read_body(http, LoadModelBody, required=False)
         options = body.load_options()
         call = Call(AdminCalls.load_model, name, body.min_replicas, body.max_replicas, options)
@@ -71,20 +72,20 @@ def model_admin_routes(services: Services) -> Routes:
         return json_response({"status": "loaded", "model": name})
 
     @routes.post("/{name:path}/unload", access=Access.ADMIN)
-    async def unload_model(http: Request, name: str) -> Response:
+    async def unload_model(http: Request, name: PathName) -> Response:
         call = Call(AdminCalls.unload_model, name)
         drained = await control.administer(RequestContext.of(http), call)
         return json_response({"status": "unloaded", "model": name, "drained": drained})
 
     @routes.patch("/{name:path}", access=Access.ADMIN, body=ChangeModelBody)
-    async def change_model(http: Request, name: str) -> Response:
+    async def change_model(http: Request, name: PathName) -> Response:
         body = await read_body(http, ChangeModelBody)
         call = Call(AdminCalls.change_model, name, body.model_dump(exclude_unset=True))
         version = await control.administer(RequestContext.of(http), call)
         return json_response({"status": "changed", "model": name, "version": version})
 
     @routes.delete("/{name:path}", access=Access.ADMIN)
-    async def remove_model(http: Request, name: str) -> Response:
+    async def remove_model(http: Request, name: PathName) -> Response:
         call = Call(AdminCalls.remove_model, name)
         drained = await control.administer(RequestContext.of(http), call)
         return json_response({"status": "removed", "model": name, "drained": drained})

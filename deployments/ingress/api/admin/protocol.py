@@ -5,6 +5,7 @@ from deployments.ingress.api.admin.aliases import alias_admin_routes
 from deployments.ingress.api.admin.audit import audit_routes
 from deployments.ingress.api.admin.keys import key_routes
 from deployments.ingress.api.admin.models import model_admin_routes
+from deployments.ingress.api.admin.own_key import own_key_routes
 from deployments.ingress.api.admin.teams import team_routes
 from deployments.ingress.api.admin.usage import own_usage_routes, usage_routes
 from deployments.ingress.api.batches.batches import batch_admin_routes
@@ -24,4 +25,4 @@ ADMIN = WireProtocol(
     ),
     prefixes=("/admin",),
 )
-USAGE = WireProtocol("Usage", (own_usage_routes,), prefixes=("/v1",))
+USAGE = WireProtocol("Usage", (own_key_routes, own_usage_routes), prefixes=("/v1",))

@@ -8,6 +8,8 @@ from deployments.config import KeyLimits
 from deployments.contracts.actors import AdminCalls
 from deployments.contracts.calls import Call
 from deployments.contracts.keys import Team
+from deployments.ingress.access.accounts import Account
+from deployments.ingress.api.admin.budgets import budget_remaining
 from deployments.ingress.api.admin.key_warnings import unknown_models, with_warnings
 from deployments.ingress.api.descriptor import Services
 from deployments.ingress.http.body import read_body
@@ -32,12 +34,14 @@ class TeamChange(KeyLimits):
     weight: PositiveAmount | None = None
 
 
-def _team_object(team: Team) -> dict[str, Any]:
+def _team_object(team: Team, services: Services) -> dict[str, Any]:
+    account = Account(team.id, "team", team.limits)
     return {
         "id": team.id,
         "name": team.name,
         "weight": team.weight,
         **team.limits.model_dump(mode="json"),
+        "budget_remaining": budget_remaining(services.dispatcher.limiter, account),
         "created": team.created,
         "error": team.error,
     }
@@ -51,7 +55,9 @@ def team_routes(services: Services) -> Routes:
     async def list_teams(http: Request) -> Response:
         call = Call(AdminCalls.list_teams)
         teams = await control.administer(RequestContext.of(http), call, changes=False)
-        return json_response({"object": "list", "data": [_team_object(team) for team in teams]})
+        return json_response(
+            {"object": "list", "data": [_team_object(team, services) for team in teams]}
+        )
 
     @routes.post("", access=Access.ADMIN, body=NewTeam)
     async def create_team(http: Request) -> Response:
@@ -60,7 +66,7 @@ def team_routes(services: Services) -> Routes:
         call = Call(AdminCalls.create_team, body.name, body.only_limits(), body.weight)
         team = await control.administer(context, call)
         warnings = unknown_models(body.models, services.catalog)
-        return json_response(with_warnings(_team_object(team), warnings))
+        return json_response(with_warnings(_team_object(team, services), warnings))
 
     @routes.post("/{team_id}", access=Access.ADMIN, body=TeamChange)
     async def change_team(http: Request, team_id: str) -> Response:
@@ -69,7 +75,7 @@ def team_routes(services: Services) -> Routes:
         changes = body.model_dump(mode="json", exclude_unset=True)
         team = await control.administer(context, Call(AdminCalls.change_team, team_id, changes))
         warnings = unknown_models(body.models, services.catalog)
-        return json_response(with_warnings(_team_object(team), warnings))
+        return json_response(with_warnings(_team_object(team, services), warnings))
 
     @routes.delete("/{team_id}", access=Access.ADMIN)
     async def delete_team(http: Request, team_id: str) -> Response:

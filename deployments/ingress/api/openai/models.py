@@ -9,18 +9,22 @@ from deployments.ingress.api.descriptor import Services
 from deployments.ingress.dispatch.catalog import NamedModel
 from deployments.ingress.dispatch.gates import not_found
 from deployments.ingress.http.errors import json_response
+from deployments.ingress.http.path_names import PathName
 from deployments.ingress.http.request_context import RequestContext
 from deployments.ingress.http.routes import Access, Routes
 
 
 def model_object(model: NamedModel) -> dict[str, Any]:
-    """OpenAI's model object, with the model's task and an adapter's base added."""
+    """OpenAI's model object, with what the model can do and an adapter's base added."""
+    status = model.gate.status
     return {
         "id": model.name,
         "object": "model",
         "created": model.gate.created,
         "owned_by": "rayloom",
-        "task": model.gate.status.task,
+        "task": status.task,
+        "takes_images": status.takes_images,
+        "max_model_len": status.max_context or None,
         "parent": model.parent,
     }
 
@@ -37,7 +41,7 @@ def model_routes(
         return json_response({"object": "list", "data": [describe(model) for model in models]})
 
     @routes.get("/models/{name:path}", access=Access.KEY)
-    async def retrieve_model(http: Request, name: str) -> Response:
+    async def retrieve_model(http: Request, name: PathName) -> Response:
         for model in services.catalog.usable(RequestContext.of(http).caller):
             if model.name == name:
                 return json_response(describe(model))
