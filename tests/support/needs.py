@@ -22,6 +22,13 @@ def program(name):
     return shutil.which(name) or lacking(f"{name} is not installed")
 
 
+def npm_file(name):
+    """A file of an npm package, such as "axe-core/axe.min.js"."""
+    folders = filter(None, os.environ.get("NODE_PATH", "").split(os.pathsep))
+    found = [Path(folder, name) for folder in folders if Path(folder, name).is_file()]
+    return found[0] if found else lacking(f"set NODE_PATH to a node_modules folder with {name}")
+
+
 def spec(name):
     folder = os.environ.get("RAYLOOM_SPEC_DIR")
     if not folder or not Path(folder, name).is_file():

@@ -133,11 +133,11 @@ class Server:
         self.anthropic = anthropic.Anthropic(
             base_url=self.url, api_key=key or "unused", max_retries=0, timeout=120
         )
-        self._log_path = log_path
+        self.log_path = log_path
 
     @property
     def log(self):
-        return self._log_path.read_text(errors="replace")
+        return self.log_path.read_text(errors="replace")
 
     def _ask_control(self, path):
         """Reads what Control knows. On a busy machine, Control may be away for a moment."""

@@ -1,81 +1,69 @@
-// Shows the page that the address names, keeps it fresh, and asks for a key when the server does.
+// Shows the page that the address names, to a caller who may see it.
+//
+// A page's module exports `refresh`, which reads from the server and draws, and `REFRESH_MS`. If it
+// exports `enter`, that is called with the address's parameters whenever the page comes into view.
 
-import { auth, savedKey, saveKey } from "./api.js";
-import { byId, setText } from "./dom.js";
-import * as chat from "./pages/chat.js";
-import * as cluster from "./pages/cluster.js";
-import * as keys from "./pages/keys.js";
-import * as models from "./pages/models.js";
-import "./theme.js";
+import * as audit from "./audit/page.js";
+import * as chat from "./chat/page.js";
+import * as cluster from "./cluster/page.js";
+import * as keys from "./keys/page.js";
+import { byId, el, redraw } from "./lib/dom.js";
+import { startPolling, stopPolling } from "./lib/polling.js";
+import { caller, identify, session } from "./lib/session.js";
+import "./lib/theme.js";
+import * as models from "./models/page.js";
+import * as usage from "./usage/page.js";
 
-const PAGES = { chat, models, cluster, keys };
-const signIn = byId("sign-in-form");
-let visit = 0;
+const PAGES = [
+  { name: "chat", title: "Chat", module: chat },
+  { name: "models", title: "Models", module: models, adminOnly: true },
+  { name: "cluster", title: "Cluster", module: cluster, adminOnly: true },
+  { name: "keys", title: "Keys", module: keys, adminOnly: true },
+  { name: "usage", title: "Usage", module: usage },
+  { name: "audit", title: "Audit", module: audit, adminOnly: true },
+];
 
-function show(id) {
-  for (const section of document.querySelectorAll("main > section")) section.hidden = section.id !== id;
-  showSignOut();
-}
-
-function showSignOut() {
-  byId("sign-out").hidden = !savedKey() || !byId("sign-in").hidden;
-}
-
-async function open() {
-  const name = Object.keys(PAGES).find((each) => `#${each}` === location.hash) ?? "chat";
-  const page = PAGES[name];
-  const thisVisit = ++visit;
-  for (const link of document.querySelectorAll(".top nav a")) {
-    link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
-    if (link.ariaCurrent) document.title = `${link.textContent} · Rayloom`;
-  }
-  if (!byId("sign-in").hidden) await refresh(name, page); // so that a wrong key does not flash the page
-  if (thisVisit !== visit) return;
-  show(`page-${name}`);
-  while (thisVisit === visit && (document.hidden || (await refresh(name, page)))) {
-    await new Promise((resolve) => setTimeout(resolve, page.REFRESH_MS));
+function showSection(id) {
+  for (const section of document.querySelectorAll("main > section")) {
+    section.hidden = section.id !== id;
   }
 }
 
-/** Returns whether it is worth asking again. */
-async function refresh(name, page) {
-  const problem = await page.refresh().then(() => null, (error) => error);
-  const forbidden = problem?.code === "admin_key_required";
-  const message = forbidden ? "This page needs an admin key. Sign out to enter another." : problem?.message;
-  setText(byId(`${name}-status`), problem?.status === 401 ? "" : (message ?? ""));
-  byId(`page-${name}`).classList.toggle("forbidden", forbidden);
-  return !forbidden;
+function drawNavigation(pages, current) {
+  const links = pages.map((page) => {
+    const ariaCurrent = page === current ? "page" : null;
+    return el("a", { href: `#${page.name}`, ariaCurrent }, page.title);
+  });
+  redraw(byId("pages"), links);
+  byId("pages").hidden = false;
 }
 
-function askForKey(problem) {
-  visit++;
-  saveKey(null);
-  cluster.pause();
-  // What was typed into a dialog is less urgent than the reason why it cannot be saved. A new secret is not.
-  for (const dialog of document.querySelectorAll("dialog[open]:not(#secret-dialog)")) dialog.close();
-  show("sign-in");
-  byId("sign-in-error").textContent = problem;
-  signIn.elements.key.select();
+function openPage() {
+  if (!caller()) return;
+  const allowed = PAGES.filter((page) => caller().admin || !page.adminOnly);
+  const [name, parameters] = location.hash.slice(1).split("?");
+  const fallback = PAGES.some((page) => page.name === name) ? "usage" : "chat";
+  const find = (wanted) => allowed.find((page) => page.name === wanted);
+  const page = find(name) ?? find(fallback);
+
+  document.title = `${page.title} · Rayloom`;
+  drawNavigation(allowed, page);
+  showSection(`page-${page.name}`);
+  const main = document.querySelector("main");
+  main.scrollTop = 0;
+  main.focus();
+  page.module.enter?.(new URLSearchParams(parameters));
+  startPolling(page.module.refresh, page.module.REFRESH_MS);
 }
 
-auth.addEventListener("change", showSignOut);
-auth.addEventListener("refused", ({ detail }) => {
-  const onlyAsks = detail?.code === "missing_api_key" && detail.message.startsWith("Send an API key");
-  askForKey(onlyAsks ? "" : (detail?.message ?? ""));
+session.addEventListener("signin", openPage);
+session.addEventListener("signout", () => {
+  stopPolling();
+  document.title = "Sign in · Rayloom";
+  byId("pages").hidden = true;
+  showSection("sign-in");
 });
+addEventListener("hashchange", openPage);
 
-signIn.onsubmit = async (event) => {
-  event.preventDefault();
-  const key = signIn.elements.key.value.trim();
-  if (!/^[ -~]+$/.test(key)) return askForKey("That holds a character that no key has. Copy it again.");
-  saveKey(key);
-  open();
-};
-
-byId("sign-out").onclick = () => {
-  saveKey(null);
-  location.reload(); // forgets the conversation and the usage too
-};
-
-addEventListener("hashchange", open);
-open();
+// Signing in replaces this with the page's own polling.
+startPolling(identify, 2000);

@@ -1,0 +1,109 @@
+// All that an admin can do to a key.
+
+import { call, savedKey } from "../lib/api.js";
+import { confirmThen, openForm, showDialog } from "../lib/dialogs.js";
+import { el } from "../lib/dom.js";
+import {
+  checkbox,
+  choice,
+  folded,
+  jsonObject,
+  localTime,
+  number,
+  text,
+  withoutNulls,
+} from "../lib/fields.js";
+import { tellProblem } from "../lib/outcomes.js";
+import { caller, continueWith } from "../lib/session.js";
+import { codeBlock } from "../lib/widgets.js";
+import { limitFields, withDefaultWeight } from "./limits.js";
+
+const nameField = () => text("name", "Name", { wide: true, required: true });
+
+function sharedFields(teams) {
+  return [
+    choice("team", "Team", [["", "None"], ...teams.map(({ id, name }) => [id, name])]),
+    localTime("expires_at", "Expires"),
+    ...limitFields("Server's default"),
+    jsonObject("metadata", "Metadata", { help: "a JSON object" }),
+    checkbox("disabled", "Disabled: refuse this key for now"),
+  ];
+}
+
+function showSecret(secret, name) {
+  const text = el("p", {}, "It is shown only this once.");
+  showDialog("Copy the new key", [text, codeBlock(secret, name)], "secret");
+}
+
+export function create(keys, teams) {
+  const imported = text("key", "Secret to import", { wide: true, type: "password" });
+  openForm({
+    title: "Create a key",
+    fields: [
+      nameField(),
+      checkbox("admin", "Admin: may manage models and keys"),
+      ...sharedFields(teams),
+      folded("Import a secret that clients already have", [imported]),
+    ],
+    initial: { admin: !keys.some((key) => key.admin) },
+    async submit(values) {
+      const created = await call("POST", "admin/keys", withoutNulls(values));
+      // After a server's first key, this tab would be locked out without it.
+      if (created.admin && !savedKey()) continueWith(created.key ?? values.key, created);
+      created.warnings?.forEach(tellProblem);
+      if (!created.key) return `${created.name} is imported.`;
+      return () => showSecret(created.key, created.name);
+    },
+  });
+}
+
+export function edit(key, teams) {
+  openForm({
+    title: `Edit ${key.name}`,
+    fields: [nameField(), ...sharedFields(teams)],
+    initial: key,
+    // Only what was changed is sent, as another admin may have changed the rest meanwhile.
+    async submit(values, changes) {
+      if (!Object.keys(changes).length) return null;
+      const changed = await call("POST", `admin/keys/${key.id}`, withDefaultWeight(changes));
+      changed.warnings?.forEach(tellProblem);
+      return `${changed.name} is changed.`;
+    },
+  });
+}
+
+export function rotate(key) {
+  const signedIn = caller();
+  openForm({
+    title: `Rotate ${key.name}`,
+    text: "The key gets a new secret, and keeps its limits, usage and stored objects.",
+    fields: [
+      number("grace_s", "Hours that the old secret goes on working", { wide: true, max: 366 * 24 }),
+    ],
+    initial: { grace_s: 0 },
+    verb: "Rotate",
+    async submit({ grace_s: hours }) {
+      const rotated = await call("POST", `admin/keys/${key.id}/rotate`, { grace_s: 3600 * hours });
+      if (key.id === signedIn.id) continueWith(rotated.key, signedIn);
+      return () => showSecret(rotated.key, key.name);
+    },
+  });
+}
+
+export function revoke(key, keys) {
+  const sentences = [
+    "Its clients will be refused, and its stored files and responses deleted.",
+    "This cannot be undone.",
+  ];
+  if (key.admin && keys.filter((each) => each.admin && !each.revoked).length === 1) {
+    sentences.push(
+      "It is the last admin key: only RAYLOOM_ADMIN_KEYS and a restart will let you back in.",
+    );
+  } else if (key.id === caller().id) {
+    sentences.push("You are signed in with it.");
+  }
+  confirmThen("Revoke", key.name, sentences.join(" "), async () => {
+    await call("DELETE", `admin/keys/${key.id}`);
+    return `${key.name} is revoked.`;
+  });
+}

@@ -1,0 +1,126 @@
+"""What the browser keeps of a chat."""
+
+from playwright.sync_api import expect
+
+from tests.operator.console.steps import (
+    PHONE,
+    button,
+    confirm,
+    enter_key,
+    go_to,
+    message_box,
+    never_end_replies,
+    press,
+    questions,
+    replies,
+    say,
+    sign_in,
+    wait_for_reply,
+)
+
+SHORT = {"Max tokens": 3, "Temperature": 0}
+
+
+def titles(page):
+    return page.get_by_role("navigation", name="Chats").locator(".title")
+
+
+def test_a_reload_keeps_the_conversation_the_settings_and_the_draft(page):
+    sign_in(page)
+    say(page, "Hello", "scripted", SHORT | {"System prompt": "Be brief."})
+    expect(replies(page)).to_contain_text("3 tokens")
+    reply = replies(page).inner_text()
+    message_box(page).fill("Half a thou")
+    page.reload()
+    expect(message_box(page)).to_have_value("Half a thou")
+    expect(replies(page)).to_have_text(reply, use_inner_text=True)
+    with page.expect_request("**/completions") as sent:
+        message_box(page).press("Enter")
+    body = sent.value.post_data_json
+    assert (body["model"], body["max_tokens"], body["temperature"]) == ("scripted", 3, 0)
+    assert [each["role"] for each in body["messages"]] == ["system", "user", "assistant", "user"]
+
+
+def test_new_chat_loses_neither_a_draft_nor_a_reply_that_is_being_written(page):
+    never_end_replies(page)
+    sign_in(page)
+    expect(say(page, "A story", "smol", {"Seed": 7})).to_contain_text("Writing…")
+    message_box(page).fill("Its draft")
+    press(page, "New chat")
+    expect(page.get_by_text("Ask anything")).to_be_visible()
+    expect(message_box(page)).to_have_value("")
+    expect(message_box(page)).to_be_focused()
+    message_box(page).fill("Only a draft")
+    press(page, "New chat")
+    press(page, "New chat")
+    expect(titles(page)).to_have_text(["Only a draft", "A story"])
+    press(page, "Settings")
+    expect(page.get_by_label("Seed")).to_have_value("7")
+    page.keyboard.press("Escape")
+
+    press(page, "A story")
+    expect(replies(page)).to_contain_text("Writing…")
+    expect(message_box(page)).to_have_value("Its draft")
+    page.reload()
+    expect(replies(page)).to_contain_text("Interrupted")
+    expect(replies(page).locator(".markdown")).not_to_be_empty()
+
+
+def test_a_chat_is_found_and_deleted_on_a_phone(page):
+    page.set_viewport_size(PHONE)
+    sign_in(page)
+    say(page, "To be deleted", "smol", SHORT)
+    wait_for_reply(page)
+    press(page, "Chats")
+    confirm(page, "Delete To be deleted", "Delete")
+    page.reload()
+    expect(page.get_by_text("Ask anything")).to_be_visible()
+    press(page, "Chats")
+    expect(titles(page)).to_have_count(0)
+
+
+def test_each_key_has_its_own_chats_also_after_it_is_refused_or_rotated(page, server, new_key):
+    first, second = new_key(), new_key()
+    sign_in(page, first["key"])
+    say(page, "A secret", "smol", SHORT)
+    wait_for_reply(page)
+
+    rotated = server.admin("POST", f"keys/{first['id']}/rotate")["key"]
+    message_box(page).fill("A secret draft")
+    go_to(page, "Usage")
+    expect(page.get_by_role("alert")).to_contain_text("wrong or has been revoked")
+    with page.expect_navigation():
+        enter_key(page, second["key"])
+    go_to(page, "Chat")
+    expect(page.get_by_text("Ask anything")).to_be_visible()
+    assert "secret" not in page.locator("main").text_content() + message_box(page).input_value()
+
+    press(page, "Sign out")
+    sign_in(page, rotated)
+    expect(questions(page)).to_have_text(["A secret"])
+    expect(message_box(page)).to_have_value("A secret draft")
+
+
+def test_two_tabs_add_to_one_conversation(page, open_console, server):
+    sign_in(page)
+    say(page, "One", "smol", SHORT)
+    wait_for_reply(page)
+    other = open_console(server.url)
+    sign_in(other)
+    wait_for_reply(other)
+    say(other, "Two")
+    wait_for_reply(page, 2)
+    say(page, "Three")
+    wait_for_reply(other, 3)
+    other.reload()
+    expect(questions(other)).to_have_text(["One", "Two", "Three"])
+
+
+def test_a_browser_that_cannot_store_chats_says_so_and_still_chats(page):
+    page.add_init_script("IDBObjectStore.prototype.put = () => { throw new DOMException('full') }")
+    page.reload()
+    sign_in(page)
+    say(page, "Hello", "smol", SHORT)
+    wait_for_reply(page)
+    expect(page.get_by_role("alert")).to_contain_text("cannot store your chats")
+    expect(button(page, "Dismiss")).to_have_count(1)
