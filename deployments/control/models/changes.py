@@ -15,7 +15,7 @@ from deployments.control.models.admin import ModelAdmin, WriteStore, conflict
 from deployments.control.models.entries import Entry
 from deployments.control.models.model import Model, Proposal
 from deployments.control.models.versions import SCALING_KEYS, UNVERSIONED_KEYS
-from deployments.control.store.rows import Override
+from deployments.control.store.rows import Override, sleeping_digest
 from deployments.validation import describe_errors
 
 
@@ -68,7 +68,7 @@ class ModelChanger:
             async with self._editing:
                 is_unchanged = model.entry.config.digest == config.digest
                 if error.failure.code == "model_load_failed" and is_unchanged:
-                    await self._store(earlier, earlier.config, earlier.override)
+                    await self._store(earlier, earlier.config, earlier.last_load)
             raise
 
     async def _roll(self, name: str, changes: dict[str, Any]) -> None:
@@ -107,7 +107,10 @@ class ModelChanger:
 
     async def _store(self, entry: Entry, config: ModelConfig, override: Override | None) -> None:
         if entry.is_added:
-            override = replace(override, config_digest=config.digest) if override else None
+            if override:
+                is_in_force = override.config_digest == entry.digest
+                digest = config.digest if is_in_force else sleeping_digest(config.digest)
+                override = replace(override, config_digest=digest)
             await self._write_store(lambda store: store.change_added_model(config, override))
         else:
             await self._write_store(
@@ -117,8 +120,13 @@ class ModelChanger:
 
 def _override_after(entry: Entry, config: ModelConfig, changes: dict[str, Any]) -> Override | None:
     """An admin's earlier load or unload stays, except where it would hide the change."""
-    if entry.override is None or config.load != entry.config.load:
+    override = entry.last_load
+    if override is None:
         return None
     if changes.keys() & {"min_replicas", "max_replicas"}:
-        return replace(entry.override, min_replicas=None, max_replicas=None)
-    return entry.override
+        override = replace(override, min_replicas=None, max_replicas=None)
+    if config.load == entry.config.load:
+        return override
+    # The new `load` setting takes over, and the settings wait for an admin's next load.
+    kept = replace(override, config_digest=sleeping_digest(entry.digest), loaded=False)
+    return kept if kept.settings else None

@@ -341,3 +341,27 @@ async def test_an_unload_ends_a_loads_settings_but_lists_them_for_the_next(clust
     assert (await cluster.view()).models["m"].load_options.max_prompt_tokens is None
     await load_with(None, {})
     assert await listed("max_replicas", "load_settings") == [1, {}]
+
+
+@sqlite_only
+@pytest.mark.parametrize("is_added", [False, True])
+@pytest.mark.parametrize(
+    ("body", "state"),
+    [
+        ({"max_replicas": 2}, "sleeping"),
+        ({"price": {"input": 1}}, "sleeping"),
+        ({"load": "manual"}, "unloaded"),
+    ],
+)
+async def test_a_change_keeps_the_settings_for_the_next_load(cluster, store, is_added, body, state):
+    entry = OLD | {"load": "on_demand"}
+    if is_added:
+        store.add_model(ModelConfig(**entry))
+    await cluster.start_control({"name": "other", "load": "manual"} if is_added else entry)
+    settings = {"max_prompt_tokens": 9}
+    arguments = ("m", None, None, settings)
+    await call(cluster, AdminCalls.load_model, *arguments, while_reporting=[(entry, "serving")])
+    await call(cluster, AdminCalls.unload_model, "m", while_reporting=[(entry, "stopped")])
+    await patch(cluster, body)
+    model = await listed(cluster)
+    assert (model["state"], model["load_settings"]) == (state, settings)

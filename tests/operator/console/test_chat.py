@@ -1,5 +1,6 @@
 """Writing messages, and reading replies."""
 
+import json
 import re
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from tests.operator.console.steps import (
     HTML,
     button,
     choose_model,
+    complete,
     dialog,
     go_to,
     message_box,
@@ -35,7 +37,7 @@ MARKDOWN = f"**Bold** {PLAIN} {REFERENCES} "
 MARKDOWN += (
     "[bad](javascript:alert(3)) ![far](https://example.org/a.png)\n\n| a |\n|--:|\n| b |\n\n"
 )
-ARITHMETIC = "2*3*4, 2**3**2, a*(b)*c and __init__.py"
+ARITHMETIC = "2*3*4, 2**3**2, a*(b)*c, π*r*r, 10%*2*3, f'*g*h and __init__.py"
 SUMS = f"{ARITHMETIC} are *not* **bold**"
 HEBREW = "שלום עולם!"
 SCRIPTS = [
@@ -105,6 +107,18 @@ def test_arithmetic_keeps_its_stars_and_a_reply_is_copied_and_seen_raw(page, wri
     press(reply, "Raw")
     expect(reply.get_by_text(SUMS)).to_be_visible()
     expect(reply.locator(".markdown")).to_be_hidden()
+
+
+def test_quotes_that_are_nested_too_deep_to_draw_are_shown_raw(page):
+    text = "> " * 20_000 + "deep"
+    frame = json.dumps({"choices": [{"delta": {"content": text}}]})
+    body = f"data: {frame}\n\ndata: [DONE]\n\n"
+    page.route("**/completions", lambda route: route.fulfill(body=body))
+    sign_in(page)
+    reply = say(page, "Hi", "smol")
+    wait_for_reply(page)
+    expect(button(reply, "Raw")).to_have_attribute("aria-pressed", "true")
+    assert reply.locator(".raw").inner_text() == text
 
 
 def starts_at_the_right(locator):
@@ -211,7 +225,7 @@ def test_the_stream_is_followed_after_a_visit_to_another_page_until_the_reader_s
     go_to(page, "Chat")
     wait_until_taller(by=20)
     assert log.evaluate("log => log.scrollTop") == 10
-    page.keyboard.press("Escape")
+    button(page, "New chat").press("Escape")
     expect(replies(page)).to_contain_text("Stopped")
 
 
@@ -287,6 +301,9 @@ def test_a_full_context_is_explained(page, refusals):
     expected = re.compile("^This chat is longer than the model can read. Shorten .* new chat")
     expect(page.get_by_role("alert")).to_have_text(expected)
     expect(message_box(page)).to_have_value(too_long)
+    say(page, "Hi", settings={"Max tokens": 5000})
+    expect(page.get_by_role("alert")).to_contain_text("keeps 5,000 for the reply. Lower it")
+    complete(page, "Settings", {"Max tokens": ""})
     never_end_replies(page)
     expect(say(page, "Hi")).to_contain_text("Cut off at the model's limit")
     expect(page.get_by_role("alert")).to_have_count(0)

@@ -17,6 +17,7 @@ from tests.operator.console.steps import (
     sign_in,
     wait_for_reply,
 )
+from tests.support.server import eventually
 
 SHORT = {"Max tokens": 3, "Temperature": 0}
 
@@ -114,6 +115,46 @@ def test_two_tabs_add_to_one_conversation(page, open_console, server):
     wait_for_reply(other, 3)
     other.reload()
     expect(questions(other)).to_have_text(["One", "Two", "Three"])
+
+
+def test_a_second_tab_follows_stops_and_deletes_a_reply_and_keeps_its_draft(
+    page, open_console, server
+):
+    never_end_replies(page)
+    sign_in(page)
+    expect(say(page, "A story", "smol")).to_contain_text("Writing…")
+    other = open_console(server.url)
+    sign_in(other)
+    expect(replies(other)).to_contain_text("Writing…")
+    draft = "Typed while the first tab saves"
+    message_box(other).press_sequentially(f"{draft}\n", delay=80)
+    expect(message_box(other)).to_have_value(draft)
+    expect(message_box(page)).to_have_value(draft)
+    press(other, "Stop")
+    for tab in (page, other):
+        expect(replies(tab)).to_contain_text("Stopped")
+
+    message_box(page).press("Enter")
+    expect(replies(other).nth(1)).to_contain_text("Writing…")
+    confirm(other, "Delete A story", "Delete")
+    eventually(lambda: server.load_of("smol") == (0, 0))
+    expect(titles(page)).to_have_count(0)
+    page.reload()
+    expect(page.get_by_text("Ask anything")).to_be_visible()
+    expect(titles(page)).to_have_count(0)
+
+
+def test_a_chat_that_fails_in_the_background_says_so(page, refusals):
+    refusals.add(400)
+    held = []
+    page.route("**/completions", lambda route: held.append(route))
+    sign_in(page)
+    say(page, "word " * 200, "scripted")
+    press(page, "New chat")
+    expect(page.get_by_text("Ask anything")).to_be_visible()
+    expect(page.get_by_role("navigation", name="Chats")).to_contain_text("Being answered")
+    held.pop().continue_()
+    expect(page.get_by_role("alert")).to_contain_text("other chats has failed. This chat is longer")
 
 
 def test_a_browser_that_cannot_store_chats_says_so_and_still_chats(page):

@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from tests.operator.console.steps import (
     HTML,
+    button,
     complete,
     confirm,
     dialog,
@@ -126,10 +127,27 @@ def test_a_secret_is_imported_and_rotated_with_a_grace_period(page, server):
 def test_an_admin_who_rotates_their_own_key_stays_signed_in(page, new_key):
     key = new_key(admin=True)
     sign_in(page, key["key"], then="Keys")
+    press(page, f"Edit {key['name']}")
+    expect(dialog(page)).to_contain_text(f"{key['id']}. You are signed in with it")
+    press(page, "Cancel")
     submit(page, f"Rotate {key['name']}", {}, "Rotate")
     take_secret(page)
     page.reload()
     expect(row(page, key["id"])).to_be_visible()
+
+
+def test_the_second_click_on_revoke_does_not_confirm_it(page, server, new_key):
+    key = new_key()
+    sign_in(page, then="Keys")
+    press(page, f"Revoke {key['name']}")
+    # As if the dialog's button had come up under the pointer.
+    button(dialog(page), "Revoke").hover()
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    expect(button(dialog(page), "Cancel")).to_be_visible()
+    assert ask(server, key["key"]) == 200
+    press(dialog(page), "Revoke")
+    expect(row(page, key["id"])).to_have_count(0)
 
 
 def test_a_team_and_its_key_show_what_is_left_of_their_budgets(page, server, new_key, refusals):
@@ -147,7 +165,7 @@ def test_a_team_and_its_key_show_what_is_left_of_their_budgets(page, server, new
     expect(team).to_contain_text("2 at once0.25 of 1.25 left")
 
     form = submit(page, "Delete Support", {}, "Delete")
-    expect(form.get_by_role("alert")).to_contain_text("Move its keys to another team")
+    expect(form.get_by_role("alert")).to_contain_text("Edit a key to move it")
     press(form, "Cancel")
     complete(page, f"Edit {key['name']}", {"Team": "None"})
     confirm(page, "Delete Support", "Delete")
@@ -161,7 +179,7 @@ def test_the_audit_log_shows_changes_and_refusals_and_is_filtered_and_paged(page
     server.http.delete(f"/admin/keys/{key['id']}", headers=bearer(key["key"]))
     sign_in(page, then="Audit")
     filters = page.get_by_role("form", name="What to show")
-    fill(filters, {"Target": key["id"]})
+    fill(filters, {"Target": key["name"]})
     page.keyboard.press("Enter")
     rows = page.locator("#audit-list tbody tr")
     expect(rows.first).to_contain_text(f"refused403 admin_key_requiredRevoke a key{key['name']}")

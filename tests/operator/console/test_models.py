@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 from tests.operator.console.steps import (
     HTML,
     button,
+    choose_model,
     complete,
     confirm,
     dialog,
@@ -36,10 +37,10 @@ def test_a_models_life_from_a_failed_add_to_its_removal(
     page, server, scripted_folder, tmp_path, refusals, names_to_remove
 ):
     refusals.update((400, 422))
-    names_to_remove.append(HTML)
+    names_to_remove.extend((HTML, "typo"))
     sign_in(page, then="Models")
 
-    entry = {"Name": HTML, "Source": tmp_path / "absent", "GPUs for each replica": 1.5}
+    entry = {"Name": "typo", "Source": tmp_path / "absent", "GPUs for each replica": 1.5}
     form = submit(page, "Add model", entry, "Add")
     expect(form.get_by_role("alert")).to_contain_text("“GPUs for each replica”: should be auto")
     expect(form.get_by_label("GPUs for each replica")).to_be_focused()
@@ -47,8 +48,12 @@ def test_a_models_life_from_a_failed_add_to_its_removal(
     press(form, "Add")
     expect(form.get_by_role("status")).to_contain_text("Starting a replica")
     expect(form.get_by_role("alert")).to_contain_text(re.compile("no such folder.*correct", re.S))
+    fill(form, {"Name": HTML})
+    press(form, "Add")
+    expect(form.get_by_role("alert")).to_contain_text(f"{HTML} could not be loaded")
     press(form, "Cancel")
     expect(state(page, HTML)).to_have_text("failed")
+    expect(card(page, "typo")).to_have_count(0)
 
     complete(page, f"Edit {HTML}", {"Source": scripted_folder})
     expect(state(page, HTML)).to_have_text("serving")
@@ -57,7 +62,10 @@ def test_a_models_life_from_a_failed_add_to_its_removal(
     # Only what was changed in the form is sent, so this price stays.
     press(page, f"Edit {HTML}")
     server.admin("PATCH", f"models/{HTML}", price={"input": 1})
-    fill(dialog(page), {"Context in tokens": 64, "Temperature": 0})
+    fill(dialog(page), {"Top p": 5})
+    press(dialog(page), "Save")
+    expect(dialog(page).get_by_label("Top p")).to_have_attribute("aria-invalid", "true")
+    fill(dialog(page), {"Top p": "", "Context in tokens": 64, "Temperature": 0})
     press(dialog(page), "Save")
     expect(dialog(page).get_by_role("status")).to_contain_text("Rolling out version")
     press(dialog(page), "Close")
@@ -120,6 +128,9 @@ def test_a_broken_on_demand_model_shows_its_failure_while_it_sleeps(page, server
         expect(button(page, "Retry broken")).to_be_visible()
         go_to(page, "Cluster")
         expect(page.get_by_role("group", name="Health")).to_contain_text("broken has failed")
+        go_to(page, "Chat")
+        choose_model(page, "broken")
+        expect(button(page, "Add image")).to_be_hidden()  # Nothing says that it takes any.
 
 
 def test_an_adapter_is_added_chatted_with_and_removed(page, scripted_folder, tmp_path, refusals):
@@ -140,13 +151,17 @@ def test_an_adapter_is_added_chatted_with_and_removed(page, scripted_folder, tmp
     expect(row(page, "tuned")).to_have_count(0)
 
 
-def test_an_alias_shows_and_shifts_its_traffic(page, server):
+def test_an_alias_shows_and_shifts_its_traffic(page, server, refusals):
+    refusals.update((400, 404))
     sign_in(page, then="Models")
     expect(card(page, "scripted")).to_be_visible()
     complete(page, "Add alias", {"Name": "canary", "Target": "smol", "Weight": 3}, "Add")
     press(page, "Edit canary")
     press(dialog(page), "Add target")
     expect(dialog(page).locator(".share")).to_have_text(["75%", "25%"])
+    fill(dialog(page), {"Fallbacks": "nope"})
+    press(dialog(page), "Save")
+    expect(dialog(page).get_by_role("alert")).to_contain_text("“Fallbacks”: there is no model")
     fill(dialog(page), {"Fallbacks": " smol \n\n"})
     press(dialog(page), "Save")
     expect(row(page, "canary").get_by_role("cell").nth(1)).to_have_text("smol 75%scripted 25%")
@@ -154,9 +169,19 @@ def test_an_alias_shows_and_shifts_its_traffic(page, server):
     form = submit(page, "Add alias", {"Name": "canary"}, "Add")
     expect(form.get_by_role("alert")).to_contain_text("already an alias canary. Choose another")
     press(form, "Cancel")
-    complete(page, "Edit canary", {"Weight": 0})
+    press(page, "Unload scripted")
+    expect(dialog(page)).to_contain_text("edit them first: canary")
+    press(page, "Cancel")
+
+    press(page, "Edit canary")
+    server.admin(
+        "POST", "aliases", name="canary", targets=[{"model": "smol"}], fallbacks=["scripted"]
+    )
+    fill(dialog(page), {"Weight": 0})
+    press(dialog(page), "Save")
+    expect(dialog(page)).to_have_count(0)
     (listed,) = server.admin("GET", "aliases")["data"]
-    assert listed["fallbacks"] == ["smol"]
+    assert listed["fallbacks"] == ["scripted"]
     assert server.client.completions.create(**SHORT | {"model": "canary"}).model == "scripted"
     confirm(page, "Remove canary", "Remove")
     expect(row(page, "canary")).to_have_count(0)

@@ -42,7 +42,7 @@ const filters = [
   day("end", "To"),
   who,
   choice("action", "Action", [["", "Any"], ...Object.entries(ACTIONS)]),
-  text("target", "Target", { placeholder: "Id or model" }),
+  text("target", "Target", { placeholder: "A name or an id" }),
   wholeNumber("status", "HTTP status", { min: 100, max: 599, placeholder: "Any" }),
 ];
 const pager = new Pager("admin/audit", 50);
@@ -64,11 +64,21 @@ export async function refresh() {
     redraw(byId("audit-list"), el("p.notice", { role: "alert" }, problem));
     return;
   }
-  const entries = await pager.read(readAll(filters));
+  const wanted = readAll(filters);
+  const entries = await pager.read({ ...wanted, target: idOf(wanted.target) });
+  const advice = Object.values(wanted).some(Boolean)
+    ? "Nothing matches. Clear a filter, or give a key's id if several have its name."
+    : "Every change of a key, a team or a model shows here.";
   const shown = entries.length
     ? tableCard(COLUMNS, entries, ({ id }) => id)
-    : emptyState("No entries", "Every change of a key, a team or a model shows here.");
+    : emptyState("No entries", advice);
   redraw(byId("audit-list"), shown, pager.buttons());
+}
+
+/** The log knows a key or a team by its id, but the table shows its name. */
+function idOf(target) {
+  const named = [...namesById].filter(([, name]) => name === target);
+  return named.length === 1 ? named[0][0] : target;
 }
 
 function outcome({ status, error, count }) {

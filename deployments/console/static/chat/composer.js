@@ -20,6 +20,7 @@ export function focusMessageBox() {
 export class Composer {
   #library;
   #onDraft;
+  #refusesImages = false;
 
   /** `onDraft` is called whenever the draft changes. */
   constructor(library, onDraft) {
@@ -43,8 +44,9 @@ export class Composer {
       event.preventDefault();
       focusMessageBox();
     };
-    byId("chat-open").addEventListener("keydown", ({ key }) => {
-      if (key === "Escape") this.#stop();
+    addEventListener("keydown", ({ key }) => {
+      const isChatInFront = !byId("page-chat").hidden && !document.querySelector("dialog");
+      if (key === "Escape" && isChatInFront && library.current?.isRunning) this.#stop();
     });
     attachButton.onclick = singleClick(() => filePicker.click());
     filePicker.onchange = () => {
@@ -53,7 +55,9 @@ export class Composer {
     };
   }
 
+  /** `takesImages` is null for a model that has never been loaded. */
   show(takesImages) {
+    this.#refusesImages = takesImages === false;
     const conversation = this.#library.current;
     if (input.value !== conversation.draftText) input.value = conversation.draftText;
     const stopHadFocus = document.activeElement === stopButton;
@@ -85,7 +89,7 @@ export class Composer {
   }
 
   #stop() {
-    this.#library.current.stop();
+    this.#library.stop(this.#library.current);
     focusMessageBox();
   }
 
@@ -102,7 +106,7 @@ export class Composer {
   async #attach(files) {
     const conversation = this.#library.current;
     for (const file of files) {
-      if (attachButton.hidden) {
+      if (this.#refusesImages) {
         conversation.problem = "This model takes no images. Choose one that does.";
         break;
       }

@@ -8,6 +8,9 @@ import { explain } from "../lib/errors.js";
 import { withoutNulls } from "../lib/fields.js";
 
 const LONGEST_TITLE = 80;
+const ADVICE = {
+  model_load_failed: "Choose another model, or have an admin correct it on the Models page.",
+};
 
 // `crypto.randomUUID` does not exist over plain HTTP.
 const newId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
@@ -25,10 +28,16 @@ export class Conversation extends EventTarget {
   messages = [];
   /** Why the last request failed. */
   problem = "";
+  /** Whether another tab is receiving its reply. */
+  isRunningElsewhere = false;
   #request = null;
 
-  get isRunning() {
+  get isRunningHere() {
     return this.#request !== null;
+  }
+
+  get isRunning() {
+    return this.isRunningHere || this.isRunningElsewhere;
   }
 
   get isBlank() {
@@ -78,7 +87,7 @@ export class Conversation extends EventTarget {
     } catch (error) {
       reply.ending = request.signal.aborted ? "stopped" : "interrupted";
       // The sign-in form says why a key was refused.
-      if (!request.signal.aborted && error.status !== 401) this.problem = explain(error);
+      if (!request.signal.aborted && error.status !== 401) this.problem = explain(error, ADVICE);
     }
     this.#request = null;
     const gaveNothing = !reply.text && !reply.reasoning && !reply.tokens;

@@ -6,6 +6,8 @@ import * as store from "./store.js";
 
 const OPEN_ID = "rayloom.conversation";
 const SAVE_REPLY_EVERY_MS = 1000;
+// A tab that has not saved its reply for this long has been closed.
+const LONGEST_SILENCE_MS = 5000;
 
 function tellStoreFailure() {
   tellProblem(
@@ -21,14 +23,16 @@ export class Library extends EventTarget {
   #byId = new Map();
   /** The conversations whose messages are still only in the store. */
   #unread = new WeakSet();
+  #silenceTimers = new WeakMap();
   #otherTabs = new BroadcastChannel("rayloom.conversations");
 
   constructor() {
     super();
-    this.#otherTabs.onmessage = ({ data }) => data.owner === this.#owner && this.#follow(data);
-    addEventListener("pagehide", () => {
-      for (const each of this.all) if (each.isRunning) this.save(each);
-    });
+    this.#otherTabs.onmessage = ({ data }) => {
+      if (data.owner === this.#owner) this.#follow(data);
+    };
+    setInterval(() => this.#saveReplies(), SAVE_REPLY_EVERY_MS);
+    addEventListener("pagehide", () => this.#saveReplies());
   }
 
   /** The latest first. */
@@ -71,41 +75,57 @@ export class Library extends EventTarget {
   }
 
   async remove(conversation) {
+    this.#tellOtherTabs({ id: conversation.id, order: "remove" });
     await this.#forget(conversation);
-    await store.remove(conversation.id).catch(tellStoreFailure);
-    this.#otherTabs.postMessage({ owner: this.#owner, removedId: conversation.id });
+  }
+
+  /** Stops its reply, whichever tab is receiving it. */
+  stop(conversation) {
+    conversation.stop();
+    this.#tellOtherTabs({ id: conversation.id, order: "stop" });
   }
 
   save(conversation) {
-    this.#write(conversation, conversation.content);
+    this.#write(conversation, conversation.summary, conversation.content);
   }
 
   /** For a change of the model, the settings or the draft's text. */
   saveSummary(conversation) {
-    this.#write(conversation, null);
+    this.#write(conversation, conversation.summary, null);
   }
 
-  async #write(conversation, content) {
-    if (!this.#byId.has(conversation.id)) return;
-    const owner = this.#owner;
-    const summary = conversation.summary;
-    await store.write({ ...summary, owner }, content).catch(tellStoreFailure);
-    this.#otherTabs.postMessage({ owner, summary, hasNewContent: content !== null });
+  /** The summaries are left out, because someone may be typing a draft in another tab. */
+  #saveReplies() {
+    for (const each of this.#byId.values()) {
+      if (each.isRunningHere) this.#write(each, null, each.content);
+    }
+  }
+
+  async #write(conversation, summary, content) {
+    const { id, isRunningHere: isRunning } = conversation;
+    if (!this.#byId.has(id)) return;
+    const owned = summary && { ...summary, owner: this.#owner };
+    await store.write(owned, content).catch(tellStoreFailure);
+    if (!this.#byId.has(id)) return;
+    this.#tellOtherTabs({ id, summary, hasNewContent: content !== null, isRunning });
+  }
+
+  #tellOtherTabs(news) {
+    this.#otherTabs.postMessage({ ...news, owner: this.#owner });
   }
 
   #add(summary) {
     const conversation = new Conversation();
     Object.assign(conversation, summary);
-    let savedAt = 0;
     conversation.addEventListener("change", () => {
       this.save(conversation);
       this.#changed();
+      if (conversation.problem && conversation !== this.current) {
+        tellProblem(`One of your other chats has failed. ${conversation.problem}`);
+      }
     });
     conversation.addEventListener("token", () => {
       if (conversation === this.current) this.dispatchEvent(new Event("token"));
-      if (Date.now() - savedAt < SAVE_REPLY_EVERY_MS) return;
-      savedAt = Date.now();
-      this.save(conversation);
     });
     this.#byId.set(conversation.id, conversation);
     return conversation;
@@ -115,28 +135,42 @@ export class Library extends EventTarget {
     if (!this.#unread.has(conversation)) return;
     const content = await store.readContent(conversation.id).catch(tellStoreFailure);
     this.#unread.delete(conversation);
-    if (!conversation.isRunning) Object.assign(conversation, content);
+    if (!content) return;
+    conversation.draftImages = content.draftImages;
+    if (!conversation.isRunningHere) conversation.messages = content.messages;
   }
 
   async #forget(conversation) {
     this.#byId.delete(conversation.id);
     conversation.stop();
+    await store.remove(conversation.id).catch(tellStoreFailure);
     if (conversation === this.current) await this.startNew();
     this.#changed();
   }
 
   /** Takes over what another tab has saved, so that this one does not write over it. */
-  async #follow({ summary, hasNewContent, removedId }) {
-    const known = this.#byId.get(removedId ?? summary.id);
-    if (known?.isRunning) return;
-    if (removedId) {
-      if (known) await this.#forget(known);
-      return;
-    }
+  async #follow({ id, order, summary, hasNewContent, isRunning }) {
+    const known = this.#byId.get(id);
+    if (order === "stop") known?.stop();
+    if (order === "remove" && known) await this.#forget(known);
+    if (order || (!known && !summary)) return;
+
     const conversation = known ? Object.assign(known, summary) : this.#add(summary);
     if (hasNewContent || !known) this.#unread.add(conversation);
     if (conversation === this.current) await this.#readContent(conversation);
+    if (hasNewContent) this.#setRunningElsewhere(conversation, isRunning);
     this.#changed();
+  }
+
+  #setRunningElsewhere(conversation, isRunning) {
+    conversation.isRunningElsewhere = isRunning;
+    clearTimeout(this.#silenceTimers.get(conversation));
+    if (!isRunning) return;
+    const giveUp = () => {
+      conversation.isRunningElsewhere = false;
+      this.#changed();
+    };
+    this.#silenceTimers.set(conversation, setTimeout(giveUp, LONGEST_SILENCE_MS));
   }
 
   #changed() {

@@ -2,6 +2,7 @@
 
 import { confirmThen } from "../lib/dialogs.js";
 import { byId, el, redraw } from "../lib/dom.js";
+import { dateAndTime } from "../lib/format.js";
 import { button, hint } from "../lib/widgets.js";
 import { focusMessageBox } from "./composer.js";
 import { titleOf } from "./conversation.js";
@@ -32,6 +33,7 @@ function item(library, conversation) {
     { "data-key": conversation.id },
     button(title, open, { className: "quiet title", dir: "auto", ariaCurrent }),
     button("×", remove, { className: "quiet", ariaLabel: `Delete ${title}`, title: "Delete" }),
+    hint(conversation.isRunning ? "Being answered" : dateAndTime(conversation.updatedAt / 1000)),
   );
 }
 

@@ -5,13 +5,18 @@ import { el } from "../lib/dom.js";
 import { codeBlock } from "../lib/widgets.js";
 import { Marked } from "../vendor/marked-18.4.2/marked.esm.js";
 
+// Scripts that are written without spaces are left out, as their emphasis starts inside a line.
+const OPERAND = String.raw`\p{N}\p{sc=Latin}\p{sc=Greek}\p{sc=Cyrillic}`;
+const ENDS_IN_OPERAND = new RegExp(String.raw`[${OPERAND})\]%°]['′]?$`, "u");
+const STARTS_WITH_TIMES = new RegExp(String.raw`^\*{1,2}(?=[${OPERAND}(\-√])`, "u");
+
 // Markdown would show 2*3*4 as 234 with the 3 in italics, and __init__ as a bold "init".
 const literal = {
   name: "literal",
   level: "inline",
   tokenizer(text, earlierTokens) {
-    const followsOperand = /[A-Za-z0-9)\]]/.test(earlierTokens.at(-1)?.raw.at(-1) ?? "");
-    const operator = followsOperand && /^\*{1,2}(?=[A-Za-z0-9(-])/.exec(text);
+    const followsOperand = ENDS_IN_OPERAND.test(earlierTokens.at(-1)?.raw.slice(-3) ?? "");
+    const operator = followsOperand && STARTS_WITH_TIMES.exec(text);
     const found = operator || /^__[a-z][a-z0-9_]*__/.exec(text);
     return found ? { type: "literal", raw: found[0] } : undefined;
   },

@@ -13,6 +13,7 @@ import { asCurl, asPython } from "./snippets.js";
 import { restorePosition, Transcript } from "./transcript.js";
 
 export const REFRESH_MS = 10_000;
+const LARGEST_SEED = Number.MAX_SAFE_INTEGER;
 
 const picker = byId("chat-model");
 const library = new Library();
@@ -49,9 +50,8 @@ function draw() {
 }
 
 function drawDraft() {
-  // Null means that the model has never been loaded, so it may take them.
   const model = models?.get(library.current.model);
-  composer.show(model !== undefined && model.takes_images !== false);
+  composer.show(model ? model.takes_images : false);
   drawList(library);
 }
 
@@ -123,7 +123,7 @@ function openSettings() {
       number("temperature", "Temperature", { max: 2, placeholder }),
       number("top_p", "Top p", { max: 1, placeholder }),
       wholeNumber("max_tokens", "Max tokens", { placeholder }),
-      wholeNumber("seed", "Seed", { min: "", placeholder: "Random" }),
+      wholeNumber("seed", "Seed", { min: -LARGEST_SEED, max: LARGEST_SEED, placeholder: "Random" }),
     ],
     initial: conversation.settings,
     isLocal: true,

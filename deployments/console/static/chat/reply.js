@@ -66,7 +66,13 @@ export class ReplyView {
     this.#folded.hidden = !reply.reasoning;
     grow(this.#reasoning, reply.reasoning);
     grow(this.#raw, reply.text);
-    this.#showMarkdown(reply.text);
+    try {
+      this.#showMarkdown(reply.text);
+    } catch (error) {
+      // A model that repeats "> " nests quotes deeper than the stack goes.
+      if (!(error instanceof RangeError)) throw error;
+      this.#showRaw(true);
+    }
     setText(this.#facts, isBeingWritten ? describeProgress(reply) : describeReply(reply));
     this.element.ariaBusy = String(isBeingWritten);
   }

@@ -49,7 +49,7 @@ export const readContent = async (id) => resultOf((await reading("contents")).ge
 
 export const write = (summary, content) =>
   change((summaries, contents) => {
-    summaries.put(summary);
+    if (summary) summaries.put(summary);
     if (content) contents.put(content);
   });
 

@@ -55,7 +55,7 @@ export class Transcript {
     const { id, messages, isRunning } = conversation;
     const firstChanged = this.#shown.findIndex(({ message }, at) => message !== messages[at]);
     if (firstChanged >= 0) this.#shown.length = firstChanged;
-    const isNewReply = isRunning && messages.length > this.#shown.length;
+    const isNewReply = conversation.isRunningHere && messages.length > this.#shown.length;
     if (id !== this.#shownId || isNewReply) isFollowing = true;
     this.#shownId = id;
 

@@ -24,6 +24,11 @@ function lonePoints(values) {
   return [...values.keys()].filter((at) => values[at] !== null && isAlone(at));
 }
 
+function timeRange(times) {
+  const last = times.at(-1) ?? Date.now() / 1000;
+  return [Math.min(times[0] ?? last, last - SHORTEST_SPAN_S), last];
+}
+
 function seriesOptions(legendEntry, index, isStepped) {
   const colour = colourOf(legendEntry, "borderLeftColor");
   return {
@@ -89,7 +94,7 @@ export class Chart {
         drawClear: [(plot) => this.#shadeOutages(plot, colourOf(area, "outlineColor")())],
       },
       scales: {
-        x: { range: (plot, first, last) => [Math.min(first, last - SHORTEST_SPAN_S), last] },
+        x: { range: (plot) => timeRange(plot.data[0]) },
         y: { range: (plot, lowest, highest) => [0, Math.max(2, 1.15 * highest)] },
       },
       axes: [

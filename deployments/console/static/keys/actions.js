@@ -13,7 +13,6 @@ import {
   text,
   withoutNulls,
 } from "../lib/fields.js";
-import { tellProblem } from "../lib/outcomes.js";
 import { caller, continueWith } from "../lib/session.js";
 import { codeBlock } from "../lib/widgets.js";
 import { limitFields, withDefaultWeight } from "./limits.js";
@@ -46,27 +45,46 @@ export function create(keys, teams) {
       folded("Import a secret that clients already have", [imported]),
     ],
     initial: { admin: !keys.some((key) => key.admin) },
-    async submit(values) {
+    async submit(values, changes, warn) {
       const created = await call("POST", "admin/keys", withoutNulls(values));
       // After a server's first key, this tab would be locked out without it.
       if (created.admin && !savedKey()) continueWith(created.key ?? values.key, created);
-      created.warnings?.forEach(tellProblem);
+      created.warnings?.forEach(warn);
       if (!created.key) return `${created.name} is imported.`;
       return () => showSecret(created.key, created.name);
     },
   });
 }
 
-export function edit(key, teams) {
+const isUsable = ({ revoked, disabled, expires_at: expiresAt }) =>
+  !revoked && !disabled && (expiresAt ?? Infinity) > Date.now() / 1000;
+
+/** Says which key this is, as names need not be unique, and what losing it would lock out. */
+function introduce(key, keys) {
+  const sentences = [`Its id is ${key.id}.`];
+  const admins = keys.filter((each) => each.admin && isUsable(each));
+  if (admins.length === 1 && admins[0].id === key.id) {
+    sentences.push(
+      "It is the last admin key that works. Without it, only RAYLOOM_ADMIN_KEYS and a restart " +
+        "will let you back in.",
+    );
+  } else if (key.id === caller().id) {
+    sentences.push("You are signed in with it, and without it will be signed out.");
+  }
+  return sentences.join(" ");
+}
+
+export function edit(key, keys, teams) {
   openForm({
     title: `Edit ${key.name}`,
+    text: introduce(key, keys),
     fields: [nameField(), ...sharedFields(teams)],
     initial: key,
     // Only what was changed is sent, as another admin may have changed the rest meanwhile.
-    async submit(values, changes) {
+    async submit(values, changes, warn) {
       if (!Object.keys(changes).length) return null;
       const changed = await call("POST", `admin/keys/${key.id}`, withDefaultWeight(changes));
-      changed.warnings?.forEach(tellProblem);
+      changed.warnings?.forEach(warn);
       return `${changed.name} is changed.`;
     },
   });
@@ -76,7 +94,7 @@ export function rotate(key) {
   const signedIn = caller();
   openForm({
     title: `Rotate ${key.name}`,
-    text: "The key gets a new secret, and keeps its limits, usage and stored objects.",
+    text: `${key.id} gets a new secret, and keeps its limits, usage and stored objects.`,
     fields: [
       number("grace_s", "Hours that the old secret goes on working", { wide: true, max: 366 * 24 }),
     ],
@@ -92,16 +110,10 @@ export function rotate(key) {
 
 export function revoke(key, keys) {
   const sentences = [
+    introduce(key, keys),
     "Its clients will be refused, and its stored files and responses deleted.",
     "This cannot be undone.",
   ];
-  if (key.admin && keys.filter((each) => each.admin && !each.revoked).length === 1) {
-    sentences.push(
-      "It is the last admin key: only RAYLOOM_ADMIN_KEYS and a restart will let you back in.",
-    );
-  } else if (key.id === caller().id) {
-    sentences.push("You are signed in with it.");
-  }
   confirmThen("Revoke", key.name, sentences.join(" "), async () => {
     await call("DELETE", `admin/keys/${key.id}`);
     return `${key.name} is revoked.`;

@@ -49,6 +49,11 @@ function roleOf(key) {
   return [key.admin ? "Admin" : "User", key.team && hint("in ", userText(teamNameOf(key)))];
 }
 
+function budgetOf(key) {
+  const hasTeamBudget = teams.some(({ id, budget }) => id === key.team && budget);
+  return key.budget_remaining === null && hasTeamBudget ? hint("Its team's") : describeBudget(key);
+}
+
 function buttons(key) {
   const usage = el(
     "a",
@@ -61,7 +66,7 @@ function buttons(key) {
   }
   return actions(
     usage,
-    rowButton("Edit", key.name, () => edit(key, teams)),
+    rowButton("Edit", key.name, () => edit(key, keys, teams)),
     rowButton("Rotate", key.name, () => rotate(key)),
     rowButton("Revoke", key.name, () => revoke(key, keys)),
   );
@@ -72,7 +77,7 @@ const COLUMNS = [
   { title: "Role", cell: roleOf },
   { title: "State", cell: stateOf },
   { title: "Limits", cell: (key) => describeLimits(key, "Default") },
-  { title: "Budget", cell: describeBudget },
+  { title: "Budget", cell: budgetOf },
   { title: "Actions", cell: buttons, className: "controls" },
 ];
 

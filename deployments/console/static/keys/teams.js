@@ -5,7 +5,6 @@ import { confirmThen, openForm } from "../lib/dialogs.js";
 import { byId, el, redraw } from "../lib/dom.js";
 import { text, withoutNulls } from "../lib/fields.js";
 import { count } from "../lib/format.js";
-import { tellProblem } from "../lib/outcomes.js";
 import { actions, hint, nameAndId, rowButton, tableCard } from "../lib/widgets.js";
 import { describeBudget, describeLimits, limitFields, withDefaultWeight } from "./limits.js";
 
@@ -14,16 +13,16 @@ const teamFields = () => [
   ...limitFields("No limit"),
 ];
 
-async function save(path, body) {
+async function save(path, body, warn) {
   const team = await call("POST", path, body);
-  team.warnings?.forEach(tellProblem);
+  team.warnings?.forEach(warn);
   return `${team.name} is saved.`;
 }
 
 function edit(team) {
-  const submit = (values, changes) => {
+  const submit = (values, changes, warn) => {
     if (!Object.keys(changes).length) return null;
-    return save(`admin/teams/${team.id}`, withDefaultWeight(changes));
+    return save(`admin/teams/${team.id}`, withDefaultWeight(changes), warn);
   };
   openForm({ title: `Edit ${team.name}`, fields: teamFields(), initial: team, submit });
 }
@@ -65,6 +64,6 @@ export function drawTeams(teams, keys) {
 }
 
 byId("teams-add").onclick = () => {
-  const submit = (values) => save("admin/teams", withoutNulls(values));
+  const submit = (values, changes, warn) => save("admin/teams", withoutNulls(values), warn);
   openForm({ title: "Create a team", fields: teamFields(), submit });
 };

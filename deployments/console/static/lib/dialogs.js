@@ -8,6 +8,10 @@ import { refreshNow } from "./polling.js";
 import { button } from "./widgets.js";
 
 const PROGRESS_EVERY_MS = 500;
+// The server names a field as the API does. These find such a name at the start of a line, as in
+// "sampling.top_p: …" or "fallbacks[0]: …", and anywhere if it has an underscore.
+const LEADING_NAME = /^[a-z_.]+(\[\d+\])?(?=:| is required)/m;
+const INNER_NAME = /(?<![\w/'"])[a-z]+(_[a-z]+)+(?![\w/'"])/;
 
 /** The dialog is removed when it closes. The focus then goes back to where it was, or near it. */
 function open(title, content, className) {
@@ -18,10 +22,24 @@ function open(title, content, className) {
     dialog.remove();
     if (document.activeElement === document.body) nearOpener?.focus({ preventScroll: true });
   });
+  ignoreRestOfDoubleClick(dialog);
   forgetSuccess();
   document.body.append(dialog);
   dialog.showModal();
   return dialog;
+}
+
+/** The second click on the opener would land on whatever the dialog has there, such as Revoke. */
+function ignoreRestOfDoubleClick(dialog) {
+  const check = (event) => {
+    if (event.detail <= 1) {
+      dialog.removeEventListener("click", check, { capture: true });
+      return;
+    }
+    event.preventDefault();
+    event.stopPropagation();
+  };
+  dialog.addEventListener("click", check, { capture: true });
 }
 
 export function showDialog(title, content, className) {
@@ -36,10 +54,11 @@ export function closeForms() {
 /**
  * Asks for `fields`, which start with the values in `initial`.
  *
- * `submit(values, changes)` does the work, where `changes` has only the fields that were changed.
+ * `submit(values, changes, warn)` does the work, where `changes` has only the fields that were
+ * changed, and `warn` shows one of the server's warnings.
  * It may return a sentence that says what it did, or a function to call once the form has closed.
  * `describeWait(values)` says what is going on meanwhile. The page is then read again, unless the
- * form `isLocal` to the browser.
+ * form `isLocal` to the browser. `advice` is as for `explain`.
  */
 export function openForm(options) {
   const { title, text, fields = [], initial = {}, verb = "Save", submit, describeWait } = options;
@@ -75,7 +94,8 @@ export function openForm(options) {
     form.ariaBusy = "true";
     cancel.textContent = "Close";
     try {
-      return await submit(values, changesOf(untouched, values));
+      const warn = (warning) => tellProblem(withLabels(warning, fields));
+      return await submit(values, changesOf(untouched, values), warn);
     } finally {
       if (!options.isLocal) await refreshNow();
       clearInterval(timer);
@@ -96,10 +116,10 @@ export function openForm(options) {
       if (typeof result === "function") result();
       else if (result) tellSuccess(result);
     } catch (error) {
-      const message = withLabels(explain(error), fields);
+      const message = withLabels(explain(error, options.advice), fields);
       if (dialog.open) {
         notice.textContent = message;
-        pointTo(error.param, fields);
+        pointTo(LEADING_NAME.exec(error.message)?.[0] ?? error.param, fields);
       } else if (error.status !== 401) {
         tellProblem(`${title}: ${message}`);
       }
@@ -120,15 +140,17 @@ function changesOf(before, after) {
   return Object.fromEntries(Object.entries(after).filter(differs));
 }
 
-/** The server names a field as the API does: before a colon, or by a name with an underscore. */
 function withLabels(message, fields) {
   const labels = new Map();
   for (const { name, label, parts = [] } of unfolded(fields)) {
     labels.set(name, label);
     for (const part of parts) labels.set(`${name}.${part.name}`, part.label);
   }
-  const labelled = (name) => (labels.has(name) ? `“${labels.get(name)}”` : name);
-  return message.replace(/^[a-z_.]+(?=:)|(?<![\w/'"])[a-z]+(_[a-z]+)+(?![\w/'"])/gm, labelled);
+  const labelled = (name) => {
+    const label = labels.get(name.replace(/\[\d+\]$/, ""));
+    return label ? `“${label}”` : name;
+  };
+  return message.replace(new RegExp(`${LEADING_NAME.source}|${INNER_NAME.source}`, "gm"), labelled);
 }
 
 function pointTo(param, fields) {

@@ -1,7 +1,7 @@
 // An error in plain words: what happened, and what to do next.
 
 import { ApiError } from "./api.js";
-import { duration } from "./format.js";
+import { count, duration } from "./format.js";
 
 const ASK_FOR_KEY = "Enter another key, or ask an admin for one.";
 const SEE_LOG = "If it happens again, the server's log has the cause.";
@@ -24,6 +24,21 @@ function limitReached(error) {
   return `${owner(error)} ${what}. ${tryAgain(error)} ${advice}`;
 }
 
+function contextIsFull({ message }) {
+  const numbers = /length is (\d+) tokens.* room for (\d+)\./.exec(message)?.slice(1);
+  const [context, maxTokens] = numbers?.map(Number) ?? [];
+  if (maxTokens > context / 2) {
+    return (
+      `This model has room for ${count(context)} tokens in all, and Max tokens keeps ` +
+      `${count(maxTokens)} for the reply. Lower it in Settings.`
+    );
+  }
+  return (
+    "This chat is longer than the model can read. Shorten your message, or start a new chat. " +
+    "This one stays in the list."
+  );
+}
+
 /** Errors whose own message is written for a programmer, and is replaced. */
 const REWORDED = {
   unreachable: () => "The server does not answer. Check your connection, and that it is running.",
@@ -34,9 +49,7 @@ const REWORDED = {
   connection_lost: () => "The connection broke before the reply ended. Try again.",
   rate_limit_exceeded: limitReached,
   insufficient_quota: limitReached,
-  context_length_exceeded: () =>
-    "This chat is longer than the model can read. Shorten your message, lower Max tokens in " +
-    "Settings, or start a new chat. This one stays in the list.",
+  context_length_exceeded: contextIsFull,
   request_too_large: () =>
     "That is more than the server takes in one request. Send less text or fewer images, or " +
     "start a new chat.",
@@ -66,11 +79,11 @@ const ADVICE = {
   key_expired: ASK_FOR_KEY,
   key_disabled: ASK_FOR_KEY,
   invalid_image: "Remove the image, or choose a model that takes it.",
-  model_load_failed: "An admin can correct that cause, or the entry on the Models page.",
+  model_load_failed: "Correct that cause or the model's entry, and try again.",
   model_exists: "Choose another name.",
   team_exists: "Choose another name.",
   key_exists: "Import another secret, or leave the field empty to get a new one.",
-  team_has_keys: "Move its keys to another team, or revoke them, and try again.",
+  team_has_keys: "Edit a key to move it.",
   superseded: "Look at the model's state, and try again if you still need to.",
   cache_in_use: "Its cache can be emptied only while it is idle, so try again then.",
   alias_is_configured: "Nothing has been changed here, so there is nothing to reset.",
@@ -84,7 +97,8 @@ function generalAdvice(error) {
   return "Correct that, and try again.";
 }
 
-export function explain(error) {
+/** `advice` takes the place of the usual advice for those error codes that it has. */
+export function explain(error, advice = {}) {
   if (!(error instanceof ApiError)) {
     console.error(error);
     return `The console has failed (${error.message}). Reload the page.`;
@@ -93,7 +107,8 @@ export function explain(error) {
   // The API's messages point to routes, which mean nothing here.
   const said = error.message.replace(/ GET \/\S+ lists .*$/, "").trim();
   const sentence = /[.!?]$/.test(said) ? said : `${said}.`;
-  return `${sentence} ${ADVICE[error.code] ?? generalAdvice(error)}`.trim();
+  const next = advice[error.code] ?? ADVICE[error.code] ?? generalAdvice(error);
+  return `${sentence} ${next}`.trim();
 }
 
 /** A mistake that the console finds by itself. `param` names the field. */

@@ -42,13 +42,16 @@ function begin(key) {
 }
 
 function askForKey(reason) {
+  const wasSignedIn = current !== null;
   current = null;
   saveKey(null);
   closeForms();
   byId("sign-out").hidden = true;
   session.dispatchEvent(new Event("signout"));
   notice.textContent = reason;
-  form.elements.key.select();
+  // Someone who is in the middle of a sentence should not go on with it in the key's field.
+  if (wasSignedIn) document.querySelector("main").focus();
+  else form.elements.key.select();
 }
 
 auth.addEventListener("refused", ({ detail: error }) => {

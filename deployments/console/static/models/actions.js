@@ -8,7 +8,7 @@ import { plural } from "../lib/format.js";
 import { act } from "../lib/outcomes.js";
 import { refreshNow } from "../lib/polling.js";
 import { entryFields, loadFields, nameField, replicaFields } from "./entry_fields.js";
-import { describeWaitFor } from "./listing.js";
+import { aliasWarning, describeWaitFor, listing } from "./listing.js";
 
 const pathOf = (name) => `admin/models/${inPath(name)}`;
 
@@ -24,16 +24,34 @@ function start(verb, name, work) {
 }
 
 export function add() {
+  // A model that fails to load stays in the list. This is the name of one that this form has added.
+  let failedName = null;
+  const isListed = (name) => listing.models.some((model) => model.name === name);
+
+  async function submit(entry) {
+    // Adding a failed model again replaces it, but a corrected name would leave it behind.
+    if (failedName !== entry.name && isListed(failedName)) await call("DELETE", pathOf(failedName));
+    const isOurs = failedName === entry.name || !isListed(entry.name);
+    failedName = null;
+    try {
+      const { status, model } = await call("POST", "admin/models", withoutNulls(entry));
+      return status === "loaded" ? `${model} is serving.` : `${model} is added.`;
+    } catch (error) {
+      if (isOurs && error.status < 500 && error.code !== "model_exists") failedName = entry.name;
+      throw error;
+    }
+  }
+
   openForm({
     title: "Add a model",
     fields: [nameField(), ...entryFields()],
     verb: "Add",
     describeWait: ({ name }) => describeWaitFor(name),
-    // Adding a failed model again replaces it, so a correction can be made in this same form.
-    async submit(entry) {
-      const { status, model } = await call("POST", "admin/models", withoutNulls(entry));
-      return status === "loaded" ? `${model} is serving.` : `${model} is added.`;
+    advice: {
+      model_load_failed:
+        "It stays in the list as failed, until you correct it and add it again, or remove it.",
     },
+    submit,
   });
 }
 
@@ -101,17 +119,17 @@ export function unload({ name, in_flight: running }) {
       const { drained } = await call("POST", `${pathOf(name)}/unload`);
       return drained ? null : `${name} is unloaded. Requests that ran too long were cut off.`;
     });
-  if (!running) {
-    begin();
-    return;
-  }
-  const text = `It is answering ${plural(running, "request")}, which get some time to finish.`;
-  confirmThen("Unload", name, text, begin);
+  const warnings = [
+    running && `It is answering ${plural(running, "request")}, which get some time to finish.`,
+    aliasWarning(name),
+  ].filter(Boolean);
+  if (warnings.length) confirmThen("Unload", name, warnings.join(" "), begin);
+  else begin();
 }
 
 export function remove({ name }) {
   const text = "It will be unloaded and forgotten, with its adapters. Its files stay.";
-  confirmThen("Remove", name, text, async () => {
+  confirmThen("Remove", name, `${text} ${aliasWarning(name)}`, async () => {
     await call("DELETE", pathOf(name));
     return `${name} is removed.`;
   });

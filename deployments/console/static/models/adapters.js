@@ -6,7 +6,7 @@ import { byId, el, redraw } from "../lib/dom.js";
 import { choice, text, withoutNulls } from "../lib/fields.js";
 import { plural } from "../lib/format.js";
 import { badge, hint, LongList, rowButton, userText } from "../lib/widgets.js";
-import { listing } from "./listing.js";
+import { aliasWarning, listing } from "./listing.js";
 
 const TONES = { ready: "good", pending: "plain", failed: "bad" };
 const adapters = new LongList(drawAdapters);
@@ -26,7 +26,7 @@ function removeButton({ name, added }) {
     await call("DELETE", `admin/adapters/${inPath(name)}`);
     return `${name} is removed.`;
   };
-  const text = "New requests for it will be refused. Its files stay.";
+  const text = `New requests for it will be refused. Its files stay. ${aliasWarning(name)}`;
   return rowButton("Remove", name, () => confirmThen("Remove", name, text, remove));
 }
 

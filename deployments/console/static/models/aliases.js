@@ -6,7 +6,7 @@ import { byId, el, redraw } from "../lib/dom.js";
 import { mistake } from "../lib/errors.js";
 import { lines, text } from "../lib/fields.js";
 import { actions, hint, LongList, progress, rowButton, userText } from "../lib/widgets.js";
-import { listing } from "./listing.js";
+import { listing, readListing } from "./listing.js";
 import { percentages, targetsField } from "./targets_field.js";
 
 const aliases = new LongList(drawAliases);
@@ -64,7 +64,14 @@ async function set(alias) {
 }
 
 function edit(alias) {
-  const submit = (values) => set({ name: alias.name, ...values });
+  // The API replaces the whole alias, and another admin may have changed the rest meanwhile.
+  async function submit(values, changes) {
+    if (!Object.keys(changes).length) return null;
+    await readListing();
+    const { targets, fallbacks } =
+      listing.aliases.find(({ name }) => name === alias.name) ?? values;
+    return set({ name: alias.name, targets, fallbacks, ...changes });
+  }
   openForm({ title: `Edit ${alias.name}`, fields: aliasFields(), initial: alias, submit });
 }
 

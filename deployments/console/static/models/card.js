@@ -54,10 +54,12 @@ function facts(model) {
   return known.filter(Boolean).join(" · ");
 }
 
-function loadSettings({ load_settings: settings }) {
+function loadSettings({ load_settings: settings, entry }) {
   const given = Object.keys(LOAD_SETTINGS).filter((name) => name in settings);
-  const described = given.map((name) => LOAD_SETTINGS[name](settings[name]));
-  return given.length > 0 && el("p.hint", {}, `Settings of its last load: ${described.join(", ")}`);
+  if (!given.length) return null;
+  const described = given.map((name) => LOAD_SETTINGS[name](settings[name])).join(", ");
+  const whenWoken = entry?.load === "on_demand" && " A request that wakes it does not.";
+  return el("p.hint", {}, `Load repeats these settings: ${described}.`, whenWoken);
 }
 
 function failure({ error, state, entry, rollout }) {

@@ -31,3 +31,13 @@ export function describeWaitFor(name) {
   const model = listing.models.find((each) => each.name === name);
   return (model && activityOf(model)?.text) ?? "Waiting for the model";
 }
+
+/** A sentence on the aliases that lead to a model or to its adapters. Empty if there are none. */
+export function aliasWarning(name) {
+  const adapters = listing.adapters.filter(({ model }) => model === name);
+  const affected = new Set([name, ...adapters.map((adapter) => adapter.name)]);
+  const leadsThere = ({ targets, fallbacks }) =>
+    [...targets.map(({ model }) => model), ...fallbacks].some((each) => affected.has(each));
+  const names = listing.aliases.filter(leadsThere).map((alias) => alias.name);
+  return names.length ? `These aliases lead to it, so edit them first: ${names.join(", ")}.` : "";
+}

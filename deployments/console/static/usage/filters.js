@@ -1,6 +1,6 @@
 // The form that says which usage to show, and how to add it up.
 
-import { list } from "../lib/api.js";
+import { list, withQuery } from "../lib/api.js";
 import { choicesOf, readAllKeys } from "../keys/choices.js";
 import { byId, el, setOptions } from "../lib/dom.js";
 import { checkbox, choice, day, elementsOf, readAll, text, writeAll } from "../lib/fields.js";
@@ -48,7 +48,11 @@ form.append(
   el("fieldset", {}, el("legend", {}, "Period"), periodButtons),
   el("fieldset", {}, el("legend", {}, "A row for each"), elementsOf(groups)),
 );
-form.onchange = refreshNow;
+form.onchange = () => {
+  // A reload must not bring back the key or the team of the link that led here.
+  history.replaceState(null, "", withQuery("#usage", readAll([key, team])));
+  refreshNow();
+};
 
 /** A link from a key or a team names it in `parameters`. */
 export function prepareFilters(isAdmin, parameters) {
