@@ -45,9 +45,9 @@ _STORY = {"model": "smol", "prompt": "Once upon a time", "max_tokens": 60}
 
 def set_up_company(server):
     """Returns two keys."""
-    team = server.admin("POST", "teams", name="Support", budget={"amount": 5, "period": "month"})
+    team = server.admin("POST", "teams", name="Support", budget={"amount": 50, "period": "month"})
     bot = {"team": team["id"], "requests_per_minute": 600}
-    notebook = {"budget": {"amount": 2, "period": "day"}, "expires_at": time.time() + 90 * 86400}
+    notebook = {"budget": {"amount": 9, "period": "day"}, "expires_at": time.time() + 90 * 86400}
     targets = [{"model": "smol", "weight": 9}, {"model": "smol-next"}]
     server.admin("POST", "aliases", name="chat", targets=targets, fallbacks=["smol"])
     save_adapter(models.SMOL, server.log_path.parent / "adapters/lora/legal", seed=1)
@@ -120,13 +120,13 @@ def main():
         press(page, "New chat")
         say(page, "Write a Python function that reverses a string.")
         wait_for_reply(page)
-        take_for_manual(page, "chat", 620)
+        take_for_manual(page, "chat", 900)
 
         go_to(page, "Cluster")
         start_batch(server)
         send_traffic(server, keys, seconds=60)
         take_for_manual(page, "cluster", 1120)
-        for name, height in (("Keys", 680), ("Usage", 800)):
+        for name, height in (("Keys", 620), ("Usage", 830)):
             go_to(page, name)
             take_for_manual(page, name.lower(), height)
 

@@ -86,9 +86,9 @@ def test_each_key_has_its_own_chats_also_after_it_is_refused_or_rotated(page, se
     say(page, "A secret", "smol", SHORT)
     wait_for_reply(page)
 
-    rotated = server.admin("POST", f"keys/{first['id']}/rotate")["key"]
     message_box(page).fill("A secret draft")
-    go_to(page, "Usage")
+    rotated = server.admin("POST", f"keys/{first['id']}/rotate")["key"]
+    page.goto(f"{server.url}/#usage")
     expect(page.get_by_role("alert")).to_contain_text("wrong or has been revoked")
     with page.expect_navigation():
         enter_key(page, second["key"])

@@ -3,7 +3,7 @@
 from playwright.sync_api import expect
 
 from tests.operator.conftest import FROM_ENV
-from tests.operator.console.steps import enter_key, message_box, press, say, sign_in
+from tests.operator.console.steps import enter_key, message_box, press, sign_in
 from tests.support.visibility import SCRAPE_KEY
 
 
@@ -35,8 +35,9 @@ def test_a_refused_key_is_explained_and_the_error_goes_with_a_good_one(
     expect(page.get_by_text("Ask anything")).to_be_visible()
     expect(page.get_by_role("alert")).to_have_count(0)
 
+    message_box(page).fill("Hello")
     server.admin("POST", f"keys/{key['id']}", disabled=True)
-    say(page, "Hello")
+    page.keyboard.press("Enter")
     expect(page.get_by_role("alert")).to_contain_text("The API key is disabled.")
     server.admin("POST", f"keys/{key['id']}", disabled=False)
     sign_in(page, key["key"])

@@ -42,7 +42,7 @@ const filters = [
   day("end", "To"),
   who,
   choice("action", "Action", [["", "Any"], ...Object.entries(ACTIONS)]),
-  text("target", "Target", { placeholder: "A name or an id" }),
+  text("target", "Target", { placeholder: "Name or id" }),
   wholeNumber("status", "HTTP status", { min: 100, max: 599, placeholder: "Any" }),
 ];
 const pager = new Pager("admin/audit", 50);
