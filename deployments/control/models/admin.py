@@ -14,7 +14,7 @@ from deployments.control.models.entries import Entry
 from deployments.control.models.manager import ModelManager
 from deployments.control.models.model import Model
 from deployments.control.store.queries import Store
-from deployments.control.store.rows import Override, sleeping_digest
+from deployments.control.store.rows import Override
 
 WriteStore = Callable[[Callable[[Store], Any]], Awaitable[Any]]
 """Changes the database, and returns once Control has read the change back."""
@@ -166,12 +166,10 @@ class ModelAdmin:
 
 def _override_of_unload(entry: Entry, stay_unloaded: bool) -> Override | None:
     """It keeps the settings of the last load, so that an admin can load the model as it was."""
-    unloaded = replace(entry.last_load or Override(entry.digest, loaded=False), loaded=False)
+    last_load = entry.last_load or Override(entry.digest, loaded=False)
     if stay_unloaded:
-        return replace(unloaded, config_digest=entry.digest)
-    if unloaded.settings:
-        return replace(unloaded, config_digest=sleeping_digest(entry.digest))
-    return None
+        return replace(last_load, config_digest=entry.digest, loaded=False)
+    return last_load.set_aside(entry.digest)
 
 
 def _load_failed(model: Model) -> RequestError:

@@ -128,5 +128,4 @@ def _override_after(entry: Entry, config: ModelConfig, changes: dict[str, Any]) 
     if config.load == entry.config.load:
         return override
     # The new `load` setting takes over, and the settings wait for an admin's next load.
-    kept = replace(override, config_digest=sleeping_digest(entry.digest), loaded=False)
-    return kept if kept.settings else None
+    return override.set_aside(entry.digest)

@@ -1,7 +1,7 @@
 """The stored keys, models and usage, in the form in which the rest of Control uses them."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from deployments.config import AdapterConfig, AliasConfig, ModelConfig
@@ -33,6 +33,12 @@ class Override:
         """What the admin's latest load had in its body. An unload keeps this for the next load."""
         counts = {"min_replicas": self.min_replicas, "max_replicas": self.max_replicas}
         return {name: count for name, count in counts.items() if count is not None} | self.options
+
+    def set_aside(self, digest: str) -> "Override | None":
+        """Its settings, kept for an admin's next load but not in force. None if it has none."""
+        if not self.settings:
+            return None
+        return replace(self, config_digest=sleeping_digest(digest), loaded=False)
 
 
 def sleeping_digest(digest: str) -> str:
