@@ -20,6 +20,17 @@ from tests.operator.console.steps import (
 from tests.support.server import eventually
 
 SHORT = {"Max tokens": 3, "Temperature": 0}
+WATCH_SAVES = """() => {
+  window.saves = 0;
+  const { put } = IDBObjectStore.prototype;
+  IDBObjectStore.prototype.put = function (record) {
+    saves += 1;
+    return put.call(this, record);
+  };
+  window.newsFromThisTab = (count) => new Promise((resolve) => {
+    new BroadcastChannel("rayloom.conversations").onmessage = () => --count || resolve();
+  });
+}"""
 
 
 def titles(page):
@@ -142,6 +153,24 @@ def test_a_second_tab_follows_stops_and_deletes_a_reply_and_keeps_its_draft(
     page.reload()
     expect(page.get_by_text("Ask anything")).to_be_visible()
     expect(titles(page)).to_have_count(0)
+
+
+def test_a_reply_that_waits_is_running_in_a_second_tab_and_is_not_saved_again(
+    page, open_console, server
+):
+    held = []
+    page.route("**/completions", lambda route: held.append(route))
+    sign_in(page)
+    say(page, "Hello", "scripted", SHORT)
+    other = open_console(server.url)
+    sign_in(other)
+    expect(button(other, "Stop")).to_be_visible()
+    page.evaluate(WATCH_SAVES)
+    page.evaluate("newsFromThisTab(2)")
+    assert page.evaluate("saves") == 0
+    expect(button(other, "Stop")).to_be_visible()
+    held.pop().continue_()
+    expect(replies(other)).to_contain_text("3 tokens")
 
 
 def test_a_chat_that_fails_in_the_background_says_so(page, refusals):

@@ -3,11 +3,10 @@
 import { tellProblem } from "../lib/outcomes.js";
 import { Conversation } from "./conversation.js";
 import * as store from "./store.js";
+import { OtherTabs } from "./tabs.js";
 
 const OPEN_ID = "rayloom.conversation";
 const SAVE_REPLY_EVERY_MS = 1000;
-// A tab that has not saved its reply for this long has been closed.
-const LONGEST_SILENCE_MS = 5000;
 
 function tellStoreFailure() {
   tellProblem(
@@ -23,14 +22,12 @@ export class Library extends EventTarget {
   #byId = new Map();
   /** The conversations whose messages are still only in the store. */
   #unread = new WeakSet();
-  #silenceTimers = new WeakMap();
-  #otherTabs = new BroadcastChannel("rayloom.conversations");
+  /** The conversations whose reply has grown since it was last saved. */
+  #grown = new WeakSet();
+  #otherTabs = new OtherTabs((news) => this.#follow(news));
 
   constructor() {
     super();
-    this.#otherTabs.onmessage = ({ data }) => {
-      if (data.owner === this.#owner) this.#follow(data);
-    };
     setInterval(() => this.#saveReplies(), SAVE_REPLY_EVERY_MS);
     addEventListener("pagehide", () => this.#saveReplies());
   }
@@ -42,7 +39,7 @@ export class Library extends EventTarget {
 
   /** `owner` is the id of an API key. */
   async load(owner) {
-    this.#owner = owner;
+    this.#setOwner(owner);
     const summaries = await store.readSummaries(owner).catch(tellStoreFailure);
     for (const summary of summaries ?? []) this.#unread.add(this.#add(summary));
     const last = this.#byId.get(sessionStorage.getItem(OPEN_ID)) ?? this.all[0];
@@ -52,7 +49,7 @@ export class Library extends EventTarget {
   /** Whoever creates a server's first key keeps the conversations that they had without one. */
   handOver(owner) {
     if (owner === this.#owner) return;
-    this.#owner = owner;
+    this.#setOwner(owner);
     for (const conversation of this.all) this.saveSummary(conversation);
   }
 
@@ -75,14 +72,14 @@ export class Library extends EventTarget {
   }
 
   async remove(conversation) {
-    this.#tellOtherTabs({ id: conversation.id, order: "remove" });
+    this.#otherTabs.tell({ id: conversation.id, order: "remove" });
     await this.#forget(conversation);
   }
 
   /** Stops its reply, whichever tab is receiving it. */
   stop(conversation) {
     conversation.stop();
-    this.#tellOtherTabs({ id: conversation.id, order: "stop" });
+    this.#otherTabs.tell({ id: conversation.id, order: "stop" });
   }
 
   save(conversation) {
@@ -94,10 +91,18 @@ export class Library extends EventTarget {
     this.#write(conversation, conversation.summary, null);
   }
 
+  #setOwner(owner) {
+    this.#owner = owner;
+    this.#otherTabs.owner = owner;
+  }
+
   /** The summaries are left out, because someone may be typing a draft in another tab. */
   #saveReplies() {
     for (const each of this.#byId.values()) {
-      if (each.isRunningHere) this.#write(each, null, each.content);
+      if (!each.isRunningHere) continue;
+      // A reply may wait long for its first token. Other tabs must still hear that it is running.
+      if (this.#grown.delete(each)) this.#write(each, null, each.content);
+      else this.#otherTabs.tell({ id: each.id, isRunning: true });
     }
   }
 
@@ -107,11 +112,7 @@ export class Library extends EventTarget {
     const owned = summary && { ...summary, owner: this.#owner };
     await store.write(owned, content).catch(tellStoreFailure);
     if (!this.#byId.has(id)) return;
-    this.#tellOtherTabs({ id, summary, hasNewContent: content !== null, isRunning });
-  }
-
-  #tellOtherTabs(news) {
-    this.#otherTabs.postMessage({ ...news, owner: this.#owner });
+    this.#otherTabs.tell({ id, summary, hasNewContent: content !== null, isRunning });
   }
 
   #add(summary) {
@@ -125,6 +126,7 @@ export class Library extends EventTarget {
       }
     });
     conversation.addEventListener("token", () => {
+      this.#grown.add(conversation);
       if (conversation === this.current) this.dispatchEvent(new Event("token"));
     });
     this.#byId.set(conversation.id, conversation);
@@ -158,19 +160,10 @@ export class Library extends EventTarget {
     const conversation = known ? Object.assign(known, summary) : this.#add(summary);
     if (hasNewContent || !known) this.#unread.add(conversation);
     if (conversation === this.current) await this.#readContent(conversation);
-    if (hasNewContent) this.#setRunningElsewhere(conversation, isRunning);
+    if (hasNewContent || isRunning) {
+      this.#otherTabs.setRunning(conversation, isRunning, () => this.#changed());
+    }
     this.#changed();
-  }
-
-  #setRunningElsewhere(conversation, isRunning) {
-    conversation.isRunningElsewhere = isRunning;
-    clearTimeout(this.#silenceTimers.get(conversation));
-    if (!isRunning) return;
-    const giveUp = () => {
-      conversation.isRunningElsewhere = false;
-      this.#changed();
-    };
-    this.#silenceTimers.set(conversation, setTimeout(giveUp, LONGEST_SILENCE_MS));
   }
 
   #changed() {

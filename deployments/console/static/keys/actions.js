@@ -1,7 +1,7 @@
 // All that an admin can do to a key.
 
 import { call, savedKey } from "../lib/api.js";
-import { confirmThen, openForm, showDialog } from "../lib/dialogs.js";
+import { confirmThen, openEditForm, openForm, showDialog } from "../lib/dialogs.js";
 import { el } from "../lib/dom.js";
 import {
   checkbox,
@@ -16,6 +16,7 @@ import {
 import { caller, continueWith } from "../lib/session.js";
 import { codeBlock } from "../lib/widgets.js";
 import { limitFields, withDefaultWeight } from "./limits.js";
+import { isUsable } from "./states.js";
 
 const nameField = () => text("name", "Name", { wide: true, required: true });
 
@@ -56,9 +57,6 @@ export function create(keys, teams) {
   });
 }
 
-const isUsable = ({ revoked, disabled, expires_at: expiresAt }) =>
-  !revoked && !disabled && (expiresAt ?? Infinity) > Date.now() / 1000;
-
 /** Says which key this is, as names need not be unique, and what losing it would lock out. */
 function introduce(key, keys) {
   const sentences = [`Its id is ${key.id}.`];
@@ -75,14 +73,13 @@ function introduce(key, keys) {
 }
 
 export function edit(key, keys, teams) {
-  openForm({
+  openEditForm({
     title: `Edit ${key.name}`,
     text: introduce(key, keys),
     fields: [nameField(), ...sharedFields(teams)],
     initial: key,
     // Only what was changed is sent, as another admin may have changed the rest meanwhile.
     async submit(values, changes, warn) {
-      if (!Object.keys(changes).length) return null;
       const changed = await call("POST", `admin/keys/${key.id}`, withDefaultWeight(changes));
       changed.warnings?.forEach(warn);
       return `${changed.name} is changed.`;

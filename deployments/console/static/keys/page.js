@@ -2,11 +2,9 @@
 
 import { list, withQuery } from "../lib/api.js";
 import { byId, el, redraw } from "../lib/dom.js";
-import { dateAndTime } from "../lib/format.js";
 import { refreshNow } from "../lib/polling.js";
 import {
   actions,
-  badge,
   emptyState,
   hint,
   LongList,
@@ -16,6 +14,7 @@ import {
 } from "../lib/widgets.js";
 import { create, edit, revoke, rotate } from "./actions.js";
 import { describeBudget, describeLimits } from "./limits.js";
+import { describeState } from "./states.js";
 import { drawTeams } from "./teams.js";
 
 export const REFRESH_MS = 5000;
@@ -34,16 +33,6 @@ export async function refresh() {
 }
 
 const teamNameOf = (key) => teams.find(({ id }) => id === key.team)?.name ?? key.team;
-
-function stateOf(key) {
-  if (key.revoked) return [badge("revoked", "plain"), hint(dateAndTime(key.revoked))];
-  if (key.error) return [badge("unreadable", "bad"), el("div.problem", {}, key.error)];
-  if (key.disabled) return badge("disabled", "busy");
-  if (key.expires_at === null) return badge("active", "good");
-  const time = dateAndTime(key.expires_at);
-  if (key.expires_at <= Date.now() / 1000) return [badge("expired", "bad"), hint(time)];
-  return [badge("active", "good"), hint(`until ${time}`)];
-}
 
 function roleOf(key) {
   return [key.admin ? "Admin" : "User", key.team && hint("in ", userText(teamNameOf(key)))];
@@ -75,7 +64,7 @@ function buttons(key) {
 const COLUMNS = [
   { title: "Key", cell: (key) => nameAndId(key.name, key.id), className: "whole" },
   { title: "Role", cell: roleOf },
-  { title: "State", cell: stateOf },
+  { title: "State", cell: describeState },
   { title: "Limits", cell: (key) => describeLimits(key, "Default") },
   { title: "Budget", cell: budgetOf },
   { title: "Actions", cell: buttons, className: "controls" },

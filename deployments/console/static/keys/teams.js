@@ -1,7 +1,7 @@
 // The teams of the Keys page.
 
 import { call } from "../lib/api.js";
-import { confirmThen, openForm } from "../lib/dialogs.js";
+import { confirmThen, openEditForm, openForm } from "../lib/dialogs.js";
 import { byId, el, redraw } from "../lib/dom.js";
 import { text, withoutNulls } from "../lib/fields.js";
 import { count } from "../lib/format.js";
@@ -20,11 +20,9 @@ async function save(path, body, warn) {
 }
 
 function edit(team) {
-  const submit = (values, changes, warn) => {
-    if (!Object.keys(changes).length) return null;
-    return save(`admin/teams/${team.id}`, withDefaultWeight(changes), warn);
-  };
-  openForm({ title: `Edit ${team.name}`, fields: teamFields(), initial: team, submit });
+  const submit = (values, changes, warn) =>
+    save(`admin/teams/${team.id}`, withDefaultWeight(changes), warn);
+  openEditForm({ title: `Edit ${team.name}`, fields: teamFields(), initial: team, submit });
 }
 
 function remove(team) {

@@ -131,6 +131,15 @@ export function openForm(options) {
   return dialog;
 }
 
+/** Like `openForm`, but saving with nothing changed only closes the form. */
+export function openEditForm({ submit, ...options }) {
+  function submitChanges(values, changes, warn) {
+    if (!Object.keys(changes).length) return null;
+    return submit(values, changes, warn);
+  }
+  openForm({ ...options, submit: submitChanges });
+}
+
 export function confirmThen(verb, subject, text, submit, options = {}) {
   openForm({ title: `${verb} ${subject}`, text, verb, submit, isDangerous: true, ...options });
 }

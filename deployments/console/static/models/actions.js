@@ -1,7 +1,7 @@
 // All that an admin can do to a model.
 
 import { call, inPath, withQuery } from "../lib/api.js";
-import { confirmThen, openForm } from "../lib/dialogs.js";
+import { confirmThen, openEditForm, openForm } from "../lib/dialogs.js";
 import { mistake } from "../lib/errors.js";
 import { withoutNulls } from "../lib/fields.js";
 import { plural } from "../lib/format.js";
@@ -56,14 +56,13 @@ export function add() {
 }
 
 export function edit({ name, entry }) {
-  openForm({
+  openEditForm({
     title: `Edit ${name}`,
     text: "New replicas take over from the old ones. If they cannot load, the old ones serve on.",
     fields: entryFields(),
     initial: entry,
     describeWait: () => describeWaitFor(name),
     async submit(values, changes) {
-      if (!Object.keys(changes).length) return null;
       await call("PATCH", pathOf(name), changes);
       return `${name} is changed.`;
     },

@@ -1,7 +1,7 @@
 // The aliases of the Models page, each with its split of the traffic.
 
 import { call, inPath } from "../lib/api.js";
-import { confirmThen, openForm } from "../lib/dialogs.js";
+import { confirmThen, openEditForm, openForm } from "../lib/dialogs.js";
 import { byId, el, redraw } from "../lib/dom.js";
 import { mistake } from "../lib/errors.js";
 import { lines, text } from "../lib/fields.js";
@@ -66,13 +66,12 @@ async function set(alias) {
 function edit(alias) {
   // The API replaces the whole alias, and another admin may have changed the rest meanwhile.
   async function submit(values, changes) {
-    if (!Object.keys(changes).length) return null;
     await readListing();
     const { targets, fallbacks } =
       listing.aliases.find(({ name }) => name === alias.name) ?? values;
     return set({ name: alias.name, targets, fallbacks, ...changes });
   }
-  openForm({ title: `Edit ${alias.name}`, fields: aliasFields(), initial: alias, submit });
+  openEditForm({ title: `Edit ${alias.name}`, fields: aliasFields(), initial: alias, submit });
 }
 
 byId("aliases-add").onclick = () =>
