@@ -21,6 +21,8 @@ from tests.support import models
 
 END = 2
 """The id of SmolLM2's end-of-turn token."""
+_LONGEST_TOKEN = 32
+"""In characters. No chat template has a longer marker."""
 
 
 def finish(job):
@@ -108,10 +110,11 @@ class FakeModel:
     def _next_tokens(self, choice, text):
         """The fewest allowed tokens that spell whole characters from the start of the text."""
         # This runs for every token, so it reads little ahead and skips transformers' wrapper.
-        token_ids = self.tokenizer.backend_tokenizer.encode(text[:64]).ids if text else [END]
+        backend = self.tokenizer.backend_tokenizer
+        token_ids = backend.encode(text[:_LONGEST_TOKEN]).ids if text else [END]
         if allows(choice, token_ids[0]):
             starts = (token_ids[:count] for count in range(1, 5))
-            return next(ids for ids in starts if "\ufffd" not in self.tokenizer.decode(ids))
+            return next(ids for ids in starts if "\ufffd" not in backend.decode(ids))
         # A grammar may insist on splitting the text into other tokens.
         wanted = text.encode()
         for token in reversed(allowed(choice)):

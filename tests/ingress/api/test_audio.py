@@ -79,8 +79,10 @@ def assert_equals_the_pipelines(reply, expected):
     assert times == [pytest.approx(chunk["timestamp"]) for chunk in expected["chunks"]]
 
 
-async def test_speech_in_each_container_is_transcribed_as_the_pipeline_does(whisper):
-    files = [speech.encode(speech.samples("short"), **each) for each in CONTAINERS.values()]
+async def test_speech_in_mono_and_in_stereo_is_transcribed_as_the_pipeline_does(whisper):
+    """tests/model/speech/test_audio.py shows that every container gives the pipeline's samples."""
+    containers = [CONTAINERS["m4a with its index last"], CONTAINERS["mp3"]]
+    files = [speech.encode(speech.samples("short"), **each) for each in containers]
     async with ingress_for(whisper) as ingress:
         replies = await asyncio.gather(*(verbose(ingress, file) for file in files))
     for file, reply in zip(files, replies, strict=True):

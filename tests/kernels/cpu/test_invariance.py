@@ -13,7 +13,8 @@ from tests.support.engines import engine_for, random_prompts, run
 from tests.support.runners import on_cpp
 
 SAMPLED = {
-    "max_tokens": 40,
+    # Every reply crosses into another block, and two of them leave the long window.
+    "max_tokens": 20,
     "temperature": 0.9,
     "top_p": 0.95,
     "frequency_penalty": 0.3,

@@ -135,18 +135,26 @@ def test_a_value_that_the_grammar_generates_is_valid(case):
     grammar = model.planner.plan(chat, [], None).grammar
     end = "\n</parameter>\n</function>\n</tool_call>"
     pieces = [*'abx019 \n<:/"[],-', "px", "null", "None", "True", "auto", "2024-02-2", end, end]
+    tokens_of = {piece: model.tokenizer.encode(piece) for piece in pieces}
+    finished = []
     for _ in range(10):
         text = "<tool_call>\n<function=f>\n<parameter=v>\n"
         matcher = grammar.deep_copy()
         matcher.consume_tokens(model.tokenizer.encode(text))
         for piece in chance.choices(pieces, k=300):
-            token_ids = model.tokenizer.encode(piece)
+            token_ids = tokens_of[piece]
+            if matcher.validate_tokens(token_ids) < len(token_ids):
+                continue
+            matcher.consume_tokens(token_ids)
             matcher.compute_bitmask()
-            if not text.endswith(end) and matcher.validate_tokens(token_ids) == len(token_ids):
-                matcher.consume_tokens(token_ids)
-                text += piece
+            text += piece
+            if text.endswith(end):
+                break
         if matcher.is_accepting():
-            validate(model.write(chat, text).calls[0].arguments, schema)
+            finished.append(text)
+    assert finished
+    for text in finished:
+        validate(model.write(chat, text).calls[0].arguments, schema)
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from deployments.contracts.failures import RequestError
 from deployments.model.speech.audio import AudioFile
 from deployments.model.workers import run_at_once
-from tests.support.speech import CONTAINERS, RATE, encode
+from tests.support.speech import CONTAINERS, RATE, decode, encode, samples
 
 TONE = (0.5 * np.sin(2 * np.pi * 440 * np.arange(2 * RATE) / RATE)).astype(np.float32)
 
@@ -44,9 +44,9 @@ def wav_of(frames, rate):
     return file.getvalue()
 
 
-def assert_is_the_tone(samples):
-    assert len(samples) / RATE == pytest.approx(2, abs=0.2)
-    second = samples[RATE // 2 :][:RATE]
+def assert_is_the_tone(heard):
+    assert len(heard) / RATE == pytest.approx(2, abs=0.2)
+    second = heard[RATE // 2 :][:RATE]
     assert np.abs(np.fft.rfft(second)).argmax() == 440
     assert 0.05 < np.abs(second).max() < 0.6
 
@@ -54,6 +54,14 @@ def assert_is_the_tone(samples):
 @pytest.mark.parametrize("name", CONTAINERS)
 def test_each_container_gives_one_channel_at_16_khz(name):
     assert_is_the_tone(read(encode(TONE, **CONTAINERS[name])))
+
+
+@pytest.mark.parametrize("name", CONTAINERS)
+def test_each_container_gives_the_samples_that_the_pipeline_gets(name):
+    file = encode(samples("short"), **CONTAINERS[name])
+    # Rayloom averages two channels, whereas FFmpeg keeps their power.
+    gain = 0.5**0.5 if CONTAINERS[name].get("layout") == "stereo" else 1
+    np.testing.assert_allclose(read(file), gain * decode(file), atol=1e-6)
 
 
 def test_the_awkward_containers_are_what_their_names_say():
