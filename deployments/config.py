@@ -45,7 +45,6 @@ MAX_ALIASES = 1000
 MAX_RANKS = 64
 DEFAULT_STORAGE_MB = 1024
 _MAX_ALIAS_MODELS = 32
-"""The share of their letters that two words must have in common, in order."""
 
 
 def _require_ordered(fewest: int, most: int) -> None:

@@ -1,16 +1,12 @@
 """Decides which tokens each step computes: the least served tenant's first, within one budget."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Hashable
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from deployments.engine.cache.manager import CacheManager
-from deployments.engine.cache.part import Hit
 from deployments.engine.scheduling.chunking import Chunking
-from deployments.engine.scheduling.fairness import VirtualTokenCounters, choose_victim
-from deployments.engine.scheduling.shared_scores import SharedPromptScores
-from deployments.engine.scheduling.waiting import WaitingQueue
+from deployments.engine.scheduling.queues import Priority, SequenceQueues
 from deployments.engine.sequence import Sequence
 
 # Other tenants' decodes leave this much of a step's budget to a tenant that has been served less.
@@ -39,31 +35,14 @@ class Plan(NamedTuple):
     """Prompts, and any decoding sequence that had to be planned by itself."""
 
 
-@dataclass
-class _Priority:
-    """The live sequences, or those of low priority. Tenants share fairly within each."""
-
-    is_low: bool
-    running: list[Sequence] = field(default_factory=list)
-    counters: VirtualTokenCounters = field(default_factory=VirtualTokenCounters)
-
-    def served(self, sequence: Sequence) -> float:
-        return self.counters.served[sequence.tenant]
-
-    def least_served_first(self) -> list[Sequence]:
-        if not self.counters.contended:
-            return list(self.running)
-        return sorted(self.running, key=self.served)
-
-
 class Scheduler:
-    """Moves sequences between the waiting queue and the running batch, and plans each step.
+    """Plans each step. `SequenceQueues` admits and preempts sequences as the plan asks.
 
     There are no prefill and decode phases. Each step gives the running sequences as many of their
     uncomputed tokens as `step_tokens` allows.
 
-    Live sequences are planned first, and take places and blocks from those of low priority. These
-    are planned afterwards by the same rules, in what is left.
+    Live sequences are planned first. Those of low priority are planned afterwards by the same
+    rules, in what is left.
     """
 
     def __init__(
@@ -76,26 +55,28 @@ class Scheduler:
     ) -> None:
         self.cache = cache
         self.step_tokens = step_tokens
-        self.running: list[Sequence] = []
-        self.waiting = WaitingQueue()
-        self.preemptions = 0
-        """How many live sequences have been preempted for lack of KV cache blocks."""
-        self.fairness_preemptions = 0
-        """How many live sequences have yielded their places in a full batch to other requests."""
         # A batch whose decodes use up the budget is full too, and must yield places for fairness.
-        self._max_sequences = min(max_sequences, step_tokens)
+        max_sequences = min(max_sequences, step_tokens)
+        self._queues = SequenceQueues(cache, max_sequences)
+        self.running = self._queues.running
+        self.waiting = self._queues.waiting
         self._vocab_size = vocab_size
         self._chunking = chunking or Chunking(step_tokens)
-        self._live = _Priority(is_low=False)
-        self._low = _Priority(is_low=True)
         wanted = max(
-            _LOW_PRIORITY_TOKENS_PER_PLACE * self._max_sequences,
+            _LOW_PRIORITY_TOKENS_PER_PLACE * max_sequences,
             int(_LOW_PRIORITY_SHARE_OF_STEP * step_tokens),
         )
         self._low_priority_step_tokens = min(wanted, step_tokens)
-        self._shared_scores = SharedPromptScores()
-        # A step can admit a whole batch, so no admission may loop over the running sequences.
-        self._running_requests: Counter[Hashable] = Counter()
+
+    @property
+    def preemptions(self) -> int:
+        """How many live sequences have been preempted for lack of KV cache blocks."""
+        return self._queues.preemptions
+
+    @property
+    def fairness_preemptions(self) -> int:
+        """How many live sequences have yielded their places in a full batch to other requests."""
+        return self._queues.fairness_preemptions
 
     @property
     def idle(self) -> bool:
@@ -109,20 +90,11 @@ class Scheduler:
         if not self.cache.could_ever_hold(sequence.longest):
             raise ValueError(f"a sequence of {sequence.longest} tokens can never fit the KV cache")
         self._require_known_tokens(sequence)
-        self.waiting.add(sequence)
-        self._priority_of(sequence).counters.join(sequence.tenant)
-        self._shared_scores.join(sequence)
+        self._queues.add(sequence)
 
     def remove(self, sequence: Sequence) -> None:
         """Ends a sequence at any stage. Removing the sequence again does nothing."""
-        if sequence in self.waiting:
-            self.waiting.remove(sequence)
-        elif sequence in self.running:
-            self._stop_running(sequence)
-        else:
-            return
-        self._priority_of(sequence).counters.leave(sequence.tenant)
-        self._shared_scores.leave(sequence)
+        self._queues.remove(sequence)
 
     def schedule(self) -> Plan:
         """Plans a step, and counts its tokens as computed.
@@ -131,22 +103,22 @@ class Scheduler:
         as they are planned, so requests that arrive together share a prefix within one step.
         """
         self.cache.begin_step()
-        has_spare_time = self._low.counters.has_tenants and not self._has_live_prompts()
-        plan = self._plan(self._live, self.step_tokens)
-        if has_spare_time and self._next_waiting(self._live) is None:
+        has_spare_time = self._queues.low.counters.has_tenants and not self._has_live_prompts()
+        plan = self._plan(self._queues.live, self.step_tokens)
+        if has_spare_time and self._queues.next_waiting(self._queues.live) is None:
             live_tokens = len(plan.decodes) + len(plan.chunks)
-            spare = self._plan(self._low, self._low_priority_step_tokens - live_tokens)
+            spare = self._plan(self._queues.low, self._low_priority_step_tokens - live_tokens)
             plan = Plan(plan.decodes | spare.decodes, plan.chunks + spare.chunks)
         self.cache.finish_step()
         return plan
 
     def least_served_first(self) -> list[Sequence]:
         """The running sequences, in the order in which they deserve the replica's time."""
-        return self._live.least_served_first() + self._low.least_served_first()
+        return self._queues.live.least_served_first() + self._queues.low.least_served_first()
 
     def charge(self, sequence: Sequence, cost: int) -> None:
         """Charges a running sequence's tenant for work outside the steps, in prompt tokens."""
-        self._priority_of(sequence).counters.charge(sequence, end=0, cost=cost)
+        self._queues.priority_of(sequence).counters.charge(sequence, end=0, cost=cost)
 
     def reserve(self, sequence: Sequence, guesses: int) -> int:
         """Makes room for guessed tokens, as far as blocks are spare. Returns how many fit."""
@@ -196,20 +168,18 @@ class Scheduler:
                 f"but the model has only {self._vocab_size} tokens"
             )
 
-    def _priority_of(self, sequence: Sequence) -> _Priority:
-        return self._low if sequence.tenant.is_low_priority else self._live
-
     def _has_live_prompts(self) -> bool:
         """If so, the step is theirs alone, so that nothing of low priority delays a first token."""
-        if self._next_waiting(self._live):
+        if self._queues.next_waiting(self._queues.live):
             return True
         return any(
-            each.computed < each.prompt_length or each.behind > 1 for each in self._live.running
+            each.computed < each.prompt_length or each.behind > 1
+            for each in self._queues.live.running
         )
 
-    def _plan(self, priority: _Priority, budget: int) -> Plan:
+    def _plan(self, priority: Priority, budget: int) -> Plan:
         """Plans the sequences of one priority."""
-        self._preempt_for_fairness(priority)
+        self._queues.preempt_for_fairness(priority)
         # Decoding sequences come first, so that no prompt makes a running stream wait.
         running = self._leaving_room_for_prompts(priority, budget)
         decodes = self._plan_decodes_together(priority, running)
@@ -220,22 +190,22 @@ class Scheduler:
         chunks = self._plan_chunks(priority, deque(unplanned), budget - len(decodes))
         return Plan(decodes, chunks)
 
-    def _leaving_room_for_prompts(self, priority: _Priority, budget: int) -> list[Sequence]:
+    def _leaving_room_for_prompts(self, priority: Priority, budget: int) -> list[Sequence]:
         """Leaves out the most served sequences, if they would starve a less served one's prompt."""
         running = priority.least_served_first()
         most = budget - int(budget * _LEAST_SHARE_FOR_PROMPTS)
         if len(running) <= most or not priority.counters.contended:
             return running
         prompts = [each for each in running if each.behind > 1]
-        newcomer = self._next_waiting(priority)
-        if newcomer and self._hit_if_it_fits(newcomer) is not None:
+        newcomer = self._queues.next_waiting(priority)
+        if newcomer and self._queues.hit_if_it_fits(newcomer) is not None:
             prompts.append(newcomer)
         if any(priority.served(each) < priority.served(running[most]) for each in prompts):
             return running[:most]
         return running
 
     def _plan_decodes_together(
-        self, priority: _Priority, running: list[Sequence]
+        self, priority: Priority, running: list[Sequence]
     ) -> dict[Sequence, int]:
         """Plans the sequences that lack only their newest output token, if there is room for all.
 
@@ -259,7 +229,7 @@ class Scheduler:
         return decodes
 
     def _plan_chunks(
-        self, priority: _Priority, unplanned: deque[Sequence], budget: int
+        self, priority: Priority, unplanned: deque[Sequence], budget: int
     ) -> list[Chunk]:
         """Plans one sequence after another, admitting and preempting, until the budget is spent."""
         chunks: list[Chunk] = []
@@ -278,7 +248,7 @@ class Scheduler:
             if sequence.behind > 1:
                 end = self._prefill_end(sequence, budget, is_first=not has_prefill)
                 has_prefill = True
-            if end == start or not self._allocate(sequence, end, unplanned):
+            if end == start or not self._queues.allocate(sequence, end, unplanned):
                 break
             chunks.append(Chunk(sequence, start, end))
             budget -= self._chunking.cost(sequence, start, end)
@@ -289,12 +259,8 @@ class Scheduler:
                 break
         return chunks
 
-    @property
-    def _batch_is_full(self) -> bool:
-        return len(self.running) >= self._max_sequences
-
     def _next_to_plan(
-        self, priority: _Priority, unplanned: deque[Sequence], awaiting_images: set[Hashable]
+        self, priority: Priority, unplanned: deque[Sequence], awaiting_images: set[Hashable]
     ) -> Sequence | None:
         """Takes the next running sequence, or admits a waiting one of a less served tenant.
 
@@ -302,23 +268,14 @@ class Scheduler:
         """
         if unplanned and unplanned[0].behind <= 1:
             return unplanned.popleft()
-        newcomer = self._next_waiting(priority)
+        newcomer = self._queues.next_waiting(priority)
         if newcomer and newcomer.request not in awaiting_images:
             goes_first = not unplanned or priority.served(newcomer) < priority.served(unplanned[0])
-            if goes_first and self._admit(newcomer):
+            if goes_first and self._queues.admit(newcomer):
                 return newcomer
         if unplanned:
             return unplanned.popleft()
         return None
-
-    def _next_waiting(self, priority: _Priority) -> Sequence | None:
-        """The first in line of the least served tenant's waiting sequences."""
-        queues = self.waiting.by_tenant
-        tenants = [tenant for tenant in queues if tenant.is_low_priority == priority.is_low]
-        if not tenants:
-            return None
-        tenant = min(tenants, key=priority.counters.served.__getitem__)
-        return queues[tenant].peek(self._running_requests)
 
     def _prefill_end(self, sequence: Sequence, budget: int, *, is_first: bool) -> int:
         """Where a prefill chunk ends in a step that has `budget` left.
@@ -331,66 +288,6 @@ class Scheduler:
             return self._chunking.earliest_end(sequence)
         return end
 
-    def _preempt_for_fairness(self, priority: _Priority) -> None:
-        """Preempts sequences that exceed their fair share, until the next waiting one fits."""
-        while priority.running:
-            newcomer = self._next_waiting(priority)
-            if newcomer is None or self._make_room(newcomer) is not None:
-                return
-            victim = choose_victim(newcomer, priority.running, priority.counters)
-            if victim is None:
-                return
-            # If the batch has a free place, only a lack of blocks keeps the newcomer out.
-            self._preempt(victim, for_blocks=not self._batch_is_full)
-
-    def _make_room(self, sequence: Sequence) -> Hit | None:
-        """Like `_hit_if_it_fits`, but a live sequence first displaces those of low priority."""
-        while (hit := self._hit_if_it_fits(sequence)) is None:
-            victim = self._low_priority_victim(sequence)
-            if victim is None or self.cache.awaits_snapshot(sequence):
-                break
-            self._preempt(victim, for_blocks=not self._batch_is_full)
-        return hit
-
-    def _low_priority_victim(self, sequence: Sequence) -> Sequence | None:
-        """What yields to a live sequence: the newest of the most served low-priority tenant's."""
-        if sequence.tenant.is_low_priority:
-            return None
-        return max(reversed(self._low.running), key=self._low.served, default=None)
-
-    def _hit_if_it_fits(self, sequence: Sequence) -> Hit | None:
-        """A waiting sequence's hit in the prefix cache, or None if it cannot be admitted."""
-        if self._batch_is_full:
-            return None
-        self._shared_scores.catch_up(sequence)
-        return self.cache.hit_if_it_fits(sequence)
-
-    def _admit(self, sequence: Sequence) -> bool:
-        """Moves a waiting sequence to the running batch. Returns False if it does not fit."""
-        hit = self._make_room(sequence)
-        if hit is None:
-            return False
-        self.waiting.remove(sequence)
-        self.running.append(sequence)
-        self._priority_of(sequence).running.append(sequence)
-        self._running_requests[sequence.request] += 1
-        self.cache.start(sequence, hit)
-        return True
-
-    def _allocate(self, sequence: Sequence, end: int, unplanned: deque[Sequence]) -> bool:
-        """Gives the sequence blocks up to `end`, preempting from the back of `unplanned`.
-
-        Those of lower priority yield first. Returns False if the sequence itself was preempted.
-        """
-        while not self.cache.grow(sequence, end):
-            victim = self._low_priority_victim(sequence)
-            if victim is None:
-                victim = unplanned.pop() if unplanned else sequence
-            self._preempt(victim, for_blocks=True)
-            if victim is sequence:
-                return False
-        return True
-
     def _advance(self, sequence: Sequence, end: int) -> None:
         """Counts the sequence's tokens up to `end` as computed, and charges its tenant.
 
@@ -399,25 +296,6 @@ class Scheduler:
         first_unpaid = max(sequence.computed, sequence.charged)
         if end > first_unpaid:
             cost = self._chunking.cost(sequence, first_unpaid, end)
-            self._priority_of(sequence).counters.charge(sequence, end, cost)
+            self._queues.priority_of(sequence).counters.charge(sequence, end, cost)
             sequence.charged = end
         self.cache.advance(sequence, end)
-
-    def _preempt(self, sequence: Sequence, *, for_blocks: bool) -> None:
-        """Frees a running sequence's blocks, and queues it to be computed again."""
-        self._stop_running(sequence)
-        self.waiting.add(sequence, first=True)
-        if sequence.tenant.is_low_priority:
-            return  # Yielding is its purpose, so it is no sign of a shortage.
-        if for_blocks:
-            self.preemptions += 1
-        else:
-            self.fairness_preemptions += 1
-
-    def _stop_running(self, sequence: Sequence) -> None:
-        self.running.remove(sequence)
-        self._priority_of(sequence).running.remove(sequence)
-        self._running_requests[sequence.request] -= 1
-        if not self._running_requests[sequence.request]:
-            del self._running_requests[sequence.request]
-        self.cache.release(sequence)
