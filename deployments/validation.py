@@ -22,6 +22,7 @@ from pydantic import (
 _MAX_UNKNOWN_KEYS_REPORTED = 5
 _MAX_KEY_LENGTH_REPORTED = 80
 _NEAR_SPELLING = 0.7
+"""The share of their letters that two words must have in common, in order."""
 
 
 class ConfigError(ValueError):

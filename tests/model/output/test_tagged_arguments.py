@@ -1,5 +1,6 @@
 """Arguments that are written in tags or as in Python: their keys, strings and unions."""
 
+import json
 import random
 from dataclasses import replace
 
@@ -120,11 +121,17 @@ def test_every_librarys_schema_takes_its_sample_in_tags():
         assert read_back(QWEN, schema, sample) == expected, name
 
 
-@pytest.mark.parametrize("name", [GEMMA, "as in Python"])
-def test_pydantics_schemas_are_enforced_where_delimiters_show_types(name):
-    for case in CASES:
-        if case.startswith("pydantic"):
-            model_for(name).choice(chat_with(CASES[case].schema))
+@pytest.mark.parametrize(
+    ("name", "call", "equals"),
+    [(GEMMA, "<|tool_call>call:f{%s}<tool_call|>", ":"), ("as in Python", "<run>f(%s)</run>", "=")],
+)
+def test_pydantics_schemas_take_their_samples_where_delimiters_show_types(name, call, equals):
+    """A value that the model's own syntax cannot enforce must be written as JSON."""
+    for case, (schema, sample, _) in CASES.items():
+        if case.startswith("pydantic") and read_back(name, schema, sample) != sample:
+            pairs = [key + equals + json.dumps(value) for key, value in sample.items()]
+            reply = model_for(name).write(chat_with(schema), call % ",".join(pairs))
+            assert reply and calls_of(reply) == [("f", sample)], case
 
 
 @pytest.mark.parametrize("case", [each for each in VALUES if each != "free keys"])
