@@ -38,6 +38,13 @@ function drawNavigation(pages, current) {
   byId("pages").hidden = false;
 }
 
+/** Some forms take their defaults and their checks from the page's lists, so they wait for those. */
+async function refresh(page) {
+  await page.module.refresh();
+  const openers = byId(`page-${page.name}`).querySelectorAll("[data-needs-lists]");
+  for (const opener of openers) opener.disabled = false;
+}
+
 function openPage() {
   if (!caller()) return;
   const allowed = PAGES.filter((page) => caller().admin || !page.adminOnly);
@@ -53,7 +60,7 @@ function openPage() {
   main.scrollTop = 0;
   main.focus();
   page.module.enter?.(new URLSearchParams(parameters));
-  startPolling(page.module.refresh, page.module.REFRESH_MS);
+  startPolling(() => refresh(page), page.module.REFRESH_MS);
 }
 
 session.addEventListener("signin", openPage);

@@ -1,9 +1,10 @@
 """The console's files, signing in, who sees which page, and the theme."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.operator.conftest import FROM_ENV
-from tests.operator.console.steps import enter_key, message_box, press, sign_in
+from tests.operator.console.steps import button, enter_key, message_box, press, sign_in
 from tests.support.visibility import SCRAPE_KEY
 
 
@@ -61,6 +62,27 @@ def test_a_key_that_is_no_admin_has_only_chat_and_its_usage(page, server):
         page.goto(f"{server.url}/#{name}")
         expect(page.get_by_role("article", name="Your key")).to_be_visible()
     assert [url for url in asked if "/admin/" in url or "/metrics" in url] == []
+
+
+@pytest.mark.parametrize(
+    ("title", "path", "openers"),
+    [
+        ("Keys", "keys", ["Create key"]),
+        ("Models", "aliases", ["Add model", "Add alias", "Add adapter"]),
+    ],
+)
+def test_a_form_that_needs_the_pages_lists_cannot_open_before_they_are_read(
+    page, title, path, openers
+):
+    """With no keys known, a new key would be an admin's. A new alias could replace an old one."""
+    held = []
+    page.route(f"**/admin/{path}*", lambda route: held.append(route), times=1)
+    with page.expect_request(f"**/admin/{path}*"):
+        sign_in(page, then=title)
+    assert not any(button(page, name).is_enabled() for name in openers)
+    held.pop().continue_()
+    for name in openers:
+        expect(button(page, name)).to_be_enabled()
 
 
 def test_the_theme_follows_the_system_until_it_is_chosen(page):
