@@ -24,7 +24,10 @@ export class Library extends EventTarget {
   #unread = new WeakSet();
   /** The conversations whose reply has grown since it was last saved. */
   #grown = new WeakSet();
-  #otherTabs = new OtherTabs((news) => this.#follow(news));
+  #otherTabs = new OtherTabs(
+    () => this.#owner,
+    (news) => this.#follow(news),
+  );
 
   constructor() {
     super();
@@ -39,7 +42,7 @@ export class Library extends EventTarget {
 
   /** `owner` is the id of an API key. */
   async load(owner) {
-    this.#setOwner(owner);
+    this.#owner = owner;
     const summaries = await store.readSummaries(owner).catch(tellStoreFailure);
     for (const summary of summaries ?? []) this.#unread.add(this.#add(summary));
     const last = this.#byId.get(sessionStorage.getItem(OPEN_ID)) ?? this.all[0];
@@ -49,7 +52,7 @@ export class Library extends EventTarget {
   /** Whoever creates a server's first key keeps the conversations that they had without one. */
   handOver(owner) {
     if (owner === this.#owner) return;
-    this.#setOwner(owner);
+    this.#owner = owner;
     for (const conversation of this.all) this.saveSummary(conversation);
   }
 
@@ -89,11 +92,6 @@ export class Library extends EventTarget {
   /** For a change of the model, the settings or the draft's text. */
   saveSummary(conversation) {
     this.#write(conversation, conversation.summary, null);
-  }
-
-  #setOwner(owner) {
-    this.#owner = owner;
-    this.#otherTabs.owner = owner;
   }
 
   /** The summaries are left out, because someone may be typing a draft in another tab. */

@@ -4,15 +4,18 @@
 const LONGEST_SILENCE_MS = 5000;
 
 export class OtherTabs {
-  /** The id of the API key that is signed in. Tabs with another key are ignored. */
-  owner = null;
+  #currentOwner;
   #channel = new BroadcastChannel("rayloom.conversations");
   #silenceTimers = new WeakMap();
 
-  /** `hear(news)` gets what another tab has told. */
-  constructor(hear) {
+  /**
+   * `currentOwner()` gives the id of the API key that is signed in. `hear(news)` gets what another
+   * tab with that key has told.
+   */
+  constructor(currentOwner, hear) {
+    this.#currentOwner = currentOwner;
     this.#channel.onmessage = ({ data }) => {
-      if (data.owner === this.owner) hear(data);
+      if (data.owner === currentOwner()) hear(data);
     };
   }
 
@@ -21,7 +24,7 @@ export class OtherTabs {
    * or what was saved: the `summary`, whether it `hasNewContent`, and whether it `isRunning` here.
    */
   tell(news) {
-    this.#channel.postMessage({ ...news, owner: this.owner });
+    this.#channel.postMessage({ ...news, owner: this.#currentOwner() });
   }
 
   /** Notes whether another tab is receiving the reply. `onSilence` is called if that tab closes. */
