@@ -13,8 +13,7 @@ from tests.support.engines import engine_for, random_prompts, run
 from tests.support.runners import on_cpp
 
 SAMPLED = {
-    # Every reply crosses into another block, and two of them leave the long window.
-    "max_tokens": 20,
+    "max_tokens": 40,
     "temperature": 0.9,
     "top_p": 0.95,
     "frequency_penalty": 0.3,
