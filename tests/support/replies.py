@@ -21,8 +21,8 @@ from tests.support import models
 
 END = 2
 """The id of SmolLM2's end-of-turn token."""
-_LONGEST_TOKEN = 32
-"""In characters. No chat template has a longer marker."""
+_READ_AHEAD_CHARACTERS = 32
+"""Enough for the longest marker of any chat template."""
 
 
 def finish(job):
@@ -111,7 +111,7 @@ class FakeModel:
         """The fewest allowed tokens that spell whole characters from the start of the text."""
         # This runs for every token, so it reads little ahead and skips transformers' wrapper.
         backend = self.tokenizer.backend_tokenizer
-        token_ids = backend.encode(text[:_LONGEST_TOKEN]).ids if text else [END]
+        token_ids = backend.encode(text[:_READ_AHEAD_CHARACTERS]).ids if text else [END]
         if allows(choice, token_ids[0]):
             starts = (token_ids[:count] for count in range(1, 5))
             return next(ids for ids in starts if "\ufffd" not in backend.decode(ids))
