@@ -78,20 +78,24 @@ def apply(kubectl, objects, *options):
     )
 
 
+def as_pod(template, name):
+    metadata = template["metadata"] | {"name": name}
+    return template | {"apiVersion": "v1", "kind": "Pod", "metadata": metadata}
+
+
 def test_an_overlay_and_its_pods_are_accepted(kubectl, overlay):
     secret = yaml.safe_load((ROOT / "k8s/secret.example.yaml").read_text())
     dashboard = render("monitoring")["ConfigMap/rayloom-dashboard"]
     result = apply(kubectl, [*overlay.values(), secret, dashboard])
     assert (result.returncode, result.stderr) == (0, "")
     # As pods, the templates also face the API server's checks and the namespace's security profile.
-    for template in pod_templates(overlay) + store_templates(overlay):
-        pod = template | {
-            "apiVersion": "v1",
-            "kind": "Pod",
-            "metadata": template["metadata"] | {"name": "pod"},
-        }
-        result = apply(kubectl, [pod], "--dry-run=server")
-        assert (result.returncode, result.stderr) == (0, "")
+    pods = [
+        as_pod(template, f"pod-{number}")
+        for number, template in enumerate(pod_templates(overlay) + store_templates(overlay))
+    ]
+    result = apply(kubectl, pods, "--dry-run=server")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert len(result.stdout.splitlines()) == len(pods)
 
 
 def test_the_validation_would_catch_a_typo(kubectl, overlay):

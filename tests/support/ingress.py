@@ -225,6 +225,9 @@ async def running_ingress(
         await asyncio.sleep(0)  # The real Control's last answer would take a round of the loop.
 
 
+_compiled_path = functools.cache(compile_path)
+
+
 class _LazyRoute(APIRoute):
     """Has what matching a request needs, and becomes a whole route when more is asked of it.
 
@@ -235,7 +238,7 @@ class _LazyRoute(APIRoute):
         self.path = path
         self.endpoint = endpoint
         self.methods = set(methods)
-        self.path_regex, self.path_format, self.param_convertors = compile_path(path)
+        self.path_regex, self.path_format, self.param_convertors = _compiled_path(path)
         self._finish = functools.partial(
             super().__init__, path, endpoint, methods=methods, **options
         )

@@ -22,20 +22,20 @@ from deployments.engine import progress
 from deployments.model.generate import preparing
 from deployments.model.generate.mailbox import Mailbox
 from tests.model.generate.services import events_of, serving
-from tests.support import agent, described, models
+from tests.support import agent, described
 
 
 @pytest.fixture(scope="module")
-def smol():
-    yield from serving(models.SMOL)
-
-
-@pytest.fixture(scope="module")
-def tiny(tmp_path_factory):
-    """A random model, for the tests that need no sense in its replies."""
+def tiny_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny")
     described.save_with_tokenizer("llama", folder)
-    yield from serving(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def tiny(tiny_folder):
+    """A random model, for the tests that need no sense in its replies."""
+    yield from serving(tiny_folder)
 
 
 @pytest.fixture(scope="module")
@@ -136,22 +136,24 @@ def test_a_thinking_budget_survives_a_resume(agent_model, monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def unspeculating():
-    yield from serving(models.SMOL, speculation="none")
+def unspeculating(tiny_folder):
+    yield from serving(tiny_folder, speculation="none")
 
 
 @pytest.mark.parametrize("temperature", [0, 0.8])
-def test_speculation_changes_nothing_under_a_grammar(smol, unspeculating, monkeypatch, temperature):
+def test_speculation_changes_nothing_under_a_grammar(tiny, unspeculating, monkeypatch, temperature):
     constraint = Constraint("regex", r'(\{"name": "[a-z]{2,6}", "age": \d\}, ){5}', "")
     request = GenerationRequest(
         [Text("People:")], Sampling(temperature=temperature, seed=1), constraint, logprobs=2
     )
-    confirmed = smol.model.engine.confirmed
+    engine = tiny.model.engine
+    guessed_before, confirmed_before = engine.guessed, engine.confirmed
     fast, slow = (
-        folded(token_by_token(each, request, monkeypatch)[1], 1) for each in (smol, unspeculating)
+        folded(token_by_token(each, request, monkeypatch)[1], 1) for each in (tiny, unspeculating)
     )
     assert (fast, unspeculating.model.engine.guessed) == (slow, 0)
-    assert smol.model.engine.confirmed > confirmed + 10
+    # Some guesses were wrong, so the grammar has also had to ignore tokens.
+    assert 10 < engine.confirmed - confirmed_before < engine.guessed - guessed_before
 
 
 def test_a_schema_survives_a_resume(tiny, monkeypatch):
@@ -203,26 +205,26 @@ def test_a_long_step_counts_as_working_and_a_stuck_one_does_not(scripted, monkey
     assert last.finish_reason == "length"
 
 
-def test_other_weights_refuse_to_resume(smol, scripted):
+def test_other_weights_refuse_to_resume(tiny, scripted):
     request = GenerationRequest([[5]], Sampling(max_tokens=2))
     (refusal,) = events_of(
-        smol, replace(request, resume=Resume(events_of(scripted, request)[0], {0: []}))
+        tiny, replace(request, resume=Resume(events_of(scripted, request)[0], {0: []}))
     )
     assert refusal.code == "model_changed"
 
 
-def test_a_failed_step_fails_its_request_and_poisons_nothing(smol, monkeypatch):
+def test_a_failed_step_fails_its_request_and_poisons_nothing(tiny, monkeypatch):
     request = GenerationRequest(
         [list(range(100, 140))], Sampling(max_tokens=3, temperature=0), stream=False
     )
     with monkeypatch.context() as patch:
-        patch.setattr(smol.model.engine.runner, "prepare", lambda batch: 1 / 0)
-        accepted, failure = events_of(smol, request)
+        patch.setattr(tiny.model.engine.runner, "prepare", lambda batch: 1 / 0)
+        accepted, failure = events_of(tiny, request)
     assert isinstance(accepted, Accepted)
     assert failure == Failure(
         500, "Generation failed: ZeroDivisionError: division by zero", "generation_failed"
     )
-    deltas = [delta for event in events_of(smol, request)[1:] for delta in event]
+    deltas = [delta for event in events_of(tiny, request)[1:] for delta in event]
     assert (deltas[0].cached_tokens, deltas[-1].finish_reason) == (0, "length")
 
 

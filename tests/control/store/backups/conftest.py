@@ -1,4 +1,6 @@
+import tempfile
 import uuid
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +14,7 @@ from deployments.control.store.usage_queries import write_totals
 from tests.control.store import AWKWARD
 from tests.control.store.backups import JOB, journal_entry, store_at
 from tests.control.store.test_batches import add_running_batch
+from tests.support.migrated import migrated_postgres, migrated_sqlite
 
 
 @pytest.fixture
@@ -27,11 +30,14 @@ def empty(request, tmp_path):
 
 
 @pytest.fixture
-def filled(empty):
+def filled(request, tmp_path):
     """Like `empty`, with the rows that a server writes."""
 
     def make(kind="sqlite"):
-        url = empty(kind)
+        if kind == "sqlite":
+            url = migrated_sqlite(Path(tempfile.mkdtemp(dir=tmp_path), "rayloom.db"))
+        else:
+            url = migrated_postgres(request.getfixturevalue("postgres"))
         adapter = AdapterConfig(name="legal", source="/legal")
         limits = KeyLimits(tokens_per_day=2**63 - 1)
         name = AWKWARD + "\\N\t\r\n\u2028"
