@@ -1,7 +1,4 @@
-"""Every setting in the `args` of a Serve config file.
-
-docs/reference/configuration.md says what each setting does.
-"""
+"""A model's entry, with its sampling defaults, its price and its adapters."""
 
 import hashlib
 import math
@@ -13,9 +10,6 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     AfterValidator,
     Field,
-    IPvAnyNetwork,
-    ValidationError,
-    ValidationInfo,
     ValidatorFunctionWrapHandler,
     field_validator,
     model_validator,
@@ -24,7 +18,6 @@ from pydantic import (
 from deployments.validation import (
     Amount,
     AnyCase,
-    ConfigError,
     Count,
     Money,
     Name,
@@ -33,21 +26,16 @@ from deployments.validation import (
     PositiveCount,
     Resource,
     Section,
-    describe_errors,
     digest_of,
     fold_case,
-    near_spelling,
 )
 
 MAX_REPLICAS = 1000
 MAX_ADAPTERS = 1000
-MAX_ALIASES = 1000
 MAX_RANKS = 64
-DEFAULT_STORAGE_MB = 1024
-_MAX_ALIAS_MODELS = 32
 
 
-def _require_ordered(fewest: int, most: int) -> None:
+def require_ordered(fewest: int, most: int) -> None:
     if fewest > most:
         raise ValueError(f"min_replicas ({fewest}) is above max_replicas ({most})")
 
@@ -161,12 +149,12 @@ class ModelConfig(Section):
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
-        _require_unique_names([self])
+        require_unique_names([self])
         return self
 
     @model_validator(mode="after")
     def _check_replicas(self) -> Self:
-        _require_ordered(self.fewest_replicas, self.most_replicas)
+        require_ordered(self.fewest_replicas, self.most_replicas)
         return self
 
     @model_validator(mode="after")
@@ -243,7 +231,7 @@ class ModelConfig(Section):
         return f"model-{readable}-{name_hash}"
 
 
-def _require_unique_names(models: list[ModelConfig]) -> None:
+def require_unique_names(models: list[ModelConfig]) -> None:
     """Clients name an adapter as they name a model, so no two of either may share a name."""
     for name, count in Counter(model.name for model in models).items():
         if count > 1:
@@ -256,206 +244,3 @@ def _require_unique_names(models: list[ModelConfig]) -> None:
                     f"the adapter {adapter.name!r} has the name of a model or of another adapter"
                 )
             taken.add(adapter.name)
-
-
-class AliasTarget(Section):
-    """A model or an adapter, and its share of an alias's conversations."""
-
-    model: Name
-    weight: Annotated[Amount, Field(le=10**9)] = 1
-
-
-class AliasConfig(Section):
-    """A stable name whose requests go to other models."""
-
-    name: Name
-    targets: Annotated[list[AliasTarget], Field(min_length=1, max_length=_MAX_ALIAS_MODELS)]
-    fallbacks: Annotated[list[Name], Field(max_length=_MAX_ALIAS_MODELS)] = Field(default=[])
-
-    @field_validator("targets")
-    @classmethod
-    def _check_targets(cls, targets: list[AliasTarget]) -> list[AliasTarget]:
-        if not any(target.weight for target in targets):
-            raise ValueError("at least one target needs a weight above 0")
-        for name, count in Counter(target.model for target in targets).items():
-            if count > 1:
-                raise ValueError(f"{name!r} is a target twice")
-        return targets
-
-    def named_models(self) -> list[tuple[str, str]]:
-        """The path of each setting that names a model, and the name."""
-        targets = [(f"targets[{at}].model", each.model) for at, each in enumerate(self.targets)]
-        return targets + [(f"fallbacks[{at}]", name) for at, name in enumerate(self.fallbacks)]
-
-    @property
-    def as_written(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude_defaults=True)
-
-    @property
-    def digest(self) -> str:
-        return digest_of(self.as_written)
-
-
-def _check_aliases(aliases: list[AliasConfig], models: list[ModelConfig]) -> None:
-    """An alias in the file names only what the file has, so that a misspelling is caught."""
-    names = {model.name for model in models}
-    names |= {adapter.name for model in models for adapter in model.adapters}
-    taken = set(names)
-    for alias in aliases:
-        if alias.name in taken:
-            raise ValueError(f"{alias.name!r} is the name of a model, an adapter or another alias")
-        taken.add(alias.name)
-        for path, name in alias.named_models():
-            if name not in names:
-                message = (
-                    f"{path} of {alias.name!r} is {name!r}, "
-                    "which is no model or adapter of this file"
-                )
-                if nearest := near_spelling(name, names):
-                    message += f"; the nearest is {nearest!r}"
-                raise ValueError(message)
-
-
-Limit = Annotated[PositiveCount, Field(lt=2**63)]
-"""A limit of an API key, which must fit the database's 64-bit integers."""
-
-
-class Budget(Section):
-    """The most that may be spent in each UTC day or calendar month."""
-
-    amount: Money
-    period: Annotated[Literal["day", "month"], AnyCase]
-
-
-class KeyLimits(Section):
-    """What an API key may use.
-
-    In `key_defaults`, None means no limit, except for `storage_mb`, which always has one.
-    In a key, None means the value from `key_defaults`.
-    """
-
-    models: Annotated[list[Name], Field(max_length=1000)] | None = None
-    requests_per_minute: Limit | None = None
-    tokens_per_day: Limit | None = None
-    max_concurrent: Limit | None = None
-    tokens_per_minute: Limit | None = None
-    budget: Budget | None = None
-    storage_mb: PositiveAmount | None = None
-
-    def only_limits(self) -> "KeyLimits":
-        """The limits without the fields that a subclass adds."""
-        return KeyLimits(**{name: getattr(self, name) for name in KeyLimits.model_fields})
-
-
-class IngressConfig(Section):
-    """How many replicas of the ingress run, and on which nodes."""
-
-    min_replicas: PositiveCount = 1
-    max_replicas: PositiveCount | None = None
-    nodes: Annotated[Literal["head", "any", "dedicated"], AnyCase] = "head"
-    target_ongoing_requests: PositiveAmount = 128
-    scale_down_after_s: Amount = 300
-
-    @model_validator(mode="after")
-    def _check_replicas(self) -> Self:
-        _require_ordered(self.min_replicas, self.most_replicas)
-        return self
-
-    @property
-    def most_replicas(self) -> int:
-        """`max_replicas`, whose default is `min_replicas` but at least 4."""
-        return self.max_replicas or max(4, self.min_replicas)
-
-
-class ImageConfig(Section):
-    """The limits on images in requests, and the hosts from which they may be fetched."""
-
-    hosts: list[Annotated[str, Field(pattern=r"^(\*\.)?[^\s/*@]+$"), AnyCase]] = Field(default=[])
-    max_mb: PositiveAmount = 10
-    max_megapixels: PositiveAmount = 100
-    max_count: PositiveCount = 32
-    fetch_timeout_s: PositiveAmount = 10
-
-
-class AudioConfig(Section):
-    """The limits on a file whose speech is to be turned into text."""
-
-    max_mb: PositiveAmount = 25
-    max_duration_s: Annotated[PositiveAmount, Field(le=10**6)] = 3600
-
-
-def _normalize_origin(text: str) -> str:
-    """Returns a CORS origin as browsers send it: in lower case, with no trailing slash."""
-    origin = text.lower().rstrip("/")
-    if origin != "*" and not re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/\s*]+", origin):
-        raise ValueError("should be * or an origin such as https://chat.example.com, with no path")
-    return origin
-
-
-class AppConfig(Section):
-    """The whole of `args`: the models, and the settings of the server."""
-
-    models: Annotated[list[ModelConfig], Field(min_length=1)]
-    aliases: Annotated[list[AliasConfig], Field(max_length=MAX_ALIASES)] = Field(default=[])
-    request_timeout_s: PositiveAmount = 3600
-    keep_alive_s: PositiveAmount = 10
-    keep_responses_s: Annotated[PositiveAmount, Field(le=10**10)] = 30 * 86400
-    max_body_mb: PositiveAmount = 16
-    max_file_mb: PositiveAmount = 200
-    max_concurrent_requests: PositiveCount | None = None
-    drain_timeout_s: Amount = 60
-    failover_attempts: Count = 4
-    stall_timeout_s: Annotated[PositiveCount, Field(ge=5)] = 9
-    placement_timeout_s: PositiveAmount = 30
-    load_timeout_s: PositiveAmount = 1800
-    ingress: IngressConfig = IngressConfig()
-    images: ImageConfig = ImageConfig()
-    audio: AudioConfig = AudioConfig()
-    auth: Annotated[Literal["auto", "disabled"], AnyCase] = "auto"
-    key_defaults: KeyLimits = KeyLimits(storage_mb=DEFAULT_STORAGE_MB)
-    share_prefix_cache: bool = False
-    incremental_streaming_output: bool = False
-    health_generate_timeout_s: PositiveAmount = 20
-    health_generates: bool = False
-    public_metrics: bool = False
-    admin_metrics: bool = False
-    console: bool = True
-    cors_origins: list[Annotated[str, AfterValidator(_normalize_origin)]] = Field(default=[])
-    trusted_proxies: list[Annotated[IPvAnyNetwork, AnyCase]] = Field(default=[])
-    log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
-    access_log: bool = True
-    access_log_file: Annotated[str, Field(min_length=1)] | None = None
-
-    @field_validator("models")
-    @classmethod
-    def _check_names(cls, models: list[ModelConfig]) -> list[ModelConfig]:
-        _require_unique_names(models)
-        return models
-
-    @field_validator("admin_metrics")
-    @classmethod
-    def _check_metrics_access(cls, admin_metrics: bool, info: ValidationInfo) -> bool:
-        if admin_metrics and info.data.get("public_metrics"):
-            raise ValueError("cannot be set together with public_metrics")
-        return admin_metrics
-
-    @field_validator("key_defaults")
-    @classmethod
-    def _bound_storage(cls, defaults: KeyLimits) -> KeyLimits:
-        """Setting another default must not let every key fill the disk."""
-        return defaults.model_copy(update={"storage_mb": defaults.storage_mb or DEFAULT_STORAGE_MB})
-
-    @field_validator("aliases")
-    @classmethod
-    def _check_aliases(cls, aliases: list[AliasConfig], info: ValidationInfo) -> list[AliasConfig]:
-        if "models" in info.data:  # Otherwise `models` has an error of its own.
-            _check_aliases(aliases, info.data["models"])
-        return aliases
-
-
-def parse_config(args: Any, within: tuple[int | str, ...] = ("args",)) -> AppConfig:
-    """Checks `args`. Raises ConfigError, whose message gives paths that start with `within`."""
-    try:
-        return AppConfig.model_validate(args)
-    except ValidationError as error:
-        raise ConfigError(describe_errors(error, within)) from None
