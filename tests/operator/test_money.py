@@ -1,4 +1,4 @@
-"""Prices, usage and budgets on SQLite. tests/cluster/test_ingresses.py has them on PostgreSQL."""
+"""Prices, usage and budgets on SQLite. tests/cluster/ingresses has them on PostgreSQL."""
 
 from tests.support import money
 from tests.support.wire import COMPLETIONS, error_of

@@ -1,0 +1,1 @@
+"""Two ingress replicas on PostgreSQL. All of these tests share one server."""
