@@ -192,7 +192,10 @@ def _model_shutdown_timeout_s(config: AppConfig) -> float:
 
 
 def _count_cache_sharers(model: ModelConfig, config: AppConfig) -> int:
-    """Counts the replicas that could run at once, and so divide a node's memory for KV caches."""
+    """The most replicas of this model and the config file's, which divide a node's KV memory.
+
+    Other models that were added at run time are not counted.
+    """
     most_replicas = {other.name: other.most_replicas for other in (model, *config.models)}
     return sum(most_replicas.values())
 

@@ -54,7 +54,7 @@ class Engine:
             runner.vocab_size,
         )
         self.on_step: Callable[[int, int, int], None] = lambda *counts: None
-        """Is given each step's numbers of sequences, of KV cache preemptions and fairness ones."""
+        """Gets a step's counts: sequences, preemptions for room, and preemptions for fairness."""
         self.guessed = 0
         """How many tokens speculation has guessed so far."""
         self.confirmed = 0

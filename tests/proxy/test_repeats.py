@@ -153,7 +153,8 @@ def test_the_listed_routes_exist_and_none_that_stores_or_stops_something_is_repe
     for route, _ in ROUTES:
         stores = route.path.endswith("/responses") or "/threads" in route.path
         writes = route.method != "GET" and (stores or route.access == Access.ADMIN)
-        if writes or route.method == "DELETE" or route.path.endswith(("/halt", "/abort_request")):
+        stops = route.path.endswith(("/halt", "/abort_request"))
+        if writes or stops or route.changes_by_get or route.method == "DELETE":
             assert not is_repeatable(scope_of(route.method, route.path)), route.path
 
 

@@ -62,7 +62,7 @@ class StoredKeys(NamedTuple):
 
 
 class _UnreadableError(Exception):
-    """Its message is the cause."""
+    """A key's or a team's stored row cannot be used. The message says why."""
 
 
 class KeyReader:

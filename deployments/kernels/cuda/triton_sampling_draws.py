@@ -181,6 +181,7 @@ def draw_token(
         if top_p < 1:
             total = tl.sum(masses, 0)
             # Even a whole vocabulary of tokens this light would weigh less than top-p cuts off.
+            # So none of them is kept, and the search for the cutoff can start above them.
             too_light = (1 - top_p) * total / (2 * vocabulary)
             cutoff = tl.maximum(cutoff, top + temperature * tl.log(too_light))
             cutoff = _highest_cutoff(

@@ -33,9 +33,10 @@ def starting_ranks(
 
 
 def _end_replica(model: str, cause: str) -> None:
-    """Ray then tells each ingress at once, its streams fail over, and Serve starts a new replica.
+    """Exits the replica's process at once.
 
     There is no orderly way out, as the engine's thread may be inside a collective for good.
+    Ray tells each ingress, whose streams fail over, and Serve starts a new replica.
     """
     logger.error("A replica of %s ends, as %s", model, cause)
     os._exit(1)
