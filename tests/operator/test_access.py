@@ -15,18 +15,9 @@ from tests.support.audit import check_audit_log
 from tests.support.key_life_cycle import check_key_life_cycle
 from tests.support.server import bearer, eventually
 from tests.support.storage import check_storage_quota
-from tests.support.traffic import at_once
+from tests.support.traffic import ENDLESS, SHORT, at_once
 from tests.support.visibility import check_who_sees_what
 from tests.support.wire import CHAT, COMPLETIONS, error_of, frames, user
-
-SHORT = {"model": "scripted", "prompt": "Now start"}  # 2 tokens in, 4 out
-ENDLESS = {
-    "model": "smol",
-    "prompt": "Count:",
-    "max_tokens": 8000,
-    "ignore_eos": True,
-    "stream": True,
-}
 
 OTHER_ERROR_FORMS = (
     *("/v1/messages", "/generate", "/abort_request", "/flush_cache"),

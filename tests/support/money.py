@@ -7,11 +7,11 @@ import json
 from decimal import Decimal
 
 from tests.support.server import eventually
+from tests.support.traffic import SHORT
 from tests.support.wire import COMPLETIONS, RESPONSES, error_of, user
 
 PRICE = {"input": "0.1", "cached_input": "0.020001", "output": "123456789.7"}
 # 2 tokens in and 4 out, which cost 1 at this price.
-SHORT = {"model": "scripted", "prompt": "Now start"}
 ONE_A_REQUEST = {"input": 100_000, "output": 200_000}
 
 

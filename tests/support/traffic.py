@@ -7,6 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.wire import CHAT, COMPLETIONS, frames, unary, user
 
+# Bodies of completions, for a server that has the models "scripted" and "smol".
+SHORT = {"model": "scripted", "prompt": "Now start"}  # 2 tokens in, 4 out
+ENDLESS = {
+    "model": "smol",
+    "prompt": "Count:",
+    "max_tokens": 8000,
+    "ignore_eos": True,
+    "stream": True,
+}
+
 _MOST_REQUESTS_A_CLIENT = 3000
 _WORDS = ["sea", "hill", "road", "town", "bird", "tree"]
 _CACHE_BLOCK_TOKENS = 16

@@ -1,10 +1,10 @@
 import pytest
 
-from tests.cluster.ingresses.helpers import ENDLESS, ingresses_that_served
+from tests.cluster.ingresses.helpers import ingresses_that_served
 from tests.support import models
 from tests.support.server import eventually, serve
 from tests.support.traces import receiving
-from tests.support.traffic import traffic
+from tests.support.traffic import ENDLESS, traffic
 from tests.support.visibility import SCRAPE_KEY
 
 

@@ -3,17 +3,8 @@
 import re
 
 from tests.support.server import eventually, within
-from tests.support.traffic import at_once
+from tests.support.traffic import SHORT, at_once
 from tests.support.wire import COMPLETIONS
-
-SHORT = {"model": "scripted", "prompt": "Now start"}  # 2 tokens in, 4 out
-ENDLESS = {
-    "model": "smol",
-    "prompt": "Count:",
-    "max_tokens": 8000,
-    "ignore_eos": True,
-    "stream": True,
-}
 
 
 def ingresses_that_served(server, key_id, route=""):

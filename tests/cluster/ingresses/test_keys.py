@@ -5,13 +5,13 @@ import functools
 
 import pytest
 
-from tests.cluster.ingresses.helpers import ENDLESS, billed, statuses, until_both_serve
+from tests.cluster.ingresses.helpers import billed, statuses, until_both_serve
 from tests.support import money
 from tests.support.audit import check_audit_log
 from tests.support.key_life_cycle import check_key_life_cycle
 from tests.support.server import eventually, within
 from tests.support.storage import check_storage_quota
-from tests.support.traffic import at_once
+from tests.support.traffic import ENDLESS, at_once
 from tests.support.visibility import check_who_sees_what
 from tests.support.wire import COMPLETIONS
 

@@ -9,7 +9,6 @@ from openai.types.responses import ResponseStreamEvent
 
 from tests.cluster.batches import PacedBatch
 from tests.cluster.ingresses.helpers import (
-    SHORT,
     billed,
     ingresses_that_served,
     statuses,
@@ -20,7 +19,7 @@ from tests.cluster.processes import frozen, named_processes
 from tests.support import freezes
 from tests.support.cases import ENDLESS_FORMAT
 from tests.support.server import bearer, eventually
-from tests.support.traffic import at_once, traffic
+from tests.support.traffic import SHORT, at_once, traffic
 from tests.support.wire import RESPONSES, error_of, named_events, user
 
 

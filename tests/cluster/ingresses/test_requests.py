@@ -2,11 +2,11 @@
 
 from openai.types.responses import ResponseStreamEvent
 
-from tests.cluster.ingresses.helpers import ENDLESS, SHORT, billed, until_both_serve
+from tests.cluster.ingresses.helpers import billed, until_both_serve
 from tests.support.cases import Client
 from tests.support.server import eventually
 from tests.support.traces import assert_a_request_is_traced
-from tests.support.traffic import at_once
+from tests.support.traffic import ENDLESS, SHORT, at_once
 from tests.support.wire import COMPLETIONS, RESPONSES, error_of, frames, named_events, user
 
 
